@@ -1,0 +1,192 @@
+"""Plain data that passes between the layers. Lines count from 1."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+
+class SourceError(Exception):
+    """Input that cannot be read or parsed. Its text is one line that is fit to show."""
+
+    def __init__(self, path: str, cause: str, line: int | None = None) -> None:
+        super().__init__(path, cause, line)
+        self.path, self.cause, self.line = path, cause, line
+
+    def __str__(self) -> str:
+        return f"{self.path}:{self.line}: {self.cause}" if self.line else f"{self.path}: {self.cause}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """What the engine may do, and how it lays out new code."""
+
+    select: tuple[str, ...] = ()
+    """Rule names or their prefixes. Empty means every rule."""
+    ignore: tuple[str, ...] = ()
+    unsafe: bool = False
+    jit: bool = False
+    port: bool = False
+    functions: tuple[str, ...] = ()
+    """Qualified names of the functions to work on. Empty means all."""
+    quiet: bool = False
+    """Pass over what is not worth a stranger's attention, as `check` and `migrate` do."""
+    line_length: int = 88
+
+    def enables(self, rule: str) -> bool:
+        return (not self.select or rule.startswith(self.select)) and not rule.startswith(self.ignore)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Finding:
+    """Code that is slow, or that `jit` refuses."""
+
+    rule: str
+    line: int
+    end_line: int
+    column: int
+    """Characters before the statement on its first line."""
+    message: str
+    function: str
+    """Qualified name of the top-level function or method, or `<module>`."""
+    fixable: bool = True
+    gain: float = 1.0
+    """A rough rank: higher is likely to gain more."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Refusal:
+    """A site that was left alone."""
+
+    rule: str
+    line: int
+    end_line: int
+    column: int
+    function: str
+    blocking_line: int
+    reason: str
+    advice: str = ""
+
+
+AssumptionKind = Literal[
+    "array",  # `subject` is an array, not a list, a dict or a NumPy array of wider precision
+    "boolean",  # `subject` is a boolean array
+    "float",  # `subject` holds floats
+    "wide",  # arrays that meet the loop index are not 8 or 16 bits wide
+    "rank",  # `subject` has `value` axes
+    "length",  # `subject` is long enough for the indices that the code uses on it
+    "stable",  # `subject` has one shape and dtype, on every step or on both sides of a branch
+    "pure",  # the callable `subject` has no effects and can be traced
+    "concrete",  # `subject` is known at trace time
+    "other",
+]
+
+
+@dataclass(frozen=True)
+class Assumption:
+    """Something that a rewrite relies on and that analysis cannot prove. The checker stays inside it."""
+
+    kind: AssumptionKind
+    subject: str
+    """A name or a path such as `self.w`, as spelt in `function`."""
+    text: str
+    function: str = ""
+    value: int | None = None
+
+
+@dataclass(frozen=True, order=True)
+class Edit:
+    """Replace the whole lines `start` up to but not including `stop`. Equal bounds insert."""
+
+    start: int
+    stop: int
+    text: str
+
+
+@dataclass(frozen=True, order=True)
+class Import:
+    """`import module as alias`, or `from module import name`."""
+
+    module: str
+    name: str = ""
+    alias: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Candidate:
+    """One way to make a change. Its edits refer to the original text and exclude the imports."""
+
+    form: str
+    """A short label for a menu, such as `vmap`, `scan` or `fori_loop`."""
+    edits: tuple[Edit, ...]
+    imports: tuple[Import, ...] = ()
+    findings: tuple[Finding, ...] = ()
+    """The sites that it fixes."""
+    functions: tuple[str, ...] = ()
+    """The functions that it edits, callers first."""
+    assumptions: tuple[Assumption, ...] = ()
+    notes: tuple[str, ...] = ()
+    gives_up: str = ""
+    """What is lost, such as reverse-mode gradients. The checker exempts it."""
+    unsafe: bool = False
+    """Whether applying it takes `--unsafe`."""
+    recompiles: bool = False
+    """Whether a call outside `jit` compiles a loop afresh each time."""
+    ported: bool = False
+    """Whether it turns NumPy code into JAX, so that results become JAX arrays."""
+
+
+@dataclass(frozen=True)
+class Change:
+    """Edits that need each other: checked, written and undone together. Changes never overlap."""
+
+    findings: tuple[Finding, ...]
+    functions: tuple[str, ...]
+    candidates: Callable[[], Iterator[Candidate]] = field(compare=False, repr=False)
+    """Yields distinct candidates, best first. Each is built and formatted only when asked for."""
+
+
+@dataclass(frozen=True)
+class Proposal:
+    """All that the engine has to say about one file."""
+
+    changes: tuple[Change, ...] = ()
+    findings: tuple[Finding, ...] = ()
+    """Those of the changes, and those that have no fix."""
+    refusals: tuple[Refusal, ...] = ()
+    passed_over: tuple[Refusal, ...] = ()
+    """Sites that are not worth rewriting, with the reason."""
+
+
+SeenKind = Literal[
+    "jax", "numpy", "torch", "bool", "int", "float", "str", "none", "list", "tuple", "dict", "callable", "object"
+]
+
+
+@dataclass(frozen=True)
+class Seen:
+    """One recorded value. `dtype` and `shape` are those of an array; `shape` is `(len,)` for a container."""
+
+    kind: SeenKind
+    dtype: str = ""
+    shape: tuple[int, ...] = ()
+    traced: bool = False
+    scalar: bool | int | float | str | None = None
+
+
+@dataclass(frozen=True)
+class Observed:
+    """What was seen of one function while the user's command ran."""
+
+    eager_calls: int = 0
+    traced_calls: int = 0
+    entries: tuple[Mapping[str, Seen], ...] = ()
+    """For each sampled call, the arguments and closure variables by name, and their parts by path, spelt as
+    `ast.unparse` would: `x`, `self.w`, `params['w']`."""
+    exits: tuple[Mapping[str, Seen], ...] = ()
+    """For each sampled call, the local variables when it ended."""
+
+
+Observations = Mapping[str, Observed]
+"""By qualified name, with no `<locals>`: `f`, `Model.step`, `f.inner`, `<module>`."""
