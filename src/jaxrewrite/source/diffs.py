@@ -31,7 +31,7 @@ def readable_diff(old: str, new: str) -> str:
 def _hunks(before: Sequence[str], after: Sequence[str]) -> Iterator[str]:
     matcher = difflib.SequenceMatcher(None, before, after, autojunk=len(before) > 2000)
     for group in matcher.get_grouped_opcodes(_CONTEXT):
-        old, new = (_range(group[0][i], group[-1][i + 1]) for i in (1, 3))
+        old, new = _range(group[0][1], group[-1][2]), _range(group[0][3], group[-1][4])
         yield f"@@ -{old} +{new} @@\n"
         for tag, old_start, old_stop, new_start, new_stop in group:
             yield from _marked(" " if tag == "equal" else "-", before[old_start:old_stop])

@@ -129,7 +129,7 @@ def _code_cells(text: str, path: str) -> Iterator[tuple[int, tuple[int, int], st
         if cell["cell_type"] != "code":
             continue
         source = cell.get("source")
-        parts = source if isinstance(source, list) else [source]
+        parts: list[Any] = source if isinstance(source, list) else [source]
         if not all(isinstance(part, str) for part in parts):
             raise SourceError(path, f"the source of cell {number} is not text")
         yield number, _members(text, start)["source"], "".join(parts)

@@ -78,7 +78,8 @@ _KEYS: dict[str, _Kind] = {
 def load_settings(start: str | Path) -> Settings:
     """The settings for a file or directory, which need not exist. Raises `SourceError` if they are wrong.
 
-    They come from the nearest pyproject.toml above it with a `[tool.jaxrewrite]` table, within the repository.
+    They come from the nearest `[tool.jaxrewrite]` table above it, within the repository. Outside any project
+    the root is the working directory, if that holds `start`.
     """
     start = Path(os.path.abspath(start))
     folder = start if os.path.isdir(start) else start.parent
@@ -96,7 +97,8 @@ def load_settings(start: str | Path) -> Settings:
             return Settings(root=parent, **{"line_length": line_length or 88, **values})
         if marks & {".git", ".hg"}:
             break
-    return Settings(root=root or folder, line_length=line_length or 88)
+    loose = Path.cwd() if folder.is_relative_to(Path.cwd()) else folder
+    return Settings(root=root or loose, line_length=line_length or 88)
 
 
 def _formatter_length(folder: Path, marks: set[str], tools: dict[str, Any]) -> int | None:

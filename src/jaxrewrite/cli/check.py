@@ -1,0 +1,89 @@
+"""`jaxrewrite check`."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import click
+
+from jaxrewrite.cli import findings
+from jaxrewrite.cli.console import Console, count
+from jaxrewrite.cli.inputs import Inputs
+from jaxrewrite.cli.options import Shared, finding_options, path_options
+from jaxrewrite.model import Options, SourceError
+from jaxrewrite.pipeline.survey import Survey, survey_document, survey_files
+
+_EXAMPLES = """\b
+Examples:
+  jaxrewrite check .
+  jaxrewrite check src --select loop- --verbose
+  jaxrewrite check . --format sarif > jaxrewrite.sarif
+
+Exit status: 0 without findings, 1 with findings, 2 on an error.
+"""
+_BAR_AFTER_SECONDS = 0.5
+
+
+@click.command(epilog=_EXAMPLES)
+@click.argument("paths", nargs=-1)
+@click.option(
+    "--format", "form", type=click.Choice(["text", *findings.FORMATS]), default="text", help="Of stdout."
+)
+@finding_options
+@path_options
+@click.pass_obj
+def check(console: Console, /, paths: tuple[str, ...], form: str, **given: Any) -> int:
+    """List slow or unjittable code, likeliest gain first.
+
+    PATHS are modules, notebooks or directories, or - for standard input. None of your code is run.
+    """
+    shared = Shared(**given)
+    inputs = Inputs(paths or (".",), shared, console)
+    files = [(found.path, shared.options(found.settings, quiet=True)) for found in inputs.files]
+    surveys = survey_all(files, shared, inputs, console)
+    if inputs.stdin:
+        document, found = inputs.stdin
+        surveys.append(survey_document(document, shared.options(found.settings, quiet=True)))
+    for survey in surveys:
+        if survey.document:
+            inputs.report_cells(survey.document)
+
+    sites = findings.ranked(surveys)
+    if form == "text":
+        for site in sites:
+            findings.show(console, site)
+    else:
+        console.emit(findings.FORMATS[form](sites).encode("utf-8", "backslashreplace"))
+    if shared.verbose:
+        for survey in surveys:
+            if survey.document:
+                findings.say_refusals(console, survey.document, survey.proposal.refusals, "left alone")
+                findings.say_refusals(console, survey.document, survey.proposal.passed_over, "passed over")
+    fixable = sum(site.finding.fixable for site in sites)
+    advice = f"; `jaxrewrite rewrite` can fix {fixable:,}" if fixable else ""
+    if surveys or not inputs.failed:
+        console.say(f"{count(len(sites), 'finding')} in {count(len(surveys), 'file')}{advice}.")
+    return 2 if inputs.failed else int(bool(sites))
+
+
+def survey_all(
+    files: Sequence[tuple[str, Options]],
+    shared: Shared,
+    inputs: Inputs,
+    console: Console,
+    *,
+    watch: bool = False,
+) -> list[Survey]:
+    surveys = []
+    start = time.monotonic()
+    with console.working():
+        for done, survey in enumerate(survey_files(files, shared.processes, watch=watch), 1):
+            if done < len(files) and time.monotonic() - start > _BAR_AFTER_SECONDS:
+                console.progress("reading", done, len(files))
+            if isinstance(survey, SourceError):
+                inputs.report(survey)
+            else:
+                surveys.append(survey)
+    return surveys

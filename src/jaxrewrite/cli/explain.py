@@ -1,0 +1,43 @@
+"""`jaxrewrite explain`."""
+
+from __future__ import annotations
+
+import textwrap
+
+import click
+
+from jaxrewrite.cli.console import Console
+from jaxrewrite.cli.options import unknown_rule
+from jaxrewrite.engine import rules
+
+_EXAMPLES = """\b
+Examples:
+  jaxrewrite explain
+  jaxrewrite explain mask-
+"""
+
+
+@click.command(epilog=_EXAMPLES)
+@click.argument("rule", default="")
+@click.pass_obj
+def explain(console: Console, rule: str) -> None:
+    """Say what a rule does, with an example.
+
+    With a family, or with nothing, list the rules.
+    """
+    if problem := unknown_rule([rule]):
+        raise click.BadParameter(problem, param_hint="RULE")
+    names = [rule] if rule in rules() else sorted(name for name in rules() if name.startswith(rule))
+    if len(names) > 1:
+        width = max(map(len, names))
+        for name in names:
+            console.show((f"{name:<{width}}", "bold"), f"  {rules()[name].summary}")
+        return
+    chosen = rules()[names[0]]
+    console.show((chosen.name, "bold"), f": {chosen.summary}")
+    if chosen.explanation:
+        console.show(f"\n{chosen.explanation.strip()}")
+    for title, code, colour in (("Before", chosen.before, "red"), ("After", chosen.after, "green")):
+        if code:
+            console.show(f"\n{title}:\n")
+            console.show((textwrap.indent(textwrap.dedent(code).strip("\n"), "    "), colour))

@@ -1,0 +1,138 @@
+"""`jaxrewrite rewrite`."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+from dataclasses import replace
+from typing import Any
+
+import click
+
+from jaxrewrite.cli import options, verdicts
+from jaxrewrite.cli.console import Console
+from jaxrewrite.cli.inputs import Inputs
+from jaxrewrite.cli.options import Shared, Sizes
+from jaxrewrite.model import SourceError
+from jaxrewrite.pipeline.outcomes import Result
+from jaxrewrite.pipeline.rewriter import Job, Policy, Rewriter
+from jaxrewrite.source import read_document, replace_file
+from jaxrewrite.verify import Checker
+
+_EXAMPLES = """\b
+Examples:
+  jaxrewrite rewrite model.py
+  jaxrewrite rewrite model.py --run "pytest tests/test_model.py" --write
+  jaxrewrite rewrite filters.py --tune --bench --size image=512x512
+  jaxrewrite rewrite - < snippet.py
+
+Exit status: 0; with --check, 1 if a file would change; 2 on an error.
+"""
+
+
+@click.command(epilog=_EXAMPLES)
+@click.argument("paths", nargs=-1, required=True)
+@click.option("--write", "-w", is_flag=True, help="Apply what agreed. For -, print the new source.")
+@click.option("--check", "check_only", is_flag=True, help="Exit with 1 if --write would change a file.")
+@click.option(
+    "--function", "functions", multiple=True, metavar="NAME", help="Only this function or Class.method."
+)
+@click.option("--bench", is_flag=True, help="Time each rewrite against its original.")
+@options.checking_options
+@options.choosing_options
+@options.finding_options
+@options.path_options
+@click.pass_obj
+def rewrite(
+    console: Console,
+    /,
+    paths: tuple[str, ...],
+    *,
+    write: bool,
+    check_only: bool,
+    functions: tuple[str, ...],
+    bench: bool,
+    unchecked: bool,
+    tune: bool,
+    sizes: Sizes,
+    **given: Any,
+) -> int:
+    """Print a checked diff that fixes slow or unjittable code.
+
+    PATHS are modules, notebooks or directories, or - for standard input. The diff goes to stdout and the
+    verdicts to stderr. Checking RUNS the old and the new code, in a child process.
+    """
+    if write and check_only:
+        raise click.UsageError("--check writes nothing, so it cannot go with --write")
+    if sizes and not (bench or tune):
+        raise click.UsageError("--size is the size to time at, so it needs --bench or --tune")
+    shared = Shared(**given)
+    inputs = Inputs(paths, shared, console)
+    jobs = _jobs(inputs, shared, functions)
+    settings = options.project_settings(
+        [shared.stdin_filename or "." if path == "-" else path for path in paths]
+    )
+    policy = Policy(unchecked=unchecked, tune=tune, bench=bench, sizes=sizes or None)
+
+    results = []
+    with Checker(shared.check_settings(settings)) as checker, console.working():
+        rewriter = Rewriter(checker, policy, console.progress)
+        if command := shared.command(settings):
+            verdicts.say_recording(console, rewriter.record(command, jobs), [job[0].path for job in jobs])
+        with contextlib.closing(rewriter.rewrite(jobs)) as answers:
+            for answer in answers:
+                if isinstance(answer, SourceError):
+                    inputs.report(answer)
+                    continue
+                results.append(answer)
+                _deliver(answer, inputs, console, write=write, verbose=shared.verbose)
+    if write:
+        # Only now: a check that imports a sibling module must find it as it was.
+        results = [result for result in results if _write(result, inputs, console)]
+    if results or not inputs.failed:
+        verdicts.say_summary(console, results, written=write)
+    return 2 if inputs.failed else int(check_only and any(result.accepted for result in results))
+
+
+def _jobs(inputs: Inputs, shared: Shared, functions: tuple[str, ...]) -> list[Job]:
+    documents = [inputs.stdin] if inputs.stdin else []
+    for found in inputs.files:
+        try:
+            documents.append((read_document(found.path), found))
+        except SourceError as error:
+            inputs.report(error)
+    jobs = []
+    for document, found in documents:
+        inputs.report_cells(document)
+        chosen = shared.options(found.settings, quiet=not found.named and not functions)
+        jobs.append((document, replace(chosen, functions=functions)))
+    for function in functions:
+        name = function.rpartition(".")[2]
+        pattern = re.compile(rf"\bdef\s+{re.escape(name)}\b")
+        if jobs and name != "<module>" and not any(pattern.search(document.text) for document, _ in jobs):
+            raise click.BadParameter(f"no function is named {function!r}", param_hint="--function")
+    return jobs
+
+
+def _is_stdin(result: Result, inputs: Inputs) -> bool:
+    return inputs.stdin is not None and result.document is inputs.stdin[0]
+
+
+def _deliver(result: Result, inputs: Inputs, console: Console, *, write: bool, verbose: bool) -> None:
+    states = ("accepted",) if write else ("accepted", "unchecked")
+    shown = [outcome for outcome in result.outcomes if outcome.state in states]
+    if not (write and _is_stdin(result, inputs)):
+        verdicts.show_patch(console, result, shown)
+    verdicts.say_result(console, result, in_diff=shown, verbose=verbose)
+
+
+def _write(result: Result, inputs: Inputs, console: Console) -> bool:
+    if _is_stdin(result, inputs):
+        console.emit(result.content())
+    elif result.accepted:
+        try:
+            replace_file(result.document.path, result.document.content, result.content())
+        except SourceError as error:
+            inputs.report(error, fatal=True)
+            return False
+    return True

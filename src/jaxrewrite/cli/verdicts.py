@@ -1,0 +1,139 @@
+"""Outcomes, recordings and timings in words, on stderr."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from jaxrewrite.cli.console import Console, count
+from jaxrewrite.cli.findings import say_refusals
+from jaxrewrite.pipeline import timing, wording
+from jaxrewrite.pipeline.outcomes import Outcome, Result
+from jaxrewrite.source import Document, shown_path
+from jaxrewrite.verify import Measurement, Recording
+
+COLOURS = {"agreed": "green", "differed": "red", "unchecked": "yellow"}
+_OUTPUT_LINES = 8
+
+
+def say_recording(console: Console, recording: Recording | None, paths: Iterable[str]) -> None:
+    if recording is None:
+        return
+    observed = [seen for path in paths for seen in recording.observations(os.path.abspath(path)).values()]
+    calls = [total for seen in observed if (total := seen.eager_calls + seen.traced_calls)]
+    if recording.status != 0:
+        ending = "ran out of time" if recording.status is None else f"exited with status {recording.status}"
+        console.warn(f"`{recording.command}` {ending}; what it recorded is still used")
+        for line in recording.output.splitlines()[-_OUTPUT_LINES:]:
+            console.say((f"  | {line[:200]}", "dim"))
+    if calls:
+        console.say(f"Recorded {count(sum(calls), 'call')} of {count(len(calls), 'function')}.")
+    else:
+        console.warn("the command called none of the functions in question, so inputs are generated")
+
+
+def say_result(console: Console, result: Result, *, in_diff: Sequence[Outcome], verbose: bool) -> None:
+    """`in_diff` are the outcomes that stdout shows; an offer that is not among them is shown here."""
+    document = result.document
+    for outcome in result.outcomes:
+        _say_outcome(console, document, outcome, verbose)
+        if outcome not in in_diff and (verbose or outcome.state in ("unsafe", "unchecked")):
+            console.diff(result.diff([outcome]), sys.stderr, indent="    ")
+    for finding in result.advisories:
+        where = f"{document.path}:{document.place(finding.line)}"
+        console.say((where, "bold"), ": ", (finding.rule, "yellow"), f" {finding.message}")
+    say_refusals(console, document, result.refusals, "left alone")
+    if verbose:
+        say_refusals(console, document, result.passed_over, "passed over")
+
+
+def _say_outcome(console: Console, document: Document, outcome: Outcome, verbose: bool) -> None:
+    where = f"{document.path}:{document.place(outcome.line)}"
+    what = f"{', '.join(outcome.rules)} in {outcome.function}, as {outcome.candidate.form}"
+    console.say((where, "bold"), f": {what}")
+    word, _, rest = wording.headline(outcome).partition(" ")
+    console.say("  ", (word, COLOURS.get(word.rstrip(":"), "yellow")), f" {rest}")
+    if outcome.state != "differed":
+        for assumption in wording.assumptions(outcome):
+            console.say("  ", ("assumes", "dim"), f" {assumption}")
+    for note in wording.notes(outcome, document, verbose=verbose):
+        console.say("  ", ("note:", "dim"), f" {note}")
+    for line in outcome.verdict.details().splitlines():
+        console.say(f"  {line}")
+    if outcome.tuning:
+        _say_race(console, outcome.tuning)
+    if outcome.timing:
+        _say_bench(console, outcome.timing, ported=outcome.candidate.ported)
+
+
+def _say_race(console: Console, race: Measurement) -> None:
+    fastest = race.fastest()
+    if fastest is None:
+        problem = race.problem or next((one.problem for one in race.timings.values()), "")
+        console.say(f"  not tuned: {problem}")
+        return
+    inputs = race.timings[fastest].inputs
+    console.say(f"  tuned on {race.device} with {race.origin} sizes ({inputs}):")
+    width = max(map(len, race.timings))
+    for label, one in race.timings.items():
+        taken = not race.too_small and label == fastest
+        remark = "  <- taken" if taken else f"  {one.problem or 'at a smaller size' * one.reduced}".rstrip()
+        console.say(f"    {label:<{width}}  {timing.seconds(one.steady_time):>9}{remark}")
+    if race.too_small:
+        console.say("    This size is too small to tell them apart, so the first is kept. Give a --size.")
+
+
+def _say_bench(console: Console, measurement: Measurement, *, ported: bool) -> None:
+    both = timing.pair(measurement)
+    if both is None:
+        console.say(f"  not timed: {measurement.problem}")
+        return
+    before, after = both
+    console.say(f"  timed on {measurement.device} with {measurement.origin} sizes ({after.inputs}):")
+    console.say((f"    {'':<14}{'before':>12}{'after':>12}", "dim"))
+    for name, old, new, change in wording.bench_rows(before, after):
+        console.say(f"    {name:<14}{old:>12}{new:>12}  {change}".rstrip())
+    for line in wording.bench_remarks(before, after, ported=ported):
+        console.say(f"    {line}")
+
+
+def say_summary(console: Console, results: Sequence[Result], *, written: bool) -> None:
+    sites: Counter[str] = Counter()
+    for result in results:
+        sites["refused"] += len(result.refusals)
+        for outcome in result.outcomes:
+            blind = outcome.accepted and not outcome.verdict.agreed
+            sites["blind" if blind else outcome.state] += len(outcome.candidate.findings)
+            sites["refused"] += len(outcome.left)
+    phrases = {
+        "accepted": "rewritten" if written else "agreed (--write applies them)",
+        "blind": "rewritten without a check" if written else "accepted without a check",
+        "unchecked": "unchecked (--unchecked writes them)",
+        "unsafe": "unsafe (--unsafe allows them)",
+        "differed": "differed",
+        "held": "held back",
+        "undone": "undone",
+        "refused": "left alone",
+    }
+    parts = [f"{sites[state]:,} {phrase}" for state, phrase in phrases.items() if sites[state]]
+    total = count(sites.total(), "site")
+    console.say((f"{total}: {', '.join(parts)}." if parts else "Nothing to rewrite.", "bold"))
+
+
+def show_patch(console: Console, result: Result, outcomes: Sequence[Outcome]) -> None:
+    """A patch in a pipe; on a terminal, the code in colour."""
+    if not outcomes:
+        return
+    document = result.document
+    for outcome in outcomes:
+        if not outcome.verdict.agreed:  # `git apply` skips what comes before a file's header
+            remark = f"{document.path}:{document.place(outcome.line)}: {outcome.verdict}"
+            console.show((f"# {' '.join(remark.split())}", "yellow"))
+    if sys.stdout.isatty():
+        console.show((f"--- a/{document.path}\n+++ b/{document.path}", "bold"))
+        console.diff(result.diff(outcomes), sys.stdout)
+    else:  # git does not patch through a symlink
+        real = shown_path(os.path.realpath(document.path))
+        console.emit(result.patch(outcomes, document.path if os.path.isabs(real) else real))

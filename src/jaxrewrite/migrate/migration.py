@@ -1,0 +1,170 @@
+"""The steps of a migration, in order."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import zlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import jaxrewrite
+from jaxrewrite.migrate import commits
+from jaxrewrite.migrate.cache import Cache, CachingChecker, digest
+from jaxrewrite.migrate.journal import Journal
+from jaxrewrite.migrate.suite import SuiteRun, run_suite
+from jaxrewrite.migrate.tree import Key, Stopped, Tree, sift
+from jaxrewrite.model import SourceError
+from jaxrewrite.pipeline.outcomes import Result
+from jaxrewrite.pipeline.rewriter import Job, Policy, Progress, Rewriter
+from jaxrewrite.source import Found, discover, read_bytes
+from jaxrewrite.verify import Checker, CheckSettings, Recording
+
+_NAMED_TESTS = 3
+
+
+def in_shard(path: str, index: int, count: int) -> bool:
+    """By the path alone, so that a new file moves no other to a different shard. `index` counts from 1."""
+    return zlib.crc32(os.fsencode(path)) % count == index - 1
+
+
+@dataclass(kw_only=True)
+class Migration:
+    """Paths are relative to `root`, which is the working directory."""
+
+    root: Path
+    state: Path
+    settings: CheckSettings
+    policy: Policy
+    command: str | None
+    write: bool = False
+    commit: commits.Grouping | None = None
+    fresh: bool = False
+    progress: Progress
+    say: Callable[[str], None]
+
+    results: list[Result] = field(default_factory=list)
+    errors: list[SourceError] = field(default_factory=list)
+    baseline: SuiteRun | None = None
+    final: SuiteRun | None = None
+    """The run with exactly the rewrites that were kept."""
+    written: bool = False
+    stopped: str = ""
+
+    def run(self, jobs: Sequence[Job]) -> None:
+        try:
+            if self.commit:
+                commits.require_repository(self.root)
+            cache = Cache(self.state, self._fingerprint(jobs), fresh=self.fresh)
+            with CachingChecker(self.settings, cache) as checker:
+                rewriter = Rewriter(checker, self.policy, self.progress)
+                if self.command and (targets := rewriter.targets(jobs)):
+                    rewriter.recording = self._record(checker, cache, self.command, targets)
+                with contextlib.closing(rewriter.rewrite(jobs)) as answers:
+                    for answer in answers:
+                        if isinstance(answer, SourceError):
+                            self.errors.append(answer)
+                        else:
+                            self.results.append(answer)
+                if checker.reused:
+                    self.say(f"Verdicts reused from an earlier run: {checker.reused}.")
+                if self.write and any(result.accepted for result in self.results):
+                    if self.command and self.baseline is None:  # only notebooks change, and none is recorded
+                        self._record(checker, cache, self.command, {})
+                    self._apply(checker)
+        except Stopped as error:
+            self.stopped = str(error)
+
+    def _fingerprint(self, jobs: Sequence[Job]) -> str:
+        """Everything that a recording or a verdict depends on, short of installed packages and data files."""
+        sources = []
+        for found in discover(["."]):
+            if isinstance(found, Found):
+                with contextlib.suppress(SourceError):
+                    sources.append((found.path, zlib.crc32(read_bytes(found.path))))
+        environment = sorted(item for item in os.environ.items() if item[0].startswith(("JAX_", "XLA_")))
+        work = [(document.path, options) for document, options in jobs]
+        settings = replace(self.settings, jobs=1)
+        return digest(jaxrewrite.__version__, self.command, settings, environment, sources, work)
+
+    def _record(
+        self, checker: Checker, cache: Cache, command: str, targets: dict[str, tuple[str, ...]]
+    ) -> Recording:
+        directory = cache.folder / "recording"
+        baseline = cache.get("baseline", SuiteRun)
+        recording = Recording.load(directory) if baseline else None
+        if baseline and recording:
+            self.say(f"Baseline, from an earlier run: {baseline}.")
+        else:
+            cache.clear()  # its verdicts rest on another recording
+            self.progress(f"running {command}", 0, 0)
+            baseline, recording = run_suite(checker, command, targets, directory)
+            self.say(f"Baseline: {baseline}.")
+        self.baseline = baseline
+        if baseline.vouches:
+            cache.put("baseline", baseline)
+        elif not any(recording.observations(path) for path in targets):
+            last = baseline.output.strip().rpartition("\n")[2][:300]
+            raise Stopped(f"`{command}` failed ({baseline}) before it reached any code in question: {last}")
+        else:
+            self.say("The command fails without our changes too, so it can show little about them.")
+        return recording
+
+    def _apply(self, checker: Checker) -> None:
+        journal = Journal.new(self.root, self.state)
+        tree = Tree(self.results, journal)
+        changing = [result.document.path for result in self.results if result.accepted]
+        clean = commits.committed_files(self.root, changing) if self.commit else set()
+        try:
+            tree.set(tree.rewrites)
+            kept, culprits = self._tested(checker, tree)
+            tree.set(kept)
+            journal.finish()
+        except BaseException as error:
+            self.final = None
+            for problem in journal.restore()[1]:
+                self.say(str(problem))
+            if isinstance(error, OSError):
+                raise Stopped(f"cannot write a backup: {error.strerror}") from None
+            raise
+        self.written = True
+        reasons = {key: _blame(broken) for key, broken in culprits.items()}
+        self.results = [
+            _after(file, result, reasons, tree.skipped.get(file)) for file, result in enumerate(self.results)
+        ]
+        self.errors += tree.skipped.values()
+        if self.commit:
+            self.say(f"Commits made: {commits.commit(self.root, tree, kept, clean, self.commit)}.")
+            for path in sorted({tree.results[file].document.path for file, _ in kept} - clean):
+                self.say(f"{path} is rewritten but not committed: it holds other uncommitted work.")
+
+    def _tested(self, checker: Checker, tree: Tree) -> tuple[list[Key], dict[Key, list[str]]]:
+        command, rewrites = self.command, tree.rewrites
+        if not command or not self.baseline or not rewrites:
+            return rewrites, {}
+
+        def run_with(applied: Sequence[Key]) -> SuiteRun:
+            self.progress(f"running the command with {len(applied)} of {len(rewrites)} rewrites", 0, 0)
+            tree.set(applied)
+            run = run_suite(checker, command, {})[0]
+            self.say(f"With {len(applied)} of {len(rewrites)} rewrites: {run}.")
+            return run
+
+        kept, culprits, self.final = sift(rewrites, self.baseline, run_with)
+        return kept, culprits
+
+
+def _blame(broken: Sequence[str]) -> str:
+    more = f" and {len(broken) - _NAMED_TESTS} more" if len(broken) > _NAMED_TESTS else ""
+    return f"it broke {', '.join(broken[:_NAMED_TESTS])}{more}"
+
+
+def _after(file: int, result: Result, reasons: dict[Key, str], skipped: SourceError | None) -> Result:
+    outcomes = list(result.outcomes)
+    for index, outcome in enumerate(outcomes):
+        if skipped and outcome.accepted:
+            outcomes[index] = replace(outcome, state="held", reason=f"the file {skipped.cause}")
+        elif (file, index) in reasons:
+            outcomes[index] = replace(outcome, state="undone", reason=reasons[file, index])
+    return replace(result, outcomes=tuple(outcomes))

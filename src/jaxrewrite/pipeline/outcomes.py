@@ -1,0 +1,102 @@
+"""What became of each change in a file."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+from jaxrewrite.engine import line_edits
+from jaxrewrite.model import Candidate, Edit, Finding, Refusal
+from jaxrewrite.source import Document, apply_edits, patch, readable_diff
+from jaxrewrite.verify import Measurement, Verdict
+
+State = Literal["accepted", "unchecked", "differed", "unsafe", "held", "undone"]
+
+
+@dataclass(frozen=True)
+class Attempt:
+    candidate: Candidate
+    verdict: Verdict
+
+
+@dataclass(frozen=True, kw_only=True)
+class Outcome:
+    """The candidate chosen for one function. Only an `accepted` one is ever written."""
+
+    state: State
+    candidate: Candidate
+    verdict: Verdict
+    reason: str = ""
+    """Why it was `held` back or `undone`."""
+    left: tuple[Finding, ...] = ()
+    """Sites in the same function that the candidate does not fix."""
+    passed: tuple[Attempt, ...] = ()
+    """Other candidates that were turned down: they differed, could not be checked, or are unsafe."""
+    rivals: tuple[Attempt, ...] = ()
+    """Other forms that agreed, when tuning."""
+    tuning: Measurement | None = None
+    timing: Measurement | None = None
+    """Under the labels `original` and `rewritten`."""
+
+    @property
+    def accepted(self) -> bool:
+        return self.state == "accepted"
+
+    @property
+    def function(self) -> str:
+        candidate = self.candidate
+        return candidate.functions[0] if candidate.functions else candidate.findings[0].function
+
+    @property
+    def line(self) -> int:
+        """Of its first site."""
+        return min(
+            (finding.line for finding in self.candidate.findings), default=self.candidate.edits[0].start
+        )
+
+    @property
+    def rules(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(finding.rule for finding in self.candidate.findings))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result:
+    """All that was done for one file. Nothing has been written."""
+
+    document: Document
+    outcomes: tuple[Outcome, ...] = ()
+    refusals: tuple[Refusal, ...] = ()
+    advisories: tuple[Finding, ...] = ()
+    """Findings that have no fix."""
+    passed_over: tuple[Refusal, ...] = ()
+
+    @property
+    def accepted(self) -> tuple[Outcome, ...]:
+        return tuple(outcome for outcome in self.outcomes if outcome.accepted)
+
+    @property
+    def edits(self) -> list[Edit]:
+        """Those of the accepted outcomes, imports included."""
+        return self._edits(None)
+
+    @property
+    def text(self) -> str:
+        """The source after `edits`."""
+        return apply_edits(self.document.text, self.edits)
+
+    def content(self, outcomes: Iterable[Outcome] | None = None) -> bytes:
+        """The file's bytes with `outcomes` applied; by default, the accepted ones."""
+        return self.document.edited(self._edits(outcomes))
+
+    def patch(self, outcomes: Iterable[Outcome] | None = None, name: str | None = None) -> bytes:
+        """The same as a diff that `git apply` takes."""
+        return patch(name or self.document.path, self.document.content, self.content(outcomes))
+
+    def diff(self, outcomes: Iterable[Outcome] | None = None) -> str:
+        """The same as hunks of code to read, also for a notebook."""
+        return readable_diff(self.document.text, apply_edits(self.document.text, self._edits(outcomes)))
+
+    def _edits(self, outcomes: Iterable[Outcome] | None) -> list[Edit]:
+        candidates = [outcome.candidate for outcome in (self.accepted if outcomes is None else outcomes)]
+        return line_edits(self.document.text, candidates) if candidates else []

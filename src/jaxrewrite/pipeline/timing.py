@@ -1,0 +1,70 @@
+"""What measured times mean for a rewrite: which form wins, and whether it would be slower."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from jaxrewrite.model import Candidate, Observations
+from jaxrewrite.verify import Measurement, Timing
+
+ORIGINAL, REWRITTEN = "original", "rewritten"
+_SLOWER_RATIO = 1.25
+_SLOWER_SECONDS = 1e-3
+"""A call has to be slower by both margins: tests call on tiny inputs, where noise and dispatch decide."""
+
+
+def seconds(time: float | None) -> str:
+    if time is None:
+        return "-"
+    scale, unit = (1, "s") if time >= 0.9995 else (1e3, "ms") if time >= 0.9995e-3 else (1e6, "us")
+    return f"{time * scale:.{0 if time * scale >= 99.95 else 1 if time * scale >= 9.995 else 2}f} {unit}"
+
+
+def factor(before: float, after: float) -> str:
+    ratio = max(before, 1e-9) / max(after, 1e-9)
+    if 1 / 1.1 < ratio < 1.1:
+        return "about the same"
+    times = max(ratio, 1 / ratio)
+    return f"{times:,.{0 if times >= 10 else 1}f}x {'faster' if ratio > 1 else 'slower'}"
+
+
+def labels(candidates: Sequence[Candidate]) -> list[str]:
+    """The forms' names, made distinct."""
+    forms = [candidate.form for candidate in candidates]
+    return [
+        f"{form} ({forms[:i].count(form) + 1})" if form in forms[:i] else form for i, form in enumerate(forms)
+    ]
+
+
+def calls(candidate: Candidate, observations: Observations | None) -> tuple[int, int]:
+    """How often the functions that hold its sites were seen to be called: eagerly, and while being traced."""
+    names = {finding.function for finding in candidate.findings}
+    seen = [observed for name, observed in (observations or {}).items() if name in names]
+    return sum(one.eager_calls for one in seen), sum(one.traced_calls for one in seen)
+
+
+def pair(measurement: Measurement | None) -> tuple[Timing, Timing] | None:
+    """The original and the rewrite, if both were timed."""
+    timings = measurement.timings if measurement else {}
+    return (timings[ORIGINAL], timings[REWRITTEN]) if {ORIGINAL, REWRITTEN} <= timings.keys() else None
+
+
+def slowdown(candidate: Candidate, measurement: Measurement | None, observations: Observations | None) -> str:
+    """Why the rewrite would be slower as its function is really called. Empty if it would not."""
+    eager, traced = calls(candidate, observations)
+    recompiles = "outside jax.jit it compiles its loop on every call"
+    if candidate.recompiles and not eager and not traced:
+        return f"{recompiles}, and no recorded call shows that it only runs under jit"
+    both = pair(measurement)
+    if both and both[0].reduced and not both[1].reduced:
+        return ""  # the original could not even be timed at this size
+    before, after = both or (Timing(label=ORIGINAL), Timing(label=REWRITTEN))
+    if eager and candidate.recompiles and (before.eager_time is None or after.eager_time is None):
+        return f"{recompiles}, and {eager} recorded call{'s were' if eager > 1 else ' was'} outside jit"
+    ways = [("without", eager, before.eager_time, after.eager_time)]
+    ways += [("under", traced, before.jitted_time, after.jitted_time)]
+    for way, count, old, new in ways:
+        if count and old and new and new > max(old * _SLOWER_RATIO, old + _SLOWER_SECONDS):
+            cause = f": {recompiles}" if candidate.recompiles and way == "without" else ""
+            return f"called {way} jit, as recorded, it takes {seconds(new)} instead of {seconds(old)}{cause}"
+    return ""

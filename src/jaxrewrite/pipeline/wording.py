@@ -1,0 +1,84 @@
+"""An outcome in sentences, the same on a terminal and in a report."""
+
+from __future__ import annotations
+
+from jaxrewrite.model import Finding
+from jaxrewrite.pipeline.outcomes import Outcome
+from jaxrewrite.pipeline.timing import factor, seconds
+from jaxrewrite.source import Document
+from jaxrewrite.verify import Timing
+
+
+def headline(outcome: Outcome) -> str:
+    if outcome.state == "unsafe":
+        cost = outcome.candidate.gives_up or "a guarantee"
+        return f"unsafe: it gives up {cost}; --unsafe checks and allows it"
+    if outcome.state in ("held", "undone"):
+        return f"{'held back' if outcome.state == 'held' else 'undone'}: {outcome.reason}"
+    return str(outcome.verdict)
+
+
+def assumptions(outcome: Outcome) -> list[str]:
+    return list(dict.fromkeys(assumption.text for assumption in outcome.candidate.assumptions))
+
+
+def notes(outcome: Outcome, document: Document, *, verbose: bool = False) -> list[str]:
+    candidate = outcome.candidate
+    lines = list(candidate.notes) if outcome.state != "differed" else []
+    if candidate.gives_up and outcome.state not in ("unsafe", "differed"):
+        lines.append(f"it gives up {candidate.gives_up}")
+    if candidate.recompiles and outcome.state not in ("held", "differed"):
+        lines.append(
+            "call it under jax.jit: outside jit it compiles its loop on every call, which can be slower"
+        )
+    for finding in outcome.left:
+        where = f"{document.path}:{document.place(finding.line)}"
+        lines.append(f"the site at {where} is left as it is: {why_left(outcome, finding)}")
+    if verbose:
+        lines += [f"also tried {attempt.candidate.form}; {attempt.verdict}" for attempt in outcome.passed]
+    return list(dict.fromkeys(lines))
+
+
+def why_left(outcome: Outcome, finding: Finding) -> str:
+    """Why the chosen candidate does not fix one of its function's sites."""
+    tried = next((attempt for attempt in outcome.passed if finding in attempt.candidate.findings), None)
+    if tried is None:
+        return "no form that includes it could be used"
+    if tried.candidate.unsafe and tried.verdict.status == "unchecked":
+        return f"rewriting it gives up {tried.candidate.gives_up}, which takes --unsafe"
+    return f"with it, the verdict was {tried.verdict}"
+
+
+def bench_rows(before: Timing, after: Timing) -> list[tuple[str, str, str, str]]:
+    """What was measured, before, after, and the change. Different sizes are not compared."""
+    sizes = ["-" if one.trace_size is None else f"{one.trace_size:,} ops" for one in (before, after)]
+    rows = [("trace size", sizes[0], sizes[1], "")]
+    times = {
+        "compile": (before.compile_time, after.compile_time),
+        "jitted call": (before.jitted_time, after.jitted_time),
+        "eager call": (before.eager_time, after.eager_time),
+    }
+    for name, (old, new) in times.items():
+        change = factor(old, new) if old and new and before.inputs == after.inputs else ""
+        rows.append((name, seconds(old), seconds(new), change))
+    return rows
+
+
+def bench_remarks(before: Timing, after: Timing, *, ported: bool) -> list[str]:
+    remarks = []
+    for name, one in (("original", before), ("rewrite", after)):
+        if one.reduced:
+            remarks.append(f"The {name} is too slow at full size; its figures are for {one.inputs}.")
+        if one.problem and not (ported and one is before and one.eager_time):
+            remarks.append(f"The {name}: {one.problem}")
+    numpy, jax = before.eager_time, min(filter(None, (after.jitted_time, after.eager_time)), default=None)
+    if ported and numpy and jax and before.inputs == after.inputs:
+        if numpy < jax:
+            remarks.append(
+                f"NumPy was already faster at this size: {seconds(numpy)} against {seconds(jax)} in JAX."
+            )
+        else:
+            remarks.append(
+                f"JAX takes {seconds(jax)} against NumPy's {seconds(numpy)}: {factor(numpy, jax)}."
+            )
+    return remarks
