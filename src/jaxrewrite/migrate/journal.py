@@ -91,7 +91,7 @@ class Journal:
             shutil.rmtree(self.folder, ignore_errors=True)
 
     def restore(self) -> tuple[list[str], list[SourceError]]:
-        """Put back each file that holds what we wrote. Returns those, and the files that were left as they are."""
+        """Put back each file that holds what we wrote. Returns those, and why others were not."""
         restored, problems, retry = [], [], False
         for path, entry in self._record.files.items():
             backup, current = self.folder / entry.original, self._current(path)

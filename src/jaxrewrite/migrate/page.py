@@ -10,6 +10,8 @@ from importlib import resources
 from jaxrewrite.migrate.report import LABELS, Report, Rewrite, Run
 from jaxrewrite.pipeline import wording
 
+_POLICY = "default-src 'none'; style-src 'unsafe-inline'"
+_UNFOLDED = ("written", "proposed", "undone")
 _LINE_CLASSES = {"+": "added", "-": "removed", "@": "hunk"}
 
 
@@ -45,7 +47,7 @@ def render(report: Report) -> str:
         [
             '<!doctype html>\n<html lang="en">\n<head>\n<meta charset="utf-8">',
             '<meta name="viewport" content="width=device-width, initial-scale=1">',
-            "<meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; style-src 'unsafe-inline'\">",
+            f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">',
             f"<title>jaxrewrite on {escape(report.project)}</title>",
             f"<style>\n{style}</style>\n</head>\n<body>\n<main>",
             *body,
@@ -68,7 +70,7 @@ def _rewrite(one: Rewrite) -> str:
     )
     what = f"{', '.join(one.rules)}, as {one.form}" + (f" · {one.gain}" if one.after else "")
     parts = [
-        f'<details class="{one.status}"{" open" * (one.status in ("written", "proposed", "undone"))}>',
+        f'<details class="{one.status}"{" open" * (one.status in _UNFOLDED)}>',
         f'<summary><span class="chip {one.status}">{LABELS[one.status]}</span> <b>{escape(one.function)}</b> ',
         f'{_code(one.where)}<span class="what">{escape(what)}</span></summary>',
         _list([one.reason, one.verdict, *(f"assumes {text}" for text in one.assumptions), *one.notes]),

@@ -76,7 +76,7 @@ class Rewriter:
         return targets
 
     def record(self, command: str, jobs: Sequence[Job]) -> Recording | None:
-        """Run a shell command and keep the calls that it makes. It is not run if there is nothing to watch."""
+        """Run a shell command and keep the calls that it makes. With nothing to watch it is not run."""
         if targets := self.targets(jobs):
             self.progress(f"running {command}", 0, 0)
             self.recording = self.checker.record(command, targets)

@@ -34,8 +34,8 @@ class Survey:
 
 def survey_document(document: Document, options: Options, *, watch: bool = False) -> Survey:
     proposal = replace(check(document.text, options, path=document.path), changes=())
-    notable = proposal != Proposal() or (document.notebook and document.notebook.unparsed)
-    notable = notable or (watch and worth_recording(document.text, options, path=document.path))
+    notable = proposal != Proposal() or bool(document.notebook and document.notebook.unparsed)
+    notable = notable or bool(watch and worth_recording(document.text, options, path=document.path))
     return Survey(document.path, proposal, document if notable else None)
 
 
