@@ -26,7 +26,8 @@ def count_events(counts, pixels, valid):
 
 def is_saturated(row_peaks, limit):
     for i in range(row_peaks.shape[0]):
-        if row_peaks[i] > limit:
+        excess = row_peaks[i] - limit
+        if excess > 0:
             return True
     return False
 

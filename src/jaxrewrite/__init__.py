@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from jaxrewrite.model import Edit, Finding, Options, Refusal, SourceError
     from jaxrewrite.pipeline.outcomes import Outcome, Result
-    from jaxrewrite.pipeline.rewriter import Policy, Rewriter, rewrite
+    from jaxrewrite.pipeline.rewriter import Policy, rewrite
     from jaxrewrite.pipeline.survey import check
     from jaxrewrite.verify import Checker, CheckerError, CheckSettings, Verdict
 
@@ -27,7 +27,6 @@ __all__ = [
     "Policy",
     "Refusal",
     "Result",
-    "Rewriter",
     "SourceError",
     "Verdict",
     "check",

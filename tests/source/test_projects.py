@@ -58,8 +58,8 @@ def test_a_wrong_setting_is_located(line, cause):
 
 
 def test_discovery_honours_ignores_and_skips_environments():
-    names = "a.py n.ipynb notes.txt gen/x.py pkg/b.py pkg/b_pb2.py pkg/keep_pb2.py old/c.py build/d.py .hidden/e.py"
-    lay_out(dict.fromkeys([*names.split(), "env/pyvenv.cfg", "env/f.py"], ""))
+    names = "a.py n.ipynb notes.txt gen/x.py pkg/b.py pkg/b_pb2.py pkg/keep_pb2.py old/c.py"
+    lay_out(dict.fromkeys([*names.split(), "build/d.py", ".hidden/e.py", "env/pyvenv.cfg", "env/f.py"], ""))
     lay_out({".gitignore": "gen/\n*_pb2.py\n\\\n", "pkg/.gitignore": "!keep_pb2.py\n"})
     lay_out({"pyproject.toml": '[tool.jaxrewrite]\nexclude = ["old"]'})
     assert found(".", "a.py") == ["a.py", "n.ipynb", "pkg/b.py", "pkg/keep_pb2.py"]

@@ -27,13 +27,14 @@ def explain(console: Console, rule: str) -> None:
     """
     if problem := unknown_rule([rule]):
         raise click.BadParameter(problem, param_hint="RULE")
-    names = [rule] if rule in rules() else sorted(name for name in rules() if name.startswith(rule))
+    known = rules()
+    names = [rule] if rule in known else sorted(name for name in known if name.startswith(rule))
     if len(names) > 1:
         width = max(map(len, names))
         for name in names:
-            console.show((f"{name:<{width}}", "bold"), f"  {rules()[name].summary}")
+            console.show((f"{name:<{width}}", "bold"), f"  {known[name].summary}")
         return
-    chosen = rules()[names[0]]
+    chosen = known[names[0]]
     console.show((chosen.name, "bold"), f": {chosen.summary}")
     if chosen.explanation:
         console.show(f"\n{chosen.explanation.strip()}")

@@ -71,8 +71,8 @@ def _rewrite(one: Rewrite) -> str:
     what = f"{', '.join(one.rules)}, as {one.form}" + (f" · {one.gain}" if one.after else "")
     parts = [
         f'<details class="{one.status}"{" open" * (one.status in _UNFOLDED)}>',
-        f'<summary><span class="chip {one.status}">{LABELS[one.status]}</span> <b>{escape(one.function)}</b> ',
-        f'{_code(one.where)}<span class="what">{escape(what)}</span></summary>',
+        f'<summary><span class="chip {one.status}">{LABELS[one.status]}</span>',
+        f'<b>{escape(one.function)}</b> {_code(one.where)}<span class="what">{escape(what)}</span></summary>',
         _list([one.reason, one.verdict, *(f"assumes {text}" for text in one.assumptions), *one.notes]),
         f'<pre class="diff" tabindex="0"><code>{diff}</code></pre>',
     ]

@@ -1,0 +1,163 @@
+import json
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from projects import MASKED, RECURRENCE, SQUARES, as_notebook, git, lay_out, read
+
+from jaxrewrite.migrate.cache import state_folder
+
+PYTEST = f"PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 {sys.executable} -m pytest -q -p no:cacheprovider"
+FILES = {"a.py": SQUARES, "b.py": MASKED}
+
+
+def report():
+    return json.loads(read(".jaxrewrite_cache/report.json"))
+
+
+def statuses():
+    return {rewrite["path"]: rewrite["status"] for rewrite in report()["rewrites"]}
+
+
+def untouched():
+    return {name for name, text in FILES.items() if read(name) == text}
+
+
+@pytest.fixture
+def project(run, judge):
+    lay_out(FILES)
+    git("config", "user.name", "Tester")
+    git("config", "user.email", "tester@example.com")
+    git("add", ".")
+    git("commit", "-m", "Start")
+
+
+def test_a_real_migration_is_checked_timed_and_tested(run):
+    test = "import jax.numpy as jnp, a\ndef test(): assert a.squares(jnp.arange(30.0))[3] == 9\n"
+    lay_out({"a.py": SQUARES, "test_a.py": test})
+    assert run("migrate", "--run", PYTEST, "--write").status == 0
+    [rewrite] = report()["rewrites"]
+    assert (rewrite["status"], report()["runs"][0]["final"]) == ("written", "1 passed")
+    assert "from recorded calls" in rewrite["verdict"]
+    assert rewrite["after"]["trace_size"] < rewrite["before"]["trace_size"]
+
+
+def test_without_write_there_is_a_patch_and_a_clean_tree(run, project):
+    lay_out({"n.ipynb": as_notebook(MASKED)})
+    done = run("migrate")
+    assert (done.status, git("status", "--porcelain")) == (0, "?? n.ipynb\n")
+    git("apply", stdin=done.out.encode())
+    assert untouched() == set()
+    assert statuses() == {"a.py": "proposed", "b.py": "proposed", "n.ipynb": "proposed"}
+
+
+def test_only_the_rewrite_that_breaks_a_test_is_undone(run, project):
+    tests = "def test_known(): assert 0\ndef test_fine(): pass\n"
+    tests += "def test_pins(): assert 'for i' in open('a.py').read()\n"
+    lay_out({"test_all.py": tests})
+    done = run("migrate", "--run", PYTEST, "--write")
+    assert (done.status, untouched()) == (0, {"a.py"})
+    assert statuses() == {"a.py": "undone", "b.py": "written"}
+    assert "undone: it broke test_all::test_pins\n" in done.err
+
+
+def test_a_command_that_cannot_run_stops_before_any_write(run, project):
+    done = run("migrate", "--run", "no-such-runner", "--write")
+    assert (done.status, untouched()) == (1, set(FILES))
+    assert "no-such-runner" in report()["runs"][0]["stopped"]
+
+
+def test_a_loop_is_never_left_to_recompile_on_every_call(run, judge):
+    lay_out({"m.py": RECURRENCE})
+    run("migrate", "--write")
+    assert read("m.py") == RECURRENCE if statuses() == {"m.py": "held"} else "jit" in read("m.py")
+
+
+def test_a_rerun_resumes_until_a_file_changes(run, project, judge):
+    command = ("migrate", "--run", "echo ran >> runs.log")
+    first = run(*command).out
+    assert (run(*command).out, len(judge.checked), read("runs.log")) == (first, 2, "ran\n")
+    for entry in Path(".jaxrewrite_cache").glob("checks-*/*.json"):
+        entry.write_text("{")
+    assert (run(*command).out, len(judge.checked)) == (first, 4)
+    lay_out({"helper.py": "x = 1\n"})
+    run(*command)
+    assert len(judge.checked) == 6
+
+
+def test_undo_restores_uncommitted_work_but_spares_later_edits(run, project):
+    unsaved = SQUARES + "# not committed\n"
+    lay_out({"a.py": unsaved})
+    run("migrate", "--write")
+    lay_out({"b.py": "edited afterwards\n"})
+    done = run("migrate", "--undo")
+    assert (done.status, read("a.py"), read("b.py")) == (1, unsaved, "edited afterwards\n")
+    assert read(done.err.split("its original is ")[1].splitlines()[0]) == MASKED
+
+
+KILLER = """\
+import sys
+from projects import AGREED
+from jaxrewrite.cli import main
+from jaxrewrite.verify import Checker, Measurement
+import os
+Checker.check = lambda *_: AGREED
+Checker.measure = lambda *_, **__: Measurement(function="")
+os.environ["VICTIM"] = str(os.getpid())
+main(sys.argv[1:])
+"""
+
+
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
+def test_nothing_is_lost_when_it_is_stopped_while_testing(run, project, judge, how):
+    command = f'if [ -n "$VICTIM" ] && ! grep -q "for i" a.py; then kill -{how.value} $VICTIM; sleep 2; fi'
+    arguments = ["migrate", "--write", "--run", command]
+    environment = {**os.environ, "PYTHONPATH": str(Path(__file__).parents[1])}
+    done = subprocess.run([sys.executable, "-c", KILLER, *arguments], env=environment, capture_output=True)
+    assert (done.returncode, untouched()) == ((130, set(FILES)) if how == signal.SIGINT else (-9, set()))
+    again = run(*arguments)
+    assert (again.status, untouched(), judge.checked) == (0, set(), [])
+    run("migrate", "--undo")
+    assert untouched() == set(FILES)
+
+
+def test_a_disk_that_fills_while_writing_leaves_the_originals(run, project, monkeypatch):
+    def replace(source, target, real=os.replace):
+        if "backups" in str(target) and untouched() == {"b.py"}:
+            raise OSError(28, "No space left on device")
+        real(source, target)
+
+    monkeypatch.setattr(os, "replace", replace)
+    done = run("migrate", "--write")
+    assert (done.status, untouched()) == (1, set(FILES))
+    assert "No space left" in done.err
+
+
+@pytest.mark.parametrize("by", ["file", "rule"])
+def test_commits_leave_other_work_out(run, project, by):
+    lay_out({"c.py": MASKED, "staged.txt": "mine"})
+    git("add", "staged.txt")
+    done = run("migrate", "--write", "--commit", by)
+    assert sorted(git("log", "--format=", "--name-only", "HEAD~2..").split()) == ["a.py", "b.py"]
+    assert git("status", "--porcelain") == "A  staged.txt\n?? c.py\n"
+    assert "c.py is rewritten but not committed" in done.err
+    assert read("c.py") == read("b.py") != MASKED
+
+
+def test_shards_cover_each_file_once_and_merge(run, judge):
+    lay_out({f"m{n}.py": MASKED for n in range(8)})
+    for shard in (1, 2, 3):
+        run("migrate", "--shard", f"{shard}/3", "--report", f"{shard}.json")
+    assert sorted(judge.checked) == [f"m{n}.py" for n in range(8)]
+    assert "Sites in 8 files: 8 ready to apply." in run("report", "1.json", "2.json", "3.json", "1.json").out
+    assert "lacks the shards 2/3" in run("report", "1.json", "3.json").err
+    assert run("migrate", "--shard", "0/3").status == 2
+
+
+def test_two_migrations_do_not_share_a_tree(run, project, tmp_path):
+    with state_folder(tmp_path):
+        done = run("migrate", "--write")
+    assert (done.status, untouched()) == (2, set(FILES))
