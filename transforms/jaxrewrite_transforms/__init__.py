@@ -1,1 +1,5 @@
-RULES = ()
+"""The rules that come with jaxrewrite."""
+
+from jaxrewrite_transforms import branches, eager, loops, masks, port, searches
+
+RULES = (*loops.RULES, *searches.RULES, *branches.RULES, *masks.RULES, *eager.RULES, *port.RULES)

@@ -101,7 +101,9 @@ def reads(code: Code) -> frozenset[str]:
 
 def captures(function: Function) -> frozenset[str]:
     """The names that a function takes from the scopes around it."""
-    shared = {name for node in walk_scope(function.body) if isinstance(node, ast.Nonlocal) for name in node.names}
+    shared = {
+        name for node in walk_scope(function.body) if isinstance(node, ast.Nonlocal) for name in node.names
+    }
     own = {arg.arg for arg in parameters(function)}.union(binds(function.body))
     return (reads(function.body) - own) | shared
 
@@ -119,7 +121,9 @@ def mentions(code: Code) -> set[str]:
     return found
 
 
-def live_before(block: Sequence[ast.stmt], after: Iterable[str] = NONE, jump: Iterable[str] | None = None) -> frozenset[str]:
+def live_before(
+    block: Sequence[ast.stmt], after: Iterable[str] = NONE, jump: Iterable[str] | None = None
+) -> frozenset[str]:
     """The names whose values may be read from the start of the block on.
 
     `after` is what is live at its end, and `jump` what is live where a `break` or `continue` in it lands.
@@ -164,7 +168,9 @@ def always_binds(block: Sequence[ast.stmt]) -> frozenset[str]:
             found.update(frozenset.intersection(*arms) if arms else NONE)
         elif isinstance(statement, ast.With):
             found |= always_binds(statement.body)
-        elif isinstance(statement, ast.Assign | ast.AugAssign | ast.FunctionDef | ast.Import | ast.ImportFrom):
+        elif isinstance(
+            statement, ast.Assign | ast.AugAssign | ast.FunctionDef | ast.Import | ast.ImportFrom
+        ):
             found.update(binds(statement))
         elif isinstance(statement, ast.AnnAssign) and statement.value:
             found.update(binds(statement.target))
@@ -175,6 +181,10 @@ def always_leaves(block: Sequence[ast.stmt]) -> bool:
     """Whether control never reaches the end of the block."""
     return any(
         isinstance(statement, ast.Return | ast.Raise | ast.Break | ast.Continue)
-        or (isinstance(statement, ast.If) and always_leaves(statement.body) and always_leaves(statement.orelse))
+        or (
+            isinstance(statement, ast.If)
+            and always_leaves(statement.body)
+            and always_leaves(statement.orelse)
+        )
         for statement in block
     )

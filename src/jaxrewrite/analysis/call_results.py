@@ -1,0 +1,325 @@
+"""The value of a call: of a library function by its table entry, of the user's own by analysing it."""
+
+from __future__ import annotations
+
+import ast
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from jaxrewrite.analysis.library import Dtype, LibraryCall, dtype_named
+from jaxrewrite.analysis.poly import Poly
+from jaxrewrite.analysis.syntax import Update, integer, is_constant, keyword, text
+from jaxrewrite.analysis.values import (
+    ARRAY,
+    UNKNOWN,
+    Kind,
+    Shape,
+    Stage,
+    Value,
+    broadcast,
+    derived,
+    element,
+    number,
+    promoted,
+    sequence,
+)
+
+if TYPE_CHECKING:
+    from jaxrewrite.analysis.facts import Facts
+
+STRUCTURED = frozenset(
+    {"cond", "switch", "while_loop", "fori_loop", "vjp", "jvp", "optimization_barrier", "map"}
+)
+TUPLE_RESULTS = frozenset(
+    {"nonzero", "meshgrid", "ix_", "unravel_index", "eigh", "eig", "svd", "qr", "top_k"}
+)
+
+
+def result_of(node: ast.Call, facts: Facts) -> Value:
+    if update := Update.of(node):
+        array = facts.value(update.array)
+        return replace(array, stage=Stage.TRACED, kind="array", host=False, poly=None, items=None, weak=False)
+    arguments = [facts.value(arg) for arg in (*node.args, *(item.value for item in node.keywords))]
+    if callee := facts.scope.callee(node.func, facts):
+        return callee.result(node, facts)
+    if call := facts.call(node):
+        return _builtin(call, facts) if call.library == "builtin" else _library(call, facts)
+    function = facts.value(node.func)
+    if isinstance(function.definition, ast.ClassDef):
+        return derived(arguments, kind="object", definition=function.definition)
+    match node.func:
+        case ast.Attribute(ast.Subscript(ast.Attribute(array, "at"), index), "get"):
+            return replace(
+                facts.value(ast.Subscript(array, index, ast.Load())), stage=Stage.TRACED, kind="array"
+            )
+        case ast.Attribute(base, "_replace" | "replace" | "copy"):
+            whole = facts.value(base)
+            return derived([whole, *arguments], kind=whole.kind, definition=whole.definition)
+        case ast.Attribute(base, "items" | "keys" | "values"):
+            return derived([facts.value(base)], kind="dict")
+        case ast.Call() if (inner := facts.call(node.func)) and inner.library == "jax":
+            if inner.name == "vmap" and inner.args and len(inner.node.args) == 1:
+                return _mapped(inner, node, facts)
+            return Value(Stage.TRACED, host=False)
+    return derived([function, *arguments, UNKNOWN])
+
+
+def _mapped(vmap: LibraryCall, node: ast.Call, facts: Facts) -> Value:
+    callee = facts.scope.callee(vmap.args[0], facts)
+    if callee is None or not node.args or any(item.arg != "axis_size" for item in vmap.node.keywords):
+        return Value(Stage.TRACED, host=False)
+    inputs = [replace(facts.value(arg), kind="array", stage=Stage.TRACED, host=False) for arg in node.args]
+    return _stacked(callee.result_for([element(value) for value in inputs], facts), inputs[0].size())
+
+
+def _stacked(item: Value, count: Poly | None) -> Value:
+    if item.kind == "tuple" and item.items is not None:
+        return sequence("tuple", (_stacked(part, count) for part in item.items))
+    sizes = item.sizes()
+    shape = None if sizes is None else (count, *sizes)
+    kind: Kind = "array" if item.numeric else "unknown"
+    return replace(ARRAY, kind=kind, dtype=item.dtype, shape=shape, basis=item.basis)
+
+
+def _builtin(call: LibraryCall, facts: Facts) -> Value:
+    values = [facts.value(arg) for arg in call.args]
+    first = values[0] if values else UNKNOWN
+    match call.name:
+        case "len":
+            return number("int", first.size())
+        case "range":
+            return derived(values, kind="range")
+        case "isinstance" | "hasattr" | "callable":
+            return number("bool")
+        case "int" | "float" | "bool":
+            poly = first.poly if call.name == "int" and first.dtype == "int" else None
+            return replace(number(dtype_named(call.name), poly, first.stage), host=first.host)
+        case "abs" | "round" | "pow":
+            return broadcast(values, "int" if call.name == "round" and len(values) == 1 else first.dtype)
+        case "min" | "max" if len(values) > 1:
+            return replace(broadcast(values, promoted(value.dtype for value in values)), shape=())
+        case "min" | "max" | "sum":
+            return replace(element(first), poly=None, like="")
+        case "any" | "all":
+            return derived(values, kind="number", dtype="bool", shape=())
+        case "list" | "tuple":
+            kind: Kind = "list" if call.name == "list" else "tuple"
+            return derived(values, kind=kind, items=first.items if values else ())
+        case "dict":
+            return derived([*values, *(facts.value(item.value) for item in call.node.keywords)], kind="dict")
+        case "str" | "repr":
+            return Value(Stage.STATIC, "str")
+        case "zip" | "enumerate" | "reversed" | "sorted" | "map":
+            return derived(values, kind="list")
+    return derived([*values, UNKNOWN])
+
+
+def _library(call: LibraryCall, facts: Facts) -> Value:
+    values = [facts.value(arg) for arg in call.args]
+    everything = [*values, *(facts.value(item.value) for item in call.node.keywords)]
+    if call.qualified.startswith("jax.tree") and call.name.endswith(("map", "reduce")):
+        return Value(Stage.TRACED, host=False)
+    if call.library == "other" or call.qualified.startswith(("jax.tree", "jax.debug")):
+        return derived([*everything, UNKNOWN], host=not call.qualified.startswith("jax."))
+    if call.name in ("shape", "ndim", "size") and call.args:
+        return facts.value(ast.Attribute(call.args[0], call.name, ast.Load()))
+    if call.name in ("finfo", "iinfo", "result_type", "issubdtype", "dtype", "isscalar", "iscomplexobj"):
+        return Value(Stage.STATIC, dtype=promoted(v.dtype for v in values), basis=derived(values).basis)
+    if call.library == "math":
+        dtype: Dtype = (
+            "int" if call.name in ("floor", "ceil", "trunc", "factorial", "comb", "prod") else "float"
+        )
+        return derived(values, kind="number", shape=(), dtype="bool" if call.op.result == "bool" else dtype)
+    if call.name in ("item", "tolist"):
+        return derived(values, kind="number" if call.name == "item" else "list", dtype=values[0].dtype)
+    if call.library == "jax" and call.name in ("jit", "vmap", "grad", "value_and_grad", "checkpoint"):
+        return Value(Stage.STATIC, "callable")
+    if call.qualified == "jax.lax.scan" or (call.library == "jax" and call.name in STRUCTURED):
+        return _control_flow(call, values, facts)
+    result = replace(
+        _shaped(call, values, facts), dtype=_dtype(call, values, facts), poly=None, items=None, weak=False
+    )
+    if call.name in TUPLE_RESULTS or (call.name == "where" and len(values) == 1):
+        return Value(Stage.TRACED if call.library == "jax" else result.stage, "tuple", host=False)
+    if call.library == "numpy":
+        return replace(result, kind="numpy", stage=derived(everything).stage)
+    if call.library == "method":
+        kind: Kind = "numpy" if values[0].kind == "numpy" else "array"
+        return replace(result, kind=kind, stage=derived(everything).stage, host=values[0].host)
+    return replace(result, kind="array", stage=Stage.TRACED, host=False)
+
+
+def _control_flow(call: LibraryCall, values: list[Value], facts: Facts) -> Value:
+    def carried(position: int) -> Value:
+        start = values[position] if position < len(values) else UNKNOWN
+        if start.items is not None:
+            return sequence(start.kind, map(_settled, start.items))
+        return _settled(start)
+
+    unknown = Value(Stage.TRACED, host=False)
+    match call.name:
+        case "scan" | "map":
+            callee = facts.scope.callee(call.args[0], facts) if call.args else None
+            carry = [carried(1)] if call.name == "scan" else []
+            outputs = unknown
+            if callee and len(values) > len(carry) + 1:
+                xs = values[len(carry) + 1]
+                item = sequence("tuple", map(element, xs.items)) if xs.items else element(xs)
+                result = callee.result_for([*carry, item.as_traced()], facts)
+                each = result if not carry else result.items[-1] if result.items else UNKNOWN
+                outputs = _stacked(each, (xs.items[0] if xs.items else xs).size())
+            return sequence("tuple", [*carry, outputs]) if carry else outputs
+        case "while_loop":
+            return carried(2)
+        case "fori_loop":
+            return carried(3)
+        case "optimization_barrier":
+            return carried(0)
+        case "cond" if len(call.args) > 2 and (callee := facts.scope.callee(call.args[1], facts)):
+            result = callee.result_for([value.as_traced() for value in values[3:]], facts)
+            return sequence("tuple", map(_settled, result.items)) if result.items else _settled(result)
+    return unknown
+
+
+def _settled(value: Value) -> Value:
+    """A value that went through a loop or a branch of lax, which keeps its shape but may promote a Python number."""
+    dtype = None if (value.kind == "number" or value.weak) and value.dtype == "int" else value.dtype
+    return replace(value.as_traced(), poly=None, host=False, weak=False, dtype=dtype, items=None)
+
+
+def _dtype(call: LibraryCall, values: list[Value], facts: Facts) -> Dtype | None:
+    position = {
+        "zeros": 1,
+        "ones": 1,
+        "empty": 1,
+        "full": 2,
+        "astype": 1,
+        "array": 1,
+        "asarray": 1,
+        "full_like": 2,
+    }
+    given = call.argument(position.get(call.name, 1 if call.op.role == "like" else 99), "dtype")
+    if given is not None:
+        return facts.value(given).dtype or dtype_named(text(given))
+    if call.qualified == "jax.random.split":
+        return "key"
+    if named := dtype_named(call.name):
+        return named
+    if call.op.role == "constructor":
+        return values[1].dtype if call.name == "full" and len(values) > 1 else "float"
+    if call.op.result != "promoted":
+        return call.op.result
+    if call.op.role == "elementwise" or not call.op.linear or call.name in ("arange", "append"):
+        operands = values[1:] if call.name in ("where", "einsum") else values
+        dtype = promoted(_leaf_dtype(value) for value in operands)
+    else:
+        dtype = _leaf_dtype(values[0]) if values else None
+    return "int" if dtype == "bool" and call.name in ("sum", "cumsum", "prod") else dtype
+
+
+def _leaf_dtype(value: Value) -> Dtype | None:
+    return promoted(map(_leaf_dtype, value.items)) if value.items else value.dtype
+
+
+def _shaped(call: LibraryCall, values: list[Value], facts: Facts) -> Value:
+    """A value with the shape of the call's result."""
+    if not values or any(isinstance(arg, ast.Starred) for arg in call.args):
+        return derived(values, shape=() if call.name == "hypot" and values[0].rank == 1 else None)
+    first = values[0]
+    if call.op.role == "elementwise":
+        return broadcast(values, None)
+    keeps_shape = call.op.role in ("like", "same_shape") and not keyword(call.node, "shape")
+    if (keeps_shape or call.name in ("array", "asarray") or dtype_named(call.name)) and first.kind != "list":
+        return first if first.kind != "tuple" and call.name != "key" else derived(values)
+    if call.name in ("dot", "matmul") and len(values) == 2 and first.rank and values[1].rank:
+        return matrix_product(first, values[1])
+    if call.name == "broadcast_to" and len(values) > 1 and values[1].like:
+        return derived(values, shape=shape_given(values[1]), like=values[1].like)
+    if call.op.role == "constructor" and first.kind == "tuple" and first.like and first.items is None:
+        return derived(values, like=first.like)
+    return derived(values, shape=_shape(call, values, facts))
+
+
+def _shape(call: LibraryCall, values: list[Value], facts: Facts) -> Shape | None:
+    first, sizes = values[0], values[0].sizes()
+    second = values[1] if len(values) > 1 else UNKNOWN
+    if call.op.role == "reduction":
+        axis = call.argument(2 if call.name == "norm" else 1, "axis") or keyword(call.node, "dim")
+        if keyword(call.node, "keepdims") or keyword(call.node, "keepdim"):
+            return None if sizes is None else (None,) * len(sizes)
+        if axis is None or is_constant(axis, None):
+            return ()
+        position = integer(axis)
+        if not sizes or position is None:
+            return None
+        return tuple(size for k, size in enumerate(sizes) if k != position % len(sizes))
+    if call.op.role == "constructor":
+        return shape_given(first)
+    if call.qualified.startswith("jax.random.") and call.op.result in ("float", "int"):
+        shape = call.argument(1, "shape")
+        return () if shape is None else shape_given(facts.value(shape))
+    match call.name:
+        case "array" | "asarray" | "stack" if (
+            not keyword(call.node, "axis") and call.name != "stack"
+        ) or len(values) == 1:
+            return _nested_shape(first) if not keyword(call.node, "axis") else None
+        case "arange":
+            size = (
+                first.poly
+                if len(values) == 1
+                else second.poly - first.poly if first.poly and second.poly else None
+            )
+            return (size if len(values) < 3 and facts.ranges.proves(size) else None,)
+        case "linspace" if first.rank == second.rank == 0:
+            return (values[2].poly if len(values) > 2 else None,)
+        case "eye" | "identity" if not call.node.keywords:
+            return first.poly, (second.poly if len(values) > 1 else first.poly)
+        case "ravel" | "flatten" | "flatnonzero" | "convolve" | "correlate":
+            return (None,)
+        case "vdot" | "allclose" | "array_equal":
+            return ()
+        case "outer" | "argwhere":
+            return None, None
+        case "interp":
+            return sizes
+        case "trace" | "det" if first.rank == 2:
+            return ()
+        case "cumsum" | "cumprod":
+            return sizes if call.argument(1, "axis") or first.rank == 1 else (None,)
+        case "reshape" if call.library == "method" and len(values) > 2:
+            return shape_given(sequence("tuple", values[1:]))
+        case "reshape" | "broadcast_to":
+            return shape_given(second)
+        case "pad" if sizes is not None:
+            width = second.poly if second.rank == 0 else None
+            return tuple(size + width * 2 if size and width else None for size in sizes)
+        case "moveaxis" | "swapaxes" | "transpose" | "dynamic_slice" | "dynamic_slice_in_dim" if (
+            sizes is not None
+        ):
+            return (None,) * len(sizes)
+        case "dynamic_update_slice" | "dynamic_update_slice_in_dim":
+            return sizes
+        case "concatenate" if first.items and (rank := max(item.rank or 0 for item in first.items)):
+            return (None,) * rank
+    return None
+
+
+def shape_given(value: Value) -> Shape | None:
+    """The shape that an argument such as `(n, 3)` or `n` stands for."""
+    if value.items is None and value.rank != 0:
+        return None
+    sizes = (item.poly for item in (value.items if value.items is not None else (value,)))
+    return tuple(None if size is None or (size.constant or 0) < 0 else size for size in sizes)
+
+
+def _nested_shape(value: Value) -> Shape | None:
+    if value.items is None:
+        return value.sizes()
+    inner = next((shape for item in value.items if (shape := _nested_shape(item)) is not None), None)
+    return None if inner is None else (Poly.of(len(value.items)), *inner)
+
+
+def matrix_product(left: Value, right: Value) -> Value:
+    rows, columns = left.sizes(), right.sizes()
+    shape = rows[:-1] + columns[1:] if rows and columns and len(columns) <= 2 else None
+    return replace(broadcast([left, right], promoted([left.dtype, right.dtype])), shape=shape, like="")

@@ -1,0 +1,217 @@
+"""What code does besides computing values. A traced body runs once, so it may do nothing else."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Iterator, Sequence
+
+from jaxrewrite.analysis.facts import Facts
+from jaxrewrite.analysis.library import IMPURE_PARTS, MUTATORS, PURE_BUILTINS, PURE_MODULES, LibraryCall
+from jaxrewrite.analysis.module import LAYER_LIBRARIES
+from jaxrewrite.analysis.names import Function, walk, walk_scope
+from jaxrewrite.analysis.obstacles import Blocked, quoted
+from jaxrewrite.analysis.parsing import NEWER
+from jaxrewrite.analysis.scope import Scope
+from jaxrewrite.analysis.syntax import Update, assigned, path_of, root_of, text
+from jaxrewrite.model import Assumption
+
+EFFECTFUL_NAME = re.compile(
+    r"(^|_)(print|log(ger|ging)?$|debug|warn(ing)?|info|plot|show|save|write|dump|record|report|notify|emit|callback|"
+    r"hook|progress|next|read|fetch|rngs?|make_rng|sow|param|variable|rand[a-z]*|tick|time|sleep)(_|$)"
+)
+HOST_RANDOM = ("numpy.random", "random.", "secrets.", "torch.rand")
+PURE_EXTRAS = (
+    "scipy.special",
+    "scipy.linalg",
+    "torch.",
+    "equinox.filter_",
+    "equinox.apply_updates",
+    "dataclasses.replace",
+)
+MOVE_IT = "move it out of the loop or branch, or collect the values and handle them afterwards"
+
+
+def effects(
+    block: Sequence[ast.stmt], facts: Facts, own: frozenset[str] = frozenset()
+) -> Iterator[Blocked | Assumption]:
+    """Each effect of the block, and each assumption that it has no others.
+
+    The caller accounts for changes to the containers named in `own`.
+    """
+    return _effects(block, facts, own | fresh_containers(block, facts), ())
+
+
+def _effects(
+    block: Sequence[ast.stmt], facts: Facts, own: frozenset[str], stack: tuple[Scope, ...]
+) -> Iterator[Blocked | Assumption]:
+    for node, here in facts.visit(block):
+        match node:
+            case ast.Global() | ast.Nonlocal():
+                yield Blocked(
+                    node, f"{quoted(node)} changes a variable of another scope", "return the new value"
+                )
+            case ast.Yield() | ast.YieldFrom() | ast.Await():
+                yield Blocked(node, "it hands control back to its caller part-way")
+            case ast.Try() | ast.With() | ast.Delete() | ast.ClassDef() | ast.Match() | ast.NamedExpr():
+                if not (isinstance(node, ast.With) and "named_scope" in text(node.items[0])):
+                    yield Blocked(node, f"{quoted(node)} would run once, at trace time", MOVE_IT)
+            case ast.Attribute(ctx=ast.Store()) | ast.Subscript(ctx=ast.Store()) if root_of(node) not in own:
+                yield Blocked(
+                    node,
+                    f"it stores to {quoted(node)}, which outlives a step",
+                    "keep the value in a variable",
+                )
+            case ast.AugAssign(ast.Name(name)) if name not in own and here.value(node.target).kind in (
+                "list",
+                "numpy",
+            ):
+                yield Blocked(
+                    node, f"it changes `{name}` in place", f"write `{name} = {name} + ...` if a copy will do"
+                )
+            case ast.Expr(ast.Call() as call) if root_of(call.func) not in own and not _is_check(call, here):
+                yield from _of_call(call, here, own, stack)
+                yield Blocked(node, f"{quoted(call.func)} is called for its effect", MOVE_IT)
+            case ast.Call():
+                yield from _of_call(node, here, own, stack)
+            case ast.FunctionDef():
+                yield from _of_function(here.scope.nested(node), None, here, stack)
+            case ast.Name(ctx=ast.Load()) if isinstance(function := here.value(node).definition, Scope):
+                yield from _of_function(function, ast.Call(node, [], []), here, stack)
+
+
+def _is_check(call: ast.Call, facts: Facts) -> bool:
+    """A call made only to validate shapes, or one of the project's own functions, which is analysed in its turn."""
+    name = facts.qualified(call.func) or ""
+    return bool(
+        re.match(r"chex\.assert_(shape|rank|type|equal_shape)", name) or facts.scope.callee(call.func, facts)
+    )
+
+
+def _of_call(
+    node: ast.Call, facts: Facts, own: frozenset[str], stack: tuple[Scope, ...]
+) -> Iterator[Blocked | Assumption]:
+    function = node.func
+    if Update.of(node) or isinstance(function, ast.Call | ast.Lambda):
+        return
+    if callee := facts.scope.callee(function, facts):
+        yield from _of_function(callee, node, facts, stack)
+        return
+    module, made = facts.scope.module, facts.value(function).definition
+    if isinstance(made, ast.ClassDef):
+        if module.is_layer(made):
+            yield _layer(node)
+        elif initialiser := module.method(made, "__init__"):
+            yield from _of_function(initialiser, node, facts, stack)
+    elif call := facts.call(node):
+        yield from _of_library(call)
+    elif isinstance(function, ast.Attribute) and function.attr in MUTATORS and _is_container(function, facts):
+        if root_of(function) not in own:
+            yield Blocked(node, f"{quoted(function)} changes something that outlives a step", MOVE_IT)
+    elif not (
+        isinstance(function, ast.Attribute)
+        and function.attr in ("_replace", "get", "items", "keys", "values", "copy")
+    ):
+        yield _of_unknown(node, facts)
+
+
+def _is_container(method: ast.Attribute, facts: Facts) -> bool:
+    # `optimiser.update(grads, state)` is pure, and tells itself apart by its two arguments and its result.
+    return method.attr != "update" or facts.value(method.value).kind == "dict"
+
+
+def _of_function(
+    callee: Scope, call: ast.Call | None, facts: Facts, stack: tuple[Scope, ...]
+) -> Iterator[Blocked | Assumption]:
+    if callee in stack or not isinstance(callee.node, Function):
+        return
+    if callee.effects is None or callee.parent is not callee.module.scope:
+        entry = callee.entry(facts, {})
+        own = fresh_containers(callee.body, entry) | set(
+            callee.parameters[:1] if callee.name.endswith("__init__") else ()
+        )
+        found = list(dict.fromkeys(_effects(callee.body, entry, own, (*stack, callee))))
+        callee.effects = [effect for effect in found if isinstance(effect, Blocked)][:1] or found
+    for effect in callee.effects:
+        yield (
+            effect.within(call, callee.module is facts.scope.module)
+            if call and isinstance(effect, Blocked)
+            else effect
+        )
+
+
+def _layer(node: ast.Call) -> Blocked:
+    reason = (
+        f"{quoted(node.func)} builds or updates a layer, and a traced body would share one among all steps"
+    )
+    return Blocked(
+        node, reason, "use the library's own scan or vmap, such as flax.linen.scan or flax.nnx.scan"
+    )
+
+
+def _of_library(call: LibraryCall) -> Iterator[Blocked]:
+    name, node = call.qualified, call.node
+    if name.startswith(HOST_RANDOM):
+        reason = f"{quoted(node.func)} draws on the host, so a traced body would repeat one draw"
+        yield Blocked(node, reason, "use jax.random with a key for each step")
+    elif name.startswith("numpyro.") and not name.startswith("numpyro.distributions"):
+        reason = f"{quoted(node.func)} records a site each time that Python reaches it"
+        yield Blocked(node, reason, "use numpyro.contrib.control_flow.scan or numpyro.plate")
+    elif name.startswith(LAYER_LIBRARIES) and call.library != "jax":
+        yield _layer(node)
+    elif (
+        name.startswith(IMPURE_PARTS)
+        or any(item.arg == "out" for item in node.keywords)
+        or (name.endswith("_") and call.library == "torch")
+    ):
+        yield Blocked(node, f"{quoted(node.func)} has an effect", MOVE_IT)
+    elif (
+        call.library == "builtin" and name not in PURE_BUILTINS and not name.endswith(("Error", "Exception"))
+    ):
+        advice = "use jax.debug.print, or print after the loop" if name == "print" else MOVE_IT
+        yield Blocked(node, f"`{name}` has an effect", advice)
+    elif call.library == "other" and name.partition(".")[0] not in PURE_MODULES:
+        if not name.startswith((*PURE_EXTRAS, "numpyro.distributions")):
+            yield Blocked(node, f"{quoted(node.func)} is not known to be free of effects", MOVE_IT)
+
+
+def _of_unknown(node: ast.Call, facts: Facts) -> Blocked | Assumption:
+    scope = facts.scope
+    subject = path_of(node.func) or text(node.func)
+    words = re.findall(r"\w+", subject)
+    if subject == NEWER:
+        return Blocked(
+            node, "it holds syntax that is newer than this Python", "run jaxrewrite on a newer Python"
+        )
+    in_layer = scope.module.is_layer(scope.top.owner) or any(
+        "compact" in name for name in scope.top.decorators
+    )
+    if in_layer and words[-1] != "apply":
+        return _layer(node)
+    if EFFECTFUL_NAME.search(words[-1]) or any(word in ("rng", "logger", "random") for word in words[:-1]):
+        return Blocked(node, f"{quoted(node.func)} probably has an effect", MOVE_IT)
+    return Assumption("pure", subject, f"`{subject}` has no effects and can be traced", scope.name)
+
+
+def fresh_containers(block: Sequence[ast.stmt], facts: Facts) -> frozenset[str]:
+    """The names to which the block binds nothing but containers that it makes itself."""
+    fresh: dict[str, bool] = {}
+    for node in walk_scope(block):
+        if isinstance(node, ast.Assign | ast.AnnAssign) and (pair := assigned(node)):
+            fresh[pair[0]] = fresh.get(pair[0], True) and _is_fresh(pair[1], facts)
+        elif isinstance(node, ast.Assign | ast.For):
+            targets = node.targets if isinstance(node, ast.Assign) else [node.target]
+            values = getattr(getattr(node, "value", None), "elts", [])
+            made = bool(values) and all(_is_fresh(value, facts) for value in values)
+            for part in walk(targets):
+                if isinstance(part, ast.Name) and isinstance(part.ctx, ast.Store):
+                    fresh[part.id] = fresh.get(part.id, True) and made
+    return frozenset(name for name, is_fresh in fresh.items() if is_fresh)
+
+
+def _is_fresh(node: ast.expr, facts: Facts) -> bool:
+    if isinstance(node, ast.BinOp):
+        return isinstance(node.left, ast.List)
+    if isinstance(node, ast.Call):
+        return facts.qualified(node.func) in ("dict", "list") or getattr(node.func, "attr", "") == "copy"
+    return isinstance(node, ast.List | ast.Dict | ast.ListComp | ast.DictComp)

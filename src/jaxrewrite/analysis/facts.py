@@ -1,0 +1,321 @@
+"""What is known at one point of a function, and how each statement changes that."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
+
+from jaxrewrite.analysis import inference
+from jaxrewrite.analysis.library import ARRAY_METHODS, LibraryCall, library_of
+from jaxrewrite.analysis.names import Comprehension, Function, always_leaves, binds, children, walk_scope
+from jaxrewrite.analysis.poly import Poly
+from jaxrewrite.analysis.ranges import Ranges
+from jaxrewrite.analysis.syntax import blocks_of, header_of, loop_exits, path_of, root_of
+from jaxrewrite.analysis.values import (
+    UNKNOWN,
+    Stage,
+    Value,
+    derived,
+    element,
+    join,
+    label_for,
+    number,
+    sequence,
+)
+
+if TYPE_CHECKING:
+    from jaxrewrite.analysis.scope import Scope
+
+
+@dataclass(frozen=True, eq=False)
+class Facts:
+    scope: Scope
+    bound: Mapping[str, Value]
+    """By name, or by path such as `self.w`."""
+    unsure: frozenset[str] = frozenset()
+    """The names in `bound` that some path leaves unbound."""
+    ranges: Ranges = field(default_factory=Ranges)
+    depth: int = 0
+    """How many calls deep the analysis is."""
+    _values: dict[ast.AST, Value] = field(default_factory=dict, init=False, repr=False)
+    _successors: dict[ast.AST, Facts] = field(default_factory=dict, init=False, repr=False)
+
+    def value(self, node: ast.expr) -> Value:
+        if (known := self._values.get(node)) is None:
+            known = self._values[node] = inference.infer(node, self)
+        return known
+
+    def traced(self, node: ast.expr | None) -> bool:
+        return node is not None and self.value(node).traced
+
+    def is_bound(self, name: str) -> bool:
+        return name in self.bound and name not in self.unsure
+
+    def qualified(self, node: ast.expr) -> str | None:
+        """The dotted name of something imported, such as `jax.numpy.sum`, or the name of a builtin."""
+        if isinstance(node, ast.Attribute):
+            base = self.qualified(node.value)
+            return f"{base}.{node.attr}" if base else None
+        if isinstance(node, ast.Name) and node.id not in self.bound:
+            return self.scope.qualified(node.id)
+        return None
+
+    def call(self, node: ast.AST) -> LibraryCall | None:
+        """The node as a call of a library function, a builtin or an array method."""
+        if not isinstance(node, ast.Call):
+            return None
+        if name := self.qualified(node.func):
+            return LibraryCall(node, library_of(name), name, name.rpartition(".")[2], tuple(node.args))
+        match node.func:
+            case ast.Attribute(ast.Subscript(ast.Attribute(_, "at"))):
+                return None
+            case ast.Attribute(base, method) if method in ARRAY_METHODS:
+                if self.value(base).numeric or self.value(base).kind == "unknown":
+                    return LibraryCall(node, "method", method, method, (base, *node.args))
+        return None
+
+    def poly(self, written: Poly | ast.expr) -> Poly | None:
+        """The value of an integer expression, in terms that can be compared across statements."""
+        return self.value(written.node() if isinstance(written, Poly) else written).poly
+
+    def proves(self, nonnegative: Poly) -> bool:
+        """Whether an expression, as written at this point, is at least 0."""
+        return self.ranges.proves(self.poly(nonnegative))
+
+    def binding(self, values: Mapping[str, Value]) -> Facts:
+        kept = {
+            path: value
+            for path, value in self.bound.items()
+            if path.isidentifier() or _root(path) not in values
+        }
+        return replace(self, bound=kept | dict(values), unsure=self.unsure.difference(values))
+
+    def storing(self, target: ast.expr, value: Value) -> Facts:
+        if isinstance(target, ast.Tuple | ast.List):
+            facts = self
+            exact = value.items is not None and len(value.items) == len(target.elts)
+            for position, part in enumerate(target.elts):
+                if isinstance(part, ast.Starred):
+                    facts = facts.storing(part.value, derived([value], kind="list"))
+                else:
+                    facts = facts.storing(
+                        part, value.items[position] if exact and value.items else element(value)
+                    )
+            return facts
+        if path := path_of(target):
+            labelled = value.labelled(label_for(path, target))
+            if isinstance(target, ast.Name):
+                return self.binding({path: labelled})
+            return replace(self, bound={**self.bound, path: labelled})
+        return self._mutating(target, value)
+
+    def _mutating(self, container: ast.expr, value: Value) -> Facts:
+        name = root_of(container)
+        if name is None or name not in self.bound:
+            return self
+        old = self.bound[name]
+        if old.numeric:
+            return self.binding({name: replace(old, stage=max(old.stage, value.stage))})
+        return self.binding({name: derived([old, value], kind=old.kind, definition=old.definition)})
+
+    def after(self, block: Iterable[ast.stmt]) -> Facts:
+        facts = self
+        for statement in block:
+            if statement not in facts._successors:
+                facts._successors[statement] = facts._step(statement)
+            facts = facts._successors[statement]
+        return facts
+
+    def _step(self, statement: ast.stmt) -> Facts:
+        match statement:
+            case ast.Assign(targets, value):
+                facts = self._learning_rank(targets[0], value)
+                result = facts.value(value)
+                for target in targets:
+                    facts = facts.storing(target, result)
+                return facts._forgetting(binds(value), statement)
+            case ast.AnnAssign(target, _, ast.expr() as value):
+                return self.storing(target, self.value(value))
+            case ast.AugAssign(target, op, value):
+                return self.storing(target, self.value(ast.BinOp(target, op, value)))
+            case ast.Expr(ast.Call(ast.Attribute(ast.Name(name) as base, method), args)) if (
+                name in self.bound
+            ):
+                old = self.bound[name]
+                if method == "append" and old.items is not None and len(args) == 1:
+                    return self.binding({name: sequence("list", (*old.items, self.value(args[0])))})
+                return (
+                    self._mutating(base, derived(map(self.value, args)))
+                    if old.kind in ("list", "dict")
+                    else self
+                )
+            case ast.FunctionDef(name):
+                return self.binding({name: inference.closure(statement, self)})
+            case ast.If(test, body, orelse):
+                arms = [self.after(arm) for arm in (body, orelse) if not always_leaves(arm)] or [self]
+                return arms[0].joined(arms[-1], statement, self.value(test).traced)
+            case ast.For() | ast.While():
+                at_head = self.at_loop_head(statement)
+                return at_head.joined(at_head.after(statement.orelse), statement)
+            case ast.With(items, body):
+                return self._forgetting(binds(items), statement).after(body)
+            case ast.Import() | ast.ImportFrom():
+                return self
+        facts = self._forgetting(binds(statement), statement)
+        return replace(
+            facts, unsure=facts.unsure | {name for name in binds(statement) if not self.is_bound(name)}
+        )
+
+    def _forgetting(self, names: Sequence[str], node: ast.AST) -> Facts:
+        return (
+            self.binding({name: UNKNOWN.labelled(label_for(name, node)) for name in names}) if names else self
+        )
+
+    def _learning_rank(self, target: ast.expr, value: ast.expr) -> Facts:
+        """`rows, cols = x.shape` tells the rank of `x`, and of all that has its shape."""
+        match target, value:
+            case ast.Tuple(parts), ast.Attribute(array, "shape") if not any(
+                isinstance(p, ast.Starred) for p in parts
+            ):
+                known, path = self.value(array), path_of(array)
+                if known.like and path and (known.shape is None or known.basis):
+                    shape = known.shape if known.rank == len(parts) else (None,) * len(parts)
+                    twins = {p: v for p, v in {**self.bound, path: known}.items() if v.like == known.like}
+                    ranked = {
+                        p: replace(v, shape=shape, basis=frozenset(a for a in v.basis if a.kind != "rank"))
+                        for p, v in twins.items()
+                    }
+                    return replace(self, bound={**self.bound, **ranked})
+        return self
+
+    def joined(self, other: Facts, node: ast.AST, on_data: bool = False) -> Facts:
+        """What holds where two paths meet. `on_data` says that a traced value chose between them."""
+        bound = {**self.bound, **other.bound}
+        for path, value in bound.items():
+            if (mine := self.bound.get(path, value)) is not value and mine != value:
+                merged = join(mine, value).labelled(label_for(path, node))
+                bound[path] = replace(merged, stage=Stage.TRACED) if on_data else merged
+        for path in self.bound.keys() ^ other.bound.keys():
+            if not path.isidentifier():
+                bound[path] = derived([bound[path], UNKNOWN], kind=bound[path].kind)
+        unsure = self.unsure | other.unsure | (self.bound.keys() ^ other.bound.keys())
+        return replace(self, bound=bound, unsure=unsure)
+
+    def at_loop_head(self, loop: ast.For | ast.While, traced: bool = False) -> Facts:
+        """What holds before each step of a loop, and after the last."""
+        facts = self
+        for _ in range(4):
+            inside = facts.in_step(loop, traced)
+            widened = facts.joined(inside.after(loop.body), loop)
+            for statement in loop.body if loop_exits(loop.body) else ():
+                inside = inside.after([statement]) if not isinstance(statement, ast.If) else inside
+                for arm in blocks_of(statement) if isinstance(statement, ast.If) else ():
+                    widened = widened.joined(
+                        inside.after(arm), loop, inside.traced(getattr(statement, "test", None))
+                    )
+            settled = all(widened.bound[path] == value for path, value in facts.bound.items())
+            facts = widened
+            if settled:
+                return facts
+        return facts._forgetting([name for name in binds(loop) if name in self.bound], loop)
+
+    def in_step(self, loop: ast.For | ast.While | ast.comprehension, traced: bool = False) -> Facts:
+        """With the loop's targets bound. If `traced`, as they are once the loop is a `scan` or a `vmap`."""
+        return self if isinstance(loop, ast.While) else self._taking(loop.target, loop.iter, traced)
+
+    def _taking(self, target: ast.expr, iterable: ast.expr, traced: bool) -> Facts:
+        call = self.call(iterable)
+        name, args = (call.qualified, call.args) if call and call.args else ("", ())
+        if name in ("reversed", "list", "tuple"):
+            return self._taking(target, args[0], traced)
+        if name == "range":
+            bounds = [self.poly(arg) for arg in args]
+            start, stop, step = ([Poly(), *bounds] if len(args) == 1 else bounds)[:2] + (
+                bounds[2:] or [Poly.of(1)]
+            )
+            if start is None or stop is None or step is None:
+                return self._counting(target, None, traced)
+            # A step that is not written as a negative number is taken to be positive only if the range starts at 0.
+            if step.constant is not None and step.constant < 0:
+                return self._counting(target, (stop + 1, start), traced)
+            rising = self.ranges.proves(step) or (start == Poly() and stop.plainly_nonnegative)
+            return self._counting(target, (start, stop - 1) if rising else None, traced)
+        if call and isinstance(target, ast.Tuple):
+            if name == "enumerate" and len(target.elts) == 2:
+                first = self.poly(call.argument(1, "start") or ast.Constant(0))
+                count = self.value(args[0]).size()
+                span = (first, first + count - 1) if first is not None and count is not None else None
+                return self._taking(target.elts[1], args[0], traced)._counting(target.elts[0], span, traced)
+            if name in ("zip", "itertools.product") and len(target.elts) == len(args):
+                facts = self
+                for part, source in zip(target.elts, args, strict=True):
+                    facts = facts._taking(part, source, traced)
+                return facts
+        source = self.value(iterable)
+        if traced and source.kind in ("unknown", "numpy"):
+            source = replace(source, kind="array", host=source.kind == "numpy")
+        item = element(source)
+        return self.storing(target, replace(item.as_traced(), weak=False) if traced else item)
+
+    def _counting(self, target: ast.expr, span: tuple[Poly, Poly] | None, traced: bool) -> Facts:
+        atom = label_for("index", target)
+        index = number("int", Poly.of(atom))
+        facts = self.storing(target, replace(index.as_traced(), weak=False) if traced else index)
+        return replace(facts, ranges=facts.ranges.with_index(atom, *span)) if span else facts
+
+    def inside(self, statement: ast.stmt) -> Facts:
+        """What holds at the start of a compound statement's blocks."""
+        if isinstance(statement, ast.For | ast.While):
+            return self.at_loop_head(statement).in_step(statement)
+        if isinstance(statement, ast.With):
+            return self._forgetting(binds(statement.items), statement)
+        return self if isinstance(statement, ast.If) else self._forgetting(binds(statement), statement)
+
+    def in_comprehension(self, node: Comprehension) -> Facts:
+        facts = self
+        for generator in node.generators:
+            facts = facts.in_step(generator)
+        return facts
+
+    def visit(self, block: Sequence[ast.stmt]) -> Iterator[tuple[ast.AST, Facts]]:
+        """Each statement and expression that runs as part of the block, with what holds there.
+
+        Lambdas are entered. A nested `def` is not: it matters only where it is called.
+        """
+        facts = self
+        for statement in block:
+            yield statement, facts
+            if not isinstance(statement, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+                at_header = facts.at_loop_head(statement) if isinstance(statement, ast.While) else facts
+                for expression in header_of(statement):
+                    yield from at_header.visit_expression(expression)
+                for inner in blocks_of(statement):
+                    yield from facts.inside(statement).visit(inner) if inner else ()
+            facts = facts.after([statement])
+
+    def visit_expression(self, node: ast.AST) -> Iterator[tuple[ast.AST, Facts]]:
+        yield node, self
+        for child in children(node):
+            if not isinstance(child, ast.operator | ast.cmpop | ast.boolop | ast.unaryop | ast.arguments):
+                yield from self.for_child(node, child).visit_expression(child)
+
+    def for_child(self, node: ast.AST, child: ast.AST) -> Facts:
+        """What holds in a part of an expression, which differs inside a lambda or a comprehension."""
+        if isinstance(node, ast.Lambda) and child is node.body:
+            return self.scope.nested(node).entry(self)
+        if isinstance(node, Comprehension):
+            return self.in_comprehension(node)
+        return self
+
+    def closures_in(self, code: Sequence[ast.AST]) -> Iterator[Function]:
+        """The local functions that the code refers to by name."""
+        for node in walk_scope(code):
+            if isinstance(node, ast.Name) and (value := self.bound.get(node.id)) and value.kind == "callable":
+                if isinstance(function := getattr(value.definition, "node", None), Function):
+                    yield function
+
+
+def _root(path: str) -> str:
+    return path.partition(".")[0].partition("[")[0]

@@ -1,0 +1,243 @@
+"""The value of an expression, from the values of its parts."""
+
+from __future__ import annotations
+
+import ast
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from jaxrewrite.analysis import call_results
+from jaxrewrite.analysis.library import Dtype
+from jaxrewrite.analysis.names import Function, children
+from jaxrewrite.analysis.poly import SIZE, Poly
+from jaxrewrite.analysis.ranges import quotient
+from jaxrewrite.analysis.syntax import index_parts, integer, is_constant, is_full_slice, path_of
+from jaxrewrite.analysis.values import (
+    UNKNOWN,
+    Kind,
+    Stage,
+    Value,
+    broadcast,
+    derived,
+    element,
+    join,
+    number,
+    promoted,
+    sequence,
+)
+
+if TYPE_CHECKING:
+    from jaxrewrite.analysis.facts import Facts
+
+NUMBER_NAMES = ("pi", "e", "inf", "nan", "tau", "euler_gamma")
+CONTAINERS = ("list", "tuple", "str", "dict")
+
+
+def infer(node: ast.expr, facts: Facts) -> Value:
+    if (path := path_of(node)) and (known := facts.bound.get(path)):
+        return known
+    match node:
+        case ast.Constant(constant):
+            return _constant(constant)
+        case ast.Name(name):
+            return facts.scope.outer_value(name)
+        case ast.Attribute():
+            return _attribute(node, facts)
+        case ast.Subscript():
+            return _subscript(node, facts)
+        case ast.Call():
+            return call_results.result_of(node, facts)
+        case ast.BinOp(left, op, right):
+            return _binary(facts.value(left), op, facts.value(right))
+        case ast.UnaryOp(op, operand):
+            value = facts.value(operand)
+            if isinstance(op, ast.Not):
+                return derived([value], kind="number", dtype="bool", shape=())
+            poly = -value.poly if isinstance(op, ast.USub) and value.poly else None
+            return replace(broadcast([value], value.dtype), poly=poly)
+        case ast.Compare(left, ops, others):
+            values = [facts.value(part) for part in (left, *others)]
+            if isinstance(ops[0], ast.Is | ast.IsNot) or any(v.kind in ("str", "none") for v in values):
+                return number("bool")
+            if isinstance(ops[0], ast.In | ast.NotIn):
+                return derived(
+                    values[:1] if values[1].kind == "dict" else values, kind="number", dtype="bool", shape=()
+                )
+            return replace(broadcast(values, "bool"), weak=False)
+        case ast.BoolOp(_, parts):
+            return element(sequence("tuple", map(facts.value, parts)))
+        case ast.IfExp(test, body, orelse):
+            value = join(facts.value(body), facts.value(orelse))
+            return replace(value, stage=Stage.TRACED) if facts.traced(test) else value
+        case ast.Tuple(parts) | ast.List(parts):
+            kind: Kind = "tuple" if isinstance(node, ast.Tuple) else "list"
+            value = sequence(kind, map(facts.value, parts))
+            return replace(value, items=None) if any(isinstance(p, ast.Starred) for p in parts) else value
+        case ast.ListComp(item) | ast.GeneratorExp(item):
+            return derived([facts.in_comprehension(node).value(item)], kind="list")
+        case ast.Dict(_, parts):
+            return derived(map(facts.value, parts), kind="dict")
+        case ast.DictComp(_, item):
+            return derived([facts.in_comprehension(node).value(item)], kind="dict")
+        case ast.JoinedStr():
+            return Value(Stage.STATIC, "str")
+        case ast.Lambda():
+            return closure(node, facts)
+    return derived(facts.value(child) for child in children(node) if isinstance(child, ast.expr))
+
+
+def closure(node: Function, facts: Facts) -> Value:
+    return Value(Stage.STATIC, "callable", definition=facts.scope.nested(node))
+
+
+def _constant(constant: object) -> Value:
+    if isinstance(constant, bool):
+        return number("bool")
+    if isinstance(constant, int):
+        return number("int", Poly.of(constant))
+    if isinstance(constant, float | complex):
+        return number("float")
+    return Value(
+        Stage.STATIC, "none" if constant is None else "str" if isinstance(constant, str) else "object"
+    )
+
+
+def _attribute(node: ast.Attribute, facts: Facts) -> Value:
+    if facts.qualified(node):
+        if node.attr in NUMBER_NAMES:
+            return number("float")
+        return Value(Stage.STATIC, "none" if node.attr == "newaxis" else "unknown")
+    base = facts.value(node.value)
+    if base.numeric or base.kind == "unknown":
+        match node.attr:
+            case "shape":
+                sizes = base.sizes()
+                items = None if sizes is None else tuple(number("int", size) for size in sizes)
+                return Value(Stage.STATIC, "tuple", items=items, like=base.like, basis=base.basis)
+            case "size":
+                total = Poly.of(f"{SIZE}{base.like}.size") if base.like else None
+                return replace(number("int", base.size() if base.rank == 1 else total), basis=base.basis)
+            case "ndim":
+                return number("int")
+            case "dtype":
+                return Value(Stage.STATIC, "object", base.dtype, basis=base.basis)
+            case "T" | "mT":
+                sizes = base.sizes()
+                shape = sizes[::-1] if sizes is not None and (node.attr == "T" or len(sizes) == 2) else None
+                return derived([base], kind=base.kind, dtype=base.dtype, shape=shape)
+            case "real" | "imag" | "at":
+                return replace(base, poly=None)
+    if method := facts.scope.module.method(base.definition, node.attr):
+        return Value(Stage.STATIC, "callable", definition=method)
+    return _part(base, node.attr)
+
+
+def _part(base: Value, name: str) -> Value:
+    """An attribute or an entry of a structure."""
+    part = derived([base, UNKNOWN] if base.kind == "object" else [base])
+    return part.labelled(f"{base.like}.{name}") if base.like else part
+
+
+def _subscript(node: ast.Subscript, facts: Facts) -> Value:
+    base, index = facts.value(node.value), facts.value(node.slice)
+    position = index.poly.constant if index.poly else None
+    if isinstance(node.value, ast.Attribute) and node.value.attr == "shape":
+        if isinstance(node.slice, ast.Slice):
+            return Value(Stage.STATIC, "tuple", items=_sliced_items(base, node.slice), basis=base.basis)
+        return number("int", None if position is None else facts.value(node.value.value).size(position))
+    if isinstance(node.slice, ast.Constant) and isinstance(node.slice.value, str):
+        return _part(base, node.slice.value)
+    if base.kind in CONTAINERS:
+        if isinstance(node.slice, ast.Slice):
+            return derived([base, index], kind=base.kind, items=_sliced_items(base, node.slice))
+        if base.items and position is not None and -len(base.items) <= position < len(base.items):
+            return base.items[position]
+        item = element(base)
+        return replace(item, stage=Stage.TRACED, poly=None) if index.traced else item
+    kind: Kind = "array" if base.kind == "unknown" and index.traced else base.kind
+    parts = index_parts(node.slice)
+    result = derived([base, index], kind=kind, dtype=base.dtype, host=base.host and kind != "array")
+    if len(parts) == 1 and index.rank == 0 and index.dtype != "bool" and kind != "unknown":
+        return replace(result, shape=element(base).shape, like=element(replace(base, kind=kind)).like)
+    return replace(result, shape=indexed_shape(base, parts, facts))
+
+
+def _sliced_items(base: Value, cut: ast.Slice) -> tuple[Value, ...] | None:
+    bounds = [cut.lower, cut.upper, cut.step]
+    if base.items is None or any(bound is not None and not integer(bound) for bound in bounds):
+        return None
+    return base.items[slice(*map(integer, bounds))]
+
+
+def indexed_shape(base: Value, parts: list[ast.expr], facts: Facts) -> tuple[Poly | None, ...] | None:
+    """The shape of `base[parts]`, where each part is a scalar, a slice, `None`, `...` or one integer array."""
+    sizes = base.sizes()
+    if sizes is None:
+        return None
+    remaining: list[Poly | None] = list(sizes)
+    shape: list[Poly | None] = []
+    arrays = 0
+    for position, part in enumerate(parts):
+        value = facts.value(part)
+        if is_constant(part, ...):
+            later = sum(facts.value(other).kind != "none" for other in parts[position + 1 :])
+            cut = max(len(remaining) - later, 0)
+            shape, remaining = shape + remaining[:cut], remaining[cut:]
+        elif value.kind == "none":
+            shape.append(Poly.of(1))
+        elif not remaining:
+            return None
+        elif isinstance(part, ast.Slice):
+            shape.append(_slice_length(part, remaining.pop(0), facts))
+        elif value.shape is None or value.dtype == "bool":
+            return None
+        else:
+            arrays += bool(value.shape)
+            shape += value.sizes() or ()
+            remaining.pop(0)
+    if arrays > 1:
+        return None
+    return tuple(shape + remaining) if not arrays or len(parts) == 1 else (None,) * len(shape + remaining)
+
+
+def _slice_length(cut: ast.Slice, size: Poly | None, facts: Facts) -> Poly | None:
+    if is_full_slice(cut) or (cut.lower is None and cut.upper is None and integer(cut.step) == -1):
+        return size
+    start = facts.poly(cut.lower) if cut.lower else Poly()
+    stop = facts.poly(cut.upper) if cut.upper else size
+    if cut.step or start is None or stop is None or size is None:
+        return None
+    start, stop = (bound + size if (bound.constant or 0) < 0 else bound for bound in (start, stop))
+    return stop - start if all(map(facts.ranges.proves, (start, stop - start, size - stop))) else None
+
+
+def _binary(left: Value, op: ast.operator, right: Value) -> Value:
+    for side in (left, right):
+        if side.kind in CONTAINERS and "array" not in (left.kind, right.kind):
+            both = isinstance(op, ast.Add) and left.items is not None and right.items is not None
+            items = (left.items or ()) + (right.items or ()) if both else None
+            return derived([left, right], kind=side.kind, items=items)
+    dtype: Dtype | None = "float" if isinstance(op, ast.Div) else promoted([left.dtype, right.dtype])
+    if isinstance(op, ast.MatMult):
+        return call_results.matrix_product(left, right)
+    if (
+        dtype == "bool"
+        and left.kind == right.kind == "number"
+        and isinstance(op, ast.Add | ast.Sub | ast.Mult)
+    ):
+        dtype = "int"
+    result = broadcast([left, right], dtype)
+    if left.poly is None or right.poly is None:
+        return result
+    match op:
+        case ast.Add():
+            return replace(result, poly=left.poly + right.poly)
+        case ast.Sub():
+            return replace(result, poly=left.poly - right.poly)
+        case ast.Mult() if len(left.poly.terms) * len(right.poly.terms) <= 16:
+            return replace(result, poly=left.poly * right.poly)
+        case ast.FloorDiv():
+            return replace(result, poly=quotient(left.poly, right.poly))
+        case ast.Mod():
+            return replace(result, poly=left.poly - right.poly * quotient(left.poly, right.poly))
+    return result

@@ -1,0 +1,242 @@
+"""One table of what the functions of jax, NumPy, math and torch are. They share their short names."""
+
+from __future__ import annotations
+
+import ast
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+from jaxrewrite.analysis.syntax import keyword
+
+Dtype = Literal["bool", "int", "float", "key"]
+Role = Literal["elementwise", "reduction", "constructor", "like", "same_shape", "other"]
+
+
+@dataclass(frozen=True)
+class Op:
+    role: Role = "other"
+    result: Dtype | Literal["promoted"] | None = "promoted"
+    linear: bool = False
+    """Its derivative does not depend on the values, so that a zero cotangent stays zero."""
+    singular: tuple[int, ...] = ()
+    """The arguments for which some finite value makes the result or its derivative infinite or NaN."""
+    safe: float = 1
+    """A value of those arguments that is harmless."""
+    concrete: tuple[int, ...] = ()
+    """The arguments that must be known at trace time."""
+    identity: str = ""
+    """For a reduction, the source text of the value that leaves its result unchanged."""
+    data_shaped: bool = False
+    """The shape of its result depends on the values, unless `size=` is given."""
+    jumps: bool = False
+    """A rounding error in its argument can change the result by a whole step."""
+
+
+OPS: dict[str, Op] = {}
+
+
+def _add(names: str, **fields: Any) -> None:
+    for name in names.split():
+        OPS[name] = replace(OPS.get(name, Op()), **fields)
+
+
+_add("add subtract negative positive where real imag conj", role="elementwise", linear=True)
+_add(
+    "abs absolute fabs maximum minimum fmax fmin clip clamp relu leaky_relu", role="elementwise", linear=True
+)
+_add("nan_to_num stop_gradient", role="elementwise", linear=True)
+_add("multiply square sign copysign heaviside", role="elementwise")
+_add("mod remainder fmod floor_divide", role="elementwise", singular=(1,), jumps=True)
+_add("floor ceil trunc round rint fix", role="elementwise", linear=True, jumps=True)
+_add("power pow float_power", role="elementwise", singular=(0,))
+_FLOAT: dict[str, Any] = {"role": "elementwise", "result": "float"}
+_add(
+    "sin cos tan tanh arctan atan arcsinh asinh sinc erf erfc expit sigmoid softplus gelu silu swish",
+    **_FLOAT,
+)
+_add("elu selu log_sigmoid logaddexp deg2rad rad2deg radians degrees", **_FLOAT)
+_add(
+    "sqrt rsqrt cbrt log log2 log10 log1p reciprocal exp exp2 expm1 sinh cosh gammaln",
+    **_FLOAT,
+    singular=(0,),
+)
+_add("arcsin asin arccos acos arctanh atanh logit erfinv", **_FLOAT, singular=(0,), safe=0.5)
+_add("arccosh acosh", **_FLOAT, singular=(0,), safe=2)
+_add("divide true_divide xlogy", **_FLOAT, singular=(1,))
+_add("hypot arctan2 atan2", **_FLOAT, singular=(0, 1))
+_BOOL: dict[str, Any] = {"role": "elementwise", "result": "bool", "linear": True}
+_add("isnan isinf isfinite isposinf isneginf isclose signbit greater greater_equal less less_equal", **_BOOL)
+_add("logical_and logical_or logical_not logical_xor equal not_equal", **_BOOL)
+_add("bitwise_and bitwise_or bitwise_xor bitwise_not invert", role="elementwise", linear=True)
+
+_add("sum nansum", role="reduction", identity="0", linear=True)
+_add("prod", role="reduction", identity="1")
+_add("max amax nanmax", role="reduction", identity="-jnp.inf", linear=True)
+_add("min amin nanmin", role="reduction", identity="jnp.inf", linear=True)
+_add("any", role="reduction", identity="False", result="bool", linear=True)
+_add("all", role="reduction", identity="True", result="bool", linear=True)
+_add("argmax argmin nanargmax nanargmin count_nonzero", role="reduction", result="int", linear=True)
+_add("mean nanmean median nanmedian", role="reduction", result="float", linear=True)
+_add("var nanvar average logsumexp", role="reduction", result="float")
+_add("std nanstd norm", role="reduction", result="float", singular=(0,))
+_add("ptp", role="reduction", linear=True)
+
+_add("zeros ones empty full", role="constructor", concrete=(0,), linear=True)
+_add("eye identity tri", concrete=(0, 1), result="float", linear=True)
+_add("arange", concrete=(0, 1, 2), linear=True)
+_add("linspace logspace geomspace", concrete=(2,), result="float")
+_add("zeros_like ones_like empty_like full_like", role="like", linear=True)
+_add("copy flip roll sort tril triu astype optimization_barrier", role="same_shape", linear=True)
+_add("softmax log_softmax", role="same_shape", result="float")
+_add(
+    "array asarray stack vstack hstack dstack column_stack concatenate append ravel flatten take", linear=True
+)
+_add(
+    "cumsum diag diagonal trace diff take_along_axis dynamic_update_slice atleast_1d atleast_2d", linear=True
+)
+_add("reshape transpose swapaxes moveaxis squeeze expand_dims", concrete=(1, 2, 3, 4), linear=True)
+_add("broadcast_to tile repeat pad split top_k", concrete=(1,), linear=True)
+_add("dynamic_slice", concrete=(2,), linear=True)
+_add("dynamic_slice_in_dim", concrete=(2, 3), linear=True)
+_add("one_hot", concrete=(1,), result="float", linear=True)
+_add("indices tril_indices triu_indices", concrete=(0, 1), result="int", linear=True)
+_add("dot vdot inner outer matmul tensordot einsum cross kron cumprod convolve correlate")
+_add("argsort searchsorted digitize", result="int", linear=True, jumps=True)
+_add("allclose array_equal isin", result="bool", linear=True)
+_add("interp", result="float")
+_add("nonzero flatnonzero argwhere bincount", data_shaped=True, result="int", linear=True)
+_add("unique compress extract setdiff1d union1d intersect1d trim_zeros", data_shaped=True, linear=True)
+_add("PRNGKey key fold_in", result="key", linear=True)
+_add("normal uniform exponential gumbel laplace", result="float", concrete=(1,), linear=True)
+_add("randint", result="int", concrete=(1,), linear=True)
+_add("bernoulli", result="bool", concrete=(2,), linear=True)
+
+UNLISTED = Op(result=None, singular=(0, 1))
+"""Any other function of a pure library. It may be singular anywhere."""
+
+CONCRETE_KEYWORDS = frozenset(
+    {
+        "axis",
+        "axes",
+        "shape",
+        "size",
+        "num",
+        "length",
+        "reps",
+        "num_classes",
+        "num_segments",
+        "keepdims",
+        "ord",
+    }
+)
+ARRAY_METHODS = frozenset(
+    "sum prod max min any all argmax argmin mean var std ptp copy astype ravel flatten take cumsum cumprod trace "  # noqa: SIM905
+    "diagonal reshape transpose swapaxes squeeze repeat dot argsort nonzero clip round conj abs item tolist".split()
+)
+METADATA = frozenset({"shape", "ndim", "size", "dtype"})
+MUTATORS = frozenset(
+    "append extend insert pop popitem remove clear update setdefault add discard sort reverse fill put write "  # noqa: SIM905
+    "writelines appendleft popleft send close".split()
+)
+PURE_BUILTINS = frozenset(
+    "abs all any bool complex dict divmod enumerate float getattr hasattr int isinstance len list map max min pow "  # noqa: SIM905
+    "range reversed round slice sorted str sum tuple type zip".split()
+)
+PURE_MODULES = (
+    "jax",
+    "numpy",
+    "math",
+    "cmath",
+    "operator",
+    "functools",
+    "itertools",
+    "optax",
+    "einops",
+    "chex",
+)
+IMPURE_PARTS = (
+    "numpy.random",
+    "numpy.save",
+    "numpy.load",
+    "numpy.testing",
+    "numpy.copyto",
+    "numpy.put",
+    "numpy.fill_diagonal",
+    "jax.debug",
+    "jax.config",
+    "jax.profiler",
+    "jax.device_get",
+    "jax.block_until_ready",
+    "jax.experimental.io_callback",
+    "jax.numpy.save",
+    "jax.numpy.load",
+)
+TRANSFORMS = frozenset(
+    "jit vmap pmap grad value_and_grad jacfwd jacrev jacobian hessian checkpoint remat jvp vjp filter_jit "  # noqa: SIM905
+    "filter_vmap scan fori_loop while_loop cond switch map associative_scan odeint".split()
+)
+"""Each calls the functions that it is given with traced arguments."""
+DIFFERENTIATORS = frozenset(
+    {"grad", "value_and_grad", "jacfwd", "jacrev", "jacobian", "hessian", "jvp", "vjp"}
+)
+JAX_NAMES = {"asin": "arcsin", "acos": "arccos", "atan": "arctan", "atan2": "arctan2", "pow": "power"}
+"""Where jax.numpy spells a function of `math` in another way."""
+
+Library = Literal["jax", "numpy", "math", "torch", "method", "builtin", "other"]
+
+
+@dataclass(frozen=True)
+class LibraryCall:
+    """A call of a library function or an array method. For a method, the array is the first of `args`."""
+
+    node: ast.Call
+    library: Library
+    qualified: str
+    name: str
+    args: tuple[ast.expr, ...]
+
+    @property
+    def op(self) -> Op:
+        if self.name == "where" and len(self.args) == 1:
+            return OPS["nonzero"]
+        if self.qualified in ("jax.lax.max", "jax.lax.min", "jax.lax.select"):
+            return OPS["maximum"]
+        if self.library in ("builtin", "other") and self.name != "abs":
+            return UNLISTED
+        return OPS.get(self.name, UNLISTED)
+
+    def argument(self, position: int, name: str) -> ast.expr | None:
+        return self.args[position] if position < len(self.args) else keyword(self.node, name)
+
+    def concrete_arguments(self) -> list[ast.expr]:
+        if self.library in ("builtin", "other"):
+            return list(self.args) if self.qualified == "range" else []
+        positions = self.op.concrete + ((1,) if self.op.role == "reduction" else ())
+        named = [item.value for item in self.node.keywords if item.arg in CONCRETE_KEYWORDS]
+        return [self.args[k] for k in positions if k < len(self.args)] + named
+
+    def with_args(self, args: list[ast.expr]) -> ast.Call:
+        if self.library == "method":
+            return ast.Call(ast.Attribute(args[0], self.name, ast.Load()), args[1:], self.node.keywords)
+        return ast.Call(self.node.func, args, self.node.keywords)
+
+
+def library_of(qualified: str) -> Library:
+    top, _, rest = qualified.partition(".")
+    if not rest:
+        return "builtin"
+    if top == "jax" or (
+        qualified.startswith(("flax.linen.", "flax.nnx.")) and qualified.split(".")[-1] in OPS
+    ):
+        return "jax"
+    libraries: dict[str, Library] = {"numpy": "numpy", "math": "math", "torch": "torch"}
+    return libraries.get(top, "other")
+
+
+def dtype_named(name: str) -> Dtype | None:
+    """The class of a dtype, from a spelling such as `jnp.float32`, `'uint8'` or `bool`."""
+    word = name.strip("'\"").rpartition(".")[2]
+    prefixes: dict[str, Dtype] = {"float": "float", "bfloat": "float", "complex": "float", "double": "float"}
+    prefixes |= {"int": "int", "uint": "int", "bool": "bool", "key": "key"}
+    stem = word.partition("<")[0].rstrip("0123456789_")
+    return prefixes.get(stem)

@@ -1,0 +1,183 @@
+"""One file: its imports, functions, classes and constants, and the modules of the project that it uses."""
+
+from __future__ import annotations
+
+import ast
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from functools import cached_property, lru_cache
+from pathlib import Path
+
+from jaxrewrite.analysis.names import binds, walk
+from jaxrewrite.analysis.parsing import parse
+from jaxrewrite.analysis.scope import Scope
+from jaxrewrite.analysis.syntax import assigned, blocks_of, text
+from jaxrewrite.analysis.values import UNKNOWN, Stage, Value
+from jaxrewrite.model import Observations, SourceError
+
+CUSTOMARY = {"jax": "jax", "jnp": "jax.numpy", "lax": "jax.lax", "np": "numpy"}
+LAYER_LIBRARIES = ("flax.", "haiku.", "objax.")
+"""Their layers are numbered, or draw keys and update state, each time that Python reaches them."""
+
+
+class Module:
+    def __init__(
+        self, tree: ast.Module, path: str = "<string>", observations: Observations | None = None
+    ) -> None:
+        self.tree, self.path, self.observations = tree, path, observations or {}
+        self.scope = Scope(self, tree, None, "<module>")
+        self.classes: dict[str, ast.ClassDef] = {}
+        self.functions: list[Scope] = []
+        """The top-level functions and the methods."""
+        self._collect(tree.body, "", None)
+        self._constants: dict[str, Value] = {}
+        # A pasted snippet has no imports, and a star import hides them.
+        self.scope.imports |= {
+            name: path for name, path in CUSTOMARY.items() if name not in self.scope.locals
+        }
+
+    def _collect(self, block: list[ast.stmt], prefix: str, owner: ast.ClassDef | None) -> None:
+        for statement in block:
+            if isinstance(statement, ast.FunctionDef | ast.AsyncFunctionDef):
+                self.functions.append(Scope(self, statement, self.scope, prefix + statement.name, owner))
+            elif isinstance(statement, ast.ClassDef):
+                self.classes[prefix + statement.name] = statement
+                statement.module = self  # type: ignore[attr-defined]
+                self._collect(statement.body, f"{prefix}{statement.name}.", statement)
+            elif isinstance(statement, ast.If | ast.Try | ast.With):
+                for inner in blocks_of(statement):
+                    self._collect(inner, prefix, owner)
+
+    @cached_property
+    def by_name(self) -> dict[str, Scope]:
+        return {function.name: function for function in self.functions}
+
+    @cached_property
+    def rebound(self) -> frozenset[str]:
+        """The globals that do not keep the value that they were first given."""
+        counts = Counter(name for statement in self.tree.body for name in binds(statement))
+        looped = binds([s for s in self.tree.body if isinstance(s, ast.For | ast.While)])
+        declared = [
+            name
+            for node in _statements(self.tree.body)
+            if isinstance(node, ast.Global)
+            for name in node.names
+        ]
+        return frozenset([*(name for name, count in counts.items() if count > 1), *looped, *declared])
+
+    @cached_property
+    def users(self) -> dict[str, list[Scope]]:
+        """For each name or attribute, the functions that mention it."""
+        wanted = {function.name.rpartition(".")[2] for function in self.functions}
+        found: dict[str, list[Scope]] = defaultdict(list)
+        for scope in (*self.functions, self.scope):
+            for name in wanted & scope.words:
+                found[name].append(scope)
+        return found
+
+    @cached_property
+    def _definitions(self) -> dict[str, ast.expr]:
+        return dict(filter(None, map(assigned, self.tree.body)))
+
+    def value_of(self, name: str) -> Value:
+        if name not in self._constants:
+            self._constants[name] = UNKNOWN
+            self._constants[name] = self._evaluate(name).labelled(f"global {name}")
+        return self._constants[name]
+
+    def _evaluate(self, name: str) -> Value:
+        if name in self.rebound:
+            return Value(Stage.STATIC)
+        if function := self.by_name.get(name):
+            return Value(Stage.STATIC, "callable", definition=function)
+        if name in self.classes:
+            return Value(Stage.STATIC, "callable", definition=self.classes[name])
+        if (definition := self._definitions.get(name)) is None:
+            return Value(Stage.STATIC)
+        facts = self.scope.entry()
+        call = facts.call(definition)
+        if call and call.qualified == "jax.jit" and call.args:
+            return facts.value(call.args[0])
+        value = facts.value(definition)
+        # Any function may add to a global list.
+        return Value(value.stage, "list") if value.kind == "list" else value
+
+    def method(self, owner: object, name: str) -> Scope | None:
+        for cls in self.lineage(owner):
+            for function in module_of(cls).functions:
+                if function.owner is cls and function.name.rpartition(".")[2] == name:
+                    return None if "property" in function.decorators else function
+        return None
+
+    def lineage(self, owner: object, depth: int = 0) -> Iterator[ast.ClassDef]:
+        """A class and those of its bases that the project defines."""
+        if isinstance(owner, ast.ClassDef) and depth < 8:
+            yield owner
+            home = module_of(owner)
+            for base in owner.bases:
+                parent = (
+                    home.classes.get(text(base))
+                    or home.imported(home.scope.entry().qualified(base) or "").definition
+                )
+                yield from self.lineage(parent if parent is not owner else None, depth + 1)
+
+    def ancestry(self, owner: object) -> list[str]:
+        """The dotted names of the imported bases and decorators of a class."""
+        return [
+            module_of(cls).scope.entry().qualified(part.func if isinstance(part, ast.Call) else part) or ""
+            for cls in self.lineage(owner)
+            for part in (*cls.bases, *cls.decorator_list)
+        ]
+
+    def is_layer(self, owner: object) -> bool:
+        return any(
+            name.startswith(LAYER_LIBRARIES) and name.endswith("Module") for name in self.ancestry(owner)
+        )
+
+    def imported(self, qualified: str, hops: int = 0) -> Value:
+        """What a dotted name stands for, if a module of the project defines it."""
+        parent, _, name = qualified.rpartition(".")
+        if not name or hops > 4 or not Path(self.path).suffix:
+            return UNKNOWN
+        other = _project_module(Path(self.path).absolute().parent, parent + "." * (not parent.strip(".")))
+        if other is None:
+            return UNKNOWN
+        if name in other.scope.imports:
+            return other.imported(other.scope.imports[name], hops + 1)
+        return other.value_of(name)
+
+
+def module_of(cls: ast.ClassDef) -> Module:
+    home: Module = cls.module  # type: ignore[attr-defined]
+    return home
+
+
+def _statements(block: list[ast.stmt]) -> Iterator[ast.AST]:
+    return walk(block, ast.expr)
+
+
+def _project_module(folder: Path, dotted: str) -> Module | None:
+    level = len(dotted) - len(dotted.lstrip("."))
+    roots = [folder, *folder.parents]
+    if level:
+        roots = roots[level - 1 : level]
+    else:
+        # An absolute import starts beside the file, or above its outermost package.
+        top = next((root for root in roots if not (root / "__init__.py").is_file()), folder)
+        roots = [top, *([top / "src", top.parent] if "site-packages" not in top.parts else [])]
+        if top.name == "site-packages" and dotted.partition(".")[0] not in folder.parts:
+            return None
+    for root in roots:
+        stem = root.joinpath(*dotted.lstrip(".").split("."))
+        for file in (stem.parent / f"{stem.name}.py", stem / "__init__.py"):
+            if file.is_file():
+                return _read_module(file, file.stat().st_mtime_ns)
+    return None
+
+
+@lru_cache(maxsize=32)
+def _read_module(file: Path, _modified: int) -> Module | None:
+    try:
+        return Module(parse(file.read_text("utf-8-sig"), str(file)), str(file))
+    except (OSError, UnicodeError, SourceError):
+        return None

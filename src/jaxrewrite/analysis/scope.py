@@ -1,0 +1,377 @@
+"""One function, lambda or module body: its names, who calls it, and what holds on entry."""
+
+from __future__ import annotations
+
+import ast
+import builtins
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from jaxrewrite.analysis import evidence
+from jaxrewrite.analysis.facts import Facts
+from jaxrewrite.analysis.imports import imported_names
+from jaxrewrite.analysis.library import TRANSFORMS
+from jaxrewrite.analysis.names import Function, always_leaves, binds, defaults, parameters, walk, walk_scope
+from jaxrewrite.analysis.obstacles import Blocked
+from jaxrewrite.analysis.syntax import blocks_of, is_generated, keyword, text
+from jaxrewrite.analysis.values import UNKNOWN, Stage, Value, derived, element, label_for, sequence
+from jaxrewrite.model import Assumption, Observed
+
+if TYPE_CHECKING:
+    from jaxrewrite.analysis.module import Module
+
+MAX_CALL_DEPTH = 4
+NOT_INLINED = frozenset({"jax", "numpy", "math", "torch", "scipy", "flax", "functools", "itertools"})
+
+
+class Scope:
+    def __init__(
+        self,
+        module: Module,
+        node: Function | ast.Module,
+        parent: Scope | None,
+        name: str,
+        owner: ast.ClassDef | None = None,
+    ) -> None:
+        self.module, self.node, self.parent, self.name, self.owner = module, node, parent, name, owner
+        self.body: list[ast.stmt] = [ast.Return(node.body)] if isinstance(node, ast.Lambda) else node.body
+        self.parameters = [] if isinstance(node, ast.Module) else [arg.arg for arg in parameters(node)]
+        self.defaults = {} if isinstance(node, ast.Module) else defaults(node)
+        self.effects: list[Blocked | Assumption] | None = None
+        """Kept here by the analysis of effects."""
+        self._nested: dict[ast.AST, Scope] = {}
+        self._results: dict[tuple[Value, ...], Value] = {}
+        self._evidence: dict[bool, Mapping[str, Value]] = {}
+
+    @cached_property
+    def imports(self) -> dict[str, str]:
+        return imported_names(self.body)
+
+    @cached_property
+    def locals(self) -> frozenset[str]:
+        return frozenset([*self.parameters, *binds(self.body)])
+
+    @cached_property
+    def nodes(self) -> list[ast.AST]:
+        """Those of nested functions too, unless this is the module."""
+        return list(walk(self.body) if self.parent else walk_scope(self.body))
+
+    @property
+    def own_nodes(self) -> Iterator[ast.AST]:
+        return walk_scope(self.body)
+
+    @cached_property
+    def words(self) -> frozenset[str]:
+        """The names and attributes that it mentions."""
+        named = (node.id if isinstance(node, ast.Name) else getattr(node, "attr", "") for node in self.nodes)
+        return frozenset(named)
+
+    @property
+    def top(self) -> Scope:
+        """The top-level function or method that this is part of."""
+        return self.parent.top if self.parent and self.parent.parent else self
+
+    @property
+    def observed(self) -> Observed | None:
+        return self.module.observations.get(self.name)
+
+    def qualified(self, name: str) -> str | None:
+        if name in self.imports:
+            return self.imports[name]
+        if name in self.locals:
+            return None
+        if self.parent:
+            return self.parent.qualified(name)
+        return name if hasattr(builtins, name) else None
+
+    def outer_value(self, name: str) -> Value:
+        """The value of a name that no statement of this function has bound."""
+        if qualified := self.qualified(name):
+            known = UNKNOWN if qualified.partition(".")[0] in NOT_INLINED else self.module.imported(qualified)
+            return Value(Stage.STATIC) if known is UNKNOWN else known
+        if self.parent is None:
+            return self.module.value_of(name)
+        return UNKNOWN if name in self.locals else self.parent.outer_value(name)
+
+    def nested(self, node: Function) -> Scope:
+        if node not in self._nested:
+            known = (
+                next((f for f in self.module.functions if f.node is node), None) if not self.parent else None
+            )
+            prefix = f"{self.name}." if self.parent else ""
+            self._nested[node] = known or Scope(
+                self.module, node, self, prefix + getattr(node, "name", "<lambda>")
+            )
+        return self._nested[node]
+
+    def adopt(self, node: Function, original: Scope) -> None:
+        """Let a rewritten top-level function keep the name and class of the one that it came from."""
+        if node is not original.node:
+            self._nested[node] = Scope(self.module, node, self, original.name, original.owner)
+            self._nested[node].calls = original.calls
+
+    @cached_property
+    def may_use_arrays(self) -> bool:
+        """A cheap test that spares most functions all analysis."""
+        libraries = {
+            path.partition(".")[0] for path in (*self.module.scope.imports.values(), *self.imports.values())
+        }
+        return self.uses_jax or (
+            "torch" in libraries and any(self.qualified(word) == "torch" for word in self.words)
+        )
+
+    @cached_property
+    def decorators(self) -> dict[str, ast.expr]:
+        """By dotted name, looking through `functools.partial`."""
+        found = {}
+        for decorator in getattr(self.node, "decorator_list", ()):
+            facts, function = self.module.scope.entry(), decorator
+            if isinstance(decorator, ast.Call):
+                partial = facts.qualified(decorator.func) == "functools.partial" and decorator.args
+                function = decorator.args[0] if partial else decorator.func
+            found[facts.qualified(function) or text(function)] = decorator
+        return found
+
+    @cached_property
+    def transforms(self) -> list[tuple[str, ast.expr]]:
+        """The transformations, such as `jit` or `scan`, that are applied to it, each with its call."""
+        found = [
+            (name.rpartition(".")[2], node) for name, node in self.decorators.items() if _is_transform(name)
+        ]
+        for user in self._users():
+            for node in user.nodes:
+                if isinstance(node, ast.Call) and any(self._is_named_by(arg) for arg in node.args):
+                    name = Facts(user, {}).qualified(node.func) or ""
+                    if _is_transform(name) or name.startswith("jax.tree"):
+                        found.append(
+                            ("tree" if name.startswith("jax.tree") else name.rpartition(".")[2], node)
+                        )
+        return found
+
+    def _is_named_by(self, node: ast.expr) -> bool:
+        if isinstance(node, ast.Call) and text(node.func).endswith("partial") and node.args:
+            return False
+        spelt = node.attr if isinstance(node, ast.Attribute) and self.owner else getattr(node, "id", None)
+        return node is self.node or spelt == self.name.rpartition(".")[2]
+
+    def _users(self) -> Sequence[Scope]:
+        if self.parent is None:
+            return ()
+        if self.parent.parent or isinstance(self.node, ast.Lambda):
+            return [self.parent]
+        return [user for user in self.module.users.get(self.name.rpartition(".")[2], ()) if user is not self]
+
+    @cached_property
+    def calls(self) -> list[tuple[ast.Call, Facts]]:
+        """Where its own module calls it."""
+        self.calls = []  # What a caller that it calls in turn will see.
+        word, found = self.name.rpartition(".")[2], []
+        for user in self._users()[:6]:
+            for node, facts in user.visit_all(user.entry()):
+                if (
+                    isinstance(node, ast.Call)
+                    and getattr(node.func, "id", getattr(node.func, "attr", "")) == word
+                ):
+                    callee = facts.scope.callee(node.func, facts)
+                    found += [(node, facts)] if callee and callee.node is self.node else []
+        return found
+
+    @cached_property
+    def watching_handler(self) -> ast.ExceptHandler | None:
+        """An `except` clause around one of its calls that could catch an error of shapes or indices."""
+        for call, facts in self.calls:
+            for node in facts.scope.nodes:
+                if isinstance(node, ast.Try) and call in walk(node.body):
+                    for handler in node.handlers:
+                        if handler.type is None or re.search(
+                            r"\b(Value|Index|Type|ZeroDivision)Error", text(handler.type)
+                        ):
+                            return handler
+        return None
+
+    def visit_all(self, entry: Facts) -> Iterator[tuple[ast.AST, Facts]]:
+        """Like `Facts.visit` on its body, with the bodies of nested functions too."""
+        for node, facts in entry.visit(self.body):
+            yield node, facts
+            if isinstance(node, ast.FunctionDef) and self.parent:
+                inner = facts.scope.nested(node)
+                yield from inner.visit_all(inner.entry(facts, with_callers=False))
+
+    @cached_property
+    def is_traced(self) -> bool:
+        """Whether there is a sign that it runs under `jit`, `vmap`, `scan` or the like."""
+        self.is_traced = False
+        if self.parent is None:
+            return False
+        if any(name not in ("grad", "value_and_grad", "tree") for name, _ in self.transforms) or is_generated(
+            self.node
+        ):
+            return True
+        seen = bool(self.observed and self.observed.traced_calls)
+        return seen or self.parent.is_traced or any(facts.scope.is_traced for _, facts in self.calls)
+
+    @property
+    def is_jitted(self) -> bool:
+        """Whether it, or a function around it, has a `jit` of its own."""
+        return any(name.endswith("jit") for name, _ in self.transforms) or bool(
+            self.parent and self.parent.is_jitted
+        )
+
+    @cached_property
+    def uses_jax(self) -> bool:
+        """Whether there is a sign that it works on JAX arrays."""
+        self.uses_jax = False
+        if "at" in self.words or any(
+            (self.qualified(word) or "").partition(".")[0] == "jax" for word in self.words
+        ):
+            return True
+        if self.parent is None:
+            return False
+        if (
+            (self.parent.parent and self.parent.uses_jax)
+            or self.transforms
+            or evidence.names_jax_arrays(self)
+        ):
+            return True
+        helpers = (self.outer_value(word).definition for word in self.words if word.isidentifier())
+        if any(isinstance(helper, Scope) and helper.uses_jax for helper in helpers):
+            return True
+        return any(facts.scope.is_traced or any(map(facts.traced, call.args)) for call, facts in self.calls)
+
+    def entry(
+        self, outer: Facts | None = None, given: Mapping[str, Value] | None = None, with_callers: bool = True
+    ) -> Facts:
+        """What holds at its first statement. `given` is what one call passes; `outer` is what it closes over."""
+        with_callers = with_callers and given is None
+        if with_callers not in self._evidence:
+            self._evidence[with_callers] = {}
+            self._evidence[with_callers] = evidence.gather(self, with_callers)
+        own = dict(self._evidence[with_callers])
+        for name, value in (given or {}).items():
+            own[name] = evidence.merged(own.get(name, UNKNOWN), value).labelled(label_for(name, self.node))
+        own |= {
+            name: UNKNOWN.labelled(label_for(name, self.node)) for name in self.parameters if name not in own
+        }
+        if outer is None:
+            return Facts(self, own)
+        if self.parent is self.module.scope and not isinstance(self.node, ast.Lambda):
+            return Facts(self, own, depth=outer.depth + 1)
+        hidden = outer.binding(dict.fromkeys(self.locals, UNKNOWN)).bound
+        visible = {path: value for path, value in hidden.items() if path not in self.locals}
+        return Facts(self, visible | own, outer.unsure - self.locals, outer.ranges, outer.depth + 1)
+
+    def callee(self, function: ast.expr, facts: Facts) -> Scope | None:
+        """The function of the project that an expression stands for."""
+        qualified = facts.qualified(function)
+        if qualified and (qualified.partition(".")[0] in NOT_INLINED or "." not in qualified):
+            return None
+        value = self.module.imported(qualified) if qualified else facts.value(function)
+        if value.kind == "object":
+            return self.module.method(value.definition, "__call__")
+        return value.definition if isinstance(value.definition, Scope) else None
+
+    @property
+    def positional(self) -> list[str]:
+        """The parameters that a call can fill by position, without `self`."""
+        if isinstance(self.node, ast.Module):
+            return []
+        names = [arg.arg for arg in (*self.node.args.posonlyargs, *self.node.args.args)]
+        return names[1:] if self.owner and "staticmethod" not in self.decorators else names
+
+    def arguments(self, call: ast.Call) -> dict[str, ast.expr] | None:
+        """What a call passes for each parameter, defaults aside, or None if `*` or `**` hides that."""
+        hidden = any(isinstance(arg, ast.Starred) for arg in call.args) or any(
+            not item.arg for item in call.keywords
+        )
+        if hidden or len(call.args) > len(self.positional):
+            return None
+        return dict(zip(self.positional, call.args, strict=False)) | {
+            str(k.arg): k.value for k in call.keywords
+        }
+
+    def given_by(self, call: ast.Call, facts: Facts) -> dict[str, Value]:
+        arguments = self.arguments(call)
+        if arguments is None:
+            mixed = Value(derived(map(facts.value, call.args)).stage)
+            return dict.fromkeys(self.positional, mixed)
+        at_definition = self.module.scope.entry()
+        left_out = {
+            name: at_definition.value(node) for name, node in self.defaults.items() if name not in arguments
+        }
+        return left_out | {name: facts.value(node) for name, node in arguments.items()}
+
+    def result(self, call: ast.Call, facts: Facts) -> Value:
+        return self._result(self.given_by(call, facts), facts)
+
+    def result_for(self, values: Sequence[Value], facts: Facts) -> Value:
+        return self._result(dict(zip(self.positional, values, strict=False)), facts)
+
+    def _result(self, given: Mapping[str, Value], facts: Facts) -> Value:
+        if facts.depth >= MAX_CALL_DEPTH and not is_generated(self.node):
+            return derived([*given.values(), UNKNOWN])
+        key = tuple(given.get(name, UNKNOWN) for name in self.parameters)
+        if key not in self._results or self.parent is not self.module.scope:
+            self._results[key] = derived([*given.values(), UNKNOWN])
+            returned = list(_returned(self.body, self.entry(facts, given)))
+            ends = [] if always_leaves(self.body) else [Value(Stage.STATIC, "none")]
+            self._results[key] = _anonymous(element(sequence("tuple", returned + ends)), given)
+        return self._results[key]
+
+    def static_parameters(self, transform: ast.expr) -> set[str]:
+        """The parameters that a `jit` call or decorator marks as static."""
+        if not isinstance(transform, ast.Call):
+            return set()
+        names, numbers = keyword(transform, "static_argnames"), keyword(transform, "static_argnums")
+        spelt = [
+            node.value
+            for part in (names, numbers)
+            if part
+            for node in walk(part)
+            if isinstance(node, ast.Constant)
+        ]
+        if (names or numbers) and not spelt:
+            return set(self.parameters)
+        return {name for k, name in enumerate(self.parameters) if name in spelt or k in spelt}
+
+
+def _is_transform(name: str) -> bool:
+    family = name.startswith(("jax.", "flax.", "equinox.")) and not name.startswith("jax.tree")
+    return family and name.rpartition(".")[2] in TRANSFORMS
+
+
+def _returned(block: Sequence[ast.stmt], facts: Facts) -> Iterator[Value]:
+    for statement in block:
+        if isinstance(statement, ast.Return):
+            yield facts.value(statement.value or ast.Constant(None))
+        elif not isinstance(statement, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+            on_data = isinstance(statement, ast.If) and facts.traced(statement.test)
+            for inner in blocks_of(statement):
+                if any(isinstance(node, ast.Return) for node in walk_scope(inner)):
+                    for value in _returned(inner, facts.inside(statement)):
+                        yield replace(value, stage=Stage.TRACED) if on_data else value
+        facts = facts.after([statement])
+
+
+def _anonymous(value: Value, given: Mapping[str, Value]) -> Value:
+    """Without the names of the callee's own unknowns, which stand for other values in each call."""
+    labels = {part.like for part in given.values() if part.like}
+    atoms = {atom for part in given.values() if part.poly for atom in part.poly.atoms}
+
+    def shared(atom: str) -> bool:
+        return atom in atoms or atom[1:].rpartition("[")[0] in labels
+
+    def strip(part: Value) -> Value:
+        sizes = part.sizes()
+        shape = (
+            None if sizes is None else tuple(s if s and all(map(shared, s.atoms)) else None for s in sizes)
+        )
+        poly = part.poly if part.poly and all(map(shared, part.poly.atoms)) else None
+        items = None if part.items is None else tuple(map(strip, part.items))
+        return replace(
+            part, shape=shape, poly=poly, items=items, like=part.like if part.like in labels else ""
+        )
+
+    return strip(value)

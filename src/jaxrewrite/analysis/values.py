@@ -1,0 +1,202 @@
+"""What is known of a value without running the code. "Unknown" is always an answer."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from enum import IntEnum
+from typing import Any, Literal
+
+from jaxrewrite.analysis.library import Dtype
+from jaxrewrite.analysis.poly import SIZE, Poly
+from jaxrewrite.model import Assumption
+
+
+class Stage(IntEnum):
+    STATIC = 0
+    """Known at trace time."""
+    OPEN = 1
+    """Comes from a parameter: the caller may pass a Python value or a tracer."""
+    TRACED = 2
+
+
+Kind = Literal[
+    "unknown",
+    "number",
+    "array",
+    "numpy",
+    "list",
+    "tuple",
+    "range",
+    "dict",
+    "str",
+    "none",
+    "callable",
+    "object",
+]
+Shape = tuple[Poly | None, ...]
+
+
+@dataclass(frozen=True)
+class Value:
+    stage: Stage = Stage.OPEN
+    kind: Kind = "unknown"
+    dtype: Dtype | None = None
+    shape: Shape | None = None
+    like: str = ""
+    """Values with the same label have the same shape, even where that shape is unknown."""
+    poly: Poly | None = None
+    """The value of an integer."""
+    items: tuple[Value, ...] | None = None
+    """The items of a list or tuple of known length."""
+    host: bool = True
+    """Whether the original code may compute it in Python or NumPy, with their precision."""
+    weak: bool = False
+    """Whether it may still be a scalar that it started as, and grow to another shape or dtype later."""
+    definition: Any = None
+    """The `Scope` of a function, or the `ast.ClassDef` of a class or of its instance."""
+    basis: frozenset[Assumption] = frozenset()
+    """The evidence on which its rank and dtype rest."""
+
+    @property
+    def rank(self) -> int | None:
+        return None if self.shape is None else len(self.shape)
+
+    @property
+    def traced(self) -> bool:
+        return self.stage == Stage.TRACED
+
+    @property
+    def numeric(self) -> bool:
+        return self.kind in ("number", "array", "numpy")
+
+    def size(self, axis: int = 0) -> Poly | None:
+        """The length of an axis, or of a list."""
+        if self.items is not None:
+            return Poly.of(len(self.items)) if axis == 0 else None
+        if self.shape is not None:
+            if not -len(self.shape) <= axis < len(self.shape):
+                return None
+            if (known := self.shape[axis]) is not None:
+                return known
+            axis %= len(self.shape)
+        return Poly.of(f"{SIZE}{self.like}[{axis}]") if self.like else None
+
+    def sizes(self) -> Shape | None:
+        return None if self.shape is None else tuple(self.size(axis) for axis in range(len(self.shape)))
+
+    def labelled(self, label: str) -> Value:
+        """With a name for its unknown shape and, if it may be an integer, for its unknown value."""
+        integral = (
+            self.dtype in ("int", None) and not self.shape and self.kind in ("unknown", "number", "array")
+        )
+        poly = self.poly or (Poly.of(label) if integral else None)
+        return replace(self, like=self.like or label, poly=poly)
+
+    def as_traced(self) -> Value:
+        """The value after it has passed through a loop carry or a branch."""
+        items = None if self.items is None else tuple(item.as_traced() for item in self.items)
+        kind = "array" if self.numeric else self.kind
+        weak = self.weak or self.kind == "number"
+        return replace(self, stage=Stage.TRACED, kind=kind, items=items, weak=weak)
+
+
+UNKNOWN = Value()
+ARRAY = Value(Stage.TRACED, "array", host=False)
+
+
+def number(dtype: Dtype | None, poly: Poly | None = None, stage: Stage = Stage.STATIC) -> Value:
+    return Value(stage, "number", dtype, (), poly=poly)
+
+
+def latest(values: Iterable[Value]) -> Stage:
+    return max((value.stage for value in values), default=Stage.STATIC)
+
+
+def sequence(kind: Kind, items: Iterable[Value]) -> Value:
+    parts = tuple(items)
+    return Value(latest(parts), kind, items=parts, host=all(part.host for part in parts))
+
+
+def promoted(dtypes: Iterable[Dtype | None]) -> Dtype | None:
+    found = set(dtypes)
+    if "float" in found:
+        return "float"
+    return None if None in found or not found else "int" if "int" in found else found.pop()
+
+
+def derived(values: Iterable[Value], **fields: Any) -> Value:
+    """A value computed from these, of which nothing more is known than `fields`."""
+    parts = list(values)
+    basis = frozenset().union(*(part.basis for part in parts))
+    return replace(Value(latest(parts), host=all(part.host for part in parts), basis=basis), **fields)
+
+
+def broadcast(values: list[Value], dtype: Dtype | None) -> Value:
+    """The result of an elementwise operation."""
+    kinds = {value.kind for value in values}
+    order: tuple[Kind, ...] = ("array", "unknown", "numpy", "number")
+    kind = next((kind for kind in order if kind in kinds), "unknown")
+    shaped = [value for value in values if value.rank != 0]
+    shape: Shape | None = None
+    like = ""
+    if shaped and all(value.like and value.like == shaped[0].like for value in shaped):
+        shape, like = shaped[0].shape, shaped[0].like
+    elif all(value.shape is not None for value in shaped):
+        rank = max((value.rank or 0 for value in shaped), default=0)
+        columns = [{v.size(axis) for v in shaped if (v.rank or 0) >= -axis} for axis in range(-rank, 0)]
+        sizes = [(column - {Poly.of(1)}) or column for column in columns]
+        shape = tuple(column.pop() if len(column) == 1 else None for column in sizes)
+    weak = any(value.weak for value in values) and all(v.weak or v.kind == "number" for v in values)
+    return derived(values, kind=kind, dtype=dtype, shape=shape, like=like, weak=weak)
+
+
+def join(left: Value, right: Value) -> Value:
+    """What holds of a value that is either of the two."""
+    if left == right:
+        return left
+    kind: Kind = (
+        left.kind if left.kind == right.kind else "array" if left.numeric and right.numeric else "unknown"
+    )
+    shape = items = None
+    if left.shape is not None and left.rank == right.rank:
+        shape = tuple(
+            a if a == b else None for a, b in zip(left.sizes() or (), right.sizes() or (), strict=True)
+        )
+    if left.items is not None and right.items is not None and len(left.items) == len(right.items):
+        items = tuple(map(join, left.items, right.items))
+    return derived(
+        (left, right),
+        kind=kind,
+        dtype=left.dtype if left.dtype == right.dtype else None,
+        shape=shape,
+        like=left.like if left.like == right.like else "",
+        poly=left.poly if left.poly == right.poly else None,
+        items=items,
+        weak=left.weak or right.weak or (left.kind != right.kind and "number" in (left.kind, right.kind)),
+        definition=left.definition if left.definition is right.definition else None,
+    )
+
+
+def element(value: Value) -> Value:
+    """An item of an array or a sequence, at an unknown position."""
+    if value.items:
+        result = value.items[0]
+        for item in value.items[1:]:
+            result = join(result, item)
+        return result
+    if value.kind == "range":
+        return number("int", stage=value.stage)
+    if value.kind in ("array", "numpy", "unknown"):
+        sizes = value.sizes()
+        like = f"{value.like}[:]" if value.like and value.kind != "unknown" else ""
+        return derived(
+            [value], kind=value.kind, dtype=value.dtype, shape=sizes[1:] if sizes else None, like=like
+        )
+    return derived([value])
+
+
+def label_for(name: str, node: ast.AST) -> str:
+    """A name for the unknown that this node gives, the same on every pass over it."""
+    return f"{name}@{id(node):x}"

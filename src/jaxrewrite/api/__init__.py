@@ -1,0 +1,54 @@
+"""All that a rule may import. docs/architecture.md shows how to write one."""
+
+from jaxrewrite.analysis import names, syntax, values
+from jaxrewrite.analysis.effects import effects, fresh_containers
+from jaxrewrite.analysis.evidence import concrete_paths, value_paths
+from jaxrewrite.analysis.facts import Facts
+from jaxrewrite.analysis.library import JAX_NAMES, METADATA, OPS, UNLISTED, LibraryCall, Op
+from jaxrewrite.analysis.obstacles import Blocked, PassedOver, quoted
+from jaxrewrite.analysis.poly import Poly
+from jaxrewrite.analysis.scope import Scope
+from jaxrewrite.analysis.syntax import Block, Update
+from jaxrewrite.analysis.tracing import is_mask, obstacles
+from jaxrewrite.analysis.values import Stage, Value
+from jaxrewrite.api.rule import Rewrite, Rule
+from jaxrewrite.api.site import Site
+from jaxrewrite.emit import tidy
+from jaxrewrite.emit.templates import assign, call, define, pack, signature
+
+__all__ = [
+    "JAX_NAMES",
+    "METADATA",
+    "OPS",
+    "UNLISTED",
+    "Block",
+    "Blocked",
+    "Facts",
+    "LibraryCall",
+    "Op",
+    "PassedOver",
+    "Poly",
+    "Rewrite",
+    "Rule",
+    "Scope",
+    "Site",
+    "Stage",
+    "Update",
+    "Value",
+    "assign",
+    "call",
+    "concrete_paths",
+    "define",
+    "effects",
+    "fresh_containers",
+    "is_mask",
+    "names",
+    "obstacles",
+    "pack",
+    "quoted",
+    "signature",
+    "syntax",
+    "tidy",
+    "value_paths",
+    "values",
+]

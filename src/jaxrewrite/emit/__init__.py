@@ -1,0 +1,1 @@
+"""Builds new code and puts it into the user's text."""

@@ -1,0 +1,169 @@
+"""Turns new statements into formatted text that keeps the comments and literals of the lines that they replace."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import io
+import json
+import re
+import tokenize
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from jaxrewrite.analysis.names import walk
+from jaxrewrite.analysis.parsing import NEWER
+from jaxrewrite.analysis.syntax import Block, blocks_of, changed, header_of, is_generated, load, replace, text
+
+BLACK_INDENT = "    "
+
+
+@dataclass(frozen=True)
+class Layout:
+    lines: Sequence[str]
+    """The whole file."""
+    line_length: int
+    unit: str
+    """One level of indentation."""
+
+
+def render(block: Block, replaced: range, indent: str, layout: Layout) -> str:
+    """The text that takes the place of the lines in `replaced`, with `\\n` for line ends."""
+    comments = list(_comments(layout.lines, replaced))
+    if not block:
+        return "".join(f"{indent}{comment}\n" for _, comment, _ in comments)
+    printer = _Printer(block, comments, replaced, layout, len(indent.expandtabs(4)))
+    # Black sees one dummy level at most, and the real indentation comes off the line length.
+    dummy = "if _:\n" if indent else ""
+    source = dummy + "".join(printer.block(block, BLACK_INDENT if indent else ""))
+    if NEWER in source:
+        raise ValueError("it holds syntax that is newer than this Python")
+    width = layout.line_length - len(indent.expandtabs(4)) + (4 if indent else 0)
+    formatted = _black(source, max(width, 40)).removeprefix(dummy).lstrip("\n")
+    result = "".join(_indented(line, indent, layout.unit) for line in formatted.splitlines(keepends=True))
+    return re.sub(r"_long_string_(\d+)_", lambda found: printer.long_strings[int(found[1])], result)
+
+
+def _black(source: str, width: int) -> str:
+    import black
+
+    return black.format_str(source, mode=black.Mode(line_length=width, string_normalization=False))
+
+
+def _indented(line: str, indent: str, unit: str) -> str:
+    levels = (len(line) - len(line.lstrip(" "))) // 4 - bool(indent)
+    return indent + unit * levels + line.lstrip(" ") if line.strip() else "\n"
+
+
+def _comments(lines: Sequence[str], replaced: range) -> Iterator[tuple[int, str, bool]]:
+    """Each comment's line, its text, and whether it follows code."""
+    # Inside brackets, the tokenizer does not mind how the lines are indented.
+    source = "(\n" + "".join(lines[number - 1].rstrip("\r\n") + "\n" for number in replaced) + ")"
+    with contextlib.suppress(tokenize.TokenError):
+        for token in tokenize.generate_tokens(io.StringIO(source).readline):
+            if token.type == tokenize.COMMENT:
+                number = replaced.start + token.start[0] - 2
+                yield number, token.string.rstrip(), not lines[number - 1].lstrip().startswith("#")
+
+
+def _statements(block: Block) -> Iterator[ast.stmt]:
+    for statement in block:
+        yield statement
+        for inner in blocks_of(statement):
+            yield from _statements(inner)
+
+
+class _Printer:
+    def __init__(
+        self,
+        block: Block,
+        comments: list[tuple[int, str, bool]],
+        replaced: range,
+        layout: Layout,
+        margin: int,
+    ) -> None:
+        self.layout, self.margin, self.replaced = layout, margin, replaced
+        self.long_strings: list[str] = []
+        self.comments: dict[ast.stmt, list[tuple[str, bool]]] = defaultdict(list)
+        origins = {statement: self._origins(statement) for statement in _statements(block)}
+        for number, comment, trailing in comments:
+            distances = {
+                s: min(n - number for n in lines if n >= number)
+                for s, lines in origins.items()
+                if max(lines, default=0) >= number
+            }
+            exact = [s for s, distance in distances.items() if distance == 0]
+            owner = min(distances, key=lambda s: (distances[s], is_generated(s)), default=block[-1])
+            heads_all = number == replaced.start and not exact
+            self.comments[block[0] if heads_all else owner].append((comment, trailing and bool(exact)))
+
+    def _origins(self, statement: ast.stmt) -> set[int]:
+        nodes = [statement, *walk(header_of(statement))]
+        return {number for node in nodes if (number := getattr(node, "lineno", 0)) in self.replaced}
+
+    def block(self, block: Block, indent: str) -> Iterator[str]:
+        for position, statement in enumerate(block):
+            number = getattr(statement, "lineno", 0)
+            if position and number - 1 in self.replaced and not self.layout.lines[number - 2].strip():
+                yield "\n"
+            yield from self._statement(statement, indent)
+        if not block:
+            yield f"{indent}pass\n"
+
+    def _statement(self, statement: ast.stmt, indent: str, word: str = "if") -> Iterator[str]:
+        plain = isinstance(statement, ast.If | ast.For | ast.While | ast.FunctionDef | ast.With)
+        shell = (
+            changed(statement, body=[ast.Pass()], **({"orelse": []} if hasattr(statement, "orelse") else {}))
+            if plain
+            else statement
+        )
+        lines = self._text(shell).split("\n")[: -1 if plain else None]
+        if isinstance(statement, ast.If):
+            lines[0] = word + lines[0][2:]
+        comments = self.comments.pop(statement, [])
+        room = self.layout.line_length - self.margin - len(indent) + 2 - len(lines[-1])
+        if comments and comments[-1][1] and len(comments[-1][0]) <= room:
+            lines[-1] += "  " + comments.pop()[0]
+        yield from (f"{indent}{line}\n" for line in [*(comment for comment, _ in comments), *lines])
+        if plain:
+            body, *rest = blocks_of(statement)
+            yield from self.block(body, indent + BLACK_INDENT)
+            if isinstance(statement, ast.If) and len(rest[0]) == 1 and isinstance(rest[0][0], ast.If):
+                yield from self._statement(rest[0][0], indent, "elif")
+            elif rest and rest[0]:
+                yield f"{indent}else:\n"
+                yield from self.block(rest[0], indent + BLACK_INDENT)
+
+    def _text(self, statement: ast.stmt) -> str:
+        statement = replace(statement, self._literal)
+        value = getattr(statement, "value", None)
+        if (
+            isinstance(statement, ast.Assign | ast.Return)
+            and isinstance(value, ast.Tuple)
+            and len(value.elts) > 1
+        ):
+            statement = changed(statement, value=load(text(value)[1:-1]))
+        return text(statement)
+
+    def _literal(self, node: ast.AST) -> ast.AST | None:
+        """A stand-in that prints as the user spelt the literal."""
+        if isinstance(node, ast.JoinedStr):
+            return node
+        if not isinstance(node, ast.Constant) or node.value is ...:
+            return None
+        if is_generated(node):
+            return load(json.dumps(node.value)) if isinstance(node.value, str) else None
+        rows = [line.encode() for line in self.layout.lines[node.lineno - 1 : node.end_lineno]]
+        rows[-1] = rows[-1][: node.end_col_offset]
+        rows[0] = rows[0][node.col_offset :]
+        spelt = b"".join(rows).decode(errors="replace").replace("\r\n", "\n")
+        try:
+            if ast.literal_eval(spelt) != node.value:
+                return None
+        except (SyntaxError, ValueError):
+            return None
+        if len(rows) == 1:
+            return load(spelt)
+        self.long_strings.append(spelt)
+        return load(f"_long_string_{len(self.long_strings) - 1}_")

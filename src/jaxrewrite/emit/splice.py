@@ -1,0 +1,134 @@
+"""Finds the smallest edits that turn a block into its rewritten form. Untouched statements keep their bytes."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Iterator
+
+from jaxrewrite.analysis.syntax import BLOCK_FIELDS, Block, blocks_of, is_generated
+from jaxrewrite.emit.render import Layout, render
+from jaxrewrite.model import Edit
+
+
+def first_line(statement: ast.stmt) -> int:
+    return min(
+        [statement.lineno, *(decorator.lineno for decorator in getattr(statement, "decorator_list", ()))]
+    )
+
+
+def last_line(statement: ast.stmt) -> int:
+    return statement.end_lineno or statement.lineno
+
+
+def indent_of(statement: ast.stmt, layout: Layout) -> str:
+    line = layout.lines[statement.lineno - 1]
+    return line[: len(line) - len(line.lstrip(" \t"))]
+
+
+def splice(old: Block, new: Block, layout: Layout) -> Iterator[Edit]:
+    indent = indent_of(old[0], layout)
+    done_old = done_new = 0
+    for at_old, at_new in [*_pairs(old, new, layout), (len(old), len(new))]:
+        removed, added = old[done_old:at_old], new[done_new:at_new]
+        if removed or added:
+            start = (
+                first_line(removed[0])
+                if removed
+                else last_line(old[at_old - 1]) + 1 if at_old else first_line(old[0])
+            )
+            replaced = range(start, last_line(removed[-1]) + 1 if removed else start)
+            body = render(added or ([] if new else [ast.Pass()]), replaced, indent, layout)
+            yield Edit(replaced.start, replaced.stop, _spaced(body, added, replaced, indent, layout))
+        if at_old < len(old) and old[at_old] is not new[at_new]:
+            yield from _inside(old[at_old], new[at_new], layout)
+        done_old, done_new = at_old + 1, at_new + 1
+
+
+def _spaced(body: str, added: Block, replaced: range, indent: str, layout: Layout) -> str:
+    """With the blank lines that black wants around a function at either end."""
+    gap = "\n" if indent else "\n\n"
+    before = layout.lines[replaced.start - 2].strip() if replaced.start > 1 else ""
+    after = layout.lines[replaced.stop - 1].strip() if replaced.stop <= len(layout.lines) else ""
+    opens_function = before.endswith(":") and not re.match(r"(if|elif|else|for|while|with|try)\b", before)
+    if (
+        added
+        and isinstance(added[0], ast.FunctionDef)
+        and before
+        and not before.startswith("#")
+        and not opens_function
+    ):
+        body = gap + body
+    return body + gap if added and isinstance(added[-1], ast.FunctionDef) and after else body
+
+
+def _pairs(old: Block, new: Block, layout: Layout) -> list[tuple[int, int]]:
+    """The positions of the statements that stay, as they are or with changes inside."""
+    positions = {(statement.lineno, statement.col_offset): k for k, statement in enumerate(old)}
+    pairs: list[tuple[int, int]] = []
+    for at_new, statement in enumerate(new):
+        at_old = None if is_generated(statement) else positions.get((statement.lineno, statement.col_offset))
+        if (
+            at_old is not None
+            and (not pairs or at_old > pairs[-1][0])
+            and _stays(old[at_old], statement, layout)
+        ):
+            pairs.append((at_old, at_new))
+    # Statements joined by semicolons stay or go together.
+    while broken := [pair for pair in pairs if not _line_stays(pair, old, pairs)]:
+        pairs = [pair for pair in pairs if pair not in broken]
+    return pairs
+
+
+def _line_stays(pair: tuple[int, int], old: Block, pairs: list[tuple[int, int]]) -> bool:
+    at_old, at_new = pair
+    joined_before = at_old > 0 and last_line(old[at_old - 1]) == old[at_old].lineno
+    joined_after = at_old + 1 < len(old) and last_line(old[at_old]) == old[at_old + 1].lineno
+    return (not joined_before or (at_old - 1, at_new - 1) in pairs) and (
+        not joined_after or (at_old + 1, at_new + 1) in pairs
+    )
+
+
+def _stays(old: ast.stmt, new: ast.stmt, layout: Layout) -> bool:
+    if old is new:
+        return True
+    if type(old) is not type(new) or not blocks_of(old):
+        return False
+    for name in old._fields:
+        mine, theirs = getattr(old, name, None), getattr(new, name, None)
+        if name == "decorator_list":
+            theirs = (theirs or [])[: len(mine or [])]
+        if name not in (*BLOCK_FIELDS, "handlers", "cases") and mine != theirs:
+            return False
+    return all(
+        before == after or (before and after and _starts_line(before[0], layout))
+        for before, after in zip(blocks_of(old), blocks_of(new), strict=True)
+    )
+
+
+def _starts_line(statement: ast.stmt, layout: Layout) -> bool:
+    return not layout.lines[statement.lineno - 1].encode()[: statement.col_offset].strip()
+
+
+def _inside(old: ast.stmt, new: ast.stmt, layout: Layout) -> Iterator[Edit]:
+    if isinstance(old, ast.FunctionDef) and isinstance(new, ast.FunctionDef):
+        if added := new.decorator_list[len(old.decorator_list) :]:
+            stub = ast.parse("def f(): pass").body[0]
+            stub.decorator_list = added  # type: ignore[attr-defined]
+            lines = render([stub], range(0), indent_of(old, layout), layout).splitlines(keepends=True)
+            yield Edit(old.lineno, old.lineno, "".join(lines[:-2]))
+    for before, after in zip(blocks_of(old), blocks_of(new), strict=True):
+        if before == after:
+            continue
+        is_elif = layout.lines[before[0].lineno - 1].lstrip().startswith("elif") and isinstance(
+            before[0], ast.If
+        )
+        if is_elif and not (len(after) == 1 and _pairs(before, after, layout)):
+            indent, replaced = indent_of(old, layout), range(before[0].lineno, last_line(before[0]) + 1)
+            yield Edit(
+                replaced.start,
+                replaced.stop,
+                f"{indent}else:\n" + render(after, replaced, indent + layout.unit, layout),
+            )
+        else:
+            yield from splice(before, after, layout)

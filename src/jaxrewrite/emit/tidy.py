@@ -1,0 +1,86 @@
+"""Clean-ups that make generated code read as if it had been written that way. The code must be pure."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Collection, Iterable
+
+from jaxrewrite.analysis.names import Comprehension, Function, binds, live_before, reads, walk
+from jaxrewrite.analysis.syntax import Block, assigned, changed, literal, path_of, substitute, text
+
+MAX_INLINED_WIDTH = 100
+
+
+def drop_dead(block: Block, live: Iterable[str]) -> Block:
+    """Without the assignments and definitions that nothing reads."""
+    kept: Block = []
+    needed = frozenset(live)
+    for statement in reversed(block):
+        plain = isinstance(statement, ast.Assign) and all(
+            isinstance(node, ast.Name | ast.Tuple | ast.List) for node in walk(statement.targets)
+        )
+        if (plain or assigned(statement) or isinstance(statement, ast.FunctionDef)) and needed.isdisjoint(
+            binds(statement)
+        ):
+            continue
+        kept.append(statement)
+        needed = live_before([statement], needed)
+    return kept[::-1]
+
+
+def inline(
+    block: Block, names: Collection[str], live: Iterable[str] = (), width: int = MAX_INLINED_WIDTH
+) -> Block:
+    """Put the value of each of these temporaries where it is read, if that is once and the line stays short."""
+    block, live = list(block), frozenset(live)
+    for position in reversed(range(len(block))):
+        pair = assigned(block[position])
+        if (
+            pair
+            and pair[0] in names
+            and (rest := _inlined(*pair, block[position + 1 :], live, width)) is not None
+        ):
+            block[position:] = rest
+    return block
+
+
+def _inlined(name: str, value: ast.expr, rest: Block, live: frozenset[str], width: int) -> Block | None:
+    inputs = reads(value)
+    for position, statement in enumerate(rest):
+        if name in reads(statement):
+            later = rest[position + 1 :]
+            rebound = isinstance(statement, ast.Assign) and name in binds(statement)
+            if not isinstance(statement, ast.Assign | ast.AugAssign | ast.Return | ast.Expr):
+                return None
+            if not rebound and (name in binds(statement) or name in live_before(later, live)):
+                return None
+            uses = [
+                node
+                for node in walk(statement)
+                if isinstance(node, ast.Name) and node.id == name and isinstance(node.ctx, ast.Load)
+            ]
+            if any(
+                isinstance(node, Function | Comprehension) and name in reads(node) for node in walk(statement)
+            ):
+                return None
+            result = substitute(statement, {name: value})
+            trivial = is_trivial(value) or getattr(statement, "value", None) is uses[0]
+            if (len(uses) > 1 and not is_trivial(value)) or (not trivial and len(text(result)) > width):
+                return None
+            return [*rest[:position], result, *later]
+        if not inputs.union([name]).isdisjoint(binds(statement)):
+            return None
+    return None
+
+
+def is_trivial(node: ast.expr) -> bool:
+    """Whether it is as good to repeat it as to name it."""
+    return bool(path_of(node)) or literal(node) is not None or isinstance(node, ast.Constant)
+
+
+def guarded(test: ast.expr | None, block: Block) -> Block:
+    return [ast.If(test, block, [])] if test and block else block
+
+
+def with_value(statement: ast.stmt, value: ast.expr) -> ast.stmt:
+    return changed(statement, value=value)

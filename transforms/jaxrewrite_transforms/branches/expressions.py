@@ -1,0 +1,100 @@
+"""Turn `a if c else b`, `and`, `or`, `not` and chained comparisons on traced values into array operations."""
+
+from __future__ import annotations
+
+import ast
+
+from jaxrewrite.api import Rewrite, Rule, Site, names, quoted, syntax
+from jaxrewrite_transforms.branches.conditions import Side, is_boolean, name_for, on_data, truth
+from jaxrewrite_transforms.branches.gates import Gates
+from jaxrewrite_transforms.branches.predication import choose
+from jaxrewrite_transforms.branches.subexpressions import STATEMENTS, Occurrence, occurrences
+
+
+def rewrite_expression(site: Site) -> Rewrite | None:
+    # A test that Python goes on to branch on gains nothing from this.
+    if not site.wants_tracing or isinstance(site.statement, ast.If | ast.While):
+        return None
+    for found in occurrences(site):
+        if _asks_truth(found.node) and (new := _converted(site, found)):
+            site.require_pure([ast.Return(found.node)], found.facts)
+            message = (
+                f"{quoted(found.node)} asks Python for the truth of a traced value, which fails under jit"
+            )
+            return Rewrite(found.replaced_by(new), message, form="where", gain=3)
+    return None
+
+
+def _asks_truth(node: ast.AST) -> bool:
+    negates = isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not)
+    return (
+        negates
+        or isinstance(node, ast.IfExp | ast.BoolOp)
+        or (isinstance(node, ast.Compare) and len(node.ops) > 1)
+    )
+
+
+def _converted(site: Site, found: Occurrence) -> ast.expr | None:
+    node, facts = found.node, found.facts
+    if isinstance(node, ast.IfExp):
+        if not on_data(site, node.test, facts) or not any(
+            map(facts.traced, (node.test, node.body, node.orelse))
+        ):
+            return None
+        return _selected(site, found, node.test, node.body, node.orelse)
+    if isinstance(node, ast.BoolOp):
+        first, *others = node.values
+        if not any(map(facts.traced, node.values[:-1])):
+            return None
+        if not all(is_boolean(value, facts) for value in node.values):
+            # The result is one of the operands, and not just its truth.
+            rest = others[0] if len(others) == 1 else ast.BoolOp(node.op, others)
+            if not facts.traced(first):
+                return None
+            return _selected(
+                site, found, first, *((rest, first) if isinstance(node.op, ast.And) else (first, rest))
+            )
+    if not facts.traced(node):
+        return None
+    new = truth(site, node, facts)
+    return None if syntax.same(new, node) else new
+
+
+def _selected(site: Site, found: Occurrence, written: ast.expr, yes: ast.expr, no: ast.expr) -> ast.expr:
+    test = truth(site, written, found.facts)
+    probes = [Gates.of(Side(site, test, taken), written, found.facts) for taken in (True, False)]
+    for probe, arm in zip(probes, (yes, no), strict=True):
+        probe.hoists = False
+        probe.gate(arm, found.facts)
+    if any(probe.count for probe in probes):
+        test = found.named(test, *name_for(written))
+    arms = []
+    for taken, arm in ((True, yes), (False, no)):
+        gates = Gates.of(Side(site, test, taken), written, found.facts)
+        gates.hoists = found.hoistable and not any(isinstance(part, ast.IfExp) for part in names.walk(arm))
+        arms.append(gates.gate(arm, found.facts))
+        found.add(gates.take_prelude())
+    if {found.facts.value(arm).rank for arm in arms} != {0}:
+        site.assume("other", "", f"both sides of {quoted(found.node)} have one shape")
+    return choose(Side(site, test, True), arms[0], arms[1], found.facts)
+
+
+RULE = Rule(
+    name="branch-expression",
+    summary="Conditional expressions, `and`, `or`, `not` and chained comparisons on traced values become array operations.",
+    explanation="Each of these asks Python for the truth of a value, which a tracer does not have.",
+    example="""
+        import jax
+        import jax.numpy as jnp
+
+
+        @jax.jit
+        def reward(height, speed):
+            upright = 0.8 < height < 2.0 and not jnp.isnan(speed)
+            return speed if upright else -1.0
+        """,
+    statements=STATEMENTS,
+    apply=rewrite_expression,
+    trigger=_asks_truth,
+    priority=60,
+)

@@ -1,0 +1,101 @@
+"""Turn the builtin `min` and `max` on traced values into array operations that treat ties and NaN alike.
+
+The builtins keep the earlier value unless the later one beats it. `jnp.maximum` instead passes NaN on, and halves
+the gradient at a tie, so it serves only for integers.
+"""
+
+from __future__ import annotations
+
+import ast
+
+from jaxrewrite.api import Rewrite, Rule, Site, Stage, quoted
+from jaxrewrite_transforms.branches.conditions import looks_like_data
+from jaxrewrite_transforms.branches.subexpressions import STATEMENTS, Occurrence, occurrences
+
+
+def rewrite_extremum(site: Site) -> Rewrite | None:
+    if not site.wants_tracing:
+        return None
+    everything = list(occurrences(site))
+    among_arrays = any(found.facts.traced(found.node) for found in everything)
+    for found in everything:
+        call = found.facts.call(found.node) if _is_extremum(found.node) else None
+        if call is None or call.library != "builtin" or call.node.keywords:
+            continue
+        items = list(getattr(call.args[0], "elts", call.args)) if len(call.args) == 1 else list(call.args)
+        value = found.facts.value(found.node)
+        is_data = (
+            among_arrays
+            and value.stage == Stage.OPEN
+            and value.dtype != "int"
+            and looks_like_data(site, ast.Tuple(items), found.facts)
+        )
+        if not items or any(isinstance(item, ast.Starred) for item in items) or not (value.traced or is_data):
+            continue
+        if any(
+            found.facts.value(item).kind in ("list", "tuple", "dict", "str")
+            for item in items[len(items) == 1 :]
+        ):
+            continue
+        if len(items) == 1 and (
+            isinstance(items[0], ast.GeneratorExp) or found.facts.value(items[0]).kind == "dict"
+        ):
+            continue
+        site.require_pure([ast.Return(found.node)], found.facts)
+        new = (
+            _of_array(found, call.name, items[0]) if len(items) == 1 else _of_several(found, call.name, items)
+        )
+        message = f"{quoted(found.node)} compares traced values in Python, which fails under jit"
+        return Rewrite(found.replaced_by(new), message, form="where", gain=3)
+    return None
+
+
+def _is_extremum(node: ast.AST) -> bool:
+    return isinstance(node, ast.Call) and getattr(node.func, "id", "") in ("min", "max") and bool(node.args)
+
+
+def _of_several(found: Occurrence, name: str, items: list[ast.expr]) -> ast.expr:
+    site, best = found.site, items[0]
+    for item in items[1:]:
+        if all(found.facts.value(part).dtype == "int" for part in (best, item)):
+            best = site.expr(f"jnp.{name}imum(best, item)", best=best, item=item)
+        else:
+            best = found.named(best, "highest" if name == "max" else "lowest", "current")
+            item = found.named(item, "candidate", "other")
+            best = site.expr(
+                f"jnp.where(item {'>' if name == 'max' else '<'} best, item, best)", best=best, item=item
+            )
+    return best
+
+
+def _of_array(found: Occurrence, name: str, items: ast.expr) -> ast.expr:
+    site, value = found.site, found.facts.value(items)
+    if value.kind != "array":
+        items = site.expr("jnp.asarray(items)", items=items)
+    if value.dtype in ("int", "bool") and value.kind == "array":
+        return site.expr(f"items.{name}(axis=0)", items=items)
+    # A NaN wins only if it comes first, and so does a tie.
+    template = f"items[jnp.arg{name}(jnp.where(jnp.isnan(items), items[0], items))]"
+    return site.expr(template, items=found.named(items, "values"))
+
+
+RULE = Rule(
+    name="branch-min-max",
+    summary="The builtin `min` and `max` on traced values become array operations.",
+    explanation="The builtins compare in Python, which jit refuses. The rewrite keeps their results on ties and NaN, and "
+    "their gradients, which `jnp.minimum` and `jnp.maximum` would not.",
+    example="""
+        import jax
+        import jax.numpy as jnp
+
+
+        @jax.jit
+        def clipped(gradient, limit):
+            norm = jnp.linalg.norm(gradient)
+            return gradient * limit / max(norm, limit)
+        """,
+    statements=STATEMENTS,
+    apply=rewrite_extremum,
+    trigger=_is_extremum,
+    priority=61,
+)

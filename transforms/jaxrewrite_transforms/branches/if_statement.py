@@ -1,0 +1,351 @@
+"""Turn an `if` on a traced value into `jnp.where`, or into `lax.cond` where running both arms would cost too much."""
+
+from __future__ import annotations
+
+import ast
+from dataclasses import replace
+
+from jaxrewrite.api import (
+    Block,
+    Blocked,
+    Facts,
+    PassedOver,
+    Rewrite,
+    Rule,
+    Site,
+    Update,
+    Value,
+    assign,
+    define,
+    fresh_containers,
+    names,
+    pack,
+    quoted,
+    signature,
+    syntax,
+    tidy,
+)
+from jaxrewrite_transforms.branches.conditions import name_for, on_data, truth
+from jaxrewrite_transforms.branches.exits import folded
+from jaxrewrite_transforms.branches.predication import is_update, predicated
+from jaxrewrite_transforms.branches.state import promote
+
+MAX_GATES = 2
+"""Beyond this many replaced inputs, `lax.cond` reads better than `jnp.where`."""
+
+
+def rewrite_if(site: Site) -> Rewrite | None:
+    statement = site.statement
+    assert isinstance(statement, ast.If)
+    if not site.wants_tracing or not on_data(site, statement.test, site.facts):
+        return None
+    try:
+        return _rewrite(site, statement)
+    except Blocked as obstacle:
+        if site.facts.traced(statement.test) and (
+            site.required or site.scope.is_traced or not _only_reports(statement)
+        ):
+            raise
+        raise PassedOver(statement, obstacle.reason) from None
+
+
+def _only_reports(statement: ast.If) -> bool:
+    """A check that raises, warns or prints is meant to run eagerly."""
+    return all(isinstance(inner, ast.Raise | ast.Expr | ast.Assert) for inner in statement.body)
+
+
+def _rewrite(site: Site, statement: ast.If) -> Rewrite:
+    for node in names.walk_scope([*statement.body, *statement.orelse]):
+        if isinstance(node, ast.Raise | ast.Assert):
+            advice = "check it outside traced code, or use jax.experimental.checkify"
+            raise Blocked(
+                node,
+                f"it raises if {quoted(statement.test)} says so, and traced code cannot raise on data",
+                advice,
+            )
+    if exits := syntax.loop_exits([statement]):
+        if not site.place.falls_through or not all(isinstance(leave, ast.Return) for leave in exits):
+            raise PassedOver(exits[0], "it leaves a loop that stays in Python")
+        return _with_one_return(site)
+    if promotion := promote(site):
+        return site.delegate(
+            site.replacing([*promotion.loads, promotion.statement, *promotion.stores]), promotion.statement
+        )
+    if sunk := _sunk(site, statement):
+        rewrite = site.delegate(site.replacing(sunk), sunk[0])
+        return replace(
+            rewrite,
+            block=tidy.inline(
+                rewrite.block, set(names.binds(sunk[0])) - set(names.binds(statement)), site.place.live
+            ),
+        )
+    return _converted(site, statement)
+
+
+def _with_one_return(site: Site) -> Rewrite:
+    rest = [site.statement, *site.following, *site.place.later]
+    returned: list[ast.expr] = []
+
+    def note(leave: ast.stmt | None) -> Block:
+        value = leave.value if isinstance(leave, ast.Return) else None
+        if value is None or syntax.is_constant(value, None):
+            reason = "one path returns None, and a traced result has one structure on every path"
+            raise Blocked(leave or site.statement, reason, "return a sentinel, or a flag beside the value")
+        returned.append(value)
+        return []
+
+    rest = _without_inner_returns(site, rest)
+    folded(rest, note)
+    lengths = {len(value.elts) if isinstance(value, ast.Tuple) else 0 for value in returned}
+    spread = len(lengths) == 1 and not any(isinstance(node, ast.Starred) for node in names.walk(returned))
+    columns = list(
+        zip(
+            *(
+                getattr(value, "elts", [value]) if spread and 0 not in lengths else [value]
+                for value in returned
+            ),
+            strict=True,
+        )
+    )
+    results = [
+        site.fresh(
+            *(f"final_{n.id}" for n in column if isinstance(n, ast.Name) and len(columns) > 1), "result"
+        )
+        for column in columns
+    ]
+
+    def store(leave: ast.stmt | None) -> Block:
+        assert isinstance(leave, ast.Return) and leave.value
+        parts = getattr(leave.value, "elts", []) if spread and 0 not in lengths else [leave.value]
+        return [assign(name, part) for name, part in zip(results, parts, strict=True)]
+
+    branch = folded(rest, store)[0]
+    value = (
+        ast.Tuple([syntax.load(name) for name in results], ast.Load())
+        if spread and 0 not in lengths
+        else syntax.load(results[0])
+    )
+    rewrite = site.delegate([*site.before, branch, ast.Return(value)], branch)
+    return replace(rewrite, block=tidy.inline(rewrite.block, results))
+
+
+def _without_inner_returns(site: Site, block: Block) -> Block:
+    """With the loops that return rewritten, since only a branch can be folded."""
+    facts = site.facts
+    for position, statement in enumerate(block):
+        if isinstance(statement, ast.For | ast.While) and syntax.loop_exits([statement]):
+            return [*block[:position], *site.lower(block[position:], facts, ())]
+        facts = facts.after([statement])
+    return block
+
+
+def _sunk(site: Site, statement: ast.If) -> Block | None:
+    """Where every arm ends by writing to the same place, the write moves after the branch and the arms pick its value."""
+    lasts = _last_statements([statement])
+    if not lasts or not all(lasts):
+        return None
+    written = [_written(last) for last in lasts if last]
+    if not all(written) or len({found[0] for found in written if found}) > 1:
+        return None
+    name = site.fresh("value", "entry")
+    values = {last: assign(name, found[1]) for last, found in zip(lasts, written, strict=True) if found}
+    model = lasts[0]
+    assert model and written[0]
+    return [
+        syntax.replace(statement, values.get),
+        syntax.replace(model, {written[0][1]: syntax.load(name)}.get),
+    ]
+
+
+def _last_statements(block: Block) -> list[ast.stmt | None]:
+    last = block[-1] if block else None
+    return _last_statements(last.body) + _last_statements(last.orelse) if isinstance(last, ast.If) else [last]
+
+
+def _written(statement: ast.stmt) -> tuple[str, ast.expr] | None:
+    if update := Update.in_place(statement):
+        return syntax.text(replace(update, value=ast.Constant(0)).node()), update.value
+    found = syntax.appended(statement)
+    return (found[0], found[2]) if found and found[1] == "append" else None
+
+
+def _converted(site: Site, statement: ast.If) -> Rewrite:
+    facts = site.facts
+    own = fresh_containers([statement], facts)
+    for node in names.walk_scope(statement):
+        if (found := syntax.appended(node)) and found[0] not in own:
+            advice = "fill an array of fixed size, and keep a mask or a count beside it"
+            raise Blocked(node, f"the length of `{found[0]}` depends on the data", advice)
+    site.require_pure([statement])
+    outputs = [name for name in names.binds(statement) if name in site.live]
+    if not outputs:
+        raise PassedOver(statement, "nothing that it computes is used")
+    holder = site.fresh(*name_for(statement.test))
+    head = site.lower(
+        [assign(holder, truth(site, statement.test, facts))],
+        facts,
+        site.live | names.reads(statement) | {holder},
+    )
+    test = syntax.load(holder)
+    if (
+        len(head) == 1
+        and (pair := syntax.assigned(head[0]))
+        and syntax.path_of(pair[1])
+        and names.reads(pair[1]).isdisjoint(names.binds(statement))
+    ):
+        head, test = [], pair[1]  # type: ignore[assignment]
+    facts = facts.after(head)
+    arms = site.lower(statement.body, facts, outputs), site.lower(statement.orelse, facts, outputs)
+    ends = [facts.after(arm) for arm in arms]
+    if not facts.traced(test) and not any(end.traced(syntax.load(name)) for end in ends for name in outputs):
+        raise PassedOver(statement, "it works on Python values")
+    for name in outputs:
+        _check_alike(site, name, [end.bound[name] for end in ends if name in end.bound])
+    block, form = _best_form(site, statement, facts, test, arms, outputs)
+    block = tidy.inline([*head, *block], [holder], site.live)
+    message = f"`if` on the traced value {quoted(statement.test)} fails under jit; use {'lax.cond' if form == 'cond' else 'jnp.where'}"
+    return Rewrite(site.replacing(block), message, f"branch-to-{form}", form, gain=3)
+
+
+def _check_alike(site: Site, name: str, values: list[Value]) -> None:
+    ranks, dtypes = {value.rank for value in values}, {value.dtype for value in values}
+    settled = [value for value in values if value.kind != "number" and not value.weak]
+    returned = any(
+        isinstance(later, ast.Return) and syntax.path_of(later.value or later) == name
+        for later in site.following
+    )
+    if len(ranks - {None}) > 1 and (len(settled) > 1 or returned):
+        raise Blocked(site.statement, f"the shape of `{name}` depends on which arm runs")
+    if len({value.dtype for value in settled} - {None}) > 1:
+        raise Blocked(
+            site.statement, f"the dtype of `{name}` depends on which arm runs", "cast both to one dtype"
+        )
+    sizes = [value.size() for value in values]
+    if len(sizes) == 2 and sizes[0] and sizes[1] and (sizes[0] - sizes[1]).constant:
+        raise Blocked(site.statement, f"the length of `{name}` depends on which arm runs")
+    same_shape = ranks == {0} or (len({value.like for value in values}) == 1 and values[0].like)
+    if len(values) > 1 and not (same_shape and len(dtypes) == 1):
+        what = f"`{name}`" if name in site.scope.locals else "the result"
+        site.assume("stable", name, f"{what} has one shape and dtype, whichever arm of a branch runs")
+
+
+def _best_form(
+    site: Site, statement: ast.If, facts: Facts, test: ast.expr, arms: tuple[Block, Block], outputs: list[str]
+) -> tuple[Block, str]:
+    ends = [facts.after(arm) for arm in arms]
+    can_cond = all(
+        all(end.is_bound(name) for end in ends) and _same_type(site, *(end.bound[name] for end in ends))
+        for name in outputs
+    )
+    # Outside jit, each `lax.cond` that Python reaches is compiled afresh.
+    can_cond &= not site.place.in_python_loop or site.scope.is_traced
+    if any(getattr(node, "attr", "") == "while_loop" for node in names.walk([*arms[0], *arms[1]])):
+        if not can_cond:
+            raise Blocked(statement, "a loop inside it might not end if it ran where the original skips it")
+        return _cond(site, facts, test, arms, outputs), "cond"
+    try:
+        with site.tentatively():
+            block, gates = predicated(site, facts, test, statement.test, arms, frozenset(outputs))
+            costly = any(gate.opaque for gate in gates) or sum(gate.count for gate in gates) > MAX_GATES
+            # An update that stays in sight can still become a reduction or a scatter.
+            lifts = site.place.loops and any(
+                isinstance(s, ast.stmt) and is_update(s) for s in names.walk_scope([*arms[0], *arms[1]])
+            )
+            if can_cond and (
+                site.prefers("where") is False if costly and not lifts else site.prefers("cond")
+            ):
+                raise PassedOver(statement, "lax.cond suits it better")
+            return block, "where"
+    except Blocked:
+        if not can_cond:
+            raise
+        site.prefers("where")
+        return _cond(site, facts, test, arms, outputs), "cond"
+
+
+def _same_type(site: Site, left: Value, right: Value) -> bool:
+    """Whether `lax.cond`, which neither broadcasts nor promotes, can be expected to take the two."""
+    if "none" in (left.kind, right.kind) or "str" in (left.kind, right.kind):
+        return False
+    if any(value.kind == "number" or value.weak for value in (left, right)):
+        return site.rank(left) == site.rank(right) == 0 and site.dtype(left) == site.dtype(right) is not None
+    return None in (left.dtype, right.dtype) or left.dtype == right.dtype
+
+
+def _cond(site: Site, facts: Facts, test: ast.expr, arms: tuple[Block, Block], outputs: list[str]) -> Block:
+    site.mark("recompiles")
+    bodies = [
+        tidy.inline([*(s for s in arm if not isinstance(s, ast.Pass)), ast.Return(pack(outputs))], outputs)
+        for arm in arms
+    ]
+    operands = list(
+        dict.fromkeys(
+            name for body in bodies for name in names.binds(body) if name in names.live_before(body)
+        )
+    )
+    block: Block = []
+    functions: list[ast.expr] = []
+    for body, wish in zip(bodies, ("if_true", "if_false"), strict=True):
+        if len(body) == 1 and isinstance(body[0], ast.Return) and body[0].value:
+            functions.append(ast.Lambda(signature(operands), body[0].value))
+        else:
+            functions.append(syntax.load(name := site.fresh(wish)))
+            block.append(define(name, operands, body))
+    return block + site.code(
+        "outputs = lax.cond(test, functions, operands)",
+        outputs=pack(outputs),
+        test=test,
+        functions=functions,
+        operands=operands,
+    )
+
+
+def _rule(name: str, summary: str, explanation: str, example: str) -> Rule:
+    return Rule(
+        name=name,
+        summary=summary,
+        explanation=explanation,
+        example=example,
+        statements=(ast.If,),
+        apply=rewrite_if,
+        trigger=lambda node: isinstance(node, ast.If),
+        priority=30,
+    )
+
+
+RULES = (
+    _rule(
+        "branch-to-where",
+        "An `if` on a traced value becomes `jnp.where`.",
+        "Under jit Python cannot know which arm to take. Both arms are computed and one result is kept. Where the "
+        "skipped arm could make a value or a gradient NaN, it gets a harmless input. Tests that are known at trace "
+        "time stay in Python.",
+        """
+        import jax
+        import jax.numpy as jnp
+
+
+        @jax.jit
+        def huber(error, delta):
+            if jnp.abs(error) < delta:
+                return 0.5 * error**2
+            return delta * (jnp.abs(error) - 0.5 * delta)
+        """,
+    ),
+    _rule(
+        "branch-to-cond",
+        "An `if` on a traced value with costly arms becomes `lax.cond`.",
+        "Only the arm that is taken runs, so it needs no harmless inputs. Both arms must give the same shapes and dtypes.",
+        """
+        import jax
+        import jax.numpy as jnp
+
+
+        @jax.jit
+        def newton_direction(hessian, slope):
+            if jnp.linalg.det(hessian) > 1e-6:
+                slope = jnp.linalg.solve(hessian, slope)
+            return -slope
+        """,
+    ),
+)

@@ -1,0 +1,109 @@
+"""Keeps dict entries and attributes in local variables while a loop or a branch changes them."""
+
+from __future__ import annotations
+
+import ast
+import re
+from dataclasses import dataclass
+
+from jaxrewrite.api import Block, Blocked, Site, assign, fresh_containers, names, quoted, syntax
+
+
+@dataclass(frozen=True)
+class Promotion:
+    loads: Block
+    statement: ast.stmt
+    stores: Block
+
+
+def promote(site: Site) -> Promotion | None:
+    """The statement with a variable for each `state["key"]` or `self.field` that it stores to, or None if it has none."""
+    statement, facts = site.statement, site.facts
+    local = fresh_containers([statement], facts) | set(names.binds(statement))
+    places = {
+        path: syntax.changed(node, ctx=ast.Load())
+        for node in names.walk_scope(statement)
+        if isinstance(node, ast.Attribute | ast.Subscript) and isinstance(node.ctx, ast.Store)
+        if (path := syntax.path_of(node)) and syntax.root_of(node) not in local
+    }
+    if not places:
+        return None
+    if syntax.loop_exits([statement]) or site.scope.module.is_layer(site.scope.top.owner):
+        raise Blocked(
+            next(iter(places.values())),
+            f"it stores to {quoted(next(iter(places.values())))}, which outlives it",
+        )
+    variables = {path: _variable(site, path) for path in places}
+    for holder in {syntax.text(place.value): place.value for place in places.values()}.values():
+        _refuse_aliases(site, holder)
+
+    def choose(node: ast.AST) -> ast.AST | None:
+        path = syntax.path_of(node)
+        if path is None:
+            return None
+        if path in variables:
+            return ast.copy_location(ast.Name(variables[path], getattr(node, "ctx", ast.Load())), node)
+        held = [place for other, place in places.items() if re.match(re.escape(path) + r"[.\[]", other)]
+        if held and all(isinstance(p, ast.Subscript) and syntax.path_of(p.value) == path for p in held):
+            entries = {
+                place.slice: syntax.load(variables[syntax.text(place)])
+                for place in held
+                if isinstance(place, ast.Subscript)
+            }
+            return ast.Dict([None, *entries], [node, *entries.values()])  # type: ignore[list-item]
+        if held or _may_see_state(node, places, site):
+            raise Blocked(
+                node, f"{quoted(node)} may read what the same code stores", "keep that state in variables"
+            )
+        return None if any(other != path and path.startswith(other) for other in places) else node
+
+    rewritten = syntax.replace(statement, choose)
+    needed = names.live_before([rewritten], variables.values())
+    first_use = names.live_before(syntax.blocks_of(rewritten)[0]) | names.reads(syntax.header_of(rewritten))
+    for path, name in variables.items():
+        if name in needed and name not in first_use and path not in facts.bound and not _is_read(site, path):
+            raise Blocked(
+                places[path], f"{quoted(places[path])} may not exist before this", "give it a starting value"
+            )
+    loads = [assign(name, places[path]) for path, name in variables.items() if name in needed]
+    return Promotion(loads, rewritten, [assign(places[path], name) for path, name in variables.items()])
+
+
+def _variable(site: Site, path: str) -> str:
+    words = re.findall(r"[^\W\d]\w*", path)
+    return site.fresh(words[-1].lstrip("_") or "value", "_".join(words))
+
+
+def _is_read(site: Site, path: str) -> bool:
+    return any(
+        syntax.path_of(node) == path and isinstance(getattr(node, "ctx", None), ast.Load)
+        for node in names.walk(site.statement)
+    )
+
+
+def _may_see_state(node: ast.AST, places: dict[str, ast.Attribute | ast.Subscript], site: Site) -> bool:
+    """Whether it is a method of the object that is stored to, or a function that can reach that object."""
+    roots = {syntax.root_of(place) for place in places.values()}
+    if isinstance(node, ast.Attribute) and syntax.root_of(node) in roots:
+        module, owner = site.scope.module, site.facts.value(node.value)
+        defined = any(
+            isinstance(s, ast.FunctionDef) and s.name == node.attr
+            for cls in module.lineage(owner.definition)
+            for s in cls.body
+        )
+        method = module.method(owner.definition, node.attr)
+        fields = {getattr(place, "attr", "") for place in places.values()} | {
+            f.name.rpartition(".")[2] for f in module.functions
+        }
+        return node.attr in ("get", "items", "values", "copy") or (
+            defined and (method is None or bool(method.words & fields))
+        )
+    function = site.facts.value(node).definition if isinstance(node, ast.Name) else None
+    return isinstance(getattr(function, "node", None), names.Function) and bool(roots & names.captures(function.node))  # type: ignore[union-attr]
+
+
+def _refuse_aliases(site: Site, holder: ast.expr) -> None:
+    label = site.facts.value(holder).like
+    for name in names.reads(site.statement) - {syntax.root_of(holder)}:
+        if label and name in site.facts.bound and site.facts.bound[name].like == label:
+            raise Blocked(holder, f"`{name}` is another name for {quoted(holder)}, which is changed in place")

@@ -1,0 +1,3 @@
+from jaxrewrite.api import Rule
+
+RULES: tuple[Rule, ...] = ()
