@@ -114,6 +114,33 @@ _add("bernoulli", result="bool", concrete=(2,), linear=True)
 UNLISTED = Op(result=None, singular=(0, 1))
 """Any other function of a pure library. It may be singular anywhere."""
 
+SETTINGS: dict[str, dict[int, str]] = {
+    name: settings
+    for names, settings in {
+        "concatenate stack flip cumsum cumprod sort argsort softmax log_softmax": {1: "axis"},
+        "roll take take_along_axis append": {2: "axis"},
+        "repeat": {1: "repeats", 2: "axis"},
+        "pad": {1: "pad_width", 2: "mode"},
+        "diff fft ifft rfft irfft": {1: "n", 2: "axis"},
+        "fftfreq rfftfreq hanning hamming blackman bartlett": {0: "n"},
+        "matrix_power": {1: "n"},
+        "tril triu diag rot90 top_k": {1: "k"},
+        "diagonal trace": {1: "offset"},
+        "round around": {1: "decimals"},
+        "convolve correlate convolve2d correlate2d": {2: "mode"},
+        "searchsorted": {2: "side"},
+        "norm": {1: "ord", 2: "axis"},
+        "astype zeros ones empty array asarray": {1: "dtype"},
+        "einsum": {0: "subscripts"},
+        "tensordot": {2: "axes"},
+        "resize": {1: "shape", 2: "method"},
+        "segment_sum segment_max segment_min": {2: "num_segments"},
+        "polyfit": {2: "deg"},
+    }.items()
+    for name in names.split()
+}
+"""More arguments that must be known at trace time, by position and by keyword."""
+
 CONCRETE_KEYWORDS = frozenset(
     {
         "axis",
@@ -212,7 +239,10 @@ class LibraryCall:
         if self.library in ("builtin", "other"):
             return list(self.args) if self.qualified == "range" else []
         positions = self.op.concrete + ((1,) if self.op.role == "reduction" else ())
-        named = [item.value for item in self.node.keywords if item.arg in CONCRETE_KEYWORDS]
+        settings = SETTINGS.get(self.name, {}) if self.library != "torch" else {}
+        positions += tuple(k for k in settings if k not in positions)
+        words = CONCRETE_KEYWORDS.union(settings.values())
+        named = [item.value for item in self.node.keywords if item.arg in words]
         return [self.args[k] for k in positions if k < len(self.args)] + named
 
     def with_args(self, args: list[ast.expr]) -> ast.Call:

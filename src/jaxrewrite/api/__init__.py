@@ -4,7 +4,7 @@ from jaxrewrite.analysis import names, syntax, values
 from jaxrewrite.analysis.effects import effects, fresh_containers
 from jaxrewrite.analysis.evidence import concrete_paths, value_paths
 from jaxrewrite.analysis.facts import Facts
-from jaxrewrite.analysis.library import JAX_NAMES, METADATA, OPS, UNLISTED, LibraryCall, Op
+from jaxrewrite.analysis.library import JAX_NAMES, METADATA, MUTATORS, OPS, UNLISTED, LibraryCall, Op
 from jaxrewrite.analysis.obstacles import Blocked, PassedOver, quoted
 from jaxrewrite.analysis.poly import Poly
 from jaxrewrite.analysis.scope import Scope
@@ -15,12 +15,15 @@ from jaxrewrite.api.rule import Rewrite, Rule
 from jaxrewrite.api.site import Site
 from jaxrewrite.emit import tidy
 from jaxrewrite.emit.templates import assign, call, define, pack, signature
+from jaxrewrite.model import Assumption, Seen
 
 __all__ = [
     "JAX_NAMES",
     "METADATA",
+    "MUTATORS",
     "OPS",
     "UNLISTED",
+    "Assumption",
     "Block",
     "Blocked",
     "Facts",
@@ -31,6 +34,7 @@ __all__ = [
     "Rewrite",
     "Rule",
     "Scope",
+    "Seen",
     "Site",
     "Stage",
     "Update",

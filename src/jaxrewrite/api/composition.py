@@ -17,7 +17,7 @@ from jaxrewrite.analysis.tracing import CalleeBlocked, obstacles
 from jaxrewrite.analysis.values import UNKNOWN, Stage, Value, derived
 from jaxrewrite.api import site as sites
 from jaxrewrite.api.rule import Rewrite, Rule
-from jaxrewrite.api.session import Demand, Session
+from jaxrewrite.api.session import Demand, Mark, Session
 from jaxrewrite.model import Refusal
 
 if TYPE_CHECKING:
@@ -38,7 +38,7 @@ def rewrite_block(
     ) is not None:
         site = sites.Site(session, block, index, facts, place)
         if rewrite := _attempt(site, blocked):
-            if not place.required and not is_generated(site.statement):
+            if rewrite.message and not place.required and not is_generated(site.statement):
                 finding = replace(site.finding(rewrite.rule, rewrite.message), gain=rewrite.gain)
                 session.fixed.append((finding, rewrite.form))
             block = rewrite.block
@@ -148,7 +148,8 @@ def _attempt(site: Site, blocked: list[Blocked], report: bool = True) -> Rewrite
                 isinstance(refused[1], PassedOver) and not isinstance(obstacle, PassedOver)
             ):
                 refused = rule, obstacle
-        del session.ledger[mark:]
+        # A rule that changes nothing in this form may still have offered another.
+        session.ledger[mark:] = [entry for entry in session.ledger[mark:] if entry == Mark("form:jit")]
     if refused:
         blocked.append(refused[1])
         if report and not site.required and not is_generated(site.statement):

@@ -18,7 +18,7 @@ class Rewrite:
     block: Block
     """The whole block that the site is in, as it should be. Statements that stay must be the same objects."""
     message: str
-    """What is wrong with the code as it is, and what becomes of it."""
+    """What is wrong with the code as it is, and what becomes of it. Empty if it only completes another site's fix."""
     rule: str = ""
     """Needed only where several rules share one function."""
     form: str = ""

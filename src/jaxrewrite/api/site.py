@@ -158,8 +158,8 @@ class Site:
         """The first of these names that is not in use, or else the first with a number."""
         return self.session.fresh(*wishes)
 
-    def assume(self, kind: AssumptionKind, subject: str, text: str) -> None:
-        self.session.ledger.append(Assumption(kind, subject, text, self.scope.name))
+    def assume(self, kind: AssumptionKind, subject: str, text: str, value: int | None = None) -> None:
+        self.session.ledger.append(Assumption(kind, subject, text, self.scope.name, value))
 
     def rank(self, value: Value) -> int | None:
         """The value's rank, noting the evidence that this relies on."""
@@ -181,6 +181,9 @@ class Site:
     def mark(self, name: str) -> None:
         """Set a flag of the candidate: `ported`, or `recompiles` if a call outside `jit` compiles something afresh."""
         self.session.ledger.append(Mark(name))
+
+    def marked(self, name: str) -> bool:
+        return Mark(name) in self.session.ledger
 
     def give_up(self, what: str, *, unsafe: bool = True) -> None:
         self.session.ledger.append(Cost(what, unsafe))
