@@ -19,6 +19,7 @@ from jaxrewrite.analysis.values import (
     broadcast,
     derived,
     element,
+    kin_of,
     number,
     promoted,
     sequence,
@@ -237,7 +238,11 @@ def _shaped(call: LibraryCall, values: list[Value], facts: Facts) -> Value:
         return derived(values, shape=shape_given(values[1]), like=values[1].like)
     if call.op.role == "constructor" and first.kind == "tuple" and first.like and first.items is None:
         return derived(values, like=first.like)
-    return derived(values, shape=_shape(call, values, facts))
+    along = call.argument(2 if call.name == "norm" else 1, "axis") if call.op.role == "reduction" else None
+    drops_one = integer(along) is not None and not keyword(call.node, "keepdims")
+    return derived(
+        values, shape=_shape(call, values, facts), kin=kin_of(first, -1) if drops_one else frozenset()
+    )
 
 
 def _shape(call: LibraryCall, values: list[Value], facts: Facts) -> Shape | None:
@@ -322,4 +327,5 @@ def _nested_shape(value: Value) -> Shape | None:
 def matrix_product(left: Value, right: Value) -> Value:
     rows, columns = left.sizes(), right.sizes()
     shape = rows[:-1] + columns[1:] if rows and columns and len(columns) <= 2 else None
-    return replace(broadcast([left, right], promoted([left.dtype, right.dtype])), shape=shape, like="")
+    product = broadcast([left, right], promoted([left.dtype, right.dtype]))
+    return replace(product, shape=shape, like="", kin=frozenset())

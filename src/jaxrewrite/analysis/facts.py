@@ -240,7 +240,7 @@ class Facts:
             # A step that is not written as a negative number is taken to be positive only if the range starts at 0.
             if step.constant is not None and step.constant < 0:
                 return self._counting(target, (stop + 1, start), traced)
-            rising = self.ranges.proves(step) or (start == Poly() and stop.plainly_nonnegative)
+            rising = self.ranges.proves(step) or self.ranges.assuming(-step - 1).proves(stop - start)
             return self._counting(target, (start, stop - 1) if rising else None, traced)
         if call and isinstance(target, ast.Tuple):
             if name == "enumerate" and len(target.elts) == 2:

@@ -21,6 +21,7 @@ from jaxrewrite.analysis.values import (
     derived,
     element,
     join,
+    kin_of,
     number,
     promoted,
     sequence,
@@ -159,6 +160,9 @@ def _subscript(node: ast.Subscript, facts: Facts) -> Value:
     result = derived([base, index], kind=kind, dtype=base.dtype, host=base.host and kind != "array")
     if len(parts) == 1 and index.rank == 0 and index.dtype != "bool" and kind != "unknown":
         return replace(result, shape=element(base).shape, like=element(replace(base, kind=kind)).like)
+    points = [part for part in parts if not isinstance(part, ast.Slice) and not is_constant(part, ...)]
+    if all(integer(part) is not None or is_constant(part, None) for part in points):
+        result = replace(result, kin=kin_of(base, sum(1 if is_constant(p, None) else -1 for p in points)))
     return replace(result, shape=indexed_shape(base, parts, facts))
 
 

@@ -33,6 +33,11 @@ class Ranges:
     def assuming(self, *nonnegative: Poly) -> Ranges:
         return replace(self, given=self.given + nonnegative)
 
+    @staticmethod
+    def quotients(poly: Poly) -> dict[str, tuple[Poly, Poly]]:
+        """The unknowns of `poly` that stand for `top // bottom`."""
+        return {atom: _QUOTIENTS[atom] for atom in poly.atoms & _QUOTIENTS.keys()}
+
     def least(self, poly: Poly, only: frozenset[str] | None = None) -> Poly | None:
         """A lower bound free of the loop indices (or of those in `only`), or None if there is none to be had."""
         for depth, (atom, least, greatest) in reversed(list(enumerate(self.indices))):

@@ -58,6 +58,8 @@ class Value:
     """The `Scope` of a function, or the `ast.ClassDef` of a class or of its instance."""
     basis: frozenset[Assumption] = frozenset()
     """The evidence on which its rank and dtype rest."""
+    kin: frozenset[tuple[str, int]] = frozenset()
+    """The labels of arrays that it was computed from, each with how many axes it has at least gained since."""
 
     @property
     def rank(self) -> int | None:
@@ -149,7 +151,14 @@ def broadcast(values: list[Value], dtype: Dtype | None) -> Value:
         sizes = [(column - {Poly.of(1)}) or column for column in columns]
         shape = tuple(column.pop() if len(column) == 1 else None for column in sizes)
     weak = any(value.weak for value in values) and all(v.weak or v.kind == "number" for v in values)
-    return derived(values, kind=kind, dtype=dtype, shape=shape, like=like, weak=weak)
+    kin = frozenset().union(*map(kin_of, shaped))
+    return derived(values, kind=kind, dtype=dtype, shape=shape, like=like, weak=weak, kin=kin)
+
+
+def kin_of(value: Value, gained: int = 0) -> frozenset[tuple[str, int]]:
+    """The `kin` of a result that has `gained` more axes than this value."""
+    own = {(value.like, 0)} if value.like else set()
+    return frozenset((label, axes + gained) for label, axes in value.kin | own if abs(axes + gained) < 3)
 
 
 def join(left: Value, right: Value) -> Value:

@@ -1,3 +1,5 @@
-from jaxrewrite.api import Rule
+"""Values whose size depends on the data: boolean masks, `nonzero` and slices with traced bounds."""
 
-RULES: tuple[Rule, ...] = ()
+from jaxrewrite_transforms.masks.rules import RULES
+
+__all__ = ["RULES"]

@@ -1,0 +1,203 @@
+"""Turn a slice of fixed length at a traced start into `lax.dynamic_slice`, or into an array of indices.
+
+A slice is cut short at the end of its axis, where `dynamic_slice` slides back. So the window has to be inside.
+"""
+
+from __future__ import annotations
+
+import ast
+from dataclasses import dataclass
+
+from jaxrewrite.api import Blocked, Facts, Poly, Rewrite, Site, Update, call, names, quoted, syntax
+from jaxrewrite_transforms.branches.subexpressions import Occurrence, occurrences
+from jaxrewrite_transforms.masks.bounds import Fit, Window, axis_of, is_array, size_of, window_of
+
+
+@dataclass(frozen=True)
+class Access:
+    """A read or an update with windows in its index."""
+
+    found: Occurrence
+    array: ast.expr
+    parts: list[ast.expr]
+    windows: dict[int, Window]
+    """By position in the index."""
+    update: Update | None
+
+    @property
+    def fits(self) -> set[Fit]:
+        return {window.fit for window in self.windows.values()}
+
+    @property
+    def slot(self) -> ast.expr:
+        return syntax.subscript(self.array, self.parts)
+
+    def axis(self, position: int) -> int:
+        return axis_of(self.parts, position, self.found.facts)
+
+
+def indexed(node: ast.AST) -> tuple[ast.expr, ast.expr] | None:
+    """The array and index of `array[index]` or `array.at[index].get()`."""
+    match node:
+        case ast.Subscript(array, index, ast.Load()) if getattr(array, "attr", "") not in ("at", "shape"):
+            return array, index
+        case ast.Call(ast.Attribute(ast.Subscript(ast.Attribute(array, "at"), index), "get"), [], []):
+            return array, index
+    return None
+
+
+def windows_in(
+    array: ast.expr, parts: list[ast.expr], facts: Facts, before: list[ast.stmt]
+) -> dict[int, Window]:
+    """The windows of an index, if every traced slice in it is one."""
+    found = {
+        position: window_of(array, axis_of(parts, position, facts), part, facts, before)
+        for position, part in enumerate(parts)
+        if isinstance(part, ast.Slice) and facts.traced(part)
+    }
+    return {position: window for position, window in found.items() if window} if all(found.values()) else {}
+
+
+def accesses(site: Site) -> list[Access]:
+    """Innermost first."""
+    result = []
+    for found in occurrences(site):
+        update = Update.of(found.node)
+        target = (update.array, update.index) if update else indexed(found.node)
+        if target and is_array(target[0], found.facts):
+            parts = syntax.index_parts(target[1])
+            if windows := windows_in(target[0], parts, found.facts, site.before):
+                result.append(Access(found, target[0], parts, windows, update))
+    return result[::-1]
+
+
+def rewrite_window(site: Site, access: Access) -> Rewrite:
+    found = access.found
+    site.require_pure([ast.Return(access.slot)], found.facts)
+    if found.facts.value(access.array).kind == "unknown" and (path := syntax.path_of(access.array)):
+        site.assume("array", path, f"`{path}` is a JAX array")
+    for position, window in access.windows.items():
+        _secure(site, access, position, window)
+    new = _written(site, access, access.update) if access.update else _read(site, access)
+    message = f"{quoted(access.slot)} has a traced start, which fails under jit; its length is fixed"
+    return Rewrite(found.replaced_by(new), message, rule="mask-window", form="window", gain=3)
+
+
+def _secure(site: Site, access: Access, position: int, window: Window) -> None:
+    """Print what is not proved about the window's place, and check at trace time what can be."""
+    for stride in window.strides:
+        site.assume("other", syntax.text(stride), f"{quoted(stride)} is not negative")
+    if window.fit == Fit.INSIDE:
+        return
+    site.assume("length", syntax.text(access.array), f"{quoted(access.slot)} lies inside the array")
+    first, last = window.reach
+    size = size_of(access.array, access.axis(position))
+    tests = [site.expr("first >= 0", first=first)] if first else []
+    tests += [site.expr("last <= size", last=last, size=size)] if last else []
+    if tests and not access.found.hoistable:
+        raise Blocked(access.slot, f"{quoted(access.slot)} may run past the end", "give the window a name")
+    checked = {syntax.text(done.test) for done in site.before if isinstance(done, ast.Assert)}
+    message = ast.Constant(f"a window leaves {syntax.text(access.array)}")
+    access.found.add([ast.Assert(test, message) for test in tests if syntax.text(test) not in checked])
+
+
+def _read(site: Site, access: Access) -> ast.expr:
+    facts, parts, windows = access.found.facts, access.parts, access.windows
+    others = [part for k, part in enumerate(parts) if k not in windows]
+    rest = [ast.Slice() if k in windows else part for k, part in enumerate(parts)]
+    if len(windows) > 1:
+        if all(map(syntax.is_full_slice, others)) and (rank := site.rank(facts.value(access.array))):
+            starts = [windows[k].start if k in windows else ast.Constant(0) for k in range(rank)]
+            sizes = [windows[k].length if k in windows else size_of(access.array, k) for k in range(rank)]
+            return site.expr(
+                "lax.dynamic_slice(x, (starts,), (sizes,))", x=access.array, starts=starts, sizes=sizes
+            )
+        if grid := _index_arrays(site, access):
+            return syntax.subscript(access.array, grid)
+    points = [k for k, part in enumerate(parts) if _is_point(part, facts)]
+    if len(windows) == 1 and all(_is_scalar(site, parts[k], facts) for k in points):
+        # Indexing first leaves less to slice.
+        ((position, window),) = windows.items()
+        kept = [k for k in range(len(parts)) if k not in points]
+        after_dots = any(syntax.is_constant(part, ...) for part in parts[:position])
+        axis = kept.index(position) - (len(kept) if after_dots else 0)
+        return _sliced(site, _indexed(access.array, rest), window, axis)
+    array = access.array
+    for position, window in windows.items():
+        array = _sliced(site, array, window, access.axis(position))
+    return _indexed(array, rest)
+
+
+def _indexed(array: ast.expr, parts: list[ast.expr]) -> ast.expr:
+    while syntax.is_full_slice(parts[-1]) and len(parts) > 1 and syntax.is_constant(parts[-2], ...):
+        parts = parts[:-2] or parts[-1:]
+    idle = all(syntax.is_full_slice(part) or syntax.is_constant(part, ...) for part in parts)
+    return array if idle else syntax.subscript(array, parts)
+
+
+def _sliced(site: Site, array: ast.expr, window: Window, axis: int) -> ast.expr:
+    options = {"axis": axis} if axis else {}
+    return call(site.expr("lax.dynamic_slice_in_dim"), array, window.start, window.length, **options)
+
+
+def _is_point(part: ast.expr, facts: Facts) -> bool:
+    return not (
+        isinstance(part, ast.Slice) or syntax.is_constant(part, ...) or facts.value(part).kind == "none"
+    )
+
+
+def _is_scalar(site: Site, part: ast.expr, facts: Facts) -> bool:
+    return site.rank(facts.value(part)) == 0
+
+
+def _index_arrays(site: Site, access: Access) -> list[ast.expr] | None:
+    """The index with an array for each window, where that leaves the axes in their order."""
+    facts, parts = access.found.facts, list(access.parts)
+    points = [k for k, part in enumerate(parts) if _is_point(part, facts)]
+    advanced = sorted([*points, *access.windows])
+    if advanced[-1] - advanced[0] >= len(advanced) or any(facts.value(parts[k]).rank for k in points):
+        return None
+    for k in points:
+        if not _is_scalar(site, parts[k], facts):
+            site.assume("rank", syntax.text(parts[k]), f"{quoted(parts[k])} is a scalar", 0)
+    for later, (position, window) in enumerate(reversed(access.windows.items())):
+        steps = site.expr("jnp.arange(n)", n=window.length)
+        steps = syntax.subscript(steps, [ast.Slice(), *[ast.Constant(None)] * later])
+        parts[position] = ast.BinOp(window.start, ast.Add(), steps)
+    return parts
+
+
+def _written(site: Site, access: Access, update: Update) -> ast.expr:
+    facts, parts = access.found.facts, access.parts
+    if len(access.windows) == 1 and len(parts) == 1 and update.method == "set":
+        (window,) = access.windows.values()
+        target, value = facts.value(access.array), facts.value(update.value)
+        whole = target.shape and value.sizes() == (facts.poly(window.length), *(target.sizes() or ())[1:])
+        if whole and value.kind == "array" and syntax.path_of(access.array):
+            site.rank(target), site.rank(value)
+            return site.expr(
+                "lax.dynamic_update_slice_in_dim(x, value.astype(x.dtype), start, axis=0)",
+                x=access.array,
+                value=update.value,
+                start=window.start,
+            )
+    # An array of indices keeps the broadcasting and the casts of `.at`.
+    if grid := _index_arrays(site, access):
+        return Update(access.array, syntax.join_index(grid), update.method, update.value).node()
+    array = block = access.found.named(access.array, "whole")
+    if len(access.windows) > 1:
+        raise Blocked(access.slot, f"the windows of {quoted(access.slot)} are not on neighbouring axes")
+    ((position, window),) = access.windows.items()
+    block = _sliced(site, array, window, access.axis(position))
+    inner = syntax.join_index([ast.Slice() if k == position else part for k, part in enumerate(parts)])
+    return site.expr(
+        "lax.dynamic_update_slice_in_dim(x, block, start, axis=along)",
+        x=array,
+        block=Update(block, inner, update.method, update.value).node(),
+        start=window.start,
+        along=Poly.of(access.axis(position)),
+    )
+
+
+def has_slice(node: ast.AST) -> bool:
+    return isinstance(node, ast.Slice) and bool(names.reads(node))
