@@ -159,7 +159,9 @@ class Site:
         return self.session.fresh(*wishes)
 
     def assume(self, kind: AssumptionKind, subject: str, text: str, value: int | None = None) -> None:
-        self.session.ledger.append(Assumption(kind, subject, text, self.scope.name, value))
+        # A rule on a whole function has its site in the module.
+        function = self.scope.name if self.scope.parent else self.session.scope.name
+        self.session.ledger.append(Assumption(kind, subject, text, function, value))
 
     def rank(self, value: Value) -> int | None:
         """The value's rank, noting the evidence that this relies on."""

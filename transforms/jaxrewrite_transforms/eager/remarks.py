@@ -1,0 +1,167 @@
+"""Two mistakes that are worth a word, and whose cure only the author can choose."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Sequence
+
+from jaxrewrite.api import Assumption, Facts, Rule, Scope, Site, names, obstacles, quoted, syntax
+
+CLOCKS = ("time", "perf_counter", "monotonic", "process_time", "default_timer", "time_ns", "perf_counter_ns")
+WAITS = frozenset({"block_until_ready", "device_get", "effects_barrier", "item", "tolist", "print"})
+FRESH_WRAPPERS = ("partial", "grad", "value_and_grad", "vmap", "jacfwd", "jacrev", "hessian", "checkpoint")
+
+
+def unblocked_timing(site: Site) -> None:
+    if site.required or not isinstance(site.statement, ast.Assign):
+        return
+    started = names.binds(site.statement)
+    if not _is_clock(site.statement.value, site.facts) or len(started) != 1:
+        return
+    for position, statement in enumerate(site.following):
+        if started[0] in names.binds(statement):
+            return
+        if any(_is_clock(node, site.facts) for node in names.walk_scope(statement)):
+            timed = site.following[:position]
+            if not syntax.blocks_of(statement) and (work := _unawaited(timed, site.facts)):
+                message = (
+                    f"{quoted(work)} returns before its result is ready, so this times only its dispatch: "
+                    "call jax.block_until_ready on the result before reading the clock"
+                )
+                site.remark("eager-unblocked-timing", message, gain=0.5)
+            return
+
+
+def _is_clock(node: ast.AST, facts: Facts) -> bool:
+    name = (facts.qualified(node.func) or "") if isinstance(node, ast.Call) else ""
+    return name.startswith(("time.", "timeit.")) and name.rpartition(".")[2] in CLOCKS
+
+
+def _unawaited(block: Sequence[ast.stmt], facts: Facts) -> ast.Call | None:
+    """The last call that starts work on the device, if nothing in the block could wait for it."""
+    if not all(isinstance(found, Assumption) for found in obstacles(block, facts)):
+        return None  # What cannot be traced needs a value on the host, and so waits for it.
+    work = None
+    for node, here in facts.visit(block):
+        if getattr(node, "attr", getattr(node, "id", "")) in WAITS:
+            return None
+        if not isinstance(node, ast.Call) or syntax.Update.of(node):
+            continue
+        callee, call = here.scope.callee(node.func, here), here.call(node)
+        if (
+            (callee and not callee.is_jitted and not _only_dispatches(callee)) or not (callee or call)
+        ) and not _is_jitted_value(node.func, here):
+            return None
+        if callee or not call or (call.library == "jax" and here.traced(node)):
+            work = node
+    return work
+
+
+def _only_dispatches(callee: Scope) -> bool:
+    facts = callee.entry(with_callers=False)
+    calls = [facts.call(node) for node in callee.nodes if isinstance(node, ast.Call)]
+    plain = all(call and call.library in ("jax", "method") for call in calls)
+    return callee.uses_jax and plain and WAITS.isdisjoint(callee.words)
+
+
+def _is_jitted_value(function: ast.expr, facts: Facts) -> bool:
+    definitions = [
+        pair[1]
+        for node in facts.scope.nodes
+        if isinstance(node, ast.stmt)
+        and (pair := syntax.assigned(node))
+        and pair[0] == syntax.path_of(function)
+    ]
+    return bool(definitions) and all(_is_jit(definition, facts) for definition in definitions)
+
+
+def _is_jit(node: ast.AST, facts: Facts) -> bool:
+    return isinstance(node, ast.Call) and facts.qualified(node.func) == "jax.jit"
+
+
+def jit_in_loop(site: Site) -> None:
+    loop = site.statement
+    assert isinstance(loop, ast.For | ast.While)
+    # A loop over a few written-out settings means to compile once for each.
+    if site.required or isinstance(getattr(loop, "iter", None), ast.Tuple | ast.List):
+        return
+    facts = site.facts.inside(loop)
+    # What an `if` guards may be compiled only once and kept.
+    nodes = list(names.walk(loop.body, (ast.FunctionDef, ast.Lambda, ast.If, ast.For, ast.While)))
+    local = {node.name for node in nodes if isinstance(node, ast.FunctionDef)}
+    called = [node.func for node in names.walk(loop.body) if isinstance(node, ast.Call)]
+    used = {function.id for function in called if isinstance(function, ast.Name)}
+    kept = {
+        node.value for node in nodes if isinstance(node, ast.Assign) and used.intersection(names.binds(node))
+    }
+    for node in nodes:
+        if isinstance(node, ast.FunctionDef):
+            fresh = node.name in used and "jax.jit" in site.scope.nested(node).decorators
+        else:
+            fresh = (node in called or node in kept) and _wraps_fresh_function(node, local, facts)
+        if fresh:
+            message = (
+                "jit gets a new function on each step of the loop, so each step compiles again: "
+                "jit it once before the loop, and pass what changes as arguments"
+            )
+            site.remark("eager-jit-in-loop", message, at=node, gain=2)
+
+
+def _wraps_fresh_function(node: ast.AST, local: set[str], facts: Facts) -> bool:
+    if not (isinstance(node, ast.Call) and _is_jit(node, facts) and node.args):
+        return False
+    function = node.args[0]
+    if isinstance(function, ast.Call):
+        return (facts.qualified(function.func) or "").rpartition(".")[2] in FRESH_WRAPPERS
+    return isinstance(function, ast.Lambda) or syntax.path_of(function) in local
+
+
+RULES = (
+    Rule(
+        name="eager-unblocked-timing",
+        summary="A clock is read before JAX has finished the work that it is meant to time. There is no fix.",
+        explanation=(
+            "JAX returns as soon as an operation is queued. Call `jax.block_until_ready` on the result before"
+            " reading the clock, and run a jitted function once first, so that compiling is not counted."
+        ),
+        example="""
+            import time
+
+            import jax.numpy as jnp
+
+
+            def seconds_to_invert(matrix):
+                start = time.perf_counter()
+                inverse = jnp.linalg.inv(matrix)
+                return inverse, time.perf_counter() - start
+            """,
+        statements=(ast.Assign,),
+        apply=unblocked_timing,
+        trigger=lambda node: isinstance(node, ast.Call)
+        and getattr(node.func, "attr", getattr(node.func, "id", "")) in CLOCKS,
+        priority=5,
+    ),
+    Rule(
+        name="eager-jit-in-loop",
+        summary=(
+            "`jit` is applied to a new function on each step of a loop, so each step compiles. There is no"
+            " fix."
+        ),
+        explanation=(
+            "jit keeps compiled code by the identity of the function. A lambda, a `partial` or a `def` inside"
+            " the loop is a new one each time. Jit once before the loop, and pass what changes as arguments."
+        ),
+        example="""
+            import jax
+
+
+            def report(loss, weights, batches):
+                for batch in batches:
+                    print(jax.jit(lambda w: loss(w, batch))(weights))
+            """,
+        statements=(ast.For, ast.While),
+        apply=jit_in_loop,
+        trigger=lambda node: isinstance(node, ast.For | ast.While),
+        priority=5,
+    ),
+)
