@@ -2,13 +2,21 @@
 
 from __future__ import annotations
 
+import ast
+import shutil
+import tempfile
+import threading
+import time
+import tokenize
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Self
 
-from jaxrewrite.model import Candidate
-from jaxrewrite.verify.recording import Recording
-from jaxrewrite.verify.results import CheckSettings, Measurement, Verdict
+from jaxrewrite.model import Candidate, SourceError
+from jaxrewrite.verify.recording import Recording, real_path, record
+from jaxrewrite.verify.results import CheckerError, CheckSettings, Measurement, Verdict
+from jaxrewrite.verify.workers import Interrupted, Pool, WorkerLost
 
 
 class Checker:
@@ -19,6 +27,9 @@ class Checker:
 
     def __init__(self, settings: CheckSettings | None = None) -> None:
         self.settings = settings or CheckSettings()
+        self._pool = Pool(self.settings)
+        self._scratch: list[Path] = []
+        self._cancelled = threading.Event()
 
     def __enter__(self) -> Self:
         return self
@@ -28,9 +39,16 @@ class Checker:
 
     def close(self) -> None:
         """End the workers and remove recordings that were not given a directory."""
+        self.cancel()
+        self._pool.close()
+        while self._scratch:
+            shutil.rmtree(self._scratch.pop(), ignore_errors=True)
 
     def cancel(self) -> None:
         """Stop what is running now: those checks come back unchecked. Later calls work as usual."""
+        running, self._cancelled = self._cancelled, threading.Event()
+        running.set()
+        self._pool.cancel()
 
     def record(
         self,
@@ -44,7 +62,11 @@ class Checker:
         No names means every function of that file. With `directory` the recording outlives the checker,
         and `Recording.load` reads it back.
         """
-        raise NotImplementedError
+        if directory is None:
+            self._scratch.append(directory := Path(tempfile.mkdtemp(prefix="jaxrewrite-")))
+        self._pool.warm_up()
+        watched = {str(path): names for path, names in targets.items()}
+        return record(command, watched, directory, self.settings, self._cancelled)
 
     def check(
         self,
@@ -55,7 +77,12 @@ class Checker:
         recording: Recording | None = None,
     ) -> Verdict:
         """Compare two texts of the module at `path`, which need not exist or hold either of them."""
-        raise NotImplementedError
+        try:
+            return self._verdict(path, old_text, new_text, candidate, None, recording)
+        except SourceError as error:
+            return Verdict(
+                status="unchecked", reason=f"line {error.line} cannot be run by this Python: {error.cause}"
+            )
 
     def compare(
         self,
@@ -68,7 +95,9 @@ class Checker:
 
         Record with `{old_path: ()}`.
         """
-        raise NotImplementedError
+        old_text, new_text = _read(old_path), _read(new_path)
+        _parse(new_text, new_path)
+        return self._verdict(old_path, old_text, new_text, None, function, recording)
 
     def measure(
         self,
@@ -89,4 +118,90 @@ class Checker:
         Without it the largest recorded call is used. To tune, pass `original=False, eager=False`.
         `progress` gets what is being done, the steps finished and the steps in all.
         """
-        raise NotImplementedError
+        from jaxrewrite.verify import measuring
+        from jaxrewrite.verify.changes import Changes
+        from jaxrewrite.verify.trials import Job, Trials, Unreachable
+
+        texts = (old_text, old_text, *versions.values())
+        try:
+            changes = Changes(_parse(old_text, path), _parse(texts[-1], path))
+            if function not in changes.before or changes.obstacle(function):
+                why = (
+                    changes.obstacle(function)
+                    if function in changes.before
+                    else "it is no function of the module"
+                )
+                return Measurement(function=function, problem=f"it cannot be timed, as {why}")
+            real = real_path(path, self.settings.root)
+            job = Job(path=real, texts=texts, changes=changes, seed=self.settings.seed)
+            with self._pool.worker(timing=True) as worker:
+                trials = Trials(
+                    job, changes.whole(function), recording.calls(real, function) if recording else [], worker
+                )
+                report = progress or (lambda *_: None)
+                return measuring.measure(
+                    trials, list(versions), sizes, original=original, eager=eager, progress=report
+                )
+        except (Interrupted, SourceError, Unreachable, WorkerLost) as error:
+            return Measurement(function=function, problem=str(error))
+
+    def _verdict(
+        self,
+        path: str | Path,
+        old_text: str,
+        new_text: str,
+        candidate: Candidate | None,
+        function: str | None,
+        recording: Recording | None,
+    ) -> Verdict:
+        start = time.monotonic()
+        self._pool.warm_up()
+        # These bring in NumPy, which a client that never checks should not have to wait for.
+        from jaxrewrite.verify.changes import Changes
+        from jaxrewrite.verify.trials import Job
+        from jaxrewrite.verify.verdicts import Inquiry
+
+        changes = Changes(_parse(old_text, path), _parse(new_text, path))
+        for which, functions in (("old", changes.before), ("new", changes.after)):
+            if function and function not in functions:
+                raise CheckerError(
+                    f"the {which} version has no function {function}; it has {', '.join(functions) or 'none'}"
+                )
+        job = Job(
+            path=real_path(path, self.settings.root),
+            texts=(old_text, new_text),
+            changes=changes,
+            assumptions=candidate.assumptions if candidate else None,
+            ported=candidate.ported if candidate else changes.is_port(),
+            gives_up_gradients=bool(candidate and candidate.gives_up),
+            seed=self.settings.seed,
+        )
+        try:
+            with self._pool.worker() as worker:
+                start = time.monotonic()
+                worker.deadline = start + self.settings.time_limit
+                verdict = Inquiry(job, function, recording, worker).verdict()
+        except Interrupted as interruption:
+            verdict = Verdict(status="unchecked", reason=str(interruption))
+        except RecursionError:
+            verdict = Verdict(status="unchecked", reason="the code is nested too deeply to follow")
+        return replace(verdict, seconds=time.monotonic() - start)
+
+
+def _read(path: str | Path) -> str:
+    try:
+        with tokenize.open(path) as file:
+            return file.read()
+    except OSError as error:
+        raise SourceError(str(path), error.strerror or "cannot be read") from None
+    except (SyntaxError, UnicodeDecodeError) as error:
+        raise SourceError(str(path), f"cannot be decoded: {error}") from None
+
+
+def _parse(text: str, path: str | Path) -> ast.Module:
+    try:
+        return ast.parse(text)
+    except (SyntaxError, ValueError) as error:
+        raise SourceError(
+            str(path), getattr(error, "msg", str(error)), getattr(error, "lineno", None)
+        ) from None

@@ -2,10 +2,62 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import collections
+import contextlib
+import functools
+import json
+import os
+import subprocess
+import threading
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
-from jaxrewrite.model import Observations
+from jaxrewrite.model import Observations, Observed, Seen
+from jaxrewrite.runner import boot, messages
+from jaxrewrite.runner.messages import Snapshot
+from jaxrewrite.verify import processes
+from jaxrewrite.verify.results import CheckerError, CheckSettings
+
+_FORMAT = 1
+_MOST_SAMPLES = 12
+_OUTPUT_CHUNKS = 16
+_SITECUSTOMIZE = """\
+def _record():
+    import importlib.machinery, importlib.util, os, runpy, sys
+
+    try:
+        runpy.run_path({boot!r})["load"]("recorder").install({directory!r})
+    except Exception:
+        pass
+    here = os.path.dirname(os.path.abspath(__file__))
+    sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != here]
+    hidden = importlib.machinery.PathFinder.find_spec("sitecustomize")
+    if hidden:
+        hidden.loader.exec_module(importlib.util.module_from_spec(hidden))
+
+
+_record()
+"""
+
+
+@dataclass(frozen=True)
+class RecordedCall:
+    snapshot: Snapshot
+    x64: bool | None
+    search_path: tuple[str, ...]
+
+
+@dataclass
+class _Function:
+    counts: dict[str, list[int]] = field(default_factory=dict)
+    """Eager and traced calls, by process."""
+    entries: list[dict[str, Seen]] = field(default_factory=list)
+    exits: list[dict[str, Seen]] = field(default_factory=list)
+    calls: dict[int | None, list[RecordedCall]] = field(default_factory=dict)
+    """By the statement before which they were taken; None for the function's entry."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,12 +71,148 @@ class Recording:
     output: str
     """The end of what it printed."""
     seconds: float
+    root: Path = Path()
 
     @classmethod
     def load(cls, directory: Path) -> Recording | None:
         """A recording kept earlier, or None if there is no complete one in this format."""
-        return None
+        try:
+            stored = json.loads((directory / "recording.json").read_text(encoding="utf-8"))
+            if stored.pop("format") != _FORMAT:
+                return None
+            return cls(directory=directory, root=Path(stored.pop("root")), **stored)
+        except (OSError, ValueError, KeyError, TypeError, AttributeError):
+            return None
 
     def observations(self, path: str | Path) -> Observations:
         """What the engine may know of a file's functions."""
-        return {}
+        return {
+            name: Observed(
+                sum(eager for eager, _ in seen.counts.values()),
+                sum(traced for _, traced in seen.counts.values()),
+                tuple(seen.entries[:_MOST_SAMPLES]),
+                tuple(seen.exits[:_MOST_SAMPLES]),
+            )
+            for name, seen in self._files.get(real_path(path, self.root), {}).items()
+        }
+
+    def calls(self, path: str | Path, function: str, statement: int | None = None) -> list[RecordedCall]:
+        seen = self._files.get(real_path(path, self.root), {}).get(function)
+        return seen.calls.get(statement, [])[:_MOST_SAMPLES] if seen else []
+
+    @functools.cached_property
+    def _files(self) -> dict[str, dict[str, _Function]]:
+        files: dict[str, dict[str, _Function]] = collections.defaultdict(
+            lambda: collections.defaultdict(_Function)
+        )
+        for file in sorted(self.directory.glob("*.calls"), key=lambda file: file.stem.rpartition("-")[2]):
+            values = {}
+            for record in _records(file):
+                match record:
+                    case ("value", key, value):
+                        values[key] = value
+                    case ("counts", counts):
+                        for (path, name), pair in counts.items():
+                            files[path][name].counts[file.name] = pair
+                    case ("exit", path, name, seen):
+                        files[path][name].exits.append(_seen(seen))
+                    case ("snapshot", path, name, statement, nodes, keys, seen, x64, search_path):
+                        function = files[path][name]
+                        snapshot = Snapshot(nodes, {leaf: values[key] for leaf, key in keys.items()})
+                        function.calls.setdefault(statement, []).append(
+                            RecordedCall(snapshot, x64, search_path)
+                        )
+                        if statement is None:
+                            function.entries.append(_seen(seen))
+                        elif seen:
+                            # Top-level code has no entry or exit: give each name as first and as last seen.
+                            function.entries[:] = [_seen(seen) | next(iter(function.entries), {})]
+                            function.exits[:] = [next(iter(function.exits), {}) | _seen(seen)]
+        return files
+
+
+def real_path(path: str | Path, root: Path) -> str:
+    """A relative path starts from the working directory if the file is there, else from the project."""
+    return os.path.realpath(path if os.path.exists(path) else root / path)
+
+
+def _seen(fields: Mapping[str, tuple[Any, ...]]) -> dict[str, Seen]:
+    return {path: Seen(*values) for path, values in fields.items()}
+
+
+def _records(file: Path) -> Iterator[Any]:
+    # A process that was killed leaves its last record unfinished.
+    with contextlib.suppress(Exception), file.open("rb") as stream:
+        while True:
+            yield messages.receive(stream)
+
+
+def record(
+    command: str,
+    targets: Mapping[str, Iterable[str]],
+    directory: Path,
+    settings: CheckSettings,
+    cancelled: threading.Event,
+) -> Recording:
+    directory = directory.absolute()
+    hook = directory / "hook"
+    hook.mkdir(parents=True, exist_ok=True)
+    for stale in (*directory.glob("*.calls"), directory / "recording.json"):
+        stale.unlink(missing_ok=True)
+    watched = {real_path(path, settings.root): list(functions) for path, functions in targets.items()}
+    (directory / "targets.json").write_text(json.dumps(watched), encoding="utf-8")
+    (hook / "sitecustomize.py").write_text(
+        _SITECUSTOMIZE.format(boot=boot.__file__, directory=str(directory)), encoding="utf-8"
+    )
+    environment = processes.runner_environment()
+    for variable, first in (("PYTHONPATH", hook), ("PATH", os.path.dirname(processes.interpreter(settings)))):
+        environment[variable] = os.pathsep.join(filter(None, (str(first), environment.get(variable))))
+    start = time.monotonic()
+    status, output = _run(command, settings, environment, cancelled)
+    (hook / "sitecustomize.py").unlink()
+    stored: dict[str, Any] = {
+        "command": command,
+        "status": status,
+        "output": output,
+        "seconds": time.monotonic() - start,
+    }
+    if not cancelled.is_set():
+        complete = {"format": _FORMAT, "root": str(settings.root.absolute()), **stored}
+        (directory / "recording.json").write_text(json.dumps(complete), encoding="utf-8")
+    return Recording(directory=directory, root=settings.root.absolute(), **stored)
+
+
+def _run(
+    command: str, settings: CheckSettings, environment: dict[str, str], cancelled: threading.Event
+) -> tuple[int | None, str]:
+    try:
+        process = subprocess.Popen(
+            command,
+            shell=True,
+            cwd=settings.root,
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            start_new_session=True,
+        )
+    except OSError as error:
+        raise CheckerError(f"cannot run `{command}`: {error.strerror}") from None
+    tail: collections.deque[bytes] = collections.deque(maxlen=_OUTPUT_CHUNKS)
+
+    def drain() -> None:
+        assert process.stdout
+        with process.stdout as stream:
+            tail.extend(iter(lambda: stream.read(512), b""))
+
+    reader = threading.Thread(target=drain, daemon=True)
+    reader.start()
+    deadline = time.monotonic() + settings.run_time_limit
+    try:
+        while process.poll() is None and time.monotonic() < deadline and not cancelled.wait(0.02):
+            pass
+        status = process.poll()
+    finally:
+        processes.end(process, grace=1 if process.poll() is None else 0)
+    reader.join(2)
+    return status, b"".join(list(tail)).decode(errors="replace")

@@ -1,0 +1,285 @@
+"""What passes between the checker, its workers and the recorder."""
+
+from __future__ import annotations
+
+import io
+import pickle
+import struct
+from dataclasses import dataclass, field
+from typing import IO, TYPE_CHECKING, Any, Literal
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+Library = Literal["jax", "numpy", "torch", "python", "key"]
+Site = tuple[int, int]
+"""The line and column of a node in the original."""
+
+
+@dataclass(frozen=True, eq=False)
+class Value:
+    """A number or an array. `data` is None for a tracer, and only a corner of a very large array."""
+
+    library: Library
+    dtype: str
+    shape: tuple[int, ...]
+    data: NDArray[Any] | None
+
+
+# The structure around the values of an input. Each version builds it with its own classes.
+
+
+@dataclass(frozen=True)
+class Leaf:
+    path: str
+
+
+@dataclass(frozen=True)
+class Source:
+    """An expression to evaluate in the module."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class Items:
+    kind: Literal["list", "tuple"]
+    items: tuple[Node, ...]
+
+
+@dataclass(frozen=True)
+class Table:
+    items: tuple[tuple[Any, Node], ...]
+
+
+@dataclass(frozen=True)
+class Instance:
+    """An object of a class of the module, or with no `cls` a plain record."""
+
+    cls: str | None
+    fields: tuple[tuple[str, Node], ...]
+    construct: bool = True
+    """Whether the fields are the constructor's arguments, or else attributes to set."""
+
+
+@dataclass(frozen=True)
+class StandIn:
+    """A smooth, pure function of all its arguments."""
+
+    like: tuple[int | None, ...]
+    """For each result, the argument whose shape it has, or None for a scalar."""
+    predicate: bool = False
+
+
+@dataclass(frozen=True)
+class FlaxVariables:
+    """Whatever the Flax module that is applied to it asks for."""
+
+
+@dataclass(frozen=True)
+class Pickled:
+    """A recorded object. Its arrays are left out, and named by their paths."""
+
+    blob: bytes = field(repr=False)
+    label: str
+    paths: tuple[str, ...] = ()
+
+
+Node = Leaf | Source | Items | Table | Instance | StandIn | FlaxVariables | Pickled
+
+
+@dataclass(frozen=True, eq=False)
+class Case:
+    """One input."""
+
+    positional: tuple[tuple[str, Node], ...]
+    keywords: tuple[tuple[str, Node], ...]
+    globals: tuple[tuple[str, Node], ...]
+    values: dict[str, Value]
+
+
+@dataclass(frozen=True)
+class Region:
+    """Statements to run as a function of their own: `count` of them, from the one at `start`."""
+
+    start: Site
+    count: int
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Text:
+    """One version of the module, and the code in it to call: a qualified name or a region."""
+
+    source: str
+    target: str | Region
+
+
+@dataclass(frozen=True, kw_only=True)
+class Load:
+    """Make these versions the current ones. The first is the original."""
+
+    path: str
+    root: str
+    versions: tuple[Text, ...]
+    search_path: tuple[str, ...] = ()
+    x64: bool | None = None
+    ported: bool = False
+
+
+@dataclass(frozen=True)
+class Loaded:
+    withheld: tuple[str, ...] = ()
+    """Globals that only real work would define."""
+    problem: str = ""
+    in_original: bool = True
+    x64: bool = False
+
+
+@dataclass(frozen=True)
+class Peek:
+    """Ask for the values of globals of the original. The answer is a `Snapshot`."""
+
+    names: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    nodes: dict[str, Node]
+    values: dict[str, Value]
+
+
+Stage = Literal["eager", "jit", "gradient", "repeat", "traceable"]
+
+
+@dataclass(frozen=True)
+class Trial:
+    """Run the original on a case, then make the comparisons in `stages`."""
+
+    case: Case
+    stages: tuple[Stage, ...] = ()
+    fuel: int = 6000
+    """How many statements the original may run."""
+    concrete: tuple[str, ...] = ()
+    """Paths that the rewrite is allowed to need at trace time."""
+    within_bounds: bool = False
+    """Whether to leave out the comparisons if the original indexes out of bounds."""
+
+
+@dataclass(frozen=True)
+class Difference:
+    stage: Stage
+    text: str
+    kind: Literal["result", "raised", "still fails"] = "result"
+
+
+@dataclass(frozen=True)
+class Overrun:
+    """An index past the end of an axis, which JAX forgives."""
+
+    site: Site
+    path: str | None
+    axis: int
+    length: int
+    needed: int
+
+
+@dataclass
+class Trace:
+    """Where a run of the original went."""
+
+    steps: int = 0
+    reached: set[tuple[Site, str]] = field(default_factory=set)
+    """A statement is marked `ran`, a test `true` or `false`, an array index `some` or `none`."""
+    trips: dict[Site, int] = field(default_factory=dict)
+    """The most iterations that each loop made in one go."""
+    overruns: dict[tuple[Site, int], Overrun] = field(default_factory=dict)
+    operands: dict[Site, list[tuple[float, float]]] = field(default_factory=dict)
+    """A few of the pairs of numbers that each comparison saw."""
+
+
+@dataclass
+class Outcome:
+    status: Literal["returned", "refused", "failed", "exhausted"]
+    """`refused` is the user's own `raise` or `assert`; `failed` is an incidental error."""
+    trace: Trace = field(default_factory=Trace)
+    error: str = ""
+    error_sites: tuple[Site, ...] = ()
+    """The frames of the error that lie in the module, outermost first."""
+    finite: float = 1.0
+    """The share of the floats in its results that are finite."""
+    digest: int = 0
+    """Of all that the original gave back. Zero if that is nothing."""
+    needs_disable_jit: bool = False
+    compared: bool = False
+    difference: Difference | None = None
+    jittable: bool | None = None
+    loss: float = 0.0
+    """The largest relative error of a result that 32-bit JAX narrowed."""
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Time:
+    """Time one of the loaded versions. The answer is a `Timed`."""
+
+    case: Case
+    version: int
+    jitted: bool
+    patience: float
+    """Seconds after which tracing, or one eager call, counts as too slow."""
+
+
+@dataclass(frozen=True)
+class Timed:
+    seconds: float | None = None
+    trace_size: int | None = None
+    compile_time: float | None = None
+    too_slow: bool = False
+    problem: str = ""
+
+
+@dataclass(frozen=True)
+class Ready:
+    devices: tuple[str, ...] = ()
+    problem: str = ""
+
+
+@dataclass(frozen=True)
+class Running:
+    """Sent while a trial goes on, so that a hang or a crash can be laid at the right door."""
+
+    original: bool
+
+
+@dataclass(frozen=True)
+class Failure:
+    text: str
+
+
+def send(stream: IO[bytes], message: object) -> None:
+    body = pickle.dumps(message, protocol=4)
+    stream.write(struct.pack("<Q", len(body)) + body)
+    stream.flush()
+
+
+def receive(stream: IO[bytes]) -> Any:
+    """The next message. Raises EOFError at the end, also if the writer was cut off."""
+    header = stream.read(8)
+    size = struct.unpack("<Q", header)[0] if len(header) == 8 else 0
+    body = stream.read(size) if size < 1 << 34 else b""
+    if not size or len(body) < size:
+        raise EOFError
+    return _Unpickler(io.BytesIO(body)).load()
+
+
+class _Unpickler(pickle.Unpickler):
+    """Builds only our messages and NumPy arrays. The two sides know this module by different names."""
+
+    def find_class(self, module: str, name: str) -> Any:
+        if module.endswith("runner.messages") and hasattr(globals().get(name), "__dataclass_fields__"):
+            return globals()[name]
+        if module.startswith("numpy") and name in ("_reconstruct", "ndarray", "dtype", "scalar"):
+            return super().find_class(module, name)
+        raise pickle.UnpicklingError(f"{module}.{name} does not belong in a message")

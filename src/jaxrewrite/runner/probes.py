@@ -1,0 +1,249 @@
+"""Instrument the original: where it goes, what it compares, how much rounding moves it, when to stop it."""
+
+from __future__ import annotations
+
+import ast
+import itertools
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import jax
+import numpy as np
+
+from .messages import Overrun, Site, Trace
+from .rounding import is_round, jitter
+from .toplevel import dotted
+
+NAME = "_jaxrewrite_probe_"
+_COMPILERS = ("jit.script", "njit", "numba.jit", "torch.compile")
+_MOST_PAIRS = 24
+_STEPS_PER_WHILE_TRIP = 20
+
+
+class Exhausted(BaseException):
+    """The code ran for too long. Not an Exception, so that its own handlers let it through."""
+
+
+def instrument(tree: ast.Module) -> ast.Module:
+    imports_numba = any(isinstance(n, ast.ImportFrom) and n.module == "numba" for n in tree.body)
+    instrumented: ast.Module = _Instrumenter((*_COMPILERS, "jit") if imports_numba else _COMPILERS).visit(
+        tree
+    )
+    return ast.fix_missing_locations(instrumented)
+
+
+def _call(method: str, at: ast.expr | ast.stmt, *args: ast.expr) -> ast.expr:
+    site: Any = (at.lineno, at.col_offset)
+    function = ast.Attribute(ast.Name(NAME, ast.Load()), method, ast.Load())
+    return ast.copy_location(ast.Call(function, [ast.Constant(site), *args], []), at)
+
+
+class _Instrumenter(ast.NodeTransformer):
+    def __init__(self, compilers: tuple[str, ...]) -> None:
+        self.compilers = compilers
+
+    def generic_visit(self, node: ast.AST) -> ast.AST:
+        # Annotations and patterns are not run as ordinary expressions.
+        kept = {f: getattr(node, f) for f in ("annotation", "returns", "pattern") if getattr(node, f, None)}
+        for name in kept:
+            setattr(node, name, None)
+        super().generic_visit(node)
+        vars(node).update(kept)
+        for name in ("body", "orelse", "finalbody"):
+            block = getattr(node, name, None)
+            if isinstance(block, list) and not isinstance(node, ast.Module | ast.ClassDef):
+                setattr(node, name, [part for statement in block for part in self._marked(statement)])
+        return node
+
+    def _marked(self, statement: ast.stmt) -> list[ast.stmt]:
+        if isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant):
+            return [statement]
+        return [ast.copy_location(ast.Expr(_call("step", statement)), statement), statement]
+
+    def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
+        # These compilers would drop the probes or choke on them.
+        names = [dotted(d.func if isinstance(d, ast.Call) else d) for d in node.decorator_list]
+        node.decorator_list = [
+            decorator
+            for decorator, name in zip(node.decorator_list, names, strict=True)
+            if name == "jax.jit" or not any(name == c or name.endswith(f".{c}") for c in self.compilers)
+        ]
+        return self.generic_visit(node)
+
+    def visit_If(self, node: ast.If | ast.IfExp) -> ast.AST:
+        test = node.test
+        self.generic_visit(node)
+        node.test = _call("test", test, node.test)
+        return node
+
+    visit_IfExp = visit_If
+
+    def visit_While(self, node: ast.While) -> ast.AST:
+        self.generic_visit(node)
+        node.test = _call("again", node.test, node.test)
+        return node
+
+    def visit_For(self, node: ast.For | ast.comprehension) -> ast.AST:
+        self.generic_visit(node)
+        node.iter = _call("loop", node.iter, node.iter)
+        if isinstance(node, ast.comprehension):
+            node.ifs = [_call("test", test, test) for test in node.ifs]
+        return node
+
+    visit_comprehension = visit_For
+
+    def visit_Compare(self, node: ast.Compare) -> ast.AST:
+        self.generic_visit(node)
+        if not any(isinstance(op, ast.Is | ast.IsNot | ast.In | ast.NotIn) for op in node.ops):
+            node.left = _call("left", node, node.left)
+            node.comparators = [
+                _call("right", node, operand, ast.Constant(not isinstance(op, ast.Eq | ast.NotEq)))
+                for op, operand in zip(node.ops, node.comparators, strict=True)
+            ]
+        return node
+
+    def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
+        self.generic_visit(node)
+        if isinstance(node.ctx, ast.Load):
+            if isinstance(node.value, ast.Attribute) and node.value.attr == "at":
+                node.value = _call("watch", node, node.value.value, ast.Constant(True))
+            else:
+                node.value = _call("watch", node, node.value)
+        return node
+
+    def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
+        self.generic_visit(node)
+        return _call("rounded", node, node)
+
+
+def _numbers(value: Any) -> Any:
+    """As a NumPy array, if it is a concrete and small array of real numbers."""
+    if isinstance(value, jax.core.Tracer):
+        return None
+    if hasattr(value, "detach"):
+        value = value.detach().cpu().numpy()
+    if not isinstance(value, bool | int | float | np.ndarray | np.generic | jax.Array):
+        return None
+    if getattr(getattr(value, "dtype", np.dtype(int)), "kind", "?") not in "biuf" or np.size(value) > 1 << 16:
+        return None
+    array = np.asarray(value)
+    return array if array.dtype.kind != "O" else None
+
+
+class Probe:
+    """Receives the calls that `instrument` put in."""
+
+    def __init__(self) -> None:
+        self.reset(fuel=20_000)
+
+    def reset(
+        self, fuel: int, paths: dict[int, str] | None = None, *, salt: int = 0, epsilon: float = 0
+    ) -> None:
+        """Start a run. With a `salt`, each inexact result is rounded a little differently."""
+        self.trace, self.fuel, self.paths = Trace(), fuel, paths or {}
+        self.salt, self.epsilon = salt, epsilon
+        self.close_calls: list[tuple[float, float, bool]] | None = None
+        """If a list, it gets the operands of `<` and `>` that nearly tie, and whether both are Python's."""
+        self._left: dict[Site, Any] = {}
+        self._while_trips: dict[Site, int] = {}
+
+    def step(self, site: Site) -> None:
+        self.trace.reached.add((site, "ran"))
+        self._spend()
+
+    def _spend(self) -> None:
+        self.trace.steps += 1
+        if self.trace.steps > self.fuel:
+            raise Exhausted
+
+    def test(self, site: Site, value: Any) -> bool:
+        taken = bool(value)
+        self.trace.reached.add((site, "true" if taken else "false"))
+        return taken
+
+    def again(self, site: Site, value: Any) -> bool:
+        going = bool(value)
+        trips = self._while_trips[site] = self._while_trips.get(site, 0) + 1 if going else 0
+        self.trace.trips[site] = max(self.trace.trips.get(site, 0), trips)
+        if trips * _STEPS_PER_WHILE_TRIP > self.fuel:
+            raise Exhausted
+        return going
+
+    def loop(self, site: Site, items: Iterable[Any]) -> Iterator[Any]:
+        trace = self.trace
+        trace.trips.setdefault(site, 0)
+        for trips, item in enumerate(items, 1):
+            trace.trips[site] = max(trace.trips[site], trips)
+            self._spend()
+            yield item
+
+    def left(self, site: Site, value: Any) -> Any:
+        self._left[site] = value
+        return value
+
+    def right(self, site: Site, value: Any, ordering: bool) -> Any:
+        other, self._left[site] = self._left.get(site), value
+        pairs = self.trace.operands.setdefault(site, [])
+        if len(pairs) >= _MOST_PAIRS and self.close_calls is None:
+            return value
+        a, b = _numbers(other), _numbers(value)
+        if a is None or b is None:
+            return value
+        try:
+            a, b = (np.ravel(side).astype(float) for side in np.broadcast_arrays(a, b))
+        except ValueError:
+            return value
+        pairs += itertools.islice(
+            zip(a[:8].tolist(), b[:8].tolist(), strict=True), max(0, _MOST_PAIRS - len(pairs))
+        )
+        if ordering and self.close_calls is not None:
+            python = all(type(side) in (int, float) for side in (other, value))
+            close = (np.abs(a - b) <= 1e-6 * np.abs(a)) & ~(is_round(a) & is_round(b) & (a == b))
+            self.close_calls += [(x, y, python) for x, y in zip(a[close], b[close], strict=True)]
+        return value
+
+    def rounded(self, site: Site, value: Any) -> Any:
+        return jitter(value, self.salt, self.epsilon) if self.salt else value
+
+    def watch(self, site: Site, value: Any, at: bool = False) -> Any:
+        if isinstance(value, jax.Array | np.ndarray):
+            return _Watched(self, site, value, at)
+        return value.at if at else value
+
+    def indexed(self, site: Site, array: Any, key: Any) -> None:
+        parts = key if type(key) is tuple else (key,)
+        axis = 0
+        for position, part in enumerate(parts):
+            if part is Ellipsis:
+                axis = array.ndim - sum(later is not None for later in parts[position + 1 :])
+            elif part is not None:
+                index = None if type(part) is slice else part if type(part) is int else _numbers(part)
+                axis += self._indexed_axis(site, array, axis, index)
+
+    def _indexed_axis(self, site: Site, array: Any, axis: int, index: Any) -> int:
+        """Note one index, and return how many axes it takes."""
+        if index is None or not 0 <= axis < array.ndim:
+            return 1
+        if type(index) is int:
+            needed = index + 1 if index >= 0 else -index
+        else:
+            boolean = index.dtype.kind == "b"
+            if index.ndim:
+                self.trace.reached.add((site, "some" if (index.any() if boolean else index.size) else "none"))
+            if boolean or not index.size or index.dtype.kind == "f":
+                return int(index.ndim) if boolean else 1
+            needed = max(int(index.max()) + 1, -int(index.min()))
+        known = self.trace.overruns.get((site, axis))
+        if needed > max(array.shape[axis], known.needed if known else 0):
+            overrun = Overrun(site, self.paths.get(id(array)), axis, array.shape[axis], needed)
+            self.trace.overruns[site, axis] = overrun
+        return 1
+
+
+class _Watched:
+    def __init__(self, probe: Probe, site: Site, array: Any, at: bool) -> None:
+        self.probe, self.site, self.array, self.at = probe, site, array, at
+
+    def __getitem__(self, key: Any) -> Any:
+        self.probe.indexed(self.site, self.array, key)
+        return (self.array.at if self.at else self.array)[key]

@@ -1,0 +1,310 @@
+"""Watch functions while the user's own command runs. Nothing that goes wrong here may disturb it."""
+
+from __future__ import annotations
+
+import ast
+import atexit
+import builtins
+import contextlib
+import itertools
+import json
+import os
+import sys
+import threading
+import time
+import zlib
+from collections.abc import Callable, Mapping
+from importlib.machinery import SourceFileLoader
+from types import CodeType
+from typing import IO, Any
+
+from .capture import Capture, dtype_name, is_tracer, library_of, walk
+from .messages import Value, send
+from .toplevel import Definition, dotted, free_in
+
+NAME = "_jaxrewrite_recorder_"
+_CALL = "_jaxrewrite_call_"
+MODULE = "<module>"
+_FIRST_CALLS, _MOST_CALLS = 3, 8
+_SECONDS_PER_CALL = 2.0
+_MOST_BYTES = 256 << 20
+
+
+def statement_key(statement: ast.stmt) -> int:
+    """Names a statement in a way that survives edits elsewhere in the file."""
+    return zlib.crc32(ast.unparse(statement).encode())
+
+
+def install(directory: str) -> None:
+    with open(os.path.join(directory, "targets.json"), encoding="utf-8") as file:
+        recorder = Recorder(directory, json.load(file))
+    setattr(builtins, NAME, recorder)
+    atexit.register(recorder.flush_counts)
+    get_code = SourceFileLoader.get_code
+
+    def watched_code(loader: SourceFileLoader, fullname: str) -> CodeType | None:
+        # This goes around the bytecode cache, so instrumented code is never stored.
+        return recorder.compile(loader.path) or get_code(loader, fullname)
+
+    SourceFileLoader.get_code = watched_code  # type: ignore[method-assign,assignment]
+    _watch_run_path(recorder)
+    if sys.argv and os.path.realpath(sys.argv[0]) in recorder.targets:
+        sys.addaudithook(
+            lambda event, args: _run_script(recorder, args[0]) if event == "cpython.run_file" else None
+        )
+
+
+def _watch_run_path(recorder: Recorder) -> None:
+    """`runpy.run_path` is how multiprocessing and launchers run a script."""
+    import runpy
+
+    read = getattr(runpy, "_get_code_from_file", None)
+
+    def watched(*args: Any) -> Any:
+        assert read
+        found, code = read(*args), recorder.compile(os.fspath(args[-1]))
+        return found if code is None else (code, *found[1:]) if isinstance(found, tuple) else code
+
+    if read:
+        vars(runpy)["_get_code_from_file"] = watched
+
+
+def _run_script(recorder: Recorder, path: str) -> None:
+    """No import hook sees the main script, so run it here in the interpreter's place."""
+    if code := recorder.compile(path):
+        scope = vars(sys.modules["__main__"])
+        scope.update(__file__=path, __cached__=None)
+        exec(code, scope)
+        raise SystemExit
+
+
+def _statements(text: str, at: ast.stmt) -> list[ast.stmt]:
+    parsed = ast.parse(text).body
+    for node in (node for statement in parsed for node in ast.walk(statement)):
+        ast.copy_location(node, at)
+    return parsed
+
+
+class _Instrumenter:
+    def __init__(self, path: str, names: list[str], tree: ast.Module) -> None:
+        self.path, self.names, self.uses_numba = path, names, "numba" in ast.dump(tree)
+        self.data = {t.id for s in ast.walk(tree) for t in _assigned(s, tree)}
+
+    def scope(self, node: ast.Module | Definition, name: str) -> None:
+        wanted = name in self.names or not self.names
+        keys = {id(s): statement_key(s) for s in ast.walk(node) if isinstance(s, ast.stmt)} if wanted else {}
+        read = sorted(free_in(node) & self.data)
+        if isinstance(node, ast.Module):
+            self.block(node.body, "", f"{NAME}.module({self.path!r})" if wanted else None, keys)
+            return
+        # Numba compiles bytecode, and `locals()` would show ours.
+        names = {dotted(n).rpartition(".")[2] for n in ast.walk(node)}
+        compiled = self.uses_numba and bool(node.decorator_list)
+        watched = (
+            wanted and isinstance(node, ast.FunctionDef) and not compiled and not names & {"locals", "vars"}
+        )
+        self.block(node.body, f"{name}.", _CALL if watched else None, keys)
+        if watched:
+            start = int(ast.get_docstring(node) is not None)
+            enter, guard = _statements(
+                f"{_CALL} = {NAME}.enter({self.path!r}, {name!r}, locals(), globals(), {read!r})\n"
+                f"try: pass\nfinally: {_CALL} and {_CALL}.leave(locals())",
+                node.body[0],
+            )
+            assert isinstance(guard, ast.Try)
+            guard.body = node.body[start:] or guard.body
+            node.body[start:] = [enter, guard]
+
+    def block(self, block: list[ast.stmt], prefix: str, call: str | None, keys: Mapping[int, int]) -> None:
+        """Put a snapshot before each statement, of the names that the rest of the block uses."""
+        live: set[str] = set()
+        for index, statement in reversed(list(enumerate(block))):
+            if call:
+                live |= free_in(statement) | {n.id for n in ast.walk(statement) if isinstance(n, ast.Name)}
+            if isinstance(statement, Definition):
+                self.scope(statement, prefix + statement.name)
+                continue
+            owners = [statement, *getattr(statement, "handlers", ()), *getattr(statement, "cases", ())]
+            for owner, field in itertools.product(owners, ("body", "orelse", "finalbody")):
+                self.block(getattr(owner, field, []), prefix, call, keys)
+            bare = isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant)
+            if (
+                call
+                and not bare
+                and not isinstance(statement, ast.Import | ast.ImportFrom | ast.Global | ast.Nonlocal)
+            ):
+                key = keys[id(statement)]
+                text = f"{call} and {call}.wants({key}) and {call}.at({key}, locals(), globals(), {sorted(live)!r})"
+                block[index:index] = _statements(text, statement)
+
+
+def _assigned(node: ast.AST, tree: ast.Module) -> list[ast.Name]:
+    """Names that hold data at the top level."""
+    if isinstance(node, ast.Global):
+        return [ast.Name(name) for name in node.names]
+    if node in tree.body and not isinstance(node, Definition):
+        return [n for n in ast.walk(node) if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)]
+    return []
+
+
+def _describe(value: Any) -> tuple[Any, ...]:
+    """The fields of a `model.Seen`."""
+    library = library_of(value)
+    if type(value) in (bool, int, float, str):
+        return type(value).__name__, "", (), False, value[:200] if type(value) is str else value
+    if library and library != "python":
+        shape = tuple(size if type(size) is int else 0 for size in value.shape)
+        return "jax" if library == "key" else library, dtype_name(value), shape, is_tracer(value), None
+    for kind in (list, tuple, dict):
+        if isinstance(value, kind):
+            return kind.__name__, "", (len(value),), False, None
+    return "none" if value is None else "callable" if callable(value) else "object", "", (), False, None
+
+
+def _seen(variables: Mapping[str, Any], most: int = 200) -> dict[str, tuple[Any, ...]]:
+    each = (itertools.islice(walk(value, name), most) for name, value in variables.items() if name != _CALL)
+    return {path: _describe(item) for path, item in itertools.chain.from_iterable(each)}
+
+
+class Recorder:
+    def __init__(self, directory: str, targets: dict[str, list[str]]) -> None:
+        self.directory, self.targets = directory, targets
+        self._start()
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._start)
+
+    def _start(self) -> None:
+        self.lock = threading.RLock()
+        self.busy = False
+        self.file: IO[bytes] | None = None
+        self.counts: dict[tuple[str, str], list[int]] = {}
+        self.signatures: dict[tuple[str, str], list[object]] = {}
+        self.modules: dict[str, _Call] = {}
+        self.stored: set[object] = set()
+        self.calls = itertools.count()
+
+    def compile(self, path: str) -> CodeType | None:
+        real = os.path.realpath(path)
+        if real not in self.targets:
+            return None
+        try:
+            with open(path, "rb") as file:
+                tree = ast.parse(file.read(), path)
+            _Instrumenter(real, self.targets[real], tree).scope(tree, MODULE)
+            return compile(tree, path, "exec", dont_inherit=True)
+        except Exception:
+            return None
+
+    def safely(self, action: Callable[[], Any]) -> Any:
+        with self.lock:
+            if self.busy:
+                return None  # Copying an object has called back into watched code.
+            self.busy = True
+            try:
+                return action()
+            except Exception:
+                return None
+            finally:
+                self.busy = False
+
+    def write(self, *record: object) -> None:
+        if self.file is None:
+            self.file = open(
+                os.path.join(self.directory, f"{os.getpid()}-{time.time_ns()}.calls"), "wb"
+            )  # noqa: SIM115
+        send(self.file, record)
+
+    def flush_counts(self) -> None:
+        if self.counts:
+            self.safely(lambda: self.write("counts", self.counts))
+
+    def module(self, path: str) -> _Call:
+        if path not in self.modules:
+            self.modules[path] = _Call(self, path, MODULE)
+            self.counts[path, MODULE] = [1, 0]
+        return self.modules[path]
+
+    def enter(
+        self, path: str, name: str, variables: dict[str, Any], scope: dict[str, Any], read: list[str]
+    ) -> Any:
+        def count_and_sample() -> _Call | None:
+            counts, signatures = self.counts.setdefault((path, name), [0, 0]), self.signatures.setdefault(
+                (path, name), []
+            )
+            shallow = [item for n, v in variables.items() for _, item in itertools.islice(walk(v, n, 1), 8)]
+            counts[any(map(is_tracer, shallow))] += 1
+            total = sum(counts)
+            if total < 16 or total & (total - 1) == 0:
+                self.write("counts", {(path, name): counts})  # A process that is killed never gets to exit.
+            if len(signatures) >= _MOST_CALLS or (total > 256 and total % 64):
+                return None
+            signature = [_describe(item)[: 5 if type(item) in (bool, str) else 4] for item in shallow]
+            if total > _FIRST_CALLS and signature in signatures:
+                return None
+            signatures.append(signature)
+            call = _Call(self, path, name)
+            call.snapshot(
+                None, {n: scope[n] for n in read if n in scope} | variables, scope, _seen(variables)
+            )
+            return call
+
+        return self.safely(count_and_sample)
+
+    def store(self, value: Value) -> object:
+        """Write an array once, however many snapshots hold it."""
+        data = b"" if value.data is None else value.data.tobytes()
+        key = (
+            value.library,
+            value.dtype,
+            value.shape,
+            zlib.crc32(data),
+            zlib.adler32(data),
+            value.data is None,
+        )
+        if key not in self.stored:
+            self.stored.add(key)
+            full = self.file is not None and self.file.tell() > _MOST_BYTES and len(data) > 4096
+            self.write("value", key, Value(value.library, value.dtype, value.shape, None) if full else value)
+        return key
+
+
+class _Call:
+    """One sampled call."""
+
+    def __init__(self, recorder: Recorder, path: str, name: str) -> None:
+        self.recorder, self.path, self.name = recorder, path, name
+        self.visited: set[int] = set()
+        self.known: dict[int, tuple[Any, Value]] = {}
+        self.seconds = 0.0
+        # The snapshots inside a function are a fallback, so two calls are enough.
+        self.detailed = len(recorder.signatures.get((path, name), ())) <= 2
+
+    def wants(self, key: int) -> bool:
+        return self.detailed and key not in self.visited and self.seconds < _SECONDS_PER_CALL
+
+    def at(self, key: int, variables: dict[str, Any], scope: dict[str, Any], live: list[str]) -> None:
+        self.visited.add(key)
+        visible = {n: source[n] for source in (scope, variables) for n in live if n in source}
+        visible = {
+            n: v
+            for n, v in visible.items()
+            if not isinstance(v, type(sys)) and (variables is not scope or not hasattr(v, "__qualname__"))
+        }
+        seen = _seen(visible, 32) if self.name == MODULE else None
+        self.recorder.safely(lambda: self.snapshot(key, visible, scope, seen))
+
+    def leave(self, variables: dict[str, Any]) -> None:
+        self.recorder.safely(lambda: self.recorder.write("exit", self.path, self.name, _seen(variables)))
+
+    def snapshot(
+        self, key: int | None, variables: dict[str, Any], scope: dict[str, Any], seen: object
+    ) -> None:
+        start, recorder = time.perf_counter(), self.recorder
+        taken = Capture(scope, self.known).snapshot(variables)
+        keys = {path: recorder.store(value) for path, value in taken.values.items()}
+        x64 = None
+        with contextlib.suppress(Exception):
+            x64 = bool(sys.modules["jax"].config.jax_enable_x64)
+        search_path = tuple(os.path.abspath(entry) for entry in sys.path)
+        recorder.write("snapshot", self.path, self.name, key, taken.nodes, keys, seen, x64, search_path)
+        self.seconds += time.perf_counter() - start

@@ -1,0 +1,388 @@
+"""Examine one subject: find an input that works, vary it, reach every branch, and judge each difference."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+
+from jaxrewrite.runner.messages import Difference, Outcome, Site, Stage
+from jaxrewrite.verify import search
+from jaxrewrite.verify.changes import Goal, Subject
+from jaxrewrite.verify.fitting import CHEAP, MOST_ELEMENTS, Fit, Fitter
+from jaxrewrite.verify.inputs import moves
+from jaxrewrite.verify.inputs.drafts import Draft, fingerprint
+from jaxrewrite.verify.trials import Trials, Unreachable
+from jaxrewrite.verify.variations import EAGER, GRADIENT, JIT, Variation, Variations
+from jaxrewrite.verify.workers import Interrupted
+
+_EVERYTHING: tuple[Stage, ...] = ("eager", "repeat", "traceable", "jit", "gradient")
+_BUDGET = 14_000
+"""Statements of the original that the variations may spend."""
+_LEAST_VARIATIONS, _MOST_VARIATIONS = 12, 70
+_HOW_TO_RECORD = "Pass --run with a command that calls it, or annotate its parameters with their shapes."
+
+
+class Differed(Exception):
+    def __init__(self, reason: str, subject: Subject, draft: Draft, stage: Stage = "eager") -> None:
+        super().__init__(reason)
+        self.subject, self.draft, self.stage = subject, draft, stage
+
+
+@dataclass
+class Evidence:
+    """What all subjects together have shown."""
+
+    required: set[Goal]
+    covered: set[Goal] = field(default_factory=set)
+    empty_selections: set[Site] = field(default_factory=set)
+    inputs: Counter[str] = field(default_factory=Counter)
+    informative: int = 0
+    digests: set[int] = field(default_factory=set)
+    notes: list[str] = field(default_factory=list)
+    loss: float = 0.0
+    jittable: bool | None = None
+
+    def missing(self, goals: set[Goal] | None = None) -> list[Goal]:
+        lines = {site[0] for site, _ in self.required}
+        selections = {(site, "some") for site in self.empty_selections if site[0] in lines}
+        return sorted(((self.required | selections) if goals is None else goals) - self.covered)
+
+
+def _reached(outcome: Outcome) -> set[Goal]:
+    return outcome.trace.reached | {(site, "loops") for site, trips in outcome.trace.trips.items() if trips}
+
+
+class Examination:
+    def __init__(self, trials: Trials, evidence: Evidence, own: set[Goal]) -> None:
+        """`own` is every line and branch that the subject can reach, replaced or not."""
+        self.trials, self.evidence, self.own = trials, evidence, own
+        self.limits, self.seed = trials.limits, trials.job.seed
+        loops = {site for site, tag in own if tag == "loops"}
+        self.fitter = Fitter(
+            trials, {site for site in loops if (site, "loops") in evidence.required} or loops
+        )
+        self._compared: set[tuple[int, tuple[Stage, ...]]] = set()
+        self._counted: set[int] = set()
+        self._valid: list[tuple[Draft, Outcome]] = []
+
+    def run(self, *, thorough: bool) -> None:
+        base = self._from_recordings() or self._from_guesses(thorough)
+        self.compare(Variation(base.draft, "", _EVERYTHING))
+        start = self.trials.spent
+        variations = Variations(base.draft, base.outcome, self.trials.facts, self.limits)
+        for count, variation in enumerate(
+            itertools.islice(variations, _MOST_VARIATIONS if thorough else _LEAST_VARIATIONS)
+        ):
+            if self.trials.spent - start > _BUDGET * (1 if count >= _LEAST_VARIATIONS else 3):
+                break
+            costly = self.trials.spent - start > _BUDGET / 2
+            outcome = self.compare(
+                replace(variation, stages=JIT) if costly and variation.stages == GRADIENT else variation
+            )
+            if outcome and outcome.status == "failed" and variation.draft.choices != base.draft.choices:
+                self._compare_repaired(variation)
+        if thorough:
+            self._reach(self.evidence.required & self.own, runs=400)
+            self._reach(self.own, runs=30)
+            self._mix(base.draft)
+
+    def _compare_repaired(self, variation: Variation) -> None:
+        """Another option can bring in inputs that were only guessed at."""
+        if (fit := self.fitter.fit(variation.draft, attempts=12)).runs:
+            self.compare(replace(variation, draft=fit.draft, raising="allowed"))
+
+    def _from_recordings(self) -> Fit | None:
+        fits = []
+        drafts = sorted(self.trials.recorded_drafts(), key=Draft.elements)
+        for draft in drafts:
+            if assumption := self.limits.broken_by(draft, ported=self.trials.job.ported):
+                raise Differed(
+                    f"a recorded call breaks the assumption that {assumption.text}",
+                    self.trials.subject,
+                    draft,
+                )
+        for draft in drafts:
+            if self.trials.spent > _BUDGET / 2 and fits:
+                break
+            exact = draft.elements() <= MOST_ELEMENTS and all(
+                slot.recorded is not None for slot in draft.live()
+            )
+            fit = (
+                self.fitter.attempt(draft)
+                if draft.elements() <= MOST_ELEMENTS and not self._looks_costly(draft)
+                else None
+            )
+            if fit is None or fit.outcome.status == "exhausted":
+                exact, fit = False, self.fitter.attempt(self.fitter.shrink(draft))
+            if exact and (assumption := self.limits.overrun_by(fit.outcome.trace.overruns.values())):
+                raise Differed(
+                    f"a recorded call breaks the assumption that {assumption.text}",
+                    self.trials.subject,
+                    draft,
+                )
+            self.compare(
+                Variation(fit.draft, "a recorded call", EAGER, "counts" if exact else "allowed"), exact=exact
+            )
+            fits.append(fit)
+        if not fits:
+            return None
+        best = max(fits, key=lambda fit: fit.score)
+        if best.outcome.trace.steps * self.trials.weight >= CHEAP or best.draft.elements() > 2000:
+            best = max(self.fitter.attempt(self.fitter.shrink(best.draft)), best, key=lambda fit: fit.score)
+        repaired = self.fitter.fit(best.draft, attempts=6 if best.runs else 30)
+        if repaired.runs and repaired is not best and self._rewrite_raises(repaired.draft) and best.runs:
+            return best
+        return repaired if repaired.runs else None
+
+    def _looks_costly(self, draft: Draft) -> bool:
+        trips = math.prod(max(1, draft.sizes[dim]) for dim in draft.free_dims() if draft.axes[dim].looped)
+        return trips * self.trials.weight > 2000
+
+    def _from_guesses(self, thorough: bool) -> Fit:
+        fit = self.fitter.fit(self.trials.generated_draft(), attempts=90 if thorough else 15)
+        if fit.outcome.status == "exhausted" and thorough:
+            # The code may fix a large number of steps itself.
+            self.trials.fuel *= 10
+            fit = self.fitter.attempt(fit.draft)
+        if not fit.runs:
+            where = f" at line {fit.outcome.error_sites[-1][0]}" if fit.outcome.error_sites else ""
+            raise Unreachable(
+                f"no input was found on which the original runs; the nearest stopped{where}: {fit.outcome.error[:200]}",
+                _HOW_TO_RECORD,
+            )
+        if self._rewrite_raises(fit.draft):
+            # The original may take more kinds of input than were ever meant, and this may be one of those.
+            live = fit.draft.live()
+            rivals = moves.interleave(
+                moves.fewer_axes(fit.draft, live),
+                moves.more_axes(fit.draft, live),
+                moves.other_choices(fit.draft, guesses_only=True),
+                moves.other_kinds(fit.draft, [s for s in live if s.hole.has("selector")]),
+            )
+            for rival in map(
+                self.fitter.attempt,
+                itertools.islice((d for d in rivals if not self.limits.broken_by(d, ported=True)), 10),
+            ):
+                if rival.score[:-1] >= fit.score[:-1] and not self._rewrite_raises(rival.draft):
+                    return rival
+        return fit
+
+    def _rewrite_raises(self, draft: Draft) -> bool:
+        outcome = self.trials.run(draft, EAGER)
+        return outcome.status != "returned" or bool(
+            outcome.difference and outcome.difference.kind == "raised"
+        )
+
+    def compare(self, variation: Variation, *, exact: bool = False) -> Outcome | None:
+        draft = variation.draft
+        key = fingerprint(draft.case())
+        if any(
+            (key, stages) in self._compared
+            for stages in (variation.stages, GRADIENT, _EVERYTHING)[
+                : 1 if variation.stages == _EVERYTHING else 3
+            ]
+        ):
+            return None
+        self._compared.add((key, variation.stages))
+        outcome = self.trials.run(draft, variation.stages, exact=exact)
+        self.evidence.loss = max(
+            self.evidence.loss, outcome.loss if exact or variation.stages == _EVERYTHING else 0
+        )
+        if outcome.difference:
+            self._judge(variation, outcome, outcome.difference, exact)
+        elif outcome.compared:
+            self._credit(draft, outcome, key)
+        return outcome
+
+    def _credit(self, draft: Draft, outcome: Outcome, key: int) -> None:
+        evidence = self.evidence
+        informative = outcome.status == "returned" and outcome.finite > 0 and bool(outcome.digest)
+        if informative or outcome.status == "refused" or self.trials.facts.expects_nan:
+            evidence.covered |= _reached(outcome)
+            evidence.empty_selections |= {site for site, tag in outcome.trace.reached if tag == "none"}
+        if evidence.jittable is None:
+            evidence.jittable = outcome.jittable
+        evidence.notes += [note for note in outcome.notes if note not in evidence.notes]
+        if key not in self._counted:
+            self._counted.add(key)
+            evidence.inputs["recorded" if draft.recorded else "generated"] += 1
+            evidence.informative += informative
+            evidence.digests.add(outcome.digest)
+            self._valid += [(draft, outcome)] * informative
+
+    def _judge(self, variation: Variation, outcome: Outcome, difference: Difference, exact: bool) -> None:
+        if difference.kind == "still fails":
+            raise Unreachable(
+                f"the original fails under its own jit, and {difference.text}",
+                "Other code in it needs to be rewritten too.",
+            )
+        if difference.kind == "raised" and difference.stage == "eager" and not exact and variation.label:
+            if (
+                variation.raising == "allowed"
+                or outcome.trace.overruns
+                or self._passes_with_equal_lengths(variation)
+            ):
+                return
+            if variation.raising == "degenerate" and variation.draft.recorded and not self.limits.declared:
+                # A person's rewrite has no list of assumptions. One that no real call breaks is printed instead.
+                note = (
+                    f"Assumes no call with {variation.label}: none was recorded, and there {difference.text}"
+                )
+                self.evidence.notes += [note] * (len(self.evidence.notes) < 2)
+                return
+        draft, text = self._smallest(variation, outcome, difference)
+        circumstance = (
+            f"with {variation.label}, " if variation.label and not exact else "on a recorded call, " * exact
+        )
+        raise Differed(circumstance + text, self.trials.subject, draft, difference.stage)
+
+    def _passes_with_equal_lengths(self, variation: Variation) -> bool:
+        """Whether the rewrite only objects that arrays which are meant to share an axis no longer do."""
+        draft, live = variation.draft, variation.draft.live()
+        if not variation.resized:
+            return False
+        beside = {dim for slot in live if set(slot.dims) & set(variation.resized) for dim in slot.dims}
+        others = [dim for dim in draft.free_dims() if dim not in beside]
+        groups = dict.fromkeys([*((dim,) for dim in others[:5]), tuple(others)] if others else [])
+        size = draft.sizes[variation.resized[0]]
+        return any(not self._rewrite_raises(draft.with_sizes(dict.fromkeys(group, size))) for group in groups)
+
+    def _smallest(self, variation: Variation, outcome: Outcome, difference: Difference) -> tuple[Draft, str]:
+        texts = {}
+
+        def fails(draft: Draft) -> bool:
+            other = self.trials.run(draft, (difference.stage,))
+            if (
+                not other.difference
+                or other.difference.kind != difference.kind
+                or (other.trace.overruns and not outcome.trace.overruns)
+            ):
+                return False
+            texts[fingerprint(draft.case())] = other.difference.text
+            return True
+
+        # A rewrite that raises would do so for a new reason on a tiny input.
+        runs = 0 if difference.kind == "raised" or difference.stage == "traceable" else 8
+        try:
+            draft = search.smallest(variation.draft, fails, runs, self.seed) if runs else variation.draft
+        except (Unreachable, Interrupted):
+            draft = variation.draft
+        return draft, texts.get(fingerprint(draft.case()), difference.text)
+
+    def _reach(self, goals: set[Goal], runs: int) -> None:
+        """Climb towards each branch not yet taken, guided by how close its comparison came."""
+        given_up: set[Goal] = set()
+        limit = self.trials.spent + _BUDGET * (1.5 if runs > 100 else 0.1)
+        self._runs_left = runs
+        while self._runs_left > 0 and self.trials.spent < limit:
+            missing = [
+                g
+                for g in self.evidence.missing() + self.evidence.missing(goals)
+                if (g in goals or g[1] == "some") and g not in given_up
+            ]
+            tried = {site for site, _ in self.evidence.covered}
+            goal = min(missing, key=lambda g: (g[1] == "ran", g[0] not in tried), default=None)
+            if goal is None:
+                return
+            given_up.add(goal)
+            if self._valid and (found := self._climb(goal, limit)):
+                self.compare(
+                    Variation(
+                        found,
+                        "a rarely taken branch",
+                        GRADIENT if not any(s.sprinkle for s in found.live()) else JIT,
+                    )
+                )
+                self.compare(Variation(replace(found, seed=found.seed + 1), "a rarely taken branch"))
+
+    def _climb(self, goal: Goal, limit: float) -> Draft | None:
+        line = goal[0][0]
+        best, best_outcome = min(self._valid, key=lambda pair: _distance(pair[1], goal))
+        slots_at = moves.blamed(best, self.trials.facts, [line]) if goal[1] != "ran" else best.live()
+        allowance = max(self._runs_left // 2, min(self._runs_left, 30))
+        closer: list[tuple[Draft, Outcome]] = []
+
+        def reaches(draft: Draft) -> bool:
+            nonlocal allowance
+            if allowance <= 0 or self.trials.spent > limit:
+                return False
+            allowance, self._runs_left = allowance - 1, self._runs_left - 1
+            outcome = self.trials.run(draft)
+            if outcome.status not in ("returned", "refused") or not (
+                outcome.finite or self.trials.facts.expects_nan
+            ):
+                return False
+            if self.limits.within_bounds and outcome.trace.overruns:
+                return False
+            closer.append((draft, outcome))
+            return goal in _reached(outcome)
+
+        for attempt in itertools.count():
+            if allowance <= 0 or self.trials.spent > limit or attempt > 8:
+                break
+            targets = [
+                x
+                for site, pairs in best_outcome.trace.operands.items()
+                if site[0] == line
+                for pair in sorted(pairs, key=_gap)[:2]
+                for x in pair
+            ]
+            slots = slots_at if attempt < 2 else best.live()
+            options = moves.data_moves(
+                best, [s for s in slots if not self.limits.forbids(s) or s.kind != "int"], targets
+            )
+            singles: Iterator[Draft] = (
+                move(best) for move in options[: 60 if attempt % 2 == 0 else 0]
+            )  # noqa: B023
+            larger = moves.grown(best, slots, (3,)) if attempt == 2 or goal[1] == "loops" else iter(())
+            if found := next(filter(reaches, itertools.chain(larger, singles)), None) or (
+                attempt % 2 and search.combine(best, options, reaches, 25, self.seed + attempt)
+            ):
+                return found or None
+            best, best_outcome = min(
+                [(best, best_outcome), *closer], key=lambda pair: _distance(pair[1], goal)
+            )
+        return None
+
+    def _mix(self, base: Draft) -> None:
+        """Edges in combination, from each input that took a path of its own."""
+        paths = {
+            frozenset(outcome.trace.reached): draft
+            for draft, outcome in reversed(self._valid)
+            if draft.sizes == base.sizes
+        }
+        limit = self.trials.spent + _BUDGET / 6
+
+        def differs(draft: Draft) -> bool:
+            if self.trials.spent < limit:
+                self.compare(Variation(draft, "a mix of edge values"))
+            return False
+
+        for index, start in enumerate(list(paths.values())[-3:]):
+            slots = [s for s in start.live() if not self.limits.forbids(s) and s.dims]
+            search.combine(
+                start, moves.edge_moves(slots), differs, 8 // min(3, len(paths)) + 1, self.seed + index
+            )
+
+
+def _gap(pair: tuple[float, float]) -> float:
+    gap = abs(pair[0] - pair[1]) / (abs(pair[0]) + abs(pair[1]) or 1)
+    return gap + 1e-6 * math.log1p(abs(pair[0] - pair[1])) if math.isfinite(gap) else 2.0
+
+
+def _distance(outcome: Outcome, goal: Goal) -> tuple[float, ...]:
+    """Smaller for a run that came to the goal's line, and whose comparisons there were nearer to flipping."""
+    line = goal[0][0]
+    arrived = any(site[0] == line for site, _ in outcome.trace.reached)
+    gaps = [_gap(pair) for site, pairs in outcome.trace.operands.items() if site[0] == line for pair in pairs]
+    furthest = max((site[0] for site, _ in outcome.trace.reached if site[0] <= line), default=0)
+    return (
+        not arrived,
+        -furthest,
+        outcome.finite < 1,
+        min(gaps, default=2.0),
+        -max(outcome.trace.trips.values(), default=0),
+    )

@@ -1,0 +1,1 @@
+"""Where inputs come from: what the code says of them, recorded calls, and variations of both."""

@@ -1,0 +1,536 @@
+"""Run a function once over abstract values, to see how it and its callees use each input.
+
+This only guesses. The original, run on real values, judges the guess.
+"""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import math
+import operator
+from collections import ChainMap
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from typing import Any
+
+from jaxrewrite.analysis import names
+from jaxrewrite.runner.toplevel import TopLevel, dotted
+from jaxrewrite.verify.inputs import abstract, library
+from jaxrewrite.verify.inputs.abstract import Part, Val, elementwise, iterate, mixed, of
+from jaxrewrite.verify.inputs.facts import Facts, Hole
+from jaxrewrite.verify.inputs.hints import Hints
+
+Scope = ChainMap[str, Val]
+_MOST_DEPTH, _MOST_NODES = 8, 40_000
+_FOLD: dict[type, Callable[[Any, Any], Any]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.FloorDiv: operator.floordiv,
+}
+_ARRAY_METHODS = set(
+    "sum mean max min prod std var any all argmax argmin cumsum cumprod reshape ravel flatten astype copy dot clip "
+    "round transpose squeeze swapaxes item tolist nonzero argsort sort repeat take conj abs sqrt exp log norm pow "
+    "float clone unsqueeze view numel block_until_ready".split()
+)
+
+
+def read_usage(source: str, function: ast.FunctionDef, owner: str | None, globals_: Iterable[str]) -> Facts:
+    """`owner` is the class of a method. `globals_` are inputs too."""
+    reader = _Reader(source)
+    holes = reader.facts.holes
+    holes.update(
+        {name: Hole(name, name) for name in (*(p.arg for p in names.parameters(function)), *globals_)}
+    )
+    if owner and "self" in holes:
+        holes["self"].cls = owner
+    with contextlib.suppress(_TooMuch, RecursionError):
+        reader.hints.apply(function, holes)
+        values = {name: reader.input(hole) for name, hole in holes.items()}
+        reader.globals.update({name: values[name] for name in globals_})
+        reader.run(function, ChainMap(values))
+    return reader.facts
+
+
+class _TooMuch(Exception):
+    pass
+
+
+class _Reader:
+    def __init__(self, source: str) -> None:
+        tree = ast.parse(source)
+        self.top = TopLevel(tree)
+        self.hints = Hints(source, tree, self.top)
+        self.facts = Facts()
+        self.globals: dict[str, Val] = {}
+        self.stack: list[tuple[ast.AST, list[Val]]] = []
+        self.fuel = _MOST_NODES
+        for node in ast.walk(tree):
+            for alias in node.names if isinstance(node, ast.Import | ast.ImportFrom) else ():
+                full = f"{node.module}.{alias.name}" if isinstance(node, ast.ImportFrom) else alias.name
+                bound = alias.asname or alias.name.partition(".")[0]
+                self.globals[bound] = Val(
+                    name=full if alias.asname or isinstance(node, ast.ImportFrom) else bound
+                )
+
+    def input(self, hole: Hole, depth: int = 0) -> Val:
+        """An object of a class of the module is made by its constructor, from inputs of its own."""
+        if not hole.cls or depth > 2:
+            return of(hole)
+        constructor = self._method(hole.cls, "__init__")
+        if constructor and self.top.touches_world(constructor):
+            hole.construct = False
+            return replace(of(hole), cls=hole.cls, fields={})
+        if constructor:
+            own = [p.arg for p in (constructor.args.args + constructor.args.kwonlyargs)[1:]]
+            self.hints.apply(constructor, {name: hole.attribute(name) for name in own})
+        for field in [] if constructor else self._fields(hole.cls):
+            part = hole.attribute(dotted(field.target))
+            self.hints.annotation(part, field.annotation)
+            if field.value:
+                self.hints.example(part, field.value)
+        return self._construct(
+            hole.cls, [], {n: self.input(part, depth + 1) for n, part in hole.attributes.items()}
+        )
+
+    def _classes(self, name: str, depth: int = 0) -> list[ast.ClassDef]:
+        found = [
+            d for d in self.top.definitions.get(name.rpartition(".")[2], []) if isinstance(d, ast.ClassDef)
+        ][:1]
+        return found + [
+            c for d in found for base in d.bases if depth < 5 for c in self._classes(dotted(base), depth + 1)
+        ]
+
+    def _method(self, cls: str, name: str) -> ast.FunctionDef | None:
+        members = (member for definition in self._classes(cls) for member in definition.body)
+        return next((m for m in members if isinstance(m, ast.FunctionDef) and m.name == name), None)
+
+    def _fields(self, cls: str) -> list[ast.AnnAssign]:
+        members = (member for definition in reversed(self._classes(cls)) for member in definition.body)
+        return [
+            m for m in members if isinstance(m, ast.AnnAssign) and "ClassVar" not in ast.unparse(m.annotation)
+        ]
+
+    def _construct(self, cls: str, args: list[Val], keywords: dict[str, Val]) -> Val:
+        instance = Val(mixed([*args, *keywords.values()]).taint, cls=cls, fields={})
+        if constructor := self._method(cls, "__init__"):
+            self._invoke(constructor, ChainMap(), [instance, *args], keywords)
+        else:
+            instance.fields.update(
+                zip((dotted(f.target) for f in self._fields(cls)), args, strict=False), **keywords
+            )
+        return replace(instance, call=lambda a, k: library.apply(self._attribute(instance, "__call__"), a, k))
+
+    def _closure(self, node: ast.FunctionDef | ast.Lambda, scope: Scope, *bound: Val) -> Val:
+        return Val(call=lambda args, keywords: self._invoke(node, scope, [*bound, *args], keywords))
+
+    def _invoke(
+        self, node: ast.FunctionDef | ast.Lambda, scope: Scope, args: list[Val], keywords: dict[str, Val]
+    ) -> Val:
+        given = (
+            dict(zip((p.arg for p in node.args.posonlyargs + node.args.args), args, strict=False)) | keywords
+        )
+        if len(self.stack) > _MOST_DEPTH or any(active is node for active, _ in self.stack):
+            return mixed(given.values())
+        own = {p.arg: Val() for p in names.parameters(node)}
+        own |= {name: self.value(default, scope) for name, default in names.defaults(node).items()}
+        for parameter in names.parameters(node):
+            if (value := given.get(parameter.arg)) and value.view:
+                hole = value.view.hole
+                if not value.view.dropped:
+                    self.hints.annotation(hole, parameter.annotation)
+                    hole.cls = None if hole.cls and not hole.attributes else hole.cls
+        return self.run(node, scope.new_child(own | given))
+
+    def run(self, node: ast.FunctionDef | ast.Lambda, scope: Scope) -> Val:
+        returned: list[Val] = []
+        self.stack.append((node, returned))
+        for name, value in scope.maps[0].items():
+            self._spell(name, value)
+        if isinstance(node, ast.Lambda):
+            returned.append(self.value(node.body, scope))
+        else:
+            self._block(node.body, scope)
+        self.stack.pop()
+        return replace(returned[-1], taint=mixed(returned).taint, constant=None) if returned else Val()
+
+    def _spell(self, text: str, value: Val) -> None:
+        for function in {getattr(node, "name", "") for node, _ in self.stack[:1] + self.stack[-1:]}:
+            taint, view = self.facts.spelt.get((function, text), (frozenset(), value.view))
+            self.facts.spelt[function, text] = taint | value.taint, view
+
+    def _block(self, block: list[ast.stmt], scope: Scope) -> None:
+        for statement in block:
+            self._statement(statement, scope)
+
+    def _statement(self, node: ast.stmt, scope: Scope) -> None:
+        match node:
+            case ast.Assign(targets, value):
+                result = self.value(value, scope)
+                for target in targets:
+                    self._assign(target, result, scope)
+            case ast.AnnAssign(target, _, value) if value:
+                self._assign(target, self.value(value, scope), scope)
+            case ast.AugAssign(target, op, value):
+                self._assign(
+                    target, self._binary(op, self.value(target, scope), self.value(value, scope)), scope
+                )
+            case ast.For(target, iterable, body, orelse):
+                self._assign(target, iterate(self.value(iterable, scope)), scope)
+                # Twice, so that what is carried round reaches the top of the body.
+                self._block(body * (2 if len(self.stack) < 3 and node.col_offset <= 8 else 1) + orelse, scope)
+            case ast.If(test, body, orelse) | ast.While(test, body, orelse):
+                self._test(test, scope)
+                before = dict(scope.maps[0])
+                self._block(body, scope)
+                if isinstance(node, ast.While):
+                    self._test(test, scope)
+                after, scope.maps[0] = scope.maps[0], before
+                self._block(orelse, scope)
+                after.update(
+                    {
+                        n: v if after.get(n, v) is v else abstract.either(v, after[n])
+                        for n, v in scope.maps[0].items()
+                    }
+                )
+                scope.maps[0] = after
+            case ast.Return(value) if value:
+                self.stack[-1][1].append(self.value(value, scope))
+            case ast.FunctionDef(name):
+                scope[name] = self._closure(node, scope)
+            case ast.Assert(ast.Compare(ast.Attribute(array, "ndim"), [ast.Eq()], [ast.Constant(int(rank))])):
+                if view := self.value(array, scope).view:
+                    view.exactly(rank)
+            case _:
+                for child in ast.iter_child_nodes(node):
+                    if isinstance(child, ast.expr):
+                        self.value(child, scope)
+                    elif not isinstance(node, ast.ClassDef):
+                        self._block(
+                            [child] if isinstance(child, ast.stmt) else getattr(child, "body", []), scope
+                        )
+
+    def _test(self, node: ast.expr, scope: Scope) -> Val:
+        if isinstance(node, ast.BoolOp | ast.UnaryOp) and not isinstance(
+            getattr(node, "op", None), ast.Invert
+        ):
+            return mixed([self._test(part, scope) for part in getattr(node, "values", None) or [node.operand]])  # type: ignore[union-attr]
+        value = self.value(node, scope)
+        if value.view:
+            value.mark("mask" if value.view.dropped else "flag")
+        if value.returned_by:
+            value.returned_by.roles.add("predicate")
+        return value
+
+    def _assign(self, target: ast.expr, value: Val, scope: Scope) -> None:
+        match target:
+            case ast.Name(name):
+                scope[name] = value
+                self._spell(name, value)
+            case ast.Tuple(targets) | ast.List(targets):
+                starred = any(isinstance(t, ast.Starred) for t in targets)
+                parts = (
+                    [mixed([value])] * len(targets)
+                    if starred
+                    else abstract.unpack(value, [dotted(t) for t in targets])
+                )
+                for inner, part in zip(targets, parts, strict=True):
+                    self._assign(inner, part, scope)
+            case ast.Starred(inner):
+                self._assign(inner, value, scope)
+            case ast.Attribute(owner, name):
+                holder = self.value(owner, scope)
+                if holder.cls:
+                    holder.fields[name] = value
+                holder.mark("written")
+            case ast.Subscript(owner, index):
+                holder = self.value(owner, scope)
+                if isinstance(key := self.value(index, scope).constant, str):
+                    if holder.fields:
+                        holder.fields[key] = value
+                    return
+                holder.mark("written")
+                elementwise(self.facts, [self.value(target, scope), value])
+                if isinstance(owner, ast.Name):
+                    scope[owner.id] = replace(holder, taint=holder.taint | value.taint)
+
+    def value(self, node: ast.expr, scope: Scope) -> Val:
+        self.fuel -= 1
+        if self.fuel < 0:
+            raise _TooMuch
+        result = self._expression(node, scope)
+        self.facts.by_line.setdefault(node.lineno, set()).update(result.taint)
+        if result.view and isinstance(node, ast.Attribute | ast.Subscript):
+            self._spell(ast.unparse(node), result)
+        return result
+
+    def _expression(self, node: ast.expr, scope: Scope) -> Val:
+        match node:
+            case ast.Constant(constant):
+                if type(constant) in (int, float) and constant not in self.facts.constants:
+                    self.facts.constants.append(constant)  # type: ignore[arg-type]
+                return Val(constant=constant)
+            case ast.Name(name):
+                return scope[name] if name in scope else self._global(name)
+            case ast.Attribute(owner, name):
+                return self._attribute(self.value(owner, scope), name)
+            case ast.Subscript(owner, index):
+                return self._subscript(self.value(owner, scope), index, scope)
+            case ast.Call():
+                return self._call(node, scope)
+            case ast.BinOp(left, op, right):
+                return self._binary(op, self.value(left, scope), self.value(right, scope))
+            case ast.UnaryOp(ast.Not()):
+                return self._test(node, scope)
+            case ast.UnaryOp(op, operand):
+                inner = self.value(operand, scope)
+                inner.mark("mask" if isinstance(op, ast.Invert) else "number")
+                if type(inner.constant) in (int, float) and isinstance(op, ast.USub):
+                    self.facts.constants.append(-inner.constant)
+                    return Val(constant=-inner.constant)
+                return Val(inner.taint, inner.views, boolean=isinstance(op, ast.Invert))
+            case ast.Compare(left, ops, others):
+                return self._compare([self.value(part, scope) for part in (left, *others)], ops)
+            case ast.IfExp(test, body, orelse):
+                tested = self._test(test, scope)
+                chosen = abstract.either(self.value(body, scope), self.value(orelse, scope))
+                return replace(chosen, taint=chosen.taint | tested.taint)
+            case ast.Tuple(items) | ast.List(items) | ast.Set(items):
+                values = tuple(self.value(item, scope) for item in items)
+                return replace(mixed(values), items=values)
+            case ast.Dict(keys, items):
+                fields = {
+                    str(k and self.value(k, scope).constant): self.value(v, scope)
+                    for k, v in zip(keys, items, strict=True)
+                }
+                return replace(mixed(fields.values()), fields=fields)
+            case ast.Lambda():
+                return self._closure(node, scope)
+            case ast.ListComp() | ast.GeneratorExp() | ast.SetComp() | ast.DictComp():
+                own = scope.new_child()
+                for generator in node.generators:
+                    self._assign(generator.target, iterate(self.value(generator.iter, own)), own)
+                    for test in generator.ifs:
+                        self._test(test, own)
+                element = self.value(node.value if isinstance(node, ast.DictComp) else node.elt, own)
+                return Val(element.taint, element=element)
+            case ast.NamedExpr(target, inner_node):
+                scope[target.id] = self.value(inner_node, scope)
+                return scope[target.id]
+        return mixed(
+            [self.value(child, scope) for child in ast.iter_child_nodes(node) if isinstance(child, ast.expr)]
+        )
+
+    def _global(self, name: str) -> Val:
+        if name not in self.globals:
+            self.globals[name] = Val(name=name)
+            for statement, bound in zip(self.top.statements, self.top.binds, strict=True):
+                if name in bound and isinstance(statement, ast.ClassDef):
+                    self.globals[name] = Val(
+                        call=lambda args, keywords: self._construct(name, args, keywords)
+                    )
+                elif name in bound and isinstance(statement, ast.FunctionDef | ast.Assign | ast.AnnAssign):
+                    scope: Scope = ChainMap()
+                    self._statement(statement, scope)
+                    self.globals[name] = scope.get(name, Val())
+        return self.globals[name]
+
+    def _attribute(self, owner: Val, name: str) -> Val:
+        if owner.name:
+            self.facts.expects_nan |= name == "nan"
+            return Val(name=f"{owner.name}.{name}")
+        if owner.cls and name in owner.fields:
+            return owner.fields[name]
+        if owner.cls and (method := self._method(owner.cls, name)):
+            decorators = [dotted(decorator).rpartition(".")[2] for decorator in method.decorator_list]
+            bound = self._closure(method, ChainMap(), *[owner] * ("staticmethod" not in decorators))
+            return library.apply(bound, []) if {"property", "cached_property"} & set(decorators) else bound
+        if name in ("shape", "size", "at", "T", "ndim", "dtype"):
+            if owner.view and name != "dtype":
+                owner.view.likely(2 if name == "T" else 1)
+            return {
+                "shape": Val(owner.taint, shape_of=owner),
+                "size": abstract.length(owner, 0) if name == "size" else Val(),
+                "at": owner,
+            }.get(name, mixed([owner]))
+        return abstract.member(owner, lambda hole: hole.attribute(name))
+
+    def _subscript(self, owner: Val, index: ast.expr, scope: Scope) -> Val:
+        parts = [
+            self._part(item, scope) for item in (index.elts if isinstance(index, ast.Tuple) else [index])
+        ]
+        only = parts[0].index if len(parts) == 1 else None
+        key = only.constant if only else None
+        if only and only.view and owner.fields and not owner.cls:
+            only.view.hole.strings += owner.fields
+        if owner.fields and not owner.cls:
+            return owner.fields.get(key, mixed([owner])) if isinstance(key, str) else mixed([owner])
+        if isinstance(key, str):
+            return abstract.member(owner, lambda hole: hole.key(key))
+        if owner.shape_of:
+            if isinstance(index, ast.Slice) and not index.lower and isinstance(index.upper, ast.Constant):
+                return Val(owner.taint, items=tuple(abstract.length(owner.shape_of, k) for k in range(index.upper.value)))  # type: ignore[arg-type]
+            return abstract.length(owner.shape_of, key) if type(key) is int else mixed([owner])
+        if only and only.items and not only.view and isinstance(index, ast.Name):
+            parts = [Part(item) for item in only.items]
+        if only and (owner.items or owner.element):
+            only.mark_all("integer", "index")
+            return (
+                owner.items[key]
+                if owner.items and type(key) is int and -len(owner.items) <= key < len(owner.items)
+                else iterate(owner)
+            )
+        return abstract.subscript(owner, parts)
+
+    def _part(self, node: ast.expr, scope: Scope) -> Part:
+        if isinstance(node, ast.Slice):
+            return Part(bounds=tuple(self.value(b, scope) for b in (node.lower, node.upper, node.step) if b))
+        if isinstance(node, ast.Constant) and node.value is Ellipsis:
+            return Part()
+        if (isinstance(node, ast.Constant) and node.value is None) or dotted(node).endswith(".newaxis"):
+            return Part(new_axis=True)
+        return Part(self.value(node, scope))
+
+    def _binary(self, op: ast.operator, left: Val, right: Val) -> Val:
+        if isinstance(op, ast.MatMult):
+            return abstract.product(self.facts, left, right)
+        logical = isinstance(op, ast.BitAnd | ast.BitOr | ast.BitXor)
+        integral = logical and int in (type(left.constant), type(right.constant))
+        for side in (left, right):
+            side.mark(
+                "integer"
+                if integral or isinstance(op, ast.LShift | ast.RShift)
+                else "mask" if logical else "number"
+            )
+        result = replace(elementwise(self.facts, [left, right]), boolean=logical and not integral)
+        if (
+            type(left.constant) is int
+            and type(right.constant) is int
+            and type(op) in _FOLD
+            and right.constant
+        ):
+            return Val(constant=_FOLD[type(op)](left.constant, right.constant))
+        if isinstance(op, ast.Div | ast.Pow):
+            # What comes of a division is no index, whatever is done with it later.
+            for view in result.views if isinstance(op, ast.Div) else ():
+                view.hole.roles.add("number")
+            return result
+        if (
+            isinstance(op, ast.Add | ast.Sub)
+            and left.size
+            and left.offset is not None
+            and type(right.constant) is int
+        ):
+            return replace(
+                result,
+                size=left.size,
+                offset=left.offset + right.constant * (1 if isinstance(op, ast.Add) else -1),
+            )
+        if isinstance(op, ast.Add | ast.Sub | ast.Mod):
+            # A loop index that is shifted by another one still runs over the longer axis, which comes first.
+            over = right.size if isinstance(op, ast.Mod) else left.runs_over if not left.views else None
+            return replace(
+                result,
+                size=left.size,
+                offset=None,
+                runs_over=(
+                    over if not right.runs_over or left.runs_over and left.runs_over.root.windowed else None
+                ),
+            )
+        return replace(result, size=left.size, offset=None)
+
+    def _compare(self, operands: list[Val], ops: list[ast.cmpop]) -> Val:
+        for op, left, right in zip(ops, operands, operands[1:], strict=False):
+            if isinstance(op, ast.Is | ast.IsNot):
+                left.mark("flag" if isinstance(right.constant, bool) else "optional")
+                return mixed(operands)
+            if isinstance(op, ast.In) and right.view and isinstance(left.constant, str):
+                abstract.member(right, lambda hole: hole.key(left.constant))  # noqa: B023
+            if left.size and right.size and isinstance(op, ast.Eq | ast.NotEq):
+                left.size.join(right.size)
+            for a, b in ((left, right), (right, left)):
+                for constant in [item.constant for item in b.items or [b]]:
+                    if isinstance(constant, str) and a.view:
+                        a.view.hole.strings += [constant] * (constant not in a.view.hole.strings)
+                    elif type(constant) in (int, float) and math.isfinite(constant):
+                        for hole in a.taint:
+                            hole.numbers += [constant] * (constant not in hole.numbers)
+                    if isinstance(op, ast.Eq | ast.NotEq | ast.In) and (
+                        constant is ... or (type(constant) is int and constant)
+                    ):
+                        a.mark("discrete")
+                    elif constant is ... or (a.view and not a.view.dropped and b.size):
+                        a.mark("integer")
+                    if a.view and b.runs_over:
+                        a.view.hole.bound = a.view.hole.bound or b.runs_over
+        return replace(elementwise(self.facts, operands), boolean=True)
+
+    def _call(self, node: ast.Call, scope: Scope) -> Val:
+        args: list[Val] = []
+        for arg in node.args:
+            value = self.value(arg.value if isinstance(arg, ast.Starred) else arg, scope)
+            args += (
+                (value.items or abstract.unpack(replace(value, direct=False), ["", ""]))
+                if isinstance(arg, ast.Starred)
+                else [value]
+            )
+        keywords = {k.arg: self.value(k.value, scope) for k in node.keywords if k.arg}
+        if isinstance(node.func, ast.Attribute):
+            owner = self.value(node.func.value, scope)
+            if not owner.name and (result := self._method_call(owner, node.func, args, keywords, scope)):
+                return result
+            function = self._attribute(owner, node.func.attr)
+        else:
+            function = self.value(node.func, scope)
+        if function.name:
+            return library.call(self.facts, function.name, args, keywords)
+        return library.apply(function, args, keywords)
+
+    def _method_call(
+        self, owner: Val, func: ast.Attribute, args: list[Val], keywords: dict[str, Val], scope: Scope
+    ) -> Val | None:
+        name, everything = func.attr, mixed([owner, *args, *keywords.values()])
+        if owner.cls and (name in owner.fields or self._method(owner.cls, name)):
+            return None
+        match func.value, name:
+            case ast.Subscript(ast.Attribute(array, "at")), _:
+                elementwise(self.facts, [owner, *args[:1]])
+                for arg in args[:1]:
+                    arg.mark("number")
+                return (
+                    owner
+                    if name == "get"
+                    else replace(self.value(array, scope), taint=everything.taint, direct=False)
+                )
+            case _, "apply" if args and not owner.view:
+                for variables in args[0].fields.values() or args[:1]:
+                    variables.mark("flax")
+                for arg in args[1:2]:
+                    for view in arg.likely_arrays():
+                        view.likely(2)
+                return mixed([everything, library.apply(owner, args[1:])])
+            case ast.Name(variable), "append" | "extend" if args and not owner.view:
+                scope[variable] = Val(everything.taint, element=args[0] if name == "append" else None)
+                return Val()
+            case _, "append" | "extend":
+                owner.mark("list")
+                return Val()
+            case _, "_replace" | "replace" | "update":
+                return replace(owner, taint=everything.taint)
+            case _, "get" if args and isinstance(args[0].constant, str):
+                return abstract.member(owner, lambda hole: hole.key(args[0].constant))
+            case _, "items" | "values" | "keys":
+                owner.mark("mapping")
+                item = of(owner.view.hole.item()) if owner.view else everything
+                return replace(
+                    everything,
+                    element=(
+                        item
+                        if name == "values"
+                        else replace(everything, items=(Val(), item) if name == "items" else None)
+                    ),
+                )
+        return (
+            library.call(self.facts, f".{name}", [owner, *args], keywords) if name in _ARRAY_METHODS else None
+        )

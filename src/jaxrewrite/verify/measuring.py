@@ -1,0 +1,145 @@
+"""Time versions of a function against each other."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+
+from jaxrewrite.runner.messages import Time, Timed
+from jaxrewrite.verify.changes import goals_in
+from jaxrewrite.verify.fitting import Fitter
+from jaxrewrite.verify.inputs import moves
+from jaxrewrite.verify.inputs.drafts import Draft
+from jaxrewrite.verify.inputs.guessing import SIZE
+from jaxrewrite.verify.reproduction import summary
+from jaxrewrite.verify.results import CheckerError, Measurement, Timing
+from jaxrewrite.verify.trials import Trials, Unreachable
+from jaxrewrite.verify.workers import WorkerLost
+
+Sizes = Mapping[str, tuple[int, ...] | int | float]
+Progress = Callable[[str, int, int], None]
+ORIGINAL = "original"
+_PATIENCE = 3.0
+"""Seconds that the original gets for one trace or one eager call. Rewrites get ten times as long."""
+_CPU_SECONDS = 240.0
+_GENERATED_ELEMENTS = 1 << 16
+
+
+def measure(
+    trials: Trials, labels: list[str], sizes: Sizes | None, *, original: bool, eager: bool, progress: Progress
+) -> Measurement:
+    """The worker holds the instrumented original, then the plain one, then each of `labels`."""
+    small, full, origin = _inputs(trials, sizes)
+    timings: dict[str, Timing] = {}
+    entries = [(1, ORIGINAL)] * original + list(enumerate(labels, 2))
+    for done, (version, label) in enumerate(entries):
+        progress(f"timing {label}", done, len(entries))
+        patience = _PATIENCE if version == 1 else 10 * _PATIENCE
+        timing, too_slow = _time(trials, full, version, label, eager, patience)
+        if too_slow and version == 1 and (small.sizes, small.slots) != (full.sizes, full.slots):
+            timing = replace(_time(trials, small, version, label, eager, 3 * patience)[0], reduced=True)
+        timings[label] = timing
+    progress("done", len(entries), len(entries))
+    return Measurement(
+        function=trials.subject.function, timings=timings, device=trials.worker.devices[-1], origin=origin
+    )
+
+
+def _time(
+    trials: Trials, draft: Draft, version: int, label: str, eager: bool, patience: float
+) -> tuple[Timing, bool]:
+    case = draft.case()
+
+    def ask(jitted: bool) -> Timed:
+        try:
+            timed: Timed = trials.ask(Time(case, version, jitted, patience), _CPU_SECONDS)
+        except WorkerLost as lost:
+            return Timed(problem=f"it {lost}")
+        return timed
+
+    jitted = ask(True)
+    plain = ask(False) if (eager or jitted.seconds is None) and not jitted.too_slow else Timed()
+    too_slow = jitted.too_slow or plain.too_slow
+    shown = [f"{path}: {summary(value)}" for path, value in case.values.items()]
+    timing = Timing(
+        label=label,
+        inputs=", ".join(shown[:8] + ["..."] * (len(shown) > 8)),
+        trace_size=jitted.trace_size,
+        compile_time=jitted.compile_time,
+        jitted_time=jitted.seconds,
+        eager_time=plain.seconds,
+        problem=(
+            "too slow at this size"
+            if too_slow
+            else "; ".join(dict.fromkeys(filter(None, (jitted.problem, plain.problem))))
+        ),
+    )
+    return timing, too_slow
+
+
+def _inputs(trials: Trials, sizes: Sizes | None) -> tuple[Draft, Draft, str]:
+    """A small input that any original can manage, the one to time, and where that came from."""
+    fitter = Fitter(
+        trials, {site for site, tag in goals_in(trials.subject.definition.body) if tag == "loops"}
+    )
+    if recorded := trials.recorded_drafts():
+        full = max(recorded, key=Draft.elements)
+        small = fitter.fit(fitter.shrink(full), attempts=10).draft
+        return (small, _with_sizes(full, sizes), "given") if sizes else (small, full, "recorded")
+    fit = fitter.fit(trials.generated_draft())
+    if not fit.runs:
+        raise Unreachable(f"no input was found on which it runs: {fit.outcome.error[:200]}")
+    if sizes:
+        return fit.draft, _with_sizes(fit.draft, sizes), "given"
+    growing = _growing(fit.draft)
+    rank = max((sum(dim in growing for dim in slot.dims) for slot in fit.draft.live()), default=0)
+    size = min(1024, round(_GENERATED_ELEMENTS ** (1 / max(1, rank))))
+    return fit.draft, _with_sizes(fit.draft, {"*": size}), "generated"
+
+
+def _growing(draft: Draft) -> list[str]:
+    """The axes that loops run over and those as long, but not a window's. Failing that, the first axes."""
+    windows = {dim for slot in draft.live() if slot.hole.named("window") for dim in slot.dims}
+    dims = [dim for dim in draft.free_dims() if dim not in windows or draft.axes[dim].windowed]
+    if looped := [dim for dim in dims if draft.axes[dim].looped]:
+        lengths = {draft.sizes[dim] for dim in looped}
+        return looped + [
+            dim
+            for dim in dims
+            if dim not in looped
+            and draft.sizes[dim] in lengths
+            and (draft.recorded or draft.sizes[dim] != SIZE)
+        ]
+    return [dim for dim in dims if any(slot.dims[:1] == (dim,) for slot in draft.live())]
+
+
+def _with_sizes(draft: Draft, sizes: Sizes) -> Draft:
+    if isinstance(every := sizes.get("*"), int):
+        growing = _growing(draft)
+        least = min((draft.sizes[dim] for dim in growing), default=0)
+        # Lengths that differ by one or two do so for a reason.
+        draft = draft.with_sizes(
+            {dim: every + (gap if (gap := draft.sizes[dim] - least) <= 2 else 0) for dim in growing}
+        )
+    slots = {slot.path: slot for slot in draft.live()}
+    for name, size in sizes.items():
+        if name == "*":
+            continue
+        if name not in slots:
+            raise CheckerError(
+                f"there is no input named {name} to give a size; there are {', '.join(slots) or 'none'}"
+            )
+        slot = slots[name]
+        shape = size if isinstance(size, tuple) else (int(size),) if slot.dims else ()
+        if not shape and not isinstance(size, tuple):
+            draft = moves.with_scalar(draft, slot, size)
+            continue
+        while len(draft.slots[name].dims) < len(shape) and not draft.recorded:
+            draft = draft.with_new_axis([draft.slots[name]], 1, front=False)
+        if len(dims := draft.slots[name].dims) != len(shape) or math.prod(shape) > 1 << 30:
+            raise CheckerError(f"{name} has {len(dims)} axes, so it cannot be given the shape {shape}")
+        draft = draft.with_sizes(dict(zip(dims, shape, strict=True)))
+        for axis, length in enumerate(shape):
+            draft = draft if draft.sizes[dims[axis]] == length else draft.with_own_axis(slot, axis, length)
+    return draft

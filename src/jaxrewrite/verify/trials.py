@@ -1,0 +1,164 @@
+"""Run drafts of one subject in a worker."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from jaxrewrite.model import Assumption
+from jaxrewrite.runner.messages import Failure, Load, Loaded, Outcome, Peek, Snapshot, Stage, Text, Trial
+from jaxrewrite.runner.recorder import MODULE
+from jaxrewrite.runner.toplevel import free_in
+from jaxrewrite.verify.assumptions import Limits
+from jaxrewrite.verify.changes import Changes, Subject
+from jaxrewrite.verify.inputs.drafts import Draft, fingerprint
+from jaxrewrite.verify.inputs.guessing import Guesser
+from jaxrewrite.verify.inputs.usage import read_usage
+from jaxrewrite.verify.recording import RecordedCall
+from jaxrewrite.verify.workers import Worker, WorkerLost
+
+_MOST_LOSSES = 2
+_NUMPY_DISCOUNT = 25
+"""A statement on NumPy scalars is about this much cheaper than one that dispatches to JAX."""
+
+
+class Unreachable(Exception):
+    """The subject cannot be run at all. The text says why."""
+
+    def __init__(self, reason: str, advice: str = "", *, decisive: bool = False) -> None:
+        super().__init__(reason)
+        self.advice = advice
+        self.decisive = decisive
+        """Whether it casts doubt on the rewrite, so that no other subject can make up for it."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    """The module, and what the rewrite declares."""
+
+    path: str
+    texts: tuple[str, ...]
+    changes: Changes
+    assumptions: tuple[Assumption, ...] | None = None
+    """None for a rewrite made by hand, which comes with no list of them."""
+    ported: bool = False
+    gives_up_gradients: bool = False
+    seed: int = 0
+
+
+class Trials:
+    def __init__(self, job: Job, subject: Subject, calls: list[RecordedCall], worker: Worker) -> None:
+        self.job, self.subject, self.calls, self.worker = job, subject, calls, worker
+        self.spent = 0.0
+        """Statements of the original run so far. Budgets count these, not seconds, so that a verdict repeats."""
+        self.fuel = 4000
+        self.cpu_seconds = min(30.0, worker.settings.time_limit / 4)
+        self._losses = 0
+        self._probed: dict[tuple[int, int], Outcome] = {}
+        top, read = job.changes.top, job.changes.globals_read(subject)
+        if missing := top.undefined(free_in(subject.definition)):
+            listed = ", ".join(f"`{name}`" for name in missing[:4])
+            raise Unreachable(
+                f"{listed} {'is' if len(missing) == 1 else 'are'} not defined in this file",
+                "Check it in the module that it belongs to.",
+            )
+        self._load = Load(
+            path=job.path,
+            root=str(worker.settings.root.resolve()),
+            versions=(Text(job.texts[0], subject.old), *(Text(text, subject.new) for text in job.texts[1:])),
+            search_path=calls[0].search_path if calls else (),
+            x64=calls[0].x64 if calls else None,
+            ported=job.ported,
+        )
+        try:
+            loaded = self._ensure_loaded()
+        except WorkerLost as lost:
+            raise Unreachable(
+                f"importing the {'original' if lost.in_original else 'rewritten'} module {lost}",
+                decisive=True,
+            ) from None
+        self.globals = tuple(sorted(read & {*loaded.withheld, *top.rebound}))
+        imported = {top.imports.get(name, "").partition(".")[0] for name in read | top.names}
+        uses = {top.imports.get(name, "").partition(".")[0] for name in read}
+        library: Any = (
+            "jax"
+            if "jax" in uses
+            else (
+                "torch"
+                if "torch" in uses
+                else (
+                    "numpy"
+                    if job.ported or ("jax" not in imported and "numpy" in imported)
+                    else "torch" if "torch" in imported and "jax" not in imported else "jax"
+                )
+            )
+        )
+        self.weight = 1 / _NUMPY_DISCOUNT if library in ("numpy", "torch") else 1.0
+        self.facts = read_usage(job.texts[0], subject.definition, subject.owner, self.globals)
+        self.limits = Limits(job.assumptions, self.facts, subject.function)
+        self.guesser = Guesser(
+            self.facts, replace(subject.signature, globals=self.globals), library, loaded.x64
+        )
+
+    def _ensure_loaded(self) -> Loaded:
+        if self.worker.loaded is not self._load:
+            self._loaded: Loaded = self._answer(self._load, 2 * self.cpu_seconds)
+            if problem := self._loaded.problem:
+                raise Unreachable(
+                    problem if self._loaded.in_original else f"in the rewrite, {problem}",
+                    decisive=not self._loaded.in_original,
+                )
+            self.worker.loaded = self._load
+        return self._loaded
+
+    def _answer(self, request: object, cpu_seconds: float) -> Any:
+        answer = self.worker.ask(request, cpu_seconds)
+        if isinstance(answer, Failure):
+            raise Unreachable(f"the check itself failed with {answer.text}", decisive=True)
+        return answer
+
+    def ask(self, request: object, cpu_seconds: float | None = None) -> Any:
+        self._ensure_loaded()
+        return self._answer(request, cpu_seconds or self.cpu_seconds)
+
+    def recorded_drafts(self) -> list[Draft]:
+        return [replace(self.guesser.recorded(call.snapshot), seed=self.job.seed) for call in self.calls]
+
+    def generated_draft(self) -> Draft:
+        """Values that the module itself gives to the inputs are better than guesses."""
+        known = {
+            *self.globals,
+            *(self.subject.signature.positional if self.subject.function == MODULE else ()),
+        }
+        snapshot = self.ask(Peek(tuple(sorted(known)))) if known else Snapshot({}, {})
+        draft = self.guesser.recorded(snapshot) if snapshot.nodes else self.guesser.generated()
+        return replace(draft, recorded=False, seed=self.job.seed)
+
+    def run(self, draft: Draft, stages: Iterable[Stage] = (), *, exact: bool = False) -> Outcome:
+        """With no stages, only the original runs. An `exact` draft is a real call, which no assumption excuses."""
+        stages = tuple(s for s in stages if s != "gradient" or not self.job.gives_up_gradients)
+        case, fuel = draft.case(), int(self.fuel / self.weight)
+        key = fingerprint(case), fuel
+        if key in self._probed and (not stages or self._probed[key].status in ("failed", "exhausted")):
+            return replace(self._probed[key], compared=False, difference=None)
+        try:
+            trial = Trial(
+                case, stages, fuel, self.limits.concrete(draft), self.limits.within_bounds and not exact
+            )
+            outcome: Outcome = self.ask(trial)
+        except WorkerLost as lost:
+            self._losses += 1
+            if not lost.in_original or self._losses >= _MOST_LOSSES:
+                who = (
+                    "the original"
+                    if lost.in_original
+                    else "on an input that the original handles, the rewrite"
+                )
+                raise Unreachable(f"{who} {lost}", decisive=not lost.in_original) from None
+            outcome = Outcome("exhausted", error=f"it {lost}")
+        self.spent += (outcome.trace.steps * self.weight + 5) * (
+            1 + 4 * ("gradient" in stages and not self.job.ported)
+        )
+        self._probed[key] = outcome
+        return outcome

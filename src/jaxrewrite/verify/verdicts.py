@@ -1,0 +1,189 @@
+"""Choose what to examine for a change, and sum the evidence up."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from jaxrewrite.runner.recorder import MODULE
+from jaxrewrite.runner.toplevel import sounds_long
+from jaxrewrite.verify import reproduction
+from jaxrewrite.verify.changes import Goal, Subject, goals_in
+from jaxrewrite.verify.examination import Differed, Evidence, Examination
+from jaxrewrite.verify.recording import RecordedCall, Recording
+from jaxrewrite.verify.results import Verdict
+from jaxrewrite.verify.trials import Job, Trials, Unreachable
+from jaxrewrite.verify.workers import Worker, WorkerLost
+
+_MOST_CALLERS = 2
+_UNCOVERED = {
+    "ran": "line {} never ran",
+    "true": "the test at line {} was never true",
+    "false": "the test at line {} was never false",
+    "loops": "the loop at line {} never ran a step",
+    "some": "the selection at line {} was always empty",
+}
+
+
+class Inquiry:
+    """The check of one change."""
+
+    def __init__(self, job: Job, function: str | None, recording: Recording | None, worker: Worker) -> None:
+        self.job, self.recording, self.worker, self.only = job, recording, worker, function
+        changes = self.changes = job.changes
+        if function:
+            reachable = [function, *changes.reachable(changes.before[function])]
+            self.changed = [
+                name for name in reachable if name in changes.functions or name not in changes.after
+            ] or [function]
+        else:
+            self.changed = [*changes.functions, *[MODULE] * bool(changes.replaced(MODULE))]
+            self.changed += [
+                name
+                for name in changes.readers_of_changed_globals()
+                if name not in self.changed and job.assumptions is None
+            ]
+        self.evidence = Evidence(set().union(*map(changes.goals, self.changed)))
+        self.obstacles: list[Unreachable] = []
+        self._ran: set[str] = set()
+
+    def verdict(self) -> Verdict:
+        if not self.changed:
+            return Verdict(
+                status="unchecked",
+                reason="no function and no top-level code differs between the two versions",
+            )
+        try:
+            for subject, thorough in self._subjects():
+                self._examine(subject, thorough)
+        except Differed as differed:
+            case, module = differed.draft.case(), self._module_name()
+            return self._verdict(
+                status="differed",
+                reason=str(differed),
+                function=differed.subject.function,
+                example=reproduction.example(case, module),
+                reproduction=reproduction.script(case, differed.subject, module, differed.stage),
+            )
+        except Unreachable as obstacle:
+            return self._verdict(status="unchecked", reason=str(obstacle), advice=obstacle.advice)
+        return self._sum_up()
+
+    def _calls(self, subject: Subject) -> list[RecordedCall]:
+        return (
+            self.recording.calls(self.job.path, subject.function, subject.statement) if self.recording else []
+        )
+
+    def _open(self, function: str) -> list[Goal]:
+        return self.evidence.missing(self.changes.goals(function))
+
+    def _subjects(self) -> Iterator[tuple[Subject, bool]]:
+        """Each with whether it deserves the full search. That depends on what the earlier ones have covered."""
+        changes = self.changes
+        if self.only and not changes.obstacle(self.only):
+            yield changes.whole(self.only), True
+        elif not self.only:
+            callable_ = [name for name in self.changed if not changes.obstacle(name)]
+            roots = [name for name in callable_ if not any(changes.calls(other, name) for other in callable_)]
+            callers = [
+                name
+                for name in changes.callers(self.changed)
+                if not changes.obstacle(name) and not sounds_long(name)
+            ]
+            callers.sort(key=lambda name: not self._calls(changes.whole(name)))
+            for name in roots:
+                yield changes.whole(name), True
+            for name in callers[:_MOST_CALLERS]:
+                yield changes.whole(name), bool(self.evidence.missing())
+            for name in (name for name in callable_ if name not in roots):
+                yield changes.whole(name), bool(self._open(name))
+        for name in self.changed:
+            if self._open(name) and name not in self._ran and (name == MODULE or name in changes.after):
+                recorded = changes.regions(name, widen=False)
+                for region in (
+                    recorded if all(map(self._calls, recorded)) else changes.regions(name, widen=True)
+                ):
+                    yield region, True
+            if (
+                name in self.changed
+                and self._open(name)
+                and self.only
+                and name != self.only
+                and name in changes.after
+                and not changes.obstacle(name)
+            ):
+                yield changes.whole(name), True
+
+    def _examine(self, subject: Subject, thorough: bool) -> None:
+        bodies = [
+            subject.definition.body,
+            *(self.changes.before[name].body for name in self.changes.reachable(subject.definition)),
+        ]
+        try:
+            trials = Trials(self.job, subject, self._calls(subject), self.worker)
+            Examination(trials, self.evidence, goals_in(s for body in bodies for s in body)).run(
+                thorough=thorough
+            )
+            self._ran.add(subject.function)
+        except WorkerLost as lost:
+            self.obstacles.append(Unreachable(f"the original {lost}"))
+        except Unreachable as obstacle:
+            if obstacle.decisive:
+                raise
+            self.obstacles.append(obstacle)
+
+    def _sum_up(self) -> Verdict:
+        evidence, missing = self.evidence, self.evidence.missing()
+        if self.obstacles and (missing or not self._ran):
+            return self._verdict(
+                status="unchecked", reason=str(self.obstacles[0]), advice=self.obstacles[0].advice
+            )
+        advice = "Pass --run with a command that gets there."
+        if not self._ran:
+            why = next(filter(None, map(self.changes.obstacle, self.changed)), "it cannot be called")
+            return self._verdict(
+                status="unchecked", reason=f"the changed code cannot be run on its own, as {why}"
+            )
+        if not evidence.informative:
+            return self._verdict(
+                status="unchecked", reason="the original gave no finite result on any input", advice=advice
+            )
+        if missing:
+            (line, _), tag = min(missing, key=lambda goal: (goal[0][0], goal[1] != "ran"))
+            return self._verdict(
+                status="unchecked",
+                reason=f"{_UNCOVERED[tag].format(line)}, though all inputs agreed",
+                advice=advice,
+            )
+        if len(evidence.digests) == 1 and evidence.informative > 1:
+            return self._verdict(
+                status="unchecked",
+                reason="the original gave one and the same result on every input",
+                advice=advice,
+            )
+        if evidence.loss:
+            evidence.notes.append(
+                f"JAX works in 32 bits here, which moves the results by up to {evidence.loss:.1e} of their size. Set JAX_ENABLE_X64=1 to keep 64."
+            )
+        return self._verdict(status="agreed")
+
+    def _verdict(self, **fields: object) -> Verdict:
+        evidence = self.evidence
+        common = {
+            "function": self.only or self.changed[0],
+            "recorded": evidence.inputs["recorded"],
+            "generated": evidence.inputs["generated"],
+            "devices": self.worker.devices,
+            "notes": tuple(evidence.notes) if fields["status"] == "agreed" else (),
+            "jittable": evidence.jittable,
+        }
+        return Verdict(**(common | fields))  # type: ignore[arg-type]
+
+    def _module_name(self) -> str:
+        path = Path(self.job.path)
+        parts = [] if path.stem == "__init__" else [path.stem]
+        while (path.parent / "__init__.py").is_file() and path.parent != path:
+            path = path.parent
+            parts.insert(0, path.name)
+        return ".".join(re.sub(r"\W|^(?=\d)", "_", part) for part in parts)

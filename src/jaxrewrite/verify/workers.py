@@ -1,0 +1,255 @@
+"""Worker processes: reused, limited in time and memory, and replaced when the user's code takes one down."""
+
+from __future__ import annotations
+
+import contextlib
+import queue
+import subprocess
+import tempfile
+import threading
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import psutil
+
+from jaxrewrite.runner import boot, messages
+from jaxrewrite.verify import processes
+from jaxrewrite.verify.results import CheckerError, CheckSettings
+
+_START_SECONDS = 180
+
+
+class Interrupted(Exception):
+    """The check was cancelled, or is out of time. The text says which."""
+
+
+class WorkerLost(Exception):
+    """The worker hung, grew too large or died. The text completes "the original ..." or "the rewrite ..."."""
+
+    def __init__(self, text: str, *, in_original: bool) -> None:
+        super().__init__(text)
+        self.in_original = in_original
+
+
+class Worker:
+    """One process, started when first needed."""
+
+    def __init__(self, settings: CheckSettings, *, timing: bool = False) -> None:
+        self.settings, self.timing = settings, timing
+        self.devices: tuple[str, ...] = ()
+        self.cancelled = threading.Event()
+        self.deadline = float("inf")
+        self.loaded: messages.Load | None = None
+        self._process: subprocess.Popen[bytes] | None = None
+
+    def launch(self) -> None:
+        """Start the process without waiting for it, so that it imports JAX while the caller does something else."""
+        if self._process:
+            return
+        python = processes.interpreter(self.settings)
+        environment = processes.runner_environment() | {
+            "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
+            "JAX_TRACEBACK_FILTERING": "off",
+            "PYTHONHASHSEED": "0",
+            "MPLBACKEND": "Agg",
+        }
+        if self.settings.device.startswith("cpu") and "gpu" not in self.settings.device:
+            environment["JAX_PLATFORMS"] = "cpu"
+        if self.timing:
+            environment["JAX_ENABLE_COMPILATION_CACHE"] = "false"
+        elif cache := processes.compilation_cache():
+            environment["JAX_COMPILATION_CACHE_DIR"] = cache
+            environment["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
+            environment["JAX_PERSISTENT_CACHE_MIN_ENTRY_SIZE_BYTES"] = "-1"
+        self._errors = tempfile.TemporaryFile()  # noqa: SIM115 (closed by `stop`)
+        try:
+            self._process = subprocess.Popen(
+                [python, boot.__file__, self.settings.device],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=self._errors,
+                cwd=self.settings.root,
+                env=environment,
+                start_new_session=True,
+            )
+        except OSError as error:
+            self._errors.close()
+            raise CheckerError(f"cannot start {python}: {error.strerror}") from None
+        self._answers: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        self.devices = ()
+        threading.Thread(target=_relay, args=(self._process, self._answers), daemon=True).start()
+
+    def ready(self) -> None:
+        self.launch()
+        if self.devices:
+            return
+        deadline, self.deadline = self.deadline - time.monotonic(), time.monotonic() + _START_SECONDS
+        try:
+            answer: messages.Ready = self._wait(_START_SECONDS)
+        except WorkerLost as lost:
+            raise CheckerError(
+                f"{processes.interpreter(self.settings)} cannot run the check: it {lost}"
+            ) from None
+        self.deadline = time.monotonic() + deadline
+        if answer.problem:
+            self.stop()
+            raise CheckerError(answer.problem)
+        self.devices = answer.devices
+
+    def ask(self, request: object, cpu_seconds: float) -> Any:
+        """The limit is on processor time, so a busy machine does not change a verdict."""
+        self.ready()
+        assert self._process and self._process.stdin
+        with contextlib.suppress(OSError):
+            messages.send(self._process.stdin, request)
+        try:
+            return self._wait(cpu_seconds)
+        except BaseException:
+            self.stop()
+            raise
+
+    def _wait(self, cpu_seconds: float) -> Any:
+        original, started = True, time.monotonic()
+        spent_before = self._usage()[0]
+        while True:
+            if self.cancelled.is_set():
+                self.stop()
+                raise Interrupted("the check was cancelled")
+            if time.monotonic() > self.deadline:
+                self.stop()
+                raise Interrupted(f"the check took more than {self.settings.time_limit:g} s")
+            try:
+                answer = self._answers.get(timeout=0.05)
+            except queue.Empty:
+                spent, megabytes = self._usage()
+                asleep = (
+                    time.monotonic() - started > cpu_seconds / 2
+                    and spent - spent_before < 0.5 + cpu_seconds / 100
+                )
+                if spent - spent_before > cpu_seconds or (asleep and self.devices == ("cpu",)):
+                    raise self._lost("does not finish", original) from None
+                if megabytes > self._memory_limit():
+                    raise self._lost(f"needs more than {self._memory_limit()} MB", original) from None
+                continue
+            if isinstance(answer, messages.Running):
+                original, started, spent_before = answer.original, time.monotonic(), self._usage()[0]
+            elif answer is None:
+                raise self._lost(self._cause_of_death(), original)
+            else:
+                return answer
+
+    def _memory_limit(self) -> int:
+        if self.timing or self.devices != ("cpu",):
+            # A GPU's libraries alone take gigabytes of host memory.
+            return max(self.settings.memory_limit_mb, int(psutil.virtual_memory().total * 0.75) >> 20)
+        return self.settings.memory_limit_mb
+
+    def _usage(self) -> tuple[float, int]:
+        with contextlib.suppress(psutil.Error):
+            if self._process:
+                process = psutil.Process(self._process.pid)
+                return sum(process.cpu_times()[:2]), process.memory_info().rss >> 20
+        return 0.0, 0
+
+    def _cause_of_death(self) -> str:
+        assert self._process
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(2)
+        self._errors.seek(0)
+        last = (
+            ""
+            if self.devices
+            else "".join(self._errors.read()[-400:].decode(errors="replace").strip().splitlines()[-1:])
+        )
+        status = self._process.returncode or 0
+        how = (
+            f"crashes the interpreter (signal {-status})"
+            if status < 0
+            else f"ends the interpreter (status {status})"
+        )
+        return f"{how}: {last}" if last else how
+
+    def _lost(self, text: str, original: bool) -> WorkerLost:
+        self.stop()
+        return WorkerLost(text, in_original=original)
+
+    def is_bloated(self) -> bool:
+        """Compiled programs pile up from check to check."""
+        return self._usage()[1] > self._memory_limit() * 0.6
+
+    def stop(self) -> None:
+        process, self._process, self.loaded = self._process, None, None
+        if process:
+            processes.end(process)
+            self._errors.close()
+            with contextlib.suppress(OSError):
+                assert process.stdin
+                process.stdin.close()
+
+
+def _relay(process: subprocess.Popen[bytes], answers: queue.SimpleQueue[Any]) -> None:
+    assert process.stdout
+    with contextlib.suppress(Exception), process.stdout:
+        while True:
+            answers.put(messages.receive(process.stdout))
+    answers.put(None)
+
+
+class Pool:
+    def __init__(self, settings: CheckSettings) -> None:
+        self.settings = settings
+        self._changed = threading.Condition()
+        self._idle: list[Worker] = []
+        self._busy: list[Worker] = []
+        self._timing = False
+        self._epoch = 0
+
+    def warm_up(self) -> None:
+        with self._changed:
+            if not self._idle and not self._busy:
+                worker = Worker(self.settings)
+                worker.launch()
+                self._idle.append(worker)
+
+    @contextlib.contextmanager
+    def worker(self, *, timing: bool = False) -> Iterator[Worker]:
+        """One for timing is new, has no compilation cache, and has the machine to itself."""
+        with self._changed:
+            epoch, most = self._epoch, 1 if timing else max(1, self.settings.jobs)
+            self._changed.wait_for(
+                lambda: self._epoch != epoch or (len(self._busy) < most and not self._timing)
+            )
+            if self._epoch != epoch:
+                raise Interrupted("the check was cancelled")
+            worker = self._idle.pop() if self._idle and not timing else Worker(self.settings, timing=timing)
+            worker.cancelled.clear()
+            worker.loaded = None
+            self._busy.append(worker)
+            self._timing = timing
+        try:
+            yield worker
+        finally:
+            with self._changed:
+                if timing or worker.cancelled.is_set() or worker.is_bloated():
+                    worker.stop()
+                else:
+                    self._idle.append(worker)
+                self._busy.remove(worker)
+                self._timing = False
+                self._changed.notify_all()
+
+    def cancel(self) -> None:
+        with self._changed:
+            self._epoch += 1
+            for worker in self._busy:
+                worker.cancelled.set()
+            self._changed.notify_all()
+
+    def close(self) -> None:
+        self.cancel()
+        with self._changed:
+            self._changed.wait_for(lambda: not self._busy, timeout=5)
+            for worker in self._idle + self._busy:
+                worker.stop()
+            self._idle.clear()
