@@ -93,6 +93,16 @@ def test_only_what_agreed_is_written(run, judge, status, written):
     assert (read("m.py") != SQUARES) == written
 
 
+def test_a_caller_is_checked_again_with_its_rewritten_callee(run, judge):
+    caller = "\n\ndef helper(xs):\n    return positive_total(xs)\n\n\ndef both(xs):\n"
+    caller += "    return jnp.sum(xs[xs < 0]) + helper(xs)\n"
+    lay_out({"m.py": MASKED + caller})
+    judge.verdict = lambda *_: AGREED if len(judge.checked) < 3 else Verdict(status="differed", reason="x")
+    done = run("rewrite", "m.py", "--write", "--jobs", "1")
+    assert "differed: together with the rewrite of positive_total" in done.err
+    assert ("xs[xs > 0]" in read("m.py"), "xs[xs < 0]" in read("m.py")) == (False, True)
+
+
 def test_a_file_edited_during_the_check_is_not_overwritten(run, judge):
     lay_out({"m.py": SQUARES})
     judge.verdict = lambda *_: lay_out({"m.py": "newer"}) or AGREED

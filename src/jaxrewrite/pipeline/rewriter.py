@@ -11,6 +11,7 @@ from pathlib import Path
 from jaxrewrite.engine import apply, propose, worth_recording
 from jaxrewrite.model import Candidate, Change, Observations, Options, Proposal, SourceError
 from jaxrewrite.pipeline import timing
+from jaxrewrite.pipeline.interplay import Mentions
 from jaxrewrite.pipeline.outcomes import Attempt, Outcome, Result
 from jaxrewrite.pipeline.selection import select, without_recompiling_first
 from jaxrewrite.pipeline.survey import InternalError
@@ -151,19 +152,38 @@ class Rewriter:
         )
 
     def _check(self, file: _File, candidate: Candidate, others: Sequence[Candidate] = ()) -> Verdict:
-        path, text = Path(file.document.path).absolute(), self._text(file, candidate, *others)
-        return self.checker.check(path, file.document.text, text, candidate, self.recording)
+        old, new = self._text(file, *others), self._text(file, candidate, *others)
+        return self.checker.check(Path(file.document.path).absolute(), old, new, candidate, self.recording)
+
+    def _together(self, file: _File, outcomes: list[Outcome]) -> list[Outcome]:
+        """Check a caller's change again with its callees' changes in place, as it will be written."""
+        agreed = [index for index, one in enumerate(outcomes) if one.accepted and one.verdict.agreed]
+        if len(agreed) < 2:
+            return outcomes
+        mentions = Mentions(file.document.text)
+        for index in agreed:
+            outcome = outcomes[index]
+            others = [one.candidate for one in outcomes if one.accepted and one is not outcome]
+            callees = [one for one in others if mentions.reaches(outcome.candidate.functions, one.functions)]
+            if not callees:
+                continue
+            self.progress(f"checking {outcome.function} with its callees", 0, 0)
+            verdict = self._check(file, outcome.candidate, callees)
+            if verdict.status == "differed":
+                reason = f"together with the rewrite of {callees[0].functions[0]}, {verdict.reason}"
+                outcomes[index] = replace(outcome, state="differed", verdict=replace(verdict, reason=reason))
+        return outcomes
 
     def _text(self, file: _File, *candidates: Candidate) -> str:
         with self._engine:
-            return apply(file.document.text, candidates)
+            return apply(file.document.text, candidates) if candidates else file.document.text
 
     def _finish(self, file: _File, futures: Sequence[Future[Outcome | None]]) -> Result | SourceError:
         try:
             outcomes = [self._timed(file, outcome) for future in futures if (outcome := future.result())]
             result = Result(
                 document=file.document,
-                outcomes=tuple(sorted(outcomes, key=lambda outcome: outcome.line)),
+                outcomes=tuple(sorted(self._together(file, outcomes), key=lambda outcome: outcome.line)),
                 refusals=file.proposal.refusals,
                 advisories=tuple(finding for finding in file.proposal.findings if not finding.fixable),
                 passed_over=file.proposal.passed_over,
