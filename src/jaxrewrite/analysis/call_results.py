@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from jaxrewrite.analysis.library import Dtype, LibraryCall, dtype_named
-from jaxrewrite.analysis.poly import Poly
+from jaxrewrite.analysis.poly import SIZE, Poly
 from jaxrewrite.analysis.syntax import Update, integer, is_constant, keyword, text
 from jaxrewrite.analysis.values import (
     ARRAY,
@@ -98,6 +98,9 @@ def _builtin(call: LibraryCall, facts: Facts) -> Value:
         case "abs" | "round" | "pow":
             return broadcast(values, "int" if call.name == "round" and len(values) == 1 else first.dtype)
         case "min" | "max" if len(values) > 1:
+            signs = [bool(value.poly and value.poly.plainly_nonnegative) for value in values]
+            if all(v.poly and not v.traced and v.dtype == "int" for v in values) and (all if call.name == "min" else any)(signs):
+                return number("int", Poly.of(f"{SIZE}{call.name}{sorted(str(value.poly) for value in values)}"))
             return replace(broadcast(values, promoted(value.dtype for value in values)), shape=())
         case "min" | "max" | "sum":
             return replace(element(first), poly=None, like="")

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from jaxrewrite.analysis.facts import Facts
 from jaxrewrite.analysis.library import ARRAY_METHODS, METADATA, Dtype, dtype_named
 from jaxrewrite.analysis.names import binds, children, parameters, walk
-from jaxrewrite.analysis.syntax import assigned, index_parts, is_generated, path_of, root_of, text
+from jaxrewrite.analysis.syntax import definitions_in, index_parts, is_generated, path_of, root_of, text
 from jaxrewrite.analysis.values import (
     ARRAY,
     UNKNOWN,
@@ -318,7 +318,7 @@ def concrete_paths(scope: Scope) -> set[str]:
             isinstance(getattr(c, "value", 0), str) for c in node.comparators
         ):
             needed.update(value_paths(node.left, facts))
-    definitions = [pair for node in scope.nodes if isinstance(node, ast.stmt) and (pair := assigned(node))]
+    definitions = [pair for node in scope.nodes if isinstance(node, ast.stmt) for pair in definitions_in(node)]
     for name, value in reversed(definitions):
         if name in needed:
             needed.update(value_paths(value, facts))

@@ -84,6 +84,21 @@ class Facts:
         """Whether an expression, as written at this point, is at least 0."""
         return self.ranges.proves(self.poly(nonnegative))
 
+    def spell(self, poly: Poly) -> Poly | None:
+        """The inverse of `poly`: an expression of trace-time values, if the variables here can express it."""
+        written: dict[str, Poly] = {}
+        for path, value in self.bound.items():
+            if path in self.unsure:
+                continue
+            if value.poly and not value.traced:
+                if value.poly.atoms and (poly - value.poly).constant is not None:
+                    return Poly.of(path) + (poly - value.poly)
+                written |= {atom: Poly.of(path) for atom in value.poly.atoms if value.poly == Poly.of(atom)}
+            for axis in range(value.rank or 4) if value.like and value.items is None else ():
+                if (size := value.size(axis)) and len(size.atoms) == 1 and size == Poly.of(min(size.atoms)):
+                    written.setdefault(min(size.atoms), Poly.of(f"{path}.shape[{axis}]" if axis else f"len({path})"))
+        return poly.substitute(written) if poly.atoms <= written.keys() else None
+
     def binding(self, values: Mapping[str, Value]) -> Facts:
         kept = {
             path: value

@@ -64,7 +64,7 @@ def infer(node: ast.expr, facts: Facts) -> Value:
                 return derived(
                     values[:1] if values[1].kind == "dict" else values, kind="number", dtype="bool", shape=()
                 )
-            return replace(broadcast(values, "bool"), weak=False)
+            return broadcast(values, "bool")
         case ast.BoolOp(_, parts):
             return element(sequence("tuple", map(facts.value, parts)))
         case ast.IfExp(test, body, orelse):

@@ -116,12 +116,20 @@ class Scope:
     @cached_property
     def may_use_arrays(self) -> bool:
         """A cheap test that spares most functions all analysis."""
-        libraries = {
-            path.partition(".")[0] for path in (*self.module.scope.imports.values(), *self.imports.values())
-        }
-        return self.uses_jax or (
-            "torch" in libraries and any(self.qualified(word) == "torch" for word in self.words)
-        )
+        return self.uses_jax or self.uses_torch
+
+    @cached_property
+    def uses_torch(self) -> bool:
+        if not any(path.startswith("torch") for path in (*self.module.scope.imports.values(), *self.imports.values())):
+            return False
+        seen = self.observed.entries if self.observed else ()
+        spelt = (node.id for node in walk(self.node) if isinstance(node, ast.Name))
+        return any((self.qualified(name) or "").startswith("torch") for name in spelt) or any(v.kind == "torch" for entry in seen for v in entry.values())
+
+    @property
+    def only_runs_jitted(self) -> bool:
+        """Whether each call of it in its module is from a function with a `jit` of its own."""
+        return bool(self.calls) and all(facts.scope.is_jitted for _, facts in self.calls)
 
     @cached_property
     def decorators(self) -> dict[str, ast.expr]:

@@ -112,6 +112,14 @@ def assigned(statement: ast.stmt) -> tuple[str, ast.expr] | None:
     return None
 
 
+def definitions_in(statement: ast.stmt) -> list[tuple[str, ast.expr]]:
+    """Like `assigned`, and for `a, b = x, y` too."""
+    match statement:
+        case ast.Assign([ast.Tuple(targets)], ast.Tuple(values)) if len(targets) == len(values):
+            return [(t.id, value) for t, value in zip(targets, values, strict=True) if isinstance(t, ast.Name)]
+    return [pair] if (pair := assigned(statement)) else []
+
+
 def appended(statement: ast.AST) -> tuple[str, str, ast.expr] | None:
     """The list, method and argument of `name.append(value)` or `name.extend(values)`."""
     match statement:

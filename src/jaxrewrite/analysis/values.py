@@ -150,7 +150,7 @@ def broadcast(values: list[Value], dtype: Dtype | None) -> Value:
         columns = [{v.size(axis) for v in shaped if (v.rank or 0) >= -axis} for axis in range(-rank, 0)]
         sizes = [(column - {Poly.of(1)}) or column for column in columns]
         shape = tuple(column.pop() if len(column) == 1 else None for column in sizes)
-    weak = any(value.weak for value in values) and all(v.weak or v.kind == "number" for v in values)
+    weak = any(value.weak for value in values) and all(v.weak or v.kind != "array" for v in values)
     kin = frozenset().union(*map(kin_of, shaped))
     return derived(values, kind=kind, dtype=dtype, shape=shape, like=like, weak=weak, kin=kin)
 

@@ -2,7 +2,7 @@
 
 from jaxrewrite.analysis import names, syntax, values
 from jaxrewrite.analysis.effects import effects, fresh_containers
-from jaxrewrite.analysis.evidence import concrete_paths, value_paths
+from jaxrewrite.analysis.evidence import ARRAY_ATTRIBUTES, concrete_paths, value_paths
 from jaxrewrite.analysis.facts import Facts
 from jaxrewrite.analysis.library import JAX_NAMES, METADATA, MUTATORS, OPS, UNLISTED, LibraryCall, Op
 from jaxrewrite.analysis.obstacles import Blocked, PassedOver, quoted
@@ -18,6 +18,7 @@ from jaxrewrite.emit.templates import assign, call, define, pack, signature
 from jaxrewrite.model import Assumption, Seen
 
 __all__ = [
+    "ARRAY_ATTRIBUTES",
     "JAX_NAMES",
     "METADATA",
     "MUTATORS",

@@ -11,10 +11,10 @@ from functools import cached_property
 from jaxrewrite.analysis.effects import effects
 from jaxrewrite.analysis.facts import Facts
 from jaxrewrite.analysis.library import Dtype
-from jaxrewrite.analysis.names import captures, live_before
+from jaxrewrite.analysis.names import captures, live_before, mentions, reads
 from jaxrewrite.analysis.obstacles import Blocked
 from jaxrewrite.analysis.scope import Scope
-from jaxrewrite.analysis.syntax import Block, line_of, load
+from jaxrewrite.analysis.syntax import Block, assigned, line_of, load
 from jaxrewrite.analysis.values import Value
 from jaxrewrite.api import composition
 from jaxrewrite.api.rule import Rewrite
@@ -127,12 +127,27 @@ class Site:
 
         For the body of a loop, `varying` names what differs from step to step.
         """
-        place = replace(
-            self.place, live=frozenset(live), later=(), falls_through=varying is None, required=True
-        )
+        return composition.lower(self.session, block, facts, self.inside(block, facts, live, varying).place)
+
+    def inside(self, block: Block, facts: Facts, live: Iterable[str], varying: Iterable[str] | None = None) -> Site:
+        """The site of the first statement of a block that is about to be traced."""
+        place = replace(self.place, live=frozenset(live), later=(), falls_through=varying is None, required=True)
         if varying is not None:
             place = replace(place, loops=place.loops + 1, varying=place.varying.union(varying))
-        return composition.lower(self.session, block, facts, place)
+        return Site(self.session, block, 0, facts, place)
+
+    def definition(self, name: str) -> tuple[ast.stmt, ast.expr] | None:
+        """The earlier statement of this block that gave a name its value, if nothing has used the name since."""
+        for statement in reversed(self.before):
+            if (pair := assigned(statement)) and pair[0] == name and name not in reads(statement):
+                return statement, pair[1]
+            if name in mentions(statement):
+                break
+        return None
+
+    def marks(self, name: str) -> int:
+        """How often a mark has been set so far."""
+        return self.session.ledger.count(Mark(name))
 
     def require_pure(
         self, block: Sequence[ast.stmt], facts: Facts | None = None, own: Iterable[str] = ()

@@ -150,6 +150,8 @@ class _Printer:
         """A stand-in that prints as the user spelt the literal."""
         if isinstance(node, ast.JoinedStr):
             return node
+        if isinstance(node, ast.Starred) and isinstance(node.value, ast.BinOp):
+            return changed(node, value=load(f"({text(replace(node.value, self._literal))})"))
         if not isinstance(node, ast.Constant) or node.value is ...:
             return None
         if is_generated(node):

@@ -72,11 +72,9 @@ def as_node(part: Part) -> Any:
 def _in_context(node: Any, context: ast.expr_context) -> Any:
     if isinstance(node, list):
         return [_in_context(item, context) for item in node]
-    if not hasattr(node, "ctx") or type(node.ctx) is type(context):
-        return node
     if isinstance(node, ast.Tuple | ast.List):
-        return changed(node, elts=_in_context(node.elts, context), ctx=context)
-    return changed(node, ctx=context)
+        node = changed(node, elts=_in_context(node.elts, context))
+    return node if type(getattr(node, "ctx", context)) is type(context) else changed(node, ctx=context)
 
 
 def pack(parts: Sequence[Part]) -> ast.expr:
@@ -100,4 +98,5 @@ def define(name: str, names: Sequence[str], body: Block) -> ast.stmt:
 
 def call(function: Part, *args: Part, **keywords: Part) -> ast.Call:
     named = [ast.keyword(name, as_node(value)) for name, value in keywords.items()]
-    return ast.Call(as_node(function), as_node(list(args)), named)
+    spread = [item for arg in args for item in (arg if isinstance(arg, list) else [arg])]
+    return ast.Call(as_node(function), as_node(spread), named)

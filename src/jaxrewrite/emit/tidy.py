@@ -82,5 +82,6 @@ def guarded(test: ast.expr | None, block: Block) -> Block:
     return [ast.If(test, block, [])] if test and block else block
 
 
-def with_value(statement: ast.stmt, value: ast.expr) -> ast.stmt:
-    return changed(statement, value=value)
+def is_idle(statement: ast.stmt) -> bool:
+    """`x = x`."""
+    return bool((pair := assigned(statement)) and path_of(pair[1]) == pair[0])

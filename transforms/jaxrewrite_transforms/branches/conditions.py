@@ -17,7 +17,7 @@ def on_data(site: Site, test: ast.expr, facts: Facts) -> bool:
     value = facts.value(test)
     if value.kind in ("list", "tuple", "dict", "str", "none"):
         return False
-    if value.stage != Stage.OPEN:
+    if value.stage != Stage.OPEN or syntax.is_generated(test):
         return value.traced
     compares = [node for node in names.walk(test) if isinstance(node, ast.Compare)]
     return (
@@ -105,7 +105,7 @@ def negation(site: Site, test: ast.expr, facts: Facts) -> ast.expr:
         return syntax.changed(test, ops=[ast.NotEq() if isinstance(test.ops[0], ast.Eq) else ast.Eq()])
     value = facts.value(test)
     # `~True` is -2 in Python, so the operator is only for what is certain to be an array.
-    if is_boolean(test, facts) and value.kind == "array" and value.traced and not value.weak:
+    if is_boolean(test, facts) and value.kind == "array" and value.traced and not (value.weak or value.host):
         return ast.UnaryOp(ast.Invert(), test)
     return site.expr("jnp.logical_not(test)", test=test)
 
@@ -118,6 +118,14 @@ def both(site: Site, left: ast.expr, right: ast.expr, facts: Facts) -> ast.expr:
 def either(site: Site, left: ast.expr, right: ast.expr, facts: Facts) -> ast.expr:
     plain = is_boolean(left, facts) and is_boolean(right, facts)
     return site.expr("a | b" if plain else "jnp.logical_or(a, b)", a=left, b=right)
+
+
+def truth_value(node: ast.expr, facts: Facts) -> bool | None:
+    """The value of `True`, `False` or an array made of just that."""
+    call = facts.call(node)
+    if call and call.name in ("array", "asarray", "bool_", "tensor") and len(call.args) == 1 and not call.node.keywords:
+        node = call.args[0]
+    return node.value if isinstance(node, ast.Constant) and isinstance(node.value, bool) else None
 
 
 def name_for(test: ast.expr) -> list[str]:
@@ -167,6 +175,8 @@ class Side:
             if self.taken and syntax.same(inner.args[2], otherwise):
                 test, mine = both(self.site, test, inner.args[0], facts), inner.args[1]
         yes, no = (mine, otherwise) if self.taken else (otherwise, mine)
+        if all(truth_value(part, facts) is not None for part in (yes, no)):
+            yes, no = (ast.Constant(truth_value(part, facts)) for part in (yes, no))
         if all(is_boolean(part, facts) for part in (test, yes, no)):
             if syntax.is_constant(yes, True):
                 return (

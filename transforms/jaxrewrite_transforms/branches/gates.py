@@ -106,7 +106,7 @@ class Gates:
             return syntax.load(self._safe[node.id])
         self.count += 1
         guarded = self.side.select(node, ast.Constant(safe), facts)
-        if not (isinstance(node, ast.Name) and safe == 1 and self.hoists):
+        if not (isinstance(node, ast.Name) and safe == 1 and self.hoists) or node.id.startswith("safe_"):
             return guarded
         name = self._safe[node.id] = self.side.site.fresh(f"safe_{node.id}")
         self._clean.add(name)

@@ -204,7 +204,9 @@ def _converted(site: Site, statement: ast.If) -> Rewrite:
     block, form = _best_form(site, statement, facts, test, arms, outputs)
     block = tidy.inline([*head, *block], [holder], site.live)
     message = f"`if` on the traced value {quoted(statement.test)} fails under jit; use {'lax.cond' if form == 'cond' else 'jnp.where'}"
-    return Rewrite(site.replacing(block), message, f"branch-to-{form}", form, gain=3)
+    starts = [found for name in outputs if (found := site.definition(name)) and syntax.literal(found[1]) is not None]
+    unread = [start for start, _ in starts if names.live_before(block, site.live).isdisjoint(names.binds(start))]
+    return Rewrite([s for s in site.replacing(block) if s not in unread], message, f"branch-to-{form}", form, gain=3)
 
 
 def _check_alike(site: Site, name: str, values: list[Value]) -> None:

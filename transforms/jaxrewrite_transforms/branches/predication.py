@@ -6,7 +6,7 @@ import ast
 from dataclasses import dataclass, field, replace
 
 from jaxrewrite.api import Block, Blocked, Facts, Site, Update, assign, names, quoted, syntax, tidy
-from jaxrewrite_transforms.branches.conditions import Side
+from jaxrewrite_transforms.branches.conditions import Side, truth_value
 from jaxrewrite_transforms.branches.gates import Gates
 
 NEUTRAL_UPDATES = {"add": 0, "subtract": 0, "multiply": 1, "mul": 1, "divide": 1, "power": 1}
@@ -93,6 +93,8 @@ class Predication:
     temporaries: set[str] = field(default_factory=set)
     other_arm: dict[str, str] = field(default_factory=dict)
     """For an output that both arms set, the temporary that holds the first arm's value."""
+
+    constants: dict[str, ast.expr] = field(default_factory=dict)
 
     def run(self, yes: Gates, body: Block, no: Gates, orelse: Block) -> Block:
         set_by_both = {pair[0] for s in orelse if (pair := syntax.assigned(s)) and not is_update(s)}
@@ -197,6 +199,12 @@ class Predication:
             raise Blocked(statement, f"{quoted(statement)} cannot be made to depend on traced data")
         return self._emit(gates, statement)
 
+    def _old_value(self, name: str) -> ast.expr:
+        """A flag or a default that was set just above reads better as the constant that it is."""
+        found = self.site.definition(name)
+        unchanged = self.facts.bound[name] is self.site.facts.bound.get(name)
+        return found[1] if found and unchanged and syntax.literal(found[1]) is not None else syntax.load(name)
+
     def _assignment(self, statement: ast.stmt, name: str, value: ast.expr, gates: Gates) -> Block:
         side, update, total = gates.side, Update.in_place(statement), accumulation(statement)
         operand = update.value if update else total[2] if total and is_update(statement) else value
@@ -205,8 +213,11 @@ class Predication:
         )
         facts = self.facts.after(gates.prelude)
         gates.defined(name, value, self.facts)
+        if name not in self.outputs and (syntax.literal(value) is not None or truth_value(value, facts) is not None):
+            self.constants[name] = value
         if name in self.other_arm:
-            result = choose(side, gated, syntax.load(self.other_arm[name]), facts)
+            first = self.other_arm[name]
+            result = choose(side, gated, self.constants.get(first) or syntax.load(first), facts)
         elif name not in self.outputs or (name not in facts.bound and operand is value):
             result = gated
         elif not facts.is_bound(name):
@@ -226,7 +237,7 @@ class Predication:
                 gates, _at(statement, ast.AugAssign(ast.Name(name, ast.Store()), total[1], term))
             )
         else:
-            result = choose(side, gated, syntax.load(name), facts)
+            result = choose(side, gated, self._old_value(name), facts)
         if (
             isinstance(statement, ast.AugAssign)
             and isinstance(result, ast.BinOp)
@@ -259,7 +270,7 @@ def predicated(
     """Straight-line code for `if test: ... else: ...`, and the gates that it took."""
     gates = [Gates.of(Side(site, test, taken), written, facts) for taken in (True, False)]
     work = Predication(site, outputs, facts)
-    block = work.run(gates[0], arms[0], gates[1], arms[1])
+    block = tidy.drop_dead(work.run(gates[0], arms[0], gates[1], arms[1]), outputs)
     return (
         tidy.inline(block, {name for name in work.temporaries if not name.startswith("safe_")}, outputs),
         gates,

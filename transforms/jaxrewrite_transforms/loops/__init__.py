@@ -1,3 +1,5 @@
-from jaxrewrite.api import Rule
+"""`for` loops and comprehensions that run to their end."""
 
-RULES: tuple[Rule, ...] = ()
+from jaxrewrite_transforms.loops import comprehensions, einsum, for_loop
+
+RULES = (*for_loop.RULES, einsum.RULE, comprehensions.RULE)

@@ -1,0 +1,96 @@
+"""Spell a comprehension, or a builtin `sum`, `min` or `max` over one, as the loop that it is, for the loop rules."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable
+from dataclasses import replace
+
+from jaxrewrite.api import Block, Rewrite, Rule, Site, assign, names, syntax, tidy
+from jaxrewrite_transforms.branches.subexpressions import Occurrence, occurrences
+from jaxrewrite_transforms.loops.lists import CONVERSIONS, STACKS
+
+Listing = ast.ListComp | ast.GeneratorExp
+
+
+def rewrite_comprehension(site: Site) -> Rewrite | None:
+    if not (site.required or site.scope.uses_jax):
+        return None
+    for found in occurrences(site):
+        if found.hoistable and (spelt := _as_loop(site, found)):
+            name, statements = spelt
+            site.require_pure([ast.Return(found.node)], found.facts)
+            found.prelude += statements
+            block = found.replaced_by(_use(found, name))
+            rewrite = site.delegate([statement for statement in block if not tidy.is_idle(statement)], statements[-1])
+            return replace(rewrite, block=tidy.inline(rewrite.block, {name} - site.scope.locals, site.place.live))
+    return None
+
+
+def _use(found: Occurrence, name: str) -> ast.expr:
+    call = found.facts.call(found.node)
+    if call and call.name != "sum":
+        return syntax.changed(call.node, args=[syntax.load(name), *call.args[1:]])
+    return syntax.load(name)
+
+
+def _as_loop(site: Site, found: Occurrence) -> tuple[str, Block] | None:
+    node, call = found.node, found.facts.call(found.node)
+    pair = syntax.assigned(site.statement)
+    source = call.args[0] if call and call.args else None
+    if call and source and call.qualified == "sum" and not call.node.keywords:
+        value = found.facts.value(source)
+        if not isinstance(source, Listing):
+            if not (value.traced and value.kind in ("array", "unknown")):
+                return None
+            item = site.fresh("item")
+            source = ast.GeneratorExp(syntax.load(item), [ast.comprehension(ast.Name(item, ast.Store()), source, [], 0)])
+        direct = pair and pair[1] is node and pair[0] not in names.mentions(node)
+        total = pair[0] if pair and direct else site.fresh("total", "summed")
+        start = assign(total, call.args[1] if len(call.args) > 1 else 0)
+        return total, [start, *nest(site, source, lambda item: site.code("total += item", total=total, item=item))]
+    stacks = call and call.library == "jax" and call.name in STACKS | CONVERSIONS
+    if isinstance(source, Listing) and call and (stacks or (call.qualified in ("min", "max") and len(call.args) == 1 and not call.node.keywords)):
+        return _listed(site, source, site.fresh("rows", "values", "items"))
+    if isinstance(node, ast.ListComp) and pair and pair[1] is node:
+        return _listed(site, node, site.fresh(f"{pair[0]}_items") if pair[0] in names.reads(node) else pair[0])
+    return None
+
+
+def _listed(site: Site, source: Listing, name: str) -> tuple[str, Block]:
+    def append(item: ast.expr) -> Block:
+        return site.code("items.append(jnp.array(item))" if isinstance(item, ast.ListComp) else "items.append(item)", items=name, item=item)
+
+    return name, [assign(name, "[]"), *nest(site, source, append)]
+
+
+def nest(site: Site, source: Listing, innermost: Callable[[ast.expr], Block]) -> Block:
+    """The loops of a comprehension. Its variables are private, so those that the function uses too are renamed."""
+    own = names.binds([generator.target for generator in source.generators])
+    shared = site.live | names.reads(site.statement)
+    renames = {name: site.fresh(f"{name}_") for name in own if name in shared}
+    block = innermost(syntax.substitute(source.elt, renames))
+    for position, generator in reversed(list(enumerate(source.generators))):
+        for test in reversed(generator.ifs):
+            block = [ast.If(syntax.substitute(test, renames), block, [])]
+        iterable = syntax.substitute(generator.iter, renames) if position else generator.iter
+        block = [ast.For(syntax.substitute(generator.target, renames), iterable, block, [])]
+    return block
+
+
+RULE = Rule(
+    name="loop-comprehension",
+    summary="A comprehension that is stacked, summed or searched for its extreme is rewritten like any loop.",
+    explanation="It is reported under the rule for the form that it takes, such as loop-to-vmap.",
+    example="""
+        import jax.numpy as jnp
+
+
+        def kernel_matrix(points, scale):
+            return jnp.stack([jnp.exp(-jnp.sum((points - point) ** 2, axis=1) / scale) for point in points])
+        """,
+    statements=(ast.Assign, ast.AugAssign, ast.AnnAssign, ast.Return, ast.Expr),
+    apply=rewrite_comprehension,
+    trigger=lambda node: isinstance(node, Listing) or (isinstance(node, ast.Name) and node.id == "sum"),
+    priority=40,
+)

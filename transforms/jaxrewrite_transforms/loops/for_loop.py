@@ -1,0 +1,122 @@
+"""Turn a `for` loop over arrays into slices, `vmap` or `lax.scan`."""
+
+from __future__ import annotations
+
+import ast
+from dataclasses import replace
+
+from jaxrewrite.api import Block, Blocked, PassedOver, Rewrite, Rule, Site, names, syntax, tidy
+from jaxrewrite_transforms.loops.lowering import Lowered, lower_loop
+from jaxrewrite_transforms.loops.normalise import normalised
+from jaxrewrite_transforms.loops.worth import fills_an_array, is_expected, require_worthwhile
+
+MESSAGES = {
+    "slices": ("loop-to-slices", "its steps are independent and elementwise: compute on whole slices"),
+    "vmap": ("loop-to-vmap", "its steps are independent: use jax.vmap"),
+    "lax.map": ("loop-to-vmap", "its steps are independent: use lax.map around the inner loop"),
+    "scan": ("loop-to-scan", "it carries state from step to step: use lax.scan"),
+    "fori_loop": ("loop-to-scan", "it carries state from step to step: use lax.fori_loop"),
+}
+
+
+def rewrite_for(site: Site) -> Rewrite | None:
+    loop = site.statement
+    assert isinstance(loop, ast.For)
+    if not all(isinstance(leave, ast.Continue) for leave in syntax.loop_exits(loop.body)):
+        return None
+    require_worthwhile(site, loop)
+    try:
+        site = normalised(site)
+        assert isinstance(site.statement, ast.For)
+        lowered = lower_loop(site, site.statement)
+    except Blocked as obstacle:
+        raise PassedOver(loop, obstacle.reason) if is_expected(site, obstacle) else obstacle from None
+    rule, advice = MESSAGES[lowered.form]
+    depth = 1 + sum(isinstance(node, ast.For) for node in names.walk_scope(loop.body))
+    gain = 5.0 * depth + 3 * fills_an_array(loop) + 2 * site.scope.is_traced
+    return Rewrite(_placed(site, lowered), f"jit unrolls this loop, and {advice}", rule, lowered.form, gain)
+
+
+def _placed(site: Site, lowered: Lowered) -> Block:
+    """The site's block with the loop replaced, and with what only served the loop taken out."""
+    following, unused = site.following, []
+    run, guard = lowered.run, lowered.guard
+    for uses, was_empty in lowered.work.lists:
+        made = site.definition(uses.name) if was_empty else None
+        if made and guard and len(run) == 1 and (pair := syntax.assigned(run[0])) and pair[0] == uses.name and not uses.as_pytrees:
+            empty = site.expr("jnp.array([])") if uses.notices_emptiness else None
+            run, guard = [syntax.changed(run[0], value=ast.IfExp(guard, pair[1], empty) if empty else pair[1])], None
+        certain = not was_empty or (guard is None and made is not None)
+        following = uses.simplified(site, following, certain)
+        unused += [made[0]] if made and certain else []
+    for position, statement in enumerate(run if guard is None else ()):
+        if isinstance(statement, ast.AugAssign) and isinstance(statement.op, ast.Add) and (name := syntax.path_of(statement.target)):
+            made = site.definition(name)
+            alone = name not in names.reads([*lowered.setup, *run[:position], statement.value])
+            if made and alone and syntax.literal(made[1]) == 0 and (syntax.integer(made[1]) == 0 or site.facts.after([*lowered.setup, *run[:position]]).value(statement.value).dtype == "float"):
+                run, unused = [*run[:position], ast.Assign([statement.target], statement.value), *run[position + 1 :]], [*unused, made[0]]
+    return [*(s for s in site.before if s not in unused), *lowered.setup, *tidy.guarded(guard, run), *following]
+
+
+_RULE = Rule(
+    name="loop-to-scan",
+    summary="A loop that carries state becomes `lax.scan` or `lax.fori_loop`.",
+    explanation="jit compiles a copy of the body for every step of a Python loop, and the body of a scan once. Lists that "
+    "the loop appends to, and rows that it fills, become the scan's outputs. Where the first step may change the shape or "
+    "dtype of the state, it runs on its own.",
+    example="""
+        import jax.numpy as jnp
+
+
+        def smooth(signal, rate):
+            level = jnp.zeros(signal.shape[1])
+            levels = []
+            for t in range(len(signal)):
+                level = level + rate * (signal[t] - level)
+                levels.append(level)
+            return jnp.stack(levels)
+        """,
+    statements=(ast.For,),
+    apply=rewrite_for,
+    trigger=lambda node: isinstance(node, ast.For),
+    priority=20,
+)
+RULES = (
+    _RULE,
+    replace(
+        _RULE,
+        name="loop-to-vmap",
+        summary="A loop whose steps are independent becomes `jax.vmap` or `lax.map`.",
+        explanation="Sums, products and scatter-adds count as independent. Around an inner loop that would make a large "
+        "intermediate, `lax.map` takes the rows a few at a time.",
+        example="""
+        import jax.numpy as jnp
+
+
+        def distances(points, centre):
+            found = []
+            for i in range(points.shape[0]):
+                found.append(jnp.linalg.norm(points[i] - centre))
+            return jnp.stack(found)
+        """,
+    ),
+    replace(
+        _RULE,
+        name="loop-to-slices",
+        summary="A loop of elementwise steps becomes arithmetic on shifted slices.",
+        explanation="An index such as `i + 1` becomes a slice only where it stays inside the array. Elsewhere a single read "
+        "wraps or clamps and a slice would not, so the loop becomes a `vmap` that reads as the original did.",
+        example="""
+        import jax.numpy as jnp
+
+
+        def laplacian(u):
+            rows, cols = u.shape
+            out = jnp.zeros_like(u)
+            for i in range(1, rows - 1):
+                for j in range(1, cols - 1):
+                    out = out.at[i, j].set(u[i - 1, j] + u[i + 1, j] + u[i, j - 1] + u[i, j + 1] - 4 * u[i, j])
+            return out
+        """,
+    ),
+)

@@ -1,0 +1,203 @@
+"""Small steps that bring a loop nearer to the plain form. Each returns the statements for the loop, or None."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Sequence
+from functools import reduce
+
+from jaxrewrite.api import Block, Blocked, Poly, Site, assign, call, names, syntax
+from jaxrewrite_transforms.branches.exits import folded
+from jaxrewrite_transforms.branches.state import promote
+from jaxrewrite_transforms.loops import hulls, list_tables
+from jaxrewrite_transforms.loops.iteration import iteration_of
+
+Normalised = tuple[Block, ast.stmt]
+"""The site's whole block, and the loop in it."""
+
+
+def _with(site: Site, loop: ast.stmt, before: Block | None = None, after: Block | None = None) -> Normalised:
+    return site.replacing([*(before or []), loop, *(after or [])]), loop
+
+
+def _without_continue(site: Site, loop: ast.For) -> Normalised | None:
+    if not syntax.loop_exits(loop.body):
+        return _with(site, syntax.changed(loop, orelse=[]), after=loop.orelse) if loop.orelse else None
+    return _with(site, syntax.changed(loop, body=folded(loop.body, lambda _: [])))
+
+
+def _product_as_nest(site: Site, loop: ast.For) -> Normalised | None:
+    found = site.facts.call(loop.iter)
+    targets = list(getattr(loop.target, "elts", ()))
+    if not found or found.qualified not in ("itertools.product", "numpy.ndindex", "itertools.combinations"):
+        return None
+    if found.name == "combinations":
+        counted = site.facts.call(found.args[0])
+        if not (counted and counted.qualified == "range" and len(counted.args) == 1 and len(targets) == 2):
+            return None
+        sources = [counted.node, site.expr("range(first + 1, stop)", first=syntax.text(targets[0]), stop=counted.args[0])]
+    elif found.name == "ndindex":
+        whole = len(found.args) == 1 and len(targets) > 1
+        sizes = [site.expr("shape[k]", shape=found.args[0], k=k) for k in range(len(targets))] if whole else found.args
+        sources = [call("range", size) for size in sizes]
+    else:
+        sources = list(found.args) * (syntax.integer(syntax.keyword(found.node, "repeat")) or 1)
+    if len(sources) != len(targets) or not targets or not names.reads(loop.iter).isdisjoint(names.binds(loop)):
+        return None
+    pairs = list(zip(targets, sources, strict=True))
+    body = reduce(lambda inner, pair: [ast.For(pair[0], pair[1], inner, [])], reversed(pairs[1:]), loop.body)
+    return _with(site, syntax.changed(loop, target=pairs[0][0], iter=pairs[0][1], body=body))
+
+
+def _state_in_variables(site: Site, loop: ast.For) -> Normalised | None:
+    promotion = promote(site)
+    return promotion and _with(site, promotion.statement, promotion.loads, promotion.stores)
+
+
+def _plain_appends(site: Site, loop: ast.For) -> Normalised | None:
+    """`items += [x]` is `items.append(x)`."""
+
+    def choose(node: ast.AST) -> Block | None:
+        match node:
+            case ast.AugAssign(ast.Name(name), ast.Add(), ast.List([item])) if site.facts.value(syntax.load(name)).kind == "list":
+                return site.code("items.append(item)", items=name, item=item)
+            case ast.Expr(ast.Call(ast.Attribute(ast.Name(name), "extend"), [ast.List(items) | ast.Tuple(items)])):
+                return [statement for item in items for statement in site.code("items.append(item)", items=name, item=item)]
+        return None
+
+    body = syntax.replace(loop.body, choose)
+    return None if body == loop.body else _with(site, syntax.changed(loop, body=body))
+
+
+def _counter_in_closed_form(site: Site, loop: ast.For) -> Normalised | None:
+    """`count += 1` at each step stays a Python integer."""
+    for position, statement in enumerate(loop.body):
+        if not isinstance(statement, ast.AugAssign) or not isinstance(statement.op, ast.Add) or not isinstance(statement.target, ast.Name):
+            continue
+        name, others = statement.target.id, [*loop.body[:position], *loop.body[position + 1 :]]
+        values = [site.facts.value(node) for node in (syntax.load(name), statement.value)]
+        if any(v.kind != "number" or v.dtype != "int" for v in values) or name in names.binds(others) or not others:
+            continue
+        if not names.reads(statement.value).isdisjoint(names.binds(loop)) or name in names.reads(loop.iter):
+            continue
+        steps, amount = iteration_of(site, loop), Poly.parse(statement.value)
+        if steps.prelude or (name in names.reads(others) and (not steps.index or steps.reverse or steps.step != Poly.of(1))):
+            continue
+        before = Poly.of(name) + amount * (Poly.of(steps.index or "_") - steps.start)
+        body = [*syntax.substitute(loop.body[:position], {name: before.node()}), *syntax.substitute(loop.body[position + 1 :], {name: (before + amount).node()})]
+        total = syntax.changed(statement, value=(amount * Poly.parse(steps.count(site.facts))).node())
+        return _with(site, syntax.changed(loop, body=body), after=[total] if name in site.live else [])
+    return None
+
+
+def _ragged_tail_apart(site: Site, loop: ast.For) -> Normalised | None:
+    """In `for lo in range(0, n, size)`, the last `x[lo:lo + size]` may be short. It gets a step of its own."""
+    found = site.facts.call(loop.iter)
+    if not found or found.qualified != "range" or len(found.args) != 3 or syntax.integer(found.args[0]) != 0:
+        return None
+    index, (_, stop, size) = syntax.text(loop.target), found.args
+    end = Poly.of(index) + Poly.parse(size)
+    cuts = [n for n in names.walk(loop.body) if isinstance(n, ast.Slice) and n.lower and n.upper and syntax.text(n.lower) == index]
+    if syntax.is_generated(loop.iter) or not any(cut.upper and Poly.parse(cut.upper) == end for cut in cuts):
+        return None
+    if not names.reads(loop.iter).isdisjoint(names.binds(loop)) or site.facts.traced(loop.iter):
+        return None
+    if not site.facts.proves(Poly.parse(stop)):
+        return None
+    whole = syntax.changed(loop, iter=call("range", 0, Poly.parse(stop) - Poly.parse(size) + 1, size))
+    tail = site.code("if stop % size:\n    index = stop - stop % size\n    body", stop=stop, size=size, index=index, body=list(loop.body))
+    return _with(site, whole, after=tail)
+
+
+def _recent_items_in_variables(site: Site, loop: ast.For) -> Normalised | None:
+    """`items[-1]`, read from a list that the loop appends to, is a carry."""
+    for position, statement in enumerate(loop.body):
+        found = syntax.appended(statement)
+        seeds = site.facts.value(syntax.load(found[0])).items if found and found[1] == "append" else None
+        if not found or not seeds:
+            continue
+        name = found[0]
+        lags = {}
+        for k, other in enumerate(loop.body):
+            for node in names.walk(other):
+                if isinstance(node, ast.Subscript) and syntax.path_of(node.value) == name and isinstance(node.ctx, ast.Load):
+                    lags[node] = _lag(site, loop, node.slice, len(seeds) + (k > position))
+        if not lags:
+            continue
+        if not all(lag and lag <= len(seeds) for lag in lags.values()) or sum(bool((a := syntax.appended(s)) and a[0] == name) for s in names.walk(loop.body)) > 1:
+            raise Blocked(next(iter(lags)), f"it reads `{name}` while that is still growing", "fill an array of fixed size")
+        recent = [site.fresh(wish, f"{name}_back") for wish in ("latest", "previous", "earlier", "earliest")[: max(filter(None, lags.values()))]]
+        if max(filter(None, lags.values())) > len(recent):
+            return None
+        shift = [assign(ast.Tuple([syntax.load(n) for n in recent]), ast.Tuple([found[2], *map(syntax.load, recent[:-1])], ast.Load())) if len(recent) > 1 else assign(recent[0], found[2])]
+        body = [*loop.body[:position], *shift, *site.code("items.append(item)", items=name, item=recent[0]), *loop.body[position + 1 :]]
+        body = syntax.replace(body, {node: syntax.load(recent[(lag or 1) - 1]) for node, lag in lags.items()}.get)
+        starts = [assign(variable, site.expr("items[k]", items=name, k=-1 - k)) for k, variable in enumerate(recent)]
+        return _with(site, syntax.changed(loop, body=body), starts)
+    return None
+
+
+def _lag(site: Site, loop: ast.For, index: ast.expr, length_at_first_step: int) -> int | None:
+    """How far from the end of the list an index is."""
+    if (constant := syntax.integer(index)) is not None:
+        return -constant if constant < 0 else None
+    steps = iteration_of(site, loop)
+    if not steps.index or steps.reverse or steps.step != Poly.of(1) or isinstance(index, ast.Slice):
+        return None
+    lag = (Poly.of(steps.index) - steps.start + length_at_first_step - Poly.parse(index)).constant
+    return lag if lag and lag > 0 else None
+
+
+def _bounds_named(site: Site, loop: ast.For) -> Normalised | None:
+    """`range(len(x))` is read once, even if the body goes on to change `x`."""
+    found = site.facts.call(loop.iter)
+    if not found or found.qualified != "range":
+        return None
+    changing = [arg for arg in found.args if not names.reads(arg).isdisjoint(names.binds(loop)) or _has_unknown_call(arg)]
+    held = {arg: syntax.load(site.fresh("count" if arg is found.args[len(found.args) > 1] else "start", "stop")) for arg in changing}
+    return _with(site, syntax.changed(loop, iter=syntax.replace(loop.iter, held.get)), [assign(name, arg) for arg, name in held.items()]) if held else None
+
+
+def _has_unknown_call(node: ast.expr) -> bool:
+    return any(isinstance(part, ast.Call) and syntax.text(part.func) not in ("len", "min", "max", "int") for part in names.walk(node))
+
+
+def _static_bounds(site: Site, loop: ast.For) -> Normalised | None:
+    new = hulls.with_static_bounds(site, loop)
+    return new and _with(site, new)
+
+
+STEPS: tuple[Callable[[Site, ast.For], Normalised | None], ...] = (
+    _without_continue,
+    _product_as_nest,
+    _plain_appends,
+    list_tables.as_arrays,
+    _state_in_variables,
+    _static_bounds,
+    _bounds_named,
+    _ragged_tail_apart,
+    _counter_in_closed_form,
+    _recent_items_in_variables,
+)
+
+
+def as_nest(site: Site) -> Site:
+    return _after(site, [_product_as_nest])
+
+
+def with_plain_bounds(site: Site) -> Site:
+    return _after(site, [_static_bounds, _bounds_named])
+
+
+def normalised(site: Site) -> Site:
+    """The site of the loop once no step applies."""
+    return _after(site, STEPS * 2)
+
+
+def _after(site: Site, steps: Sequence[Callable[[Site, ast.For], Normalised | None]]) -> Site:
+    for step in steps:
+        loop = site.statement
+        assert isinstance(loop, ast.For)
+        if result := step(site, loop):
+            site = site.moved(*result)
+    return site

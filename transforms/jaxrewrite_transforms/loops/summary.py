@@ -1,0 +1,83 @@
+"""One loop as the rules see it: its steps, what varies, and what holds inside once it is traced."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from jaxrewrite.api import Block, Facts, Site, Stage, Value, names, syntax
+from jaxrewrite_transforms.loops.iteration import Iteration
+
+
+@dataclass(frozen=True)
+class Loop:
+    site: Site
+    node: ast.For
+    steps: Iteration
+    outside: Facts
+    inside: Facts
+    varying: frozenset[str]
+    """The names that the loop binds."""
+    live: frozenset[str]
+    """The names that are read after the loop."""
+
+    @staticmethod
+    def of(site: Site, node: ast.For, steps: Iteration) -> Loop:
+        outside = site.facts.after(steps.prelude)
+        live = site.live
+        if site.scope.parent is None:
+            live |= {name for name in names.binds(node.body) if name in outside.bound}
+        inside = with_carries(outside, node).in_step(node, traced=True)
+        return Loop(site, node, steps, outside, inside, frozenset(names.binds(node)), live)
+
+    def is_invariant(self, node: ast.AST) -> bool:
+        return self.varying.isdisjoint(names.reads(node))
+
+    def is_static(self, node: ast.expr, facts: Facts) -> bool:
+        return not facts.traced(node) and self.is_invariant(node)
+
+    def even_if_empty(self, facts: Facts) -> Facts:
+        """`facts`, without what follows from the loop's having a step."""
+        index = self.inside.bound.get(self.steps.index or "")
+        return replace(facts, ranges=facts.ranges.without(min(index.poly.atoms))) if index and index.poly else facts
+
+
+def with_carries(outside: Facts, node: ast.For | ast.While) -> Facts:
+    """What holds at the start of a step, with each variable that passes from step to step traced."""
+    head = outside.at_loop_head(node, traced=True)
+    values = {}
+    for name in names.binds(node.body):
+        if first := outside.bound.get(name):
+            values[name] = _carried(first, head.bound[name])
+    return head.binding({name: value.labelled(f"{name} carried at {id(node)}") for name, value in values.items() if name not in head.unsure})
+
+
+def _carried(first: Value, later: Value) -> Value:
+    if first.kind == "none" or first.kind == "list":
+        return later
+    # A carry keeps its shape, or the loop fails to trace. Only a scalar is expected to grow.
+    settled = later if first.rank == 0 or first.kind == "tuple" else replace(first, dtype=later.dtype)
+    host = later.host and first.stage == Stage.STATIC
+    return replace(settled.as_traced(), poly=None, host=host, weak=settled.weak or first.kind != "array")
+
+
+def unconditional(block: Block) -> Iterator[ast.AST]:
+    """The expressions that are evaluated whenever the block runs, or its inner loops do."""
+    for statement in block:
+        if isinstance(statement, ast.FunctionDef):
+            continue
+        for expression in syntax.header_of(statement):
+            yield from _always(expression)
+        if isinstance(statement, ast.For):
+            yield from unconditional(statement.body)
+        if any(not isinstance(leave, ast.Return | ast.Break) for leave in syntax.loop_exits([statement])):
+            return
+
+
+def _always(node: ast.AST) -> Iterator[ast.AST]:
+    yield node
+    children = names.children(node)
+    limit = 1 if isinstance(node, ast.IfExp) else 2 if isinstance(node, ast.BoolOp) else len(children)
+    for child in children[:limit] if not isinstance(node, names.Comprehension) or not node.generators[0].ifs else ():
+        yield from _always(child)

@@ -1,0 +1,182 @@
+"""Turn a loop that stops at its first hit, and carries nothing from step to step, into `any` and `argmax`.
+
+The loop stops early and the rewrite does not, so only the test runs on every element. What the loop does with its hit
+is computed once, at that position.
+"""
+
+from __future__ import annotations
+
+import ast
+from dataclasses import replace
+
+from jaxrewrite.api import Block, Blocked, Facts, PassedOver, Rewrite, Rule, Site, assign, names, syntax, tidy
+from jaxrewrite_transforms.branches.conditions import is_boolean, truth, truth_value
+from jaxrewrite_transforms.loops.iteration import iteration_of
+from jaxrewrite_transforms.loops.lowering import lower_loop
+from jaxrewrite_transforms.loops.normalise import as_nest, with_plain_bounds
+from jaxrewrite_transforms.loops.summary import Loop
+from jaxrewrite_transforms.loops.worth import is_expected, require_worthwhile
+from jaxrewrite_transforms.searches.libraries import JAX, Library, library_of
+from jaxrewrite_transforms.searches.paths import Paths
+from jaxrewrite_transforms.searches.tensors import tensor_hits
+
+
+def rewrite_search(site: Site) -> Rewrite | None:
+    loop = site.statement
+    assert isinstance(loop, ast.For)
+    library = library_of(site)
+    if library is None or all(isinstance(leave, ast.Continue) for leave in syntax.loop_exits(loop.body)):
+        return None
+    if library is JAX:
+        require_worthwhile(site, loop)
+    try:
+        site, statements = _expanded(site, library)
+        block = _completed(site, statements) if statements and library.traces else site.replacing(statements)
+    except Blocked as obstacle:
+        raise PassedOver(loop, obstacle.reason) if is_expected(site, obstacle) else obstacle from None
+    if not statements:
+        return None
+    fault = "fails under jit" if library.traces else "pays for a call for each element"
+    message = f"this loop stops at its first hit, which {fault}: test all elements at once, with {library.name}.any"
+    return Rewrite(block if library.traces else _plain_return(site, block), message, form="any", gain=8)
+
+
+def _completed(site: Site, statements: Block) -> Block:
+    """With the branch on the outcome rewritten too."""
+    returns = bool(syntax.loop_exits(statements))
+    if returns and not site.place.falls_through:
+        raise PassedOver(site.statement, "it returns from inside a loop that stays in Python")
+    starts = [found[0] for name in names.binds(statements) if (found := site.definition(name)) and syntax.literal(found[1]) is not None]
+    before = [statement for statement in site.before if statement not in starts]
+    rest = [*site.following, *site.place.later] if returns else []
+    lowered = site.lower([*starts, *statements, *rest], site.start.after(before), () if returns else site.live)
+    made_here = set(names.binds(statements)) - site.scope.locals
+    return [*before, *tidy.inline(lowered, made_here, site.live), *([] if returns else site.following)]
+
+
+def _expanded(site: Site, library: Library) -> tuple[Site, Block]:
+    """The statements for a search, ending in a Python `if` on whether it had a hit. None for a loop that carries state."""
+    if library is JAX:
+        site = with_plain_bounds(as_nest(site) if _only_returns(site) else site)
+    node = site.statement
+    assert isinstance(node, ast.For)
+    site.require_pure([node])
+    loop = Loop.of(site, node, iteration_of(site, node))
+    body = _with_inner_searches(loop, library)
+    if body is None:
+        return site, []
+    paths = Paths.of(body)
+    going_on, opening = paths.going_on(), paths.opening
+    lasting = names.live_before(body) | (site.live - names.always_binds(opening))
+    if not lasting.isdisjoint(names.binds(going_on)) or not site.live.isdisjoint(set(names.binds(going_on)) & set(names.binds(going_on[len(opening) :]))):
+        return site, []
+    if not _depends_on_data(loop, paths):
+        raise PassedOver(node, "when it stops is known at trace time")
+    hits = site.fresh("hits", "found_at")
+    setup, guard, run = _hits(loop, paths, hits) if library is JAX else tensor_hits(loop, paths, hits)
+    outcome = _outcome(loop, paths, library, hits)
+    reads_position = len(outcome) > 1
+    tests = [test for test in (loop.steps.has_steps(loop.outside) if reads_position or not library.traces else None, guard) if test]
+    tests = list({syntax.text(test): test for test in tests}.values())
+    if library is not JAX and not reads_position:
+        tests = [guard] if guard else []
+    test = ast.BoolOp(ast.And(), tests) if len(tests) > 1 else next(iter(tests), None)
+    statements = tidy.inline([*run, *outcome], [hits])
+    return site, [*setup, *([ast.If(test, statements, node.orelse)] if test else statements)]
+
+
+def _only_returns(site: Site) -> bool:
+    assert isinstance(site.statement, ast.For)
+    return not site.statement.orelse and not any(isinstance(leave, ast.Break) for leave in syntax.loop_exits(site.statement.body))
+
+
+def _with_inner_searches(loop: Loop, library: Library) -> Block | None:
+    """The body, with each inner loop that returns turned into a branch that does."""
+    body = loop.node.body
+    for statement in loop.node.body:
+        if isinstance(statement, ast.For | ast.While) and syntax.loop_exits([statement]):
+            if isinstance(statement, ast.While) or library is not JAX:
+                return None
+            inner, statements = _expanded(loop.site.inside(body, loop.inside, loop.live, loop.varying).moved(body, statement), library)
+            if not statements:
+                return None
+            body = inner.replacing(statements)
+    return body
+
+
+def _depends_on_data(loop: Loop, paths: Paths) -> bool:
+    tests = [(node.test, facts) for node, facts in loop.inside.visit(paths.tree) if isinstance(node, ast.If) and syntax.loop_exits([node])]
+    return loop.site.required or any(facts.traced(test) and not facts.value(test).host for test, facts in tests) or any(facts.traced(test) and facts.value(test).kind == "unknown" for test, facts in tests)
+
+
+def _hits(loop: Loop, paths: Paths, hits: str) -> tuple[Block, ast.expr | None, Block]:
+    """A boolean array that says for each step, in the order that they run, whether it would leave."""
+    site, test = loop.site, paths.test()
+    if isinstance(test, ast.expr):
+        facts = loop.inside.after(paths.opening)
+        body, hit = paths.opening, test if _is_test(test, facts) else site.expr("jnp.asarray(x, dtype=bool)", x=truth(site, test, facts))
+        if isinstance(hit, ast.BoolOp) and not all(_is_test(part, facts) for part in hit.values):
+            hit = truth(site, hit, facts)
+    else:
+        flag = site.fresh("hit")
+        body, hit = paths.deciding(flag), syntax.load(flag)
+    node = syntax.changed(loop.node, body=[*body, *site.code("hits.append(hit)", hits=hits, hit=hit)], orelse=[])
+    block = [*site.before, assign(hits, "[]"), node, *site.code("return jnp.stack(hits)", hits=hits)]
+    lowered = lower_loop(replace(site.moved(block, node), place=replace(site.place, live=frozenset())), node, forced_rank=0)
+    return lowered.setup, lowered.guard, lowered.run
+
+
+def _is_test(node: ast.expr, facts: Facts) -> bool:
+    return is_boolean(node, facts) or isinstance(node, ast.BoolOp)
+
+
+def _outcome(loop: Loop, paths: Paths, library: Library, hits: str) -> Block:
+    """Statements for the position of the hit, if that is needed, and the branch on whether there is one."""
+    site, steps, node = loop.site, loop.steps, loop.node
+    action = paths.leaving()
+    found = site.expr(library.any, hits=hits)
+    branch = ast.If(found, action or [ast.Pass()], node.orelse)
+    first = site.fresh("first", "position")
+    at = site.expr("count - 1 - first", count=site.expr("len(hits)", hits=hits), first=first) if steps.reverse else syntax.load(first)
+    rows = tidy.drop_dead([*steps.at(site, at), *paths.opening], names.live_before([branch], site.live))
+    if not rows:
+        return [branch]
+    position = site.expr(library.first, hits=hits)
+    # With no hit, the loop leaves its variables as the last step set them.
+    if not names.live_before(node.orelse, site.live).isdisjoint(names.binds(rows)):
+        if library is not JAX:
+            raise Blocked(node, "its variables are read after it ends without a hit")
+        position = site.expr("jnp.where(found, position, len(hits) - 1)", found=found, position=position, hits=hits)
+    return [*tidy.inline([assign(first, position), *rows], [first]), branch]
+
+
+def _plain_return(site: Site, block: Block) -> Block:
+    """`if found: return True` and then `return False` is `return found`."""
+    match block[-2:]:
+        case [ast.If(test, [ast.Return(ast.expr() as yes)], []), ast.Return(ast.expr() as no)] if syntax.is_generated(block[-2]):
+            if {truth_value(yes, site.facts), truth_value(no, site.facts)} == {True, False} and type(yes) is type(no):
+                value = test if truth_value(yes, site.facts) else ast.UnaryOp(ast.Invert(), test)
+                return [*block[:-2], ast.Return(site.expr("bool(x)", x=value) if isinstance(yes, ast.Constant) else value)]
+    return block
+
+
+RULE = Rule(
+    name="search-first-hit",
+    summary="A loop that returns or breaks at its first hit becomes `jnp.any` and `jnp.argmax`.",
+    explanation="jit cannot leave a loop on a traced test. The test is computed for all elements, and what the loop does "
+    "with its hit is computed once. In PyTorch code the same loop becomes `torch.any`, and the file stays PyTorch.",
+    example="""
+        import jax.numpy as jnp
+
+
+        def any_too_hot(temperatures, limit):
+            for temperature in temperatures:
+                if temperature > limit:
+                    return jnp.array(True)
+            return jnp.array(False)
+        """,
+    statements=(ast.For,),
+    apply=rewrite_search,
+    trigger=lambda node: isinstance(node, ast.For),
+    priority=10,
+)
