@@ -115,8 +115,8 @@ def digest(view: View) -> int:
 class Mismatch:
     path: str
     text: str
-    numeric: bool = False
-    """Whether only the values differ, so that rounding could be the cause."""
+    only_nan: bool = False
+    """Whether the rewrite has a NaN wherever it differs."""
 
 
 @dataclasses.dataclass
@@ -138,10 +138,15 @@ def mismatch(want: View, got: View, tolerance: Tolerance) -> Mismatch | None:
             return Mismatch(path, problem)
     if added := [path for path in got if path not in want]:
         return Mismatch(added[0], f"{added[0]} is set only by the rewrite")
-    for path, a in want.items():
-        if not isinstance(a, str) and (problem := _value_problem(path, a, got[path], tolerance)):
-            return Mismatch(path, problem, numeric=True)
-    return None
+    wrong = {
+        path: _wrong(path, a, got[path], tolerance) for path, a in want.items() if not isinstance(a, str)
+    }
+    wrong = {path: places for path, places in wrong.items() if places.any()}
+    if not wrong:
+        return None
+    silent = [path for path, places in wrong.items() if not np.isnan(_wide(got[path])[places]).all()]
+    path = next(iter(silent or wrong))
+    return Mismatch(path, _value_problem(path, want[path], got[path], wrong[path]), only_nan=not silent)
 
 
 def _describe(leaf: Any) -> str:
@@ -177,7 +182,7 @@ def _same_text(a: str, b: str) -> bool:
     return True
 
 
-def _value_problem(path: str, a: Any, b: Any, tolerance: Tolerance) -> str | None:
+def _wrong(path: str, a: Any, b: Any, tolerance: Tolerance) -> Any:
     if is_float(a) or (is_float(b) and not isinstance(a, np.ndarray)):
         sizes = [jnp.finfo(x.dtype).bits // 8 for x in (a, b) if isinstance(x, np.ndarray) and is_float(x)]
         relative = _RELATIVE[max(2, min([4 if tolerance.single else 8, *sizes]))]
@@ -186,11 +191,11 @@ def _value_problem(path: str, a: Any, b: Any, tolerance: Tolerance) -> str | Non
         allowed = relative * (np.abs(x) + scale / 10) + _NOISE_MARGIN * tolerance.noise.get(path, 0)
         # Whether an infinity that meets another becomes NaN depends on the order of a sum.
         either_nan = ~np.isfinite(x) & ~np.isfinite(y) & (np.isnan(x) | np.isnan(y))
-        wrong = ~((np.isfinite(x) & (np.abs(x - y) <= allowed)) | (x == y) | either_nan)
-    else:
-        wrong = np.asarray(np.asarray(a) != np.asarray(b))
-    if not wrong.any():
-        return None
+        return np.asarray(~((np.isfinite(x) & (np.abs(x - y) <= allowed)) | (x == y) | either_nan))
+    return np.asarray(np.asarray(a) != np.asarray(b))
+
+
+def _value_problem(path: str, a: Any, b: Any, wrong: Any) -> str:
     place = tuple(int(i) for i in np.argwhere(wrong)[0])
     where = f"[{', '.join(map(str, place))}]" if place else ""
     count = f" ({wrong.sum()} of {wrong.size} elements differ)" if wrong.size > 1 else ""

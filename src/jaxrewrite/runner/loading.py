@@ -222,9 +222,6 @@ class Version:
         method: Callable[..., Any] = getattr(raw, "fget", None) or getattr(owner, rest[-1])
         return method
 
-    def defined(self) -> list[ast.stmt]:
-        return [self.top.statements[index] for index in sorted(self._done)]
-
     def state(self) -> dict[str, Any]:
         """The globals that a call could change."""
         return {name: vars(self.module).get(name) for name in self._state}

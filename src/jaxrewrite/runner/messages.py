@@ -171,7 +171,8 @@ class Trial:
 class Difference:
     stage: Stage
     text: str
-    kind: Literal["result", "raised", "still fails"] = "result"
+    kind: Literal["result", "nan", "raised", "still fails"] = "result"
+    """`nan` is a result that is the same but for more NaNs. What `still fails` under jit failed before too."""
 
 
 @dataclass(frozen=True)
@@ -211,7 +212,6 @@ class Outcome:
     """The share of the floats in its results that are finite."""
     digest: int = 0
     """Of all that the original gave back. Zero if that is nothing."""
-    needs_disable_jit: bool = False
     compared: bool = False
     difference: Difference | None = None
     jittable: bool | None = None

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import ast
+import functools
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import jax
 import numpy as np
 
 from .messages import Overrun, Site, Trace
-from .rounding import is_round, jitter
-from .toplevel import dotted
+from .rounding import EXACT, Rounding, is_round, jitter
+from .toplevel import decorator_name
 
 NAME = "_jaxrewrite_probe_"
 _COMPILERS = ("jit.script", "njit", "numba.jit", "torch.compile")
@@ -61,14 +62,16 @@ class _Instrumenter(ast.NodeTransformer):
         return [ast.copy_location(ast.Expr(_call("step", statement)), statement), statement]
 
     def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
-        # These compilers would drop the probes or choke on them.
-        names = [dotted(d.func if isinstance(d, ast.Call) else d) for d in node.decorator_list]
-        node.decorator_list = [
-            decorator
-            for decorator, name in zip(node.decorator_list, names, strict=True)
-            if name == "jax.jit" or not any(name == c or name.endswith(f".{c}") for c in self.compilers)
-        ]
-        return self.generic_visit(node)
+        decorators, node.decorator_list = node.decorator_list, []
+        self.generic_visit(node)
+        for decorator in decorators:
+            name = decorator_name(decorator)
+            if name != "jax.jit" and f".{name}".endswith(tuple(f".{c}" for c in self.compilers)):
+                continue  # These would drop the probes or choke on them.
+            node.decorator_list.append(
+                _call("optional", decorator, decorator) if name in ("jit", "jax.jit") else decorator
+            )
+        return node
 
     def visit_If(self, node: ast.If | ast.IfExp) -> ast.AST:
         test = node.test
@@ -134,18 +137,32 @@ class Probe:
     """Receives the calls that `instrument` put in."""
 
     def __init__(self) -> None:
+        self.has_jit = self.skip_jit = False
         self.reset(fuel=20_000)
 
-    def reset(
-        self, fuel: int, paths: dict[int, str] | None = None, *, salt: int = 0, epsilon: float = 0
-    ) -> None:
-        """Start a run. With a `salt`, each inexact result is rounded a little differently."""
-        self.trace, self.fuel, self.paths = Trace(), fuel, paths or {}
-        self.salt, self.epsilon = salt, epsilon
+    def reset(self, fuel: int, rounding: Rounding = EXACT) -> None:
+        self.trace, self.fuel, self.rounding = Trace(), fuel, rounding
+        self.paths: dict[int, str] = {}
+        """Of the input arrays, by identity."""
         self.close_calls: list[tuple[float, float, bool]] | None = None
         """If a list, it gets the operands of `<` and `>` that nearly tie, and whether both are Python's."""
         self._left: dict[Site, Any] = {}
         self._while_trips: dict[Site, int] = {}
+
+    def optional(self, site: Site, jit: Callable[..., Any]) -> Callable[..., Any]:
+        """A `jit` decorator that `skip_jit` turns off."""
+        self.has_jit = True
+
+        def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
+            jitted = jit(function)
+
+            @functools.wraps(function)
+            def either(*args: Any, **kwargs: Any) -> Any:
+                return (function if self.skip_jit else jitted)(*args, **kwargs)
+
+            return either
+
+        return decorate
 
     def step(self, site: Site) -> None:
         self.trace.reached.add((site, "ran"))
@@ -203,7 +220,7 @@ class Probe:
         return value
 
     def rounded(self, site: Site, value: Any) -> Any:
-        return jitter(value, self.salt, self.epsilon) if self.salt else value
+        return value if self.rounding is EXACT else jitter(value, self.rounding)
 
     def watch(self, site: Site, value: Any, at: bool = False) -> Any:
         if isinstance(value, jax.Array | np.ndarray):

@@ -6,13 +6,22 @@ order, and so `floor(41 / 41)` gets no excuse.
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 _LOW_BITS = 0x3FF
+
+
+class Rounding(NamedTuple):
+    salt: int
+    epsilon: float = 0
+    """The least size of a nudge, for results that are to be computed in fewer bits."""
+
+
+EXACT = Rounding(0)
 
 
 def is_round(values: Any) -> Any:
@@ -34,13 +43,13 @@ def _jax_factor(values: jax.Array, salt: jax.Array, epsilon: float) -> jax.Array
     return factor
 
 
-def jitter(value: Any, salt: int, epsilon: float = 0) -> Any:
+def jitter(value: Any, rounding: Rounding) -> Any:
     """An array of floats moved by up to two units in the last place, or two of `epsilon` if that is more."""
     if not isinstance(value, jax.Array | np.ndarray | np.generic) or not jnp.issubdtype(
         value.dtype, jnp.floating
     ):
         return value
-    epsilon = max(epsilon, float(jnp.finfo(value.dtype).eps))
+    salt, epsilon = rounding.salt, max(rounding.epsilon, float(jnp.finfo(value.dtype).eps))
     if isinstance(value, jax.Array):
         if getattr(value, "weak_type", False):
             return value

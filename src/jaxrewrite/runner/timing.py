@@ -18,6 +18,7 @@ from .loading import one_line
 from .messages import Time, Timed
 from .probes import Exhausted
 from .session import Session
+from .sides import Mode, Sides
 
 _MOST_EQUATIONS = 6000
 """Compiling more takes minutes, and cannot be interrupted."""
@@ -59,18 +60,18 @@ def _steady(call: Callable[[], Any]) -> float:
 def measure(session: Session, request: Time) -> Timed:
     try:
         with jax.default_device(session.devices[-1]):
-            session.prepare(request.case)
-            return (_jitted if request.jitted else _eager)(session, request)
+            session.sides.prepare(request.case, 10**6, Mode.AS_WRITTEN)
+            return (_jitted if request.jitted else _eager)(session.sides, request)
     except Exhausted:
         return Timed(too_slow=True)
     except (Exception, SystemExit) as error:
         return Timed(problem="fails under its own jit" if needs_concrete_values(error) else one_line(error))
 
 
-def _eager(session: Session, request: Time) -> Timed:
-    side = session.versions[request.version]
+def _eager(sides: Sides, request: Time) -> Timed:
+    side = sides.versions[request.version]
     with running(side.version) as output:
-        call = Call(side.version, side.function, request.case, session.leaves(request.case))
+        call = Call(side.version, side.function, request.case, sides.leaves(request.case))
 
         def once() -> Any:
             output.seek(0)
@@ -80,9 +81,9 @@ def _eager(session: Session, request: Time) -> Timed:
         return Timed(_steady(once))
 
 
-def _jitted(session: Session, request: Time) -> Timed:
-    side, case = session.versions[request.version], request.case
-    leaves = session.leaves(case)
+def _jitted(sides: Sides, request: Time) -> Timed:
+    side, case = sides.versions[request.version], request.case
+    leaves = sides.leaves(case)
     with _patience(request.patience):
         static = side.least_static(case, leaves)
     if static is None:

@@ -34,6 +34,13 @@ def dotted(node: ast.AST) -> str:
     return node.id if isinstance(node, ast.Name) else ""
 
 
+def decorator_name(node: ast.expr) -> str:
+    """`jax.jit` for each of `@jax.jit`, `@jax.jit(...)` and `@partial(jax.jit, ...)`."""
+    if isinstance(node, ast.Call):
+        return dotted(node.args[0] if dotted(node.func).endswith("partial") and node.args else node.func)
+    return dotted(node)
+
+
 def own_nodes(node: ast.AST) -> Iterator[ast.AST]:
     """The nodes that run when this one does: not the bodies of the functions that it defines."""
     yield node

@@ -107,7 +107,7 @@ class _Worker:
                 return self.session.run(request)
             if isinstance(request, Time):
                 return timing.measure(self.session, request)
-            return capture.globals_of(self.session.old.version, request.names)
+            return capture.globals_of(self.session.sides.old.version, request.names)
 
     def load(self, request: Load) -> Loaded:
         import jax
@@ -128,4 +128,6 @@ class _Worker:
             self.session = Session(request, self.project, self.devices, self.announce)
         except LoadError as error:
             return Loaded(problem=str(error), in_original=self.original)
-        return Loaded(tuple(sorted(self.session.old.version.withheld)), x64=jax.config.read("jax_enable_x64"))
+        return Loaded(
+            tuple(sorted(self.session.sides.old.version.withheld)), x64=jax.config.read("jax_enable_x64")
+        )

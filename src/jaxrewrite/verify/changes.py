@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from jaxrewrite.analysis import names
 from jaxrewrite.runner.messages import Region, Site
 from jaxrewrite.runner.recorder import MODULE, statement_key
-from jaxrewrite.runner.toplevel import Definition, TopLevel, dotted, free_in
+from jaxrewrite.runner.toplevel import Definition, TopLevel, decorator_name, dotted, free_in
 from jaxrewrite.verify.inputs.guessing import Signature
 
 Goal = tuple[Site, str]
@@ -229,14 +229,8 @@ class Changes:
         if call := self.top.touches_world(node):
             return f"it calls `{call}`"
         for decorator in node.decorator_list:
-            if isinstance(decorator, ast.Call):
-                decorator = (
-                    decorator.args[0]
-                    if dotted(decorator.func).endswith("partial") and decorator.args
-                    else decorator.func
-                )
-            if dotted(decorator).rpartition(".")[2] not in _KEEP_SIGNATURE:
-                return f"`@{ast.unparse(decorator)}` may change how it is called"
+            if decorator_name(decorator).rpartition(".")[2] not in _KEEP_SIGNATURE:
+                return f"`@{decorator_name(decorator)}` may change how it is called"
         return None
 
     def whole(self, function: str) -> Subject:

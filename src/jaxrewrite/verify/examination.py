@@ -42,6 +42,7 @@ class Evidence:
     informative: int = 0
     digests: set[int] = field(default_factory=set)
     notes: list[str] = field(default_factory=list)
+    assumed: dict[str, str] = field(default_factory=dict)
     loss: float = 0.0
     jittable: bool | None = None
 
@@ -65,6 +66,7 @@ class Examination:
             trials, {site for site in loops if (site, "loops") in evidence.required} or loops
         )
         self._compared: set[tuple[int, tuple[Stage, ...]]] = set()
+        self._expects_nan = True
         self._counted: set[int] = set()
         self._valid: list[tuple[Draft, Outcome]] = []
 
@@ -73,6 +75,7 @@ class Examination:
         self.compare(Variation(base.draft, "", _EVERYTHING))
         start = self.trials.spent
         variations = Variations(base.draft, base.outcome, self.trials.facts, self.limits)
+        self._expects_nan = variations.expects_nan
         for count, variation in enumerate(
             itertools.islice(variations, _MOST_VARIATIONS if thorough else _LEAST_VARIATIONS)
         ):
@@ -219,19 +222,31 @@ class Examination:
                 f"the original fails under its own jit, and {difference.text}",
                 "Other code in it needs to be rewritten too.",
             )
-        if difference.kind == "raised" and difference.stage == "eager" and not exact and variation.label:
-            if (
-                variation.raising == "allowed"
-                or outcome.trace.overruns
-                or self._passes_with_equal_lengths(variation)
+        raised = (
+            difference.kind == "raised"
+            and difference.stage == "eager"
+            and bool(variation.label)
+            and not exact
+        )
+        if raised and (
+            variation.raising == "allowed"
+            or outcome.trace.overruns
+            or self._passes_with_equal_lengths(variation)
+        ):
+            return
+        if variation.draft.recorded and not self.limits.declared and not exact:
+            # A person's rewrite comes with no list of assumptions. Where it fails in plain sight, on a kind of
+            # input that no recorded call had, that assumption is printed. A silent change never passes.
+            spoilt = outcome.finite < 1 or any(
+                not math.isfinite(x) for s in variation.draft.live() for x in s.sprinkle
+            )
+            if (raised and variation.raising == "degenerate") or (
+                difference.kind == "nan" and spoilt and not self._expects_nan
             ):
-                return
-            if variation.raising == "degenerate" and variation.draft.recorded and not self.limits.declared:
-                # A person's rewrite has no list of assumptions. One that no real call breaks is printed instead.
-                note = (
-                    f"Assumes no call with {variation.label}: none was recorded, and there {difference.text}"
+                self.evidence.assumed.setdefault(
+                    difference.kind,
+                    f"Assumes no call like one with {variation.label}, where {difference.text}",
                 )
-                self.evidence.notes += [note] * (len(self.evidence.notes) < 2)
                 return
         draft, text = self._smallest(variation, outcome, difference)
         circumstance = (

@@ -175,7 +175,7 @@ class Inquiry:
             "recorded": evidence.inputs["recorded"],
             "generated": evidence.inputs["generated"],
             "devices": self.worker.devices,
-            "notes": tuple(evidence.notes) if fields["status"] == "agreed" else (),
+            "notes": (*evidence.assumed.values(), *evidence.notes) if fields["status"] == "agreed" else (),
             "jittable": evidence.jittable,
         }
         return Verdict(**(common | fields))  # type: ignore[arg-type]
