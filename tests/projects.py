@@ -36,6 +36,16 @@ def settle(pulses):
         level = jnp.sin(level + pulses[i])
     return level
 """
+STENCIL = """\
+import jax.numpy as jnp
+
+
+def smooth(xs):
+    out = jnp.zeros_like(xs)
+    for i in range(1, xs.shape[0] - 1):
+        out = out.at[i].set(xs[i - 1] + xs[i + 1])
+    return out
+"""
 AGREED = Verdict(status="agreed", generated=9, devices=("cpu",))
 
 
@@ -77,7 +87,9 @@ def run(tmp_path, monkeypatch, capfdbinary):
     def run(*arguments):
         with pytest.raises(SystemExit) as exit:
             main(arguments)
-        return Done(exit.value.code, *(stream.decode() for stream in capfdbinary.readouterr()))
+        return Done(
+            exit.value.code, *(stream.decode(errors="replace") for stream in capfdbinary.readouterr())
+        )
 
     monkeypatch.chdir(tmp_path)
     for name in ("NO_COLOR", "FORCE_COLOR", "JAXREWRITE_DEBUG", "PYTEST_ADDOPTS"):

@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from jaxrewrite.model import Edit, Finding, Options, Refusal, SourceError
+    from jaxrewrite.pipeline.judging import Policy
     from jaxrewrite.pipeline.outcomes import Outcome, Result
-    from jaxrewrite.pipeline.rewriter import Policy, rewrite
+    from jaxrewrite.pipeline.rewriter import rewrite
     from jaxrewrite.pipeline.survey import check
     from jaxrewrite.verify import Checker, CheckerError, CheckSettings, Verdict
 

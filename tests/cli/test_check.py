@@ -47,7 +47,7 @@ def test_settings_and_options_choose_the_rules(run):
 def test_tests_are_read_only_when_named(run):
     lay_out({"tests/test_a.py": SQUARES})
     assert listed(run) == listed(run, "--force-exclude", "tests/test_a.py") == []
-    assert "passed over: it holds tests" in run("check", "-v").err
+    assert "tests/test_a.py: passed over" in run("check", "-v").err
     assert len(listed(run, "tests/test_a.py")) == 1
 
 

@@ -4,7 +4,7 @@ import sys
 
 import nbformat
 import pytest
-from projects import AGREED, MASKED, RECURRENCE, SQUARES, as_notebook, git, lay_out, read
+from projects import AGREED, MASKED, RECURRENCE, SQUARES, STENCIL, as_notebook, git, lay_out, read
 
 import jaxrewrite
 from jaxrewrite.verify import Measurement, Timing, Verdict
@@ -151,7 +151,7 @@ def race(times):
 
 
 def test_tuning_takes_the_fastest_unless_the_size_is_too_small(run, judge):
-    lay_out({"m.py": SQUARES})
+    lay_out({"m.py": STENCIL})
     usual = run("rewrite", "m.py").out
     judge.measurement = race(lambda n: 0.1 if n == 1 else 1.0)
     assert run("rewrite", "m.py", "--tune", "--size", "xs=1000").out not in (usual, "")

@@ -6,9 +6,11 @@ import sys
 from pathlib import Path
 
 import pytest
-from projects import MASKED, RECURRENCE, SQUARES, as_notebook, git, lay_out, read
+from projects import MASKED, RECURRENCE, SQUARES, STENCIL, as_notebook, git, lay_out, read
 
 from jaxrewrite.migrate.cache import state_folder
+from jaxrewrite.model import Observed
+from jaxrewrite.verify import Measurement, Recording, Timing
 
 PYTEST = f"PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 {sys.executable} -m pytest -q -p no:cacheprovider"
 FILES = {"a.py": SQUARES, "b.py": MASKED}
@@ -74,6 +76,21 @@ def test_a_loop_is_never_left_to_recompile_on_every_call(run, judge):
     lay_out({"m.py": RECURRENCE})
     run("migrate", "--write")
     assert read("m.py") == RECURRENCE if statuses() == {"m.py": "held"} else "jit" in read("m.py")
+
+
+@pytest.mark.parametrize(("slow_forms", "status"), [(1, "written"), (9, "held")])
+def test_a_slower_form_gives_way_to_another_or_is_held_back(run, judge, monkeypatch, slow_forms, status):
+    def measurement(versions):
+        timed.append(versions["rewritten"])
+        times = {"original": 0.01, "rewritten": 0.1 if len(timed) <= slow_forms else 0.001}
+        timings = {label: Timing(label=label, eager_time=time) for label, time in times.items()}
+        return Measurement(function="", timings=timings)
+
+    timed, judge.measurement = [], measurement
+    monkeypatch.setattr(Recording, "observations", lambda *_: {"smooth": Observed(eager_calls=3)})
+    lay_out({"m.py": STENCIL})
+    run("migrate", "--write", "--run", "true")
+    assert (statuses(), read("m.py")) == ({"m.py": status}, timed[1] if status == "written" else STENCIL)
 
 
 def test_a_rerun_resumes_until_a_file_changes(run, project, judge):

@@ -25,14 +25,18 @@ class Inputs:
         """Whether the exit status should be 2: a file that was asked for by name could not be handled."""
         self.problems: list[str] = []
         self._named: set[str] = set()
+        tests = []
         on_disk = [path for path in paths if path != "-"]
         for found in discover(on_disk, exclude=shared.exclude, force_exclude=shared.force_exclude):
             if isinstance(found, SourceError):
                 self.report(found)
             elif found.named or not found.is_test:
                 self.files.append(found)
-            elif shared.verbose:
-                console.say((f"{found.path}: passed over: it holds tests", "dim"))
+            else:
+                tests.append(found.path)
+        if tests and shared.verbose:
+            more = f" and {len(tests) - 1} more" if len(tests) > 1 else ""
+            console.say(f"{tests[0]}{more}: passed over: tests are read only when named")
         self._named.update(found.path for found in self.files if found.named)
         if "-" in paths:
             name = shared.stdin_filename or STDIN

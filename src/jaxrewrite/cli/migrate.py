@@ -21,7 +21,8 @@ from jaxrewrite.migrate.commits import Grouping
 from jaxrewrite.migrate.journal import Journal
 from jaxrewrite.migrate.migration import Migration, in_shard
 from jaxrewrite.migrate.report import Report
-from jaxrewrite.pipeline.rewriter import Job, Policy
+from jaxrewrite.pipeline.judging import Policy
+from jaxrewrite.pipeline.rewriter import Job
 from jaxrewrite.source import load_settings, shown_path
 
 _EXAMPLES = """\b

@@ -14,8 +14,9 @@ from jaxrewrite.cli.console import Console
 from jaxrewrite.cli.inputs import Inputs
 from jaxrewrite.cli.options import Shared, Sizes
 from jaxrewrite.model import SourceError
+from jaxrewrite.pipeline.judging import Policy
 from jaxrewrite.pipeline.outcomes import Result
-from jaxrewrite.pipeline.rewriter import Job, Policy, Rewriter
+from jaxrewrite.pipeline.rewriter import Job, Rewriter
 from jaxrewrite.source import read_document, replace_file
 from jaxrewrite.verify import Checker
 

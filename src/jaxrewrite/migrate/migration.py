@@ -16,8 +16,9 @@ from jaxrewrite.migrate.journal import Journal
 from jaxrewrite.migrate.suite import SuiteRun, run_suite
 from jaxrewrite.migrate.tree import Key, Stopped, Tree, sift
 from jaxrewrite.model import SourceError
+from jaxrewrite.pipeline.judging import Policy, Progress
 from jaxrewrite.pipeline.outcomes import Result
-from jaxrewrite.pipeline.rewriter import Job, Policy, Progress, Rewriter
+from jaxrewrite.pipeline.rewriter import Job, Rewriter
 from jaxrewrite.source import Found, discover, read_bytes
 from jaxrewrite.verify import Checker, CheckSettings, Recording
 

@@ -18,6 +18,8 @@ State = Literal["accepted", "unchecked", "differed", "unsafe", "held", "undone"]
 class Attempt:
     candidate: Candidate
     verdict: Verdict
+    slower: str = ""
+    """Why it was turned down although it agreed."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,7 +34,7 @@ class Outcome:
     left: tuple[Finding, ...] = ()
     """Sites in the same function that the candidate does not fix."""
     passed: tuple[Attempt, ...] = ()
-    """Other candidates that were turned down: they differed, could not be checked, or are unsafe."""
+    """Other candidates that were turned down: they differed, were unchecked, unsafe or slower."""
     rivals: tuple[Attempt, ...] = ()
     """Other forms that agreed, when tuning."""
     tuning: Measurement | None = None

@@ -65,22 +65,22 @@ def survey_files(
 class InternalError(SourceError):
     """A fault of ours that costs one file."""
 
-    @classmethod
-    def of(cls, path: str, error: Exception) -> InternalError:
-        if os.environ.get("JAXREWRITE_DEBUG"):
-            raise error
-        cause = f"{type(error).__name__}: {error}".splitlines()[0]
-        return cls(path, f"internal error ({cause}); JAXREWRITE_DEBUG=1 shows the traceback")
+
+def as_source_error(path: str, error: Exception) -> SourceError:
+    if isinstance(error, SourceError):
+        return error
+    if os.environ.get("JAXREWRITE_DEBUG"):
+        raise error
+    cause = f"{type(error).__name__}: {error}".splitlines()[0]
+    return InternalError(path, f"internal error ({cause}); JAXREWRITE_DEBUG=1 shows the traceback")
 
 
 def _survey_file(file: tuple[str, Options], *, watch: bool) -> Survey | SourceError:
     path, options = file
     try:
         return survey_document(read_document(path), options, watch=watch)
-    except SourceError as error:
-        return error
     except Exception as error:
-        return InternalError.of(path, error)
+        return as_source_error(path, error)
 
 
 def _follow_parent() -> None:

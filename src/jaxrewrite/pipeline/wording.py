@@ -35,7 +35,7 @@ def notes(outcome: Outcome, document: Document, *, verbose: bool = False) -> lis
         where = f"{document.path}:{document.place(finding.line)}"
         lines.append(f"the site at {where} is left as it is: {why_left(outcome, finding)}")
     if verbose:
-        lines += [f"also tried {attempt.candidate.form}; {attempt.verdict}" for attempt in outcome.passed]
+        lines += [f"also tried {one.candidate.form}; {one.slower or one.verdict}" for one in outcome.passed]
     return list(dict.fromkeys(lines))
 
 
@@ -46,7 +46,7 @@ def why_left(outcome: Outcome, finding: Finding) -> str:
         return "no form that includes it could be used"
     if tried.candidate.unsafe and tried.verdict.status == "unchecked":
         return f"rewriting it gives up {tried.candidate.gives_up}, which takes --unsafe"
-    return f"with it, the verdict was {tried.verdict}"
+    return f"with it, {tried.slower or f'the verdict was {tried.verdict}'}"
 
 
 def bench_rows(before: Timing, after: Timing) -> list[tuple[str, str, str, str]]:
