@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import ast
+import copy
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cached_property, lru_cache
 from pathlib import Path
 
 from jaxrewrite.analysis.names import binds, walk
 from jaxrewrite.analysis.parsing import parse
 from jaxrewrite.analysis.scope import Scope
-from jaxrewrite.analysis.syntax import assigned, blocks_of, text
+from jaxrewrite.analysis.syntax import assigned, blocks_of, changed, replace, text
 from jaxrewrite.analysis.values import UNKNOWN, Stage, Value
 from jaxrewrite.model import Observations, SourceError
 
@@ -47,6 +48,18 @@ class Module:
             elif isinstance(statement, ast.If | ast.Try | ast.With):
                 for inner in blocks_of(statement):
                     self._collect(inner, prefix, owner)
+
+    def with_functions(self, new: Mapping[ast.AST, list[ast.stmt]], observations: Observations) -> Module:
+        """The module as it would be with other statements in place of some of its functions."""
+
+        def choose(node: ast.AST) -> object:
+            if isinstance(node, ast.ClassDef):  # A class points to its module, so each module needs its own.
+                return changed(copy.copy(node), body=replace(node.body, choose))
+            return new.get(node, node) if isinstance(node, ast.FunctionDef | ast.expr) else None
+
+        module = Module(replace(self.tree, choose), self.path, observations)
+        module.scope.imports = self.scope.imports
+        return module
 
     @cached_property
     def by_name(self) -> dict[str, Scope]:

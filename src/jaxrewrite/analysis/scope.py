@@ -228,11 +228,18 @@ class Scope:
             self.parent and self.parent.is_jitted
         )
 
+    @property
+    def updates_with_at(self) -> bool:
+        """Whether it has `x.at[...]`, as opposed to NumPy's `np.add.at(...)`."""
+        return "at" in self.words and any(
+            isinstance(node, ast.Subscript) and getattr(node.value, "attr", "") == "at" for node in self.nodes
+        )
+
     @cached_property
     def uses_jax(self) -> bool:
         """Whether there is a sign that it works on JAX arrays."""
         self.uses_jax = False
-        if "at" in self.words or any(
+        if self.updates_with_at or any(
             (self.qualified(word) or "").partition(".")[0] == "jax" for word in self.words
         ):
             return True

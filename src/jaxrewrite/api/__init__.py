@@ -2,9 +2,11 @@
 
 from jaxrewrite.analysis import names, syntax, values
 from jaxrewrite.analysis.effects import effects, fresh_containers
+from jaxrewrite.analysis.escapes import result_uses
 from jaxrewrite.analysis.evidence import ARRAY_ATTRIBUTES, concrete_paths, value_paths
 from jaxrewrite.analysis.facts import Facts
 from jaxrewrite.analysis.library import JAX_NAMES, METADATA, MUTATORS, OPS, UNLISTED, LibraryCall, Op
+from jaxrewrite.analysis.module import Module
 from jaxrewrite.analysis.obstacles import Blocked, PassedOver, quoted
 from jaxrewrite.analysis.poly import Poly
 from jaxrewrite.analysis.scope import Scope
@@ -12,6 +14,7 @@ from jaxrewrite.analysis.syntax import Block, Update
 from jaxrewrite.analysis.tracing import is_mask, obstacles
 from jaxrewrite.analysis.values import Stage, Value
 from jaxrewrite.api.rule import Rewrite, Rule
+from jaxrewrite.api.session import Cost, Demand
 from jaxrewrite.api.site import Site
 from jaxrewrite.emit import tidy
 from jaxrewrite.emit.templates import assign, call, define, pack, signature
@@ -27,8 +30,11 @@ __all__ = [
     "Assumption",
     "Block",
     "Blocked",
+    "Cost",
+    "Demand",
     "Facts",
     "LibraryCall",
+    "Module",
     "Op",
     "PassedOver",
     "Poly",
@@ -51,6 +57,7 @@ __all__ = [
     "obstacles",
     "pack",
     "quoted",
+    "result_uses",
     "signature",
     "syntax",
     "tidy",

@@ -71,7 +71,7 @@ def lower(session: Session, block: Block, facts: Facts, place: Place) -> Block:
 
 def _demand(session: Session, need: CalleeBlocked, facts: Facts) -> None:
     callee = need.callee
-    if callee.module is not session.scope.module:
+    if callee.module.path != session.scope.module.path:
         raise Blocked(need.call, need.obstacle.reason, f"rewrite {callee.module.path} first")
     if callee.parent is not callee.module.scope or not isinstance(callee.node, ast.FunctionDef):
         raise need.obstacle
@@ -89,6 +89,23 @@ def _demand(session: Session, need: CalleeBlocked, facts: Facts) -> None:
 
 def _only_stage(value: Value) -> Value:
     return Value(Stage.TRACED, "array" if value.numeric else "unknown", host=value.host)
+
+
+def whole_function(session: Session) -> Site:
+    """The site of the session's function in its module."""
+    function, top = session.scope.node, session.scope.module.scope
+    assert isinstance(function, ast.stmt)
+    return sites.Site(session, [function], 0, top.entry(), sites.Place(falls_through=False))
+
+
+def port_function(session: Session) -> Block | None:
+    """What a `port` rule makes of the function. Such a rule sees it first, and lowers its statements itself."""
+    site = whole_function(session)
+    rewrite = _attempt(site, [], porting=True)
+    if rewrite:
+        finding = replace(site.finding(rewrite.rule, rewrite.message), gain=rewrite.gain)
+        session.fixed.append((finding, rewrite.form))
+    return rewrite.block if rewrite else None
 
 
 def rewrite_function(session: Session, demanded: Mapping[str, Value] | None = None) -> Block:
@@ -134,9 +151,11 @@ def _allowed(site: Site, name: str) -> bool:
     return wanted and not site.session.silenced(site.statement, name)
 
 
-def _attempt(site: Site, blocked: list[Blocked], report: bool = True) -> Rewrite | None:
+def _attempt(site: Site, blocked: list[Blocked], report: bool = True, porting: bool = False) -> Rewrite | None:
     session, refused = site.session, None
     for rule in _candidates(site):
+        if (rule.needs == "port") != porting:
+            continue
         mark = len(session.ledger)
         try:
             rewrite = rule.apply(site)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import builtins
+import copy
 import keyword
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -63,6 +64,8 @@ class Session:
     """Whether a statement must be left alone by a rule."""
     form: str = ""
     """The form to prefer where there is a choice. Empty leaves it to the rules."""
+    demanded: frozenset[str] = frozenset()
+    """The parameters for which a caller that is being rewritten passes traced values."""
     ledger: list[Entry] = field(default_factory=list)
     """Undone when the rule that added to it gives up."""
     fixed: list[tuple[Finding, str]] = field(default_factory=list)
@@ -76,6 +79,11 @@ class Session:
     def __post_init__(self) -> None:
         self.aliases = Aliases(self.scope)
         self._taken: set[str] | None = None
+
+    def copy(self) -> Session:
+        twin = copy.copy(self)
+        twin.ledger = list(self.ledger)
+        return twin
 
     def fresh(self, *wishes: str) -> str:
         if self._taken is None:

@@ -39,7 +39,7 @@ class Place:
     loops: int = 0
     """How many rewritten loops are around it."""
     varying: frozenset[str] = frozenset()
-    """The names that differ from step to step of those loops."""
+    """The names that differ from step to step of the innermost of them."""
     handler: ast.AST | None = None
     """An `except` clause that watches it."""
 
@@ -116,6 +116,12 @@ class Site:
             self, block=block, index=next(k for k, other in enumerate(block) if other is statement)
         )
 
+    def trial(self, function: Scope, demanded: Iterable[str] = ()) -> Site:
+        """The site of a top-level function, in a session of its own whose results are thrown away."""
+        old = self.session
+        session = Session(function, old.options, old.rules, old.silenced, old.form, frozenset(demanded))
+        return composition.whole_function(session)
+
     def delegate(self, block: Block, statement: ast.stmt) -> Rewrite:
         """Have the rules rewrite a statement of another version of this block. Raises `Blocked` if none does."""
         return composition.require(self.moved(block, statement))
@@ -133,7 +139,7 @@ class Site:
         """The site of the first statement of a block that is about to be traced."""
         place = replace(self.place, live=frozenset(live), later=(), falls_through=varying is None, required=True)
         if varying is not None:
-            place = replace(place, loops=place.loops + 1, varying=place.varying.union(varying))
+            place = replace(place, loops=place.loops + 1, varying=frozenset(varying))
         return Site(self.session, block, 0, facts, place)
 
     def definition(self, name: str) -> tuple[ast.stmt, ast.expr] | None:
@@ -172,6 +178,14 @@ class Site:
     def fresh(self, *wishes: str) -> str:
         """The first of these names that is not in use, or else the first with a number."""
         return self.session.fresh(*wishes)
+
+    def parameter(self, wish: str) -> str:
+        """A name for a parameter that is unpacked at once, which several functions can share."""
+        return self.fresh(wish) if wish in self.scope.top.words or wish in self.scope.top.locals else wish
+
+    def aside(self) -> Site:
+        """The same site, for a look ahead that takes no names and notes no assumptions."""
+        return replace(self, session=self.session.copy())
 
     def assume(self, kind: AssumptionKind, subject: str, text: str, value: int | None = None) -> None:
         # A rule on a whole function has its site in the module.

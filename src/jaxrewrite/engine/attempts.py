@@ -13,7 +13,7 @@ from jaxrewrite.analysis.scope import Scope
 from jaxrewrite.analysis.syntax import Block, changed
 from jaxrewrite.analysis.values import Value
 from jaxrewrite.api import Rule
-from jaxrewrite.api.composition import rewrite_block, rewrite_function
+from jaxrewrite.api.composition import port_function, rewrite_block, rewrite_function
 from jaxrewrite.api.session import Demand, Session
 from jaxrewrite.api.site import Place
 from jaxrewrite.emit.aliases import import_line
@@ -124,6 +124,10 @@ def _nesting(block: Block) -> int:
 
 def _rewritten(session: Session, demanded: Mapping[str, Value] | None) -> Block:
     function = session.scope.node
+    if session.options.port and isinstance(function, ast.FunctionDef):
+        session.demanded = frozenset(demanded or ())
+        if ported := port_function(session):
+            return ported
     body = rewrite_function(session, demanded)
     if not isinstance(function, ast.FunctionDef):
         return body if isinstance(function, ast.Module) else [changed(function, body=body)]  # type: ignore[list-item]

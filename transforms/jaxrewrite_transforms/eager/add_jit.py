@@ -24,9 +24,6 @@ def add_jit(site: Site) -> Rewrite | None:
     scope = site.scope.nested(function)
     if scope.is_jitted or site.session.scope.is_jitted:
         return None
-    # A port that writes back to its arguments comes as a pure function, which is seen first, and its wrapper.
-    if site.marked("ported"):
-        return None if site.index else _completing(site, scope)
     calls = scope.observed.eager_calls if scope.observed else 0
     cure = site.marked("recompiles") and site.prefers("jit")
     if (site.options.jit or calls >= OFTEN) and scope.uses_jax:
@@ -58,9 +55,7 @@ def _completing(site: Site, scope: Scope) -> Rewrite | None:
         with site.tentatively():
             return Rewrite(_jitted(site, _whole(site, scope)), "")
     except Blocked:
-        if not (site.marked("recompiles") and site.prefers("jit")):
-            return None
-    block = with_loops_moved(site, scope)
+        block = with_loops_moved(site, scope)
     site.mark("jitted")
     return Rewrite(block, "")
 

@@ -29,13 +29,12 @@ PYTREE_BASES = (
 ORDERED_USES = ("list", "tuple", "enumerate", "zip", "iter", "next", "sum", "reversed", "map")
 
 
-def check(region: Region, outputs: Sequence[ast.expr] = ()) -> list[str]:
+def check(region: Region, known_static: Sequence[str] = ()) -> list[str]:
     """The inputs that must be static. Raises `Blocked` at the first hazard."""
     ported = region.site.marked("ported")
     _require_no_effects(region)
-    _require_short_loops(region)
     require_constant_globals(region)
-    static = static_inputs(region)
+    static = static_inputs(region, known_static)
     traced = [name for name in region.inputs if name not in static]
     for name in traced:
         _require_tree_of_arrays(region, name)
@@ -43,16 +42,13 @@ def check(region: Region, outputs: Sequence[ast.expr] = ()) -> list[str]:
     if (
         not ported
     ):  # There the user has asked for JAX's arithmetic, and each array is converted on entry anyway.
+        _require_arguments_unchanged(region)
+        require_short_loops(region)
         _require_integer_indices(region)
         require_same_arithmetic(region, static)
-    at_end = region.facts.after(region.block)
-    results = [(output, at_end) for output in outputs] + [
-        (node.value, facts)
-        for node, facts in region.points
-        if isinstance(node, ast.Return) and node.value and facts.scope is region.scope
-    ]
-    for result, facts in results:
-        _require_array_result(region, result, facts, static)
+    for node, facts in region.points:
+        if isinstance(node, ast.Return) and node.value and facts.scope is region.scope:
+            _require_array_result(region, node.value, facts, static)
     return static
 
 
@@ -66,6 +62,9 @@ def _require_no_effects(region: Region) -> None:
             blocked.line = found.line
             raise blocked
         raise Blocked(region.block, f"`{found.subject}` may have effects or state, which jit would freeze")
+
+
+def _require_arguments_unchanged(region: Region) -> None:
     shared = {name for name in region.inputs if not _is_immutable(region, name)}
     for node, facts in region.points:
         if isinstance(node, ast.AugAssign) and syntax.root_of(node.target) in shared:
@@ -89,7 +88,7 @@ def _is_immutable(region: Region, name: str) -> bool:
     return declared or (bool(seen) and all(one.kind in ("jax", "int", "float") for one in seen))
 
 
-def _require_short_loops(region: Region) -> None:
+def require_short_loops(region: Region) -> None:
     for node, facts in region.points:
         if isinstance(node, ast.While | ast.For | ast.comprehension):
             steps = None if isinstance(node, ast.While) else _steps(node.iter, facts)

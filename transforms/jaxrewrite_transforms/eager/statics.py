@@ -26,9 +26,9 @@ HASHABLE = frozenset({"bool", "int", "float", "str", "none", "tuple"})
 PASS_A_PYTHON_VALUE = "if it is always a Python number, annotate it as one"
 
 
-def static_inputs(region: Region) -> list[str]:
+def static_inputs(region: Region, known: Collection[str] = ()) -> list[str]:
     """Raises `Blocked` if the region cannot be traced, whichever inputs are static."""
-    arrays = [name for name in region.inputs if _is_array(region, name)]
+    arrays = [name for name in region.inputs if _is_array(region, name) and name not in known]
     if obstacle := _first_obstacle(region, arrays):
         raise obstacle
     steering = set(_steering(region))
@@ -37,8 +37,8 @@ def static_inputs(region: Region) -> list[str]:
         if name in arrays:
             continue
         obstacle = _first_obstacle(region, [*arrays, name])
-        if obstacle or _is_label(region, name):
-            _require_hashable(region, name, name in steering, obstacle)
+        if obstacle or name in known or _is_label(region, name):
+            _require_hashable(region, name, name in steering or name in known, obstacle)
             static.append(name)
     for found in obstacles(region.block, traced_facts(region, set(region.inputs).difference(static))):
         if not isinstance(found, Assumption):
