@@ -131,7 +131,8 @@ def test_every_rule_is_explained(run):
         assert name in listing
         done = run("explain", name)
         assert rule.summary in done.out
-        assert "Before:" in done.out
+        assert rule.before.strip().splitlines()[-1] in done.out
+        assert ("After:" in done.out) != ("no fix" in rule.summary)
     assert run("explain", "nothing").status == 2
 
 

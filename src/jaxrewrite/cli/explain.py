@@ -15,6 +15,7 @@ Examples:
   jaxrewrite explain
   jaxrewrite explain mask-
 """
+_WIDTH = 80
 
 
 @click.command(epilog=_EXAMPLES)
@@ -36,9 +37,14 @@ def explain(console: Console, rule: str) -> None:
         return
     chosen = known[names[0]]
     console.show((chosen.name, "bold"), f": {chosen.summary}")
-    if chosen.explanation:
-        console.show(f"\n{chosen.explanation.strip()}")
-    for title, code, colour in (("Before", chosen.before, "red"), ("After", chosen.after, "green")):
-        if code:
-            console.show(f"\n{title}:\n")
-            console.show((textwrap.indent(textwrap.dedent(code).strip("\n"), "    "), colour))
+    for paragraph in filter(None, chosen.explanation.strip().split("\n\n")):
+        console.show("\n" + textwrap.fill(" ".join(paragraph.split()), _WIDTH))
+    before, after = chosen.before, chosen.after
+    examples = (
+        [("Before", before, "red"), ("After", after, "green")]
+        if after != before
+        else [("Example", before, "")]
+    )
+    for title, code, colour in examples if before else ():
+        console.show(f"\n{title}:\n")
+        console.show((textwrap.indent(code.strip("\n"), "    "), colour))

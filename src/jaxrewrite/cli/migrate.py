@@ -78,7 +78,7 @@ def migrate(
     sizes: Sizes,
     **given: Any,
 ) -> int:
-    """Rewrite a whole repository, guarded by its tests, and report on it.
+    """Rewrite a repository, guarded by its tests, with a report.
 
     It RUNS the command, in REPO, and the old and new code. Without --write it prints a patch.
     """

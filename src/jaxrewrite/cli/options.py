@@ -99,8 +99,8 @@ checking_options = _group(
         "--python", metavar="EXE", help="Runs your code. Default: the project's virtual environment."
     ),
     click.option("--device", type=click.Choice(DEVICES), help="Where to check. Default: all that JAX has."),
-    click.option("--timeout", type=click.FloatRange(1, 1e6), metavar="SECONDS", help="For one check."),
-    click.option("--run-timeout", type=click.FloatRange(1, 1e6), metavar="SECONDS", help="For --run."),
+    click.option("--timeout", type=click.IntRange(1), metavar="SECONDS", help="For one check."),
+    click.option("--run-timeout", type=click.IntRange(1), metavar="SECONDS", help="For --run."),
 )
 choosing_options = _group(
     click.option("--unchecked", is_flag=True, help="Also write what could not be checked."),
@@ -134,8 +134,8 @@ class Shared:
     run: str | None = None
     python: str | None = None
     device: str | None = None
-    timeout: float | None = None
-    run_timeout: float | None = None
+    timeout: int | None = None
+    run_timeout: int | None = None
 
     @property
     def processes(self) -> int:

@@ -88,7 +88,6 @@ def _say_race(console: Console, race: Measurement) -> None:
 def _say_bench(console: Console, measurement: Measurement, *, ported: bool) -> None:
     both = timing.pair(measurement)
     if both is None:
-        console.say(f"  not timed: {measurement.problem}")
         return
     before, after = both
     console.say(f"  timed on {measurement.device} with {measurement.origin} sizes ({after.inputs}):")

@@ -65,6 +65,8 @@ class Rewrite(Located):
     before: Timing | None = None
     after: Timing | None = None
     device: str = ""
+    sizes: str = ""
+    """Where the sizes of the timed input came from: `recorded`, `given` or `generated`."""
 
     @property
     def gain(self) -> str:
@@ -76,7 +78,8 @@ class Rewrite(Located):
             f"{name} {change}" for name, _, _, change in wording.bench_rows(self.before, self.after) if change
         ]
         newly = self.before.jitted_time is None and self.after.jitted_time is not None
-        return ", ".join(["now runs under jit"] * newly + changes) or "not measured"
+        gain = ", ".join(["now runs under jit"] * newly + changes)
+        return gain + " (at generated sizes)" * (self.sizes == "generated") if gain else "not measured"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -223,6 +226,7 @@ def _rewrite(result: Result, outcome: Outcome, written: bool) -> Rewrite:
         before=before,
         after=after,
         device=outcome.timing.device if outcome.timing else "",
+        sizes=outcome.timing.origin if outcome.timing else "",
     )
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from jaxrewrite.model import Finding
 from jaxrewrite.pipeline.outcomes import Outcome
-from jaxrewrite.pipeline.timing import factor, seconds
+from jaxrewrite.pipeline.timing import factor, pair, seconds
 from jaxrewrite.source import Document
 from jaxrewrite.verify import Timing
 
@@ -34,6 +34,8 @@ def notes(outcome: Outcome, document: Document, *, verbose: bool = False) -> lis
     for finding in outcome.left:
         where = f"{document.path}:{document.place(finding.line)}"
         lines.append(f"the site at {where} is left as it is: {why_left(outcome, finding)}")
+    if outcome.timing and not pair(outcome.timing):
+        lines.append(f"not timed: {outcome.timing.problem}")
     if verbose:
         lines += [f"also tried {one.candidate.form}; {one.slower or one.verdict}" for one in outcome.passed]
     return list(dict.fromkeys(lines))
@@ -61,7 +63,7 @@ def bench_rows(before: Timing, after: Timing) -> list[tuple[str, str, str, str]]
     for name, (old, new) in times.items():
         change = factor(old, new) if old and new and before.inputs == after.inputs else ""
         rows.append((name, seconds(old), seconds(new), change))
-    return rows
+    return [row for row in rows if row[1:3] != ("-", "-")]
 
 
 def bench_remarks(before: Timing, after: Timing, *, ported: bool) -> list[str]:
@@ -70,7 +72,7 @@ def bench_remarks(before: Timing, after: Timing, *, ported: bool) -> list[str]:
         if one.reduced:
             remarks.append(f"The {name} is too slow at full size; its figures are for {one.inputs}.")
         if one.problem and not (ported and one is before and one.eager_time):
-            remarks.append(f"The {name}: {one.problem}")
+            remarks.append(f"Not timed for the {name}: {one.problem}.")
     numpy, jax = before.eager_time, min(filter(None, (after.jitted_time, after.eager_time)), default=None)
     if ported and numpy and jax and before.inputs == after.inputs:
         if numpy < jax:
