@@ -43,7 +43,7 @@ def check(region: Region, known_static: Sequence[str] = ()) -> list[str]:
         not ported
     ):  # There the user has asked for JAX's arithmetic, and each array is converted on entry anyway.
         _require_arguments_unchanged(region)
-        require_short_loops(region)
+        _require_short_loops(region)
         _require_integer_indices(region)
         require_same_arithmetic(region, static)
     for node, facts in region.points:
@@ -88,15 +88,16 @@ def _is_immutable(region: Region, name: str) -> bool:
     return declared or (bool(seen) and all(one.kind in ("jax", "int", "float") for one in seen))
 
 
-def require_short_loops(region: Region) -> None:
+def _require_short_loops(region: Region) -> None:
     for node, facts in region.points:
-        if isinstance(node, ast.While | ast.For | ast.comprehension):
-            steps = None if isinstance(node, ast.While) else _steps(node.iter, facts)
-            if steps is None or steps > SHORT_LOOP:
-                where = node.iter if isinstance(node, ast.comprehension) else node
-                raise Blocked(
-                    where, "jit would unroll this Python loop, however long it is", "rewrite it first"
-                )
+        if isinstance(node, ast.While | ast.For | ast.comprehension) and not is_short_loop(node, facts):
+            where = node.iter if isinstance(node, ast.comprehension) else node
+            raise Blocked(where, "jit would unroll this Python loop, however long it is", "rewrite it first")
+
+
+def is_short_loop(loop: ast.While | ast.For | ast.comprehension, facts: Facts) -> bool:
+    steps = None if isinstance(loop, ast.While) else _steps(loop.iter, facts)
+    return steps is not None and steps <= SHORT_LOOP
 
 
 def _steps(iterable: ast.expr, facts: Facts) -> int | None:
@@ -107,6 +108,9 @@ def _steps(iterable: ast.expr, facts: Facts) -> int | None:
         if any(getattr(part, "attr", "") == "ndim" for part in names.walk(iterable)):
             return SHORT_LOOP
         bounds = [poly.constant if (poly := facts.poly(arg)) else None for arg in call.args]
+        ends = [poly for poly in map(facts.poly, call.args) if poly is not None]
+        if None in bounds and len(ends) == 2 and (ends[0] + ends[1]).constant == 1:
+            return SHORT_LOOP  # `range(-r, r + 1)`: a window, which the loop rules leave unrolled on purpose.
         known = [bound for bound in bounds if bound is not None]
         return len(range(*known)) if known == bounds and known[2:] != [0] else None
     size = facts.value(iterable).size()

@@ -1,3 +1,5 @@
-from jaxrewrite.api import Rule
+"""NumPy code, made functional and handed to the other rules."""
 
-RULES: tuple[Rule, ...] = ()
+from jaxrewrite_transforms.port.rule import RULE
+
+RULES = (RULE,)

@@ -1,0 +1,246 @@
+"""What each parameter of a NumPy function will be in JAX: an array, a traced scalar, or known at trace time."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, replace
+
+from jaxrewrite.api import ARRAY_ATTRIBUTES, Block, Facts, Scope, Stage, Value, names, syntax
+from jaxrewrite_transforms.port.code import dependents, flows, sources, stored, values_read
+
+SCALAR_NAME = re.compile(r"^(t|n|k|i|j|dt|h|time|step|count|total|lr|rate|alpha|beta|eps|tol|scale)\d?$")
+CONTAINERS = ("str", "callable", "dict", "object", "tuple")
+
+
+@dataclass(frozen=True)
+class Parameters:
+    scope: Scope
+    arrays: tuple[str, ...]
+    """Those that are certainly arrays."""
+    scalars: frozenset[str]
+    """Those that are certainly not."""
+    static: tuple[str, ...]
+    ranks: Mapping[str, int]
+    """What the code's own indexing suggests, where nothing else tells."""
+
+    def facts(self, scope: Scope, presumed: Collection[str] = (), demanded: Collection[str] = ()) -> Facts:
+        """At the entry of a ported version of the function."""
+        known, entry = self.scope.entry().bound, scope.entry()
+        bound = dict(entry.bound)
+        for name in self.scope.parameters:
+            value = known[name]
+            if name in presumed:
+                value = replace(value, shape=(None,) * self.ranks[name])
+            if name in self.static and name not in demanded:
+                bound[name] = replace(
+                    value, stage=Stage.STATIC, kind="number" if value.numeric else value.kind
+                )
+            elif name in self.arrays:
+                bound[name] = replace(value, stage=Stage.TRACED, kind="array", host=False, poly=None)
+            elif name in self.scalars or name in presumed:
+                bound[name] = replace(value, stage=Stage.TRACED, kind="array", shape=(), host=False)
+            elif value.kind not in CONTAINERS:
+                kind = "list" if value.kind == "list" else "unknown"
+                bound[name] = replace(value, stage=Stage.TRACED, kind=kind, host=False)  # type: ignore[arg-type]
+            elif value.kind in ("dict", "tuple"):
+                bound[name] = replace(value, stage=Stage.TRACED, host=False)
+        return replace(entry, bound=bound)
+
+
+def classify(scope: Scope, body: Block, callees: Mapping[Scope, Parameters]) -> Parameters:
+    facts = scope.entry()
+    passed = list(_passed(scope, callees))
+    ranks = _ranks(body, scope, passed)
+    scalars = {name for name in scope.parameters if _is_scalar(scope, name, facts.bound[name])}
+    used_as_arrays = {*_array_uses(body, facts), *_changed_in_place(scope, body, scalars)}
+    used_as_arrays |= {name for value, callee, p in passed if p in callee.arrays for name in _whole(value)}
+    arrays = [
+        name
+        for name in scope.parameters
+        if name not in scalars
+        and facts.bound[name].kind not in CONTAINERS
+        and not _holds_objects(scope, name)
+        and (name in used_as_arrays or facts.bound[name].rank or _is_declared_array(scope, name))
+    ]
+    needs = [*_needed_on_host(body, facts), *(value for value, callee, p in passed if p in callee.static)]
+    data = dependents(set(arrays) | _built_arrays(body, facts), body)
+    wanted = {name for need in needs if data.isdisjoint(values_read(need)) for name in values_read(need)}
+    steering = _host_sources(wanted, data, body)
+    static = [
+        name
+        for name in scope.parameters
+        if name not in arrays and (name in steering or facts.bound[name].kind in ("str", "callable"))
+    ]
+    # What is indexed only by constants, and sets no size, is a short array.
+    arrays += [
+        name
+        for name in scope.parameters
+        if ranks.get(name)
+        and name not in (*arrays, *static, *scalars)
+        and facts.bound[name].kind in ("unknown", "numpy")
+    ]
+    unranked = [name for name in scope.parameters if facts.bound[name].rank is None]
+    guesses = {name: max(ranks.get(name, 0), name in arrays) for name in unranked if name not in scalars}
+    guesses = {
+        name: rank for name, rank in guesses.items() if facts.bound[name].kind not in (*CONTAINERS, "list")
+    }
+    return Parameters(scope, tuple(arrays), frozenset(scalars), tuple(static), guesses)
+
+
+def _passed(scope: Scope, callees: Mapping[Scope, Parameters]) -> Iterator[tuple[ast.expr, Parameters, str]]:
+    facts = scope.entry()
+    for node in scope.nodes:
+        if isinstance(node, ast.Call) and (callee := scope.callee(node.func, facts)) in callees:
+            for name, value in (callee.arguments(node) or {}).items():
+                yield value, callees[callee], name
+
+
+def _whole(value: ast.expr) -> list[str]:
+    return [value.id] if isinstance(value, ast.Name) else []
+
+
+def _is_scalar(scope: Scope, name: str, value: Value) -> bool:
+    if value.rank is not None:
+        return value.rank == 0
+    return value.kind == "number" or syntax.literal(scope.defaults.get(name)) is not None
+
+
+def _is_declared_array(scope: Scope, name: str) -> bool:
+    assert isinstance(scope.node, ast.FunctionDef)
+    hint = next(arg.annotation for arg in names.parameters(scope.node) if arg.arg == name)
+    return hint is not None and bool(re.search(r"ndarray|NDArray|ArrayLike", syntax.text(hint)))
+
+
+def _holds_objects(scope: Scope, name: str) -> bool:
+    """Whether a recorded list holds anything but numbers, so that it may not make an array."""
+    entries = scope.observed.entries if scope.observed else ()
+    parts = [seen for entry in entries for path, seen in entry.items() if path.startswith(f"{name}[")]
+    return any(seen.kind not in ("int", "float", "bool", "list") for seen in parts)
+
+
+def _array_uses(body: Block, facts: Facts) -> Iterator[str]:
+    for node in names.walk(body):
+        match node:
+            case ast.Attribute(ast.Name(name), attribute) if attribute in (*ARRAY_ATTRIBUTES, "size", "copy"):
+                yield name
+            case ast.Subscript(ast.Name(name), index):
+                constant = isinstance(index, ast.Constant) or syntax.integer(index) is not None
+                yield from [name] if not constant or isinstance(node.ctx, ast.Store) else []
+            case ast.BinOp(left, ast.MatMult(), right):
+                yield from (*_whole(left), *_whole(right))
+            case ast.For(_, iterable) | ast.comprehension(_, iterable):
+                yield from (part.id for part in _walked(iterable, facts) if isinstance(part, ast.Name))
+            case ast.Call(function, [first, *_]) if name := facts.qualified(function) or "":
+                whole = name == "len" or name.endswith(("_like", ".copy", ".dot", ".outer", ".roll", ".pad"))
+                yield from _whole(first) if whole or name.startswith(("numpy.linalg.", "numpy.fft.")) else ()
+
+
+def _walked(iterable: ast.expr, facts: Facts) -> Iterator[ast.expr]:
+    if isinstance(iterable, ast.Call) and facts.qualified(iterable.func) in ("enumerate", "zip", "reversed"):
+        for part in iterable.args[: 1 if facts.qualified(iterable.func) == "enumerate" else None]:
+            yield from _walked(part, facts)
+    else:
+        yield iterable
+
+
+def _changed_in_place(scope: Scope, body: Block, scalars: Collection[str]) -> Iterator[str]:
+    """`x += v` on a parameter changes the caller's array, unless the code plainly treats `x` as a number."""
+    tests = [node.test for node in names.walk(body) if isinstance(node, ast.If | ast.While)]
+    compared = {
+        name
+        for node in names.walk(tests)
+        if isinstance(node, ast.Compare)
+        for side in (node.left, *node.comparators)
+        for name in _whole(side)
+    }
+    for node in names.walk_scope(body):
+        for name in _whole(target) if (target := stored(node)) else ():
+            if name in scope.parameters and name not in {*scalars, *compared} and not SCALAR_NAME.match(name):
+                yield name
+
+
+def _built_arrays(body: Block, facts: Facts) -> set[str]:
+    return {
+        name
+        for name, value in flows(body)
+        for node in names.walk(value)
+        if (call := facts.call(node)) and call.library == "numpy"
+        if call.op.role in ("constructor", "like") or call.name in ("arange", "linspace", "eye", "array")
+    }
+
+
+def _needed_on_host(body: Block, facts: Facts) -> Iterator[ast.expr]:
+    for node in names.walk(body):
+        match node:
+            case ast.Slice():
+                yield from filter(None, (node.lower, node.upper, node.step))
+            case ast.Assert(test):
+                yield test
+            case ast.If(test, arm) if any(isinstance(part, ast.Raise) for part in arm):
+                yield test
+            case ast.If(test) | ast.IfExp(test):
+                yield from (flag for flag in _flags(test) if flag.id in facts.scope.parameters)
+            case ast.Call(ast.Attribute(_, "reshape"), args) if not facts.qualified(node.func):
+                yield from args
+            case ast.Call() if call := facts.call(node):
+                yield from call.args if call.name == "prange" else call.concrete_arguments()
+                yield from (item.value for item in node.keywords if item.arg == "dtype")
+
+
+def _flags(test: ast.expr) -> Iterator[ast.Name]:
+    match test:
+        case ast.Name():
+            yield test
+        case ast.UnaryOp(ast.Not(), operand):
+            yield from _flags(operand)
+        case ast.BoolOp(_, parts):
+            yield from (flag for part in parts for flag in _flags(part))
+
+
+def _host_sources(wanted: set[str], data: set[str], body: Block) -> set[str]:
+    on_host: Block = [
+        ast.Assign([ast.Name(name, ast.Store())], value) for name, value in flows(body) if name not in data
+    ]
+    return sources(wanted, on_host)
+
+
+def _ranks(body: Block, scope: Scope, passed: list[tuple[ast.expr, Parameters, str]]) -> dict[str, int]:
+    """For each name, the most axes that the code indexes it by, directly or through its rows and copies."""
+    facts, found = scope.entry(), dict[str, int]()
+
+    def need(node: ast.expr, rank: int) -> None:
+        match node:
+            case ast.Name(name):
+                found[name] = max(found.get(name, 0), rank)
+            case ast.Subscript(ast.Attribute(array, "shape"), index):
+                need(array, abs((syntax.integer(index) or 0) + 0.5).__ceil__())
+            case ast.Subscript(array, index) if not isinstance(getattr(index, "value", 0), str):
+                parts = [part for part in syntax.index_parts(index) if not syntax.is_constant(part, ...)]
+                new = sum(facts.value(part).kind == "none" for part in parts)
+                kept = sum(isinstance(part, ast.Slice) for part in parts)
+                need(array, len(parts) - new + max(rank - kept - new, 0))
+            case ast.Attribute(array, "T") | ast.Call(
+                ast.Attribute(array, "copy" | "astype")
+            ) if not facts.qualified(array):
+                need(array, rank)
+            case ast.Call(function, [array, *_]) if (facts.qualified(function) or "").endswith(
+                ("_like", ".copy", ".array", ".asarray")
+            ):
+                need(array, rank)
+
+    for _ in range(3):
+        for value, callee, parameter in passed:
+            need(value, callee.ranks.get(parameter, 0))
+        for node in names.walk(body):
+            match node:
+                case ast.Subscript():
+                    need(node, 0)
+                case ast.Assign([ast.Tuple(parts)], ast.Attribute(array, "shape")):
+                    need(array, len(parts))
+                case ast.Assign([ast.Name(name)], value):
+                    need(value, found.get(name, 0))
+                case ast.For(ast.Name(name), iterable):
+                    need(iterable, found.get(name, 0) + 1) if syntax.root_of(iterable) else None
+    return found

@@ -1,0 +1,109 @@
+"""The names of NumPy and SciPy that JAX has too. They are listed, since the rules never import either."""
+
+from __future__ import annotations
+
+
+def _words(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+_NUMPY = _words("""
+    abs absolute acos acosh add all allclose amax amin angle any append apply_along_axis arange arccos arccosh
+    arcsin arcsinh arctan arctan2 arctanh argmax argmin argpartition argsort argwhere around array array_equal
+    array_split asarray asin asinh astype atan atan2 atanh atleast_1d atleast_2d atleast_3d average bartlett
+    bincount bitwise_and bitwise_count bitwise_not bitwise_or bitwise_xor blackman block bool bool_
+    broadcast_arrays broadcast_shapes broadcast_to c_ cbrt ceil choose clip column_stack complex64
+    complexfloating compress concat concatenate conj conjugate convolve copy copysign corrcoef correlate cos
+    cosh count_nonzero cov cross cumprod cumsum deg2rad degrees delete diag diag_indices diag_indices_from
+    diagflat diagonal diff digitize divide divmod dot dstack dtype e ediff1d einsum equal euler_gamma exp exp2
+    expand_dims expm1 extract eye fabs finfo flatnonzero flip fliplr flipud float16 float32 float_power
+    floating floor floor_divide fmax fmin fmod frexp full full_like gcd geomspace gradient greater
+    greater_equal hamming hanning heaviside histogram histogram2d hsplit hstack hypot i0 identity iinfo imag
+    indices inf inner insert int16 int32 int8 integer interp intersect1d invert isclose iscomplex iscomplexobj
+    isfinite isin isinf isnan isneginf isposinf isreal issubdtype ix_ kaiser kron lcm ldexp left_shift less
+    less_equal lexsort linspace log log10 log1p log2 logaddexp logaddexp2 logical_and logical_not logical_or
+    logical_xor logspace matmul max maximum mean median meshgrid mgrid min minimum mod modf moveaxis multiply
+    nan nan_to_num nanargmax nanargmin nancumprod nancumsum nanmax nanmean nanmedian nanmin nanpercentile
+    nanprod nanquantile nanstd nansum nanvar ndim negative newaxis nextafter nonzero not_equal ogrid ones
+    ones_like outer packbits pad partition percentile pi polyadd polyder polyfit polyint polymul polysub
+    polyval positive pow power prod promote_types ptp quantile r_ rad2deg radians ravel real reciprocal
+    remainder repeat reshape result_type right_shift rint roll rollaxis rot90 round s_ searchsorted select
+    setdiff1d shape sign signbit sin sinc sinh size sort spacing split sqrt square squeeze stack std subtract
+    sum swapaxes take take_along_axis tan tanh tensordot tile trace transpose trapezoid tri tril tril_indices
+    tril_indices_from triu triu_indices triu_indices_from true_divide trunc uint16 uint32 uint64 uint8 union1d
+    unique unpackbits unravel_index unwrap vander var vdot vecdot vsplit vstack where zeros zeros_like
+    """)
+_MODULES = {
+    "numpy": ("jnp", _NUMPY),
+    "numpy.linalg": (
+        "jnp.linalg",
+        _words("""
+            cholesky cond cross det eigh eigvalsh inv matrix_norm matrix_power matrix_rank multi_dot norm pinv
+            qr slogdet solve svd svdvals vector_norm
+            """),
+    ),
+    "numpy.fft": (
+        "jnp.fft",
+        _words("""
+            fft fft2 fftfreq fftn fftshift hfft ifft ifft2 ifftn ifftshift ihfft irfft irfft2 irfftn rfft rfft2
+            rfftfreq rfftn
+            """),
+    ),
+    "scipy.special": (
+        "jax.scipy.special",
+        _words("""
+            beta betainc betaln digamma entr erf erfc erfinv exp1 expi expit expn factorial gamma gammainc
+            gammaincc gammaln gammasgn i0 i0e i1 i1e kl_div log_ndtr log_softmax logit logsumexp multigammaln
+            ndtr ndtri poch polygamma rel_entr softmax spence xlog1py xlogy
+            """),
+    ),
+    "scipy.linalg": (
+        "jax.scipy.linalg",
+        _words("""
+            block_diag cho_factor cho_solve cholesky det eigh expm hilbert inv lu lu_factor lu_solve polar qr
+            solve solve_triangular svd toeplitz
+            """),
+    ),
+}
+# Python's own types follow JAX's setting, where an explicit 64-bit dtype would warn and be narrowed.
+WIDEST = dict.fromkeys(("float64", "double", "float_"), "float")
+WIDEST |= dict.fromkeys(("int64", "int_", "intp"), "int")
+WIDEST |= dict.fromkeys(("complex128", "cdouble", "complex_"), "complex")
+_RENAMED = {
+    "numpy.empty": "jnp.zeros",
+    "numpy.empty_like": "jnp.zeros_like",
+    "numpy.ascontiguousarray": "jnp.asarray",
+    "numpy.asanyarray": "jnp.asarray",
+    "numpy.trapz": "jnp.trapezoid",
+    "numpy.fix": "jnp.trunc",
+    "numpy.Inf": "jnp.inf",
+    "numpy.NaN": "jnp.nan",
+    "scipy.linalg.norm": "jnp.linalg.norm",
+    "scipy.special.psi": "jax.scipy.special.digamma",
+    "numba.prange": "range",
+}
+UFUNCS = _words("add subtract multiply maximum minimum logical_and logical_or logical_xor logaddexp")
+TAKE_SEQUENCES = _words("""
+    array asarray stack vstack hstack dstack column_stack concatenate concat block select lexsort multi_dot
+    zeros ones empty full indices broadcast_shapes result_type
+    """)
+"""Their first argument may be a list. The rest of jax.numpy wants an array."""
+VIEWS = _words("""
+    asarray asanyarray ascontiguousarray reshape ravel transpose swapaxes moveaxis rollaxis squeeze expand_dims
+    atleast_1d atleast_2d atleast_3d broadcast_to broadcast_arrays flip fliplr flipud rot90 diag diagonal real
+    imag split array_split hsplit vsplit einsum conj conjugate
+    """)
+"""Their result may share memory with an argument."""
+
+
+def twin_of(dotted: str) -> str | None:
+    """How a template spells the JAX twin of a name such as `numpy.linalg.solve`."""
+    if dotted in _RENAMED:
+        return _RENAMED[dotted]
+    module, _, name = dotted.rpartition(".")
+    if module == "numpy" and name in WIDEST:
+        return WIDEST[name]
+    if module.removeprefix("numpy.") in UFUNCS and name in ("outer", "reduce", "accumulate"):
+        return "jnp" + dotted.removeprefix("numpy")
+    prefix, members = _MODULES.get(module, ("", frozenset()))
+    return f"{prefix}.{name}" if name in members else None
