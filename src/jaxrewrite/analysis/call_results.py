@@ -143,8 +143,11 @@ def _library(call: LibraryCall, facts: Facts) -> Value:
     result = replace(
         _shaped(call, values, facts), dtype=_dtype(call, values, facts), poly=None, items=None, weak=False
     )
+    if call.op.data_shaped and not (keyword(call.node, "size") or keyword(call.node, "length")):
+        result = replace(result, ragged=True)
     if call.name in TUPLE_RESULTS or (call.name == "where" and len(values) == 1):
-        return Value(Stage.TRACED if call.library == "jax" else result.stage, "tuple", host=False)
+        stage = Stage.TRACED if call.library == "jax" else result.stage
+        return Value(stage, "tuple", host=False, ragged=result.ragged)
     if call.library == "numpy":
         return replace(result, kind="numpy", stage=derived(everything).stage)
     if call.library == "method":

@@ -160,10 +160,19 @@ def _subscript(node: ast.Subscript, facts: Facts) -> Value:
     result = derived([base, index], kind=kind, dtype=base.dtype, host=base.host and kind != "array")
     if len(parts) == 1 and index.rank == 0 and index.dtype != "bool" and kind != "unknown":
         return replace(result, shape=element(base).shape, like=element(replace(base, kind=kind)).like)
+    if any(_varies_in_size(part, facts) for part in parts):
+        result = replace(result, ragged=True)
     points = [part for part in parts if not isinstance(part, ast.Slice) and not is_constant(part, ...)]
     if all(integer(part) is not None or is_constant(part, None) for part in points):
         result = replace(result, kin=kin_of(base, sum(1 if is_constant(p, None) else -1 for p in points)))
     return replace(result, shape=indexed_shape(base, parts, facts))
+
+
+def _varies_in_size(part: ast.expr, facts: Facts) -> bool:
+    value = facts.value(part)
+    if isinstance(part, ast.Slice):
+        return value.traced and not (part.lower and part.upper)
+    return value.dtype == "bool" and value.kind in ("array", "unknown") and value.stage != Stage.STATIC
 
 
 def _sliced_items(base: Value, cut: ast.Slice) -> tuple[Value, ...] | None:

@@ -60,6 +60,8 @@ class Value:
     """The evidence on which its rank and dtype rest."""
     kin: frozenset[tuple[str, int]] = frozenset()
     """The labels of arrays that it was computed from, each with how many axes it has at least gained since."""
+    ragged: bool = False
+    """Whether its shape may depend on the data, unless it is a scalar."""
 
     @property
     def rank(self) -> int | None:
@@ -132,7 +134,8 @@ def derived(values: Iterable[Value], **fields: Any) -> Value:
     """A value computed from these, of which nothing more is known than `fields`."""
     parts = list(values)
     basis = frozenset().union(*(part.basis for part in parts))
-    return replace(Value(latest(parts), host=all(part.host for part in parts), basis=basis), **fields)
+    host, ragged = all(part.host for part in parts), any(part.ragged and part.rank != 0 for part in parts)
+    return replace(Value(latest(parts), host=host, basis=basis, ragged=ragged), **fields)
 
 
 def broadcast(values: list[Value], dtype: Dtype | None) -> Value:

@@ -2,26 +2,128 @@
 
 from __future__ import annotations
 
-from jaxrewrite.api import Rewrite, Rule, Site
-from jaxrewrite_transforms.branches.subexpressions import STATEMENTS
+import ast
+from contextlib import suppress
+
+from jaxrewrite.api import OPS, Blocked, PassedOver, Rewrite, Rule, Site, names, syntax
+from jaxrewrite_transforms.branches.subexpressions import STATEMENTS, occurrences
 from jaxrewrite_transforms.masks.bounds import Fit
-from jaxrewrite_transforms.masks.windows import accesses, has_slice, rewrite_window
+from jaxrewrite_transforms.masks.flow import rewrite_selections
+from jaxrewrite_transforms.masks.indexing import may_select
+from jaxrewrite_transforms.masks.selection import Escapes
+from jaxrewrite_transforms.masks.windows import accesses, rewrite_window
 
 
 def rewrite(site: Site) -> Rewrite | None:
     if not site.wants_tracing:
         return None
-    for access in accesses(site):
-        if Fit.LEAVES not in access.fits:
+    found = accesses(site)
+    for access in found:
+        if access.fits <= {Fit.INSIDE, Fit.UNKNOWN}:
             return rewrite_window(site, access)
-    return None
+    for access in found:
+        if Fit.LEAVES not in access.fits:
+            # A mask is right where the window runs past the end too, so it is tried first.
+            if not access.update and not site.prefers("window"):
+                with suppress(Blocked):
+                    if exact := rewrite_selections(site, data_windows=True):
+                        return exact
+            return rewrite_window(site, access)
+        if access.update and access.drops_what_is_cut:
+            return rewrite_window(site, access)
+    if not _makes_selection(site):
+        return None
+    try:
+        return rewrite_selections(site)
+    except Escapes as escape:
+        if site.required:
+            raise
+        site.remark("mask-dynamic-shape", f"{escape.reason}, which fails under jit; {escape.advice}")
+        raise PassedOver(site.statement, escape.reason, escape.advice) from None
 
 
+def _makes_selection(site: Site) -> bool:
+    if any(may_select(found.node, found.facts) for found in occurrences(site)):
+        return True
+    # A selection that is made in an arm and read after the `if` has to be followed from here.
+    if not isinstance(site.statement, ast.If):
+        return False
+    after = site.facts.after([site.statement])
+    held = [name for name in site.live.intersection(names.binds(site.statement)) if name in after.bound]
+    return any(after.bound[name].ragged and after.bound[name].rank != 0 for name in held)
+
+
+def _masks(node: ast.AST) -> bool:
+    if isinstance(node, ast.If):
+        return any(map(_masks, names.walk(node.body + node.orelse, ast.If))) or any(
+            map(_slices, names.walk(node))
+        )
+    if isinstance(node, ast.Subscript):
+        return any(
+            not isinstance(part, ast.Slice) and names.reads(part) for part in syntax.index_parts(node.slice)
+        )
+    return _is_data_shaped(node)
+
+
+def _is_data_shaped(node: ast.AST) -> bool:
+    name = getattr(getattr(node, "func", None), "attr", "")
+    return (name in OPS and OPS[name].data_shaped) or (
+        name == "where" and len(getattr(node, "args", ())) == 1
+    )
+
+
+def _slices(node: ast.AST) -> bool:
+    is_range = getattr(getattr(node, "func", None), "attr", "") == "arange"
+    return (is_range or isinstance(node, ast.Slice)) and bool(names.reads(getattr(node, "args", node)))
+
+
+_ANY = (*STATEMENTS, ast.Assert)
 RULES = (
+    Rule(
+        name="mask-select",
+        summary="Boolean indexing, `nonzero` and one-argument `where` become operations on the whole array with a mask.",
+        explanation="The length of `x[mask]` depends on the data, so jit raises NonConcreteBooleanIndexError. The rule "
+        "follows the selection to the reduction or the update that it ends in. It lines the mask up with the axes that "
+        "it selects, and overwrites the dropped entries wherever they could make a gradient NaN.",
+        example="""
+        import jax
+        import jax.numpy as jnp
+
+
+        @jax.jit
+        def log_loss(probability):
+            scored = probability[probability > 0]
+            return -jnp.log(scored).mean()
+        """,
+        statements=_ANY,
+        apply=rewrite,
+        trigger=_masks,
+        priority=25,
+    ),
+    Rule(
+        name="mask-slice",
+        summary="A slice whose length is traced becomes a mask over the whole axis.",
+        explanation="jit needs the length of a slice at trace time. A comparison with `arange` selects the same entries "
+        "and keeps the shape fixed. A bound that may be negative is counted from the end, as in Python.",
+        example="""
+        import jax
+
+
+        @jax.jit
+        def earned(rewards, steps):
+            return rewards[:steps].sum()
+        """,
+        statements=_ANY,
+        apply=rewrite,
+        trigger=_slices,
+        priority=24,
+    ),
     Rule(
         name="mask-window",
         summary="A slice of fixed length at a traced start becomes `lax.dynamic_slice`.",
-        explanation="jit needs the bounds of a slice at trace time, but `dynamic_slice` needs only its length.",
+        explanation="`dynamic_slice` needs only the length at trace time. It slides a window back where a slice would "
+        "be cut short, so the window is proved to be inside its axis, or checked at trace time, or that is printed as "
+        "an assumption.",
         example="""
         import jax
 
@@ -30,9 +132,27 @@ RULES = (
         def frame(signal, start):
             return signal[start : start + 256]
         """,
-        statements=STATEMENTS,
+        statements=_ANY,
         apply=rewrite,
-        trigger=has_slice,
-        priority=45,
+        trigger=lambda node: isinstance(node, ast.Slice) and _slices(node),
+        priority=26,
+    ),
+    Rule(
+        name="mask-dynamic-shape",
+        summary="Reports a result whose shape really depends on the data. There is no automatic fix.",
+        explanation="No rewrite can return `x[mask]` or `jnp.unique(x)` from a jitted function. Either fix the size, "
+        "with `size=` and `fill_value=`, or return the whole array with its mask and select outside jit.",
+        example="""
+        import jax
+
+
+        @jax.jit
+        def outliers(x):
+            return x[abs(x) > 3]
+        """,
+        statements=_ANY,
+        apply=rewrite,
+        trigger=_is_data_shaped,
+        priority=27,
     ),
 )

@@ -29,6 +29,19 @@ class Access:
         return {window.fit for window in self.windows.values()}
 
     @property
+    def drops_what_is_cut(self) -> bool:
+        """Whether an update by an array of indices, which drops those past the end, does what the slice did."""
+        facts = self.found.facts
+        cuts = [
+            node
+            for node in names.walk(self.update.value if self.update else [])
+            if isinstance(node, ast.Slice)
+        ]
+        if self.update is None or facts.value(self.update.value).ragged or any(map(facts.traced, cuts)):
+            return False
+        return all(facts.ranges.proves(facts.poly(window.start)) for window in self.windows.values())
+
+    @property
     def slot(self) -> ast.expr:
         return syntax.subscript(self.array, self.parts)
 
@@ -87,7 +100,7 @@ def _secure(site: Site, access: Access, position: int, window: Window) -> None:
     """Print what is not proved about the window's place, and check at trace time what can be."""
     for stride in window.strides:
         site.assume("other", syntax.text(stride), f"{quoted(stride)} is not negative")
-    if window.fit == Fit.INSIDE:
+    if window.fit in (Fit.INSIDE, Fit.LEAVES):
         return
     site.assume("length", syntax.text(access.array), f"{quoted(access.slot)} lies inside the array")
     first, last = window.reach
@@ -169,7 +182,7 @@ def _index_arrays(site: Site, access: Access) -> list[ast.expr] | None:
 
 def _written(site: Site, access: Access, update: Update) -> ast.expr:
     facts, parts = access.found.facts, access.parts
-    if len(access.windows) == 1 and len(parts) == 1 and update.method == "set":
+    if len(parts) == 1 and update.method == "set" and access.fits <= {Fit.INSIDE, Fit.UNKNOWN}:
         (window,) = access.windows.values()
         target, value = facts.value(access.array), facts.value(update.value)
         whole = target.shape and value.sizes() == (facts.poly(window.length), *(target.sizes() or ())[1:])
@@ -185,7 +198,7 @@ def _written(site: Site, access: Access, update: Update) -> ast.expr:
     if grid := _index_arrays(site, access):
         return Update(access.array, syntax.join_index(grid), update.method, update.value).node()
     array = block = access.found.named(access.array, "whole")
-    if len(access.windows) > 1:
+    if len(access.windows) > 1 or Fit.LEAVES in access.fits:
         raise Blocked(access.slot, f"the windows of {quoted(access.slot)} are not on neighbouring axes")
     ((position, window),) = access.windows.items()
     block = _sliced(site, array, window, access.axis(position))
@@ -197,7 +210,3 @@ def _written(site: Site, access: Access, update: Update) -> ast.expr:
         start=window.start,
         along=Poly.of(access.axis(position)),
     )
-
-
-def has_slice(node: ast.AST) -> bool:
-    return isinstance(node, ast.Slice) and bool(names.reads(node))
