@@ -115,6 +115,8 @@ def digest(view: View) -> int:
 class Mismatch:
     path: str
     text: str
+    lost_nan: bool = False
+    """Whether the original had a NaN wherever they differ."""
     only_nan: bool = False
     """Whether the rewrite has a NaN wherever it differs."""
 
@@ -145,8 +147,9 @@ def mismatch(want: View, got: View, tolerance: Tolerance) -> Mismatch | None:
     if not wrong:
         return None
     silent = [path for path, places in wrong.items() if not np.isnan(_wide(got[path])[places]).all()]
+    lost = all(np.isnan(_wide(want[path])[places]).all() for path, places in wrong.items())
     path = next(iter(silent or wrong))
-    return Mismatch(path, _value_problem(path, want[path], got[path], wrong[path]), only_nan=not silent)
+    return Mismatch(path, _value_problem(path, want[path], got[path], wrong[path]), lost, not silent)
 
 
 def _describe(leaf: Any) -> str:

@@ -141,7 +141,10 @@ class Version:
         vars(self.module)["__getattr__"] = self._lazy
         if package == name:
             self.module.__path__ = [os.path.dirname(path)]
-        elif package and "." in "".join(module[:1] for module in self.top.imports.values()):
+        elif package and {"", name.partition(".")[0]} & {
+            module.partition(".")[0] for module in self.top.imports.values()
+        }:
+            # The package may import this module in turn, and must not meet it half built.
             with contextlib.suppress(Exception):
                 importlib.import_module(package)
 

@@ -132,6 +132,8 @@ class Load:
 class Loaded:
     withheld: tuple[str, ...] = ()
     """Globals that only real work would define."""
+    failed: tuple[str, ...] = ()
+    """Those whose definition raised."""
     problem: str = ""
     in_original: bool = True
     x64: bool = False

@@ -43,9 +43,18 @@ class Stages:
             if is_float(leaf) and is_float(got.get(path)) and comparing.magnitude(leaf):
                 loss = comparing.distance(leaf, got[path]) / comparing.magnitude(leaf)
                 outcome.loss = max(outcome.loss, loss if np.isfinite(loss) else 0)
-        return self._judge(
+        found = self._judge(
             case, want, got, lambda rounding: self.sides.original(case, rounding), narrow=narrow
         )
+        # A compiler may know that a factor is zero, and never multiply the NaN by it.
+        if (
+            found
+            and found.lost_nan
+            and found.path.startswith("result")
+            and self._as_jitted_original(case, results(got))
+        ):
+            return None
+        return found
 
     def repeat(self, trial: Trial, want: View, outcome: Outcome) -> Mismatch | None:
         def twice(rounding: Rounding = EXACT) -> View:
@@ -91,12 +100,17 @@ class Stages:
             return results(sides.original(case, rounding))
 
         found = self._judge(case, results(want), got, rerun, narrow=_narrow(), traced=True)
-        if found and self._original_traces(case, static):
-            # What `jit` itself changes, it changed before too.
-            jitted = sides.again(lambda: sides.old.under_jit(case, sides.leaves(case), static))
-            if not mismatch(jitted, got, Tolerance(single=True, typical=self._typical)):
-                return None
+        if found and self._as_jitted_original(case, got):
+            return None
         return found and replace(found, text=f"under jit, {found.text}")
+
+    def _as_jitted_original(self, case: Case, got: View) -> bool:
+        """What compiling changes, it changed before too."""
+        sides, static = self.sides, self._least_static(case)
+        if static is None or not self._original_traces(case, static):
+            return False
+        jitted = sides.again(lambda: sides.old.under_jit(case, sides.leaves(case), static))
+        return not mismatch(jitted, got, Tolerance(single=True, typical=self._typical))
 
     def gradient(self, trial: Trial, want: View, outcome: Outcome) -> Mismatch | None:
         sides, case = self.sides, trial.case

@@ -15,6 +15,7 @@ _WORLD_CALL = re.compile(
     r"|(save|dump|write|download|upload)(?!s$)\w*|load(?!s$)\w*|read_\w+|genfromtxt|fromfile|tofile"
     r"|to_(csv|parquet|pickle|netcdf|hdf)|mkdir|makedirs|unlink|rmdir|rmtree|touch"
 )
+_EXITS = ("exit", "quit", "sys.exit", "os._exit", "os.abort")
 _LONG_CALL = re.compile(r"main|fit|(train|run|benchmark|optimi[sz]e)(_\w+)?")
 _CALM_MODULES = {
     *("jax", "jaxlib", "numpy", "scipy", "torch", "flax", "optax", "equinox", "chex", "jaxtyping", "numba"),
@@ -198,7 +199,9 @@ class TopLevel:
             match statement:
                 case ast.Raise():
                     return f"line {statement.lineno} raises when the module is imported"
-                case ast.Expr(ast.Call(function, args)) if dotted(function).endswith(("exit", "quit")):
+                case ast.Expr(ast.Call(function, args)) | ast.Assign(value=ast.Call(function, args)) if (
+                    dotted(function) in _EXITS
+                ):
                     if all(isinstance(arg, ast.Constant) for arg in args):
                         return f"line {statement.lineno} exits when the module is imported"
                 case ast.While(ast.Constant(test)) if test:

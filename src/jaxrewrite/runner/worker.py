@@ -128,6 +128,5 @@ class _Worker:
             self.session = Session(request, self.project, self.devices, self.announce)
         except LoadError as error:
             return Loaded(problem=str(error), in_original=self.original)
-        return Loaded(
-            tuple(sorted(self.session.sides.old.version.withheld)), x64=jax.config.read("jax_enable_x64")
-        )
+        old = self.session.sides.old.version
+        return Loaded(tuple(old.withheld), tuple(old.failures), x64=jax.config.read("jax_enable_x64"))

@@ -73,13 +73,18 @@ class Examination:
     def run(self, *, thorough: bool) -> None:
         base = self._from_recordings() or self._from_guesses(thorough)
         self.compare(Variation(base.draft, "", _EVERYTHING))
+        if invented := ", ".join(f"`{name}`" for name in self.trials.invented):
+            note = (
+                f"Values for {invented} were generated, because defining them would mean running the script."
+            )
+            self.evidence.notes += [note] * (note not in self.evidence.notes)
         start = self.trials.spent
         variations = Variations(base.draft, base.outcome, self.trials.facts, self.limits)
         self._expects_nan = variations.expects_nan
         for count, variation in enumerate(
             itertools.islice(variations, _MOST_VARIATIONS if thorough else _LEAST_VARIATIONS)
         ):
-            if self.trials.spent - start > _BUDGET * (1 if count >= _LEAST_VARIATIONS else 3):
+            if not self.trials.can_spend(start + _BUDGET * (1 if count >= _LEAST_VARIATIONS else 3)):
                 break
             costly = self.trials.spent - start > _BUDGET / 2
             outcome = self.compare(
@@ -150,6 +155,8 @@ class Examination:
             # The code may fix a large number of steps itself.
             self.trials.fuel *= 10
             fit = self.fitter.attempt(fit.draft)
+        if not fit.runs and fit.outcome.error.startswith("line "):
+            raise Unreachable(fit.outcome.error)
         if not fit.runs:
             where = f" at line {fit.outcome.error_sites[-1][0]}" if fit.outcome.error_sites else ""
             raise Unreachable(
@@ -292,7 +299,7 @@ class Examination:
         given_up: set[Goal] = set()
         limit = self.trials.spent + _BUDGET * (1.5 if runs > 100 else 0.1)
         self._runs_left = runs
-        while self._runs_left > 0 and self.trials.spent < limit:
+        while self._runs_left > 0 and self.trials.can_spend(limit):
             missing = [
                 g
                 for g in self.evidence.missing() + self.evidence.missing(goals)
@@ -322,7 +329,7 @@ class Examination:
 
         def reaches(draft: Draft) -> bool:
             nonlocal allowance
-            if allowance <= 0 or self.trials.spent > limit:
+            if allowance <= 0 or not self.trials.can_spend(limit):
                 return False
             allowance, self._runs_left = allowance - 1, self._runs_left - 1
             outcome = self.trials.run(draft)
@@ -336,7 +343,7 @@ class Examination:
             return goal in _reached(outcome)
 
         for attempt in itertools.count():
-            if allowance <= 0 or self.trials.spent > limit or attempt > 8:
+            if allowance <= 0 or not self.trials.can_spend(limit) or attempt > 8:
                 break
             targets = [
                 x
@@ -372,7 +379,7 @@ class Examination:
         limit = self.trials.spent + _BUDGET / 6
 
         def differs(draft: Draft) -> bool:
-            if self.trials.spent < limit:
+            if self.trials.can_spend(limit):
                 self.compare(Variation(draft, "a mix of edge values"))
             return False
 

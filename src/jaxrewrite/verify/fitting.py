@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import heapq
 import itertools
+import math
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
@@ -39,34 +40,28 @@ class Fitter:
         trace = outcome.trace
         ran = sum(tag == "ran" for _, tag in trace.reached)
         if outcome.status != "returned":
-            depth = itertools.chain.from_iterable(outcome.error_sites)
-            return Fit(
-                draft, outcome, (outcome.status == "exhausted", ran, *(n for n in list(depth)[1::2][-1:]))
-            )
-        idle = sum(2 - min(2, trace.trips.get(loop, 2)) for loop in self.loops)
-        cost = max(0, (int(trace.steps * self.trials.weight) // CHEAP).bit_length())
+            column = outcome.error_sites[-1][1] if outcome.error_sites else 0
+            return Fit(draft, outcome, (outcome.status == "exhausted", ran, column))
+        if any(trace.trips.get(loop) == 0 for loop in self.loops):
+            # Getting into the loop is progress, even if it then fails there.
+            return Fit(draft, outcome, (0, ran, math.inf))
+        idle = sum(trace.trips.get(loop) == 1 for loop in self.loops)
+        cost = (int(trace.steps * self.trials.weight) // CHEAP).bit_length()
         return Fit(
-            draft,
-            outcome,
-            (
-                2,
-                outcome.finite > 0,
-                -sum(trace.trips.get(loop) == 0 for loop in self.loops),
-                not trace.overruns,
-                -idle,
-                outcome.finite == 1,
-                -cost,
-            ),
+            draft, outcome, (2, outcome.finite > 0, not trace.overruns, -idle, outcome.finite == 1, -cost)
         )
 
     def fit(self, draft: Draft, attempts: int = 90) -> Fit:
         """Best first. A change that only alters the error is kept in reserve, since some faults need two."""
-        best = self.attempt(draft)
+        best = running = self.attempt(draft)
         order, seen, errors = itertools.count(), {fingerprint(draft.case())}, {best.outcome.error}
         frontier = [(_rank(best), 0, next(order), self._repairs(best))]
         stalled = 0
         while (
-            frontier and attempts and not (best.runs and stalled >= _PATIENCE) and self.trials.spent < 20_000
+            frontier
+            and attempts
+            and not (best.runs and stalled >= _PATIENCE * (1 if best.score[0] else 3))
+            and self.trials.can_spend(20_000)
         ):
             rank, tried, place, repairs = heapq.heappop(frontier)
             candidate = next(repairs, None)
@@ -90,7 +85,8 @@ class Fitter:
             errors.add(fit.outcome.error)
             if fit.score > best.score:
                 best, stalled = fit, 0
-        return best
+            running = max(running, fit, key=lambda other: (other.runs, other.score))
+        return running
 
     def _repairs(self, fit: Fit) -> Iterator[Draft]:
         draft, outcome, facts = fit.draft, fit.outcome, self.trials.facts

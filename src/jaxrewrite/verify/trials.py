@@ -2,14 +2,26 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
 from jaxrewrite.model import Assumption
-from jaxrewrite.runner.messages import Failure, Load, Loaded, Outcome, Peek, Snapshot, Stage, Text, Trial
+from jaxrewrite.runner.messages import (
+    Failure,
+    Library,
+    Load,
+    Loaded,
+    Outcome,
+    Peek,
+    Snapshot,
+    Stage,
+    Text,
+    Trial,
+)
 from jaxrewrite.runner.recorder import MODULE
-from jaxrewrite.runner.toplevel import free_in
+from jaxrewrite.runner.toplevel import TopLevel, free_in
 from jaxrewrite.verify.assumptions import Limits
 from jaxrewrite.verify.changes import Changes, Subject
 from jaxrewrite.verify.inputs.drafts import Draft, fingerprint
@@ -47,6 +59,18 @@ class Job:
     seed: int = 0
 
 
+def _array_library(top: TopLevel, read: set[str], ported: bool) -> Library:
+    """Whose arrays the code expects: by what it uses itself, or else by what its module imports."""
+    used, imported = (
+        {top.imports.get(name, "").partition(".")[0] for name in names} for names in (read, top.names)
+    )
+    if "jax" not in used and "torch" in used:
+        return "torch"
+    if "jax" in used or ("jax" in imported and not ported):
+        return "jax"
+    return "torch" if "torch" in imported else "numpy" if ported or "numpy" in imported else "jax"
+
+
 class Trials:
     def __init__(self, job: Job, subject: Subject, calls: list[RecordedCall], worker: Worker) -> None:
         self.job, self.subject, self.calls, self.worker = job, subject, calls, worker
@@ -78,27 +102,25 @@ class Trials:
                 f"importing the {'original' if lost.in_original else 'rewritten'} module {lost}",
                 decisive=True,
             ) from None
-        self.globals = tuple(sorted(read & {*loaded.withheld, *top.rebound}))
-        imported = {top.imports.get(name, "").partition(".")[0] for name in read | top.names}
-        uses = {top.imports.get(name, "").partition(".")[0] for name in read}
-        library: Any = (
-            "jax"
-            if "jax" in uses
-            else (
-                "torch"
-                if "torch" in uses
-                else (
-                    "numpy"
-                    if job.ported or ("jax" not in imported and "numpy" in imported)
-                    else "torch" if "torch" in imported and "jax" not in imported else "jax"
-                )
-            )
+        recorded = set(calls[0].snapshot.nodes) if calls else set()
+        self.globals = tuple(
+            sorted(read & {*loaded.withheld, *top.rebound, *recorded.intersection(loaded.failed)})
         )
+        self.invented = sorted(read.intersection(loaded.withheld) - recorded)
+        """Globals that the module would compute, and that get generated values instead."""
+        library = _array_library(top, read, job.ported)
         self.weight = 1 / _NUMPY_DISCOUNT if library in ("numpy", "torch") else 1.0
         self.facts = read_usage(job.texts[0], subject.definition, subject.owner, self.globals)
         self.limits = Limits(job.assumptions, self.facts, subject.function)
         self.guesser = Guesser(
             self.facts, replace(subject.signature, globals=self.globals), library, loaded.x64
+        )
+
+    def can_spend(self, total: float) -> bool:
+        """On a slow machine, fewer inputs and a verdict are better than the time limit."""
+        return (
+            self.spent < total
+            and self.worker.deadline - time.monotonic() > self.worker.settings.time_limit * 0.3
         )
 
     def _ensure_loaded(self) -> Loaded:

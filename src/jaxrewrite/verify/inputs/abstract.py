@@ -20,6 +20,7 @@ class Val:
     tree: bool = False
     """Whether axes were taken from every leaf, should the input be a pytree."""
     boolean: bool = False
+    scalar: bool = False
     constant: Any = None
     size: Dim | None = None
     """The axis whose length it is, give or take `offset`."""
@@ -60,10 +61,15 @@ class Val:
     def likely_arrays(self) -> list[View]:
         """Which of the operands that made it probably gave it its axes."""
         views = [v for v in self.views if not v.hole.has("scalar", "count") and v.hole.example is None]
-        views = [v for v in views if not v.hole.named("scalar")] or views
-        return [
-            v for v in views if v.hole.least_rank > len(v.dropped) or v.hole.named("plural") and not v.dropped
-        ] or views[:1]
+        given = [v for v in views if v.hole.path]
+        arrays = [
+            v
+            for v in given
+            if v.hole.least_rank > len(v.dropped) or (v.hole.named("plural") and not v.dropped)
+        ]
+        if arrays or len(given) < len(views):
+            return arrays or [v for v in views if not v.hole.path]
+        return ([v for v in given if not v.hole.named("scalar")] or given)[:1]
 
 
 def of(hole: Hole) -> Val:
@@ -103,7 +109,15 @@ def elementwise(facts: Facts, operands: Sequence[Val]) -> Val:
             (a, k, b, k) for a in left.views[:3] for b in right.views[:3] for k in (-1, -2, -3)
         ]
     views = tuple(dict.fromkeys(view for operand in shaped for view in operand.views))
-    return replace(mixed(operands), views=views[:6])
+    if views and any(
+        not (o.views or o.scalar or o.name or o.size or o.runs_over) and o.constant is None for o in operands
+    ):
+        views = (View(Hole("")), *views)  # An operand of unknown shape may have brought the axes.
+    return replace(
+        mixed(operands),
+        views=views[:6],
+        scalar=not views and all(o.scalar or o.constant is not None for o in operands),
+    )
 
 
 def product(facts: Facts, left: Val, right: Val) -> Val:
@@ -217,7 +231,7 @@ def subscript(value: Val, parts: Sequence[Part]) -> Val:
             keeps_shape &= len(real) == 1 and bool(value.direct)
         if part.index:
             _index(part.index, dim, alone=len(parts) == 1)
-            whole = part.index.boolean or any(not v.dropped and v.hole.path for v in part.index.views)
+            whole = part.index.boolean or any(map(_may_be_array, part.index.views))
             keeps_shape &= axis >= 0 and not (whole and len(real) > 1)
             dropped += [] if whole or axis < 0 else [axis]
     if not keeps_shape:
@@ -231,6 +245,14 @@ def subscript(value: Val, parts: Sequence[Part]) -> Val:
             else result
         )
     return result
+
+
+def _may_be_array(index: View) -> bool:
+    """Rather than one position, as what a loop takes out of an input usually is."""
+    hole = index.hole
+    return (
+        bool(hole.path) and not index.dropped and "[*]" not in hole.path and not hole.has("scalar", "count")
+    )
 
 
 def _reach(dim: Dim | None, index: Val) -> None:
@@ -247,7 +269,7 @@ def _index(index: Val, dim: Dim | None, *, alone: bool) -> None:
             dim.join(own)
         return
     if view := index.view:
-        view.hole.roles.add("selector" if alone and not view.dropped else "index")
+        view.hole.roles.add("selector" if alone and _may_be_array(view) else "index")
         view.hole.bound = view.hole.bound or dim
     else:
         index.mark_all("integer")

@@ -131,7 +131,9 @@ class Draft:
         return Case(positional, keywords, globals_, {slot.path: self.value(slot) for slot in slots})
 
     def value(self, slot: Slot) -> Value:
-        random = np.random.default_rng([self.seed, zlib.crc32(slot.path.encode())])
+        # A new Python float is a new constant in the rewrite's loops, which then have to be compiled again.
+        seed = 0 if slot.library == "python" else self.seed
+        random = np.random.default_rng([seed, zlib.crc32(slot.path.encode())])
         data = fill(slot, self.shape(slot), self.sizes.get(slot.bound or ""), random)
         return Value(slot.library, slot.dtype, data.shape, data)
 

@@ -316,16 +316,9 @@ class Guesser:
             else "sorted" if hole.has("sorted") or hole.named("sorted") else "plain"
         )
         if rank:
-            if hole.named("window"):
-                self.dims.sizes.update(
-                    {
-                        dim: 3
-                        for dim in dims
-                        if not hole.axis(0).root.least
-                        and not self.dims.axes[dim].fixed
-                        and not hole.axis(0).root.windowed
-                    }
-                )
+            for position, dim in enumerate(dims) if hole.named("window") else ():
+                if not hole.axis(position).root.least and not self.dims.axes[dim].fixed:
+                    self.dims.sizes[dim] = 3
             return Slot(path, hole, library, dtype, dims, style)
         if kind == "float":
             usual = 1e-3 if hole.named("tolerance") else 0.1 if hole.named("small") else None

@@ -201,7 +201,7 @@ def _sequence(name: str, args: list[Val], everything: Val) -> Val | None:
         case "int" | "float" | "bool" | "min" | "max":
             for arg in args:
                 arg.mark("number")
-            return everything
+            return replace(everything, scalar=True)
     return None
 
 
@@ -267,7 +267,7 @@ def _along_axis(last: str, array: Val, axis: Val, keepdims: bool) -> Val:
     if type(axis.constant) is not int:
         for view in [array.view] if array.view else array.likely_arrays():
             view.likely(1)
-        return Val(array.taint, array.views if last in _SAME_SHAPE else ())
+        return Val(array.taint, array.views if last in _SAME_SHAPE else (), scalar=last in _REDUCTIONS)
     array.needs_rank(axis.constant + 1 if axis.constant >= 0 else -axis.constant)
     for view in array.likely_arrays() if axis.constant in (0, -1) else ():
         view.likely(2 if not view.dropped else 1)

@@ -165,7 +165,9 @@ def grown(draft: Draft, slots: Sequence[Slot], steps: Sequence[int] = (2, 4, 8))
         dim for dim in dims if draft.axes[dim].looped
     ]
     for step in steps:
-        for group in (driving, dims, draft.free_dims()):
+        windows = {dim for slot in slots if slot.hole.named("window") for dim in slot.dims}
+        each = [dims_of(draft, [slot]) for slot in slots[:4]] if len(slots) > 1 and step < 8 else []
+        for group in ([dim for dim in driving if dim not in windows], *each, dims, draft.free_dims()):
             yield draft.with_sizes({dim: max(1, draft.sizes[dim] + step) for dim in group})
 
 
