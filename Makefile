@@ -23,7 +23,7 @@ lint: dev
 	"$(BIN)/ruff" check $(SOURCES)
 	"$(BIN)/black" --check --quiet --diff $(SOURCES)
 	"$(BIN)/mypy"
-	"$(BIN)/lint-imports"
+	"$(BIN)/lint-imports" --no-logo
 
 test-slow: dev
 	"$(BIN)/python" -m pytest -n 2 -m slow $(ARGS)
