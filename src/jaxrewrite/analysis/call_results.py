@@ -145,6 +145,8 @@ def _library(call: LibraryCall, facts: Facts) -> Value:
     )
     if call.op.data_shaped and not (keyword(call.node, "size") or keyword(call.node, "length")):
         result = replace(result, ragged=True)
+    if call.library == "jax" and any(map(facts.traced, call.concrete_arguments())):
+        result = replace(result, ragged=True)
     if call.name in TUPLE_RESULTS or (call.name == "where" and len(values) == 1):
         stage = Stage.TRACED if call.library == "jax" else result.stage
         return Value(stage, "tuple", host=False, ragged=result.ragged)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -11,7 +12,7 @@ from typing import TYPE_CHECKING
 from jaxrewrite.analysis.facts import Facts
 from jaxrewrite.analysis.library import ARRAY_METHODS, METADATA, Dtype, dtype_named
 from jaxrewrite.analysis.names import binds, children, parameters, walk
-from jaxrewrite.analysis.syntax import definitions_in, index_parts, is_generated, path_of, root_of, text
+from jaxrewrite.analysis.syntax import assigned, definitions_in, index_parts, is_generated, path_of, root_of, text
 from jaxrewrite.analysis.values import (
     ARRAY,
     UNKNOWN,
@@ -29,12 +30,14 @@ if TYPE_CHECKING:
     from jaxrewrite.analysis.scope import Scope
 
 MASK_NAME = re.compile(
-    r"(^|_)(mask|masks|valid|keep|alive|active|visible|enabled)(_|$)|^(is|has)_", re.IGNORECASE
+    r"(^|_)(mask|masks|valid|keep|alive|active|visible|enabled|done|completed|finished|ok|inside)(_|$)"
+    r"|^(is|has)_",
+    re.IGNORECASE,
 )
 INDEX_NAME = re.compile(
     r"(^|_)(idx|idxs|ind|inds|index|indices|ids?|pos|positions|rows?|cols?)$", re.IGNORECASE
 )
-ARRAY_ATTRIBUTES = (ARRAY_METHODS - {"copy"}) | {"shape", "ndim", "dtype", "at", "T"}
+ARRAY_ATTRIBUTES = (ARRAY_METHODS - {"copy"}) | {"shape", "ndim", "size", "dtype", "at", "T"}
 CONTAINER_TYPES: dict[str, Kind] = {"list": "list", "sequence": "list", "iterable": "list", "tuple": "tuple"}
 CONTAINER_TYPES |= {"dict": "dict", "mapping": "dict", "str": "str", "literal": "str", "callable": "callable"}
 
@@ -76,7 +79,10 @@ def merged(old: Value, new: Value) -> Value:
     """`new`, filled in from `old` where it says nothing."""
     if new.kind == "unknown":
         stage = new.stage if new.stage != Stage.OPEN else old.stage
-        return replace(old, stage=stage, host=old.host and new.host, poly=new.poly, like=new.like or old.like)
+        ranked = replace(old, shape=new.shape, basis=old.basis | new.basis) if old.shape is None else old
+        return replace(
+            ranked, stage=stage, host=old.host and new.host, poly=new.poly, like=new.like or old.like
+        )
     if not (new.numeric and (old.numeric or old.kind == "unknown")):
         return new
     fills = (new.dtype is None and old.dtype) or (new.shape is None and old.shape is not None)
@@ -100,6 +106,9 @@ def _from_use(scope: Scope) -> Iterator[tuple[str, Value]]:
         for name in binds(statement)
     }
     on_host: list[tuple[str, Value]] = []
+    definitions = dict(
+        pair for node in scope.nodes if isinstance(node, ast.stmt) and (pair := assigned(node))
+    )
 
     def path(node: ast.AST) -> str | None:
         fresh = getattr(node, "lineno", 0) <= last_line.get(root_of(node) or "", 1 << 30)
@@ -119,12 +128,7 @@ def _from_use(scope: Scope) -> Iterator[tuple[str, Value]]:
                 elif where and isinstance(index, ast.Constant) and isinstance(index.value, str):
                     yield where, Value(kind="dict")
                 for part in index_parts(index):
-                    mask = (
-                        part.operand
-                        if isinstance(part, ast.UnaryOp) and isinstance(part.op, ast.Invert)
-                        else part
-                    )
-                    if (where := path(mask)) and (mask is not part or _is_mask_name(where)):
+                    for where in filter(None, map(path, _masks_in(part, definitions))):
                         told = Assumption("boolean", where, f"`{where}` is a boolean array", scope.name)
                         yield where, replace(ARRAY, dtype="bool", basis=frozenset([told]))
             case ast.BinOp(left, ast.MatMult(), right):
@@ -140,7 +144,93 @@ def _from_use(scope: Scope) -> Iterator[tuple[str, Value]]:
                     )
                 elif isinstance(function, ast.Name) and (where := path(function)):
                     yield where, Value(Stage.STATIC, "callable")
+    yield from ((where, value) for node, value in _ranks_from_use(scope) if (where := path(node)))
     yield from on_host if "at" not in scope.words else ()
+
+
+def _ranks_from_use(scope: Scope) -> Iterator[tuple[ast.expr, Value]]:
+    """Python takes the truth only of a single value, and `range(x.size)` counts the items only of a vector."""
+    facts = Facts(scope, {})
+    loops = [node for node in scope.nodes if isinstance(node, ast.For | ast.comprehension)]
+    counters = {
+        text(loop.target) for loop in loops if getattr(facts.call(loop.iter), "qualified", "") == "range"
+    }
+    walked = {text(loop.target): loop.iter for loop in loops if path_of(loop.iter)}
+    bindings = Counter(
+        node.id for node in scope.nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)
+    )
+
+    def ranked(node: ast.expr, rank: int) -> tuple[ast.expr, Value]:
+        has = "has 1 axis" if rank else "is a scalar"
+        told = Assumption("rank", text(node), f"`{text(node)}` {has}", scope.name, rank)
+        return node, Value(shape=(None,) * rank, basis=frozenset([told]))
+
+    for loop in loops:
+        sizes = [node for node in walk(loop.iter) if isinstance(node, ast.Attribute) and node.attr == "size"]
+        for size in sizes if text(loop.target) in counters else ():
+            if any(
+                isinstance(node, ast.Subscript) and path_of(node.value) == path_of(size.value)
+                for node in scope.nodes
+            ):
+                yield ranked(size.value, 1)
+    for node in scope.nodes:
+        compares = (
+            walk(node.test, (ast.Call, ast.Subscript))
+            if isinstance(node, ast.If | ast.While | ast.IfExp)
+            else ()
+        )
+        pending = [
+            c
+            for c in compares
+            if isinstance(c, ast.Compare) and isinstance(c.ops[0], ast.Lt | ast.LtE | ast.Gt | ast.GtE)
+        ]
+        for operand in (part for compare in pending for part in _elementwise_operands(compare, facts)):
+            if isinstance(operand, ast.Name) and operand.id in walked and bindings[operand.id] == 1:
+                yield ranked(walked[operand.id], 1)
+            elif isinstance(operand, ast.Subscript) and text(operand.slice) in counters:
+                yield ranked(operand.value, 1)
+            elif path_of(operand):
+                yield ranked(operand, 0)
+
+
+def _elementwise_operands(node: ast.expr, facts: Facts) -> Iterator[ast.expr]:
+    call = facts.call(node) if isinstance(node, ast.Call) and facts.qualified(node.func) else None
+    if call and call.op.role == "elementwise":
+        parts = list(call.args)
+    elif isinstance(node, ast.Compare | ast.UnaryOp) or (
+        isinstance(node, ast.BinOp) and not isinstance(node.op, ast.MatMult)
+    ):
+        parts = [child for child in children(node) if isinstance(child, ast.expr)]
+    else:
+        yield node
+        return
+    for part in parts:
+        yield from _elementwise_operands(part, facts)
+
+
+def _masks_in(index: ast.expr, definitions: Mapping[str, ast.expr], sure: bool = False) -> Iterator[ast.expr]:
+    """What an index is made from that has to be boolean, going by its name or by what it is combined with."""
+    match index:
+        case ast.UnaryOp(ast.Invert(), operand):
+            yield from _masks_in(operand, definitions, True)
+        case ast.BinOp(left, ast.BitAnd() | ast.BitOr(), right):
+            sure = any(
+                isinstance(side, ast.Compare) or _is_mask_name(path_of(side) or "_") for side in (left, right)
+            )
+            for side in (left, right):
+                yield from _masks_in(side, definitions, sure)
+        case ast.Call(ast.Attribute(array, "reshape" | "ravel" | "flatten" | "squeeze")):
+            yield from _masks_in(array, definitions, sure)
+        case ast.Call(ast.Attribute(_, "asarray" | "array"), [array], []):
+            yield from _masks_in(array, definitions, sure)
+        case _ if where := path_of(index):
+            sure = sure or _is_mask_name(where)
+            yield from [index] if sure else ()
+            if where in definitions:
+                others = {name: value for name, value in definitions.items() if name != where}
+                yield from _masks_in(definitions[where], others, sure)
+        case ast.Subscript(array) if sure or "mask" in (path_of(array) or ""):
+            yield from _masks_in(array, definitions, sure)
 
 
 def _is_mask_name(path: str) -> bool:
@@ -318,7 +408,9 @@ def concrete_paths(scope: Scope) -> set[str]:
             isinstance(getattr(c, "value", 0), str) for c in node.comparators
         ):
             needed.update(value_paths(node.left, facts))
-    definitions = [pair for node in scope.nodes if isinstance(node, ast.stmt) for pair in definitions_in(node)]
+    definitions = [
+        pair for node in scope.nodes if isinstance(node, ast.stmt) for pair in definitions_in(node)
+    ]
     for name, value in reversed(definitions):
         if name in needed:
             needed.update(value_paths(value, facts))
