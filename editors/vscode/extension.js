@@ -58,9 +58,12 @@ async function configuration(params, token, next) {
 async function start(outputChannel) {
   const command = await findProgram();
   if (!command || !fs.existsSync(command)) {
-    const missing = command ? `${command} does not exist` : "the program was not found";
+    const missing = command ? "the program that jaxrewrite.path names does not exist" : "the program was not found";
+    const remedy = vscode.workspace.isTrusted
+      ? "Install it in your environment"
+      : "Trust the workspace to use its environment";
     vscode.window
-      .showErrorMessage(`jaxrewrite: ${missing}. Install it in your environment, or set jaxrewrite.path.`, "Settings")
+      .showErrorMessage(`jaxrewrite: ${missing}. ${remedy}, or set jaxrewrite.path.`, "Settings")
       .then((chosen) => chosen && vscode.commands.executeCommand("workbench.action.openSettings", "jaxrewrite.path"));
     return;
   }

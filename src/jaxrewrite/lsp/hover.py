@@ -47,7 +47,7 @@ def hover(view: View, params: types.HoverParams, *, markdown: bool) -> types.Hov
 def _finding(view: View, question: Question, finding: Finding) -> _Blocks:
     yield f"jaxrewrite `{finding.rule}`: {finding.message}"
     if rule := rules().get(finding.rule):
-        yield " ".join(rule.explanation.strip().split("\n\n")[0].split())
+        yield f"{rule.summary} `jaxrewrite explain {rule.name}` has more."
     change = next((one for one in view.proposal(question).changes if finding in one.findings), None)
     if change is None:
         yield "It has no automatic fix."

@@ -63,6 +63,7 @@ class Server(LanguageServer):
         self._preferences: dict[str | None, asyncio.Task[Preferences]] = {}
         self._complaints: set[str] = set()
         self._register()
+        logging.getLogger("pygls.protocol.json_rpc").addFilter(_is_a_fault)
 
     def _register(self) -> None:
         # These replace pygls's own, which keep a future for each notification for ever.
@@ -326,6 +327,11 @@ class Server(LanguageServer):
         raise JsonRpcContentModified(
             "The text or the settings changed after this action was offered; ask again."
         )
+
+
+def _is_a_fault(record: logging.LogRecord) -> bool:
+    """pygls logs a traceback even for an error that is the proper answer to a request."""
+    return not (record.exc_info and isinstance(record.exc_info[1], JsonRpcContentModified))
 
 
 def _section(settings: object) -> object:
