@@ -165,8 +165,8 @@ class Trial:
     """How many statements the original may run."""
     concrete: tuple[str, ...] = ()
     """Paths that the rewrite is allowed to need at trace time."""
-    within_bounds: bool = False
-    """Whether to leave out the comparisons if the original indexes out of bounds."""
+    bounded: tuple[Site, ...] = ()
+    """Subscripts assumed to stay inside their arrays. If one does not, nothing is compared."""
 
 
 @dataclass(frozen=True)
@@ -186,6 +186,7 @@ class Overrun:
     axis: int
     length: int
     needed: int
+    sliced: bool = False
 
 
 @dataclass

@@ -6,6 +6,7 @@ import ast
 import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import jax
@@ -106,12 +107,20 @@ class _Instrumenter(ast.NodeTransformer):
         return node
 
     def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
+        slices = [part for part in getattr(node.slice, "elts", [node.slice]) if isinstance(part, ast.Slice)]
+        from_end = any(
+            isinstance(bound, ast.UnaryOp) for part in slices for bound in (part.lower, part.upper)
+        )
         self.generic_visit(node)
         if isinstance(node.ctx, ast.Load):
-            if isinstance(node.value, ast.Attribute) and node.value.attr == "at":
-                node.value = _call("watch", node, node.value.value, ast.Constant(True))
-            else:
-                node.value = _call("watch", node, node.value)
+            array = (
+                node.value.value
+                if isinstance(node.value, ast.Attribute) and node.value.attr == "at"
+                else node.value
+            )
+            node.value = _call(
+                "watch", node, array, ast.Constant(array is not node.value), ast.Constant(from_end)
+            )
         return node
 
     def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
@@ -138,6 +147,8 @@ class Probe:
 
     def __init__(self) -> None:
         self.has_jit = self.skip_jit = False
+        self.bounded: tuple[Site, ...] = ()
+        """Where a slice that leaves its array counts as an overrun."""
         self.reset(fuel=20_000)
 
     def reset(self, fuel: int, rounding: Rounding = EXACT) -> None:
@@ -222,20 +233,32 @@ class Probe:
     def rounded(self, site: Site, value: Any) -> Any:
         return value if self.rounding is EXACT else jitter(value, self.rounding)
 
-    def watch(self, site: Site, value: Any, at: bool = False) -> Any:
+    def watch(self, site: Site, value: Any, at: bool, from_end: bool) -> Any:
         if isinstance(value, jax.Array | np.ndarray):
-            return _Watched(self, site, value, at)
+            return _Watched(self, site, value, at, from_end)
         return value.at if at else value
 
-    def indexed(self, site: Site, array: Any, key: Any) -> None:
+    def indexed(self, site: Site, array: Any, key: Any, from_end: bool) -> None:
         parts = key if type(key) is tuple else (key,)
         axis = 0
         for position, part in enumerate(parts):
             if part is Ellipsis:
                 axis = array.ndim - sum(later is not None for later in parts[position + 1 :])
+            elif type(part) is slice:
+                if site in self.bounded and axis < array.ndim:
+                    self._sliced_axis(site, array, axis, part, from_end)
+                axis += 1
             elif part is not None:
-                index = None if type(part) is slice else part if type(part) is int else _numbers(part)
-                axis += self._indexed_axis(site, array, axis, index)
+                axis += self._indexed_axis(site, array, axis, part if type(part) is int else _numbers(part))
+
+    def _sliced_axis(self, site: Site, array: Any, axis: int, part: slice, from_end: bool) -> None:
+        length = array.shape[axis]
+        for bound in (
+            int(b) for b in map(_numbers, (part.start, part.stop)) if b is not None and b.size == 1
+        ):
+            if abs(bound) > length or (bound < 0 and not from_end):
+                path = self.paths.get(id(array))
+                self.trace.overruns[site, axis] = Overrun(site, path, axis, length, abs(bound), sliced=True)
 
     def _indexed_axis(self, site: Site, array: Any, axis: int, index: Any) -> int:
         """Note one index, and return how many axes it takes."""
@@ -257,10 +280,14 @@ class Probe:
         return 1
 
 
+@dataclass
 class _Watched:
-    def __init__(self, probe: Probe, site: Site, array: Any, at: bool) -> None:
-        self.probe, self.site, self.array, self.at = probe, site, array, at
+    probe: Probe
+    site: Site
+    array: Any
+    at: bool
+    from_end: bool
 
     def __getitem__(self, key: Any) -> Any:
-        self.probe.indexed(self.site, self.array, key)
+        self.probe.indexed(self.site, self.array, key, self.from_end)
         return (self.array.at if self.at else self.array)[key]

@@ -61,6 +61,7 @@ class Session:
         sides = self.sides
         sides.announce(True)
         try:
+            sides.probe.bounded = trial.bounded
             sides.prepare(trial.case, trial.fuel, mode)
             want = sides.original(trial.case)
         except Exhausted:
@@ -74,7 +75,7 @@ class Session:
             self._least_mode, self.stages.original_fails_as_written = mode, True
         outcome = Outcome("returned", sides.probe.trace)
         outcome.finite, outcome.digest = comparing.finite_share(results(want)), comparing.digest(want)
-        if trial.stages and not (trial.within_bounds and outcome.trace.overruns):
+        if trial.stages and not any(site in trial.bounded for site, _ in outcome.trace.overruns):
             try:
                 outcome.difference = self._compare(trial, want, outcome)
                 outcome.compared = True

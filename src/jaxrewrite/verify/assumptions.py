@@ -2,71 +2,100 @@
 
 from __future__ import annotations
 
+import ast
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
-from jaxrewrite.model import Assumption, AssumptionKind
-from jaxrewrite.runner.messages import Items, Overrun, Table
+import numpy as np
+
+from jaxrewrite.model import Assumption
+from jaxrewrite.runner.messages import Items, Overrun, Site, Table
 from jaxrewrite.verify.inputs.drafts import Draft
 from jaxrewrite.verify.inputs.facts import Facts, Hole, View
 from jaxrewrite.verify.inputs.slots import Slot
 
+_TOPICS = {
+    "not negative": r"not negative|is positive",
+    "finite": r"\bNaN|\bfinite",
+    "distinct": r"distinct|no repeat|never repeats|does not repeat",
+    "not empty": r"not empty|at least one",
+    "rank": r"shape|\bax[ie]s\b|scalar|same for every|entry for each",
+    "array": r"32 bits",
+    "float": r"holds (integers|floats)",
+}
+"""What a free-form assumption rules out is read from its wording. One that says none of this excuses nothing."""
+
 
 class Limits:
-    def __init__(self, assumptions: Iterable[Assumption] | None, facts: Facts, function: str) -> None:
+    def __init__(
+        self, assumptions: Iterable[Assumption] | None, facts: Facts, function: str, tree: ast.Module
+    ) -> None:
         self.declared = assumptions is not None
         """Whether all that is assumed is listed, so that anything else may be varied."""
+        self.bounded: dict[Site, Assumption] = {}
+        """The subscripts that are assumed to stay inside their arrays."""
         self._direct: list[tuple[Assumption, View]] = []
-        self._reached: dict[AssumptionKind, set[Hole]] = {}
-        self._everywhere: set[AssumptionKind] = set()
-        self.within_bounds = False
+        self._reached: dict[str, set[Hole]] = {}
+        everything = {hole for root in facts.holes.values() for hole in root.family()}
         for assumption in assumptions or ():
             scope = (assumption.function or function).rpartition(".")[2].strip("<>")
-            taint, view = facts.spelt.get((scope, assumption.subject), (None, None))
-            if taint is None:
-                mentioned = (
-                    facts.spelt.get((scope, name)) for name in re.findall(r"\w+", assumption.subject)
-                )
-                taint = frozenset(hole for found in mentioned if found for hole in found[0])
-            if assumption.kind == "wide" or not assumption.subject:
-                self._everywhere.add(assumption.kind)
-            self._reached.setdefault(assumption.kind, set()).update(
-                part for hole in taint for part in hole.family()
+            taint, view = facts.spelt.get((scope, assumption.subject), (frozenset[Hole](), None))
+            named = re.findall(r"\w+", " ".join(re.findall(r"`(.*?)`", assumption.text)))
+            topics = [
+                t
+                for t, words in _TOPICS.items()
+                if re.search(words, assumption.text) and assumption.kind in ("other", "length")
+            ]
+            for name in [*re.findall(r"\w+", assumption.subject) * (not taint), *named * bool(topics)]:
+                taint |= facts.spelt.get((scope, name), (frozenset(), None))[0]
+            holes = (
+                {part for hole in taint for part in hole.family()}
+                if assumption.subject or taint
+                else everything
             )
-            self.within_bounds |= assumption.kind == "length"
+            for topic in (assumption.kind, *topics):
+                self._reached.setdefault(topic, set()).update(holes)
+            if assumption.kind == "length":
+                self.bounded |= dict.fromkeys(_subscripts(tree, assumption.subject), assumption)
             if view:
                 self._direct.append((assumption, view))
                 _take_for_granted(assumption, view)
 
-    def forbids(self, slot: Slot, *kinds: AssumptionKind) -> bool:
-        """Whether an assumption of one of these kinds, or a free-form one, bears on the slot."""
-        return any(
-            kind in self._everywhere or slot.hole in self._reached.get(kind, ()) for kind in (*kinds, "other")
-        )
+    def forbids(self, slot: Slot, *topics: str) -> bool:
+        """Whether an assumption of one of these kinds, or on one of these topics, bears on the slot."""
+        return any(slot.hole in self._reached.get(topic, ()) for topic in topics)
 
-    def pins(self, slot: Slot, *kinds: AssumptionKind) -> bool:
-        return any(view.hole is slot.hole and assumption.kind in kinds for assumption, view in self._direct)
+    def allows(self, draft: Draft) -> bool:
+        for slot in draft.live():
+            if self.forbids(slot, *_TOPICS) and (data := draft.value(slot).data) is not None:
+                broken = {
+                    "not negative": slot.kind != "key"
+                    and bool((data.real < 0).any())
+                    and (slot.kind == "int" or not slot.dims),
+                    "finite": not np.isfinite(data).all(),
+                    "distinct": slot.kind == "int" and np.unique(data).size < data.size,
+                    "not empty": not data.size,
+                }
+                if self.forbids(slot, *(topic for topic, is_broken in broken.items() if is_broken)):
+                    return False
+        return not self.broken_by(draft, ported=True)
 
     def concrete(self, draft: Draft) -> tuple[str, ...]:
-        return tuple(slot.path for slot in draft.live() if slot.hole in self._reached.get("concrete", ()))
+        return tuple(slot.path for slot in draft.live() if self.forbids(slot, "concrete"))
 
     def broken_by(self, draft: Draft, *, ported: bool = False) -> Assumption | None:
         nodes = dict((*draft.positional, *draft.keywords))
         for assumption, view in self._direct:
-            if (
-                assumption.kind == "array"
-                and not view.dropped
-                and isinstance(nodes.get(view.hole.path), Items | Table)
-            ):
+            listed = isinstance(nodes.get(view.hole.path), Items | Table) and not view.dropped
+            if assumption.kind == "array" and listed and "list" not in assumption.text:
                 return assumption
             for slot in (slot for slot in draft.live() if slot.hole is view.hole):
                 narrowed = slot.library == "numpy" and slot.dtype == "float64" and not (draft.wide or ported)
                 broken = {
-                    "array": narrowed,
+                    "array": narrowed and not _survives_32_bits(slot, assumption),
                     "boolean": slot.kind != "bool",
                     "float": slot.kind != "float" and slot.library != "python",
-                    "rank": len(slot.dims) - len(view.dropped) != assumption.value
-                    and assumption.value is not None,
+                    "rank": assumption.value not in (None, len(slot.dims) - len(view.dropped)),
                     "wide": slot.dtype.endswith(("8", "16")),
                 }
                 if broken.get(assumption.kind):
@@ -74,8 +103,23 @@ class Limits:
         return None
 
     def overrun_by(self, overruns: Iterable[Overrun]) -> Assumption | None:
-        paths = {overrun.path for overrun in overruns}
-        return next((a for a, view in self._direct if a.kind == "length" and view.hole.path in paths), None)
+        """A slice that is cut short may still be one that the rewrite handles, so the comparison decides."""
+        return next((self.bounded[o.site] for o in overruns if o.site in self.bounded and not o.sliced), None)
+
+
+def _survives_32_bits(slot: Slot, assumption: Assumption) -> bool:
+    return (
+        "32 bits" in assumption.text
+        and slot.recorded is not None
+        and bool((slot.recorded.astype("float32") == slot.recorded).all())
+    )
+
+
+def _subscripts(tree: ast.Module, subject: str) -> Iterator[Site]:
+    """Those of one array, or all if it is not indexed under that name."""
+    nodes = [node for node in ast.walk(tree) if isinstance(node, ast.Subscript)]
+    own = [node for node in nodes if ast.unparse(node.value).removesuffix(".at") == subject]
+    return ((node.lineno, node.col_offset) for node in own or nodes)
 
 
 def _take_for_granted(assumption: Assumption, view: View) -> None:
@@ -88,6 +132,6 @@ def _take_for_granted(assumption: Assumption, view: View) -> None:
             hole.roles.add("float")
         case "rank" if assumption.value is not None:
             view.exactly(assumption.value)
-        case "array" if not hole.keys and not hole.attributes:
+        case "array" if not hole.keys and not hole.attributes and "list" not in assumption.text:
             hole.roles -= {"list", "numpy"}
             hole.roles.update(["array"] if hole.parts or hole.element else [])

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
-from jaxrewrite.runner.messages import Difference, Outcome, Site, Stage
+from jaxrewrite.runner.messages import Difference, Outcome, Stage
 from jaxrewrite.verify import search
 from jaxrewrite.verify.changes import Goal, Subject
+from jaxrewrite.verify.coverage import Climber, Evidence, reached
 from jaxrewrite.verify.fitting import CHEAP, MOST_ELEMENTS, Fit, Fitter
 from jaxrewrite.verify.inputs import moves
 from jaxrewrite.verify.inputs.drafts import Draft, fingerprint
@@ -29,31 +28,6 @@ class Differed(Exception):
     def __init__(self, reason: str, subject: Subject, draft: Draft, stage: Stage = "eager") -> None:
         super().__init__(reason)
         self.subject, self.draft, self.stage = subject, draft, stage
-
-
-@dataclass
-class Evidence:
-    """What all subjects together have shown."""
-
-    required: set[Goal]
-    covered: set[Goal] = field(default_factory=set)
-    empty_selections: set[Site] = field(default_factory=set)
-    inputs: Counter[str] = field(default_factory=Counter)
-    informative: int = 0
-    digests: set[int] = field(default_factory=set)
-    notes: list[str] = field(default_factory=list)
-    assumed: dict[str, str] = field(default_factory=dict)
-    loss: float = 0.0
-    jittable: bool | None = None
-
-    def missing(self, goals: set[Goal] | None = None) -> list[Goal]:
-        lines = {site[0] for site, _ in self.required}
-        selections = {(site, "some") for site in self.empty_selections if site[0] in lines}
-        return sorted(((self.required | selections) if goals is None else goals) - self.covered)
-
-
-def _reached(outcome: Outcome) -> set[Goal]:
-    return outcome.trace.reached | {(site, "loops") for site, trips in outcome.trace.trips.items() if trips}
 
 
 class Examination:
@@ -93,8 +67,8 @@ class Examination:
             if outcome and outcome.status == "failed" and variation.draft.choices != base.draft.choices:
                 self._compare_repaired(variation)
         if thorough:
-            self._reach(self.evidence.required & self.own, runs=400)
-            self._reach(self.own, runs=30)
+            self._reach(self.evidence.required & self.own, 400, 1.5 * _BUDGET)
+            self._reach(self.own, 30, _BUDGET / 10)
             self._mix(base.draft)
 
     def _compare_repaired(self, variation: Variation) -> None:
@@ -188,6 +162,8 @@ class Examination:
 
     def compare(self, variation: Variation, *, exact: bool = False) -> Outcome | None:
         draft = variation.draft
+        if not exact and not self.limits.allows(draft):
+            return None
         key = fingerprint(draft.case())
         if any(
             (key, stages) in self._compared
@@ -211,7 +187,7 @@ class Examination:
         evidence = self.evidence
         informative = outcome.status == "returned" and outcome.finite > 0 and bool(outcome.digest)
         if informative or outcome.status == "refused" or self.trials.facts.expects_nan:
-            evidence.covered |= _reached(outcome)
+            evidence.covered |= reached(outcome)
             evidence.empty_selections |= {site for site, tag in outcome.trace.reached if tag == "none"}
         if evidence.jittable is None:
             evidence.jittable = outcome.jittable
@@ -294,80 +270,29 @@ class Examination:
             draft = variation.draft
         return draft, texts.get(fingerprint(draft.case()), difference.text)
 
-    def _reach(self, goals: set[Goal], runs: int) -> None:
-        """Climb towards each branch not yet taken, guided by how close its comparison came."""
+    def _reach(self, goals: set[Goal], runs: int, budget: float) -> None:
+        climber = Climber(self.trials, runs, self.trials.spent + budget)
         given_up: set[Goal] = set()
-        limit = self.trials.spent + _BUDGET * (1.5 if runs > 100 else 0.1)
-        self._runs_left = runs
-        while self._runs_left > 0 and self.trials.can_spend(limit):
-            missing = [
+        while self._valid and climber.can_go_on():
+            missing = (
                 g
                 for g in self.evidence.missing() + self.evidence.missing(goals)
-                if (g in goals or g[1] == "some") and g not in given_up
-            ]
+                if g in goals or g[1] == "some"
+            )
+            # Tests that were reached come first: the lines behind them then follow by themselves.
             tried = {site for site, _ in self.evidence.covered}
-            goal = min(missing, key=lambda g: (g[1] == "ran", g[0] not in tried), default=None)
+            goal = min(
+                (g for g in missing if g not in given_up),
+                key=lambda g: (g[1] == "ran", g[0] not in tried),
+                default=None,
+            )
             if goal is None:
                 return
             given_up.add(goal)
-            if self._valid and (found := self._climb(goal, limit)):
-                self.compare(
-                    Variation(
-                        found,
-                        "a rarely taken branch",
-                        GRADIENT if not any(s.sprinkle for s in found.live()) else JIT,
-                    )
-                )
+            if found := climber.climb(goal, self._valid):
+                special = any(slot.sprinkle for slot in found.live()) and not self._expects_nan
+                self.compare(Variation(found, "a rarely taken branch", JIT if special else GRADIENT))
                 self.compare(Variation(replace(found, seed=found.seed + 1), "a rarely taken branch"))
-
-    def _climb(self, goal: Goal, limit: float) -> Draft | None:
-        line = goal[0][0]
-        best, best_outcome = min(self._valid, key=lambda pair: _distance(pair[1], goal))
-        slots_at = moves.blamed(best, self.trials.facts, [line]) if goal[1] != "ran" else best.live()
-        allowance = max(self._runs_left // 2, min(self._runs_left, 30))
-        closer: list[tuple[Draft, Outcome]] = []
-
-        def reaches(draft: Draft) -> bool:
-            nonlocal allowance
-            if allowance <= 0 or not self.trials.can_spend(limit):
-                return False
-            allowance, self._runs_left = allowance - 1, self._runs_left - 1
-            outcome = self.trials.run(draft)
-            if outcome.status not in ("returned", "refused") or not (
-                outcome.finite or self.trials.facts.expects_nan
-            ):
-                return False
-            if self.limits.within_bounds and outcome.trace.overruns:
-                return False
-            closer.append((draft, outcome))
-            return goal in _reached(outcome)
-
-        for attempt in itertools.count():
-            if allowance <= 0 or not self.trials.can_spend(limit) or attempt > 8:
-                break
-            targets = [
-                x
-                for site, pairs in best_outcome.trace.operands.items()
-                if site[0] == line
-                for pair in sorted(pairs, key=_gap)[:2]
-                for x in pair
-            ]
-            slots = slots_at if attempt < 2 else best.live()
-            options = moves.data_moves(
-                best, [s for s in slots if not self.limits.forbids(s) or s.kind != "int"], targets
-            )
-            singles: Iterator[Draft] = (
-                move(best) for move in options[: 60 if attempt % 2 == 0 else 0]
-            )  # noqa: B023
-            larger = moves.grown(best, slots, (3,)) if attempt == 2 or goal[1] == "loops" else iter(())
-            if found := next(filter(reaches, itertools.chain(larger, singles)), None) or (
-                attempt % 2 and search.combine(best, options, reaches, 25, self.seed + attempt)
-            ):
-                return found or None
-            best, best_outcome = min(
-                [(best, best_outcome), *closer], key=lambda pair: _distance(pair[1], goal)
-            )
-        return None
 
     def _mix(self, base: Draft) -> None:
         """Edges in combination, from each input that took a path of its own."""
@@ -384,27 +309,7 @@ class Examination:
             return False
 
         for index, start in enumerate(list(paths.values())[-3:]):
-            slots = [s for s in start.live() if not self.limits.forbids(s) and s.dims]
+            slots = start.live(arrays=True)
             search.combine(
                 start, moves.edge_moves(slots), differs, 8 // min(3, len(paths)) + 1, self.seed + index
             )
-
-
-def _gap(pair: tuple[float, float]) -> float:
-    gap = abs(pair[0] - pair[1]) / (abs(pair[0]) + abs(pair[1]) or 1)
-    return gap + 1e-6 * math.log1p(abs(pair[0] - pair[1])) if math.isfinite(gap) else 2.0
-
-
-def _distance(outcome: Outcome, goal: Goal) -> tuple[float, ...]:
-    """Smaller for a run that came to the goal's line, and whose comparisons there were nearer to flipping."""
-    line = goal[0][0]
-    arrived = any(site[0] == line for site, _ in outcome.trace.reached)
-    gaps = [_gap(pair) for site, pairs in outcome.trace.operands.items() if site[0] == line for pair in pairs]
-    furthest = max((site[0] for site, _ in outcome.trace.reached if site[0] <= line), default=0)
-    return (
-        not arrived,
-        -furthest,
-        outcome.finite < 1,
-        min(gaps, default=2.0),
-        -max(outcome.trace.trips.values(), default=0),
-    )

@@ -8,7 +8,7 @@ import math
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
-from jaxrewrite.runner.messages import Outcome, Site
+from jaxrewrite.runner.messages import Outcome, Site, Trace
 from jaxrewrite.verify.inputs import moves
 from jaxrewrite.verify.inputs.drafts import Draft, fingerprint
 from jaxrewrite.verify.inputs.guessing import SIZE
@@ -48,7 +48,7 @@ class Fitter:
         idle = sum(trace.trips.get(loop) == 1 for loop in self.loops)
         cost = (int(trace.steps * self.trials.weight) // CHEAP).bit_length()
         return Fit(
-            draft, outcome, (2, outcome.finite > 0, not trace.overruns, -idle, outcome.finite == 1, -cost)
+            draft, outcome, (2, outcome.finite > 0, -_shortfall(trace), -idle, outcome.finite == 1, -cost)
         )
 
     def fit(self, draft: Draft, attempts: int = 90) -> Fit:
@@ -175,6 +175,12 @@ class Fitter:
         for cluster in reversed(clusters):
             draft = next(filter(sound, (cut(draft, [cluster], target) for target in (smallest, 8))), draft)
         return draft
+
+
+def _shortfall(trace: Trace) -> int:
+    return len(
+        {(overrun.path, overrun.axis, overrun.needed > overrun.length) for overrun in trace.overruns.values()}
+    )
 
 
 def _rank(fit: Fit) -> tuple[float, ...]:

@@ -111,7 +111,7 @@ class Trials:
         library = _array_library(top, read, job.ported)
         self.weight = 1 / _NUMPY_DISCOUNT if library in ("numpy", "torch") else 1.0
         self.facts = read_usage(job.texts[0], subject.definition, subject.owner, self.globals)
-        self.limits = Limits(job.assumptions, self.facts, subject.function)
+        self.limits = Limits(job.assumptions, self.facts, subject.function, job.changes.old)
         self.guesser = Guesser(
             self.facts, replace(subject.signature, globals=self.globals), library, loaded.x64
         )
@@ -166,7 +166,7 @@ class Trials:
             return replace(self._probed[key], compared=False, difference=None)
         try:
             trial = Trial(
-                case, stages, fuel, self.limits.concrete(draft), self.limits.within_bounds and not exact
+                case, stages, fuel, self.limits.concrete(draft), () if exact else tuple(self.limits.bounded)
             )
             outcome: Outcome = self.ask(trial)
         except WorkerLost as lost:

@@ -59,18 +59,13 @@ class Variations:
         ]
         return (variation for group in itertools.zip_longest(*kinds) for variation in group if variation)
 
-    def _free(self, slots: Iterable[Slot]) -> list[Slot]:
-        return [slot for slot in slots if not self.limits.forbids(slot)]
-
     def _styled(self, style: str, slots: Iterable[Slot], seed: int = 0, **changes: object) -> Draft:
         return replace(
             self.base.with_slots(slots, style=style, centre=None, **changes), seed=self.base.seed + seed
         )
 
     def fresh(self) -> Iterator[Variation]:
-        floats, arrays = self._free(self.floats), self._free(self.base.live(arrays=True)) + self.base.live(
-            "key"
-        )
+        floats, arrays = self.floats, self.base.live(arrays=True) + self.base.live("key")
         unsorted = [slot for slot in floats if slot.style not in ("sorted", "dominant")]
         yield Variation(self._styled("signed", unsorted, 1), "values of both signs", GRADIENT)
         yield Variation(
@@ -79,7 +74,7 @@ class Variations:
         yield Variation(self._styled("negative", floats, 3), "negative values")
         yield Variation(self._styled("sorted", floats, 4), "rising values")
         yield Variation(self._styled("unit", floats, 5), "values between 0 and 1")
-        scalars = self._free(self.base.live("float", arrays=False))
+        scalars = self.base.live("float", arrays=False)
         for slot in scalars[:_MOST_SLOTS]:
             for factor in (0.3, 3.0) if not slot.hole.named("tolerance") else (30.0,):
                 yield Variation(
@@ -87,7 +82,7 @@ class Variations:
                 )
 
     def ties(self) -> Iterator[Variation]:
-        floats = self._free(self.floats)
+        floats = self.floats
         yield Variation(self._styled("ties", floats, scale=1.0), "ties", GRADIENT)
         yield Variation(self._styled("signed ties", floats, 1, scale=1.0), "ties and zeros", GRADIENT)
         yield Variation(self._styled("zero rows", floats, 2), "rows of zeros", GRADIENT)
@@ -97,7 +92,7 @@ class Variations:
     def specials(self) -> Iterator[Variation]:
         # Where no NaN is expected, one that only spoils a gradient is not held against the rewrite.
         stages = GRADIENT if self.expects_nan else JIT
-        floats = self._free(self.floats)[:_MOST_SLOTS]
+        floats = self.floats[:_MOST_SLOTS]
         for seed, (value, share) in enumerate(
             [(math.nan, 0.0), (math.nan, 0.4), (math.inf, 0.0), (-math.inf, 0.0)]
         ):
@@ -116,11 +111,11 @@ class Variations:
 
     def masks(self) -> Iterator[Variation]:
         for style in ("none", "all", "one"):
-            for slot in self._free(self.base.live("bool", arrays=True))[:_MOST_SLOTS]:
+            for slot in self.base.live("bool", arrays=True)[:_MOST_SLOTS]:
                 yield Variation(self._styled(style, [slot]), f"{style} of `{slot.path}` true", GRADIENT)
         if any(tag == "some" for _, tag in self.outcome.trace.reached):
             # A mask that the code computes is emptied or filled by moving what it is computed from.
-            for slot in self._free(self.base.live("float"))[:_MOST_SLOTS]:
+            for slot in self.base.live("float")[:_MOST_SLOTS]:
                 for scale in (30.0, -30.0 if slot.dims else 1e-3):
                     yield Variation(
                         self.base.with_slots([slot], scale=scale), f"a far-off `{slot.path}`", GRADIENT
@@ -128,7 +123,7 @@ class Variations:
 
     def integers(self) -> Iterator[Variation]:
         streams = []
-        for slot in self._free(moves.counts(self.base.live()))[: _MOST_SLOTS + 2]:
+        for slot in moves.counts(self.base.live())[: _MOST_SLOTS + 2]:
             now, length = int(moves.scalar(self.base, slot)), self.base.sizes.get(slot.bound or "")
             values = (
                 [now + 1, now - 1, 1, 0, now + 2] if now < 16 or not slot.hole.has("count") else [3, 1, 0]
@@ -155,7 +150,7 @@ class Variations:
             )
 
     def indices(self) -> Iterator[Variation]:
-        slots = self._free(self.base.live("int", arrays=True))[:_MOST_SLOTS]
+        slots = self.base.live("int", arrays=True)[:_MOST_SLOTS]
         for slot in slots:
             yield Variation(self._styled("ties", [slot], 1), f"repeats in `{slot.path}`", GRADIENT)
             length = self.base.sizes.get(slot.bound or "")
@@ -177,7 +172,7 @@ class Variations:
                 yield Variation(
                     self.base.with_choice(choice.path, option), f"another `{choice.path}`", GRADIENT
                 )
-        for slot in self._free(self.base.live("bool", arrays=False))[:8]:
+        for slot in self.base.live("bool", arrays=False)[:8]:
             flipped = moves.with_scalar(self.base, slot, not moves.scalar(self.base, slot))
             yield Variation(flipped, f"`{slot.path}` flipped", GRADIENT)
 
@@ -213,9 +208,7 @@ class Variations:
                     "allowed",
                 )
                 break
-        for slot in [slot for slot in arrays if slot.hole.has("zipped") and not self.limits.forbids(slot)][
-            :3
-        ]:
+        for slot in [slot for slot in arrays if slot.hole.has("zipped")][:3]:
             yield Variation(
                 base.with_own_axis(slot, 0, base.shape(slot)[0] - 1),
                 f"a shorter `{slot.path}`",
@@ -228,8 +221,7 @@ class Variations:
 
     def degenerate(self) -> Iterator[Variation]:
         base = self.base
-        held = {dim for slot in base.live() if self.limits.forbids(slot) for dim in slot.dims}
-        dims = [dim for dim in base.free_dims() if dim not in held]
+        dims = base.free_dims()
         looped = [dim for dim in dims if base.axes[dim].looped][:2]
         for size, chosen in (
             (0, looped),
@@ -238,7 +230,7 @@ class Variations:
         ):
             for dim in chosen:
                 windowed = base.axes[dim].windowed
-                if not (windowed and self.limits.within_bounds):
+                if not (windowed and self.limits.bounded):
                     owner = next(slot.path for slot in base.live() if dim in slot.dims)
                     label = f"an axis of length {size} in `{owner}`"
                     yield Variation(
@@ -257,7 +249,7 @@ class Variations:
                 for x in dict.fromkeys(x for pair in pairs for x in pair)
                 if math.isfinite(x)
             ]
-            for slot in self._free(moves.blamed(self.base, self.facts, [line]))[:3]:
+            for slot in moves.blamed(self.base, self.facts, [line])[:3]:
                 if slot.kind == "float" and not slot.dims and not slot.hole.named("tolerance"):
                     now = moves.scalar(self.base, slot)
                     others = (
@@ -271,10 +263,8 @@ class Variations:
                         )
 
     def constants(self) -> Iterator[Variation]:
-        arrays = self._free(slot for slot in self.base.live(arrays=True) if slot.kind in ("float", "int"))
-        for slot in self._free(self.base.live("float"))[:_MOST_SLOTS] + [
-            s for s in arrays if s.kind == "int"
-        ]:
+        arrays = [slot for slot in self.base.live(arrays=True) if slot.kind in ("float", "int")]
+        for slot in self.base.live("float")[:_MOST_SLOTS] + [s for s in arrays if s.kind == "int"]:
             for number in slot.hole.numbers[:3] if not slot.hole.named("tolerance") else ():
                 yield Variation(
                     self.base.with_slots([slot], sprinkle=(number,), share=0.4),
@@ -300,11 +290,7 @@ class Variations:
 
     def types(self) -> Iterator[Variation]:
         base, limits = self.base, self.limits
-        buffers = [
-            slot
-            for slot in base.live(arrays=True)
-            if slot.library in ("numpy", "torch") and not limits.forbids(slot)
-        ]
+        buffers = [slot for slot in base.live(arrays=True) if slot.library in ("numpy", "torch")]
         for a, b in itertools.permutations(buffers[:_MOST_SLOTS], 2):
             if a.hole.has("written") and (a.dtype, base.shape(a)) == (b.dtype, base.shape(b)):
                 yield Variation(

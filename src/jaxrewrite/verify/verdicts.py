@@ -12,6 +12,7 @@ from jaxrewrite.verify import reproduction
 from jaxrewrite.verify.changes import Goal, Subject, goals_in
 from jaxrewrite.verify.examination import Differed, Evidence, Examination
 from jaxrewrite.verify.recording import RecordedCall, Recording
+from jaxrewrite.verify.regions import Regions
 from jaxrewrite.verify.results import Verdict
 from jaxrewrite.verify.trials import Job, Trials, Unreachable
 from jaxrewrite.verify.workers import Worker, WorkerLost
@@ -100,9 +101,9 @@ class Inquiry:
                 yield changes.whole(name), bool(self._open(name))
         for name in self.changed:
             if self._open(name) and name not in self._ran and (name == MODULE or name in changes.after):
-                recorded = changes.regions(name, widen=False)
+                recorded = Regions(changes).of(name, widen=False)
                 for region in (
-                    recorded if all(map(self._calls, recorded)) else changes.regions(name, widen=True)
+                    recorded if all(map(self._calls, recorded)) else Regions(changes).of(name, widen=True)
                 ):
                     yield region, True
             if (

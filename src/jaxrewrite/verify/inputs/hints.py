@@ -45,6 +45,24 @@ class Hints:
                     self.example(hole, example)
                 self.annotation(hole, parameter.annotation)
 
+    def _classes(self, name: str, depth: int = 0) -> list[ast.ClassDef]:
+        found = [
+            d for d in self.top.definitions.get(name.rpartition(".")[2], []) if isinstance(d, ast.ClassDef)
+        ][:1]
+        return found + [
+            c for d in found for base in d.bases if depth < 5 for c in self._classes(dotted(base), depth + 1)
+        ]
+
+    def method(self, cls: str, name: str) -> ast.FunctionDef | None:
+        members = (member for definition in self._classes(cls) for member in definition.body)
+        return next((m for m in members if isinstance(m, ast.FunctionDef) and m.name == name), None)
+
+    def fields(self, cls: str) -> list[ast.AnnAssign]:
+        members = (member for definition in reversed(self._classes(cls)) for member in definition.body)
+        return [
+            m for m in members if isinstance(m, ast.AnnAssign) and "ClassVar" not in ast.unparse(m.annotation)
+        ]
+
     def annotation(self, hole: Hole, node: ast.expr | None, depth: int = 0) -> None:
         match node:
             case ast.Constant(None):

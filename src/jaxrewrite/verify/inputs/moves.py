@@ -201,13 +201,15 @@ def after_overrun(draft: Draft, slots: Sequence[Slot], overrun: Overrun) -> Iter
         if own
         else [d for d in dims_of(draft, slots) if draft.sizes[d] == overrun.length]
     )
-    if not any(draft.axes[dim].windowed for dim in dims) or not counts(slots):
+    if overrun.needed > overrun.length and not (
+        counts(slots) and any(draft.axes[dim].windowed for dim in dims)
+    ):
         if own and len(set(draft.shape(own))) == 1:
             for size in (3, overrun.needed):
                 yield draft.with_sizes(dict.fromkeys(dims_of(draft, [own]), size))
         yield from (draft.with_sizes({dim: overrun.needed}) for dim in dims[:3] if overrun.needed < 4096)
-    yield from other_counts(draft, slots, (1,))
-    if own and overrun.needed < 4096:
+    yield from other_counts(draft, slots, (1, 3, 4) if overrun.sliced else (1,))
+    if own and overrun.length < overrun.needed < 4096:
         yield draft.with_own_axis(own, overrun.axis, overrun.needed)
     yield draft.with_slots([slot for slot in slots if slot.kind == "float" and slot.dims], style="unit")
     yield draft.with_slots([slot for slot in slots if slot.kind == "int" and slot.dims], style="ties")

@@ -7,28 +7,19 @@ from __future__ import annotations
 
 import ast
 import contextlib
-import math
-import operator
 from collections import ChainMap
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any
 
 from jaxrewrite.analysis import names
 from jaxrewrite.runner.toplevel import TopLevel, dotted
-from jaxrewrite.verify.inputs import abstract, library
+from jaxrewrite.verify.inputs import abstract, library, operators
 from jaxrewrite.verify.inputs.abstract import Part, Val, elementwise, iterate, mixed, of
 from jaxrewrite.verify.inputs.facts import Facts, Hole
 from jaxrewrite.verify.inputs.hints import Hints
 
 Scope = ChainMap[str, Val]
 _MOST_DEPTH, _MOST_NODES = 8, 40_000
-_FOLD: dict[type, Callable[[Any, Any], Any]] = {
-    ast.Add: operator.add,
-    ast.Sub: operator.sub,
-    ast.Mult: operator.mul,
-    ast.FloorDiv: operator.floordiv,
-}
 _ARRAY_METHODS = set(
     "sum mean max min prod std var any all argmax argmin cumsum cumprod reshape ravel flatten astype copy dot clip "
     "round transpose squeeze swapaxes item tolist nonzero argsort sort repeat take conj abs sqrt exp log norm pow "
@@ -78,14 +69,14 @@ class _Reader:
         """An object of a class of the module is made by its constructor, from inputs of its own."""
         if not hole.cls or depth > 2:
             return of(hole)
-        constructor = self._method(hole.cls, "__init__")
+        constructor = self.hints.method(hole.cls, "__init__")
         if constructor and self.top.touches_world(constructor):
             hole.construct = False
             return replace(of(hole), cls=hole.cls, fields={})
         if constructor:
             own = [p.arg for p in (constructor.args.args + constructor.args.kwonlyargs)[1:]]
             self.hints.apply(constructor, {name: hole.attribute(name) for name in own})
-        for field in [] if constructor else self._fields(hole.cls):
+        for field in [] if constructor else self.hints.fields(hole.cls):
             part = hole.attribute(dotted(field.target))
             self.hints.annotation(part, field.annotation)
             if field.value:
@@ -94,31 +85,13 @@ class _Reader:
             hole.cls, [], {n: self.input(part, depth + 1) for n, part in hole.attributes.items()}
         )
 
-    def _classes(self, name: str, depth: int = 0) -> list[ast.ClassDef]:
-        found = [
-            d for d in self.top.definitions.get(name.rpartition(".")[2], []) if isinstance(d, ast.ClassDef)
-        ][:1]
-        return found + [
-            c for d in found for base in d.bases if depth < 5 for c in self._classes(dotted(base), depth + 1)
-        ]
-
-    def _method(self, cls: str, name: str) -> ast.FunctionDef | None:
-        members = (member for definition in self._classes(cls) for member in definition.body)
-        return next((m for m in members if isinstance(m, ast.FunctionDef) and m.name == name), None)
-
-    def _fields(self, cls: str) -> list[ast.AnnAssign]:
-        members = (member for definition in reversed(self._classes(cls)) for member in definition.body)
-        return [
-            m for m in members if isinstance(m, ast.AnnAssign) and "ClassVar" not in ast.unparse(m.annotation)
-        ]
-
     def _construct(self, cls: str, args: list[Val], keywords: dict[str, Val]) -> Val:
         instance = Val(mixed([*args, *keywords.values()]).taint, cls=cls, fields={})
-        if constructor := self._method(cls, "__init__"):
+        if constructor := self.hints.method(cls, "__init__"):
             self._invoke(constructor, ChainMap(), [instance, *args], keywords)
         else:
             instance.fields.update(
-                zip((dotted(f.target) for f in self._fields(cls)), args, strict=False), **keywords
+                zip((dotted(f.target) for f in self.hints.fields(cls)), args, strict=False), **keywords
             )
         return replace(instance, call=lambda a, k: library.apply(self._attribute(instance, "__call__"), a, k))
 
@@ -174,7 +147,9 @@ class _Reader:
                 self._assign(target, self.value(value, scope), scope)
             case ast.AugAssign(target, op, value):
                 self._assign(
-                    target, self._binary(op, self.value(target, scope), self.value(value, scope)), scope
+                    target,
+                    operators.binary(self.facts, op, self.value(target, scope), self.value(value, scope)),
+                    scope,
                 )
             case ast.For(target, iterable, body, orelse):
                 self._assign(target, iterate(self.value(iterable, scope)), scope)
@@ -280,7 +255,7 @@ class _Reader:
             case ast.Call():
                 return self._call(node, scope)
             case ast.BinOp(left, op, right):
-                return self._binary(op, self.value(left, scope), self.value(right, scope))
+                return operators.binary(self.facts, op, self.value(left, scope), self.value(right, scope))
             case ast.UnaryOp(ast.Not()):
                 return self._test(node, scope)
             case ast.UnaryOp(op, operand):
@@ -291,7 +266,9 @@ class _Reader:
                     return Val(constant=-inner.constant)
                 return Val(inner.taint, inner.views, boolean=isinstance(op, ast.Invert))
             case ast.Compare(left, ops, others):
-                return self._compare([self.value(part, scope) for part in (left, *others)], ops)
+                return operators.compare(
+                    self.facts, [self.value(part, scope) for part in (left, *others)], ops
+                )
             case ast.IfExp(test, body, orelse):
                 tested = self._test(test, scope)
                 chosen = abstract.either(self.value(body, scope), self.value(orelse, scope))
@@ -342,7 +319,7 @@ class _Reader:
             return Val(name=f"{owner.name}.{name}")
         if owner.cls and name in owner.fields:
             return owner.fields[name]
-        if owner.cls and (method := self._method(owner.cls, name)):
+        if owner.cls and (method := self.hints.method(owner.cls, name)):
             decorators = [dotted(decorator).rpartition(".")[2] for decorator in method.decorator_list]
             bound = self._closure(method, ChainMap(), *[owner] * ("staticmethod" not in decorators))
             return library.apply(bound, []) if {"property", "cached_property"} & set(decorators) else bound
@@ -392,80 +369,6 @@ class _Reader:
             return Part(new_axis=True)
         return Part(self.value(node, scope))
 
-    def _binary(self, op: ast.operator, left: Val, right: Val) -> Val:
-        if isinstance(op, ast.MatMult):
-            return abstract.product(self.facts, left, right)
-        logical = isinstance(op, ast.BitAnd | ast.BitOr | ast.BitXor)
-        integral = logical and int in (type(left.constant), type(right.constant))
-        for side in (left, right):
-            side.mark(
-                "integer"
-                if integral or isinstance(op, ast.LShift | ast.RShift)
-                else "mask" if logical else "number"
-            )
-        result = replace(elementwise(self.facts, [left, right]), boolean=logical and not integral)
-        if (
-            type(left.constant) is int
-            and type(right.constant) is int
-            and type(op) in _FOLD
-            and right.constant
-        ):
-            return Val(constant=_FOLD[type(op)](left.constant, right.constant))
-        if isinstance(op, ast.Div | ast.Pow):
-            # What comes of a division is no index, whatever is done with it later.
-            for view in result.views if isinstance(op, ast.Div) else ():
-                view.hole.roles.add("number")
-            return result
-        if (
-            isinstance(op, ast.Add | ast.Sub)
-            and left.size
-            and left.offset is not None
-            and type(right.constant) is int
-        ):
-            return replace(
-                result,
-                size=left.size,
-                offset=left.offset + right.constant * (1 if isinstance(op, ast.Add) else -1),
-            )
-        if isinstance(op, ast.Add | ast.Sub | ast.Mod):
-            # A loop index that is shifted by another one still runs over the longer axis, which comes first.
-            over = right.size if isinstance(op, ast.Mod) else left.runs_over if not left.views else None
-            return replace(
-                result,
-                size=left.size,
-                offset=None,
-                runs_over=(
-                    over if not right.runs_over or left.runs_over and left.runs_over.root.windowed else None
-                ),
-            )
-        return replace(result, size=left.size, offset=None)
-
-    def _compare(self, operands: list[Val], ops: list[ast.cmpop]) -> Val:
-        for op, left, right in zip(ops, operands, operands[1:], strict=False):
-            if isinstance(op, ast.Is | ast.IsNot):
-                left.mark("flag" if isinstance(right.constant, bool) else "optional")
-                return mixed(operands)
-            if isinstance(op, ast.In) and right.view and isinstance(left.constant, str):
-                abstract.member(right, lambda hole: hole.key(left.constant))  # noqa: B023
-            if left.size and right.size and isinstance(op, ast.Eq | ast.NotEq):
-                left.size.join(right.size)
-            for a, b in ((left, right), (right, left)):
-                for constant in [item.constant for item in b.items or [b]]:
-                    if isinstance(constant, str) and a.view:
-                        a.view.hole.strings += [constant] * (constant not in a.view.hole.strings)
-                    elif type(constant) in (int, float) and math.isfinite(constant):
-                        for hole in a.taint:
-                            hole.numbers += [constant] * (constant not in hole.numbers)
-                    if isinstance(op, ast.Eq | ast.NotEq | ast.In) and (
-                        constant is ... or (type(constant) is int and constant)
-                    ):
-                        a.mark("discrete")
-                    elif constant is ... or (a.view and not a.view.dropped and b.size):
-                        a.mark("integer")
-                    if a.view and b.runs_over:
-                        a.view.hole.bound = a.view.hole.bound or b.runs_over
-        return replace(elementwise(self.facts, operands), boolean=True)
-
     def _call(self, node: ast.Call, scope: Scope) -> Val:
         args: list[Val] = []
         for arg in node.args:
@@ -491,7 +394,7 @@ class _Reader:
         self, owner: Val, func: ast.Attribute, args: list[Val], keywords: dict[str, Val], scope: Scope
     ) -> Val | None:
         name, everything = func.attr, mixed([owner, *args, *keywords.values()])
-        if owner.cls and (name in owner.fields or self._method(owner.cls, name)):
+        if owner.cls and (name in owner.fields or self.hints.method(owner.cls, name)):
             return None
         match func.value, name:
             case ast.Subscript(ast.Attribute(array, "at")), _:

@@ -1,0 +1,182 @@
+"""Make a function of the replaced statements, for code whose enclosing scope cannot be called."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from jaxrewrite.analysis import names
+from jaxrewrite.runner.messages import Region
+from jaxrewrite.runner.recorder import MODULE, statement_key
+from jaxrewrite.runner.toplevel import Definition, free_in
+from jaxrewrite.verify.changes import Block, Changes, Subject, differing, inner_blocks, site_of
+from jaxrewrite.verify.inputs.guessing import Signature
+
+
+class Regions:
+    def __init__(self, changes: Changes) -> None:
+        self.changes = changes
+
+    def of(self, function: str, *, widen: bool) -> list[Subject]:
+        """With `widen`, take in the harmless statements before each, which make its inputs easier to guess."""
+        if function == MODULE:
+            data = set(
+                names.binds(
+                    [s for s in names.walk(self.changes.loose[0], Definition) if isinstance(s, ast.Name)]
+                )
+            )
+            place = _Place(MODULE, frozenset(data), frozenset(), looping=False, widen=False)
+            read_later = frozenset().union(*map(free_in, self.changes.before.values()))
+            return list(
+                self._regions(self.changes.old.body, self.changes.new.body, replace(place, live=read_later))
+            )
+        place = _Place("", frozenset(), frozenset(), looping=False, widen=widen)
+        old, new = self.changes.before[function], self.changes.after[function]
+        return list(self._regions(old.body, new.body, place.inside(old, function)))
+
+    def _regions(self, old: Block, new: Block, place: _Place) -> Iterator[Subject]:
+        hunks = [
+            h
+            for h in differing(old, new)
+            if not (
+                place.function == MODULE
+                and all(map(Changes.is_declaration, [*old[h[0] : h[1]], *new[h[2] : h[3]]]))
+            )
+        ]
+        if not hunks and place.function != MODULE:
+            hunks = [(0, len(old), 0, len(new))]
+        merged: list[tuple[int, int, int, int]] = []
+        for i, j, k, m in hunks:
+            if merged and not self._has_work(old[merged[-1][1] : i], place):
+                merged[-1] = (merged[-1][0], j, merged[-1][2], m)
+            else:
+                merged.append((i, j, k, m))
+        for i, j, k, m in merged:
+            if i == j or k == m:
+                i, j, k, m = (i, j + 1, k, m + 1) if j < len(old) else (i - 1, j, k - 1, m)
+            while place.function == MODULE and j - i > 1 and Changes.is_declaration(old[i]):
+                i += 1
+            live = names.live_before(new[m:], place.live)
+            blocks = inner_blocks(old[i], new[k]) if j - i == m - k == 1 else None
+            if blocks and not any(_jumps_out(block) for pair in blocks for block in pair):
+                for pair in blocks:
+                    yield from self._regions(*pair, place.within(old[i], live))
+            elif self._has_work(old[i:j], place):
+                yield from self._split(old[i:j], new[k:m], replace(place, live=live))
+            else:
+                while (
+                    place.widen
+                    and i
+                    and k
+                    and not self._has_work(old[i - 1 : i], place)
+                    and ast.dump(old[i - 1]) == ast.dump(new[k - 1])
+                ):
+                    i, k = i - 1, k - 1
+                yield self._subject(old[i:j], new[k:m], replace(place, live=live))
+
+    def _split(self, old: Block, new: Block, place: _Place) -> Iterator[Subject]:
+        """Changed statements with real work in them: go into those that have a counterpart."""
+        for statement in old:
+            for other in new:
+                for pair in inner_blocks(statement, other) or ():
+                    if not any(map(_jumps_out, pair)):
+                        yield from self._regions(
+                            *pair, place.within(statement, place.live | names.reads(new))
+                        )
+
+    def _has_work(self, block: Block, place: _Place) -> bool:
+        return any(
+            self.changes.top.touches_world(s) or (place.function == MODULE and "__name__" in free_in(s))
+            for s in block
+        )
+
+    def _subject(self, old: Block, new: Block, place: _Place) -> Subject:
+        bound = set(names.binds(old))
+        outputs = bound & place.live
+        if place.function == MODULE:
+            # Other code may read any global, so compare all that both leave, but for what only feeds the rest.
+            feeds = {
+                n
+                for index, s in enumerate(old)
+                for n in names.binds(s)
+                if n in names.reads(old[index + 1 :]) - set(names.binds(old[index + 1 :]))
+            }
+            outputs |= (bound & set(names.binds([s for s in new if not isinstance(s, Definition)]))) - feeds
+        needed = names.live_before(old, outputs) | names.live_before(new, outputs)
+        scope = self.changes.old if place.function == MODULE else place.outermost
+        earlier = {
+            n.id if isinstance(n, ast.Name) else n.arg if isinstance(n, ast.arg) else n.name
+            for n in ast.walk(scope or self.changes.old)
+            if (
+                isinstance(n, ast.arg | ast.FunctionDef)
+                or (isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store))
+            )
+            and (place.looping or n.lineno < old[0].lineno or "." in place.function)
+        }
+        inputs = tuple(sorted(needed & place.variables & earlier))
+        definition = ast.parse(
+            f"def {place.function.rpartition('.')[2].strip('<>')}({', '.join(inputs)}): pass"
+        ).body[0]
+        assert isinstance(definition, ast.FunctionDef)
+        definition.body, definition.lineno, definition.end_lineno = (
+            list(old),
+            old[0].lineno,
+            old[-1].end_lineno,
+        )
+        annotations = (
+            {p.arg: p.annotation for p in names.parameters(place.outermost)} if place.outermost else {}
+        )
+        for parameter in definition.args.args:
+            parameter.annotation = annotations.get(parameter.arg)
+        first, second = (
+            Region(site_of(block[0]), len(block), inputs, tuple(sorted(outputs))) for block in (old, new)
+        )
+        watched = next((s for s in old if not Changes.is_declaration(s)), old[0])
+        owner = (
+            next(
+                (name.rpartition(".")[0] for name, f in self.changes.before.items() if f is place.outermost),
+                "",
+            )
+            or None
+        )
+        return Subject(
+            function=place.function,
+            definition=definition,
+            old=first,
+            new=second,
+            signature=Signature(inputs),
+            owner=owner,
+            statement=statement_key(watched),
+        )
+
+
+@dataclass(frozen=True)
+class _Place:
+    """Where a block lies."""
+
+    function: str
+    variables: frozenset[str]
+    live: frozenset[str]
+    looping: bool
+    widen: bool
+    outermost: ast.FunctionDef | None = None
+
+    def inside(self, node: ast.FunctionDef, name: str) -> _Place:
+        variables = self.variables.union(names.binds(node.body), (p.arg for p in names.parameters(node)))
+        return _Place(name, variables, frozenset(), False, self.widen, self.outermost or node)
+
+    def within(self, statement: ast.stmt, live: frozenset[str]) -> _Place:
+        if isinstance(statement, ast.FunctionDef):
+            return self.inside(statement, f"{self.function}.{statement.name}".removeprefix(f"{MODULE}."))
+        if isinstance(statement, ast.For | ast.While):
+            return replace(self, live=live | names.live_before([statement], live), looping=True)
+        return replace(
+            self,
+            live=live | names.reads(getattr(statement, "handlers", []) + getattr(statement, "finalbody", [])),
+        )
+
+
+def _jumps_out(block: Block) -> bool:
+    stop = (ast.For, ast.While, ast.FunctionDef)
+    return any(isinstance(node, ast.Break | ast.Continue) for node in names.walk(block, stop))
