@@ -119,7 +119,7 @@ class Editor(LanguageClient):
     async def idle(self):
         before = None
         while before != (before := self.cpu_time()):
-            await asyncio.sleep(0.6)
+            await asyncio.sleep(0.8)
 
     @contextmanager
     def timing(self, name, waiting=0.0):
@@ -173,7 +173,7 @@ async def measure(editor, text, edits):
                 await editor.resolved_fix(next(one.range for one in found if one.range.start.line > row))
         if step % 50 == 0:
             # A pause lets the server go over the other functions, which the next edit then interrupts.
-            await asyncio.sleep(0.3 + chance.random())
+            await asyncio.sleep(0.5 + chance.random())
         memory.append(editor.server.memory_info().rss / 2**20)
     return memory
 

@@ -22,7 +22,8 @@ def preferred(actions):
 
 async def test_the_quick_fix_is_lazy_minimal_and_says_that_it_is_unchecked(editor, tmp_path):
     uri = editor.open(tmp_path / "a.py", BRANCH + SECOND)
-    fix = preferred(await editor.actions(uri, 7))
+    await editor.diagnostics(uri)
+    fix = preferred(await editor.actions(uri, 7, automatic=True))
     assert (fix.kind, fix.edit, rows(fix.diagnostics)) == ("quickfix", None, [6])
     assert "unchecked" in fix.title
     [change] = (await editor.choose(fix)).document_changes

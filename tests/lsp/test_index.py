@@ -36,11 +36,13 @@ def settle(index, outliner, text):
         index.advance()
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_any_run_of_edits_ends_as_a_fresh_analysis(seed):
+@pytest.mark.parametrize(("seed", "long_file"), [(0, False), (1, True), (2, False), (3, True)])
+def test_any_run_of_edits_ends_as_a_fresh_analysis(seed, long_file, monkeypatch):
+    if long_file:
+        monkeypatch.setattr("jaxrewrite.lsp.index._LINES_WORTH_OMITTING", 1)
     chance, index, outliner = random.Random(seed), Index("<string>", OPTIONS, refusals=True), Outliner()
     chosen, seen = [piece[0] for piece in PIECES], set()
-    for _ in range(80):
+    for _ in range(60):
         which = chance.randrange(len(PIECES))
         chosen[which] = chance.choice(PIECES[which])
         text = "import jax\n" + "".join(chosen)
@@ -50,6 +52,21 @@ def test_any_run_of_edits_ends_as_a_fresh_analysis(seed):
             assert set(index.marks) == set(map(Mark.of, sites)), text
             seen.add(tuple(index.marks))
     assert len(seen) > 5
+
+
+def test_in_a_long_file_an_edit_still_sees_its_callers_and_callees_at_once():
+    filler = "".join(
+        f"class C{n}:\n    @property\n    def p{n}(self):\n        return 1\n" for n in range(120)
+    )
+    text = "import jax\n" + filler + "".join(piece[0] for piece in PIECES[:5])
+    index, outliner = Index("<string>", OPTIONS, refusals=False), Outliner()
+    settle(index, outliner, text)
+    [before] = index.marks
+    lines = split_lines(text.replace("def leak(y):\n", "def leak(y):\n    y = y + 1\n"))
+    index.follow(lines, outliner.outline(lines))
+    index.advance()
+    assert [mark.line for mark in index.marks] == [before.line + 1]
+    assert "leak" in index.doubtful
 
 
 def test_an_edit_leaves_unrelated_functions_alone():

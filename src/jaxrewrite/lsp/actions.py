@@ -41,7 +41,11 @@ class Menu:
         if only and automatic and FIX_ALL not in only:
             kinds -= {FIX_ALL, CHECK_ALL}
         lines = view.snapshot.lines_in(params.text_document.uri, params.range)
-        question = view.question_at(lines, insist=not automatic) if kinds & {QUICK_FIX, REFACTOR} else None
+        local = bool(kinds & {QUICK_FIX, REFACTOR})
+        if automatic:  # It follows every move of the cursor, and again any change of the underlines.
+            own = {line for name in view.outline.names_in(lines) for line in view.outline.units[name].lines}
+            local = local and any(mark.line in own for mark in marks)
+        question = view.question_at(lines, insist=not automatic) if local else None
         actions = list(self._local(question, lines)) if question else []
         if view.rewritable and view.config.underlined and (only or any(mark.fixable for mark in marks)):
             actions += self._whole_file() if only or actions or not automatic else ()

@@ -1,25 +1,28 @@
 """What to underline in one buffer, kept up to date a few functions at a time.
 
-An edit makes its own function *edited*, to be analysed at once, and all that it could affect *doubtful*, to
-be analysed when typing pauses. Only underlines are kept here: rewrites are made afresh from the whole text.
+An edit makes its own function *edited*, and all that it could affect *doubtful*. The edited are analysed at
+once; in a long file, without the functions that are far from them. The doubtful are analysed in the whole
+text when typing pauses, so the result ends up as that of `check`. Rewrites never come from here.
 """
 
 from __future__ import annotations
 
 import re
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from jaxrewrite.engine import propose
-from jaxrewrite.lsp.outline import MODULE, Outline, Unit
+from jaxrewrite.lsp.mentions import Mentions
+from jaxrewrite.lsp.outline import MODULE, Outline
 from jaxrewrite.model import Finding, Options, Refusal, SourceError
 
 _CITED_LINE = re.compile(r"\blines? \d")
 """A message that cites a line is out of date once that line moves."""
-_SMALLEST_BATCH = 8
-_MOST_BATCHES = 16
-"""Each batch reads the whole file again, and a keystroke waits for the batch that is running."""
+_EDITED_AT_ONCE = 12
+_DOUBTFUL_AT_ONCE = 6
+_MOST_BATCHES = 50
+"""Each batch of the doubtful reads the whole file again, and a keystroke waits for the running one."""
+_LINES_WORTH_OMITTING = 300
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,8 @@ class Index:
         self._by_unit: dict[str, list[tuple[int, Mark]]] = {}
         """Each mark with its index among the unit's lines, which holds wherever the unit moves."""
         self._half_typed = False
+        self._mentions = Mentions()
+        self._near: set[str] = set()
 
     @property
     def pending(self) -> bool:
@@ -73,7 +78,9 @@ class Index:
             for name, marks in self._by_unit.items()
             if moved and any(_CITED_LINE.search(mark.message) for _, mark in marks)
         }
-        self.doubtful = (self.doubtful | citing | _affected(changed, old, new)) & (new.keys() - self.edited)
+        self._mentions = Mentions(new, {name: old[name] for name in changed & old.keys()})
+        doubtful = self.doubtful | citing | self._mentions.affected_by(changed)
+        self.doubtful = doubtful & (new.keys() - self.edited)
         self._gather()
 
     def doubt_all(self) -> None:
@@ -83,26 +90,37 @@ class Index:
         """Analyse one batch: of the edited functions if there are any, else of the doubtful."""
         if not self.pending:
             return
-        units, waiting = self._outline.units, self.edited or self.doubtful
-        size = max(_SMALLEST_BATCH, len(units) // _MOST_BATCHES)
-        names = tuple(name for name in units if name in waiting)[:size]
-        waiting.difference_update(names)
+        units, text = self._outline.units, self._outline.text
+        if self.edited:
+            names = tuple(name for name in units if name in self.edited)[:_EDITED_AT_ONCE]
+            self.edited.difference_update(names)
+            self._near = self._mentions.near(names)
+            far = units.keys() - self._near - {MODULE}
+            if sum(len(units[name].lines) for name in far) >= _LINES_WORTH_OMITTING:
+                text = self._outline.without(far)
+                self.doubtful.update(names)
+        else:
+            waiting = sorted(
+                filter(self.doubtful.__contains__, units), key=lambda name: name not in self._near
+            )
+            names = tuple(waiting[: max(_DOUBTFUL_AT_ONCE, len(units) // _MOST_BATCHES)])
+            self.doubtful.difference_update(names)
         try:
-            marks = self._marks_in(names)
+            marks = self._marks_in(text, names)
         except SourceError:
-            waiting.clear()
+            self.edited, self.doubtful = set(), set()
             return
         for name in names:
             lines = units[name].lines
             self._by_unit[name] = [(lines.index(mark.line), mark) for mark in marks if mark.line in lines]
         self._gather()
 
-    def _marks_in(self, names: tuple[str, ...]) -> list[Mark]:
+    def _marks_in(self, text: str, names: tuple[str, ...]) -> list[Mark]:
         options = replace(self.options, functions=names)
-        proposal = propose(self._outline.text, options, path=self.path)
+        proposal = propose(text, options, path=self.path)
         marks = list(map(Mark.of, proposal.findings))
         if self.refusals and options.quiet:  # The quiet filter passes over most refusals.
-            proposal = propose(self._outline.text, replace(options, quiet=False), path=self.path)
+            proposal = propose(text, replace(options, quiet=False), path=self.path)
         return [*marks, *map(Mark.of, proposal.refusals if self.refusals else ())]
 
     def _gather(self) -> None:
@@ -112,31 +130,6 @@ class Index:
             for index, mark in marks
         )
         self.marks = sorted(placed, key=lambda mark: (mark.line, mark.rule))
-
-
-def _affected(changed: set[str], old: Mapping[str, Unit], new: Mapping[str, Unit]) -> set[str]:
-    """All that a chain of mentions joins to a changed unit, as facts flow from callers and from callees."""
-    if not changed:
-        return set()
-    names = old.keys() | new.keys()
-    links: dict[str, set[str]] = defaultdict(set)
-    by_word: dict[str, set[str]] = defaultdict(set)
-    for name in names:
-        by_word[name.rpartition(".")[2]].add(name)
-    wanted = frozenset(by_word)
-    for name in names:
-        words = frozenset[str]().union(*(units[name].words for units in (old, new) if name in units))
-        mentioned = {other for word in words & wanted for other in by_word[word]}
-        for other in mentioned | ({MODULE} if "." in name or "global" in words else set()):
-            links[name].add(other)
-            links[other].add(name)
-    reached, frontier = set(changed), list(changed)
-    while frontier:
-        found = links[frontier.pop()] - reached
-        reached |= found
-        frontier += found
-    # Any function may read what the module defines, and that keeps the module's variables alive.
-    return names if MODULE in reached else reached | {MODULE}
 
 
 def _carried(marks: Sequence[Mark], old: Sequence[str], new: Sequence[str]) -> list[Mark]:

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from jaxrewrite.analysis.parsing import parse
 from jaxrewrite.analysis.syntax import blocks_of
 from jaxrewrite.model import SourceError
+from jaxrewrite.source import split_lines
 
 MODULE = "<module>"
 _BLOCK_START = re.compile(r"@|(?:def|class|async)\s")
@@ -38,6 +39,16 @@ class Outline:
 
     def names_in(self, lines: range) -> tuple[str, ...]:
         return tuple(name for name, unit in self.units.items() if any(line in lines for line in unit.lines))
+
+    def without(self, names: Iterable[str]) -> str:
+        """The text with `pass` and blank lines in place of these functions."""
+        lines = split_lines(self.text)
+        for own in (self.units[name].lines for name in names):
+            for previous, line in zip((-1, *own), own, strict=False):
+                text = lines[line - 1]
+                start = text[: len(text) - len(text.lstrip())] + "pass" if previous != line - 1 else " "
+                lines[line - 1] = start + "\n"
+        return "".join(lines)
 
 
 class Outliner:

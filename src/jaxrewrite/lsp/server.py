@@ -31,7 +31,7 @@ from jaxrewrite.model import SourceError
 
 CANCEL_COMMAND = "jaxrewrite.cancelChecks"
 _SETTINGS_FILES = ("**/pyproject.toml", "**/ruff.toml", "**/.ruff.toml")
-_PAUSE = 0.3
+_PAUSE = 0.5
 """Seconds without an edit before the functions that it may have affected are analysed too."""
 _SECONDS_FOR_SETTINGS = 5
 _T = TypeVar("_T")
