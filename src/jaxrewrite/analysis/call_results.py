@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from jaxrewrite.analysis.library import Dtype, LibraryCall, dtype_named
@@ -22,6 +21,7 @@ from jaxrewrite.analysis.values import (
     kin_of,
     number,
     promoted,
+    revised,
     sequence,
 )
 
@@ -39,7 +39,7 @@ TUPLE_RESULTS = frozenset(
 def result_of(node: ast.Call, facts: Facts) -> Value:
     if update := Update.of(node):
         array = facts.value(update.array)
-        return replace(array, stage=Stage.TRACED, kind="array", host=False, poly=None, items=None, weak=False)
+        return revised(array, stage=Stage.TRACED, kind="array", host=False, poly=None, items=None, weak=False)
     arguments = [facts.value(arg) for arg in (*node.args, *(item.value for item in node.keywords))]
     if callee := facts.scope.callee(node.func, facts):
         return callee.result(node, facts)
@@ -50,7 +50,7 @@ def result_of(node: ast.Call, facts: Facts) -> Value:
         return derived(arguments, kind="object", definition=function.definition)
     match node.func:
         case ast.Attribute(ast.Subscript(ast.Attribute(array, "at"), index), "get"):
-            return replace(
+            return revised(
                 facts.value(ast.Subscript(array, index, ast.Load())), stage=Stage.TRACED, kind="array"
             )
         case ast.Attribute(base, "_replace" | "replace" | "copy"):
@@ -69,7 +69,7 @@ def _mapped(vmap: LibraryCall, node: ast.Call, facts: Facts) -> Value:
     callee = facts.scope.callee(vmap.args[0], facts)
     if callee is None or not node.args or any(item.arg != "axis_size" for item in vmap.node.keywords):
         return Value(Stage.TRACED, host=False)
-    inputs = [replace(facts.value(arg), kind="array", stage=Stage.TRACED, host=False) for arg in node.args]
+    inputs = [revised(facts.value(arg), kind="array", stage=Stage.TRACED, host=False) for arg in node.args]
     return _stacked(callee.result_for([element(value) for value in inputs], facts), inputs[0].size())
 
 
@@ -79,7 +79,7 @@ def _stacked(item: Value, count: Poly | None) -> Value:
     sizes = item.sizes()
     shape = None if sizes is None else (count, *sizes)
     kind: Kind = "array" if item.numeric else "unknown"
-    return replace(ARRAY, kind=kind, dtype=item.dtype, shape=shape, basis=item.basis)
+    return revised(ARRAY, kind=kind, dtype=item.dtype, shape=shape, basis=item.basis)
 
 
 def _builtin(call: LibraryCall, facts: Facts) -> Value:
@@ -94,16 +94,16 @@ def _builtin(call: LibraryCall, facts: Facts) -> Value:
             return number("bool")
         case "int" | "float" | "bool":
             poly = first.poly if call.name == "int" and first.dtype == "int" else None
-            return replace(number(dtype_named(call.name), poly, first.stage), host=first.host)
+            return revised(number(dtype_named(call.name), poly, first.stage), host=first.host)
         case "abs" | "round" | "pow":
             return broadcast(values, "int" if call.name == "round" and len(values) == 1 else first.dtype)
         case "min" | "max" if len(values) > 1:
             signs = [bool(value.poly and value.poly.plainly_nonnegative) for value in values]
             if all(v.poly and not v.traced and v.dtype == "int" for v in values) and (all if call.name == "min" else any)(signs):
                 return number("int", Poly.of(f"{SIZE}{call.name}{sorted(str(value.poly) for value in values)}"))
-            return replace(broadcast(values, promoted(value.dtype for value in values)), shape=())
+            return revised(broadcast(values, promoted(value.dtype for value in values)), shape=())
         case "min" | "max" | "sum":
-            return replace(element(first), poly=None, like="")
+            return revised(element(first), poly=None, like="")
         case "any" | "all":
             return derived(values, kind="number", dtype="bool", shape=())
         case "list" | "tuple":
@@ -127,7 +127,7 @@ def _library(call: LibraryCall, facts: Facts) -> Value:
         return derived([*everything, UNKNOWN], host=not call.qualified.startswith("jax."))
     if call.name in ("shape", "ndim", "size") and call.args:
         return facts.value(ast.Attribute(call.args[0], call.name, ast.Load()))
-    if call.name in ("finfo", "iinfo", "result_type", "issubdtype", "dtype", "isscalar", "iscomplexobj"):
+    if call.name in ("finfo", "iinfo", "result_type", "issubdtype", "dtype", "isscalar", "iscomplexobj", "isrealobj", "promote_types", "broadcast_shapes", "can_cast"):
         return Value(Stage.STATIC, dtype=promoted(v.dtype for v in values), basis=derived(values).basis)
     if call.library == "math":
         dtype: Dtype = (
@@ -140,22 +140,22 @@ def _library(call: LibraryCall, facts: Facts) -> Value:
         return Value(Stage.STATIC, "callable")
     if call.qualified == "jax.lax.scan" or (call.library == "jax" and call.name in STRUCTURED):
         return _control_flow(call, values, facts)
-    result = replace(
+    result = revised(
         _shaped(call, values, facts), dtype=_dtype(call, values, facts), poly=None, items=None, weak=False
     )
     if call.op.data_shaped and not (keyword(call.node, "size") or keyword(call.node, "length")):
-        result = replace(result, ragged=True)
+        result = revised(result, ragged=True)
     if call.library == "jax" and any(map(facts.traced, call.concrete_arguments())):
-        result = replace(result, ragged=True)
+        result = revised(result, ragged=True)
     if call.name in TUPLE_RESULTS or (call.name == "where" and len(values) == 1):
         stage = Stage.TRACED if call.library == "jax" else result.stage
         return Value(stage, "tuple", host=False, ragged=result.ragged)
     if call.library == "numpy":
-        return replace(result, kind="numpy", stage=derived(everything).stage)
+        return revised(result, kind="numpy", stage=derived(everything).stage)
     if call.library == "method":
         kind: Kind = "numpy" if values[0].kind == "numpy" else "array"
-        return replace(result, kind=kind, stage=derived(everything).stage, host=values[0].host)
-    return replace(result, kind="array", stage=Stage.TRACED, host=False)
+        return revised(result, kind=kind, stage=derived(everything).stage, host=values[0].host)
+    return revised(result, kind="array", stage=Stage.TRACED, host=False)
 
 
 def _control_flow(call: LibraryCall, values: list[Value], facts: Facts) -> Value:
@@ -193,7 +193,7 @@ def _control_flow(call: LibraryCall, values: list[Value], facts: Facts) -> Value
 def _settled(value: Value) -> Value:
     """A value that went through a loop or a branch of lax, which keeps its shape but may promote a Python number."""
     dtype = None if (value.kind == "number" or value.weak) and value.dtype == "int" else value.dtype
-    return replace(value.as_traced(), poly=None, host=False, weak=False, dtype=dtype, items=None)
+    return revised(value.as_traced(), poly=None, host=False, weak=False, dtype=dtype, items=None)
 
 
 def _dtype(call: LibraryCall, values: list[Value], facts: Facts) -> Dtype | None:
@@ -336,4 +336,4 @@ def matrix_product(left: Value, right: Value) -> Value:
     rows, columns = left.sizes(), right.sizes()
     shape = rows[:-1] + columns[1:] if rows and columns and len(columns) <= 2 else None
     product = broadcast([left, right], promoted([left.dtype, right.dtype]))
-    return replace(product, shape=shape, like="", kin=frozenset())
+    return revised(product, shape=shape, like="", kin=frozenset())

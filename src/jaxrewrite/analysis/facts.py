@@ -41,6 +41,8 @@ class Facts:
     """How many calls deep the analysis is."""
     _values: dict[ast.AST, Value] = field(default_factory=dict, init=False, repr=False)
     _successors: dict[ast.AST, Facts] = field(default_factory=dict, init=False, repr=False)
+    _heads: dict[tuple[ast.AST, bool], Facts] = field(default_factory=dict, init=False, repr=False)
+    _steps: dict[tuple[ast.AST, bool], Facts] = field(default_factory=dict, init=False, repr=False)
 
     def value(self, node: ast.expr) -> Value:
         if (known := self._values.get(node)) is None:
@@ -105,7 +107,7 @@ class Facts:
             for path, value in self.bound.items()
             if path.isidentifier() or _root(path) not in values
         }
-        return replace(self, bound=kept | dict(values), unsure=self.unsure.difference(values))
+        return Facts(self.scope, {**kept, **values}, self.unsure.difference(values), self.ranges, self.depth)
 
     def storing(self, target: ast.expr, value: Value) -> Facts:
         if isinstance(target, ast.Tuple | ast.List):
@@ -150,7 +152,7 @@ class Facts:
                 result = facts.value(value)
                 for target in targets:
                     facts = facts.storing(target, result)
-                return facts._forgetting(binds(value), statement)
+                return facts._forgetting(binds(value), statement) if self.scope.module.has_walrus else facts
             case ast.AnnAssign(target, _, ast.expr() as value):
                 return self.storing(target, self.value(value))
             case ast.AugAssign(target, op, value):
@@ -220,6 +222,11 @@ class Facts:
 
     def at_loop_head(self, loop: ast.For | ast.While, traced: bool = False) -> Facts:
         """What holds before each step of a loop, and after the last."""
+        if (loop, traced) not in self._heads:
+            self._heads[loop, traced] = self._widened(loop, traced)
+        return self._heads[loop, traced]
+
+    def _widened(self, loop: ast.For | ast.While, traced: bool) -> Facts:
         facts = self
         for _ in range(4):
             inside = facts.in_step(loop, traced)
@@ -238,7 +245,9 @@ class Facts:
 
     def in_step(self, loop: ast.For | ast.While | ast.comprehension, traced: bool = False) -> Facts:
         """With the loop's targets bound. If `traced`, as they are once the loop is a `scan` or a `vmap`."""
-        return self if isinstance(loop, ast.While) else self._taking(loop.target, loop.iter, traced)
+        if (loop, traced) not in self._steps:
+            self._steps[loop, traced] = self if isinstance(loop, ast.While) else self._taking(loop.target, loop.iter, traced)
+        return self._steps[loop, traced]
 
     def _taking(self, target: ast.expr, iterable: ast.expr, traced: bool) -> Facts:
         call = self.call(iterable)

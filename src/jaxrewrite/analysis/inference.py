@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from jaxrewrite.analysis import call_results
@@ -24,6 +23,7 @@ from jaxrewrite.analysis.values import (
     kin_of,
     number,
     promoted,
+    revised,
     sequence,
 )
 
@@ -55,7 +55,7 @@ def infer(node: ast.expr, facts: Facts) -> Value:
             if isinstance(op, ast.Not):
                 return derived([value], kind="number", dtype="bool", shape=())
             poly = -value.poly if isinstance(op, ast.USub) and value.poly else None
-            return replace(broadcast([value], value.dtype), poly=poly)
+            return revised(broadcast([value], value.dtype), poly=poly)
         case ast.Compare(left, ops, others):
             values = [facts.value(part) for part in (left, *others)]
             if isinstance(ops[0], ast.Is | ast.IsNot) or any(v.kind in ("str", "none") for v in values):
@@ -69,11 +69,11 @@ def infer(node: ast.expr, facts: Facts) -> Value:
             return element(sequence("tuple", map(facts.value, parts)))
         case ast.IfExp(test, body, orelse):
             value = join(facts.value(body), facts.value(orelse))
-            return replace(value, stage=Stage.TRACED) if facts.traced(test) else value
+            return revised(value, stage=Stage.TRACED) if facts.traced(test) else value
         case ast.Tuple(parts) | ast.List(parts):
             kind: Kind = "tuple" if isinstance(node, ast.Tuple) else "list"
             value = sequence(kind, map(facts.value, parts))
-            return replace(value, items=None) if any(isinstance(p, ast.Starred) for p in parts) else value
+            return revised(value, items=None) if any(isinstance(p, ast.Starred) for p in parts) else value
         case ast.ListComp(item) | ast.GeneratorExp(item):
             return derived([facts.in_comprehension(node).value(item)], kind="list")
         case ast.Dict(_, parts):
@@ -117,7 +117,7 @@ def _attribute(node: ast.Attribute, facts: Facts) -> Value:
                 return Value(Stage.STATIC, "tuple", items=items, like=base.like, basis=base.basis)
             case "size":
                 total = Poly.of(f"{SIZE}{base.like}.size") if base.like else None
-                return replace(number("int", base.size() if base.rank == 1 else total), basis=base.basis)
+                return revised(number("int", base.size() if base.rank == 1 else total), basis=base.basis)
             case "ndim":
                 return number("int")
             case "dtype":
@@ -127,7 +127,7 @@ def _attribute(node: ast.Attribute, facts: Facts) -> Value:
                 shape = sizes[::-1] if sizes is not None and (node.attr == "T" or len(sizes) == 2) else None
                 return derived([base], kind=base.kind, dtype=base.dtype, shape=shape)
             case "real" | "imag" | "at":
-                return replace(base, poly=None)
+                return revised(base, poly=None)
     if method := facts.scope.module.method(base.definition, node.attr):
         return Value(Stage.STATIC, "callable", definition=method)
     return _part(base, node.attr)
@@ -154,18 +154,18 @@ def _subscript(node: ast.Subscript, facts: Facts) -> Value:
         if base.items and position is not None and -len(base.items) <= position < len(base.items):
             return base.items[position]
         item = element(base)
-        return replace(item, stage=Stage.TRACED, poly=None) if index.traced else item
+        return revised(item, stage=Stage.TRACED, poly=None) if index.traced else item
     kind: Kind = "array" if base.kind == "unknown" and index.traced else base.kind
     parts = index_parts(node.slice)
     result = derived([base, index], kind=kind, dtype=base.dtype, host=base.host and kind != "array")
     if len(parts) == 1 and index.rank == 0 and index.dtype != "bool" and kind != "unknown":
-        return replace(result, shape=element(base).shape, like=element(replace(base, kind=kind)).like)
+        return revised(result, shape=element(base).shape, like=element(revised(base, kind=kind)).like)
     if any(_varies_in_size(part, facts) for part in parts):
-        result = replace(result, ragged=True)
+        result = revised(result, ragged=True)
     points = [part for part in parts if not isinstance(part, ast.Slice) and not is_constant(part, ...)]
     if all(integer(part) is not None or is_constant(part, None) for part in points):
-        result = replace(result, kin=kin_of(base, sum(1 if is_constant(p, None) else -1 for p in points)))
-    return replace(result, shape=indexed_shape(base, parts, facts))
+        result = revised(result, kin=kin_of(base, sum(1 if is_constant(p, None) else -1 for p in points)))
+    return revised(result, shape=indexed_shape(base, parts, facts))
 
 
 def _varies_in_size(part: ast.expr, facts: Facts) -> bool:
@@ -244,13 +244,13 @@ def _binary(left: Value, op: ast.operator, right: Value) -> Value:
         return result
     match op:
         case ast.Add():
-            return replace(result, poly=left.poly + right.poly)
+            return revised(result, poly=left.poly + right.poly)
         case ast.Sub():
-            return replace(result, poly=left.poly - right.poly)
+            return revised(result, poly=left.poly - right.poly)
         case ast.Mult() if len(left.poly.terms) * len(right.poly.terms) <= 16:
-            return replace(result, poly=left.poly * right.poly)
+            return revised(result, poly=left.poly * right.poly)
         case ast.FloorDiv():
-            return replace(result, poly=quotient(left.poly, right.poly))
+            return revised(result, poly=quotient(left.poly, right.poly))
         case ast.Mod():
-            return replace(result, poly=left.poly - right.poly * quotient(left.poly, right.poly))
+            return revised(result, poly=left.poly - right.poly * quotient(left.poly, right.poly))
     return result

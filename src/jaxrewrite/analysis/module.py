@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import ast
+import re
 import copy
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence, Mapping
 from functools import cached_property, lru_cache
 from pathlib import Path
 
 from jaxrewrite.analysis.names import binds, walk
-from jaxrewrite.analysis.parsing import parse
+from jaxrewrite.analysis.parsing import parse, split_lines
 from jaxrewrite.analysis.scope import Scope
 from jaxrewrite.analysis.syntax import assigned, blocks_of, changed, replace, text
 from jaxrewrite.analysis.values import UNKNOWN, Stage, Value
@@ -23,9 +24,11 @@ LAYER_LIBRARIES = ("flax.", "haiku.", "objax.")
 
 class Module:
     def __init__(
-        self, tree: ast.Module, path: str = "<string>", observations: Observations | None = None
+        self, tree: ast.Module, lines: Sequence[str], path: str = "<string>", observations: Observations | None = None
     ) -> None:
         self.tree, self.path, self.observations = tree, path, observations or {}
+        self.lines = lines
+        self._sources: dict[Scope, str] = {}
         self.scope = Scope(self, tree, None, "<module>")
         self.classes: dict[str, ast.ClassDef] = {}
         self.functions: list[Scope] = []
@@ -57,8 +60,9 @@ class Module:
                 return changed(copy.copy(node), body=replace(node.body, choose))
             return new.get(node, node) if isinstance(node, ast.FunctionDef | ast.expr) else None
 
-        module = Module(replace(self.tree, choose), self.path, observations)
+        module = Module(replace(self.tree, choose), self.lines, self.path, observations)
         module.scope.imports = self.scope.imports
+        module._sources = {scope: text(scope.node) for scope in module.functions if [scope.node] in new.values()}
         return module
 
     @cached_property
@@ -78,13 +82,28 @@ class Module:
         ]
         return frozenset([*(name for name, count in counts.items() if count > 1), *looped, *declared])
 
+    def source_of(self, scope: Scope) -> str:
+        """The text of a top-level function, or of the module's own statements. Searching it is faster than its tree."""
+        if scope not in self._sources:
+            own = [scope.node] if scope.parent else [s for s in scope.body if not isinstance(s, ast.FunctionDef | ast.ClassDef)]
+            spans = (([*getattr(node, "decorator_list", ()), node][0].lineno, getattr(node, "end_lineno", 0)) for node in own)
+            self._sources[scope] = "".join(line for first, last in spans for line in self.lines[first - 1 : last])
+        return self._sources[scope]
+
+    @cached_property
+    def has_walrus(self) -> bool:
+        return any(":=" in line for line in self.lines)
+
+    def identifiers(self, scope: Scope) -> set[str]:
+        return set(re.findall(r"\w+", self.source_of(scope)))
+
     @cached_property
     def users(self) -> dict[str, list[Scope]]:
         """For each name or attribute, the functions that mention it."""
         wanted = {function.name.rpartition(".")[2] for function in self.functions}
         found: dict[str, list[Scope]] = defaultdict(list)
         for scope in (*self.functions, self.scope):
-            for name in wanted & scope.words:
+            for name in wanted & self.identifiers(scope):
                 found[name].append(scope)
         return found
 
@@ -191,6 +210,7 @@ def _project_module(folder: Path, dotted: str) -> Module | None:
 @lru_cache(maxsize=32)
 def _read_module(file: Path, _modified: int) -> Module | None:
     try:
-        return Module(parse(file.read_text("utf-8-sig"), str(file)), str(file))
+        source = file.read_text("utf-8-sig")
+        return Module(parse(source, str(file)), split_lines(source), str(file))
     except (OSError, UnicodeError, SourceError):
         return None

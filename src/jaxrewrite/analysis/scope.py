@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from jaxrewrite.analysis.module import Module
 
 MAX_CALL_DEPTH = 4
+MAX_CALLERS = 6
 NOT_INLINED = frozenset({"jax", "numpy", "math", "torch", "scipy", "flax", "functools", "itertools"})
 
 
@@ -114,11 +115,6 @@ class Scope:
             self._nested[node].calls = original.calls
 
     @cached_property
-    def may_use_arrays(self) -> bool:
-        """A cheap test that spares most functions all analysis."""
-        return self.uses_jax or self.uses_torch
-
-    @cached_property
     def uses_torch(self) -> bool:
         if not any(path.startswith("torch") for path in (*self.module.scope.imports.values(), *self.imports.values())):
             return False
@@ -177,7 +173,7 @@ class Scope:
         """Where its own module calls it."""
         self.calls = []  # What a caller that it calls in turn will see.
         word, found = self.name.rpartition(".")[2], []
-        for user in self._users()[:6]:
+        for user in self._users()[:MAX_CALLERS]:
             for node, facts in user.visit_all(user.entry()):
                 if (
                     isinstance(node, ast.Call)
@@ -254,6 +250,8 @@ class Scope:
         helpers = (self.outer_value(word).definition for word in self.words if word.isidentifier())
         if any(isinstance(helper, Scope) and helper.uses_jax for helper in helpers):
             return True
+        if not any(user.uses_jax for user in self._users()[:MAX_CALLERS]):
+            return False
         return any(facts.scope.is_traced or any(map(facts.traced, call.args)) for call, facts in self.calls)
 
     def entry(
@@ -325,7 +323,7 @@ class Scope:
         return self._result(dict(zip(self.positional, values, strict=False)), facts)
 
     def _result(self, given: Mapping[str, Value], facts: Facts) -> Value:
-        if facts.depth >= MAX_CALL_DEPTH and not is_generated(self.node):
+        if facts.depth >= MAX_CALL_DEPTH - 1 and not is_generated(self.node):
             return derived([*given.values(), UNKNOWN])
         key = tuple(given.get(name, UNKNOWN) for name in self.parameters)
         if key not in self._results or self.parent is not self.module.scope:

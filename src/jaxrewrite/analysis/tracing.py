@@ -108,7 +108,7 @@ def _of_subscript(node: ast.Subscript, facts: Facts) -> Iterator[Finding]:
     base = facts.value(node.value)
     if not facts.traced(node.slice):
         return
-    if base.kind == "unknown" and (path := path_of(node.value)):
+    if base.kind == "unknown" and (path := (path_of(node.value) or "").removesuffix(".at")):
         yield Assumption("array", path, f"`{path}` is a JAX array", facts.scope.name)
     elif base.kind not in ("array", "unknown") and not (base.kind == "numpy" and base.traced):
         what = {"numpy": "NumPy array", "str": "string"}.get(base.kind, base.kind)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any, Literal
 
@@ -96,14 +96,21 @@ class Value:
             self.dtype in ("int", None) and not self.shape and self.kind in ("unknown", "number", "array")
         )
         poly = self.poly or (Poly.of(label) if integral else None)
-        return replace(self, like=self.like or label, poly=poly)
+        return revised(self, like=self.like or label, poly=poly)
 
     def as_traced(self) -> Value:
         """The value after it has passed through a loop carry or a branch."""
         items = None if self.items is None else tuple(item.as_traced() for item in self.items)
         kind = "array" if self.numeric else self.kind
         weak = self.weak or self.kind == "number"
-        return replace(self, stage=Stage.TRACED, kind=kind, items=items, weak=weak)
+        return revised(self, stage=Stage.TRACED, kind=kind, items=items, weak=weak)
+
+
+def revised(value: Value, **fields: Any) -> Value:
+    """`dataclasses.replace`, five times as fast. Analysis spends much of its time here."""
+    twin = object.__new__(Value)
+    twin.__dict__.update(value.__dict__, **fields)
+    return twin
 
 
 UNKNOWN = Value()
@@ -135,7 +142,7 @@ def derived(values: Iterable[Value], **fields: Any) -> Value:
     parts = list(values)
     basis = frozenset().union(*(part.basis for part in parts))
     host, ragged = all(part.host for part in parts), any(part.ragged and part.rank != 0 for part in parts)
-    return replace(Value(latest(parts), host=host, basis=basis, ragged=ragged), **fields)
+    return revised(Value(latest(parts), host=host, basis=basis, ragged=ragged), **fields)
 
 
 def broadcast(values: list[Value], dtype: Dtype | None) -> Value:

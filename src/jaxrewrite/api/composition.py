@@ -211,10 +211,11 @@ def _check_context(site: Site, rewrite: Rewrite) -> None:
         kept += 1
     old, new = site.block[: len(site.block) - kept], rewrite.block[: len(rewrite.block) - kept]
     was, now = site.start.after(old), site.start.after(new)
+    live = live_before(site.block[len(old) :], site.place.live)
     scalars = [
         name
         for name in binds(old[site.index :])
-        if was.bound.get(name, UNKNOWN).kind == "number" and now.bound.get(name, UNKNOWN).kind != "number"
+        if name in live and was.bound.get(name, UNKNOWN).kind == "number" and now.bound.get(name, UNKNOWN).kind != "number"
     ]
     for obstacle in scalar_uses(scalars, [*site.block[len(old) :], *site.place.later], was):
         raise obstacle

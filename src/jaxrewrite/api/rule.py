@@ -41,6 +41,10 @@ class Rule:
     apply: Callable[[Site], Rewrite | None]
     trigger: Callable[[ast.AST], bool]
     """A cheap test of syntax alone. A function is analysed only if some node in it passes some rule's trigger."""
+    sign: str = ""
+    """A regular expression. `check` and `migrate` skip a function whose text matches that of no rule."""
+    traced_only: bool = False
+    """Whether `check` and `migrate` want it only in code that may be traced."""
     priority: int = 50
     """Lower is tried first."""
     needs: str = ""

@@ -14,11 +14,11 @@ from jaxrewrite.engine.attempts import File, attempt
 from jaxrewrite.engine.candidates import candidates, findings_of, groups, with_callees
 from jaxrewrite.engine.directives import Directives
 from jaxrewrite.engine.registry import installed_rules
+from jaxrewrite.engine.screening import Screen, may_hold_arrays
 from jaxrewrite.model import Change, Finding, Observations, Options, Proposal, Refusal
 
 Located = TypeVar("Located", Finding, Refusal)
 DEFAULTS = Options()
-SIGNS_OF_ARRAYS = ("jax", "jnp", ".at[", "torch")
 
 
 def propose(
@@ -32,7 +32,7 @@ def propose(
     file = _read(text, options, path, observations)
     if file is None:
         return Proposal()
-    attempts = [attempt(file, scope) for scope in _scopes(file)]
+    attempts = [attempt(file, scope) for scope in Screen(file).scopes()]
     changes = []
     for group in groups(attempts):
         if (whole := with_callees(file, group)) and (findings := findings_of(group)):
@@ -59,7 +59,7 @@ def worth_recording(text: str, options: Options = DEFAULTS, *, path: str = "<str
     file = _read(text, options, path, None)
     if file is None:
         return ()
-    scopes = list(_scopes(file))
+    scopes = list(Screen(file).scopes())
     callers = [
         user
         for scope in scopes
@@ -78,23 +78,11 @@ def _with_nested(scope: Scope) -> Iterator[str]:
 
 def _read(text: str, options: Options, path: str, observations: Observations | None) -> File | None:
     tree = parse(text, path)
-    if not (options.port or observations or any(sign in text for sign in SIGNS_OF_ARRAYS)):
+    if not (options.port or observations or may_hold_arrays(text)):
         return None
     rules = [rule for rule in installed_rules() if rule.needs != "port" or options.port]
     lines = split_lines(text)
-    return File(Module(tree, path, observations), lines, options, rules, Directives(lines, tree))
-
-
-def _scopes(file: File) -> Iterator[Scope]:
-    triggers = {rule.trigger for rule in file.rules if file.options.enables(rule.name)}
-    for scope in (*file.module.functions, file.module.scope):
-        if file.options.functions and scope.name not in file.options.functions:
-            continue
-        if not (file.options.port or scope.may_use_arrays):
-            continue
-        nodes = [scope.node, *scope.nodes]
-        if any(any(map(trigger, nodes)) for trigger in triggers):
-            yield scope
+    return File(Module(tree, lines, path, observations), lines, options, rules, Directives(lines, tree))
 
 
 def _in_order(items: Iterable[Located]) -> tuple[Located, ...]:

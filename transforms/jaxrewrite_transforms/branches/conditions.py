@@ -52,7 +52,7 @@ def looks_like_data(site: Site, node: ast.expr, facts: Facts) -> bool:
 
 def is_boolean(node: ast.expr, facts: Facts) -> bool:
     value = facts.value(node)
-    return value.dtype == "bool" and (isinstance(node, ast.Compare) or not value.basis)
+    return value.dtype == "bool" and (isinstance(node, ast.Compare) or all(told.kind != "boolean" for told in value.basis))
 
 
 def truth(site: Site, test: ast.expr, facts: Facts) -> ast.expr:
@@ -101,6 +101,8 @@ def _without_host_division(site: Site, node: ast.expr, facts: Facts) -> ast.expr
 def negation(site: Site, test: ast.expr, facts: Facts) -> ast.expr:
     if isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Invert) and is_boolean(test.operand, facts):
         return test.operand
+    if (call := facts.call(test)) and call.name == "logical_not" and is_boolean(call.args[0], facts):
+        return call.args[0]
     if isinstance(test, ast.Compare) and len(test.ops) == 1 and isinstance(test.ops[0], ast.Eq | ast.NotEq):
         return syntax.changed(test, ops=[ast.NotEq() if isinstance(test.ops[0], ast.Eq) else ast.Eq()])
     value = facts.value(test)
@@ -172,6 +174,8 @@ class Side:
         ):
             if syntax.same(inner.args[0], test):
                 return self.select(inner.args[1 if self.taken else 2], otherwise, facts)
+            if not self.taken and syntax.same(inner.args[1], otherwise):
+                return Side(self.site, either(self.site, test, inner.args[0], facts), False).select(inner.args[2], otherwise, facts)
             if self.taken and syntax.same(inner.args[2], otherwise):
                 test, mine = both(self.site, test, inner.args[0], facts), inner.args[1]
         yes, no = (mine, otherwise) if self.taken else (otherwise, mine)

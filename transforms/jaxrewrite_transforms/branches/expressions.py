@@ -95,6 +95,7 @@ RULE = Rule(
         """,
     statements=STATEMENTS,
     apply=rewrite_expression,
+    traced_only=True,
     trigger=_asks_truth,
     priority=60,
 )

@@ -96,6 +96,7 @@ RULE = Rule(
         """,
     statements=STATEMENTS,
     apply=rewrite_extremum,
+    traced_only=True,
     trigger=_is_extremum,
     priority=61,
 )

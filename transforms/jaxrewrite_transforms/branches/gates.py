@@ -58,6 +58,8 @@ class Gates:
 
     def gate(self, node: ast.expr, facts: Facts, exposed: bool = False) -> ast.expr:
         """`exposed` says that the node feeds something whose derivative depends on its value."""
+        if self.side.site.marked("ported"):  # NumPy had no gradients to keep finite.
+            return node
         value = facts.value(node)
         if (
             isinstance(node, ast.Lambda | names.Comprehension | ast.Slice)

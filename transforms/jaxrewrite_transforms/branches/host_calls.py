@@ -112,6 +112,7 @@ RULE = Rule(
         """,
     statements=STATEMENTS,
     apply=rewrite_host_call,
+    traced_only=True,
     trigger=lambda node: isinstance(node, ast.Call | ast.Subscript),
     priority=62,
 )

@@ -67,6 +67,9 @@ def _rewrite(site: Site, statement: ast.If) -> Rewrite:
         if not site.place.falls_through or not all(isinstance(leave, ast.Return) for leave in exits):
             raise PassedOver(exits[0], "it leaves a loop that stays in Python")
         return _with_one_return(site)
+    if isinstance(statement.test, ast.UnaryOp) and isinstance(statement.test.op, ast.Not) and syntax.path_of(statement.test.operand):
+        statement = syntax.changed(statement, test=statement.test.operand, body=statement.orelse, orelse=statement.body)
+        site = site.moved(site.replacing([statement]), statement)
     if promotion := promote(site):
         return site.delegate(
             site.replacing([*promotion.loads, promotion.statement, *promotion.stores]), promotion.statement
@@ -253,9 +256,9 @@ def _best_form(
             lifts = site.place.loops and any(
                 isinstance(s, ast.stmt) and is_update(s) for s in names.walk_scope([*arms[0], *arms[1]])
             )
-            if can_cond and (
-                site.prefers("where") is False if costly and not lifts else site.prefers("cond")
-            ):
+            # An arm that skips the rest of a loop is there to save the work.
+            skips = syntax.is_generated(statement.test) and not statement.body and any(gate.count for gate in gates)
+            if can_cond and (not site.prefers("where") if skips or (costly and not lifts) else site.prefers("cond")):
                 raise PassedOver(statement, "lax.cond suits it better")
             return block, "where"
     except Blocked:
@@ -269,6 +272,8 @@ def _same_type(site: Site, left: Value, right: Value) -> bool:
     """Whether `lax.cond`, which neither broadcasts nor promotes, can be expected to take the two."""
     if "none" in (left.kind, right.kind) or "str" in (left.kind, right.kind):
         return False
+    if left.dtype == right.dtype == "bool":
+        return True
     if any(value.kind == "number" or value.weak for value in (left, right)):
         return site.rank(left) == site.rank(right) == 0 and site.dtype(left) == site.dtype(right) is not None
     return None in (left.dtype, right.dtype) or left.dtype == right.dtype
@@ -310,6 +315,7 @@ def _rule(name: str, summary: str, explanation: str, example: str) -> Rule:
         example=example,
         statements=(ast.If,),
         apply=rewrite_if,
+        traced_only=True,
         trigger=lambda node: isinstance(node, ast.If),
         priority=30,
     )

@@ -34,7 +34,7 @@ def accumulation(statement: ast.stmt) -> tuple[str, ast.operator, ast.expr] | No
 def is_update(statement: ast.stmt) -> bool:
     """Whether it can be made a no-op by changing its operand."""
     found = accumulation(statement)
-    return bool(Update.in_place(statement) or (found and type(found[1]) in NEUTRAL_OPERANDS))
+    return bool(Update.in_place(statement) or (found and type(found[1]) in NEUTRAL_OPERANDS and found[0] not in names.reads(found[2])))
 
 
 def choose(side: Side, mine: ast.expr, otherwise: ast.expr, facts: Facts) -> ast.expr:
@@ -228,14 +228,12 @@ class Predication:
                 update,
                 value=side.select(gated, update.slot if neutral is None else ast.Constant(neutral), facts),
             ).node()
-            if neutral is None and not _is_one_slot(update, facts):
+            if neutral is None and not _is_one_slot(update, facts, side.site.marked("ported")):
                 # Where indices repeat, writing back an old value could undo a real write.
                 result = side.select(replace(update, value=gated).node(), syntax.load(name), facts)
         elif total and operand is not value:
             term = side.select(gated, ast.Constant(NEUTRAL_OPERANDS[type(total[1])]), facts)
-            return self._emit(
-                gates, _at(statement, ast.AugAssign(ast.Name(name, ast.Store()), total[1], term))
-            )
+            result = ast.BinOp(syntax.load(name), total[1], term)
         else:
             result = choose(side, gated, self._old_value(name), facts)
         if (
@@ -247,15 +245,16 @@ class Predication:
         return self._emit(gates, statement if result is value else _at(statement, assign(name, result)))
 
 
-def _is_one_slot(update: Update, facts: Facts) -> bool:
-    parts = syntax.index_parts(update.index)
-    return all(isinstance(part, ast.Slice | ast.Constant) or facts.value(part).rank == 0 for part in parts)
+def _is_one_slot(update: Update, facts: Facts, unless_known: bool) -> bool:
+    ranks = (0, None) if unless_known else (0,)
+    values = [facts.value(p) for p in syntax.index_parts(update.index) if not isinstance(p, ast.Slice | ast.Constant)]
+    return all(value.rank in ranks and (value.rank == 0 or value.dtype != "bool") for value in values)
 
 
 def _at(old: ast.stmt, new: ast.stmt) -> ast.stmt:
     """`new`, with the comments of `old`."""
     if not syntax.is_generated(old):
-        ast.copy_location(new.target if isinstance(new, ast.AugAssign) else new.targets[0], old)  # type: ignore[attr-defined]
+        ast.copy_location(syntax.header_of(new)[0], old)
     return new
 
 

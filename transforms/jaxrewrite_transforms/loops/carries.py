@@ -20,6 +20,8 @@ def changes_type(site: Site, name: str, first: Value, later: Value) -> bool:
     _require_pytree(site, name, first, later)
     if first.kind == "none" or (first.kind == "unknown" and syntax.is_constant(site.scope.defaults.get(name), None)):
         return True
+    if first.dtype == later.dtype == "bool" and first.kind == "number" and not later.rank:
+        return False
     if first.rank == 0 and site.rank(later) != 0:
         return True
     if first.rank is not None and later.rank is not None and first.rank != later.rank:

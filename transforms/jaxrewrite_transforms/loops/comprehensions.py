@@ -19,7 +19,6 @@ def rewrite_comprehension(site: Site) -> Rewrite | None:
     for found in occurrences(site):
         if found.hoistable and (spelt := _as_loop(site, found)):
             name, statements = spelt
-            site.require_pure([ast.Return(found.node)], found.facts)
             found.prelude += statements
             block = found.replaced_by(_use(found, name))
             rewrite = site.delegate([statement for statement in block if not tidy.is_idle(statement)], statements[-1])
@@ -91,6 +90,7 @@ RULE = Rule(
         """,
     statements=(ast.Assign, ast.AugAssign, ast.AnnAssign, ast.Return, ast.Expr),
     apply=rewrite_comprehension,
+    sign=r"\bfor\b|[^.\w]sum\(",
     trigger=lambda node: isinstance(node, Listing) or (isinstance(node, ast.Name) and node.id == "sum"),
     priority=40,
 )

@@ -107,6 +107,7 @@ RULE = Rule(
         """,
     statements=(ast.For,),
     apply=rewrite_contraction,
+    sign=r"\bfor\b.* in .*:",
     trigger=lambda node: isinstance(node, ast.For),
     priority=15,
 )

@@ -6,6 +6,7 @@ import ast
 from dataclasses import replace
 
 from jaxrewrite.api import Block, Blocked, PassedOver, Rewrite, Rule, Site, names, syntax, tidy
+from jaxrewrite_transforms.loops.iteration import iteration_of
 from jaxrewrite_transforms.loops.lowering import Lowered, lower_loop
 from jaxrewrite_transforms.loops.normalise import normalised
 from jaxrewrite_transforms.loops.worth import fills_an_array, is_expected, require_worthwhile
@@ -28,7 +29,7 @@ def rewrite_for(site: Site) -> Rewrite | None:
     try:
         site = normalised(site)
         assert isinstance(site.statement, ast.For)
-        lowered = lower_loop(site, site.statement)
+        lowered = lower_loop(site, site.statement, iteration_of(site, site.statement))
     except Blocked as obstacle:
         raise PassedOver(loop, obstacle.reason) if is_expected(site, obstacle) else obstacle from None
     rule, advice = MESSAGES[lowered.form]
@@ -55,7 +56,25 @@ def _placed(site: Site, lowered: Lowered) -> Block:
             alone = name not in names.reads([*lowered.setup, *run[:position], statement.value])
             if made and alone and syntax.literal(made[1]) == 0 and (syntax.integer(made[1]) == 0 or site.facts.after([*lowered.setup, *run[:position]]).value(statement.value).dtype == "float"):
                 run, unused = [*run[:position], ast.Assign([statement.target], statement.value), *run[position + 1 :]], [*unused, made[0]]
+    if guard is None:
+        run, following = _named_as_used(site, run, following)
     return [*(s for s in site.before if s not in unused), *lowered.setup, *tidy.guarded(guard, run), *following]
+
+
+def _named_as_used(site: Site, run: Block, following: Block) -> tuple[Block, Block]:
+    """What was `table = jnp.stack(rows)` is now only another name for `rows`, so the result can take it at once."""
+    while following and following[0] not in site.following:
+        alias = following[0]
+        pair = syntax.assigned(alias)
+        old = syntax.path_of(pair[1] if pair else getattr(alias, "value", alias))
+        if old not in names.binds(run) or old in names.live_before(following[1:], site.place.live):
+            break
+        if isinstance(alias, ast.Return):
+            return [], tidy.inline([*run, *following], [str(old)])
+        if not pair or pair[0] in names.mentions(run) or old in names.live_before(run):
+            break
+        run, following = syntax.substitute(run, {str(old): pair[0]}), following[1:]
+    return run, following
 
 
 _RULE = Rule(
@@ -78,6 +97,7 @@ _RULE = Rule(
         """,
     statements=(ast.For,),
     apply=rewrite_for,
+    sign=r"\bfor\b.* in .*:",
     trigger=lambda node: isinstance(node, ast.For),
     priority=20,
 )

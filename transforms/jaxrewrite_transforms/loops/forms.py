@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from dataclasses import dataclass
 
-from jaxrewrite.api import Block, Site, assign, call, define, names, pack, signature, syntax, tidy
+from jaxrewrite.api import Block, Poly, Site, assign, call, define, names, pack, signature, syntax, tidy
 from jaxrewrite_transforms.loops.iteration import Input
 from jaxrewrite_transforms.loops.outputs import Output
 from jaxrewrite_transforms.loops.summary import Loop
@@ -55,7 +55,7 @@ def _parameter(site: Site, target: ast.expr, wish: str) -> tuple[str, Block]:
         return target.id, []
     if isinstance(target, ast.Constant):
         return "_", []
-    name = site.fresh(wish)
+    name = site.parameter(wish)
     return name, [assign(target, name)]
 
 
@@ -120,7 +120,9 @@ def as_scan(step: Step, peel: bool) -> Form:
     reverse = step.loop.steps.reverse
     options: dict[str, ast.expr | bool] = {"reverse": True} if reverse else {}
     if step.length:
-        options["length"] = site.expr("count - 1", count=step.length) if peel else step.length
+        steps = step.loop.steps
+        count = steps.stop - steps.start if steps.step == Poly.of(1) else Poly.parse(step.length)
+        options["length"] = (count - 1).node() if peel else step.length
     if not peel:
         scan = call(site.expr("lax.scan"), function, state, [pack(arrays)] if arrays else [], **options)
         return definitions, [assign(ast.Tuple([state if step.carries else syntax.load("_"), step.results], ast.Store()), scan)]
@@ -132,10 +134,10 @@ def _peeled(step: Step, function: ast.expr, arrays: list[ast.expr], options: dic
     site, state, reverse = step.site, pack(step.carries), step.loop.steps.reverse
     block: Block = []
     for position, array in enumerate(arrays):
-        if isinstance(array, ast.Call):
+        if not syntax.path_of(array):
             arrays[position] = syntax.load(name := site.fresh(f"{syntax.path_of(step.inputs[position].target) or 'row'}_values"))
             block.append(assign(name, array))
-    firsts = [site.fresh(f"first_{output.value}") for output in step.outputs]
+    firsts = [site.fresh(f"first_{output.value.removesuffix('_item')}") for output in step.outputs]
     one = pack([site.expr("x[-1]" if reverse else "x[0]", x=array) for array in arrays])
     rest = pack([site.expr("x[:-1]" if reverse else "x[1:]", x=array) for array in arrays])
     block += site.code("state, firsts = step(state, one)", state=state, firsts=pack(firsts or ["_"]), step=function, one=one)

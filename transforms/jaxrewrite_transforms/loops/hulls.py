@@ -24,7 +24,8 @@ def with_static_bounds(site: Site, loop: ast.For) -> ast.For | None:
     starts, stops = _choices(site, start, "max"), _choices(site, stop, "min")
 
     def rebuilt(target: str, bounds: list[Poly], prologue: Block, low: list[ast.expr], high: list[ast.expr]) -> ast.For:
-        tests = [site.expr("i >= bound", i=index, bound=bound) for bound in low]
+        above = [(Poly.parse(bound), Poly.parse(bound).offset == 1) for bound in low]
+        tests = [site.expr("i > bound" if past else "i >= bound", i=index, bound=bound - int(past)) for bound, past in above]
         tests += [site.expr("i < bound", i=index, bound=bound) for bound in high]
         test = tests[0] if len(tests) == 1 else ast.BoolOp(ast.And(), tests)
         steps = call("range", bounds[1:] if bounds[0] == Poly() else bounds)

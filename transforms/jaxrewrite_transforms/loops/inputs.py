@@ -58,7 +58,7 @@ class Extraction:
             site.assume("array", syntax.text(source), f"{quoted(source)} is a JAX array")
         key = f"{syntax.text(array)} {found.axis}"
         if key not in self.inputs:
-            name = site.fresh(*_names_for(source, found.offset, str(self.loop.steps.index)))
+            name = site.fresh(*_names_for(source, Poly() if syntax.same(found.read(self.loop), source) else found.offset, str(self.loop.steps.index)))
             self.inputs[key] = Input(ast.Name(name, ast.Store()), array, found.axis, found.exact)
             self.needs_steps |= found.needs_steps
         return syntax.text(self.inputs[key].target)

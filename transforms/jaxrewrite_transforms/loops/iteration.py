@@ -68,6 +68,23 @@ class Iteration:
         return [assign(self.index, counter), *rows] if self.index else rows
 
 
+def all_of(*guards: ast.expr | None) -> ast.expr | None:
+    """One test for these, leaving out `n > 0` where there is `n > 1`."""
+    strictest: dict[str, ast.expr] = {}
+    for test in (part for guard in guards if guard for part in getattr(guard, "values", [guard])):
+        key, limit = syntax.text(test), _limit(test)
+        key = syntax.text(test.left) if isinstance(test, ast.Compare) and limit is not None else key
+        if key not in strictest or (limit or 0) > (_limit(strictest[key]) or 0):
+            strictest[key] = test
+    tests = list(strictest.values())
+    return ast.BoolOp(ast.And(), tests) if len(tests) > 1 else next(iter(tests), None)
+
+
+def _limit(test: ast.expr) -> int | None:
+    is_lower_bound = isinstance(test, ast.Compare) and len(test.ops) == 1 and isinstance(test.ops[0], ast.Gt)
+    return syntax.integer(test.comparators[0]) if isinstance(test, ast.Compare) and is_lower_bound else None
+
+
 def iteration_of(site: Site, loop: ast.For) -> Iteration:
     return _iteration(site, loop, loop.target, loop.iter)
 

@@ -34,7 +34,7 @@ def _preallocated(node: ast.expr) -> tuple[list[ast.expr], ast.expr] | None:
 def _appended(site: Site, loop: ast.For, name: str, made: ast.stmt, shape: list[ast.expr]) -> tuple[Block, ast.stmt] | None:
     """Setting each item in turn is appending."""
     users = [statement for statement in loop.body if name in names.mentions(statement)]
-    steps = iteration_of(site, loop)
+    steps = iteration_of(site.aside(), loop)
     whole = steps.start == Poly() and steps.step == Poly.of(1) and site.facts.poly(steps.stop) == site.facts.poly(shape[0])
     if len(users) != 1 or not whole or steps.reverse or steps.prelude or not site.definition(name):
         return None

@@ -22,6 +22,8 @@ class ListUses:
     """Whether an empty list and an array with no rows would give different results."""
     as_pytrees: bool
     grows: bool
+    takes_items: bool
+    """Whether the items are taken out one by one, so that they have to be arrays already."""
 
     def simplified(self, site: Site, block: Block, certain: bool) -> Block:
         """The block as it should read now. `certain` says that the name never still holds a list."""
@@ -60,7 +62,7 @@ def uses_of(site: Site, name: str) -> ListUses:
     if "pytrees" in kinds and kinds - {"pytrees", "length"}:
         raise Blocked(site.statement, f"`{name}` is used both as a list of pytrees and as a list of arrays")
     nodes = [node for node in everywhere if node in editable]
-    return ListUses(name, parents, nodes, bool(kinds & {"converts", "grows"}), "pytrees" in kinds, "grows" in kinds)
+    return ListUses(name, parents, nodes, bool(kinds & {"converts", "grows", "reduces"}), "pytrees" in kinds, "grows" in kinds, bool(kinds & {"items", "reduces"}))
 
 
 def _until_rebound(name: str, block: Block) -> tuple[Block, bool]:
@@ -76,11 +78,11 @@ def _use(site: Site, node: ast.expr, parents: dict[ast.AST, ast.AST], facts: Fac
     if found and found.library in ("jax", "numpy") and found.args[:1] == (node,) and found.name in STACKS | CONVERSIONS:
         return "stacks" if found.name in STACKS else "converts"
     if found and found.library == "builtin" and (found.name in ITERATORS or found.name == "len"):
-        return "length" if found.name == "len" else "converts"
+        return "length" if found.name == "len" else "items" if found.name in ("zip", "enumerate", "reversed") else "reduces"
     if isinstance(parent, ast.For | ast.comprehension) and parent.iter is node:
-        return "length"
+        return "items"
     if isinstance(parent, ast.Subscript) and parent.value is node and isinstance(parent.ctx, ast.Load):
-        return _use(site, parent, parents, facts, False) if isinstance(parent.slice, ast.Slice) else "stacks"
+        return _use(site, parent, parents, facts, False) if isinstance(parent.slice, ast.Slice) else "items"
     if editable and isinstance(parent, ast.Attribute) and isinstance(parents.get(above), ast.Expr):
         if parent.attr in ("append", "reverse"):
             return "grows" if parent.attr == "append" else "length"

@@ -9,7 +9,7 @@ from jaxrewrite.api import Block, Blocked, PassedOver, Poly, Site, assign, names
 from jaxrewrite_transforms.loops import forms, index_arithmetic, outputs, stores
 from jaxrewrite_transforms.loops.carries import carried, changes_type, require_fixed_shapes
 from jaxrewrite_transforms.loops.inputs import Extraction, with_user_names
-from jaxrewrite_transforms.loops.iteration import Input, iteration_of
+from jaxrewrite_transforms.loops.iteration import Input, Iteration, all_of
 from jaxrewrite_transforms.loops.outputs import Lifting
 from jaxrewrite_transforms.loops.summary import Loop
 from jaxrewrite_transforms.loops.whole_arrays import NotElementwise, WholeArrays
@@ -25,9 +25,9 @@ class Lowered:
     work: Lifting
 
 
-def lower_loop(site: Site, node: ast.For, forced_rank: int | None = None) -> Lowered:
+def lower_loop(site: Site, node: ast.For, steps: Iteration, forced_rank: int | None = None) -> Lowered:
     """`forced_rank` is the rank of each item that the loop appends, where the caller knows it."""
-    loop = Loop.of(site, node, iteration_of(site, node))
+    loop = Loop.of(site, node, steps)
     _require_separable(loop)
     body, tables, table_inputs = index_arithmetic.tabulated(loop)
     table_values = {syntax.text(one.target): loop.outside.after(tables).value(syntax.subscript(one.array, [ast.Constant(0)])) for one in table_inputs}
@@ -49,9 +49,7 @@ def lower_loop(site: Site, node: ast.For, forced_rank: int | None = None) -> Low
     run = tidy.inline([*work.starts, *placeholders, *run, *finish], stacked, loop.live)
     needs_steps |= peel or bool(work.starts or tables) or any(output.needs_steps for output in work.outputs)
     needs_steps |= not loop.live.isdisjoint(names.binds(node.target))
-    tests = [test for test in (loop.steps.has_steps(loop.outside) if needs_steps else None, inner_guard) if test]
-    tests = [part for test in tests for part in (test.values if isinstance(test, ast.BoolOp) else [test])]
-    guard = ast.BoolOp(ast.And(), tests) if len(tests) > 1 else next(iter(tests), None)
+    guard = all_of(loop.steps.has_steps(loop.outside) if needs_steps else None, inner_guard)
     return Lowered(form, [*loop.steps.prelude, *work.before, *tables, *setup], guard, run, work)
 
 
@@ -60,7 +58,7 @@ def _require_separable(loop: Loop) -> None:
     site, node = loop.site, loop.node
     grown = {found[0] for statement in names.walk_scope(node.body) if (found := syntax.appended(statement))}
     site.require_pure([node], own=grown)
-    if loop.steps.index in names.binds(node.body):
+    if loop.steps.index in names.binds(node.body) and loop.steps.index in names.reads(node.body) | loop.live:
         raise Blocked(node, f"the body assigns to the counter `{loop.steps.index}`")
     for bound in loop.steps.bounds:
         if not loop.is_invariant(bound.node()):
@@ -123,11 +121,12 @@ def _lift(work: Lifting, has_inner_reduction: bool) -> tuple[list[str], bool, Bl
                 placeholders.append(assign(name, ast.Constant(None)))
     start = loop.outside.after(work.starts)
     for name in carries:
-        if not start.is_bound(name):
+        # A name that the first step reads has a value by then, or the original fails too.
+        if not start.is_bound(name) and (name in start.bound or name not in names.live_before(work.body)):
             raise Blocked(loop.node, f"`{name}` may have no value when a step reads it or the loop ends", "give it a starting value")
     require_fixed_shapes(site, work.body, carries, loop.inside)
     own = names.binds(work.starts)
-    changing = [name for name in carries if name not in own and changes_type(site, name, start.bound[name], end.bound[name])]
+    changing = [name for name in carries if name not in own and changes_type(site, name, start.value(syntax.load(name)), end.bound[name])]
     return [*carries, *names.binds(placeholders)], bool(changing or placeholders), placeholders
 
 

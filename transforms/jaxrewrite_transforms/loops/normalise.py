@@ -80,7 +80,7 @@ def _counter_in_closed_form(site: Site, loop: ast.For) -> Normalised | None:
             continue
         if not names.reads(statement.value).isdisjoint(names.binds(loop)) or name in names.reads(loop.iter):
             continue
-        steps, amount = iteration_of(site, loop), Poly.parse(statement.value)
+        steps, amount = iteration_of(site.aside(), loop), Poly.parse(statement.value)
         if steps.prelude or (name in names.reads(others) and (not steps.index or steps.reverse or steps.step != Poly.of(1))):
             continue
         before = Poly.of(name) + amount * (Poly.of(steps.index or "_") - steps.start)
@@ -141,7 +141,7 @@ def _lag(site: Site, loop: ast.For, index: ast.expr, length_at_first_step: int) 
     """How far from the end of the list an index is."""
     if (constant := syntax.integer(index)) is not None:
         return -constant if constant < 0 else None
-    steps = iteration_of(site, loop)
+    steps = iteration_of(site.aside(), loop)
     if not steps.index or steps.reverse or steps.step != Poly.of(1) or isinstance(index, ast.Slice):
         return None
     lag = (Poly.of(steps.index) - steps.start + length_at_first_step - Poly.parse(index)).constant

@@ -115,6 +115,8 @@ def _lift_list(work: Lifting, name: str, values: dict[ast.stmt, ast.expr], flat:
         if item.kind in ("dict", "object", "str", "none", "callable") and not (uses and uses.as_pytrees):
             raise Blocked(statement, f"{quoted(node)} is not an array")
         plain = item.numeric or isinstance(node, ast.BinOp | ast.UnaryOp) or (uses and uses.as_pytrees)
+        if uses and uses.takes_items and not plain and not (uses.notices_emptiness and item.kind == "unknown"):
+            raise Blocked(statement, f"the items of `{name}` are used one by one, and {quoted(node)} may not be an array")
         items.append(site.fresh(f"{name}_item"))
         work.put(statement, assign(items[-1], node if plain else site.expr("jnp.asarray(x)", x=node)))
     if len(items) > 1:
@@ -207,7 +209,9 @@ def lift_total(work: Lifting, name: str, kind: str) -> None:
     def finish(stacked: ast.expr) -> Block:
         axis = "" if term.rank == 0 else "axis=0, "
         total = site.expr(f"jnp.{kind}(terms, {axis}{'' if plain else 'dtype=jnp.result_type(total, terms)'})", terms=stacked, total=name)
-        return [ast.AugAssign(ast.Name(name, ast.Store()), operator, total)]
+        if first.kind in ("number", "array"):
+            return [ast.AugAssign(ast.Name(name, ast.Store()), operator, total)]
+        return [assign(name, ast.BinOp(syntax.load(name), operator, total))]
 
     site.mark("reduces")
     work.frozen.add(name)

@@ -15,6 +15,8 @@ class Write:
     statement: ast.stmt
     update: Update
     facts: Facts
+    fitted: bool = False
+    """Whether its value is known to have the full shape of its slot."""
 
     @property
     def parts(self) -> list[ast.expr]:
@@ -131,8 +133,10 @@ def _through_variable(work: Lifting, write: Write, behind: list[ast.Subscript], 
     """Keep the written value in a variable, for the rest of this step and for the next."""
     site, update, steps = work.loop.site, write.update, work.loop.steps
     name = syntax.text(update.array)
-    new, previous = site.fresh(f"new_{name}", f"{name}_now"), site.fresh(f"last_{name}", f"{name}_before")
-    value = update.value if update.method == "set" else ast.BinOp(update.slot, ast.Add(), update.value)
+    previous = site.fresh(f"last_{name}", f"latest_{name}")
+    read_later = set(names.walk(work.body[work.body.index(write.statement) + 1 :])).intersection(behind)
+    new = site.fresh(f"{name}_now") if read_later or not behind else previous
+    value = update.value if update.method == "set" else _sum(update.slot, update.value)
     value = site.expr("jnp.asarray(value, dtype=array.dtype)", value=_fitted(work, write, value), array=name)
     replacements = dict.fromkeys(behind, syntax.load(previous)) | dict.fromkeys(own, syntax.load(new))
     stored = replace(update, method="set", value=syntax.load(new))
@@ -142,8 +146,14 @@ def _through_variable(work: Lifting, write: Write, behind: list[ast.Subscript], 
     if behind:
         first = steps.stop - 1 if steps.reverse else steps.start
         work.starts.append(assign(previous, _simplified(syntax.substitute(behind[0], {str(steps.index): first.node()}))))
-        work.body.append(assign(previous, new))
-    return Write(statement, stored, work.facts_at(statement).binding({new: write.facts.value(update.slot)}))
+        work.body += [assign(previous, new)] if new != previous else []
+    return Write(statement, stored, work.facts_at(statement), fitted=True)
+
+
+def _sum(left: ast.expr, right: ast.expr) -> ast.expr:
+    if isinstance(right, ast.UnaryOp) and isinstance(right.op, ast.USub):
+        return ast.BinOp(left, ast.Sub(), right.operand)
+    return ast.BinOp(left, ast.Add(), right)
 
 
 def _simplified(read: ast.Subscript) -> ast.expr:
@@ -180,8 +190,7 @@ def _slot_shape(work: Lifting, write: Write) -> ast.expr:
 def _defer(work: Lifting, write: Write, cut: Window) -> None:
     site, update = work.loop.site, write.update
     name, value = syntax.text(update.array), site.fresh("value", f"{syntax.text(update.array)}_value")
-    settled = syntax.is_generated(update.value) and isinstance(update.value, ast.Name) and write.facts.value(update.value) is write.facts.value(update.slot)
-    work.put(write.statement, assign(value, update.value if settled else _fitted(work, write, update.value)))
+    work.put(write.statement, assign(value, update.value if write.fitted else _fitted(work, write, update.value)))
     cut.read(work.loop)
 
     def finish(stacked: ast.expr) -> Block:

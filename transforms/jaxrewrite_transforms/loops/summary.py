@@ -59,7 +59,7 @@ def _carried(first: Value, later: Value) -> Value:
     # A carry keeps its shape, or the loop fails to trace. Only a scalar is expected to grow.
     settled = later if first.rank == 0 or first.kind == "tuple" else replace(first, dtype=later.dtype)
     host = later.host and first.stage == Stage.STATIC
-    return replace(settled.as_traced(), poly=None, host=host, weak=settled.weak or first.kind != "array")
+    return replace(settled.as_traced(), poly=None, host=host)
 
 
 def unconditional(block: Block) -> Iterator[ast.AST]:
@@ -69,7 +69,8 @@ def unconditional(block: Block) -> Iterator[ast.AST]:
             continue
         for expression in syntax.header_of(statement):
             yield from _always(expression)
-        if isinstance(statement, ast.For):
+        # The tests that the rules add only cut off steps at the ends of a range that the original ran over.
+        if isinstance(statement, ast.For) or (isinstance(statement, ast.If) and syntax.is_generated(statement.test)):
             yield from unconditional(statement.body)
         if any(not isinstance(leave, ast.Return | ast.Break) for leave in syntax.loop_exits([statement])):
             return

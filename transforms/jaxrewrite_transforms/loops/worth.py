@@ -10,7 +10,7 @@ from jaxrewrite_transforms.loops.iteration import used_as_object
 
 SHORT = 8
 """A constant loop of at most this many steps costs less unrolled than its rewrite costs to read."""
-FEW = re.compile(r"(^|_|\.)(ndims?|rank|(n|num)_?(dims?|layers?|levels?|blocks?|stages?|devices|axes)|depth|levels?|degree|order)$")
+FEW = re.compile(r"(^|_|\.)(ndims?|rank|(n|num)_?(dims?|layers?|levels?|stages?|devices|axes)|depth|levels?|degree|order)$")
 REFERENCE = re.compile(r"(^|_)(test|tests|reference|ref|naive|slow|plot|benchmark)(_|$)", re.IGNORECASE)
 
 
@@ -20,9 +20,8 @@ def require_worthwhile(site: Site, loop: ast.For) -> None:
     facts = site.facts
     call = facts.call(loop.iter)
     counted = call is not None and call.qualified == "range"
-    steps = _constant_steps(site, loop.iter)
     exits = [leave for leave in syntax.loop_exits(loop.body) if not isinstance(leave, ast.Continue)]
-    if steps is not None and steps <= SHORT and not (exits and site.wants_tracing):
+    if is_short(site, loop) and not (exits and site.wants_tracing):
         raise PassedOver(loop, "it is a short loop of constant length")
     if (site.place.loops or site.scope.transforms and site.scope is not site.scope.top) and counted and not exits and _is_window(site, loop.iter):
         raise PassedOver(loop, "it is a small window inside a rewritten loop, and is fastest unrolled")
@@ -33,6 +32,11 @@ def require_worthwhile(site: Site, loop: ast.For) -> None:
         raise PassedOver(loop, why)
     if site.options.quiet and not site.required:
         _require_of_interest(site, loop)
+
+
+def is_short(site: Site, loop: ast.For) -> bool:
+    steps = _constant_steps(site, loop.iter)
+    return steps is not None and steps <= SHORT
 
 
 def _is_item(node: ast.AST, index: set[str]) -> bool:

@@ -84,6 +84,7 @@ RULE = Rule(
         """,
     statements=STATEMENTS,
     apply=rewrite_builtin,
+    traced_only=True,
     trigger=_is_search,
     priority=25,
 )

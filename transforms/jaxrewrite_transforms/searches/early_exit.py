@@ -6,12 +6,13 @@ Unlike `lax.while_loop`, the scan keeps reverse-mode gradients.
 from __future__ import annotations
 
 import ast
+from dataclasses import replace
 
 from jaxrewrite.api import Block, Blocked, PassedOver, Poly, Rewrite, Rule, Site, assign, names, syntax, tidy
 from jaxrewrite_transforms.loops.iteration import iteration_of
 from jaxrewrite_transforms.loops.summary import Loop
-from jaxrewrite_transforms.loops.worth import is_expected, require_worthwhile
-from jaxrewrite_transforms.searches.flags import flagged, placeholders
+from jaxrewrite_transforms.loops.worth import is_expected, is_short, require_worthwhile
+from jaxrewrite_transforms.searches.flags import completed, flagged, require_fixed_lists, require_traced_exit, placeholders
 
 
 def rewrite_early_exit(site: Site) -> Rewrite | None:
@@ -30,15 +31,11 @@ def rewrite_early_exit(site: Site) -> Rewrite | None:
 
 def bounded_scan(site: Site, loop: ast.For) -> Block:
     """The site's block, with the loop rewritten."""
-    for node in names.walk_scope(loop.body):
-        if (found := syntax.appended(node)) and found[0] not in names.binds(loop.body):
-            raise Blocked(node, f"the length of `{found[0]}` depends on when the loop stops", "fill an array of fixed size")
+    require_fixed_lists(loop)
     site.require_pure([loop], own=filter(None, map(syntax.root_of, _stores(loop))))
     steps = iteration_of(site, loop)
     summary = Loop.of(site, loop, steps)
-    tests = [(n.test, facts) for n, facts in summary.inside.visit(loop.body) if isinstance(n, ast.If) and syntax.loop_exits([n])]
-    if not site.required and not any(facts.traced(test) and not facts.value(test).host for test, facts in tests):
-        raise PassedOver(loop, "when it stops is known at trace time")
+    require_traced_exit(summary, loop.body)
     flags = flagged(site, loop)
     needed = site.with_captures(names.live_before(flags.after, site.live))
     # The loop's variables stop at the step that ended it, so the scan counts with others.
@@ -52,28 +49,19 @@ def bounded_scan(site: Site, loop: ast.For) -> Block:
     reads_rows = any(isinstance(node, ast.Subscript) for node in names.walk(starts))
     if reads_rows and (guard := steps.has_steps(summary.outside)):
         statements = [*steps.prelude, ast.If(guard, statements[len(steps.prelude) :], loop.orelse)]
-    return completed(site, statements, new)
+    if not site.place.falls_through and syntax.loop_exits(statements):
+        raise PassedOver(loop, "it returns from inside another loop")
+    # The loop first, so that a refusal of it is not lost among the branches inside it.
+    holder = statements[-1] if isinstance(statements[-1], ast.If) and new in statements[-1].body else None
+    block = holder.body if holder else statements
+    inner = site.inside(block, site.facts.after(statements[:-1] if holder else []), site.live | names.reads(site.following)).moved(block, new)
+    if not is_short(site, loop):
+        block = replace(inner, place=replace(inner.place, later=(*site.following, *site.place.later))).delegate(block, new).block
+    return completed(site, [*statements[:-1], syntax.changed(holder, body=block)] if holder else block)
 
 
 def _stores(loop: ast.stmt) -> list[ast.AST]:
     return [n for n in names.walk_scope(loop) if isinstance(n, ast.Subscript | ast.Attribute) and isinstance(n.ctx, ast.Store)]
-
-
-def completed(site: Site, statements: Block, loop: ast.stmt | None = None) -> Block:
-    """The site's block with these statements for its own, once they and the returns among them can be traced."""
-    returns = bool(syntax.loop_exits(statements))
-    if returns and not site.place.falls_through:
-        raise PassedOver(site.statement, "it returns from inside another loop")
-    rest = [*site.following, *site.place.later] if returns else []
-    lowered = site.lower([*statements, *rest], site.facts, () if returns else site.live)
-    if loop and any(isinstance(node, ast.For) and node.iter is getattr(loop, "iter", None) for node in names.walk_scope(lowered)):
-        # Only the branches inside it were rewritten. Ask again, for the reason.
-        inner = site.inside(statements if loop in statements else statements[-1].body, site.facts, site.live)  # type: ignore[attr-defined]
-        try:
-            inner.delegate(inner.block, loop)
-        except PassedOver:
-            pass
-    return [*site.before, *tidy.drop_dead(lowered, site.live), *([] if returns else site.following)]
 
 
 RULE = Rule(
@@ -96,6 +84,7 @@ RULE = Rule(
         """,
     statements=(ast.For,),
     apply=rewrite_early_exit,
+    sign=r"\bfor\b.* in .*:",
     trigger=lambda node: isinstance(node, ast.For),
     priority=12,
 )

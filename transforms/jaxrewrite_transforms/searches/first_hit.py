@@ -11,11 +11,12 @@ from dataclasses import replace
 
 from jaxrewrite.api import Block, Blocked, Facts, PassedOver, Rewrite, Rule, Site, assign, names, syntax, tidy
 from jaxrewrite_transforms.branches.conditions import is_boolean, truth, truth_value
-from jaxrewrite_transforms.loops.iteration import iteration_of
+from jaxrewrite_transforms.loops.iteration import all_of, iteration_of
 from jaxrewrite_transforms.loops.lowering import lower_loop
 from jaxrewrite_transforms.loops.normalise import as_nest, with_plain_bounds
 from jaxrewrite_transforms.loops.summary import Loop
 from jaxrewrite_transforms.loops.worth import is_expected, require_worthwhile
+from jaxrewrite_transforms.searches.flags import completed, require_traced_exit
 from jaxrewrite_transforms.searches.libraries import JAX, Library, library_of
 from jaxrewrite_transforms.searches.paths import Paths
 from jaxrewrite_transforms.searches.tensors import tensor_hits
@@ -31,7 +32,7 @@ def rewrite_search(site: Site) -> Rewrite | None:
         require_worthwhile(site, loop)
     try:
         site, statements = _expanded(site, library)
-        block = _completed(site, statements) if statements and library.traces else site.replacing(statements)
+        block = completed(site, statements) if statements and library.traces else site.replacing(statements)
     except Blocked as obstacle:
         raise PassedOver(loop, obstacle.reason) if is_expected(site, obstacle) else obstacle from None
     if not statements:
@@ -39,19 +40,6 @@ def rewrite_search(site: Site) -> Rewrite | None:
     fault = "fails under jit" if library.traces else "pays for a call for each element"
     message = f"this loop stops at its first hit, which {fault}: test all elements at once, with {library.name}.any"
     return Rewrite(block if library.traces else _plain_return(site, block), message, form="any", gain=8)
-
-
-def _completed(site: Site, statements: Block) -> Block:
-    """With the branch on the outcome rewritten too."""
-    returns = bool(syntax.loop_exits(statements))
-    if returns and not site.place.falls_through:
-        raise PassedOver(site.statement, "it returns from inside a loop that stays in Python")
-    starts = [found[0] for name in names.binds(statements) if (found := site.definition(name)) and syntax.literal(found[1]) is not None]
-    before = [statement for statement in site.before if statement not in starts]
-    rest = [*site.following, *site.place.later] if returns else []
-    lowered = site.lower([*starts, *statements, *rest], site.start.after(before), () if returns else site.live)
-    made_here = set(names.binds(statements)) - site.scope.locals
-    return [*before, *tidy.inline(lowered, made_here, site.live), *([] if returns else site.following)]
 
 
 def _expanded(site: Site, library: Library) -> tuple[Site, Block]:
@@ -70,17 +58,12 @@ def _expanded(site: Site, library: Library) -> tuple[Site, Block]:
     lasting = names.live_before(body) | (site.live - names.always_binds(opening))
     if not lasting.isdisjoint(names.binds(going_on)) or not site.live.isdisjoint(set(names.binds(going_on)) & set(names.binds(going_on[len(opening) :]))):
         return site, []
-    if not _depends_on_data(loop, paths):
-        raise PassedOver(node, "when it stops is known at trace time")
+    require_traced_exit(loop, body)
     hits = site.fresh("hits", "found_at")
     setup, guard, run = _hits(loop, paths, hits) if library is JAX else tensor_hits(loop, paths, hits)
     outcome = _outcome(loop, paths, library, hits)
-    reads_position = len(outcome) > 1
-    tests = [test for test in (loop.steps.has_steps(loop.outside) if reads_position or not library.traces else None, guard) if test]
-    tests = list({syntax.text(test): test for test in tests}.values())
-    if library is not JAX and not reads_position:
-        tests = [guard] if guard else []
-    test = ast.BoolOp(ast.And(), tests) if len(tests) > 1 else next(iter(tests), None)
+    # `argmax` of nothing raises.
+    test = all_of(loop.steps.has_steps(loop.outside) if len(outcome) > 1 else None, guard)
     statements = tidy.inline([*run, *outcome], [hits])
     return site, [*setup, *([ast.If(test, statements, node.orelse)] if test else statements)]
 
@@ -104,11 +87,6 @@ def _with_inner_searches(loop: Loop, library: Library) -> Block | None:
     return body
 
 
-def _depends_on_data(loop: Loop, paths: Paths) -> bool:
-    tests = [(node.test, facts) for node, facts in loop.inside.visit(paths.tree) if isinstance(node, ast.If) and syntax.loop_exits([node])]
-    return loop.site.required or any(facts.traced(test) and not facts.value(test).host for test, facts in tests) or any(facts.traced(test) and facts.value(test).kind == "unknown" for test, facts in tests)
-
-
 def _hits(loop: Loop, paths: Paths, hits: str) -> tuple[Block, ast.expr | None, Block]:
     """A boolean array that says for each step, in the order that they run, whether it would leave."""
     site, test = loop.site, paths.test()
@@ -122,7 +100,7 @@ def _hits(loop: Loop, paths: Paths, hits: str) -> tuple[Block, ast.expr | None, 
         body, hit = paths.deciding(flag), syntax.load(flag)
     node = syntax.changed(loop.node, body=[*body, *site.code("hits.append(hit)", hits=hits, hit=hit)], orelse=[])
     block = [*site.before, assign(hits, "[]"), node, *site.code("return jnp.stack(hits)", hits=hits)]
-    lowered = lower_loop(replace(site.moved(block, node), place=replace(site.place, live=frozenset())), node, forced_rank=0)
+    lowered = lower_loop(replace(site.moved(block, node), place=replace(site.place, live=frozenset())), node, loop.steps, forced_rank=0)
     return lowered.setup, lowered.guard, lowered.run
 
 
@@ -177,6 +155,7 @@ RULE = Rule(
         """,
     statements=(ast.For,),
     apply=rewrite_search,
+    sign=r"\bfor\b.* in .*:",
     trigger=lambda node: isinstance(node, ast.For),
     priority=10,
 )

@@ -6,10 +6,12 @@ import ast
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from jaxrewrite.api import Block, Blocked, Site, assign, names, syntax
+from jaxrewrite.api import Block, Blocked, PassedOver, Site, assign, names, syntax, tidy
 from jaxrewrite_transforms.branches.exits import folded
+from jaxrewrite_transforms.loops.summary import Loop
 
 MAX_PLACEHOLDER_NODES = 300
+ZEROS: dict[str | None, float] = {"float": 0.0, "int": 0, "bool": False}
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,35 @@ class Flagged:
     body: Block
     after: Block
     """The returns that were put off until the loop has ended, and its `else` block."""
+
+
+def require_traced_exit(loop: Loop, body: Block) -> None:
+    for node, facts in loop.inside.visit(body):
+        if isinstance(node, ast.If) and syntax.loop_exits([node]):
+            test = facts.value(node.test)
+            if loop.site.required or (test.traced and not test.host):
+                return
+    raise PassedOver(loop.node, "when it stops is known at trace time")
+
+
+def require_fixed_lists(loop: ast.For | ast.While) -> None:
+    for node in names.walk_scope(loop.body):
+        if (found := syntax.appended(node)) and found[0] not in names.binds(loop.body):
+            raise Blocked(node, f"the length of `{found[0]}` depends on when the loop stops", "fill an array of fixed size")
+
+
+def completed(site: Site, statements: Block) -> Block:
+    """The site's block with these statements for its own, once they and the returns among them can be traced."""
+    returns = bool(syntax.loop_exits(statements))
+    if returns and not site.place.falls_through:
+        raise PassedOver(site.statement, "it returns from inside another loop")
+    starts = [found[0] for name in names.binds(statements) if (found := site.definition(name)) and syntax.literal(found[1]) is not None]
+    before = [statement for statement in site.before if statement not in starts]
+    rest = [*site.following, *site.place.later] if returns else []
+    live = () if returns else site.live
+    lowered = site.lower([*starts, *statements, *rest], site.start.after(before), live)
+    lowered = tidy.inline(tidy.drop_dead(lowered, live), {"hits", "found_at"} - site.scope.locals, live)
+    return [*before, *lowered, *([] if returns else site.following)]
 
 
 def flagged(site: Site, loop: ast.For | ast.While) -> Flagged:
@@ -87,8 +118,8 @@ def placeholders(site: Site, body: Block, needed: frozenset[str], targets: Block
         if value is None or sum(1 for _ in names.walk(value)) > MAX_PLACEHOLDER_NODES or not all(map(_has_value(site, body), names.reads(value))):
             raise Blocked(site.statement, f"`{name}` has no value of a known shape before the loop", "give it a starting value")
         known = site.facts.value(value)
-        if known.rank == 0 and known.dtype in ("float", "bool") and not known.basis:
-            block.append(assign(name, ast.Constant(0.0 if known.dtype == "float" else False)))
+        if known.rank == 0 and known.dtype in ZEROS and not known.basis:
+            block.append(assign(name, ast.Constant(ZEROS[known.dtype])))
         else:
             plain = known.numeric or isinstance(value, ast.BinOp)
             block += site.code("name = jnp.zeros_like(value)" if plain else "name = jax.tree.map(jnp.zeros_like, value)", name=name, value=value)

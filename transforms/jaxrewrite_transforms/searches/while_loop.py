@@ -13,8 +13,8 @@ from jaxrewrite_transforms.loops.index_arithmetic import require_no_host_arithme
 from jaxrewrite_transforms.loops.lowering import require_no_stale_closures
 from jaxrewrite_transforms.loops.summary import with_carries
 from jaxrewrite_transforms.loops.worth import is_expected
-from jaxrewrite_transforms.searches.early_exit import bounded_scan, completed
-from jaxrewrite_transforms.searches.flags import flagged, placeholders
+from jaxrewrite_transforms.searches.early_exit import bounded_scan
+from jaxrewrite_transforms.searches.flags import completed, flagged, placeholders, require_fixed_lists
 
 
 def rewrite_while(site: Site) -> Rewrite | None:
@@ -37,9 +37,7 @@ def _rewrite(site: Site, loop: ast.While) -> Rewrite:
     from_arguments = any(value.stage == Stage.OPEN for value in carries) and not site.options.quiet
     if not any(on_data(site, test, here) or (from_arguments and here.value(test).stage == Stage.OPEN) for test, here in tests) or not site.wants_tracing:
         raise PassedOver(loop, "when it stops is known at trace time")
-    for node in names.walk_scope(loop.body):
-        if (found := syntax.appended(node)) and found[0] not in names.binds(loop.body):
-            raise Blocked(node, f"the length of `{found[0]}` depends on when the loop stops", "fill an array of fixed size")
+    require_fixed_lists(loop)
     if promotion := promote(site):
         return site.delegate(site.replacing([*promotion.loads, promotion.statement, *promotion.stores]), promotion.statement)
     message = "`while` on a traced test fails under jit: use "
@@ -134,7 +132,7 @@ def _while_loop(site: Site, loop: ast.While) -> Block:
 
 def _as_call(site: Site, carries: list[str], condition: Block, body: Block) -> Block:
     state = pack(carries)
-    parameter = carries[0] if len(carries) == 1 else site.fresh("carry", "state")
+    parameter = carries[0] if len(carries) == 1 else site.parameter("carry")
     unpack = [] if len(carries) == 1 else [assign(state, parameter)]
     block: Block = []
     functions: list[ast.expr] = []
@@ -166,6 +164,7 @@ RULES = (
         """,
         statements=(ast.While,),
         apply=rewrite_while,
+        sign=r"\bwhile\b",
         trigger=lambda node: isinstance(node, ast.While),
         priority=14,
     ),

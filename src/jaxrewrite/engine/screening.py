@@ -1,0 +1,59 @@
+"""Picks the functions that are worth analysing, by their text first. Most of a repository is not."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from functools import cached_property
+
+from jaxrewrite.analysis.library import TRANSFORMS
+from jaxrewrite.analysis.scope import Scope
+from jaxrewrite.api import Rule
+from jaxrewrite.engine.attempts import File
+
+JAX_SIGN = re.compile(r"\bjnp\.|\.at\[|\b(import|from)\s+(jax|flax|equinox|chex)")
+TORCH_SIGN = re.compile(r"\bimport torch\b")
+TORCH_SEARCH = re.compile(r"\bfor\b.*\b(return|break)\b|\b(any|all|next)\(", re.DOTALL)
+TRANSFORM = re.compile(rf"\b({'|'.join(sorted(TRANSFORMS - {'map'}))}|lax\.map)\b")
+
+
+def may_hold_arrays(text: str) -> bool:
+    return bool(JAX_SIGN.search(text) or TORCH_SIGN.search(text))
+
+
+class Screen:
+    def __init__(self, file: File) -> None:
+        self._file, self._module, self._options = file, file.module, file.options
+        self._rules = [rule for rule in file.rules if file.options.enables(rule.name)]
+        self._has_jax = bool(JAX_SIGN.search("".join(file.lines)) or file.module.observations)
+
+    def scopes(self) -> Iterator[Scope]:
+        for scope in (*self._module.functions, self._module.scope):
+            if self._options.functions and scope.name not in self._options.functions:
+                continue
+            triggers = {rule.trigger for rule in self._rules if self._may_apply(rule, scope)}
+            if triggers and any(any(map(trigger, [scope.node, *scope.nodes])) for trigger in triggers):
+                if self._options.port or (self._has_jax and scope.uses_jax) or scope.uses_torch:
+                    yield scope
+
+    def _may_apply(self, rule: Rule, scope: Scope) -> bool:
+        source, options = self._module.source_of(scope), self._options
+        if not (self._has_jax or options.port):
+            scripted = not options.quiet or "jit.script" in source
+            return rule.name.startswith("search-") and scripted and bool(TORCH_SEARCH.search(source))
+        if not options.quiet or scope.observed or (rule.needs and getattr(options, rule.needs)):
+            return True
+        return not rule.needs and bool(re.search(rule.sign, source)) and (not rule.traced_only or scope in self._maybe_traced)
+
+    @cached_property
+    def _maybe_traced(self) -> set[Scope]:
+        """Each function near which a transformation is named, and all that those mention."""
+        module = self._module
+        pending = [scope for scope in (*module.functions, module.scope) if TRANSFORM.search(module.source_of(scope))]
+        found = set(pending)
+        while pending:
+            words = module.identifiers(pending.pop())
+            reached = [f for f in module.functions if f not in found and f.name.rpartition(".")[2] in words]
+            found.update(reached)
+            pending += reached
+        return found
