@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from jaxrewrite.analysis.facts import Facts
 from jaxrewrite.analysis.library import ARRAY_METHODS, METADATA, Dtype, dtype_named
-from jaxrewrite.analysis.names import binds, children, parameters, walk
+from jaxrewrite.analysis.names import binds, children, parameters, reads, walk
 from jaxrewrite.analysis.syntax import assigned, definitions_in, index_parts, is_generated, path_of, root_of, text
 from jaxrewrite.analysis.values import (
     ARRAY,
@@ -53,7 +53,7 @@ def gather(scope: Scope, with_callers: bool) -> dict[str, Value]:
         }
     found: dict[str, Value] = {}
     concrete = concrete_paths(scope)
-    sources = [_from_use(scope), _from_declarations(scope), _from_recording(scope)]
+    sources = [_from_use(scope), _from_initialiser(scope), _from_declarations(scope), _from_recording(scope)]
     for source in [*sources, _from_callers(scope)] if with_callers else sources:
         for path, value in source:
             found[path] = merged(found.get(path, UNKNOWN), value)
@@ -93,7 +93,8 @@ def merged(old: Value, new: Value) -> Value:
 
 
 def _own_path(scope: Scope, node: ast.AST) -> str | None:
-    return path_of(node) if root_of(node) in scope.parameters else None
+    is_own = root_of(node) in scope.parameters and getattr(node, "attr", "") not in METADATA
+    return path_of(node) if is_own else None
 
 
 def _from_use(scope: Scope) -> Iterator[tuple[str, Value]]:
@@ -160,6 +161,13 @@ def _ranks_from_use(scope: Scope) -> Iterator[tuple[ast.expr, Value]]:
         node.id for node in scope.nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)
     )
 
+    definitions: dict[str, list[ast.expr]] = {}
+    for statement in scope.nodes:
+        for name, value in definitions_in(statement) if isinstance(statement, ast.stmt) else ():
+            definitions.setdefault(name, []).append(value)
+    # A variable that is set afresh in several places may be another thing each time.
+    definitions = {n: values for n, values in definitions.items() if sum(bool(reads(v)) and n not in reads(v) for v in values) <= 1}
+
     def ranked(node: ast.expr, rank: int) -> tuple[ast.expr, Value]:
         has = "has 1 axis" if rank else "is a scalar"
         told = Assumption("rank", text(node), f"`{text(node)}` {has}", scope.name, rank)
@@ -184,7 +192,13 @@ def _ranks_from_use(scope: Scope) -> Iterator[tuple[ast.expr, Value]]:
             for c in compares
             if isinstance(c, ast.Compare) and isinstance(c.ops[0], ast.Lt | ast.LtE | ast.Gt | ast.GtE)
         ]
-        for operand in (part for compare in pending for part in _elementwise_operands(compare, facts)):
+        operands = [part for compare in pending for part in _elementwise_operands(compare, facts)]
+        for operand in operands:
+            # Each definition of a variable that is tested gives a scalar too, unless a later one reduces it.
+            found = definitions.pop(getattr(operand, "id", ""), [])
+            parts = [part for value in found for part in _elementwise_operands(value, facts)]
+            if not any(text(operand) in reads(part) and not isinstance(part, ast.Name) for part in parts):
+                operands += parts
             if isinstance(operand, ast.Name) and operand.id in walked and bindings[operand.id] == 1:
                 yield ranked(walked[operand.id], 1)
             elif isinstance(operand, ast.Subscript) and text(operand.slice) in counters:
@@ -236,6 +250,17 @@ def _masks_in(index: ast.expr, definitions: Mapping[str, ast.expr], sure: bool =
 def _is_mask_name(path: str) -> bool:
     word = re.findall(r"\w+", path)[-1]
     return bool(MASK_NAME.search(word)) and not INDEX_NAME.search(word)
+
+
+def _from_initialiser(scope: Scope) -> Iterator[tuple[str, Value]]:
+    """What kind of thing `__init__` stores in each attribute. Other methods may change its shape or value."""
+    initialiser = scope.module.method(scope.owner, "__init__")
+    if initialiser is None or initialiser is scope or not (scope.parameters and initialiser.parameters) or scope.name.endswith("__init__"):
+        return
+    for path, value in initialiser.at_end.bound.items():
+        owner, _, field = path.partition(".")
+        if owner == initialiser.parameters[0] and field and value.kind in ("array", "numpy", "list", "dict"):
+            yield f"{scope.parameters[0]}.{field}", ARRAY if value.kind == "array" else Value(kind=value.kind)
 
 
 def _from_declarations(scope: Scope) -> Iterator[tuple[str, Value]]:

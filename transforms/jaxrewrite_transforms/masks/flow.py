@@ -30,15 +30,7 @@ def rewrite_selections(site: Site, data_windows: bool = False) -> Rewrite | None
 
 
 def _one_pass(site: Site, hints: Hints, data_windows: bool) -> Rewrite:
-    out = Writer(
-        site,
-        site.facts,
-        hints,
-        site.statement,
-        data_windows,
-        before=site.before,
-        ahead=list(site.place.later),
-    )
+    out = Writer(site, site.facts, hints, site.statement, data_windows, before=site.before)
     out.closures = [node for node in site.before if isinstance(node, ast.FunctionDef)]
     remaining, live = [site.statement, *site.following], site.live
     while remaining:
@@ -59,4 +51,11 @@ def _one_pass(site: Site, hints: Hints, data_windows: bool) -> Rewrite:
         f"the shape of {quoted(first)} depends on the data, which fails under jit; a mask keeps it fixed"
     )
     block = [*site.before, *out.tidied(live), *remaining]
+    for target in out.guarded_loops:
+        loop = next((node for node in block if getattr(node, "target", None) is target), None)
+        if loop is None:
+            raise Blocked(
+                site.statement, "a nested loop goes through the selection", "select next to that loop"
+            )
+        block = site.delegate(block, loop).block
     return Rewrite(block, message, rule="mask-slice" if is_slice else "mask-select", form="where", gain=3)

@@ -11,7 +11,7 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 
 from jaxrewrite.api import METADATA, Block, Facts, names, syntax
-from jaxrewrite_transforms.port.code import facts_at, stored
+from jaxrewrite_transforms.port.code import array_of, facts_at, stored
 from jaxrewrite_transforms.port.results import Interface
 from jaxrewrite_transforms.port.twins import VIEWS
 
@@ -73,7 +73,7 @@ class Sharing:
                 self._check_call(node, value, pairs, facts)
                 return self._bind(target, value, pairs, facts)
         target = stored(node)
-        if target is None or (name := syntax.root_of(target)) is None:
+        if target is None or (name := array_of(target) or syntax.root_of(target)) is None:
             return pairs
         whole = facts.value(syntax.load(name))
         if whole.kind in ("list", "dict"):

@@ -6,7 +6,7 @@ import ast
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from jaxrewrite.api import Block, Blocked, Scope, Site, assign, names, pack, syntax
+from jaxrewrite.api import Block, Blocked, Facts, Scope, Site, assign, names, pack, syntax
 from jaxrewrite_transforms.port.aliases import CALLER, Conflict, Sharing
 from jaxrewrite_transforms.port.code import each_statement, sources, stored
 from jaxrewrite_transforms.port.parameters import Parameters
@@ -14,7 +14,7 @@ from jaxrewrite_transforms.port.results import Interface
 from jaxrewrite_transforms.port.views import without_view
 
 MAX_VIEWS = 40
-COPY_IT = "take a `.copy()` if the two are meant to be apart"
+COPY_IT = "take a `.copy()` if the two are meant to be apart, or annotate a number as `float`"
 
 
 @dataclass(frozen=True)
@@ -32,26 +32,51 @@ def separated(
     # A parameter that is changed with `+=` and is not known to be an array has been taken for a number.
     changed = {syntax.path_of(target) for node in names.walk_scope(body) if (target := stored(node))}
     presumed = [name for name in parameters.ranks if name in changed and name not in parameters.arrays]
+
+    def run(guessed: list[str]) -> Sharing:
+        return _without_conflicts(site, body, parameters.facts(scope, guessed), callees)
+
+    def conflict_with(guessed: list[str]) -> Conflict | None:
+        mark = len(site.session.ledger)
+        try:
+            run(guessed)
+        except Conflict as conflict:
+            return conflict
+        finally:
+            del site.session.ledger[mark:]
+        return None
+
+    guesses: list[str] = []
+    while conflict := conflict_with(presumed + guesses):
+        owner = conflict.other.removeprefix(CALLER)
+        involved = sources({conflict.written, owner}, body)
+        new = [name for name in parameters.ranks if name in involved and name not in presumed + guesses]
+        # `x = start; x += step` is as often written for an array as for a number.
+        if not new or (conflict.other != owner and parameters.is_doubtful(owner, body)):
+            raise _refusal(conflict)
+        # What is not indexed at all is taken for a scalar only as a last resort.
+        guesses += [name for name in new if parameters.ranks[name]] or new
+    for name in list(guesses):
+        if len(guesses) > 1 and not conflict_with(presumed + [other for other in guesses if other != name]):
+            guesses.remove(name)
+    sharing = run(presumed + guesses)
+    return Separated(*_final_contents(site, sharing.body, sharing), (*presumed, *guesses))
+
+
+def _without_conflicts(site: Site, body: Block, facts: Facts, callees: Mapping[str, Interface]) -> Sharing:
+    """Raises the first `Conflict` that spelling out a view does not remove."""
     for _ in range(MAX_VIEWS):
-        facts = parameters.facts(scope, presumed)
         sharing = Sharing(body, facts, callees, _rotating(body))
         try:
             sharing.run()
         except Conflict as conflict:
             pair = (conflict.written, conflict.other.removeprefix(CALLER))
             attempts = (without_view(site, body, facts, name) for name in pair)
-            if (simpler := next((new for new in attempts if new is not None), None)) is not None:
-                body = simpler
-                continue
-            doubtful = [name for name in parameters.ranks if name in sources(set(pair), body)]
-            if set(doubtful) <= set(presumed):
-                raise _refusal(conflict) from None
-            # Arrays first: what is not indexed at all is taken for a scalar only as a last resort.
-            new = [name for name in doubtful if name not in presumed]
-            presumed += [name for name in new if parameters.ranks[name]] or new
+            if (simpler := next((new for new in attempts if new is not None), None)) is None:
+                raise
+            body = simpler
         else:
-            body, written = _final_contents(site, body, sharing)
-            return Separated(body, written, tuple(presumed))
+            return sharing
     raise Blocked(body, "it has too many views to follow", "split it up")
 
 
@@ -101,7 +126,7 @@ def _final_contents(site: Site, body: Block, sharing: Sharing) -> tuple[Block, d
                 )
     if not ring:
         return body, {name: syntax.load(name) for name in written}
-    # Which name ends up with the caller's buffer depends on how often they swapped, so a number travels with each.
+    # Which name ends up with the caller's buffer depends on the number of swaps, so a tag travels with each.
     tags = {name: site.fresh(f"{name}_buffer") for name in ring}
 
     def tagged(statement: ast.stmt) -> Block:

@@ -47,19 +47,19 @@ def _written(code: list[ast.stmt], passed: Writes) -> Iterator[tuple[ast.AST, as
         if isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Store) and not syntax.path_of(node):
             yield node, node.value
         elif isinstance(node, ast.Call):
-            word = getattr(node.func, "attr", "")
             arrays = [*passed(node), *(item.value for item in node.keywords if item.arg == "out")]
-            arrays += (
-                [node.func.value] if isinstance(node.func, ast.Attribute) and word in IN_PLACE_METHODS else []
-            )
-            arrays += node.args[:1] if word in IN_PLACE_FUNCTIONS else []
+            if isinstance(node.func, ast.Attribute):
+                arrays += [node.func.value] if node.func.attr in IN_PLACE_METHODS else []
+                arrays += node.args[:1] if node.func.attr in IN_PLACE_FUNCTIONS else []
             yield from ((node, array) for array in arrays)
 
 
 def _base(node: ast.expr) -> ast.expr:
     """The array that an expression is a view of."""
     while True:
-        if (isinstance(node, ast.Subscript) and not syntax.path_of(node)) or (isinstance(node, ast.Attribute) and node.attr in ("T", "flat", "real", "imag")):
+        if (isinstance(node, ast.Subscript) and not syntax.path_of(node)) or (
+            isinstance(node, ast.Attribute) and node.attr in ("T", "flat", "real", "imag")
+        ):
             node = node.value
         elif isinstance(node, ast.Call) and getattr(node.func, "attr", "") in (
             "reshape",

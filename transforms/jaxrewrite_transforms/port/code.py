@@ -57,6 +57,17 @@ def stored(statement: ast.AST) -> ast.expr | None:
     return None
 
 
+def array_of(target: ast.expr) -> str | None:
+    """The name of the array that a target such as `a[i].T[j]` is a part of. None if an object holds it."""
+    while isinstance(target, ast.Subscript | ast.Attribute | ast.Call):
+        if isinstance(target, ast.Attribute) and target.attr not in ("T", "ravel", "reshape"):
+            return None
+        if isinstance(target, ast.Subscript) and syntax.path_of(target):
+            return None
+        target = target.func if isinstance(target, ast.Call) else target.value
+    return target.id if isinstance(target, ast.Name) else None
+
+
 def values_read(node: ast.AST) -> Iterator[str]:
     """The names whose values, and not just whose shapes, the code reads."""
     if isinstance(node, ast.Name):

@@ -12,6 +12,7 @@ from jaxrewrite_transforms.port.buffers import separated
 from jaxrewrite_transforms.port.code import HOST_LIBRARIES, facts_at, stored
 from jaxrewrite_transforms.port.parameters import Parameters, classify
 from jaxrewrite_transforms.port.results import Interface, returning_writes
+from jaxrewrite_transforms.port.segments import Segments
 from jaxrewrite_transforms.port.statements import Simplifier
 from jaxrewrite_transforms.port.translation import translated
 from jaxrewrite_transforms.port.updates import functional
@@ -55,17 +56,23 @@ def is_numpy(scope: Scope, seen: tuple[Scope, ...] = ()) -> bool:
         return True
     if any(is_numpy(callee, (*seen, scope)) for _, callee in calls_in(scope)):
         return True
+    return _works_on_arrays(scope)
+
+
+def _works_on_arrays(scope: Scope) -> bool:
+    """Whether a function that names no library loops over, or writes to, what can only be NumPy arrays."""
     facts = scope.entry()
-    works_on_arrays = any(
-        isinstance(node, ast.For | ast.While | ast.AugAssign) or stored(node) for node in scope.nodes
-    )
     kinds = {facts.bound[name].kind for name in scope.parameters}
-    indexed = any(isinstance(n, ast.Subscript) and syntax.root_of(n) in scope.parameters for n in scope.nodes)
+    indexed = [node for node in scope.nodes if isinstance(node, ast.Subscript) and not syntax.path_of(node)]
+    writes = any(isinstance(node.ctx, ast.Store) for node in indexed)
+    loops = any(isinstance(node, ast.For | ast.While) for node in scope.nodes)
+    changes = any(isinstance(node, ast.AugAssign) for node in scope.nodes)
     imported = "numpy" in {scope.module.scope.imports.get(name) for name in scope.module.scope.locals}
-    evident = bool(kinds & {"numpy", "array"}) or (
-        imported and indexed and not kinds & {"list", "dict", "str"}
-    )
-    return works_on_arrays and evident and not scope.uses_jax
+    builds = any(isinstance(node, ast.List | ast.Dict | ast.ListComp | ast.JoinedStr) for node in scope.nodes)
+    likely = imported and not builds and not kinds & {"list", "dict", "str"}
+    if scope.uses_jax or not (likely or kinds & {"numpy", "array"}):
+        return False
+    return writes or (loops and bool(indexed or changes)) or (changes and bool(kinds & {"numpy", "array"}))
 
 
 def calls_in(scope: Scope) -> Iterator[tuple[ast.expr, Scope]]:
@@ -154,19 +161,23 @@ class FrontEnd:
         inner = self.scope_with(scope, syntax.changed(function, body=body), others)
         body = translated(site, body, parameters.facts(inner))
         _require_pure_closures(body, parameters.facts(inner))
+        segments = Segments(site, body, parameters.facts(inner))
+        body = segments.as_loops()
+        parameters = replace(parameters, ranks={**parameters.ranks, **dict.fromkeys(segments.vectors, 1)})
         apart = separated(site, inner, body, parameters, {one.pure_name: one for one in writers.values()})
-        facts = parameters.facts(inner, apart.presumed)
+        presumed = tuple(name for name in scope.parameters if name in (*apart.presumed, *segments.vectors))
+        facts = parameters.facts(inner, presumed)
         body = functional(site, apart.body, facts, simplifier.new_values)
         interface = Interface(scope, (), (), 0, False)
         if apart.written:
             _require_wrappable(scope, apart.written)
             body, interface = returning_writes(scope, body, apart.written)
         body = _tidied(body, simplifier.temporaries, frozenset())
-        start = [*_conversions(site, scope, parameters, body), *_guards(site, parameters, apart.presumed)]
+        start = [*_conversions(site, scope, parameters, body), *_guards(site, parameters, presumed)]
         if any(map(stored, names.walk(apart.body))):
             for name in scope.parameters:
                 site.rank(scope.entry().bound[name])
-        return Pure(scope, parameters, interface, [*start, *body], apart.presumed, scopes)
+        return Pure(scope, parameters, interface, [*start, *body], presumed, scopes)
 
 
 def _name_of(scope: Scope, function: ast.FunctionDef) -> str:
@@ -234,17 +245,18 @@ def _converts(statement: ast.stmt, name: str, site: Site, body: Block) -> bool:
 
 
 def _guards(site: Site, parameters: Parameters, presumed: tuple[str, ...]) -> Block:
-    tests = []
+    tests: Block = []
     for name in presumed:
         rank = parameters.ranks[name]
         has = {0: "is a scalar", 1: "has 1 axis"}.get(rank, f"has {rank} axes")
         site.assume("rank", name, f"`{name}` {has}; the function asserts it", rank)
-        tests.append(site.expr("jnp.ndim(x) == rank", x=name, rank=rank))
-    return [ast.Assert(ast.BoolOp(ast.And(), tests) if len(tests) > 1 else tests[0], None)] if tests else []
+        template = "assert x.ndim == rank" if rank else "assert jnp.ndim(x) == rank"
+        tests += site.code(template, x=name, rank=rank)
+    return tests
 
 
 def _tidied(block: Block, temporaries: set[str], live: frozenset[str]) -> Block:
-    """With a call's results going straight to their arrays, and without the temporaries that are left over."""
+    """With a call's results going straight to their arrays, and without the temporaries left over."""
     result: Block = []
     for position, statement in enumerate(block):
         after = names.live_before(block[position + 1 :], live)

@@ -1,4 +1,4 @@
-"""What each parameter of a NumPy function will be in JAX: an array, a traced scalar, or known at trace time."""
+"""What each parameter of a NumPy function will be in JAX: an array, a traced scalar, or static."""
 
 from __future__ import annotations
 
@@ -10,7 +10,9 @@ from dataclasses import dataclass, replace
 from jaxrewrite.api import ARRAY_ATTRIBUTES, Block, Facts, Scope, Stage, Value, names, syntax
 from jaxrewrite_transforms.port.code import dependents, flows, sources, stored, values_read
 
-SCALAR_NAME = re.compile(r"^(t|n|k|i|j|dt|h|time|step|count|total|lr|rate|alpha|beta|eps|tol|scale)\d?$")
+SCALAR_NAME = re.compile(
+    r"^(t|n|k|i|j|d[txyz]|time|step|count|total|lr|rate|alpha|beta|gamma|omega|nu|eps|tol|scale)_?\d?$"
+)
 CONTAINERS = ("str", "callable", "dict", "object", "tuple")
 
 
@@ -24,6 +26,12 @@ class Parameters:
     static: tuple[str, ...]
     ranks: Mapping[str, int]
     """What the code's own indexing suggests, where nothing else tells."""
+
+    def is_doubtful(self, name: str, body: Block) -> bool:
+        """Whether nothing shows if a parameter is a number or an array."""
+        if self.ranks.get(name) != 0 or name in self.static or SCALAR_NAME.match(name):
+            return False
+        return _compared(body).isdisjoint(dependents({name}, body))
 
     def facts(self, scope: Scope, presumed: Collection[str] = (), demanded: Collection[str] = ()) -> Facts:
         """At the entry of a ported version of the function."""
@@ -82,7 +90,7 @@ def classify(scope: Scope, body: Block, callees: Mapping[Scope, Parameters]) -> 
         and facts.bound[name].kind in ("unknown", "numpy")
     ]
     unranked = [name for name in scope.parameters if facts.bound[name].rank is None]
-    guesses = {name: max(ranks.get(name, 0), name in arrays) for name in unranked if name not in scalars}
+    guesses = {name: max(ranks.get(name, 0), int(name in arrays)) for name in unranked if name not in scalars}
     guesses = {
         name: rank for name, rank in guesses.items() if facts.bound[name].kind not in (*CONTAINERS, "list")
     }
@@ -130,31 +138,24 @@ def _array_uses(body: Block, facts: Facts) -> Iterator[str]:
                 yield from [name] if not constant or isinstance(node.ctx, ast.Store) else []
             case ast.BinOp(left, ast.MatMult(), right):
                 yield from (*_whole(left), *_whole(right))
-            case ast.For(_, iterable) | ast.comprehension(_, iterable):
-                yield from (part.id for part in _walked(iterable, facts) if isinstance(part, ast.Name))
+            case ast.For(target, iterable) | ast.comprehension(target, iterable):
+                yield from (name for _, array in _items(target, iterable, facts) for name in _whole(array))
             case ast.Call(function, [first, *_]) if name := facts.qualified(function) or "":
                 whole = name == "len" or name.endswith(("_like", ".copy", ".dot", ".outer", ".roll", ".pad"))
                 yield from _whole(first) if whole or name.startswith(("numpy.linalg.", "numpy.fft.")) else ()
 
 
-def _walked(iterable: ast.expr, facts: Facts) -> Iterator[ast.expr]:
-    if isinstance(iterable, ast.Call) and facts.qualified(iterable.func) in ("enumerate", "zip", "reversed"):
-        for part in iterable.args[: 1 if facts.qualified(iterable.func) == "enumerate" else None]:
-            yield from _walked(part, facts)
-    else:
-        yield iterable
+def _compared(body: Block) -> set[str]:
+    """The names whose comparison Python takes the truth of, which only works on scalars."""
+    tests = [node.test for node in names.walk(body) if isinstance(node, ast.If | ast.While)]
+    comparisons = [node for node in names.walk(tests, ast.Call) if isinstance(node, ast.Compare)]
+    operands = names.walk(comparisons, (ast.Call, ast.Subscript, ast.Attribute))
+    return {node.id for node in operands if isinstance(node, ast.Name)}
 
 
 def _changed_in_place(scope: Scope, body: Block, scalars: Collection[str]) -> Iterator[str]:
     """`x += v` on a parameter changes the caller's array, unless the code plainly treats `x` as a number."""
-    tests = [node.test for node in names.walk(body) if isinstance(node, ast.If | ast.While)]
-    compared = {
-        name
-        for node in names.walk(tests)
-        if isinstance(node, ast.Compare)
-        for side in (node.left, *node.comparators)
-        for name in _whole(side)
-    }
+    compared = _compared(body)
     for node in names.walk_scope(body):
         for name in _whole(target) if (target := stored(node)) else ():
             if name in scope.parameters and name not in {*scalars, *compared} and not SCALAR_NAME.match(name):
@@ -209,13 +210,15 @@ def _host_sources(wanted: set[str], data: set[str], body: Block) -> set[str]:
 def _ranks(body: Block, scope: Scope, passed: list[tuple[ast.expr, Parameters, str]]) -> dict[str, int]:
     """For each name, the most axes that the code indexes it by, directly or through its rows and copies."""
     facts, found = scope.entry(), dict[str, int]()
+    read = {n.id for n in names.walk(body) if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Load)}
 
     def need(node: ast.expr, rank: int) -> None:
         match node:
             case ast.Name(name):
                 found[name] = max(found.get(name, 0), rank)
             case ast.Subscript(ast.Attribute(array, "shape"), index):
-                need(array, abs((syntax.integer(index) or 0) + 0.5).__ceil__())
+                axis = syntax.integer(index) or 0
+                need(array, axis + 1 if axis >= 0 else -axis)
             case ast.Subscript(array, index) if not isinstance(getattr(index, "value", 0), str):
                 parts = [part for part in syntax.index_parts(index) if not syntax.is_constant(part, ...)]
                 new = sum(facts.value(part).kind == "none" for part in parts)
@@ -241,6 +244,35 @@ def _ranks(body: Block, scope: Scope, passed: list[tuple[ast.expr, Parameters, s
                     need(array, len(parts))
                 case ast.Assign([ast.Name(name)], value):
                     need(value, found.get(name, 0))
-                case ast.For(ast.Name(name), iterable):
-                    need(iterable, found.get(name, 0) + 1) if syntax.root_of(iterable) else None
+                case ast.For(target, iterable) | ast.comprehension(target, iterable):
+                    for item, array in _items(target, iterable, facts):
+                        need(array, found.get(syntax.path_of(item) or "", 0) + 1)
+                case ast.BinOp(left, ast.MatMult(), right):
+                    need(left, 1)
+                    need(right, 1)
+                case ast.AugAssign(ast.Name(name)) if name not in read:
+                    need(node.target, 1)  # Only a view is changed and never looked at.
+                case ast.Call() if (call := facts.call(node)) and call.args and call.library != "math":
+                    reduces = call.op.role == "reduction" or call.name in ("len", "dot", "outer", "sort")
+                    for array in call.args[: 2 if call.name in ("dot", "outer") else 1] if reduces else ():
+                        need(
+                            array,
+                            (
+                                2
+                                if call.op.role == "reduction"
+                                and syntax.integer(call.argument(1, "axis")) == 1
+                                else 1
+                            ),
+                        )
     return found
+
+
+def _items(target: ast.expr, iterable: ast.expr, facts: Facts) -> Iterator[tuple[ast.expr, ast.expr]]:
+    """Each target of a loop with the array whose rows it takes."""
+    if not isinstance(iterable, ast.Call):
+        yield target, iterable
+    elif (name := facts.qualified(iterable.func)) == "reversed" and iterable.args:
+        yield from _items(target, iterable.args[0], facts)
+    elif name in ("zip", "enumerate") and isinstance(target, ast.Tuple):
+        for part, source in zip(target.elts[name == "enumerate" :], iterable.args, strict=False):
+            yield from _items(part, source, facts)

@@ -18,7 +18,7 @@ class Interface:
     written: tuple[str, ...]
     """The parameters that it writes to."""
     slots: tuple[str, ...]
-    """For each item that the pure form returns, the parameter whose new contents it is, or an empty string."""
+    """For each item that the pure form returns, the parameter whose new contents it is, if any."""
     results: int
     """How many of them, from the first, the original returns."""
     as_tuple: bool

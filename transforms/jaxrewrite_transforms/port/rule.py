@@ -1,10 +1,11 @@
-"""Port a NumPy function: make it pure, have the other rules lower it, jit it, and keep its callers working."""
+"""Port a NumPy function: make it pure, have the other rules lower it, jit it, and keep callers working."""
 
 from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import partial
 
 from jaxrewrite.api import (
     Block,
@@ -27,6 +28,7 @@ from jaxrewrite_transforms.eager.region import Region
 from jaxrewrite_transforms.port import callers
 from jaxrewrite_transforms.port.front_end import NUMBA, FrontEnd, Pure, calls_in, is_numpy
 from jaxrewrite_transforms.port.lowering import lowered_body
+from jaxrewrite_transforms.port.parameters import SCALAR_NAME
 from jaxrewrite_transforms.port.results import wrapper_body
 
 
@@ -42,7 +44,6 @@ def port(site: Site) -> Rewrite | None:
         (scope.qualified(name) or "").startswith("jax") for name in names.reads(function.body)
     ):
         raise PassedOver(site.statement, "it only works on Python numbers and sizes")
-    site.mark("ported")
     site.note(
         "results become JAX arrays, which cannot be written to, and are 32-bit unless jax_enable_x64 is on"
     )
@@ -62,6 +63,7 @@ class _Porter:
         scope, demanded, ledger = pure.scope, site.session.demanded, site.session.ledger
         others = {one.scope: one.definition(one.body) for one in self.front.reached(pure.callees)}
         inner = self.front.scope_with(scope, pure.definition(pure.body), others)
+        site.mark("ported")
         start = len(ledger)
         body = lowered_body(site, pure.body, pure.parameters.facts(inner, pure.presumed, demanded))
         wanted: dict[Scope, dict[str, Value]] = {callee: {} for callee in others}
@@ -85,7 +87,6 @@ class _Porter:
         )
         try:
             with site.tentatively():
-                site.mark("ported")
                 static = hazards.check(region, static)
         except Blocked as hazard:
             site.note(f"`{function.name}` is not jitted: {hazard.reason}")
@@ -118,9 +119,7 @@ class _Porter:
         if returns_jax:
             callers.require_no_writer_elsewhere(scope)
         for call, caller in _calls_of(scope):
-            write = callers.writes_to_result(
-                call, _own_code(caller), lambda node: self._passed(node, caller)
-            )
+            write = callers.writes_to_result(call, _own_code(caller), partial(self._passed, caller))
             if any(name in NUMBA for name in caller.decorators):
                 reason = f"`{caller.name}` is compiled by Numba, which cannot call JAX"
                 refusal = Blocked(call, reason, "port that function too")
@@ -139,7 +138,7 @@ class _Porter:
             if chosen and caller is not scope:
                 site.session.ledger.append(Demand(caller, {}))
 
-    def _passed(self, node: ast.Call, caller: Scope) -> list[ast.expr]:
+    def _passed(self, caller: Scope, node: ast.Call) -> list[ast.expr]:
         """The arguments that a call of one of the file's own functions writes to."""
         callee = caller.callee(node.func, caller.entry(with_callers=False))
         if callee is None:
@@ -167,6 +166,11 @@ class _Porter:
         others = [
             n for n in scope.parameters if n not in apart and known[n].kind in ("array", "numpy", "unknown")
         ]
+        for name in [
+            name for name in others if name not in pure.parameters.arrays and SCALAR_NAME.match(name)
+        ]:
+            site.assume("other", name, f"`{name}` is not a view of an array that the function writes to")
+            others.remove(name)
         shared = sorted(names.reads(original.body) - scope.locals)
         others += [
             name
@@ -184,9 +188,7 @@ class _Porter:
 
     def _has_hasty_caller(self, scope: Scope) -> bool:
         return any(
-            callers.writes_to_argument(
-                call, _own_code(caller), lambda node: self._passed(node, caller)
-            )
+            callers.writes_to_argument(call, _own_code(caller), partial(self._passed, caller))
             for call, caller in _calls_of(scope)
             if not self._will_be_ported(caller)
         )
@@ -217,7 +219,7 @@ class _Porter:
                     return site.expr("jax.tree.map(lambda x: np.array(x)[()], result)", result=inner)
             return None
 
-        note = ast.Expr(ast.Constant(f"`{original.name}` for arguments that share memory."))
+        note = ast.Expr(syntax.load(f'"""`{original.name}`, for arguments that share memory."""'))
         body = syntax.replace(original.body[bool(ast.get_docstring(original)) :], on_host)
         decorators = [] if ported else original.decorator_list
         name = pure.interface.fallback_name

@@ -19,9 +19,16 @@ from jaxrewrite.api import (
     pack,
     quoted,
     syntax,
-    tidy,
 )
-from jaxrewrite_transforms.port.code import each_statement, in_place_of, loaded, stored, whole
+from jaxrewrite_transforms.port.code import (
+    array_of,
+    each_statement,
+    in_place_of,
+    loaded,
+    stored,
+    values_read,
+    whole,
+)
 from jaxrewrite_transforms.port.results import Interface
 
 SCATTERS = {"add": "add", "subtract": "subtract", "multiply": "multiply", "maximum": "max", "minimum": "min"}
@@ -42,12 +49,49 @@ class Simplifier:
     temporaries: set[str] = field(default_factory=set)
 
     def block(self, block: Block) -> Block:
-        block = each_statement(block, self._statement)
+        block = each_statement(self._without_named_slices(block), self._statement)
         for node in names.walk(block):
             if isinstance(node, ast.Call) and (node.func in self.callees or self._out(node)):
                 reason = f"{quoted(node.func)} writes to an argument in the middle of an expression"
                 raise Blocked(node, reason, "give the call a statement of its own")
         return block
+
+    def _without_named_slices(self, block: Block) -> Block:
+        """With `inner = slice(1, -1)` or `np.s_[1:-1]` written out in the subscripts that use it."""
+        result = []
+        pending = list(block)
+        while pending:
+            statement = pending.pop(0)
+            pair = syntax.assigned(statement)
+            if pair and (index := self._as_index(pair[1])) is not None:
+                uses = [n for n in names.walk(self.facts.scope.body) if syntax.path_of(n) == pair[0]]
+                subscripts = [node for node in names.walk(pending) if isinstance(node, ast.Subscript)]
+                places = [node.slice for node in subscripts]
+                places += [
+                    p for place in places for p in syntax.index_parts(place) if isinstance(index, ast.Slice)
+                ]
+                written = {syntax.root_of(t) for node in names.walk(pending) if (t := stored(node))}
+                steady = names.reads(index).isdisjoint(
+                    {*names.binds(pending), *(written & set(values_read(index)))}
+                )
+                if steady and sum(use not in places for use in uses) == 1:
+                    pending = syntax.substitute(pending, {pair[0]: index})
+                    continue
+            fields = [name for name in syntax.BLOCK_FIELDS if getattr(statement, name, None)]
+            inner = {name: self._without_named_slices(getattr(statement, name)) for name in fields}
+            result.append(syntax.changed(statement, **inner))
+        return result
+
+    def _as_index(self, node: ast.expr) -> ast.expr | None:
+        if isinstance(node, ast.Subscript) and self.facts.qualified(node.value) == "numpy.s_":
+            return node.slice
+        if isinstance(node, ast.Tuple) and node.elts:
+            parts = [part for part in map(self._as_index, node.elts) if isinstance(part, ast.Slice)]
+            return ast.Tuple(list(parts), ast.Load()) if len(parts) == len(node.elts) else None
+        if not isinstance(node, ast.Call) or self._name_of(node) != "slice":
+            return None
+        bounds = [None if syntax.is_constant(bound, None) else bound for bound in node.args]
+        return ast.Slice(*([None, *bounds] if len(bounds) == 1 else bounds))
 
     def _statement(self, statement: ast.stmt) -> Block:
         new = self._step(statement)
@@ -95,7 +139,7 @@ class Simplifier:
         """Python takes all the values first, and then stores them from left to right."""
         if any(isinstance(target, ast.Starred) for target in targets):
             raise Blocked(targets, "it unpacks into array elements with `*`")
-        wishes = [f"new_{syntax.root_of(target) or 'value'}" for target in targets]
+        wishes = [f"new_{'_'.join(dict.fromkeys(values_read(target)))}" for target in targets]
         if isinstance(value, ast.Tuple) and len(value.elts) == len(targets):
             pairs = [self._held(part, wish) for part, wish in zip(value.elts, wishes, strict=True)]
             parts, before = [part for part, _ in pairs], [s for _, made in pairs for s in made]
@@ -170,12 +214,13 @@ class Simplifier:
         if node.func in self.callees:
             block, result = self._writing_call(node, self.callees[node.func])
         elif out := self._out(node):
-            block, result = self._with_out(node, out), out
+            result, block = (out, []) if array_of(out) else self._held(out, "out")
+            block += self._with_out(syntax.replace(node, {out: result}.get), result)
         elif isinstance(statement, ast.Expr):
             return self._procedure(node)
         else:
             return None
-        return block if isinstance(statement, ast.Expr) else [*block, tidy.with_value(statement, result)]
+        return block if isinstance(statement, ast.Expr) else [*block, syntax.changed(statement, value=result)]
 
     def _out(self, node: ast.Call) -> ast.expr | None:
         name = self._name_of(node)
@@ -189,10 +234,6 @@ class Simplifier:
         where = syntax.keyword(node, "where")
         keywords = [item for item in node.keywords if item.arg not in ("out", "where", "casting")]
         value: ast.expr = syntax.changed(node, args=[a for a in node.args if a is not out], keywords=keywords)
-        if syntax.root_of(out) is None:
-            raise Blocked(
-                out, f"`out=` is {quoted(out)}, which has no name", "give it one on the line before"
-            )
         if where:
             value = self.site.expr("np.where(mask, new, old)", mask=where, new=value, old=out)
         return [ast.Assign([whole(out)], value)]

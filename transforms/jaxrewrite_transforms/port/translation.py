@@ -87,8 +87,8 @@ class _Translator:
             return self._name(node, facts)
         if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Div):
             return self._quotient(node, facts)
-        if isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Load):
-            return self._lookup(node, facts)
+        if isinstance(node, ast.Subscript):
+            return self._subscript(node, facts)
         return None
 
     def _done(self, node: ast.expr) -> Any:
@@ -109,6 +109,8 @@ class _Translator:
 
     def _call(self, call: LibraryCall, facts: Facts) -> ast.expr | None:
         is_ours = call.qualified.partition(".")[0] in ("numpy", "scipy")
+        if call.qualified == "complex" and len(call.args) == 2 and not self._is_fixed(call, facts):
+            return self.site.expr("x + 1j * y", x=self._done(call.args[0]), y=self._done(call.args[1]))
         if not is_ours and call.library != "method":
             return None
         if is_ours and self._stays_on_host(call, facts):
@@ -130,9 +132,14 @@ class _Translator:
             return syntax.changed(call.node, func=function, args=args[1:], keywords=keywords)
         return syntax.changed(call.node, func=self._done(call.node.func), args=args, keywords=keywords)
 
+    def _is_fixed(self, call: LibraryCall, facts: Facts) -> bool:
+        parts = (*call.args, *(item.value for item in call.node.keywords))
+        known = all(facts.value(part).stage == Stage.STATIC for part in parts)
+        return known and self.varying.isdisjoint(values_read(call.node))
+
     def _stays_on_host(self, call: LibraryCall, facts: Facts) -> bool:
-        values = [facts.value(part) for part in (*call.args, *(item.value for item in call.node.keywords))]
-        if any(value.stage != Stage.STATIC for value in values) or self.varying & set(values_read(call.node)):
+        values = [facts.value(part) for part in call.args]
+        if not self._is_fixed(call, facts):
             return False
         if call.op.role == "reduction":
             return bool(values) and values[0].kind == "tuple"
@@ -162,6 +169,11 @@ class _Translator:
 
     def _is_idle(self, call: LibraryCall, item: ast.keyword) -> bool:
         if item.arg == "order" and call.name in LAYOUT_FUNCTIONS:
+            if (
+                not syntax.same(item.value, ast.Constant("C"))
+                and {"ravel", "reshape"} & self.entry.scope.words
+            ):
+                raise Blocked(call.node, "its layout decides whether reshaping it gives a view or a copy")
             return True
         if item.arg and item.arg.startswith("overwrite") and not syntax.is_constant(item.value, False):
             raise Blocked(call.node, f"`{item.arg}` lets SciPy change its argument", "leave it out")
@@ -206,6 +218,17 @@ class _Translator:
             )
             bottom = self.site.expr("jnp.where(jnp.isnan(x), jnp.nan, divisor)", x=top, divisor=bottom)
         return syntax.changed(node, left=top, right=bottom)
+
+    def _subscript(self, node: ast.Subscript, facts: Facts) -> ast.expr | None:
+        """JAX takes no list as an index."""
+        parts = syntax.index_parts(node.slice)
+        lists = [part for part in parts if facts.value(part).kind in ("list", "range")]
+        if not lists or facts.value(node.value).kind == "dict":
+            return self._lookup(node, facts) if isinstance(node.ctx, ast.Load) else None
+        new = [
+            self.site.expr("jnp.array(x)", x=self._done(p)) if p in lists else self._done(p) for p in parts
+        ]
+        return syntax.changed(node, value=self._done(node.value), slice=syntax.join_index(new))
 
     def _lookup(self, node: ast.Subscript, facts: Facts) -> ast.expr | None:
         """An array that an object or a dict holds is not converted on entry, so it is where it is indexed."""

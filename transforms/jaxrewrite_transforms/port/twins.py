@@ -45,8 +45,8 @@ _MODULES = {
     "numpy.fft": (
         "jnp.fft",
         _words("""
-            fft fft2 fftfreq fftn fftshift hfft ifft ifft2 ifftn ifftshift ihfft irfft irfft2 irfftn rfft rfft2
-            rfftfreq rfftn
+            fft fft2 fftfreq fftn fftshift hfft ifft ifft2 ifftn ifftshift ihfft irfft irfft2 irfftn rfft
+            rfft2 rfftfreq rfftn
             """),
     ),
     "scipy.special": (
@@ -89,9 +89,9 @@ TAKE_SEQUENCES = _words("""
     """)
 """Their first argument may be a list. The rest of jax.numpy wants an array."""
 VIEWS = _words("""
-    asarray asanyarray ascontiguousarray reshape ravel transpose swapaxes moveaxis rollaxis squeeze expand_dims
-    atleast_1d atleast_2d atleast_3d broadcast_to broadcast_arrays flip fliplr flipud rot90 diag diagonal real
-    imag split array_split hsplit vsplit einsum conj conjugate
+    asarray asanyarray ascontiguousarray reshape ravel transpose swapaxes moveaxis rollaxis squeeze
+    expand_dims atleast_1d atleast_2d atleast_3d broadcast_to broadcast_arrays flip fliplr flipud rot90 diag
+    diagonal real imag split array_split hsplit vsplit einsum conj conjugate
     """)
 """Their result may share memory with an argument."""
 

@@ -22,6 +22,7 @@ from jaxrewrite.api import (
     syntax,
 )
 from jaxrewrite_transforms.port.code import (
+    array_of,
     facts_at,
     in_place_of,
     is_basic,
@@ -58,7 +59,7 @@ class _Updater:
     @cached_property
     def written(self) -> set[str | None]:
         targets = [target for node in names.walk(self.body) if (target := stored(node))]
-        return {_root(target) for target in targets if isinstance(target, ast.Subscript)}
+        return {array_of(target) for target in targets if isinstance(target, ast.Subscript)}
 
     @cached_property
     def definitions(self) -> dict[str, list[ast.expr]]:
@@ -69,6 +70,11 @@ class _Updater:
                 for name in names.binds(node.target if isinstance(node, ast.For) else node):
                     found.setdefault(name, []).append(pairs.get(name, ast.Constant(None)))
         return found
+
+    @cached_property
+    def counters(self) -> set[str]:
+        loops = [node for node in names.walk(self.body) if isinstance(node, ast.For | ast.While)]
+        return set(names.binds(loops))
 
     def choose(self, node: ast.AST) -> Any:
         if (facts := self.facts.get(node)) is None:
@@ -94,7 +100,7 @@ class _Updater:
         return syntax.replace(node, self.choose)
 
     def _write(self, statement: ast.Assign | ast.AugAssign, target: ast.expr, facts: Facts) -> Any:
-        name = _root(target)
+        name = array_of(target)
         kind = facts.value(syntax.load(name)).kind if name else "object"
         if isinstance(target, ast.Name):
             assert isinstance(statement, ast.AugAssign)
@@ -122,7 +128,7 @@ class _Updater:
     def _augmented(self, statement: ast.AugAssign, name: ast.Name, facts: Facts) -> ast.stmt | None:
         """NumPy keeps the dtype of the left side. It raises rather than cut a float to an integer."""
         change, dtype = facts.value(statement.value), self._dtype(name.id)
-        own = names.reads(statement.value) <= {name.id}
+        own = names.reads(statement.value) <= {name.id} or "result_type" in syntax.text(dtype)
         if self._is_widest(name.id) or change.kind == "number" or own or facts.value(name).dtype == "bool":
             return None
         value = self._done(statement.value)
@@ -141,7 +147,11 @@ class _Updater:
             "bool",
         )
         unsigned = isinstance(op, ast.Sub) and "uint" in syntax.text(self._dtype(name))
-        if not distinct or cuts or unsigned or type(op) not in METHODS or is_whole(place.slice):
+        # On a CPU, setting a fixed region is an update in place, and adding to it is a far slower scatter.
+        region = all(
+            isinstance(part, ast.Slice) and self.counters.isdisjoint(names.reads(part)) for part in parts
+        )
+        if region or not distinct or cuts or unsigned or type(op) not in METHODS or is_whole(place.slice):
             # With a repeated index NumPy applies the change once, where `.add` would apply it each time.
             return self._stored(name, place, ast.BinOp(loaded(place), op, value), facts)
         change = self._fitted(name, value, facts)
@@ -173,6 +183,10 @@ class _Updater:
                     update.array, update.index, update.method, self._fitted(name, update.value, facts)
                 ).node()
             return self._done(value)  # type: ignore[no-any-return]
+        if _covers(value, place.value, facts):
+            exact = self._is_widest(name) and facts.value(value).dtype == "float"
+            done: ast.expr = self._done(value)
+            return done if exact else self.site.expr("x.astype(kept)", x=done, kept=self._dtype(name))
         return self._filled(name, array, self._done(value))
 
     def _index(self, index: ast.expr) -> ast.expr:
@@ -180,7 +194,7 @@ class _Updater:
         return syntax.changed(index, elts=parts) if isinstance(index, ast.Tuple) else parts[0]
 
     def _filled(self, name: str, array: ast.expr, value: ast.expr) -> ast.expr:
-        """A scratch array that is made anew from its recipe is not carried from one step of a loop to the next."""
+        """A scratch array that is made anew from its recipe is not carried from step to step of a loop."""
         made = self._constructor(name) if isinstance(array, ast.Name) else None
         fixed = made and all(
             len(self.definitions.get(read, ())) <= self._is_local(read) for read in names.reads(made.node)
@@ -219,7 +233,7 @@ class _Updater:
             return self._put_back(view.value, Update(view.value, view.slice, "set", new).node(), facts)
         if isinstance(view, ast.Attribute):
             return self._put_back(view.value, self.site.expr("x.T", x=new), facts)
-        return self.site.expr("x.reshape(array.shape)", x=new, array=str(_root(view)))
+        return self.site.expr("x.reshape(array.shape)", x=new, array=str(array_of(view)))
 
     def _fitted(self, name: str, value: ast.expr, facts: Facts) -> ast.expr:
         """The value, cast where `.at` would warn, or would take the whole array through another dtype."""
@@ -267,14 +281,13 @@ class _Updater:
         return syntax.text(self._dtype(name)) in ("float", "complex")
 
 
-def _root(target: ast.expr) -> str | None:
-    while isinstance(target, ast.Subscript | ast.Attribute | ast.Call):
-        if isinstance(target, ast.Attribute) and target.attr not in ("T", "ravel", "reshape"):
-            return None
-        if isinstance(target, ast.Subscript) and syntax.path_of(target):
-            return None
-        target = target.func if isinstance(target, ast.Call) else target.value
-    return target.id if isinstance(target, ast.Name) else None
+def _covers(value: ast.expr, array: ast.expr, facts: Facts) -> bool:
+    """Whether the value is elementwise in the array, and so, if NumPy can store it there, has its shape."""
+    if isinstance(value, ast.BinOp) and not isinstance(value.op, ast.MatMult):
+        return _covers(value.left, array, facts) or _covers(value.right, array, facts)
+    if (call := facts.call(value)) and call.op.role == "elementwise":
+        return any(_covers(operand, array, facts) for operand in call.args)
+    return syntax.same(value, array)
 
 
 def _joined(node: ast.Subscript, facts: Facts) -> ast.Subscript:

@@ -1,4 +1,4 @@
-"""Gets rid of a view that is written through, or that sees a later write, by spelling it out where it is used."""
+"""Gets rid of a view that is written through, or sees a later write, by spelling it out at each use."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from jaxrewrite.api import Block, Facts, Site, assign, names, syntax
-from jaxrewrite_transforms.port.code import facts_at, flows, in_place_of, is_basic, stored
+from jaxrewrite_transforms.port.code import array_of, facts_at, in_place_of, is_basic, stored
 
 
 def without_view(site: Site, body: Block, entry: Facts, name: str) -> Block | None:
@@ -80,16 +80,10 @@ def _subscripts(body: Block) -> list[ast.Subscript]:
 
 def _is_contiguous(name: str, facts: Facts, body: Block) -> bool:
     """Reshaping copies unless the array is laid out in order, as a new one is."""
-    made = [
-        value for bound, value in flows([s for s in names.walk(body) if _binds(s, name)]) if bound == name
-    ]
-    calls = [facts.call(value) for value in made]
-    fresh = ("zeros", "ones", "full", "eye", "arange")
-    return name not in facts.scope.parameters and all(call and call.name in fresh for call in calls)
-
-
-def _binds(node: Any, name: str) -> Any:
-    return isinstance(node, ast.Assign) and name in names.binds(node)
+    made = [node for node in names.walk(body) if isinstance(node, ast.Assign) and name in names.binds(node)]
+    calls = [facts.call(node.value) for node in made]
+    fresh = all(call and call.name in ("zeros", "ones", "full", "eye", "arange") for call in calls)
+    return bool(made) and fresh and name not in facts.scope.parameters
 
 
 def _spelt_out(
@@ -118,21 +112,15 @@ def _spelt_out(
     before_use = reach[:-1] if reach and isinstance(reach[-1], ast.Assign) else reach
     changing = _rebound(before_use, facts)
     value, setup = definition.value, []
-    if any(syntax.root_of(n) in changing for n in names.walk(value) if n is _root_node(value)):
+    if array_of(value) in changing:
         return None
-    written = {syntax.root_of(target) for node in names.walk(reach) if (target := stored(node))}
+    written = {array_of(target) for node in names.walk(reach) if (target := stored(node))}
     for bound in _index_values(value):
         if not names.reads(bound).isdisjoint(changing | written):
             held = site.fresh(f"{name}_index")
             setup.append(in_place_of(definition, assign(held, bound)))
             value = syntax.replace(value, {bound: syntax.load(held)}.get)
     return [*setup, *_substituted(reach, name, value), *rest[len(reach) :]]
-
-
-def _root_node(node: ast.AST) -> ast.AST:
-    while isinstance(node, ast.Attribute | ast.Subscript | ast.Call):
-        node = node.func if isinstance(node, ast.Call) else node.value
-    return node
 
 
 def _index_values(node: ast.expr) -> list[ast.expr]:
