@@ -67,6 +67,10 @@ def definition(node: ast.expr, before: Sequence[ast.stmt]) -> ast.expr:
 def extremum(node: ast.expr, which: str, facts: Facts) -> tuple[ast.expr, ...]:
     """The two operands of `max` or `min`, in any spelling."""
     call = facts.call(node)
+    match call.args if call and call.name == "where" else ():
+        case ast.Compare(left, [ast.Gt() | ast.Lt() as op], [right]), chosen, other:
+            if syntax.same(left, chosen) and syntax.same(right, other):
+                return (left, right) if isinstance(op, ast.Gt) == (which == "max") else ()
     if call and len(call.args) == 2 and not call.node.keywords:
         if call.qualified in (which, f"jax.lax.{which}") or call.name == f"{which}imum":
             return call.args

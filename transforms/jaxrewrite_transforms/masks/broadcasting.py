@@ -5,7 +5,6 @@ from __future__ import annotations
 import ast
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 
 from jaxrewrite.api import Poly, Stage, names, quoted, syntax
 from jaxrewrite_transforms.masks.bounds import definition
@@ -27,10 +26,10 @@ def lined_up(
     if not fixed:
         order.sort(key=lambda k: (chosen[k].ramp, any(map(_runs_backwards, chosen[k].lanes))))
         layouts = {(s.front, len(s.lanes), s.lanes[0].thick, s.lanes[0].key) for s in chosen.values()}
-        if len(layouts) > 1 or any(
-            Axis.ONE in s.dims[1:] and len(chosen) > 1 and s.front == 0 and _is_outer(s, chosen)
-            for s in chosen.values()
-        ):
+        # Broadcasting counts axes, so a mask that stands for several cannot meet an operand that adds some.
+        ranks = {len(s.dims) for s in chosen.values() if s.rest is None}
+        extra = [len(_unit_axes(out, operand) or ()) for operand in result if isinstance(operand, ast.expr)]
+        if len(layouts) > 1 or len(ranks) > 1 or any(rank > len(chosen[order[0]].dims) for rank in extra):
             chosen = {k: flattened(out, selection) for k, selection in chosen.items()}
     dims = chosen[order[0]].dims
     for k in order[1:]:
@@ -45,10 +44,6 @@ def lined_up(
 
 def _runs_backwards(lanes: Lanes) -> bool:
     return bool(lanes.span and lanes.span.backwards)
-
-
-def _is_outer(selection: Selection, all_of_them: dict[int, Selection]) -> bool:
-    return any(other.rest is None and len(other.dims) < len(selection.dims) for other in all_of_them.values())
 
 
 def _joined(out: Writer, dims: tuple[Dim, ...], other: Selection) -> tuple[Selection, tuple[Dim, ...]]:
@@ -165,8 +160,9 @@ def with_plain(out: Writer, dims: tuple[Dim, ...], operand: ast.expr) -> tuple[O
 def spread(out: Writer, operand: ast.expr, rank: int, from_end: int, lanes: Lanes) -> ast.expr:
     """An array with an entry for each selected lane, as one with an entry for every lane."""
     where = position(out, lanes)
-    if rank == 1 and out.value(operand).kind == "array":
-        return out.expr('jnp.take(x, where, mode="clip")', x=operand, where=where)
+    if rank == 1:
+        # `resize` also takes a scalar, and an empty array, which cannot be indexed.
+        return out.expr("jnp.resize(x, mask.size)[where]", x=operand, mask=lanes.mask, where=where)
     array = operand if out.value(operand).kind == "array" else out.expr("jnp.asarray(x)", x=operand)
     return out.expr('jnp.take(x, where, axis=k, mode="clip")', x=array, where=where, k=rank - from_end)
 
@@ -177,7 +173,7 @@ def _without_ones(dims: tuple[Dim, ...], last: int) -> tuple[Dim, ...]:
 
 def _assume_shared(out: Writer, operand: ast.expr, scalar: bool) -> None:
     """Print that what an operand of unknown rank is made from does not vary with the selected entries."""
-    for node in names.walk(operand, ast.Call | ast.Attribute | ast.Subscript):  # type: ignore[arg-type]
+    for node in names.walk(operand, (ast.Call, ast.Attribute, ast.Subscript)):
         if isinstance(node, ast.Name | ast.Attribute | ast.Subscript) and syntax.path_of(node):
             if out.value(node).rank is None and out.value(node).stage != Stage.STATIC:
                 if scalar:
@@ -188,12 +184,14 @@ def _assume_shared(out: Writer, operand: ast.expr, scalar: bool) -> None:
 
 def _unit_axes(out: Writer, operand: ast.expr) -> list[bool] | None:
     """For each axis, whether its length is 1. An array indexed with `None` is taken to have the axes that show."""
-    if (sizes := out.value(operand).sizes()) is not None:
-        keeps = isinstance(node := definition(operand, out.history), ast.Call) and syntax.keyword(
-            node, "keepdims"
-        )
-        return [size == Poly.of(1) or (bool(keeps) and size is not None) for size in sizes]
     node = definition(operand, out.history)
+    if (sizes := out.value(operand).sizes()) is not None:
+        ones = [size == Poly.of(1) for size in sizes]
+        found = out.facts.call(node)
+        if ones and found and syntax.is_constant(syntax.keyword(found.node, "keepdims"), True):
+            if (axis := syntax.integer(syntax.keyword(found.node, "axis"))) is not None:
+                ones[axis % len(ones)] = True
+        return ones
     if isinstance(node, ast.Subscript):
         parts = [part for part in syntax.index_parts(node.slice) if not syntax.is_constant(part, ...)]
         ones = [out.value(part).kind == "none" for part in parts]
@@ -203,8 +201,8 @@ def _unit_axes(out: Writer, operand: ast.expr) -> list[bool] | None:
             dots = len(parts) < len(syntax.index_parts(node.slice))
             return [False, *ones] if dots else [*ones, False] if ones == [True] else ones
     if isinstance(node, ast.BinOp | ast.UnaryOp):
-        found = [_unit_axes(out, part) for part in names.children(node) if isinstance(part, ast.expr)]
-        return max((ones for ones in found if ones and any(ones)), key=len, default=None)
+        sides = [_unit_axes(out, part) for part in names.children(node) if isinstance(part, ast.expr)]
+        return max((side for side in sides if side and any(side)), key=len, default=None)
     return None
 
 
@@ -214,7 +212,9 @@ def as_entries(out: Writer, target: Selection, value: ast.expr) -> Operand:
     if out.value(value).rank is not None or not path or len(target.lanes) > 1 or target.front:
         return value
     lanes = target.lanes[0]
+    if len(target.dims) == 1 and PLURAL.search(path):
+        return Selection(spread(out, value, 1, 1, lanes), target.dims)
     if (lanes.span and lanes.span.window) or bool(PLURAL.search(path)) == out.site.prefers("entries"):
         return value
     out.assume("other", value, f"{quoted(value)} has an entry for each selected one")
-    return replace(Selection(spread(out, value, 2, 2, lanes), target.dims))
+    return Selection(spread(out, value, 2, 2, lanes), target.dims)

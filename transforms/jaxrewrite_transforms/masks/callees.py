@@ -14,7 +14,7 @@ from typing import NoReturn
 from jaxrewrite.api import Block, Blocked, Scope, assign, names, quoted, syntax
 from jaxrewrite_transforms.masks.broadcasting import Operand
 from jaxrewrite_transforms.masks.selection import Selection, Term, full_of
-from jaxrewrite_transforms.masks.writer import Writer
+from jaxrewrite_transforms.masks.writer import Writer, may_be_logical
 
 FILLS = (None, 1, 0, 0.5)
 MAX_DEPTH = 4
@@ -49,7 +49,9 @@ def called(
             filled = {
                 name: full_of(
                     out.filled(o, fill)
-                    if isinstance(o, Selection) and fill is not None and _needs(out, o, fill)
+                    if isinstance(o, Selection)
+                    and fill is not None
+                    and _needs(out, o, fill, callee.body, name)
                     else o
                 )
                 for name, o in given.items()
@@ -58,12 +60,12 @@ def called(
     return _inlined(out, node, callee, given, run, evaluate)
 
 
-def _needs(out: Writer, selection: Selection, fill: float | None) -> bool:
-    return (
-        fill is not None
-        and out.value(selection.full).dtype != "bool"
-        and (fill != 0.5 or out.value(selection.full).dtype != "int")
-    )
+def _needs(out: Writer, selection: Selection, fill: float | None, body: Block, name: str) -> bool:
+    """Whether to fill an argument. A fill must not turn a mask into integers, nor indices into floats."""
+    dtype = out.value(selection.full).dtype
+    if fill is None or dtype == "bool" or (fill == 0.5 and dtype == "int"):
+        return False
+    return dtype == "float" or not may_be_logical(body, name)
 
 
 def _with(node: ast.Call, callee: Scope, given: dict[str, ast.expr]) -> ast.Call:
@@ -95,7 +97,7 @@ def _entrywise(
         if isinstance(operand, Selection):
             inside = operand.rearranged(syntax.load(name))
             filled = replace(inside, fill=fill, exact=True, finite=True, gated=True)
-            trial.selections[name] = filled if _needs(out, operand, fill) else inside
+            trial.selections[name] = filled if _needs(out, operand, fill, callee.body, name) else inside
     with suppress(_Examined), out.site.tentatively():
         try:
             run(trial, callee.body)

@@ -9,8 +9,9 @@ from dataclasses import replace
 from jaxrewrite.api import OPS, LibraryCall, Op, call, quoted, syntax
 from jaxrewrite_transforms.masks import elementwise, products, reductions, shapes
 from jaxrewrite_transforms.masks import lanes as moves
+from jaxrewrite_transforms.masks.bounds import is_nonnegative, size_of
 from jaxrewrite_transforms.masks.broadcasting import Operand, lined_up
-from jaxrewrite_transforms.masks.indexing import coordinate, lanes_of, slot_of
+from jaxrewrite_transforms.masks.indexing import slot_of
 from jaxrewrite_transforms.masks.selection import (
     Axis,
     Coordinates,
@@ -20,9 +21,14 @@ from jaxrewrite_transforms.masks.selection import (
     Term,
     full_of,
     is_plain,
-    or_plain,
 )
-from jaxrewrite_transforms.masks.updates import sent_to
+from jaxrewrite_transforms.masks.sources import coordinate, lanes_of
+from jaxrewrite_transforms.masks.statistics import (
+    fitted,
+    loss,
+    segments,
+    weighted,
+)
 from jaxrewrite_transforms.masks.writer import ALL, Writer
 
 COPIES = frozenset({"array", "asarray", "copy", "astype"})
@@ -39,10 +45,6 @@ ALONG_ONE_AXIS: dict[str, Callable[[Writer, LibraryCall, Selection], Selection]]
     "softmax": shapes.normalised,
     "log_softmax": shapes.normalised,
 }
-ENTRYWISE_LOSSES = frozenset(
-    {"l2_loss", "squared_error", "huber_loss", "log_cosh", "sigmoid_binary_cross_entropy"}
-)
-ROW_LOSSES = frozenset({"softmax_cross_entropy", "softmax_cross_entropy_with_integer_labels"})
 DENSITIES = frozenset({"pdf", "logpdf", "cdf", "logcdf", "pmf", "logpmf"})
 SIZED = "pass `size=` and `fill_value=`, or work with a mask"
 
@@ -65,6 +67,8 @@ def source(out: Writer, found: LibraryCall) -> Term | None:
             else out.expr("jnp.not_equal(x, 0)" if out.value(first).kind != "array" else "x != 0", x=first)
         )
         return _located(out, found, lanes_of(out, mask))
+    if (cut := _as_index(out, found)) is not None:
+        return slot_of(out, first, cut).result
     if found.op.data_shaped and not syntax.keyword(found.node, "length"):
         raise Escapes(found.node, f"the shape of {quoted(found.node)} depends on the data", SIZED)
     if found.library == "jax" and any(map(out.facts.traced, found.concrete_arguments())):
@@ -78,14 +82,39 @@ def source(out: Writer, found: LibraryCall) -> Term | None:
     return None
 
 
+def _as_index(out: Writer, found: LibraryCall) -> list[Term] | None:
+    """The index that does what `delete` does at a traced position, or `dynamic_slice` with a traced size."""
+    name, args = found.name, found.args
+    position = {"delete": 2, "dynamic_slice_in_dim": 3}.get(name, len(args))
+    written = found.argument(position, "axis")
+    axis = syntax.integer(written) if written else 0
+    if axis is None or axis < 0 or len(args) < 2 or any(item.arg != "axis" for item in found.node.keywords):
+        return None
+    size, lead = size_of(args[0], axis), [ALL] * axis
+    if name == "delete" and out.facts.traced(args[1]) and out.site.rank(out.value(args[1])) == 0:
+        if not written and out.site.rank(out.value(args[0])) != 1:
+            out.check(out.expr("x.ndim == 1", x=args[0]))
+            out.assume("rank", args[0], f"{quoted(args[0])} has 1 axis", 1)
+        inside = is_nonnegative(args[1], out.facts, out.history)
+        return [*lead, out.expr(f"jnp.arange(n) != {'k' if inside else 'k % n'}", n=size, k=args[1])]
+    if name in ("dynamic_slice", "dynamic_slice_in_dim") and len(args) > 2:
+        starts, lengths = ([*getattr(arg, "elts", [arg])] for arg in args[1:3])
+        if (
+            len(starts) == len(lengths) == 1
+            and syntax.integer(starts[0]) == 0
+            and out.facts.traced(lengths[0])
+        ):
+            return [*lead, ast.Slice(None, lengths[0], None)]
+    return None
+
+
 def _located(out: Writer, found: LibraryCall, lanes: Lanes) -> Term:
     match found.name:
         case "flatnonzero":
             return coordinate(out, moves.flat_lanes(out, lanes), 0)
         case "argwhere":
-            return Selection(
-                out.expr("jnp.stack(jnp.indices(mask.shape), axis=-1)", mask=lanes.mask), (lanes, Axis.PLAIN)
-            )
+            every = out.expr("jnp.stack(jnp.indices(mask.shape), axis=-1)", mask=lanes.mask)
+            return Selection(every, (lanes, Axis.PLAIN), is_argwhere=True)
         case "extract" | "compress":
             axes = reductions.written_axes(out, found.argument(2, "axis"))
             array = found.args[1] if axes else out.expr("jnp.ravel(x)", x=found.args[1])
@@ -110,7 +139,7 @@ def library_call(out: Writer, found: LibraryCall, args: list[Term], options: dic
     ):
         return shapes.joined(out, found, first)
     operands = [arg for arg in args if isinstance(arg, Selection | ast.expr)]
-    if len(operands) == len(args) and (result := _special(out, found, operands, options)) is not None:
+    if len(operands) == len(args) and (result := weighted(out, found, operands, options)) is not None:
         return result
     if len(operands) == len(args) and all(map(is_plain, options.values())):
         if (result := _general(out, found, operands)) is not None:
@@ -122,71 +151,12 @@ def library_call(out: Writer, found: LibraryCall, args: list[Term], options: dic
     )
 
 
-def _special(out: Writer, found: LibraryCall, args: list[Operand], options: dict[str, Term]) -> Term | None:
-    """The functions that may take a second selection by keyword."""
-    position = {"average": 2, "bincount": 1, "histogram": 3}.get(found.name)
-    first = args[0] if args else None
-    if found.library != "jax" or position is None or not isinstance(first, Selection):
-        return None
-    weights = args[position] if len(args) > position else options.get("weights")
-    if not (weights is None or isinstance(weights, Selection)) or not all(
-        is_plain(v) for k, v in options.items() if k != "weights"
-    ):
-        return None
-    if found.name == "average":
-        return (
-            reductions.reduced(out, found, first)
-            if weights is None
-            else _weighted_mean(out, found, first, weights)
-        )
-    if found.name == "bincount":
-        size = syntax.keyword(found.node, "length")
-        if size is None:
-            return None
-        first = moves.flattened(out, shapes.raveled(out, first))
-        weighted = (
-            {"weights": moves.onto(out, shapes.raveled(out, weights), 0, first.lanes[0]).full}
-            if weights
-            else {}
-        )
-        return _recalled(found, [sent_to(out, first, size)], weighted)
-    bins = found.argument(1, "bins")
-    if (
-        weights
-        or not (found.argument(2, "range") or (bins and out.value(bins).rank == 1))
-        or syntax.keyword(found.node, "density")
-    ):
-        return None
-    # NaN is sorted past the last edge, and what lies there is not counted.
-    full, mask = out.masked(first)
-    return found.with_args([out.expr("jnp.where(mask, x, jnp.nan)", mask=mask, x=full), *found.args[1:]])
-
-
-def _recalled(found: LibraryCall, args: list[ast.expr], options: dict[str, ast.expr]) -> ast.Call:
-    return call(
-        found.node.func, *args, **({str(item.arg): item.value for item in found.node.keywords} | options)
-    )
-
-
-def _weighted_mean(out: Writer, found: LibraryCall, values: Selection, weights: Selection) -> ast.expr | None:
-    axes = reductions.written_axes(out, found.argument(1, "axis"))
-    if axes is None:
-        (left, right), _ = lined_up(out, [values, weights], fixed=True)
-        assert isinstance(left, Selection) and isinstance(right, Selection)
-    elif axes == [0] and not values.front and not weights.front and len(values.lanes) == 1:
-        left = moves.flattened(out, values)
-        right = moves.onto(out, weights, 0, left.lanes[0])
-    else:
-        return None
-    return _recalled(found, [out.zeroed(left), *found.args[1:2]], {"weights": out.filled(right, 0).full})
-
-
 def _general(out: Writer, found: LibraryCall, args: list[Operand]) -> Term | None:
     name, first = found.name, args[0]
     if found.library == "builtin":
         return _builtin(out, found, args)
     if found.library == "other":
-        return _loss(out, found, args) if found.qualified.startswith("optax.") else None
+        return loss(out, found, args) if found.qualified.startswith("optax.") else None
     if found.op.role == "elementwise" or (name == "where" and len(args) == 3):
         extra = [item.value for item in found.node.keywords if name == "clip"]
         return elementwise.apply(
@@ -208,7 +178,9 @@ def _general(out: Writer, found: LibraryCall, args: list[Operand]) -> Term | Non
     if name == "einsum" and isinstance(first, ast.Constant) and isinstance(first.value, str):
         return products.einsum(out, first.value, args[1:], lambda parts: found.with_args([first, *parts]))
     if name.startswith("segment_") and len(args) > 1:
-        return _segments(out, found, args)
+        return segments(out, found, args)
+    if name in ("cov", "corrcoef", "polyfit") and found.library == "jax":
+        return fitted(out, found, args)
     if name == "take_along_axis" and len(args) > 1:
         return _taken_along(out, found, args)
     if name == "take" and len(args) > 1 and isinstance(first, ast.expr) and isinstance(args[1], Selection):
@@ -241,7 +213,7 @@ def _of_one(
     name, others = found.name, list(found.args[1:])
     if name in reductions.NAMES:
         return reductions.reduced(out, found, selection)
-    if name in ALONG_ONE_AXIS:
+    if name in ALONG_ONE_AXIS and not found.qualified.startswith(("jax.lax.", "jax.scipy.")):
         return ALONG_ONE_AXIS[name](out, found, selection)
     if name in COPIES or name.startswith(("float", "int", "uint", "bool")) and name not in OPS:
         whole = selection.fill in (0, 1) and not syntax.keyword(found.node, "ndmin")
@@ -305,21 +277,6 @@ def _inner(out: Writer, found: LibraryCall, args: list[Operand]) -> Term | None:
     return found.with_args([out.zeroed(arg) for arg in lined if isinstance(arg, Selection)])
 
 
-def _segments(out: Writer, found: LibraryCall, args: list[Operand]) -> ast.expr | None:
-    data, ids = args[:2]
-    total = found.argument(2, "num_segments")
-    if not isinstance(data, Selection) or not isinstance(ids, Selection) or total is None or data.front:
-        return None
-    if {item.arg for item in found.node.keywords} - {"num_segments"} or len(args) > 3:
-        return None
-    if ids.rest is not None:
-        out.settle(ids.dims[ids.rest], 0)
-    ids = moves.flattened(out, ids)
-    data = moves.onto(out, data, 0, ids.lanes[0])
-    data = data if found.name == "segment_sum" else out.filled(data, 1)
-    return found.with_args([data.full, sent_to(out, ids, total), *found.args[2:]])
-
-
 def _taken_along(out: Writer, found: LibraryCall, args: list[Operand]) -> Selection | None:
     array, indices = args[:2]
     axis = syntax.integer(found.argument(2, "axis"))
@@ -335,24 +292,6 @@ def _taken_along(out: Writer, found: LibraryCall, args: list[Operand]) -> Select
         found.with_args([array.full, indices.full, *found.args[2:]]),
         moves.with_dim(indices.dims, index, Axis.PLAIN),
     )
-
-
-def _loss(out: Writer, found: LibraryCall, args: list[Operand]) -> Operand | None:
-    if found.name in ENTRYWISE_LOSSES:
-        return elementwise.apply(out, found.name, args, found.with_args, Op())
-    if found.name not in ROW_LOSSES or len(args) != 2 or found.node.keywords:
-        return None
-    logits, labels = args
-    if not isinstance(logits, Selection) or not isinstance(labels, Selection) or logits.front or labels.front:
-        return None
-    logits, index = moves.resolve_axis(out, logits, -1, sure=True)
-    if isinstance(logits.dims[index], Lanes):
-        return None
-    if logits.lanes[0].thick != labels.lanes[0].thick:
-        logits = moves.flattened(out, logits)
-    labels = moves.onto(out, labels, 0, logits.lanes[0])
-    node = found.with_args([out.made_finite(logits).full, out.zeroed(labels)])
-    return or_plain(Selection(node, logits.dims[:-1], finite=True))
 
 
 def mapped(out: Writer, node: ast.Call, vmap: LibraryCall, args: list[Term]) -> Selection:

@@ -8,8 +8,9 @@ from typing import Any
 from jaxrewrite.api import LibraryCall, Update, names, quoted, syntax
 from jaxrewrite_transforms.masks import callees, calls, elementwise, products, shapes, statements, updates
 from jaxrewrite_transforms.masks.broadcasting import Operand
-from jaxrewrite_transforms.masks.indexing import coordinate, selects, slot_of
+from jaxrewrite_transforms.masks.indexing import slot_of
 from jaxrewrite_transforms.masks.selection import Coordinates, Escapes, Selection, Term, is_plain, or_plain
+from jaxrewrite_transforms.masks.sources import coordinate, selects
 from jaxrewrite_transforms.masks.windows import indexed
 from jaxrewrite_transforms.masks.writer import Writer
 
@@ -137,13 +138,21 @@ def _conditional(out: Writer, node: ast.IfExp) -> Term:
 
 def _binary(out: Writer, node: ast.BinOp) -> Term:
     left, right = operand(out, node.left), operand(out, node.right)
-    if is_plain(left) and is_plain(right):
+    if isinstance(left, ast.expr) and isinstance(right, ast.expr):
+        if isinstance(node.op, ast.Mult) and _counts(out, left) and _counts(out, right):
+            out.assume("other", node, f"{quoted(node)}, a product of counts, fits in 32 bits")
         return syntax.changed(node, left=left, right=right)
     if isinstance(node.op, ast.MatMult):
         return products.matrix_product(
             out, left, right, lambda parts: syntax.changed(node, left=parts[0], right=parts[1])
         )
     return elementwise.binary(out, node, left, right)
+
+
+def _counts(out: Writer, node: ast.expr) -> bool:
+    return bool(out.counts) and any(
+        out.key(part) in out.counts for part in names.walk(node, ast.Call) if isinstance(part, ast.expr)
+    )
 
 
 def _attribute(out: Writer, node: ast.Attribute) -> Term:

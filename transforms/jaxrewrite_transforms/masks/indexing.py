@@ -5,20 +5,27 @@ from __future__ import annotations
 import ast
 from dataclasses import dataclass, replace
 
-from jaxrewrite.api import Facts, Poly, Stage, Value, quoted, syntax
+from jaxrewrite.api import Poly, quoted, syntax
 from jaxrewrite_transforms.masks import lanes as moves
 from jaxrewrite_transforms.masks import spans
-from jaxrewrite_transforms.masks.bounds import axis_of, definition, is_array, is_nonnegative
+from jaxrewrite_transforms.masks.bounds import definition, is_nonnegative
 from jaxrewrite_transforms.masks.broadcasting import Operand, lined_up
 from jaxrewrite_transforms.masks.selection import (
     Axis,
-    Coordinates,
     Dim,
     Lanes,
     Rest,
     Selection,
     Term,
     full_of,
+)
+from jaxrewrite_transforms.masks.sources import (
+    as_mask,
+    by_mask,
+    coordinate,
+    is_idle,
+    is_mask,
+    lanes_of,
 )
 from jaxrewrite_transforms.masks.writer import ALL, DOTS, Writer
 
@@ -34,126 +41,6 @@ class Slot:
     """The parts that are selections of positions."""
 
 
-def is_mask(out: Writer, part: Term) -> bool:
-    """Whether it is a boolean array that jit would trace."""
-    return isinstance(part, ast.expr) and _is_traced_mask(part, out.facts)
-
-
-def may_select(node: ast.expr, facts: Facts) -> bool:
-    """A quick test of whether an expression can make a selection."""
-    if isinstance(node, ast.Subscript):
-        return any(
-            facts.traced(part) if isinstance(part, ast.Slice) else _is_traced_mask(part, facts)
-            for part in syntax.index_parts(node.slice)
-        )
-    found = facts.call(node)
-    if not found or found.library not in ("jax", "method"):
-        return False
-    return found.op.data_shaped or (found.name == "arange" and any(map(facts.traced, found.args)))
-
-
-def _is_traced_mask(part: ast.expr, facts: Facts) -> bool:
-    value = facts.value(part)
-    if value.dtype != "bool" or value.kind not in ("array", "unknown") or value.stage == Stage.STATIC:
-        return False
-    root = syntax.root_of(part)
-    return value.rank != 0 and not (root and syntax.path_of(part) and root not in facts.bound)
-
-
-def lanes_of(out: Writer, mask: ast.expr) -> Lanes:
-    value = out.value(mask)
-    out.site.dtype(value)
-    key = out.key(mask)
-    negated = isinstance(mask, ast.UnaryOp) and syntax.path_of(mask.operand) and out.is_settled(mask)
-    return Lanes(key, mask if negated else out.kept(mask, "mask", "keep", "selected"), out.site.rank(value))
-
-
-def selects(out: Writer, array: ast.expr, parts: list[Term]) -> bool:
-    """Whether indexing an ordinary array with these gives a selection."""
-    if not all(isinstance(part, ast.expr) for part in parts):
-        return True
-    nodes = [part for part in parts if isinstance(part, ast.expr)]
-    return is_array(array, out.facts) and any(
-        is_mask(out, part)
-        or (
-            isinstance(part, ast.Slice) and spans.is_selection(out, array, axis_of(nodes, k, out.facts), part)
-        )
-        for k, part in enumerate(nodes)
-    )
-
-
-def coordinate(out: Writer, lanes: Lanes, axis: int) -> Selection:
-    """One of the arrays that `nonzero` returns."""
-    template = "jnp.indices(mask.shape)[axis]" if lanes.thick else "jnp.arange(mask.size)"
-    return Selection(out.expr(template, mask=lanes.mask, axis=axis), (lanes,), coordinate=axis)
-
-
-def _trailing(out: Writer, array: ast.expr, lanes: Lanes, lead: int) -> int | None:
-    """How many axes of the array follow those that the mask covers."""
-    value, mask = out.value(array), out.value(lanes.mask)
-    gained = [axes for label, axes in mask.kin | {(mask.like, 0)} if label and label == value.like]
-    if not lead and gained and max(gained) >= 0:
-        return 0
-    if (rank := out.site.rank(value)) is not None and (lanes.rank or rank == lead + 1):
-        return max(rank - lead - (lanes.rank or 1), 0)
-    if gained and max(gained) + lead == -1 and not lead:
-        out.assume("other", array, f"{quoted(lanes.mask)} has one axis fewer than {quoted(array)}")
-        return 1
-    return None
-
-
-def _by_mask(out: Writer, array: ast.expr, parts: list[Operand], index: int, lanes: Lanes) -> Selection:
-    """The array with a mask applied, and the other parts of the index left for later."""
-    real = [not isinstance(p, ast.expr) or out.value(p).kind != "none" for p in parts]
-    origin = f"{out.key(array)} by {lanes.key}"
-    if any(
-        part is not None and isinstance(part, ast.expr) and syntax.is_constant(part, ...)
-        for part in parts[:index]
-    ):
-        return Selection(array, (Rest(origin), lanes, *[Axis.PLAIN] * sum(real[index + 1 :])))
-    lead: tuple[Dim, ...] = (Axis.PLAIN,) * sum(real[:index])
-    count = _trailing(out, array, lanes, len(lead))
-    if lanes.rank is None and count is not None and (rank := out.site.rank(out.value(array))):
-        lanes = replace(lanes, rank=rank - len(lead) - count)
-    if count is not None:
-        return Selection(array, (*lead, lanes, *[Axis.PLAIN] * count))
-    if any(real[index + 1 :]) and not all(
-        isinstance(p, ast.expr) and _is_idle(p) for p in parts[index + 1 :]
-    ):
-        lanes = moves.thin(out, lanes)
-    return Selection(array, (*lead, lanes, *out.unknown_axes(origin, array, (*lead, lanes))))
-
-
-def _is_idle(part: ast.expr) -> bool:
-    return syntax.is_full_slice(part) or syntax.is_constant(part, ...)
-
-
-def _as_mask(out: Writer, array: ast.expr, parts: list[Term]) -> Lanes | None:
-    """The mask that `array[nonzero(mask)]` or `array[rows, columns]` stands for."""
-    if len(parts) == 1 and isinstance(parts[0], Coordinates):
-        lanes = parts[0].lanes
-        if not _covers(out.value(lanes.mask), out.value(array)):
-            out.assume(
-                "other",
-                array,
-                f"{quoted(array)} is as long as {quoted(lanes.mask)} on the axes that they share",
-            )
-        return lanes
-    found = [part for part in parts if isinstance(part, Selection)]
-    if len(found) == len(parts) and [part.coordinate for part in found] == list(range(len(parts))):
-        lanes = found[0].lanes[0]
-        same = all(part.dims == (lanes,) for part in found) and lanes.rank == len(parts)
-        return lanes if same and _covers(out.value(lanes.mask), out.value(array)) else None
-    return None
-
-
-def _covers(mask: Value, array: Value) -> bool:
-    sizes, others = mask.sizes(), array.sizes()
-    if sizes and others and None not in sizes and sizes == others[: len(sizes)]:
-        return True
-    return bool(array.like) and mask.like == array.like
-
-
 def slot_of(out: Writer, base: Operand, terms: list[Term], writing: bool = False) -> Slot:
     if isinstance(base, ast.expr):
         out.sources.append(out.at)
@@ -165,8 +52,8 @@ def slot_of(out: Writer, base: Operand, terms: list[Term], writing: bool = False
             out.assume("array", base, f"{quoted(base)} is a JAX array")
         elif out.value(base).kind not in ("array", "unknown"):
             base = out.expr("jnp.asarray(x)", x=base)
-        if lanes := _as_mask(out, base, terms):
-            selection = _by_mask(out, base, [ALL], 0, lanes)
+        if lanes := as_mask(out, base, terms):
+            selection = by_mask(out, base, [ALL], 0, lanes)
             return Slot(selection, [], selection, {})
     parts = [term for term in terms if isinstance(term, ast.expr | Selection)]
     if len(parts) < len(terms):
@@ -177,7 +64,7 @@ def slot_of(out: Writer, base: Operand, terms: list[Term], writing: bool = False
         for k in masks:
             parts[k] = coordinate(out, moves.thin(out, lanes_of(out, full_of(parts[k]))), 0)
     elif masks and isinstance(base, ast.expr):
-        base = _by_mask(out, base, parts, masks[0], lanes_of(out, full_of(parts[masks[0]])))
+        base = by_mask(out, base, parts, masks[0], lanes_of(out, full_of(parts[masks[0]])))
         parts[masks[0]] = ALL
     if isinstance(base, ast.expr):
         rank = out.site.rank(out.value(base))
@@ -191,7 +78,7 @@ def _is_positions(out: Writer, part: Operand) -> bool:
 
 def _is_advanced(out: Writer, part: Operand) -> bool:
     return isinstance(part, Selection) or not (
-        isinstance(part, ast.Slice) or _is_idle(part) or out.value(part).kind == "none"
+        isinstance(part, ast.Slice) or is_idle(part) or out.value(part).kind == "none"
     )
 
 
@@ -224,12 +111,12 @@ def _placed(out: Writer, base: Selection, parts: list[Operand]) -> tuple[Selecti
 def _walk(out: Writer, base: Selection, parts: list[Operand], writing: bool) -> Slot:
     if len(parts) == 1 and isinstance(parts[0], Selection) and not _is_positions(out, parts[0]):
         return _nested(out, base, parts[0])
+    if not writing and len(parts) == 1 and (place := _one_position(out, base, parts[0])):
+        return Slot(base, [], Selection(place, ()), {})
     base, places = _placed(out, base, parts)
     thick = next((lanes for lanes in base.lanes if lanes.thick), None)
     busy = [
-        places[k]
-        for k, p in enumerate(parts)
-        if k in places and not (isinstance(p, ast.expr) and _is_idle(p))
+        places[k] for k, p in enumerate(parts) if k in places and not (isinstance(p, ast.expr) and is_idle(p))
     ]
     if thick and len(busy) + len(parts) - len(places) and not _can_skip(out, base, parts, busy):
         if writing and base.front:
@@ -251,20 +138,34 @@ def _walk(out: Writer, base: Selection, parts: list[Operand], writing: bool) -> 
     nodes = _spelt_out(
         base, [indices[k].full if k in indices else full_of(p) for k, p in enumerate(plain)], places
     )
-    full = base.full if all(map(_is_idle, nodes)) else syntax.subscript(base.full, nodes)
+    full = base.full if all(map(is_idle, nodes)) else syntax.subscript(base.full, nodes)
     dims = _merged(out, _result_dims(base, parts, places, new), full)
     same_lanes = [dim for dim in dims if isinstance(dim, Lanes)] == base.lanes and not indices
     result = base.rearranged(full, dims) if same_lanes and dims else Selection(full, dims)
     for lanes, where in windows:
         picked = syntax.subscript(result.full, moves.along(dims, dims.index(lanes), where))
         result = Selection(picked, dims)
-    return Slot(base, [] if all(map(_is_idle, nodes)) else nodes, result, indices)
+    return Slot(base, [] if all(map(is_idle, nodes)) else nodes, result, indices)
+
+
+def _one_position(out: Writer, base: Selection, part: Operand) -> ast.expr | None:
+    """One of the positions that `nonzero` or `argwhere` gives, without making them all."""
+    if not (base.is_argwhere or base.coordinate is not None) or not isinstance(part, ast.expr):
+        return None
+    if out.value(part).rank != 0 or out.value(part).dtype != "int":
+        return None
+    lanes, position = base.lanes[0], syntax.integer(part)
+    if base.is_argwhere:
+        return out.expr("jnp.argwhere(mask, size=1)[0]", mask=lanes.mask) if position == 0 else None
+    if lanes.thick and position == 0:
+        return out.expr("jnp.nonzero(mask, size=1)[axis][0]", mask=lanes.mask, axis=base.coordinate)
+    return None if lanes.thick else lane_of(out, lanes, part)
 
 
 def _can_skip(out: Writer, base: Selection, parts: list[Operand], busy: list[int]) -> bool:
     """Whether `...` can stand for the axes of a mask, which the index leaves as they are."""
     first = parts[0]
-    leading = base.front == 0 and isinstance(first, ast.expr) and _is_idle(first) and 0 not in busy
+    leading = base.front == 0 and isinstance(first, ast.expr) and is_idle(first) and 0 not in busy
     selecting = any(
         isinstance(part, Selection)
         or is_mask(out, part)

@@ -200,7 +200,7 @@ def full_axes(out: Writer, selection: Selection, index: int, written: int) -> li
     dim, thick = selection.dims[index], next((lanes for lanes in selection.lanes if lanes.thick), None)
     if thick is None:
         return [Poly.of(written).node()]
-    rank = Poly.of(thick.rank or f"{syntax.text(thick.mask)}.ndim")
+    rank = thick.ndim
     if dim is not thick:
         if index > selection.front and (selection.rest or 0) < index:
             return [Poly.of(index - len(selection.dims)).node()]

@@ -74,10 +74,9 @@ def _analysed(out: Writer, found: LibraryCall, selection: Selection) -> Reductio
     axes = written_axes(out, found.argument(position, "axis"))
     keeps = syntax.keyword(found.node, "keepdims")
     keeps = None if syntax.is_constant(keeps, False) else keeps
-    if keeps or found.name in ARGS or (found.name == "norm" and found.argument(1, "ord")):
-        selection = (
-            moves.flattened(out, selection) if axes is None or keeps or found.name != "norm" else selection
-        )
+    is_norm = found.name.endswith("norm") and (0 in (axes or ()) or found.argument(1, "ord"))
+    if keeps or is_norm or found.name in ARGS:
+        selection = moves.flattened(out, selection)
     if axes is None or len(selection.dims) == 1:
         return Reduction(found, selection, None, list(selection.dims), ())
     for axis in axes:
@@ -155,7 +154,11 @@ def _within_entries(out: Writer, job: Reduction) -> Selection:
         selection = selection if selection.gated else out.filled(selection, 1)
     elif not op.linear:
         selection = out.made_finite(selection)
-    is_zero = selection.fill == 0 and job.call.name in ("sum", "mean", "max", "min")
+    is_zero = (
+        selection.fill == 0
+        and not syntax.keyword(job.call.node, "initial")
+        and job.call.name in ("sum", "mean", "max", "min")
+    )
     return Selection(
         job.on(selection.full),
         job.remaining,

@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import ast
 from contextlib import suppress
+from dataclasses import replace
 
 from jaxrewrite.api import OPS, Blocked, PassedOver, Rewrite, Rule, Site, names, syntax
 from jaxrewrite_transforms.branches.subexpressions import STATEMENTS, occurrences
 from jaxrewrite_transforms.masks.bounds import Fit
 from jaxrewrite_transforms.masks.flow import rewrite_selections
-from jaxrewrite_transforms.masks.indexing import may_select
 from jaxrewrite_transforms.masks.selection import Escapes
+from jaxrewrite_transforms.masks.sources import SIZED_CALLS, may_select
 from jaxrewrite_transforms.masks.windows import accesses, rewrite_window
 
 
 def rewrite(site: Site) -> Rewrite | None:
-    if not site.wants_tracing:
+    # The body of a module is never traced, and other modules may read its variables.
+    if not site.wants_tracing or not (site.required or site.scope.parent):
         return None
     found = accesses(site)
     for access in found:
@@ -40,6 +42,15 @@ def rewrite(site: Site) -> Rewrite | None:
             raise
         site.remark("mask-dynamic-shape", f"{escape.reason}, which fails under jit; {escape.advice}")
         raise PassedOver(site.statement, escape.reason, escape.advice) from None
+
+
+def rewrite_loop(site: Site) -> Rewrite | None:
+    """Comes before the loop rules, which would keep the selection that the loop goes through."""
+    assert isinstance(site.statement, ast.For)
+    if not (site.wants_tracing and site.scope.parent and site.facts.value(site.statement.iter).ragged):
+        return None
+    found = rewrite_selections(site)
+    return found and replace(found, rule="mask-loop")
 
 
 def _makes_selection(site: Site) -> bool:
@@ -73,8 +84,8 @@ def _is_data_shaped(node: ast.AST) -> bool:
 
 
 def _slices(node: ast.AST) -> bool:
-    is_range = getattr(getattr(node, "func", None), "attr", "") == "arange"
-    return (is_range or isinstance(node, ast.Slice)) and bool(names.reads(getattr(node, "args", node)))
+    is_sized = getattr(getattr(node, "func", None), "attr", "") in SIZED_CALLS
+    return (is_sized or isinstance(node, ast.Slice)) and bool(names.reads(getattr(node, "args", node)))
 
 
 _ANY = (*STATEMENTS, ast.Assert)
@@ -97,6 +108,7 @@ RULES = (
         """,
         statements=_ANY,
         apply=rewrite,
+        traced_only=True,
         trigger=_masks,
         priority=25,
     ),
@@ -115,6 +127,7 @@ RULES = (
         """,
         statements=_ANY,
         apply=rewrite,
+        traced_only=True,
         trigger=_slices,
         priority=24,
     ),
@@ -134,8 +147,30 @@ RULES = (
         """,
         statements=_ANY,
         apply=rewrite,
+        traced_only=True,
         trigger=lambda node: isinstance(node, ast.Slice) and _slices(node),
         priority=26,
+    ),
+    Rule(
+        name="mask-loop",
+        summary="A loop over `x[mask]` or `jnp.where(mask)[0]` becomes a traced loop over every entry.",
+        explanation="The number of steps depends on the data, which jit does not allow. The new loop takes a step "
+        "for every entry, and those that the mask drops change nothing.",
+        example="""
+        import jax
+
+
+        @jax.jit
+        def smoothed(prices):
+            level = 0.0
+            for price in prices[prices > 0]:
+                level = 0.9 * level + 0.1 * price
+            return level
+        """,
+        statements=(ast.For,),
+        apply=rewrite_loop,
+        trigger=lambda node: isinstance(node, ast.For) and any(map(_masks, names.walk(node.iter))),
+        priority=8,
     ),
     Rule(
         name="mask-dynamic-shape",
@@ -152,6 +187,7 @@ RULES = (
         """,
         statements=_ANY,
         apply=rewrite,
+        traced_only=True,
         trigger=_is_data_shaped,
         priority=27,
     ),

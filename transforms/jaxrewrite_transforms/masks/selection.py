@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from typing import TypeAlias
 
-from jaxrewrite.api import Blocked
+from jaxrewrite.api import Blocked, Poly
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Span:
     window: str = ""
     """Names the window of fixed length that the lanes stand for, if they are not those of a whole axis."""
     tail: str = ""
-    """Names the start, if the slice runs to the end of its axis."""
+    """Names the bounds, where they select the same lanes in two arrays only if those have one length."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +39,10 @@ class Lanes:
     @property
     def thick(self) -> bool:
         return self.rank != 1
+
+    @property
+    def ndim(self) -> Poly:
+        return Poly.of(self.rank) if self.rank else Poly.parse(ast.Attribute(self.mask, "ndim", ast.Load()))
 
 
 @dataclass(frozen=True)
@@ -77,6 +81,7 @@ class Selection:
     """Whether it counts the selected entries: 0, 1, 2 and so on."""
     coordinate: int | None = None
     """The axis of the mask along which it gives the selected positions, as `nonzero` does."""
+    is_argwhere: bool = False
 
     @property
     def lanes(self) -> list[Lanes]:
@@ -98,7 +103,15 @@ class Selection:
 
     def rearranged(self, full: ast.expr, dims: tuple[Dim, ...] | None = None) -> Selection:
         """The same entries in other places."""
-        return replace(self, full=full, dims=dims or self.dims, variable="", ramp=False, coordinate=None)
+        return replace(
+            self,
+            full=full,
+            dims=dims or self.dims,
+            variable="",
+            ramp=False,
+            coordinate=None,
+            is_argwhere=False,
+        )
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from jaxrewrite_transforms.masks.bounds import (
     spelt,
     window_of,
 )
-from jaxrewrite_transforms.masks.selection import Lanes, Span
+from jaxrewrite_transforms.masks.selection import Lanes, Selection, Span
 from jaxrewrite_transforms.masks.writer import Writer
 
 ZERO = ast.Constant(0)
@@ -87,7 +87,7 @@ def whole_axis(out: Writer, array: ast.expr, axis: int, cut: ast.Slice) -> Lanes
         tests.append(out.expr("offset % stride == 0", offset=offset, stride=stride))
     wishes = ("head", "in_head") if not start else ("tail", "in_tail") if not stop else ("inside", "in_slice")
     mask = out.kept(_all_of(tests), *wishes)
-    tail = out.key(cut) if not stop else ""
+    tail = out.key(cut) if cut.lower and not (stop and _nonnegative(out, cut.lower)) else ""
     return Lanes(key, mask, 1, Span(steps, first, end, tail=tail) if stride == 1 else None)
 
 
@@ -117,7 +117,7 @@ def _unclamped(out: Writer, bound: ast.expr, which: str, limit: Poly | None) -> 
     """`k`, for `max(k, limit)` or `min(k, limit)`."""
     operands = extremum(definition(bound, out.history), which, out.facts)
     others = [part for part in operands if limit is None or out.facts.poly(part) != limit]
-    return others[0] if len(others) == 1 else None
+    return definition(others[0], out.history) if len(others) == 1 else None
 
 
 def bounded(out: Writer, array: ast.expr, axis: int, cut: ast.Slice) -> tuple[Lanes, ast.expr] | None:
@@ -167,6 +167,16 @@ def counted(out: Writer, length: ast.expr) -> Lanes | None:
     """Lanes for an array of a traced length, if it counts a selection or a loop bounds it."""
     if lanes := out.counts.get(out.key(length)):
         return lanes
+    total = out.facts.call(definition(length, out.history))
+    if total and total.name in ("sum", "count_nonzero") and len(total.args) == 1 and not total.node.keywords:
+        if (mask := out.value(total.args[0])).dtype == "bool":
+            out.site.dtype(mask)
+            return Lanes(out.key(total.args[0]), out.kept(total.args[0], "mask"), out.site.rank(mask))
+    for term in out.selections.values():
+        for lanes in term.lanes if isinstance(term, Selection) else ():
+            if lanes.span and lanes.key.startswith(f"{out.key(ast.Slice(None, length))} of "):
+                out.assume("other", length, f"{quoted(length)} is no more than the length of what it slices")
+                return lanes
     poly = out.facts.poly(length)
     most = spelt(out.facts.ranges.greatest(poly), out.facts) if poly is not None else None
     most = most or _sliced_to(out, length)
@@ -179,8 +189,8 @@ def counted(out: Writer, length: ast.expr) -> Lanes | None:
 
 
 def _sliced_to(out: Writer, length: ast.expr) -> ast.expr | None:
-    """The length of an axis that the code ahead cuts to this length."""
-    for node in (part for statement in out.ahead for part in ast.walk(statement)):
+    """The length of an axis that the code nearby cuts to this length."""
+    for node in (part for statement in (*out.site.block, *out.ahead) for part in ast.walk(statement)):
         match node:
             case ast.Subscript(ast.Name(name) as array, ast.Slice(None, ast.expr() as stop, None)):
                 if syntax.same(stop, length) and name in out.facts.bound and name not in out.selections:

@@ -8,9 +8,11 @@ from dataclasses import replace
 
 from jaxrewrite.api import Block, Blocked, assign, names, pack, quoted, syntax
 from jaxrewrite_transforms.masks import expressions
-from jaxrewrite_transforms.masks.indexing import coordinate, slot_of
+from jaxrewrite_transforms.masks import lanes as moves
+from jaxrewrite_transforms.masks.indexing import slot_of
 from jaxrewrite_transforms.masks.selection import Coordinates, Dim, Escapes, Lanes, Rest, Selection, Term
-from jaxrewrite_transforms.masks.writer import Writer
+from jaxrewrite_transforms.masks.sources import coordinate
+from jaxrewrite_transforms.masks.writer import Writer, may_be_logical
 
 Named = Selection | Coordinates
 
@@ -38,6 +40,8 @@ def run(out: Writer, statement: ast.stmt, following: Block, live: frozenset[str]
                 out.returns.append(expressions.evaluate(out, value))
             case ast.If():
                 _branch(out, statement, names.live_before(following, live))
+            case ast.For() if items := _selected_items(out, statement.iter):
+                _guarded_loop(out, statement, items, names.live_before(following, live))
             case ast.For() | ast.While() | ast.With():
                 _loop(out, statement, names.live_before(following, live))
             case ast.FunctionDef():
@@ -99,8 +103,8 @@ def _bind(out: Writer, statement: ast.stmt, target: ast.expr, term: Term) -> Non
         out.emit(syntax.changed(statement, value=term))
         _forget(out, names.binds(target))
         for name, lanes, pick in known:
-            out.counts |= {out.key(name): lanes} if lanes else {}
-            out.picks |= {out.key(name): pick} if pick else {}
+            out.counts |= {out.key(syntax.load(name.id)): lanes} if lanes else {}
+            out.picks |= {out.key(syntax.load(name.id)): pick} if pick else {}
         return
     if isinstance(target, ast.Name) and isinstance(term, Selection | Coordinates):
         _bind_names(out, statement, [(target, term)])
@@ -157,7 +161,7 @@ def _bind_names(out: Writer, statement: ast.stmt, pairs: list[tuple[ast.Name, as
         if isinstance(term, Coordinates):
             bound[name] = term
             continue
-        variable = "" if _may_be_logical(out, name) else f"{name} {syntax.line_of(statement)}"
+        variable = "" if may_be_logical(out.ahead, name) else f"{name} {syntax.line_of(statement)}"
         if variable in out.hints.fills:
             term = out.filled(replace(term, variable=""), out.hints.fills[variable], named=False)
         same = isinstance(term.full, ast.Name) and (
@@ -165,26 +169,12 @@ def _bind_names(out: Writer, statement: ast.stmt, pairs: list[tuple[ast.Name, as
         )
         bound[name] = replace(term, full=term.full if same else syntax.load(name), variable=variable)
         written += [] if same else [(target, term.full)]
-        out.optional.update([name] if term.ramp or term.coordinate is not None else [])
+        out.optional.update([name] if term.ramp or term.is_argwhere or term.coordinate is not None else [])
     if written:
         new = assign(pack([target for target, _ in written]), pack([value for _, value in written]))
         out.emit(new if syntax.is_generated(statement) else ast.copy_location(new, statement))
     _forget(out, [target.id for target, _ in pairs])
     out.selections |= bound
-
-
-def _may_be_logical(out: Writer, name: str) -> bool:
-    """Whether the code ahead may need the variable to stay boolean, which a fill of 0 would undo."""
-    for node in names.walk(out.ahead):
-        logical = isinstance(getattr(node, "op", None), ast.Invert | ast.BitAnd | ast.BitOr | ast.BitXor)
-        used = (
-            names.children(node)
-            if logical
-            else syntax.index_parts(node.slice) if isinstance(node, ast.Subscript) else []
-        )
-        if any(isinstance(part, ast.Name) and part.id == name for part in used):
-            return True
-    return False
 
 
 def _finished(out: Writer, inner: Writer, old: Block, live: frozenset[str]) -> Block:
@@ -315,6 +305,40 @@ def _loop(out: Writer, statement: ast.For | ast.While | ast.With, live: frozense
         raise Blocked(statement, f"the `else` of the loop uses the selection `{min(used)}`")
     out.emit(syntax.changed(header, body=_finished(out, inner, statement.body, again)))
     _forget(out, set(bound) - carried.keys())
+
+
+def _selected_items(out: Writer, iterable: ast.expr) -> list[Selection]:
+    """The selections that a loop goes through: one, or several side by side."""
+    zipped = isinstance(iterable, ast.Call) and out.facts.qualified(iterable.func) == "zip"
+    terms = [expressions.evaluate(out, part) for part in getattr(iterable, "args")] if zipped else []
+    terms = terms or [expressions.evaluate(out, iterable)]
+    found = [
+        term for term in terms if isinstance(term, Selection) and term.front == 0 and len(term.lanes) == 1
+    ]
+    return found if len(found) == len(terms) else []
+
+
+def _guarded_loop(out: Writer, loop: ast.For, items: list[Selection], live: frozenset[str]) -> None:
+    """Go through every lane, and skip those that are dropped. Only worth it if the loop can then be traced."""
+    if kept := live.intersection(names.binds(loop.target)):
+        raise Blocked(loop, f"`{min(kept)}` is read after the loop")
+    first = moves.in_order(out, items[0], 0)
+    lanes, flag = first.lanes[0], syntax.load(out.site.fresh("selected", "chosen", "keep"))
+    arrays = [moves.onto(out, item, 0, lanes).full for item in items]
+    targets = loop.target.elts if len(items) > 1 and isinstance(loop.target, ast.Tuple) else [loop.target]
+    if len(targets) != len(items):
+        raise Blocked(loop, f"{quoted(loop.iter)} has a length that depends on the data")
+    template = out.site.code(
+        "for targets, flag in zip(arrays, mask):\n    if flag:\n        body",
+        targets=targets,
+        flag=flag,
+        arrays=arrays,
+        mask=lanes.mask,
+        body=loop.body,
+    )[0]
+    assert isinstance(template, ast.For)
+    _loop(out, syntax.changed(loop, target=template.target, iter=template.iter, body=template.body), live)
+    out.guarded_loops.append(template.target)
 
 
 def _closure(out: Writer, function: ast.FunctionDef) -> None:

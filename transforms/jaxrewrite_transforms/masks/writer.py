@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import reduce
@@ -41,6 +41,17 @@ def noun(node: ast.expr) -> str:
     return "values"
 
 
+def may_be_logical(code: Block, name: str) -> bool:
+    """Whether the code may need a variable to stay boolean, which a fill of 0 would undo."""
+    for node in names.walk(code):
+        used: Sequence[ast.AST] = syntax.index_parts(node.slice) if isinstance(node, ast.Subscript) else ()
+        if isinstance(getattr(node, "op", None), ast.Invert | ast.BitAnd | ast.BitOr | ast.BitXor):
+            used = names.children(node)
+        if any(isinstance(part, ast.Name) and part.id == name for part in used):
+            return True
+    return False
+
+
 @dataclass
 class Writer:
     site: Site
@@ -59,6 +70,8 @@ class Writer:
     picks: dict[str, tuple[Lanes, ast.expr]] = field(default_factory=dict)
     """The lane of the selected entry whose position an expression gives, by its key."""
     closures: list[ast.FunctionDef] = field(default_factory=list)
+    guarded_loops: list[ast.expr] = field(default_factory=list)
+    """The targets of the loops that went through a selection, and now test a mask at each step."""
     ahead: Block = field(default_factory=list)
     """The current statement and all that may run after it."""
     temporaries: set[str] = field(default_factory=set)
@@ -167,8 +180,8 @@ class Writer:
             return (Rest(origin),)
         count, more, guessed = self.hints.axes[origin]
         if guessed:
-            ranks = [dim.rank or f"{syntax.text(dim.mask)}.ndim" for dim in known if isinstance(dim, Lanes)]
-            rank = sum(map(Poly.of, ranks), Poly.of(count + len(known) - len(ranks)))
+            ranks = [dim.ndim for dim in known if isinstance(dim, Lanes)]
+            rank = sum(ranks, Poly.of(count + len(known) - len(ranks)))
             test = self.expr(f"x.ndim {'>=' if more else '=='} rank", x=full, rank=rank)
             self.check(test)
             self.assume("other" if rank.constant is None else "rank", full, f"{quoted(test)}", rank.constant)
