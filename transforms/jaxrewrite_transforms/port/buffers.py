@@ -27,11 +27,18 @@ class Separated:
 
 
 def separated(
-    site: Site, scope: Scope, body: Block, parameters: Parameters, callees: Mapping[str, Interface]
+    site: Site,
+    scope: Scope,
+    body: Block,
+    parameters: Parameters,
+    callees: Mapping[str, Interface],
+    guessed: list[str],
 ) -> Separated:
     # A parameter that is changed with `+=` and is not known to be an array has been taken for a number.
     changed = {syntax.path_of(target) for node in names.walk_scope(body) if (target := stored(node))}
-    presumed = [name for name in parameters.ranks if name in changed and name not in parameters.arrays]
+    presumed = guessed + [
+        name for name in parameters.ranks if name in changed and name not in parameters.arrays
+    ]
 
     def run(guessed: list[str]) -> Sharing:
         return _without_conflicts(site, body, parameters.facts(scope, guessed), callees)

@@ -91,6 +91,8 @@ class FrontEnd:
     """Keeps the pure form of each function that one port needs."""
 
     site: Site
+    guesses_ranks: bool = False
+    """Whether to take every array to have as many axes as the code indexes, and assert that."""
     done: dict[Scope, Pure] = field(default_factory=dict)
     entered: list[Scope] = field(default_factory=list)
 
@@ -164,7 +166,9 @@ class FrontEnd:
         segments = Segments(site, body, parameters.facts(inner))
         body = segments.as_loops()
         parameters = replace(parameters, ranks={**parameters.ranks, **dict.fromkeys(segments.vectors, 1)})
-        apart = separated(site, inner, body, parameters, {one.pure_name: one for one in writers.values()})
+        guessed = [name for name in parameters.arrays if name in parameters.ranks and self.guesses_ranks]
+        pure_callees = {one.pure_name: one for one in writers.values()}
+        apart = separated(site, inner, body, parameters, pure_callees, guessed)
         presumed = tuple(name for name in scope.parameters if name in (*apart.presumed, *segments.vectors))
         facts = parameters.facts(inner, presumed)
         body = functional(site, apart.body, facts, simplifier.new_values)
@@ -177,6 +181,8 @@ class FrontEnd:
         if any(map(stored, names.walk(apart.body))):
             for name in scope.parameters:
                 site.rank(scope.entry().bound[name])
+        for name in parameters.strides:
+            site.assume("other", name, f"`{name}` is positive")
         return Pure(scope, parameters, interface, [*start, *body], presumed, scopes)
 
 

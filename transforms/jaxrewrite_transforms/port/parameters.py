@@ -26,6 +26,8 @@ class Parameters:
     static: tuple[str, ...]
     ranks: Mapping[str, int]
     """What the code's own indexing suggests, where nothing else tells."""
+    strides: tuple[str, ...]
+    """Those that are the step of a range that plainly counts up."""
 
     def is_doubtful(self, name: str, body: Block) -> bool:
         """Whether nothing shows if a parameter is a number or an array."""
@@ -54,7 +56,8 @@ class Parameters:
                 bound[name] = replace(value, stage=Stage.TRACED, kind=kind, host=False)  # type: ignore[arg-type]
             elif value.kind in ("dict", "tuple"):
                 bound[name] = replace(value, stage=Stage.TRACED, host=False)
-        return replace(entry, bound=bound)
+        positive = [poly - 1 for name in self.strides if (poly := bound[name].poly)]
+        return replace(entry, bound=bound, ranges=entry.ranges.assuming(*positive))
 
 
 def classify(scope: Scope, body: Block, callees: Mapping[Scope, Parameters]) -> Parameters:
@@ -94,7 +97,12 @@ def classify(scope: Scope, body: Block, callees: Mapping[Scope, Parameters]) -> 
     guesses = {
         name: rank for name, rank in guesses.items() if facts.bound[name].kind not in (*CONTAINERS, "list")
     }
-    return Parameters(scope, tuple(arrays), frozenset(scalars), tuple(static), guesses)
+    ranges = [call for node in names.walk(body) if (call := facts.call(node)) and call.name == "range"]
+    rising = [
+        call.args[2] for call in ranges if len(call.args) == 3 and isinstance(call.args[0], ast.Constant)
+    ]
+    strides = tuple(name for name in static if name in map(syntax.path_of, rising))
+    return Parameters(scope, tuple(arrays), frozenset(scalars), tuple(static), guesses, strides)
 
 
 def _passed(scope: Scope, callees: Mapping[Scope, Parameters]) -> Iterator[tuple[ast.expr, Parameters, str]]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -36,7 +37,19 @@ def port(site: Site) -> Rewrite | None:
     scope = site.session.scope
     if not is_numpy(scope):
         return None
-    porter = _Porter(FrontEnd(site), [scope])
+    try:
+        with site.tentatively():
+            return _ported(FrontEnd(site))
+    except Blocked as obstacle:
+        # More can be proved of arrays whose ranks are known.
+        with suppress(Blocked):
+            return _ported(FrontEnd(site, guesses_ranks=True))
+        raise obstacle
+
+
+def _ported(front: FrontEnd) -> Rewrite:
+    site, scope = front.site, front.site.session.scope
+    porter = _Porter(front, [scope])
     pure = porter.front.pure(scope)
     function = porter.definition(site, pure)
     porter.check_callers(site, pure)

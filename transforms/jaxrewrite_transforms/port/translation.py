@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -23,6 +24,9 @@ RENAMED_KEYWORDS = {"a_min": "min", "a_max": "max", "newshape": "shape"}
 LAYOUT_FUNCTIONS = ("zeros", "ones", "empty", "full", "array", "asarray", "copy", "zeros_like", "empty_like")
 SORT_FUNCTIONS = ("sort", "argsort")
 NARROW_TYPES = ("bool", "bool_", "int8", "int16", "int32", "uint8", "uint16", "uint32")
+INTEGER_DATA = re.compile(
+    r"img|image|pixel|frame|count|label|spin|board|mask|cells|raw|pcm|rgb|gr[ae]y|votes"
+)
 DTYPE_WORDS = {"float64": "float", "int64": "int", "complex128": "complex", "double": "float"}
 
 
@@ -157,6 +161,8 @@ class _Translator:
             return self.site.expr("jnp.array(x)", x=new)
         if position == 0 and call.op.result == "float" and is_data and self._is_narrow(given, facts):
             return self.site.expr("jnp.asarray(x, dtype=float)", x=new)
+        if position == 0 and call.op.result == "float" and is_data and self._may_be_narrow(given, facts):
+            return self.site.expr("x * 1.0", x=new)
         return new
 
     def _setting(self, node: ast.expr) -> ast.expr:
@@ -197,6 +203,25 @@ class _Translator:
             value.dtype == "bool" or _names_narrow_type(node) or not self.narrow.isdisjoint(values_read(node))
         )
 
+    def _may_be_narrow(self, node: ast.expr, facts: Facts) -> bool:
+        """Whether to widen a value of unknown dtype, which is done only on a hint that it holds integers."""
+        if facts.value(node).dtype is not None:
+            return False
+        entry = self.entry
+        given = [
+            name for name in entry.scope.parameters if name in sources(set(values_read(node)), self.block)
+        ]
+        unknown = [
+            n
+            for n in given
+            if entry.bound[n].kind == "array" and not entry.bound[n].dtype and entry.bound[n].rank != 0
+        ]
+        if any(INTEGER_DATA.search(name) for name in unknown):
+            return True
+        if unknown:
+            self.site.assume("other", "", "no argument holds integers of fewer than 64 bits")
+        return False
+
     def _quotient(self, node: ast.BinOp, facts: Facts) -> ast.expr:
         top, bottom = self._done(node.left), self._done(node.right)
         sides = (node.left, node.right)
@@ -204,6 +229,9 @@ class _Translator:
             self._is_narrow(s, facts) for s in sides
         ):
             top = self.site.expr("jnp.asarray(x, dtype=float)", x=top)
+        elif facts.value(node.right).dtype != "float" and self._may_be_narrow(node.left, facts):
+            whole = syntax.integer(node.right)
+            bottom = self.site.expr("1.0 * x", x=bottom) if whole is None else ast.Constant(float(whole))
         divisor = syntax.literal(node.right) or 0
         exact = divisor > 0 and float(divisor).hex().startswith("0x1.0000000000000p")
         if (
