@@ -20,9 +20,11 @@ def squares(xs):
     return out
 """
 MASKED = """\
+import jax
 import jax.numpy as jnp
 
 
+@jax.jit
 def positive_total(xs):
     return jnp.sum(xs[xs > 0])
 """

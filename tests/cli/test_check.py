@@ -30,7 +30,7 @@ def test_json_is_ranked_and_relative(run, tmp_path):
     findings = listed(run, str(tmp_path))
     assert {(one["path"], one["line"], one["end_line"]) for one in findings} == {
         ("a/größe.py", 6, 7),
-        ("b.py", 5, 5),
+        ("b.py", 7, 7),
     }
     assert findings[0]["gain"] >= findings[1]["gain"]
 

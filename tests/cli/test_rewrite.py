@@ -29,7 +29,7 @@ def test_the_python_api_checks_text_that_is_in_no_file(run):
     [outcome] = result.outcomes
     assert outcome.verdict.agreed
     assert "xs[xs > 0]" not in result.text
-    assert [finding.line for finding in jaxrewrite.check(MASKED).findings] == [5]
+    assert [finding.line for finding in jaxrewrite.check(MASKED).findings] == [7]
     assert all(getattr(jaxrewrite, name) for name in jaxrewrite.__all__)
 
 

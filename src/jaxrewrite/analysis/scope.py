@@ -247,7 +247,8 @@ class Scope:
             or evidence.names_jax_arrays(self)
         ):
             return True
-        helpers = (self.outer_value(word).definition for word in self.words if word.isidentifier())
+        helpers = [self.outer_value(word).definition for word in self.words if word.isidentifier()]
+        helpers.append(self.module.method(self.owner, "__init__"))
         if any(isinstance(helper, Scope) and helper.uses_jax for helper in helpers):
             return True
         if not any(user.uses_jax for user in self._users()[:MAX_CALLERS]):
@@ -275,6 +276,11 @@ class Scope:
         hidden = outer.binding(dict.fromkeys(self.locals, UNKNOWN)).bound
         visible = {path: value for path, value in hidden.items() if path not in self.locals}
         return Facts(self, visible | own, outer.unsure - self.locals, outer.ranges, outer.depth + 1)
+
+    @cached_property
+    def at_end(self) -> Facts:
+        self.at_end = Facts(self, {})  # What a method that it calls in turn will see.
+        return self.entry(with_callers=False).after(self.body)
 
     def callee(self, function: ast.expr, facts: Facts) -> Scope | None:
         """The function of the project that an expression stands for."""

@@ -150,6 +150,10 @@ class _Printer:
         """A stand-in that prints as the user spelt the literal."""
         if isinstance(node, ast.JoinedStr):
             return node
+        if isinstance(node, ast.BoolOp) and len(node.values) > 2:
+            # `ast.unparse` puts needless brackets around the later comparisons.
+            values = [replace(value, self._literal) for value in node.values]
+            return changed(node, values=[load(text(v)) if isinstance(v, ast.Compare) else v for v in values])
         if isinstance(node, ast.Starred) and isinstance(node.value, ast.BinOp):
             return changed(node, value=load(f"({text(replace(node.value, self._literal))})"))
         if not isinstance(node, ast.Constant) or node.value is ...:

@@ -16,6 +16,9 @@ def drop_dead(block: Block, live: Iterable[str]) -> Block:
     kept: Block = []
     needed = frozenset(live)
     for statement in reversed(block):
+        if isinstance(statement, ast.If):
+            body, orelse = (drop_dead(arm, needed) for arm in (statement.body, statement.orelse))
+            statement = changed(statement, body=body or [ast.Pass()], orelse=orelse)
         plain = isinstance(statement, ast.Assign) and all(
             isinstance(node, ast.Name | ast.Tuple | ast.List) for node in walk(statement.targets)
         )

@@ -80,7 +80,7 @@ def attempt(
     except Blocked as obstacle:
         reason, advice = obstacle.reason, obstacle.advice
     except Exception as error:
-        if os.environ.get("JAXREWRITE_DEBUG"):
+        if is_debugging():
             raise
         reason, advice = (
             f"internal error: {type(error).__name__}: {error}",
@@ -92,6 +92,11 @@ def attempt(
         Refusal(rule="analysis", function=scope.name, reason=reason, advice=advice, **where)
     )
     return Attempt(session, old, old)
+
+
+def is_debugging() -> bool:
+    """Whether an internal error should be raised, and not turned into a refusal."""
+    return bool(os.environ.get("JAXREWRITE_DEBUG"))
 
 
 def _check_size(scope: Scope) -> None:

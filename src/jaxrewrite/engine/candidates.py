@@ -9,7 +9,7 @@ from typing import TypeVar
 from jaxrewrite.analysis.scope import Scope
 from jaxrewrite.analysis.values import Value
 from jaxrewrite.api.session import Cost, Mark, Note
-from jaxrewrite.engine.attempts import Attempt, File, attempt, edits_of
+from jaxrewrite.engine.attempts import Attempt, File, attempt, edits_of, is_debugging
 from jaxrewrite.model import Assumption, Candidate, Finding
 
 Kept = TypeVar("Kept")
@@ -64,12 +64,14 @@ def candidates(file: File, first: Sequence[Attempt]) -> Iterator[Candidate]:
 
 def _variants(file: File, first: Sequence[Attempt]) -> Iterator[tuple[str, Sequence[Attempt]]]:
     yield "", first
+    lines = [finding.line for finding in findings_of(first)]
     marks = (mark.name for mark in _entries(with_callees(file, first), Mark))
     forms = [name.removeprefix("form:") for name in marks if name.startswith("form:")]
     # The general form assumes least, so it is the likeliest to agree where the first choice did not.
     for form in sorted(forms, key=lambda form: form != "general"):
-        yield form, [attempt(file, done.scope, form) for done in first]
-    lines = [finding.line for finding in findings_of(first)]
+        attempts = [attempt(file, done.scope, form) for done in first]
+        if {finding.line for finding in findings_of(attempts)} >= set(lines):
+            yield form, attempts
     if 1 < len(lines) <= MAX_SUBSETS:
         subsets = [{line} for line in lines] + [set(lines) - {line} for line in lines if len(lines) > 2]
         for skipped in subsets:
@@ -89,6 +91,8 @@ def _candidate(
     try:
         built = [edits_of(file, done) for done in attempts]
     except ValueError:
+        if is_debugging():
+            raise
         return None
     edits = sorted((edit for own, _ in built for edit in own), key=lambda edit: (edit.start, edit.stop))
     if not edits or any(file.directives.protect(edit.start, edit.stop) for edit in edits):

@@ -330,8 +330,9 @@ class Server(LanguageServer):
 
 
 def _is_a_fault(record: logging.LogRecord) -> bool:
-    """pygls logs a traceback even for an error that is the proper answer to a request."""
-    return not (record.exc_info and isinstance(record.exc_info[1], JsonRpcContentModified))
+    """pygls also logs what is routine: a cancellation that comes late, or an action that is out of date."""
+    error = record.exc_info[1] if record.exc_info else None
+    return record.levelno >= logging.ERROR and not isinstance(error, JsonRpcContentModified)
 
 
 def _section(settings: object) -> object:

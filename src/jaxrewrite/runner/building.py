@@ -160,7 +160,7 @@ def _replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
 
 
 def flax_variables(call: Call) -> Any:
-    """Run until the placeholder for Flax variables is applied, and initialise that module to take its place."""
+    """Run until a Flax module is applied to the placeholder, and initialise it to take its place."""
     linen = importlib.import_module("flax.linen")
     apply = linen.Module.apply
 

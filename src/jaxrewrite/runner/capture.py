@@ -88,7 +88,7 @@ class Capture:
 
     def __init__(self, scope: Mapping[str, Any], known: dict[int, tuple[Any, Value]] | None = None) -> None:
         self.scope = scope
-        """The globals of the module. Its classes and functions are stored by name, so each version uses its own."""
+        """The module's globals. Its classes and functions are stored by name, so each version uses its own."""
         self.known = {} if known is None else known
         self.values: dict[str, Value] = {}
         self._shared: dict[int, str] = {}
@@ -163,7 +163,7 @@ class Capture:
                     try:
                         item.__reduce_ex__(4)
                     except Exception:
-                        # Code that never uses the handle can still be checked; code that does will fail on this.
+                        # Code that never uses the handle can still be checked.
                         return reduced if isinstance(item, types.FunctionType) else (object, ())
                 return reduced
 

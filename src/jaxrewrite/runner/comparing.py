@@ -108,7 +108,7 @@ def digest(view: View) -> int:
     parts = [
         leaf.tobytes() if isinstance(leaf, np.ndarray) else repr(leaf).encode() for leaf in view.values()
     ]
-    return zlib.crc32(b"".join(part for part in parts if part != b"'None'"))
+    return zlib.crc32(b"".join(parts))
 
 
 @dataclasses.dataclass(frozen=True)

@@ -174,7 +174,7 @@ class Difference:
     stage: Stage
     text: str
     kind: Literal["result", "nan", "raised", "still fails"] = "result"
-    """`nan` is a result that is the same but for more NaNs. What `still fails` under jit failed before too."""
+    """`nan` is the same result but for more NaNs. What `still fails` under jit failed before too."""
 
 
 @dataclass(frozen=True)

@@ -134,7 +134,8 @@ class _Instrumenter:
                 and not isinstance(statement, ast.Import | ast.ImportFrom | ast.Global | ast.Nonlocal)
             ):
                 key = keys[id(statement)]
-                text = f"{call} and {call}.wants({key}) and {call}.at({key}, locals(), globals(), {sorted(live)!r})"
+                take = f"{call}.at({key}, locals(), globals(), {sorted(live)!r})"
+                text = f"{call} and {call}.wants({key}) and {take}"
                 block[index:index] = _statements(text, statement)
 
 
@@ -209,9 +210,8 @@ class Recorder:
 
     def write(self, *record: object) -> None:
         if self.file is None:
-            self.file = open(
-                os.path.join(self.directory, f"{os.getpid()}-{time.time_ns()}.calls"), "wb"
-            )  # noqa: SIM115
+            name = f"{os.getpid()}-{time.time_ns()}.calls"
+            self.file = open(os.path.join(self.directory, name), "wb")  # noqa: SIM115
         send(self.file, record)
 
     def flush_counts(self) -> None:

@@ -19,6 +19,18 @@ from .sides import Inconclusive, Mode, Sides
 from .stages import Stages, results
 
 
+def _effects(view: View, trial: Trial) -> View:
+    """What the call gave, without the arguments that it left alone."""
+    given = {value.data.tobytes() for value in trial.case.values.values() if value.data is not None}
+
+    def is_effect(path: str, leaf: Any) -> bool:
+        if path.startswith(("result", "output")):
+            return not isinstance(leaf, str) or leaf not in ("None", "''")
+        return not isinstance(leaf, str) and np.asarray(leaf).tobytes() not in given
+
+    return {path: leaf for path, leaf in view.items() if is_effect(path, leaf)}
+
+
 class Session:
     def __init__(
         self, load: Load, project: Project, devices: Sequence[Any], announce: Callable[[bool], None]
@@ -46,7 +58,7 @@ class Session:
         return outcome
 
     def _run_here(self, trial: Trial) -> Outcome:
-        """Mostly the original runs without its `jit`: a cached trace runs no probes, and a new one unrolls."""
+        """The original mostly runs without `jit`: a cached trace runs no probes, and a new one unrolls."""
         shortcut = self.sides.probe.has_jit and "traceable" not in trial.stages
         mode = max(self._least_mode, Mode.WITHOUT_DECORATORS if shortcut else Mode.AS_WRITTEN)
         outcome = self._attempt(trial, mode)
@@ -74,7 +86,9 @@ class Session:
         if failed_before:
             self._least_mode, self.stages.original_fails_as_written = mode, True
         outcome = Outcome("returned", sides.probe.trace)
-        outcome.finite, outcome.digest = comparing.finite_share(results(want)), comparing.digest(want)
+        outcome.finite, outcome.digest = comparing.finite_share(results(want)), comparing.digest(
+            _effects(want, trial)
+        )
         if trial.stages and not any(site in trial.bounded for site, _ in outcome.trace.overruns):
             try:
                 outcome.difference = self._compare(trial, want, outcome)

@@ -80,7 +80,7 @@ class Sides:
             return self.old.gradient(case, self.leaves(case, rounding), paths)
 
     def close_calls(self, case: Case) -> list[tuple[float, float, bool]]:
-        """The operands of each `<` and `>` that nearly tied in the original, and whether both were Python's."""
+        """The operands of each `<` and `>` that nearly tied, and whether both were Python numbers."""
         with self._original_run(EXACT, self.fuel), jax.disable_jit():
             calls = self.probe.close_calls = list[tuple[float, float, bool]]()
             with contextlib.suppress(Inconclusive):

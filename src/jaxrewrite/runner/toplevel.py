@@ -140,7 +140,7 @@ class TopLevel:
         return None
 
     def is_work(self, statement: ast.stmt, *, wary: bool = True) -> bool:
-        """Whether a statement does more than define something. If `wary`, so does any call to strange code."""
+        """Whether it does more than define something. If `wary`, any call to strange code does."""
         if isinstance(statement, Definition | ast.Import | ast.ImportFrom) or self.sets_up(statement):
             return False
         if is_main_guard(statement):

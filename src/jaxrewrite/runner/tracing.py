@@ -75,7 +75,7 @@ class Transformed:
         return None
 
     def gradient(self, case: Case, leaves: Leaves, paths: list[str]) -> View:
-        """Of a fixed, uneven weighting of the results, which a plain sum would not tell from a permutation."""
+        """Of a fixed, uneven weighting of the results, since a plain sum would hide a permutation."""
 
         def floats(varied: Leaves) -> dict[str, Any]:
             view = self._results(case, leaves | varied)

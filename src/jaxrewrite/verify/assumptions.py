@@ -23,7 +23,7 @@ _TOPICS = {
     "array": r"32 bits",
     "float": r"holds (integers|floats)",
 }
-"""What a free-form assumption rules out is read from its wording. One that says none of this excuses nothing."""
+"""What a free-form assumption rules out is read from its wording. Other words excuse nothing."""
 
 
 class Limits:

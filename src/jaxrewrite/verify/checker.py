@@ -57,7 +57,7 @@ class Checker:
         *,
         directory: Path | None = None,
     ) -> Recording:
-        """Run a shell command in the project, watching the functions named in `targets`: `{path: qualified names}`.
+        """Run a shell command in the project, watching `targets`: `{path: qualified names}`.
 
         No names means every function of that file. With `directory` the recording outlives the checker,
         and `Recording.load` reads it back.
@@ -112,7 +112,7 @@ class Checker:
         eager: bool = True,
         progress: Callable[[str, int, int], None] | None = None,
     ) -> Measurement:
-        """Time `function` in each of `versions` (`{label: text}`), and in `old_text` under the label `original`.
+        """Time `function` in each of `versions` (`{label: text}`), and in `old_text` as `original`.
 
         `sizes` gives parameters a shape or a value; the key `*` with a number sets every free dimension.
         Without it the largest recorded call is used. To tune, pass `original=False, eager=False`.

@@ -33,6 +33,10 @@ class Evidence:
     loss: float = 0.0
     jittable: bool | None = None
 
+    def note(self, text: str) -> None:
+        if text not in self.notes:
+            self.notes.append(text)
+
     def missing(self, goals: set[Goal] | None = None) -> list[Goal]:
         lines = {site[0] for site, _ in self.required}
         selections = {(site, "some") for site in self.empty_selections if site[0] in lines}
@@ -44,7 +48,7 @@ def reached(outcome: Outcome) -> set[Goal]:
 
 
 class Climber:
-    """Moves towards a branch, guided by how close its comparison comes to flipping. Runs only the original."""
+    """Moves towards a branch, guided by how near its comparison is to flipping. Runs only the original."""
 
     def __init__(self, trials: Trials, runs: int, limit: float) -> None:
         self.trials, self.runs, self.limit = trials, runs, limit

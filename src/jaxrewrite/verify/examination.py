@@ -40,12 +40,16 @@ class Examination:
             trials, {site for site in loops if (site, "loops") in evidence.required} or loops
         )
         self._compared: set[tuple[int, tuple[Stage, ...]]] = set()
-        self._expects_nan = True
+        self._expects_nan = self._strict = True
+        self._slow = False
         self._counted: set[int] = set()
         self._valid: list[tuple[Draft, Outcome]] = []
 
     def run(self, *, thorough: bool) -> None:
         base = self._from_recordings() or self._from_guesses(thorough)
+        # A guess at the inputs of code that a caller has already exercised is too weak to convict by an error.
+        self._strict = thorough or base.draft.recorded
+        self._slow = base.outcome.trace.steps * self.trials.weight > 8 * CHEAP
         self.compare(Variation(base.draft, "", _EVERYTHING))
         if invented := ", ".join(f"`{name}`" for name in self.trials.invented):
             note = (
@@ -124,7 +128,10 @@ class Examination:
         return trips * self.trials.weight > 2000
 
     def _from_guesses(self, thorough: bool) -> Fit:
-        fit = self.fitter.fit(self.trials.generated_draft(), attempts=90 if thorough else 15)
+        draft = self.trials.generated_draft()
+        if any(slot.recorded is not None and slot.recorded.size > 12 for slot in draft.live()):
+            draft = self.fitter.shrink(draft)
+        fit = self.fitter.fit(draft, attempts=90 if thorough else 15)
         if fit.outcome.status == "exhausted" and thorough:
             # The code may fix a large number of steps itself.
             self.trials.fuel *= 10
@@ -132,9 +139,10 @@ class Examination:
         if not fit.runs and fit.outcome.error.startswith("line "):
             raise Unreachable(fit.outcome.error)
         if not fit.runs:
+            error = fit.outcome.error[:200]
             where = f" at line {fit.outcome.error_sites[-1][0]}" if fit.outcome.error_sites else ""
             raise Unreachable(
-                f"no input was found on which the original runs; the nearest stopped{where}: {fit.outcome.error[:200]}",
+                f"no input was found on which the original runs; the nearest stopped{where}: {error}",
                 _HOW_TO_RECORD,
             )
         if self._rewrite_raises(fit.draft):
@@ -173,7 +181,13 @@ class Examination:
         ):
             return None
         self._compared.add((key, variation.stages))
-        outcome = self.trials.run(draft, variation.stages, exact=exact)
+        stages = variation.stages
+        if self._slow and "gradient" in stages:
+            stages = JIT
+            self.evidence.note(
+                "Gradients were not compared, because the original is too slow on every input."
+            )
+        outcome = self.trials.run(draft, stages, exact=exact)
         self.evidence.loss = max(
             self.evidence.loss, outcome.loss if exact or variation.stages == _EVERYTHING else 0
         )
@@ -191,7 +205,8 @@ class Examination:
             evidence.empty_selections |= {site for site, tag in outcome.trace.reached if tag == "none"}
         if evidence.jittable is None:
             evidence.jittable = outcome.jittable
-        evidence.notes += [note for note in outcome.notes if note not in evidence.notes]
+        for note in outcome.notes:
+            evidence.note(note)
         if key not in self._counted:
             self._counted.add(key)
             evidence.inputs["recorded" if draft.recorded else "generated"] += 1
@@ -200,6 +215,8 @@ class Examination:
             self._valid += [(draft, outcome)] * informative
 
     def _judge(self, variation: Variation, outcome: Outcome, difference: Difference, exact: bool) -> None:
+        if difference.kind == "raised" and not self._strict:
+            return
         if difference.kind == "still fails":
             raise Unreachable(
                 f"the original fails under its own jit, and {difference.text}",
@@ -218,8 +235,8 @@ class Examination:
         ):
             return
         if variation.draft.recorded and not self.limits.declared and not exact:
-            # A person's rewrite comes with no list of assumptions. Where it fails in plain sight, on a kind of
-            # input that no recorded call had, that assumption is printed. A silent change never passes.
+            # A person's rewrite comes with no list of assumptions. Where it fails in plain sight, on a
+            # kind of input that no recorded call had, that one is printed. A silent change never passes.
             spoilt = outcome.finite < 1 or any(
                 not math.isfinite(x) for s in variation.draft.live() for x in s.sprinkle
             )

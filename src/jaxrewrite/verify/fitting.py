@@ -6,9 +6,9 @@ import heapq
 import itertools
 import math
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from jaxrewrite.runner.messages import Outcome, Site, Trace
+from jaxrewrite.runner.messages import Outcome, Site, Source, Trace
 from jaxrewrite.verify.inputs import moves
 from jaxrewrite.verify.inputs.drafts import Draft, fingerprint
 from jaxrewrite.verify.inputs.guessing import SIZE
@@ -41,7 +41,9 @@ class Fitter:
         ran = sum(tag == "ran" for _, tag in trace.reached)
         if outcome.status != "returned":
             column = outcome.error_sites[-1][1] if outcome.error_sites else 0
-            return Fit(draft, outcome, (outcome.status == "exhausted", ran, column))
+            if outcome.status == "exhausted":
+                return Fit(draft, outcome, (1, len(draft.globals), -draft.elements()))
+            return Fit(draft, outcome, (0, ran, column))
         if any(trace.trips.get(loop) == 0 for loop in self.loops):
             # Getting into the loop is progress, even if it then fails there.
             return Fit(draft, outcome, (0, ran, math.inf))
@@ -120,13 +122,16 @@ class Fitter:
             if moves.scalar(draft, slot) > 2 and slot.hole.has("count")
         ]
         yield draft.with_slots(large, style="plain", centre=2)
+        constants = [name for name in self.trials.large_constants if name not in dict(draft.globals)]
+        for group in [constants, *([name] for name in constants)]:
+            yield replace(draft, globals=(*draft.globals, *((name, Source(str(SIZE + 1))) for name in group)))
         for step in (2, 1):
             for size in sorted({draft.sizes[dim] for dim in draft.free_dims()}, reverse=True):
                 if size - step >= 3:
                     yield moves.with_family(draft, size, size - step)
 
     def shrink(self, draft: Draft) -> Draft:
-        """Cut a large call down, before the original is ever run on it. Lengths that lie close keep their gaps."""
+        """Cut a large call down before the original runs on it. Lengths that lie close keep their gaps."""
         sizes = sorted({draft.sizes[dim] for dim in draft.free_dims() if draft.sizes[dim] > SIZE + 2})
         clusters: list[list[int]] = []
         for size in sizes:

@@ -19,7 +19,7 @@ class Regions:
         self.changes = changes
 
     def of(self, function: str, *, widen: bool) -> list[Subject]:
-        """With `widen`, take in the harmless statements before each, which make its inputs easier to guess."""
+        """With `widen`, take in the harmless statements before each, so its inputs are easier to guess."""
         if function == MODULE:
             data = set(
                 names.binds(
@@ -92,63 +92,55 @@ class Regions:
         )
 
     def _subject(self, old: Block, new: Block, place: _Place) -> Subject:
-        bound = set(names.binds(old))
-        outputs = bound & place.live
+        outputs = set(names.binds(old)) & place.live
         if place.function == MODULE:
-            # Other code may read any global, so compare all that both leave, but for what only feeds the rest.
-            feeds = {
-                n
-                for index, s in enumerate(old)
-                for n in names.binds(s)
-                if n in names.reads(old[index + 1 :]) - set(names.binds(old[index + 1 :]))
-            }
-            outputs |= (bound & set(names.binds([s for s in new if not isinstance(s, Definition)]))) - feeds
+            # Other code may read any global, so compare whatever both versions end with.
+            outputs |= _final(old) & set(names.binds([s for s in new if not isinstance(s, Definition)]))
         needed = names.live_before(old, outputs) | names.live_before(new, outputs)
-        scope = self.changes.old if place.function == MODULE else place.outermost
-        earlier = {
-            n.id if isinstance(n, ast.Name) else n.arg if isinstance(n, ast.arg) else n.name
-            for n in ast.walk(scope or self.changes.old)
-            if (
-                isinstance(n, ast.arg | ast.FunctionDef)
-                or (isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store))
-            )
-            and (place.looping or n.lineno < old[0].lineno or "." in place.function)
-        }
-        inputs = tuple(sorted(needed & place.variables & earlier))
-        definition = ast.parse(
-            f"def {place.function.rpartition('.')[2].strip('<>')}({', '.join(inputs)}): pass"
-        ).body[0]
-        assert isinstance(definition, ast.FunctionDef)
-        definition.body, definition.lineno, definition.end_lineno = (
-            list(old),
-            old[0].lineno,
-            old[-1].end_lineno,
-        )
-        annotations = (
-            {p.arg: p.annotation for p in names.parameters(place.outermost)} if place.outermost else {}
-        )
-        for parameter in definition.args.args:
-            parameter.annotation = annotations.get(parameter.arg)
-        first, second = (
-            Region(site_of(block[0]), len(block), inputs, tuple(sorted(outputs))) for block in (old, new)
-        )
-        watched = next((s for s in old if not Changes.is_declaration(s)), old[0])
-        owner = (
-            next(
-                (name.rpartition(".")[0] for name, f in self.changes.before.items() if f is place.outermost),
-                "",
-            )
-            or None
-        )
+        inputs = tuple(sorted(needed & place.variables & self._bound_before(old[0], place)))
+        first, second = (Region(site_of(b[0]), len(b), inputs, tuple(sorted(outputs))) for b in (old, new))
+        holder = next((name for name, node in self.changes.before.items() if node is place.outermost), "")
         return Subject(
             function=place.function,
-            definition=definition,
+            definition=_as_function(old, inputs, place),
             old=first,
             new=second,
             signature=Signature(inputs),
-            owner=owner,
-            statement=statement_key(watched),
+            owner=holder.rpartition(".")[0] or None,
+            statement=statement_key(next((s for s in old if not Changes.is_declaration(s)), old[0])),
         )
+
+    def _bound_before(self, start: ast.stmt, place: _Place) -> frozenset[str]:
+        if place.looping or "." in place.function:
+            return place.variables
+        found = set()
+        for node in ast.walk(place.outermost or self.changes.old):
+            if isinstance(node, ast.arg | ast.Name | ast.FunctionDef) and node.lineno < start.lineno:
+                found.update([node.arg] if isinstance(node, ast.arg) else names.binds(node))
+        return frozenset(found)
+
+
+def _final(block: Block) -> set[str]:
+    """The names that the block binds, but for those that only feed its later statements."""
+    found: set[str] = set()
+    for statement in block:
+        found = (found - names.reads(statement)) | set(names.binds(statement))
+    return found
+
+
+def _as_function(block: Block, inputs: tuple[str, ...], place: _Place) -> ast.FunctionDef:
+    name = place.function.rpartition(".")[2].strip("<>")
+    definition = ast.parse(f"def {name}({', '.join(inputs)}): pass").body[0]
+    assert isinstance(definition, ast.FunctionDef)
+    definition.body, definition.lineno, definition.end_lineno = (
+        list(block),
+        block[0].lineno,
+        block[-1].end_lineno,
+    )
+    outer = {p.arg: p.annotation for p in names.parameters(place.outermost)} if place.outermost else {}
+    for parameter in definition.args.args:
+        parameter.annotation = outer.get(parameter.arg)
+    return definition
 
 
 @dataclass(frozen=True)

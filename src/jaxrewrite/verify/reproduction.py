@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
+from typing import Any
 
 from jaxrewrite.runner.messages import (
     Case,
@@ -45,8 +46,8 @@ def _literal(value: Value) -> str:
     if value.data.size > _MOST_ELEMENTS:
         return f"...  # {summary(value)}, too large to show"
 
-    def nested(data: object) -> str:
-        return f"[{', '.join(map(nested, data))}]" if getattr(data, "ndim", 0) else str(data)  # type: ignore[call-overload]
+    def nested(data: Any) -> str:
+        return f"[{', '.join(map(nested, data))}]" if data.ndim else str(data)
 
     reshape = "" if value.data.size else f".reshape({value.shape})"
     if value.library == "torch":
@@ -72,7 +73,8 @@ def _expression(node: Node, values: Mapping[str, Value], module: str, named: dic
         case Table(items):
             return "{" + ", ".join(f"{key!r}: {inner(item)}" for key, item in items) + "}"
         case Instance(cls, fields):
-            return f"{f'{module}.{cls}' if cls else 'SimpleNamespace'}({', '.join(f'{n}={inner(item)}' for n, item in fields)})"
+            listed = ", ".join(f"{name}={inner(item)}" for name, item in fields)
+            return f"{module}.{cls}({listed})" if cls else f"SimpleNamespace({listed})"
         case StandIn():
             return "...  # any smooth function of its arguments"
         case FlaxVariables():
@@ -120,11 +122,9 @@ def script(case: Case, subject: Subject, module: str, stage: Stage) -> str:
         lines.append(f"# Then run lines {subject.definition.lineno} to {subject.definition.end_lineno}.")
     elif stage == "gradient":
         listed = ", ".join(floats)
-        lines.append(
-            f"print(jax.jacrev(lambda {listed}: {call}, range({len(floats)}))({listed}))".replace(
-                f": {call},", f": [x for x in jax.tree.leaves({call}) if jnp.result_type(x).kind == 'f'],"
-            )
-        )
+        lines.append(f"def floats({listed}):")
+        lines.append(f"    return [x for x in jax.tree.leaves({call}) if jnp.result_type(x).kind == 'f']")
+        lines.append(f"print(jax.jacrev(floats, {tuple(range(len(floats)))})({listed}))")
     elif stage in ("jit", "traceable"):
         listed = ", ".join(
             arrays

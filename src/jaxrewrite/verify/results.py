@@ -82,7 +82,7 @@ class Verdict:
 
 @dataclass(frozen=True, kw_only=True)
 class Timing:
-    """One version at one size. Times are seconds; None is what could not be measured, and `problem` says why."""
+    """One version at one size. Times are seconds. Where one is None, `problem` says why."""
 
     label: str
     inputs: str = ""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -59,6 +60,16 @@ class Job:
     seed: int = 0
 
 
+def _large_integers(top: TopLevel) -> set[str]:
+    found = set()
+    for statement, bound in zip(top.statements, top.binds, strict=True):
+        if isinstance(statement, ast.Assign | ast.AnnAssign) and statement.value:
+            values = getattr(statement.value, "elts", [statement.value])
+            if all(isinstance(v, ast.Constant) and type(v.value) is int and v.value > 8 for v in values):
+                found |= bound
+    return found
+
+
 def _array_library(top: TopLevel, read: set[str], ported: bool) -> Library:
     """Whose arrays the code expects: by what it uses itself, or else by what its module imports."""
     used, imported = (
@@ -75,7 +86,7 @@ class Trials:
     def __init__(self, job: Job, subject: Subject, calls: list[RecordedCall], worker: Worker) -> None:
         self.job, self.subject, self.calls, self.worker = job, subject, calls, worker
         self.spent = 0.0
-        """Statements of the original run so far. Budgets count these, not seconds, so that a verdict repeats."""
+        """Statements of the original run so far. Budgets count these, so that a verdict repeats."""
         self.fuel = 4000
         self.cpu_seconds = min(30.0, worker.settings.time_limit / 4)
         self._losses = 0
@@ -108,6 +119,8 @@ class Trials:
         )
         self.invented = sorted(read.intersection(loaded.withheld) - recorded)
         """Globals that the module would compute, and that get generated values instead."""
+        self.large_constants = sorted(read & _large_integers(top))
+        """Globals such as `STEPS = 5000`, which can be lowered in both versions if the original is too slow."""
         library = _array_library(top, read, job.ported)
         self.weight = 1 / _NUMPY_DISCOUNT if library in ("numpy", "torch") else 1.0
         self.facts = read_usage(job.texts[0], subject.definition, subject.owner, self.globals)
@@ -158,7 +171,7 @@ class Trials:
         return replace(draft, recorded=False, seed=self.job.seed)
 
     def run(self, draft: Draft, stages: Iterable[Stage] = (), *, exact: bool = False) -> Outcome:
-        """With no stages, only the original runs. An `exact` draft is a real call, which no assumption excuses."""
+        """With no stages only the original runs. No assumption excuses an `exact` draft, a real call."""
         stages = tuple(s for s in stages if s != "gradient" or not self.job.gives_up_gradients)
         case, fuel = draft.case(), int(self.fuel / self.weight)
         key = fingerprint(case), fuel

@@ -112,14 +112,14 @@ class Variations:
     def masks(self) -> Iterator[Variation]:
         for style in ("none", "all", "one"):
             for slot in self.base.live("bool", arrays=True)[:_MOST_SLOTS]:
-                yield Variation(self._styled(style, [slot]), f"{style} of `{slot.path}` true", GRADIENT)
+                stages = GRADIENT if style == "none" else JIT
+                yield Variation(self._styled(style, [slot]), f"{style} of `{slot.path}` true", stages)
         if any(tag == "some" for _, tag in self.outcome.trace.reached):
             # A mask that the code computes is emptied or filled by moving what it is computed from.
-            for slot in self.base.live("float")[:_MOST_SLOTS]:
+            for index, slot in enumerate(self.base.live("float")[:3]):
                 for scale in (30.0, -30.0 if slot.dims else 1e-3):
-                    yield Variation(
-                        self.base.with_slots([slot], scale=scale), f"a far-off `{slot.path}`", GRADIENT
-                    )
+                    draft = self.base.with_slots([slot], scale=scale)
+                    yield Variation(draft, f"a far-off `{slot.path}`", JIT if index else GRADIENT)
 
     def integers(self) -> Iterator[Variation]:
         streams = []
@@ -237,7 +237,7 @@ class Variations:
                         base.with_sizes({dim: size}),
                         label,
                         EAGER,
-                        "allowed" if windowed else "degenerate",
+                        "degenerate" if dim in looped and not windowed else "allowed",
                         (dim,),
                     )
 
@@ -249,8 +249,15 @@ class Variations:
                 for x in dict.fromkeys(x for pair in pairs for x in pair)
                 if math.isfinite(x)
             ]
-            for slot in moves.blamed(self.base, self.facts, [line])[:3]:
-                if slot.kind == "float" and not slot.dims and not slot.hole.named("tolerance"):
+            slots = [slot for slot in moves.blamed(self.base, self.facts, [line]) if slot.kind == "float"][:4]
+            for array, limit in itertools.product(slots, slots):
+                if array.dims and not limit.dims and moves.scalar(self.base, limit) in numbers:
+                    level = self.base.with_slots(
+                        [array], style="constant", centre=moves.scalar(self.base, limit), scale=1.0
+                    )
+                    yield Variation(level, f"all of `{array.path}` equal to `{limit.path}`")
+            for slot in slots:
+                if not slot.dims and not slot.hole.named("tolerance"):
                     now = moves.scalar(self.base, slot)
                     others = (
                         [x for x in numbers if x != now]

@@ -48,6 +48,7 @@ class Inquiry:
         self.evidence = Evidence(set().union(*map(changes.goals, self.changed)))
         self.obstacles: list[Unreachable] = []
         self._ran: set[str] = set()
+        self._partly = False
 
     def verdict(self) -> Verdict:
         if not self.changed:
@@ -80,7 +81,7 @@ class Inquiry:
         return self.evidence.missing(self.changes.goals(function))
 
     def _subjects(self) -> Iterator[tuple[Subject, bool]]:
-        """Each with whether it deserves the full search. That depends on what the earlier ones have covered."""
+        """Each with whether it deserves the full search, given what the earlier ones have covered."""
         changes = self.changes
         if self.only and not changes.obstacle(self.only):
             yield changes.whole(self.only), True
@@ -101,14 +102,14 @@ class Inquiry:
                 yield changes.whole(name), bool(self._open(name))
         for name in self.changed:
             if self._open(name) and name not in self._ran and (name == MODULE or name in changes.after):
-                recorded = Regions(changes).of(name, widen=False)
-                for region in (
-                    recorded if all(map(self._calls, recorded)) else Regions(changes).of(name, widen=True)
-                ):
-                    yield region, True
+                narrow, wide = (Regions(changes).of(name, widen=widen) for widen in (False, True))
+                for region, wider in zip(narrow, wide, strict=True):
+                    if not self._calls(region) and wider.old != region.old:
+                        yield wider, True
+                    if self.evidence.missing(goals_in(region.definition.body) & self.evidence.required):
+                        yield region, True
             if (
-                name in self.changed
-                and self._open(name)
+                self._open(name)
                 and self.only
                 and name != self.only
                 and name in changes.after
@@ -127,6 +128,7 @@ class Inquiry:
                 thorough=thorough
             )
             self._ran.add(subject.function)
+            self._partly |= subject.statement is not None
         except WorkerLost as lost:
             self.obstacles.append(Unreachable(f"the original {lost}"))
         except Unreachable as obstacle:
@@ -163,9 +165,13 @@ class Inquiry:
                 reason="the original gave one and the same result on every input",
                 advice=advice,
             )
+        evidence.notes += [
+            f"Only the changed lines were checked, because {o}" for o in self.obstacles[:1] if self._partly
+        ]
         if evidence.loss:
             evidence.notes.append(
-                f"JAX works in 32 bits here, which moves the results by up to {evidence.loss:.1e} of their size. Set JAX_ENABLE_X64=1 to keep 64."
+                f"JAX works in 32 bits here, which moves the results by up to {evidence.loss:.1e} of their "
+                "size. Set JAX_ENABLE_X64=1 to keep 64."
             )
         return self._verdict(status="agreed")
 

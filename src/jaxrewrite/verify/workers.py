@@ -25,7 +25,7 @@ class Interrupted(Exception):
 
 
 class WorkerLost(Exception):
-    """The worker hung, grew too large or died. The text completes "the original ..." or "the rewrite ..."."""
+    """The worker hung, grew too large or died. The text completes a sentence about the code."""
 
     def __init__(self, text: str, *, in_original: bool) -> None:
         super().__init__(text)

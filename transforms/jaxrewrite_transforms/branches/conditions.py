@@ -133,6 +133,10 @@ def truth_value(node: ast.expr, facts: Facts) -> bool | None:
 def name_for(test: ast.expr) -> list[str]:
     """Names for a variable that holds a test, taken from the test's own words."""
     match test:
+        case ast.Name(name):
+            return [f"was_{name}"]
+        case ast.Call(ast.Attribute(_, "isnan" | "isfinite" | "isinf" as function)):
+            return [f"is_{function[2:]}"]
         case ast.Compare(left, [op], [right]):
             words = [
                 n.id
@@ -182,6 +186,8 @@ class Side:
         if all(truth_value(part, facts) is not None for part in (yes, no)):
             yes, no = (ast.Constant(truth_value(part, facts)) for part in (yes, no))
         if all(is_boolean(part, facts) for part in (test, yes, no)):
+            if syntax.path_of(yes) and isinstance(no, ast.BinOp) and isinstance(no.op, ast.BitOr) and syntax.same(yes, no.left) and syntax.path_of(test) == f"was_{syntax.text(yes)}":
+                return no
             if syntax.is_constant(yes, True):
                 return (
                     test

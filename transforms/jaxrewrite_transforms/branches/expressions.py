@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import ast
+from functools import partial
 
 from jaxrewrite.api import Rewrite, Rule, Site, names, quoted, syntax
 from jaxrewrite_transforms.branches.conditions import Side, is_boolean, name_for, on_data, truth
+from jaxrewrite_transforms.branches.earlier_values import risky_definitions
 from jaxrewrite_transforms.branches.gates import Gates
 from jaxrewrite_transforms.branches.predication import choose
 from jaxrewrite_transforms.branches.subexpressions import STATEMENTS, Occurrence, occurrences
@@ -41,7 +43,7 @@ def _converted(site: Site, found: Occurrence) -> ast.expr | None:
             map(facts.traced, (node.test, node.body, node.orelse))
         ):
             return None
-        return _selected(site, found, node.test, node.body, node.orelse)
+        return selected(site, found, node.test, node.body, node.orelse)
     if isinstance(node, ast.BoolOp):
         first, *others = node.values
         if not any(map(facts.traced, node.values[:-1])):
@@ -51,7 +53,7 @@ def _converted(site: Site, found: Occurrence) -> ast.expr | None:
             rest = others[0] if len(others) == 1 else ast.BoolOp(node.op, others)
             if not facts.traced(first):
                 return None
-            return _selected(
+            return selected(
                 site, found, first, *((rest, first) if isinstance(node.op, ast.And) else (first, rest))
             )
     if not facts.traced(node):
@@ -60,8 +62,10 @@ def _converted(site: Site, found: Occurrence) -> ast.expr | None:
     return None if syntax.same(new, node) else new
 
 
-def _selected(site: Site, found: Occurrence, written: ast.expr, yes: ast.expr, no: ast.expr) -> ast.expr:
+def selected(site: Site, found: Occurrence, written: ast.expr, yes: ast.expr, no: ast.expr) -> ast.expr:
     test = truth(site, written, found.facts)
+    if found.hoistable:
+        yes, no = syntax.substitute([yes, no], risky_definitions(site, names.reads(written)))
     probes = [Gates.of(Side(site, test, taken), written, found.facts) for taken in (True, False)]
     for probe, arm in zip(probes, (yes, no), strict=True):
         probe.hoists = False
@@ -74,9 +78,10 @@ def _selected(site: Site, found: Occurrence, written: ast.expr, yes: ast.expr, n
         gates.hoists = found.hoistable and not any(isinstance(part, ast.IfExp) for part in names.walk(arm))
         arms.append(gates.gate(arm, found.facts))
         found.add(gates.take_prelude())
-    if {found.facts.value(arm).rank for arm in arms} != {0}:
+    if isinstance(found.node, ast.IfExp) and {found.facts.value(arm).rank for arm in arms} != {0}:
         site.assume("other", "", f"both sides of {quoted(found.node)} have one shape")
-    return choose(Side(site, test, True), arms[0], arms[1], found.facts)
+    side = Side(site, test, True)
+    return (side.select if isinstance(found.node, ast.Call) else partial(choose, side))(arms[0], arms[1], found.facts)
 
 
 RULE = Rule(

@@ -8,8 +8,11 @@ from __future__ import annotations
 
 import ast
 
-from jaxrewrite.api import Rewrite, Rule, Site, Stage, quoted
+from jaxrewrite.api import Rewrite, Rule, Site, Stage, names, quoted, syntax
 from jaxrewrite_transforms.branches.conditions import looks_like_data
+from jaxrewrite_transforms.branches.earlier_values import risky_definitions
+from jaxrewrite_transforms.branches.expressions import selected
+from jaxrewrite_transforms.branches.gates import is_singular
 from jaxrewrite_transforms.branches.subexpressions import STATEMENTS, Occurrence, occurrences
 
 
@@ -60,11 +63,13 @@ def _of_several(found: Occurrence, name: str, items: list[ast.expr]) -> ast.expr
         if all(found.facts.value(part).dtype == "int" for part in (best, item)):
             best = site.expr(f"jnp.{name}imum(best, item)", best=best, item=item)
         else:
-            best = found.named(best, "highest" if name == "max" else "lowest", "current")
-            item = found.named(item, "candidate", "other")
-            best = site.expr(
-                f"jnp.where(item {'>' if name == 'max' else '<'} best, item, best)", best=best, item=item
-            )
+            held = found.named(best, "highest" if name == "max" else "lowest", "current"), found.named(item, "candidate", "other")
+            test = ast.Compare(held[1], [ast.Gt() if name == "max" else ast.Lt()], [held[0]])
+            # The loser gets a zero cotangent, which a singular function would turn into NaN.
+            risky = risky_definitions(site, names.reads([best, item])) if found.hoistable else {}
+            values = [syntax.substitute(part, risky) for part in (best, item)]
+            values = [v if is_singular(v, found.facts) else plain for v, plain in zip(values, held, strict=True)]
+            best = selected(site, found, test, values[1], values[0])
     return best
 
 

@@ -104,6 +104,8 @@ class Gates:
         )
 
     def _replaced(self, node: ast.expr, safe: float, facts: Facts) -> ast.expr:
+        if isinstance(node, ast.Starred):
+            return syntax.changed(node, value=self._replaced(node.value, safe, facts))
         if isinstance(node, ast.Name) and safe == 1 and node.id in self._safe:
             return syntax.load(self._safe[node.id])
         self.count += 1
@@ -158,6 +160,16 @@ def _operation(node: ast.expr, facts: Facts) -> tuple[Op, list[ast.expr]]:
         for child in names.children(node)
         if isinstance(child, ast.expr) and not isinstance(node, ast.Lambda)
     ]
+
+
+def is_singular(expression: ast.expr, facts: Facts) -> bool:
+    """Whether a library function in it has an infinite derivative for some value of a traced operand."""
+    for node, here in facts.visit_expression(expression):
+        op, operands = _operation(node, here) if isinstance(node, ast.BinOp | ast.Call) else (LINEAR, [])
+        risky = (operands[k] for k in op.singular if k < len(operands) and op not in (UNLISTED, OPS["exp"]))
+        if any(_may_be_float(part, here) and not _is_harmless(part, op, here) for part in risky):
+            return True
+    return False
 
 
 def _may_be_float(node: ast.expr, facts: Facts) -> bool:

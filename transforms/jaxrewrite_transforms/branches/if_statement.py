@@ -26,6 +26,7 @@ from jaxrewrite.api import (
     tidy,
 )
 from jaxrewrite_transforms.branches.conditions import name_for, on_data, truth
+from jaxrewrite_transforms.branches.earlier_values import reads_for_value, risky_definitions
 from jaxrewrite_transforms.branches.exits import folded
 from jaxrewrite_transforms.branches.predication import is_update, predicated
 from jaxrewrite_transforms.branches.state import promote
@@ -198,7 +199,8 @@ def _converted(site: Site, statement: ast.If) -> Rewrite:
     ):
         head, test = [], pair[1]  # type: ignore[assignment]
     facts = facts.after(head)
-    arms = site.lower(statement.body, facts, outputs), site.lower(statement.orelse, facts, outputs)
+    body, orelse = _with_own_values(site, statement)
+    arms = site.lower(body, facts, outputs), site.lower(orelse, facts, outputs)
     ends = [facts.after(arm) for arm in arms]
     if not facts.traced(test) and not any(end.traced(syntax.load(name)) for end in ends for name in outputs):
         raise PassedOver(statement, "it works on Python values")
@@ -210,6 +212,19 @@ def _converted(site: Site, statement: ast.If) -> Rewrite:
     starts = [found for name in outputs if (found := site.definition(name)) and syntax.literal(found[1]) is not None]
     unread = [start for start, _ in starts if names.live_before(block, site.live).isdisjoint(names.binds(start))]
     return Rewrite([s for s in site.replacing(block) if s not in unread], message, f"branch-to-{form}", form, gain=3)
+
+
+def _with_own_values(site: Site, statement: ast.If) -> list[Block]:
+    tests = [node.test for node in names.walk_scope(statement) if isinstance(node, ast.If | ast.IfExp)]
+    risky = risky_definitions(site, names.reads(tests))
+    arms = []
+    for arm in (statement.body, statement.orelse):
+        needed = reads_for_value(arm) & names.live_before(arm) - set(names.binds(arm))
+        own = {name: site.fresh(f"safe_{name}") for name in risky if name in needed}
+        for name in own.keys() & names.reads(statement.test):
+            site.mark(f"rebuilt {own[name]}")
+        arms.append([*(assign(new, risky[name]) for name, new in own.items()), *syntax.substitute(arm, own)])
+    return arms
 
 
 def _check_alike(site: Site, name: str, values: list[Value]) -> None:

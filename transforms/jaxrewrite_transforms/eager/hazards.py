@@ -32,9 +32,9 @@ ORDERED_USES = ("list", "tuple", "enumerate", "zip", "iter", "next", "sum", "rev
 def check(region: Region, known_static: Sequence[str] = ()) -> list[str]:
     """The inputs that must be static. Raises `Blocked` at the first hazard."""
     ported = region.site.marked("ported")
-    _require_no_effects(region)
+    functions = _require_no_effects(region)
     require_constant_globals(region)
-    static = static_inputs(region, known_static)
+    static = static_inputs(region, [*known_static, *functions])
     traced = [name for name in region.inputs if name not in static]
     for name in traced:
         _require_tree_of_arrays(region, name)
@@ -52,7 +52,9 @@ def check(region: Region, known_static: Sequence[str] = ()) -> list[str]:
     return static
 
 
-def _require_no_effects(region: Region) -> None:
+def _require_no_effects(region: Region) -> list[str]:
+    """Returns the inputs that are functions, which have to be static."""
+    functions = []
     for found in effects(region.block, region.facts):
         if isinstance(found, Blocked):
             reason = found.reason.replace("outlives a step", "jit would not pass on to the caller")
@@ -61,7 +63,25 @@ def _require_no_effects(region: Region) -> None:
             )
             blocked.line = found.line
             raise blocked
-        raise Blocked(region.block, f"`{found.subject}` may have effects or state, which jit would freeze")
+        # A traced loop has to take the function to be pure as it is, so then jit adds little to the risk.
+        traced_already = region.site.marked("recompiles") or region.site.marked("ported")
+        if not (traced_already and found.subject in region.inputs and _is_lasting(region, found.subject)):
+            raise Blocked(region.block, f"`{found.subject}` may have effects or state, which jit would freeze")
+        text = f"`{found.subject}` is a function whose result depends only on its arguments"
+        region.site.assume("pure", found.subject, text)
+        functions.append(found.subject)
+    return functions
+
+
+def _is_lasting(region: Region, name: str) -> bool:
+    """Whether the callers at hand pass top-level functions, which are the same objects on each call."""
+    scope = region.scope
+    passed = [((scope.arguments(call) or {}).get(name), facts) for call, facts in scope.calls]
+    plain = all(seen.kind in ("callable", "none") for seen in region.recorded(name))
+    return plain and all(
+        value is None or facts.qualified(value) or syntax.path_of(value) in scope.module.by_name
+        for value, facts in passed
+    )
 
 
 def _require_arguments_unchanged(region: Region) -> None:
@@ -186,12 +206,12 @@ def _require_integer_indices(region: Region) -> None:
             continue
         for part in syntax.index_parts(node.slice):
             value, path = facts.value(part), syntax.path_of(part)
+            if syntax.is_generated(facts.scope.node):
+                continue  # It is in the body of a lax loop, and so is traced with or without jit.
             if value.stage == 0 or value.rank == 0 or isinstance(part, ast.Slice):
                 continue
             # What a few recorded calls passed does not show that no caller passes a mask.
-            given = syntax.root_of(part) in facts.scope.parameters and not syntax.is_generated(
-                facts.scope.node
-            )
+            given = syntax.root_of(part) in facts.scope.parameters
             computed = isinstance(part, ast.BinOp) and not isinstance(
                 part.op, ast.BitAnd | ast.BitOr | ast.BitXor
             )

@@ -23,6 +23,7 @@ from jaxrewrite.api import (
     names,
     pack,
     syntax,
+    tidy,
 )
 from jaxrewrite_transforms.eager import hazards
 from jaxrewrite_transforms.eager.region import Region
@@ -53,29 +54,32 @@ class _Mover:
 
     def block(self, block: Block, facts: Facts, live: frozenset[str]) -> Block:
         done: Block = []
-        for position, statement in enumerate(block):
-            here, after = facts.after(block[:position]), names.live_before(block[position + 1 :], live)
-            if isinstance(statement, ast.If | ast.For | ast.While | ast.With):
-                again = after | names.live_before([statement], after)
-                inside = here.inside(statement)
+        position = 0
+        while position < len(block):
+            statement, here = block[position], facts.after(block[:position])
+            span = _span(block[position:], here)
+            position += len(span) or 1
+            after = names.live_before(block[position:], live)
+            if span:
+                done.append(self._moved(span, here, after))
+            elif isinstance(statement, ast.If | ast.For | ast.While | ast.With):
+                again, inside = after | names.live_before([statement], after), here.inside(statement)
                 fields = [name for name in syntax.BLOCK_FIELDS if getattr(statement, name, None)]
                 blocks = {name: self.block(getattr(statement, name), inside, again) for name in fields}
                 done.append(syntax.changed(statement, **blocks))
-                continue
-            closures = _closures(statement, done)
-            if isinstance(statement, ast.FunctionDef) or not _compiles([*closures, statement], here):
+            elif _compiles([statement], here):
+                raise Blocked(statement, "its loop is inside a local function")
+            else:
                 done.append(statement)
-                continue
-            done = [other for other in done if other not in closures]
-            if shared := (after | names.reads(done)).intersection(names.binds(closures)):
-                raise Blocked(statement, f"`{min(shared)}` is used outside the loop too")
-            done.append(self._moved([*closures, statement], here, after))
         return done
 
     def _moved(self, block: Block, facts: Facts, live: frozenset[str]) -> ast.stmt:
         last = block[-1]
-        if not isinstance(last, ast.Assign | ast.AugAssign | ast.Return) or last.value is None:
-            raise Blocked(last, "its loop is in a statement that cannot be moved")
+        outputs = [name for name in names.binds(block) if name in live]
+        if not isinstance(last, ast.Return):
+            block = tidy.inline([*block, ast.Return(pack(outputs))], outputs)
+        if syntax.loop_exits(block[:-1]):
+            raise Blocked(last, "the code around its loop may leave the function")
         fields = self._fields(block, facts)
         facts = facts.after([assign(name, path) for path, name in fields.items()])
 
@@ -83,14 +87,16 @@ class _Mover:
             name = fields.get(syntax.path_of(node) or "")
             return syntax.load(name) if name else None
 
-        body = syntax.replace([*block[:-1], ast.Return(last.value)], passed)
-        needed = names.reads(body).difference(names.binds(body), self.scope.imports)
+        body = syntax.replace(block, passed)
+        needed = names.live_before(body)
         order = [*self.scope.parameters, *names.binds(self.scope.body), *fields.values()]
         inputs = tuple(name for name in dict.fromkeys(order) if name in needed)
-        if needed & self.scope.imports.keys() or self.scope.imports.keys() & names.reads(body):
+        if needed & self.scope.imports.keys():
             raise Blocked(last, "the function imports its libraries for itself")
         for name in inputs:
-            if not facts.is_bound(name) or facts.value(syntax.load(name)).kind in ("callable", "range"):
+            kind = facts.value(syntax.load(name)).kind
+            is_fresh = kind == "callable" and name not in self.scope.parameters
+            if not facts.is_bound(name) or is_fresh or kind == "range":
                 raise Blocked(last, f"`{name}` cannot be passed to a jitted function")
         static = hazards.check(Region(self.site, body, facts, inputs))
         stem = self.scope.name.rpartition(".")[2].strip("_")
@@ -104,7 +110,8 @@ class _Mover:
             function = ast.Attribute(syntax.load(self.scope.parameters[0]), name, ast.Load())
         self.helpers.append(syntax.changed(define(name, inputs, body), decorator_list=decorators))
         sources = {name: path for path, name in fields.items()}
-        return syntax.changed(last, value=call(function, *(sources.get(name, name) for name in inputs)))
+        result = call(function, *(sources.get(name, name) for name in inputs))
+        return ast.Return(result) if isinstance(last, ast.Return) else assign(pack(outputs), result)
 
     def _fields(self, block: Block, facts: Facts) -> dict[str, str]:
         """A parameter for each attribute of `self` that is read, so that a later change to it is seen."""
@@ -123,14 +130,17 @@ class _Mover:
         return found
 
 
-def _closures(statement: ast.stmt, earlier: Block) -> Block:
-    """The local functions among the earlier statements that the statement reaches, in order."""
-    wanted, found = names.reads(statement), []
-    for other in reversed(earlier):
-        if isinstance(other, ast.FunctionDef) and other.name in wanted:
-            found.append(other)
-            wanted = (wanted - {other.name}) | names.reads(other)
-    return list(reversed(found))
+def _span(block: Block, facts: Facts) -> Block:
+    """The statements from the first on that make up one loop: its functions, and all that uses them."""
+    first = block[0]
+    if not isinstance(first, ast.FunctionDef):
+        return [first] if not syntax.blocks_of(first) and _compiles([first], facts) else []
+    functions, end = {first.name}, 0
+    for position, statement in enumerate(block):
+        if not functions.isdisjoint(names.reads(statement)):
+            end = position
+            functions.update(s.name for s in block[: end + 1] if isinstance(s, ast.FunctionDef))
+    return block[: end + 1] if end and syntax.is_generated(first) and _compiles(block[: end + 1], facts) else []
 
 
 def _compiles(block: Block, facts: Facts) -> bool:

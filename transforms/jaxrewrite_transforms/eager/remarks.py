@@ -137,6 +137,7 @@ RULES = (
             """,
         statements=(ast.Assign,),
         apply=unblocked_timing,
+        sign="|".join(CLOCKS),
         trigger=lambda node: isinstance(node, ast.Call)
         and getattr(node.func, "attr", getattr(node.func, "id", "")) in CLOCKS,
         priority=5,
@@ -161,6 +162,7 @@ RULES = (
             """,
         statements=(ast.For, ast.While),
         apply=jit_in_loop,
+        sign=r"jit\(",
         trigger=lambda node: isinstance(node, ast.For | ast.While),
         priority=5,
     ),

@@ -22,7 +22,7 @@ from jaxrewrite.api import (
 )
 from jaxrewrite_transforms.eager.region import Region
 
-HASHABLE = frozenset({"bool", "int", "float", "str", "none", "tuple"})
+HASHABLE = frozenset({"bool", "int", "float", "str", "none", "tuple", "callable"})
 PASS_A_PYTHON_VALUE = "if it is always a Python number, annotate it as one"
 
 
@@ -32,6 +32,7 @@ def static_inputs(region: Region, known: Collection[str] = ()) -> list[str]:
     if obstacle := _first_obstacle(region, arrays):
         raise obstacle
     steering = set(_steering(region))
+    known = [*known, *_loop_bounds(region)]
     static = []
     for name in region.inputs:
         if name in arrays:
@@ -63,6 +64,14 @@ def _first_obstacle(region: Region, traced: Collection[str]) -> Blocked | None:
         if not isinstance(found, Assumption):
             return found if isinstance(found, Blocked) else found.obstacle
     return None
+
+
+def _loop_bounds(region: Region) -> Iterator[str]:
+    """What a `range` needed before it became a `fori_loop`. Traced, it would cost the loop its gradient."""
+    for node, facts in region.points:
+        if isinstance(node, ast.Call) and syntax.is_generated(node) and facts.qualified(node.func) == "jax.lax.fori_loop":
+            bounds = [bound for bound in node.args[:2] if not facts.traced(bound)]
+            yield from (path for bound in bounds for path in value_paths(bound, facts))
 
 
 def _is_array(region: Region, name: str) -> bool:
@@ -161,7 +170,7 @@ def _require_hashable(region: Region, name: str, steers: bool, obstacle: Blocked
     if odd := next((one.kind for one in seen if one.kind not in HASHABLE), None):
         if obstacle:
             raise obstacle
-        if odd not in ("callable", "object"):  # A dtype is one or the other.
+        if odd != "object":  # Such as a dtype.
             raise Blocked(
                 where, f"`{name}` would have to be static, and a recorded call passes a {odd} value"
             )
@@ -174,6 +183,6 @@ def _require_hashable(region: Region, name: str, steers: bool, obstacle: Blocked
     if len({one.scalar for one in seen if one.kind == "float"}) > 1:
         reason = f"`{name}` would have to be static, and each new float would compile the function again"
         raise Blocked(where, reason, "use it only in jax.numpy arithmetic, so that it can be traced")
-    if value.kind != "str":
+    if value.kind not in ("str", "callable"):
         text = f"`{name}` is a hashable Python value that seldom changes: each new value compiles again"
         region.site.assume("concrete", name, text)

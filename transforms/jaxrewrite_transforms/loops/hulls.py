@@ -51,9 +51,20 @@ def with_static_bounds(site: Site, loop: ast.For) -> ast.For | None:
 
 def _choices(site: Site, bound: ast.expr, builtin: str) -> list[ast.expr]:
     """The operands of `max(...)` or `min(...)`, each of which bounds the loop. Those known at trace time come first."""
-    found = site.facts.call(bound)
+    found = site.facts.call(_definition(site, bound))
     options = list(found.args) if found and found.name in (builtin, f"{builtin}imum") and len(found.args) > 1 else [bound]
     return sorted(options, key=site.facts.traced)
+
+
+def _definition(site: Site, bound: ast.expr) -> ast.expr:
+    """What a variable was set to earlier in the block, if that still gives its value."""
+    changed: set[str] = set()
+    for statement in reversed(site.before) if isinstance(bound, ast.Name) else ():
+        changed.update(names.binds(statement))
+        if syntax.text(bound) in changed:
+            value = dict(syntax.definitions_in(statement)).get(syntax.text(bound))
+            return value if value and changed.isdisjoint(names.reads(value)) else bound
+    return bound
 
 
 def _extreme(site: Site, bound: ast.expr, lowest: bool) -> Poly | None:

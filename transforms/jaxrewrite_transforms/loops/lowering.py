@@ -6,7 +6,7 @@ import ast
 from dataclasses import dataclass, replace
 
 from jaxrewrite.api import Block, Blocked, PassedOver, Poly, Site, assign, names, quoted, syntax, tidy
-from jaxrewrite_transforms.loops import forms, index_arithmetic, outputs, stores
+from jaxrewrite_transforms.loops import blocks, forms, index_arithmetic, outputs, stores
 from jaxrewrite_transforms.loops.carries import carried, changes_type, require_fixed_shapes
 from jaxrewrite_transforms.loops.inputs import Extraction, with_user_names
 from jaxrewrite_transforms.loops.iteration import Input, Iteration, all_of
@@ -32,6 +32,9 @@ def lower_loop(site: Site, node: ast.For, steps: Iteration, forced_rank: int | N
     body, tables, table_inputs = index_arithmetic.tabulated(loop)
     table_values = {syntax.text(one.target): loop.outside.after(tables).value(syntax.subscript(one.array, [ast.Constant(0)])) for one in table_inputs}
     loop = replace(loop, inside=loop.inside.binding({name: replace(value, shape=()) for name, value in table_values.items()}), varying=loop.varying.union(table_values))
+    body, tiles = blocks.tiled(loop, body)
+    rows = {syntax.text(one.target): row for one, row in tiles.items()}
+    loop = replace(loop, inside=loop.inside.binding(rows), varying=loop.varying.union(rows))
     body = index_arithmetic.with_exact_division(loop, body)
     index_arithmetic.note_counter_type(loop, body)
     reductions = site.marks("reduces")
@@ -42,14 +45,17 @@ def lower_loop(site: Site, node: ast.For, steps: Iteration, forced_rank: int | N
     carries, peel, placeholders = _lift(work, has_inner_reduction)
     if forced_rank is not None:
         work.outputs = [replace(output, rank=forced_rank) for output in work.outputs]
-    inputs = [*loop.steps.inputs, *table_inputs]
+    inputs = [*loop.steps.inputs, *table_inputs, *tiles]
     form, setup, run, needs_steps = _write(work, inputs, carries, peel, has_inner_reduction)
     finish = [*_last_targets(loop), *(s for output in work.outputs for s in output.finish(syntax.load(output.stacked)))]
     stacked = {output.stacked for output in work.outputs}
     run = tidy.inline([*work.starts, *placeholders, *run, *finish], stacked, loop.live)
-    needs_steps |= peel or bool(work.starts or tables) or any(output.needs_steps for output in work.outputs)
+    needs_steps |= peel or bool(work.starts or tables or tiles) or any(output.needs_steps for output in work.outputs)
     needs_steps |= not loop.live.isdisjoint(names.binds(node.target))
     guard = all_of(loop.steps.has_steps(loop.outside) if needs_steps else None, inner_guard)
+    if guard and needs_steps and loop.steps.step == Poly.of(1):
+        count, span = loop.steps.count(loop.outside), (loop.steps.stop - loop.steps.start).node()
+        run = syntax.replace(run, lambda part: span if isinstance(part, ast.Call) and syntax.is_generated(part) and syntax.same(part, count) else None)
     return Lowered(form, [*loop.steps.prelude, *work.before, *tables, *setup], guard, run, work)
 
 
@@ -92,8 +98,8 @@ def _lift(work: Lifting, has_inner_reduction: bool) -> tuple[list[str], bool, Bl
     """Returns the carries that are left, whether the first step must run on its own, and values for those that have none."""
     loop, site = work.loop, work.loop.site
     outputs.lift_growth(work)
-    sequential = site.prefers("scan") or any(map(loop.outside.traced, (bound.node() for bound in loop.steps.bounds)))
-    traced_bounds = sequential and site.session.form != "scan"
+    traced_bounds = loop.has_traced_bounds
+    sequential = traced_bounds or site.prefers("scan")
     for name in carried(work.body, loop.live) if not traced_bounds else ():
         stores.lift_own_slots(work, name)
     work.body = _without_dead_code(work)
@@ -140,7 +146,7 @@ def _write(work: Lifting, inputs: list[Input], carries: list[str], peel: bool, h
     loop, site, steps = work.loop, work.loop.site, work.loop.steps
     if not carries and not work.outputs:
         raise PassedOver(loop.node, "nothing that it computes is used")
-    if any(map(loop.outside.traced, (bound.node() for bound in steps.bounds))):
+    if loop.has_traced_bounds:
         return _with_traced_bounds(work, inputs, carries, peel)
     # A batched division is compiled with the reciprocal, barrier or not.
     one_by_one = any(getattr(node, "attr", "") == "optimization_barrier" for node in names.walk(work.body))

@@ -9,7 +9,7 @@ from functools import reduce
 from jaxrewrite.api import Block, Blocked, Poly, Site, assign, call, names, syntax
 from jaxrewrite_transforms.branches.exits import folded
 from jaxrewrite_transforms.branches.state import promote
-from jaxrewrite_transforms.loops import hulls, list_tables
+from jaxrewrite_transforms.loops import hulls, list_shapes, list_tables, positions
 from jaxrewrite_transforms.loops.iteration import iteration_of
 
 Normalised = tuple[Block, ast.stmt]
@@ -52,21 +52,6 @@ def _product_as_nest(site: Site, loop: ast.For) -> Normalised | None:
 def _state_in_variables(site: Site, loop: ast.For) -> Normalised | None:
     promotion = promote(site)
     return promotion and _with(site, promotion.statement, promotion.loads, promotion.stores)
-
-
-def _plain_appends(site: Site, loop: ast.For) -> Normalised | None:
-    """`items += [x]` is `items.append(x)`."""
-
-    def choose(node: ast.AST) -> Block | None:
-        match node:
-            case ast.AugAssign(ast.Name(name), ast.Add(), ast.List([item])) if site.facts.value(syntax.load(name)).kind == "list":
-                return site.code("items.append(item)", items=name, item=item)
-            case ast.Expr(ast.Call(ast.Attribute(ast.Name(name), "extend"), [ast.List(items) | ast.Tuple(items)])):
-                return [statement for item in items for statement in site.code("items.append(item)", items=name, item=item)]
-        return None
-
-    body = syntax.replace(loop.body, choose)
-    return None if body == loop.body else _with(site, syntax.changed(loop, body=body))
 
 
 def _counter_in_closed_form(site: Site, loop: ast.For) -> Normalised | None:
@@ -170,7 +155,11 @@ def _static_bounds(site: Site, loop: ast.For) -> Normalised | None:
 STEPS: tuple[Callable[[Site, ast.For], Normalised | None], ...] = (
     _without_continue,
     _product_as_nest,
-    _plain_appends,
+    positions.with_scalar_positions,
+    list_shapes.plain_appends,
+    list_shapes.appends_for_inserts,
+    list_shapes.lists_out_of_dict,
+    list_shapes.lists_for_tuples,
     list_tables.as_arrays,
     _state_in_variables,
     _static_bounds,

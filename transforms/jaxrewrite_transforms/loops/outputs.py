@@ -123,7 +123,7 @@ def _lift_list(work: Lifting, name: str, values: dict[ast.stmt, ast.expr], flat:
         work.body, flat = [*work.body, *site.code("both = jnp.stack([items])", both=items[0], items=items)], True
     seeded = bool(first.items)
     plain_floats = not flat and (seeded or not uses or uses.notices_emptiness) and site.rank(item) == 0 and site.dtype(item) == "float"
-    needs_steps = flat or bool(uses and uses.notices_emptiness and not seeded and not plain_floats)
+    needs_steps = flat or belongs_to_outer_loop or bool(uses and uses.notices_emptiness and not seeded and not plain_floats)
     if uses and uses.grows and needs_steps and not seeded:
         raise Blocked(site.statement, f"`{name}` goes on growing after the loop, and the shape of its items is not known")
     if uses:

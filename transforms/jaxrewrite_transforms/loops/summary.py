@@ -31,6 +31,10 @@ class Loop:
         inside = with_carries(outside, node).in_step(node, traced=True)
         return Loop(site, node, steps, outside, inside, frozenset(names.binds(node)), live)
 
+    @property
+    def has_traced_bounds(self) -> bool:
+        return any(self.outside.traced(bound.node()) for bound in self.steps.bounds)
+
     def is_invariant(self, node: ast.AST) -> bool:
         return self.varying.isdisjoint(names.reads(node))
 

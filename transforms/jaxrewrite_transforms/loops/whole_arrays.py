@@ -36,7 +36,7 @@ class WholeArrays:
     def run(self, body: Block, inputs: list[Input], outputs: list[str]) -> Block:
         """Raises `NotElementwise` if it cannot be done."""
         for one in inputs:
-            if not isinstance(one.target, ast.Name) or one.target.id in names.binds(body):
+            if one.axis or not isinstance(one.target, ast.Name) or one.target.id in names.binds(body):
                 raise NotElementwise
             self.arrays[one.target.id] = one.array
         result = self._block(body, self.loop.inside)

@@ -111,7 +111,8 @@ def _is_test(node: ast.expr, facts: Facts) -> bool:
 def _outcome(loop: Loop, paths: Paths, library: Library, hits: str) -> Block:
     """Statements for the position of the hit, if that is needed, and the branch on whether there is one."""
     site, steps, node = loop.site, loop.steps, loop.node
-    action = paths.leaving()
+    static = {n.test for n, facts in loop.inside.visit(paths.tree) if isinstance(n, ast.If) and not facts.traced(n.test)}
+    action = tidy.drop_dead(paths.leaving(static), site.live)
     found = site.expr(library.any, hits=hits)
     branch = ast.If(found, action or [ast.Pass()], node.orelse)
     first = site.fresh("first", "position")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass
 
 from jaxrewrite.api import Block, names, syntax
@@ -37,9 +37,12 @@ class Paths:
         """The body with no other result than to set `flag` to whether it leaves."""
         return _deciding(self.tree, flag)
 
-    def leaving(self) -> Block:
-        """What a step that is known to leave does after `opening`, without its `break`."""
-        return _leaving(_split(self.tree)[1])
+    def leaving(self, static: Container[ast.expr]) -> Block:
+        """What a step that is known to leave does after `opening`, without its `break`.
+
+        The `static` tests stay, since the code under them may not even trace where they fail.
+        """
+        return _leaving(_split(self.tree)[1], static)
 
 
 def _split(block: Block) -> tuple[Block, Block]:
@@ -81,11 +84,15 @@ def _deciding(block: Block, flag: str) -> Block:
     return [*opening, syntax.changed(branch, body=_deciding(branch.body, flag), orelse=_deciding(branch.orelse, flag))]
 
 
-def _leaving(block: Block) -> Block:
+def _leaving(block: Block, static: Container[ast.expr]) -> Block:
     opening, rest = _split(block)
     if not rest or not isinstance(branch := rest[0], ast.If):
         return [*opening, *(leave for leave in rest if isinstance(leave, ast.Return))]
-    arms = [_leaving(arm) for arm in (branch.body, branch.orelse) if syntax.loop_exits(arm)]
-    if len(arms) == 1 or list(map(syntax.text, arms[0])) == list(map(syntax.text, arms[1])):
+    leaves = [bool(syntax.loop_exits(arm)) for arm in (branch.body, branch.orelse)]
+    arms = [_leaving(arm, static) if left else [] for arm, left in zip((branch.body, branch.orelse), leaves, strict=True)]
+    needs_test = branch.test in static and bool(names.reads([*arms[0], *arms[1]]) - {"jnp", "np"})
+    if all(leaves) and list(map(syntax.text, arms[0])) == list(map(syntax.text, arms[1])):
         return [*opening, *arms[0]]
+    if not all(leaves) and not needs_test:
+        return [*opening, *arms[0], *arms[1]]
     return [*opening, syntax.changed(branch, body=arms[0] or [ast.Pass()], orelse=arms[1])]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -104,7 +105,7 @@ def either(a: Val, b: Val) -> Val:
 
 def elementwise(facts: Facts, operands: Sequence[Val]) -> Val:
     shaped = [operand for operand in operands if operand.views]
-    for left, right in zip(shaped, shaped[1:], strict=False):
+    for left, right in itertools.pairwise(shaped):
         facts.meetings += [
             (a, k, b, k) for a in left.views[:3] for b in right.views[:3] for k in (-1, -2, -3)
         ]
@@ -124,12 +125,13 @@ def product(facts: Facts, left: Val, right: Val) -> Val:
     for side in (left, right):
         side.needs_rank(1)
         side.mark("matrix", "number")
+    left.mark("left")
     facts.products += [(a, b) for a in left.likely_arrays() for b in right.likely_arrays()]
     return mixed([left, right])
 
 
 def member(owner: Val, child: Callable[[Hole], Hole]) -> Val:
-    """A key or an attribute of an input. If axes were dropped first, the input is a list, or a stacked pytree."""
+    """A key or an attribute. If axes were dropped first, the input is a list or a stacked pytree."""
     view = owner.view
     if view is None:
         return mixed([owner])

@@ -26,6 +26,7 @@ Role = Literal[
     "callable",
     "predicate",
     "matrix",  # is multiplied as one
+    "left",  # comes before an `@`
     "vector",  # is an operand of `dot`
     "zipped",  # may be shorter or longer than its companions
     "invertible",
@@ -43,11 +44,13 @@ Role = Literal[
 _NAMES = {
     "key": r"(\w+_)?(key|rng|prng|subkey)s?|(key|rng)_\w+",
     "mask": r"(\w+_)?(mask|valid|keep|alive|active|done|ok|flag)s?(_\w+)?|(is|has)_\w+|\w+[^e]ed|seen|known|present",
-    "count": r"[nmk]|(n|num|max|min)_?(\w*(steps|iters?|iterations|rounds|sweeps)|_\w+s)|(n|num)_\w+|\w+_(size|count|len)"
-    r"|steps|count|size|length|depth|width|order|window|stride|axis|dim|seed",
+    "count": r"[nmk]|(n|num|max|min)_?(\w*(steps|iters?|iterations|rounds|sweeps)|_\w+s)|(n|num)_\w+"
+    r"|\w+_(size|count|len)|steps|count|size|length|depth|width|order|window|stride|axis|dim|seed",
     "positions": r"(\w+_)?(idx|ids|idxs|indices|inds|index|labels|tokens|edges|perm|rows|cols)",
-    "scalar": r"\w*(tol|eps|epsilon|rate|limit|threshold|thresh|scale|alpha|beta|gamma|decay|factor|cutoff|radius|cap"
-    r"|temperature|margin|sigma|damping|discount|momentum|floor|gain|strength)|d[txyz]|lr|h|tau|lam|mu|omega",
+    "scalar": r"\w*(tol|eps|epsilon|rate|limit|threshold|thresh|scale|alpha|beta|gamma|decay|factor|cutoff"
+    r"|radius|cap|temperature|margin|sigma|damping|discount|momentum|floor|gain|strength)"
+    r"|d[txyz]|lr|h|tau|lam|mu|omega",
+    "matrix": r"w\w?|w_\w+|[a-fmpqr]|\w*(weights?|kernel|mat|matrix|proj|cov|transition)",
     "tolerance": r"\w*(tol|eps|epsilon|tolerance)",
     "small": r"d[txyz]|\w*(lr|rate|step_size)|h",
     "vector": r"\w*(vec|vector|state|bias|guess)|[xyuvbh]0?",

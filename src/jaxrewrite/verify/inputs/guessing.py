@@ -84,22 +84,15 @@ def rank_of(hole: Hole) -> int:
     if hole.has("scalar", "count", "flag") or type(_literal(hole.example)) in (int, float, bool):
         return hole.least_rank
     rank, kind = max(hole.least_rank, hole.likely_rank), kind_of(hole)
-    if (
-        hole.has("matrix")
-        and not hole.has("vector")
-        and not hole.named("vector")
-        and not any(d.root.looped for d in hole.axes.values())
-    ):
+    weights = hole.has("left") or hole.named("matrix") or hole.path.endswith("]")
+    looped = any(dim.root.looped for dim in hole.axes.values())
+    if hole.has("matrix") and not (hole.has("vector") or hole.named("vector") or looped) and weights:
         return max(rank, 2)
     several = hole.has("array", "tested") or (
         hole.named("plural") and not hole.named("scalar") and kind != "key"
     )
-    several |= (
-        kind == "bool"
-        and hole.has("selector", "mask", "index")
-        or hole.has("discrete")
-        and hole.named("positions")
-    )
+    several |= kind == "bool" and hole.has("selector", "mask", "index")
+    several |= hole.has("discrete") and hole.named("positions")
     return max(rank, int(several))
 
 
@@ -228,7 +221,10 @@ class Guesser:
     def _hole(self, path: str) -> Hole:
         """The facts for a recorded value. An item of a list has those of any item."""
         general = (path, re.sub(r"\[\d+\]", "[*]", path), re.sub(r"\[(\d+|'[^']*')\]", "[*]", path, count=1))
+        views = (view for (_, text), (_, view) in self.facts.spelt.items() if text == path and view)
         found = next((self.holes[p] for p in general if p in self.holes), None)
+        # An attribute goes by another name in the constructor that the facts came through.
+        found = found or next((view.hole for view in views if not view.dropped), None)
         return found or Hole(path, re.findall(r"\w+", path)[-1])
 
     def _draft(self, nodes: Mapping[str, Any], *, recorded: bool) -> Draft:

@@ -10,28 +10,33 @@ from jaxrewrite.verify.inputs.facts import Dim, Facts, Role
 
 Keywords = dict[str, Val]
 
-_ELEMENTWISE = set(
-    "abs absolute fabs sqrt rsqrt cbrt square exp exp2 expm1 log log2 log10 log1p sin cos tan tanh sinh cosh arcsin "
-    "arccos arctan arctan2 hypot power sign maximum minimum clip clamp add subtract multiply divide mod floor ceil "
-    "round relu gelu silu elu sigmoid softplus erf nan_to_num logaddexp negative".split()
-)
-_SAME_SHAPE = set("softmax log_softmax cumsum cumprod sort flip roll tril triu".split())
-_SAME_VALUE = set(
-    "asarray array copy deepcopy dict list tuple stop_gradient device_put sorted reversed iter".split()
-)
-_REDUCTIONS = set(
-    "sum mean max min amax amin prod std var any all norm argmax argmin median average logsumexp".split()
-)
-_TAKES_ARRAY = set(
-    "reshape ravel flatten pad argsort diff nonzero argwhere flatnonzero outer convolve unique".split()
-)
-_TESTS = set("isnan isfinite isinf isclose greater less equal not_equal".split())
+
+def words(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+_ELEMENTWISE = words("""
+    abs absolute fabs sqrt rsqrt cbrt square exp exp2 expm1 log log2 log10 log1p sin cos tan tanh sinh cosh
+    arcsin arccos arctan arctan2 hypot power sign maximum minimum clip clamp add subtract multiply divide
+    mod floor ceil round relu gelu silu elu sigmoid softplus erf nan_to_num logaddexp negative
+""")
+_SAME_SHAPE = words("softmax log_softmax cumsum cumprod sort flip roll tril triu")
+_SAME_VALUE = words("""
+    asarray array copy deepcopy dict list tuple stop_gradient device_put sorted reversed iter
+""")
+_REDUCTIONS = words("""
+    sum mean max min amax amin prod std var any all norm argmax argmin median average logsumexp
+""")
+_TAKES_ARRAY = words("""
+    reshape ravel flatten pad argsort diff nonzero argwhere flatnonzero outer convolve unique
+""")
+_TESTS = words("isnan isfinite isinf isclose greater less equal not_equal")
 _MAKES_ARRAY = {"zeros", "ones", "empty", "full"}
-_WRAPPERS = set("jit grad value_and_grad jacfwd jacrev jacobian hessian checkpoint remat".split())
+_WRAPPERS = words("jit grad value_and_grad jacfwd jacrev jacobian hessian checkpoint remat")
 _ARGUMENT_ROLES: dict[str, dict[int, tuple[Role, ...]]] = {
     **{name: {0: ("count",), 1: ("count",)} for name in ("arange", "eye", "identity", "indices", "tri")},
     **{
-        name: {k: ("count",) for k in (1, 2, 3, 4)}
+        name: {1: ("count",), 2: ("count",), 3: ("count",)}
         for name in ("reshape", "broadcast_to", "tile", "repeat", "split")
     },
     **{name: {1: ("count",)} for name in ("pad", "top_k", "array_split", "matrix_power", "roll")},

@@ -17,8 +17,8 @@ from jaxrewrite.verify.inputs.slots import STYLES, Kind, Slot
 Move = Callable[[Draft], Draft]
 
 _NEEDS_AXES = re.compile(
-    r"[Tt]oo many indices|index out of range|dimension|0-d|not subscriptable|no attribute|unsized|has no len|not iterable"
-    r"|not enough values|ndim|rank"
+    r"[Tt]oo many indices|index out of range|dimension|0-d|not subscriptable|no attribute|unsized|has no len"
+    r"|not iterable|not enough values|ndim|rank"
 )
 _HAS_TOO_MANY_AXES = re.compile(
     r"too many values|truth value|[Oo]nly (scalar|length-1|integer scalar)|fewer dim|scalar-output|mbiguous"

@@ -58,7 +58,7 @@ def binary(facts: Facts, op: ast.operator, left: Val, right: Val) -> Val:
             size=left.size,
             offset=None,
             runs_over=(
-                over if not right.runs_over or left.runs_over and left.runs_over.root.windowed else None
+                over if not right.runs_over or (left.runs_over and left.runs_over.root.windowed) else None
             ),
         )
     return replace(result, size=left.size, offset=None)

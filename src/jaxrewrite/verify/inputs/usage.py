@@ -20,11 +20,11 @@ from jaxrewrite.verify.inputs.hints import Hints
 
 Scope = ChainMap[str, Val]
 _MOST_DEPTH, _MOST_NODES = 8, 40_000
-_ARRAY_METHODS = set(
-    "sum mean max min prod std var any all argmax argmin cumsum cumprod reshape ravel flatten astype copy dot clip "
-    "round transpose squeeze swapaxes item tolist nonzero argsort sort repeat take conj abs sqrt exp log norm pow "
-    "float clone unsqueeze view numel block_until_ready".split()
-)
+_ARRAY_METHODS = library.words("""
+    sum mean max min prod std var any all argmax argmin cumsum cumprod reshape ravel flatten astype copy dot
+    clip round transpose squeeze swapaxes item tolist nonzero argsort sort repeat take conj abs sqrt exp log
+    norm pow float clone unsqueeze view numel block_until_ready
+""")
 
 
 def read_usage(source: str, function: ast.FunctionDef, owner: str | None, globals_: Iterable[str]) -> Facts:
@@ -190,7 +190,8 @@ class _Reader:
         if isinstance(node, ast.BoolOp | ast.UnaryOp) and not isinstance(
             getattr(node, "op", None), ast.Invert
         ):
-            return mixed([self._test(part, scope) for part in getattr(node, "values", None) or [node.operand]])  # type: ignore[union-attr]
+            parts = node.values if isinstance(node, ast.BoolOp) else [node.operand]
+            return mixed([self._test(part, scope) for part in parts])
         value = self.value(node, scope)
         if value.view:
             value.mark("mask" if value.view.dropped else "flag")
@@ -346,8 +347,9 @@ class _Reader:
         if isinstance(key, str):
             return abstract.member(owner, lambda hole: hole.key(key))
         if owner.shape_of:
-            if isinstance(index, ast.Slice) and not index.lower and isinstance(index.upper, ast.Constant):
-                return Val(owner.taint, items=tuple(abstract.length(owner.shape_of, k) for k in range(index.upper.value)))  # type: ignore[arg-type]
+            stop = parts[0].bounds[0].constant if parts[0].bounds and not getattr(index, "lower", 1) else None
+            if type(stop) is int:
+                return Val(owner.taint, items=tuple(abstract.length(owner.shape_of, k) for k in range(stop)))
             return abstract.length(owner.shape_of, key) if type(key) is int else mixed([owner])
         if only and only.items and not only.view and isinstance(index, ast.Name):
             parts = [Part(item) for item in only.items]

@@ -1,0 +1,155 @@
+"""A rewrite that is wrong in one way for each kind of comparison, and for each kind of edge."""
+
+import subprocess
+import sys
+
+import pytest
+
+from jaxrewrite.model import Assumption
+
+
+def function(signature, body, decorator=""):
+    return f"{decorator}\ndef f({signature}):\n" + "".join(f"    {line}\n" for line in body.split("; "))
+
+
+SEARCH = "for x in xs:;     if x > limit:;         return False; return True"
+CLOCK = "total = 0.0; for k in range(len(xs)):;     total += xs[k] if k * dt <= stop else 0.0; return total"
+COMPARISONS = {
+    "values": ("xs", "return xs * 2", "return xs * 2.002", "result["),
+    "integers are exact": (
+        "xs",
+        "return xs.argmax() + 10**6",
+        "return xs.argmax() + 10**6 + 1",
+        "result was",
+    ),
+    "shape": ("xs", "return xs.sum()", "return xs.sum(keepdims=True)", "float32[], and is now float32[1]"),
+    "dtype": ("xs", "return (xs > 1) * 1.0", "return (xs > 1) * 1", "is now int32"),
+    "structure": ("xs", "return xs, xs", "return [xs, xs]", "a tuple of 2, and is now a list"),
+    "output": ("xs", "print('step'); return xs", "return xs", "output was"),
+    "arguments": (
+        "log, xs",
+        "log['last'] = xs + log['last']; return xs",
+        "return xs",
+        "argument log['last']",
+    ),
+    "own exception": (
+        "xs",
+        "if (xs == -7).any():;     raise ValueError('bad'); return xs",
+        "return xs",
+        "ValueError: bad",
+    ),
+    "own assertion": ("xs", "assert xs.min() > 0; return xs", "return xs", "AssertionError"),
+    "gradient": ("xs", "return xs * xs", "return xs * jax.lax.stop_gradient(xs)", "the gradient for xs"),
+    "traceable": ("xs, n", "return xs[n + 1]", "return xs[int(n) + 1]", "lets `n` be traced"),
+    "jittable": ("xs", "return jnp.sqrt(xs)", "return jnp.asarray(np.sqrt(xs))", "works under jit"),
+    "nan": ("xs, limit", SEARCH, "return jnp.all(xs <= limit)", "nan in `xs`"),
+    "boundary": ("xs, limit", SEARCH, "return ~jnp.any(xs >= limit)", "result was True"),
+    "ties": ("xs", "return xs.argmax()", "return len(xs) - 1 - xs[::-1].argmax()", "ties"),
+    "empty mask": (
+        "xs, mask",
+        "return xs[mask].mean()",
+        "return (xs * mask).sum() / max(mask.sum(), 1)",
+        "`mask`",
+    ),
+    "repeated index": (
+        "xs, ids",
+        "return xs.at[ids].add(1.0)",
+        "return xs.at[ids].set(xs[ids] + 1)",
+        "result[",
+    ),
+    "unequal sizes": ("a", "rows, cols = a.shape; return a / cols", "return a / len(a)", "other sizes"),
+    "zip": ("xs, ys", "return sum(x * y for x, y in zip(xs, ys))", "return (xs * ys).sum()", "shorter"),
+    "zero trips": ("xs", "t = 0.0; for x in xs:;     t = x; return t", "return xs[-1]", "length 0"),
+    "floor": (
+        "xs",
+        "return jnp.stack([jnp.floor(x / 41) for x in xs])",
+        "return jax.jit(lambda v: jnp.floor(v / 41))(xs)",
+        "41",
+    ),
+    "test on the index": (
+        "xs, dt, stop",
+        CLOCK,
+        "return jnp.where(jnp.arange(len(xs)) * dt <= stop, xs, 0).sum()",
+        "boundary",
+    ),
+}
+
+
+@pytest.mark.parametrize("kind", COMPARISONS)
+def test_is_rejected(check, kind):
+    signature, old, new, expected = COMPARISONS[kind]
+    verdict = check(function(signature, old), function(signature, new))
+    assert verdict.status == "differed"
+    assert expected in verdict.reason
+
+
+def test_a_second_call_is_compared(check):
+    old = "def f(xs):\n    return xs + 1\n"
+    new = "seen = []\ndef f(xs):\n    seen.append(1)\n    return xs + len(seen)\n"
+    assert check(old, new).reason.startswith("on a second call")
+
+
+def test_changed_globals_are_compared(check):
+    old = "calls = 0\ndef f(xs):\n    global calls\n    calls += 1\n    return xs\n"
+    assert "global calls" in check(old, old.replace("+= 1", "+= 2")).reason
+
+
+def test_a_global_that_jit_freezes(check):
+    old = "UNIT = 1.0\ndef use(unit):\n    global UNIT\n    UNIT = unit\n\ndef f(xs):\n    return xs * UNIT\n"
+    assert check(old, old.replace("\ndef f", "@jax.jit\ndef f")).status == "differed"
+
+
+def test_a_caller_shows_what_the_callee_alone_does_not(check):
+    old = """
+        HOOKS = []
+        def model(xs):
+            for x in xs:
+                for hook in HOOKS:
+                    hook.append(x)
+            return xs * 2
+        def density(xs):
+            HOOKS.append([])
+            model(xs)
+            return sum(HOOKS.pop())
+    """
+    verdict = check(old, old.replace("for x in xs:", "for x in xs[1:]:"))
+    assert (verdict.status, verdict.function) == ("differed", "density")
+
+
+def test_one_buffer_passed_twice(checker, project):
+    old = "import numpy as np\ndef f(dst, src):\n    for t in range(1, len(src)):\n        dst[t] = src[t - 1] + 1\n"
+    new = "import numpy as np\ndef f(dst, src):\n    dst[1:] = src[:-1] + 1\n"
+    assert "one array as both" in checker.check(project / "m.py", old, new).reason
+
+
+def test_a_declared_cost_is_exempt(check):
+    old = function("x", "while x < 9:;     x = x * x + 2; return x")
+    new = function("x", "return jax.lax.while_loop(lambda v: v < 9, lambda v: v * v + 2, x)")
+    assert "when differentiated" in check(old, new, unsafe=False).reason
+    assert check(old, new, gives_up="reverse-mode gradients").agreed
+
+
+def test_an_assumption_excuses_only_what_it_says(check):
+    old, new = function("xs, k", "return xs[:k].sum()"), function(
+        "xs, k", "return jnp.where(jnp.arange(len(xs)) < k, xs, 0).sum()"
+    )
+    flat = Assumption("rank", "xs", "`xs` has 1 axis", "f", 1)
+    unrelated = Assumption("other", "", "nothing else changes `xs`")
+    assert "`k` = -1" in check(old, new, assumptions=(flat, unrelated)).reason
+    assert check(old, new, assumptions=(flat, Assumption("other", "k", "`k` is not negative"))).agreed
+
+
+def test_the_counterexample_is_small_and_reproduces(check, module, tmp_path):
+    old, new = function("xs", "return jnp.cumsum(xs)"), function("xs", "return jnp.cumsum(xs[::-1])")
+    verdict = check(old, new)
+    assert verdict.example.count(",") == 2  # two elements and the dtype
+    assert check(old, new).example == verdict.example
+    printed = []
+    for index, text in enumerate((old, new)):
+        (tmp_path / str(index)).mkdir()
+        (tmp_path / str(index) / "code_under_test.py").write_text(module(text))
+        command = [sys.executable, "-c", verdict.reproduction]
+        printed.append(
+            subprocess.run(command, cwd=tmp_path / str(index), capture_output=True, check=True).stdout
+        )
+    assert printed[0] != printed[1]
