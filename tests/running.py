@@ -36,7 +36,9 @@ def leaves_of(value):
             return np.asarray(jax.random.key_data(leaf))
         return leaf.numpy() if type(leaf).__module__ == "torch" else leaf
 
-    return [(jax.tree_util.keystr(path), plain(leaf)) for path, leaf in jax.tree_util.tree_leaves_with_path(value)]
+    return [
+        (jax.tree_util.keystr(path), plain(leaf)) for path, leaf in jax.tree_util.tree_leaves_with_path(value)
+    ]
 
 
 def assert_same(want, got, tolerance=2e-4):
@@ -52,7 +54,9 @@ def assert_same(want, got, tolerance=2e-4):
         a, b = np.asarray(a), np.asarray(b)
         assert a.shape == b.shape, path
         if jnp.issubdtype(a.dtype, jnp.inexact):
-            a, b = a.astype(complex if np.iscomplexobj(a) else float), b.astype(complex if np.iscomplexobj(b) else float)
+            a, b = a.astype(complex if np.iscomplexobj(a) else float), b.astype(
+                complex if np.iscomplexobj(b) else float
+            )
             scale = np.abs(a[np.isfinite(a)]).max(initial=1e-2)
             np.testing.assert_allclose(b, a, rtol=tolerance, atol=tolerance * scale, err_msg=path)
         else:
@@ -80,7 +84,9 @@ def gradient(function, args):
     def total(values):
         leaves = [leaf for leaf in jax.tree.leaves(partial(values)) if is_float_array(leaf)]
         # Unequal weights, so that a gradient in the wrong place shows.
-        return sum((jnp.sum(leaf * jnp.cos(jnp.arange(leaf.size)).reshape(leaf.shape)) for leaf in leaves), 0.0)
+        return sum(
+            (jnp.sum(leaf * jnp.cos(jnp.arange(leaf.size)).reshape(leaf.shape)) for leaf in leaves), 0.0
+        )
 
     return jax.grad(total)(values)
 

@@ -160,7 +160,19 @@ class Proposal:
 
 
 SeenKind = Literal[
-    "jax", "numpy", "torch", "bool", "int", "float", "str", "none", "list", "tuple", "dict", "callable", "object"
+    "jax",
+    "numpy",
+    "torch",
+    "bool",
+    "int",
+    "float",
+    "str",
+    "none",
+    "list",
+    "tuple",
+    "dict",
+    "callable",
+    "object",
 ]
 
 

@@ -36,7 +36,9 @@ def hunt(count, start, shrink, port_every):
                 seen.discard(source)
                 raise
             tally["faults"] += 1
-            print(f"--- fault\n{source[source.index('def f(') :]}\n{traceback.format_exc(limit=-1)}", flush=True)
+            print(
+                f"--- fault\n{source[source.index('def f(') :]}\n{traceback.format_exc(limit=-1)}", flush=True
+            )
         if len(seen) % 100 == 0:
             jax.clear_caches()
             print(f"{len(seen)} programs: {dict(tally)}", file=sys.stderr, flush=True)
@@ -46,8 +48,16 @@ def hunt(count, start, shrink, port_every):
         batch += 1
         numpy = batch % port_every == 0
         phases = [Phase.generate, Phase.shrink] if shrink else [Phase.generate]
-        limits = settings(max_examples=50, deadline=None, database=None, phases=phases, suppress_health_check=list(HealthCheck))
-        seed(start * 100_000 + batch)(limits(given(programs(numpy), strategies.just(numpy))(lambda s, n: note(s, n))))()
+        limits = settings(
+            max_examples=50,
+            deadline=None,
+            database=None,
+            phases=phases,
+            suppress_health_check=list(HealthCheck),
+        )
+        seed(start * 100_000 + batch)(
+            limits(given(programs(numpy), strategies.just(numpy))(lambda s, n: note(s, n)))
+        )()
     return tally
 
 
@@ -55,11 +65,17 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--programs", type=int, default=1000)
     parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--shrink", action="store_true", help="stop at the first fault, and shrink its program")
-    parser.add_argument("--port-every", type=int, default=6, help="every so many batches of 50 are in-place NumPy")
+    parser.add_argument(
+        "--shrink", action="store_true", help="stop at the first fault, and shrink its program"
+    )
+    parser.add_argument(
+        "--port-every", type=int, default=6, help="every so many batches of 50 are in-place NumPy"
+    )
     options = parser.parse_args()
     tally = hunt(options.programs, options.seed, options.shrink, options.port_every)
-    print(f"{tally.total()} programs: {tally['rewritten']} rewritten, {tally['left alone']} left alone, {tally['faults']} faults")
+    print(
+        f"{tally.total()} programs: {tally['rewritten']} rewritten, {tally['left alone']} left alone, {tally['faults']} faults"
+    )
     return int(bool(tally["faults"]))
 
 

@@ -64,7 +64,20 @@ def index(c):
     i = c.pick(*reversed(c.indices))
     if c.numpy:
         return c.pick(i, i, f"{i} - 1", f"({i} + 1) % n", f"n - 1 - {i}", f"ids[{i}] % n")
-    return c.pick(i, i, i, f"{i} - 1", f"{i} + 1", f"({i} + 1) % n", f"n - 1 - {i}", f"ids[{i}]", f"2 * {i}", f"{i} - 2", "0", "-1")
+    return c.pick(
+        i,
+        i,
+        i,
+        f"{i} - 1",
+        f"{i} + 1",
+        f"({i} + 1) % n",
+        f"n - 1 - {i}",
+        f"ids[{i}]",
+        f"2 * {i}",
+        f"{i} - 2",
+        "0",
+        "-1",
+    )
 
 
 def read(c):
@@ -120,7 +133,9 @@ def test(c, size=1):
     options = [compare, compare, lambda: f"mask[{index(c)}]", lambda: f"{c.pick(*c.scalars)} + x[0] > 0.5"]
     if c.indices:
         i = c.pick(*c.indices)
-        options.append(lambda: c.pick(f"{i} > 0", f"{i} % 2 == 0", f"{i} * 0.1 <= 0.3", f"{i} != {c.indices[0]}"))
+        options.append(
+            lambda: c.pick(f"{i} > 0", f"{i} % 2 == 0", f"{i} * 0.1 <= 0.3", f"{i} != {c.indices[0]}")
+        )
     if size:
         options += [
             lambda: f"{test(c, 0)} {c.pick('and', 'or')} {test(c, 0)}",
@@ -178,9 +193,17 @@ def guarded_singularity(c):
 
 def loop(c, budget):
     i = "ijk"[len(c.indices)]
-    ranges = ["range(n)"] * 3 + ["range(1, n)", "range(1, n - 1)", "reversed(range(n))", "range(n - 2, -1, -1)", "range(0, n, 2)"]
+    ranges = ["range(n)"] * 3 + [
+        "range(1, n)",
+        "range(1, n - 1)",
+        "reversed(range(n))",
+        "range(n - 2, -1, -1)",
+        "range(0, n, 2)",
+    ]
     ranges += [f"range({o})" for o in c.indices[-1:]] + [f"range({o} + 1, n)" for o in c.indices[-1:]]
-    ranges += [f"range(max(0, {o} - 1), min(n, {o} + 2))" for o in c.indices[-1:]] + ["range(2)"] * bool(c.indices)
+    ranges += [f"range(max(0, {o} - 1), min(n, {o} + 2))" for o in c.indices[-1:]] + ["range(2)"] * bool(
+        c.indices
+    )
     inner = c.deeper(indices=(*c.indices, i))
     kind = c.pick("range", "range", "range", "enumerate", "zip", "while")
     if kind == "enumerate":
@@ -219,7 +242,9 @@ def comprehension(c):
 def block(c, budget):
     for _ in range(c.pick(1, 1, 2, 3) if budget else 1):
         options = ["simple"] * 4 + ["singular"]
-        options += ["branch", "branch"] * bool(budget) + ["loop", "loop", "comprehension"] * (budget > 0 and len(c.indices) < 2)
+        options += ["branch", "branch"] * bool(budget) + ["loop", "loop", "comprehension"] * (
+            budget > 0 and len(c.indices) < 2
+        )
         kind = c.pick(*options)
         if kind == "simple":
             c = simple_statement(c)
@@ -248,12 +273,22 @@ STARTS = {
 @st.composite
 def programs(draw, numpy=False):
     c = Context(draw, numpy=numpy)
-    c.pick(lambda: loop(c, 3), lambda: loop(c, 2), lambda: loop(c, 1), lambda: loop(c, 2), lambda: (loop(c, 1), block(c, 1)))
+    c.pick(
+        lambda: loop(c, 3),
+        lambda: loop(c, 2),
+        lambda: loop(c, 1),
+        lambda: loop(c, 2),
+        lambda: (loop(c, 1), block(c, 1)),
+    )
     body = "\n".join(c.lines)
     returned = ["total", "out", "grid", "counts", "count"]
     extras = [name for name in ("rough", "wide", "found") if name in body]
     # Every return has one structure.
     results = ", ".join(f"{c.xp}.array(found)" if name == "found" else name for name in extras)
     body = body.replace("counts, count", f"counts, count, {results}".rstrip(", "))
-    starts = [f"    {name} = {c.pick(*options).format(xp=c.xp)}" for name, options in STARTS.items() if name in returned or name in body]
+    starts = [
+        f"    {name} = {c.pick(*options).format(xp=c.xp)}"
+        for name, options in STARTS.items()
+        if name in returned or name in body
+    ]
     return HEAD + "\n".join([*starts, body, f"    return {', '.join([*returned, results]).rstrip(', ')}", ""])

@@ -99,8 +99,12 @@ def _builtin(call: LibraryCall, facts: Facts) -> Value:
             return broadcast(values, "int" if call.name == "round" and len(values) == 1 else first.dtype)
         case "min" | "max" if len(values) > 1:
             signs = [bool(value.poly and value.poly.plainly_nonnegative) for value in values]
-            if all(v.poly and not v.traced and v.dtype == "int" for v in values) and (all if call.name == "min" else any)(signs):
-                return number("int", Poly.of(f"{SIZE}{call.name}{sorted(str(value.poly) for value in values)}"))
+            if all(v.poly and not v.traced and v.dtype == "int" for v in values) and (
+                all if call.name == "min" else any
+            )(signs):
+                return number(
+                    "int", Poly.of(f"{SIZE}{call.name}{sorted(str(value.poly) for value in values)}")
+                )
             return revised(broadcast(values, promoted(value.dtype for value in values)), shape=())
         case "min" | "max" | "sum":
             return revised(element(first), poly=None, like="")
@@ -127,7 +131,19 @@ def _library(call: LibraryCall, facts: Facts) -> Value:
         return derived([*everything, UNKNOWN], host=not call.qualified.startswith("jax."))
     if call.name in ("shape", "ndim", "size") and call.args:
         return facts.value(ast.Attribute(call.args[0], call.name, ast.Load()))
-    if call.name in ("finfo", "iinfo", "result_type", "issubdtype", "dtype", "isscalar", "iscomplexobj", "isrealobj", "promote_types", "broadcast_shapes", "can_cast"):
+    if call.name in (
+        "finfo",
+        "iinfo",
+        "result_type",
+        "issubdtype",
+        "dtype",
+        "isscalar",
+        "iscomplexobj",
+        "isrealobj",
+        "promote_types",
+        "broadcast_shapes",
+        "can_cast",
+    ):
         return Value(Stage.STATIC, dtype=promoted(v.dtype for v in values), basis=derived(values).basis)
     if call.library == "math":
         dtype: Dtype = (

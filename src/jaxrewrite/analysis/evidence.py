@@ -12,7 +12,15 @@ from typing import TYPE_CHECKING
 from jaxrewrite.analysis.facts import Facts
 from jaxrewrite.analysis.library import ARRAY_METHODS, METADATA, Dtype, dtype_named
 from jaxrewrite.analysis.names import binds, children, parameters, reads, walk
-from jaxrewrite.analysis.syntax import assigned, definitions_in, index_parts, is_generated, path_of, root_of, text
+from jaxrewrite.analysis.syntax import (
+    assigned,
+    definitions_in,
+    index_parts,
+    is_generated,
+    path_of,
+    root_of,
+    text,
+)
 from jaxrewrite.analysis.values import (
     ARRAY,
     UNKNOWN,
@@ -166,7 +174,11 @@ def _ranks_from_use(scope: Scope) -> Iterator[tuple[ast.expr, Value]]:
         for name, value in definitions_in(statement) if isinstance(statement, ast.stmt) else ():
             definitions.setdefault(name, []).append(value)
     # A variable that is set afresh in several places may be another thing each time.
-    definitions = {n: values for n, values in definitions.items() if sum(bool(reads(v)) and n not in reads(v) for v in values) <= 1}
+    definitions = {
+        n: values
+        for n, values in definitions.items()
+        if sum(bool(reads(v)) and n not in reads(v) for v in values) <= 1
+    }
 
     def ranked(node: ast.expr, rank: int) -> tuple[ast.expr, Value]:
         has = "has 1 axis" if rank else "is a scalar"
@@ -255,7 +267,12 @@ def _is_mask_name(path: str) -> bool:
 def _from_initialiser(scope: Scope) -> Iterator[tuple[str, Value]]:
     """What kind of thing `__init__` stores in each attribute. Other methods may change its shape or value."""
     initialiser = scope.module.method(scope.owner, "__init__")
-    if initialiser is None or initialiser is scope or not (scope.parameters and initialiser.parameters) or scope.name.endswith("__init__"):
+    if (
+        initialiser is None
+        or initialiser is scope
+        or not (scope.parameters and initialiser.parameters)
+        or scope.name.endswith("__init__")
+    ):
         return
     for path, value in initialiser.at_end.bound.items():
         owner, _, field = path.partition(".")

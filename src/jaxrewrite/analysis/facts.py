@@ -98,7 +98,9 @@ class Facts:
                 written |= {atom: Poly.of(path) for atom in value.poly.atoms if value.poly == Poly.of(atom)}
             for axis in range(value.rank or 4) if value.like and value.items is None else ():
                 if (size := value.size(axis)) and len(size.atoms) == 1 and size == Poly.of(min(size.atoms)):
-                    written.setdefault(min(size.atoms), Poly.of(f"{path}.shape[{axis}]" if axis else f"len({path})"))
+                    written.setdefault(
+                        min(size.atoms), Poly.of(f"{path}.shape[{axis}]" if axis else f"len({path})")
+                    )
         return poly.substitute(written) if poly.atoms <= written.keys() else None
 
     def binding(self, values: Mapping[str, Value]) -> Facts:
@@ -246,7 +248,9 @@ class Facts:
     def in_step(self, loop: ast.For | ast.While | ast.comprehension, traced: bool = False) -> Facts:
         """With the loop's targets bound. If `traced`, as they are once the loop is a `scan` or a `vmap`."""
         if (loop, traced) not in self._steps:
-            self._steps[loop, traced] = self if isinstance(loop, ast.While) else self._taking(loop.target, loop.iter, traced)
+            self._steps[loop, traced] = (
+                self if isinstance(loop, ast.While) else self._taking(loop.target, loop.iter, traced)
+            )
         return self._steps[loop, traced]
 
     def _taking(self, target: ast.expr, iterable: ast.expr, traced: bool) -> Facts:

@@ -101,7 +101,11 @@ _add("dynamic_slice", concrete=(2,), linear=True)
 _add("dynamic_slice_in_dim", concrete=(2, 3), linear=True)
 _add("one_hot", concrete=(1,), result="float", linear=True)
 _add("indices tril_indices triu_indices", concrete=(0, 1), result="int", linear=True)
-_add("float16 bfloat16 float32 float64 int8 int16 int32 int64 uint8 uint32 bool_", role="elementwise", linear=True)
+_add(
+    "float16 bfloat16 float32 float64 int8 int16 int32 int64 uint8 uint32 bool_",
+    role="elementwise",
+    linear=True,
+)
 _add("dot vdot inner outer matmul tensordot einsum cross kron cumprod convolve correlate")
 _add("argsort searchsorted digitize", result="int", linear=True, jumps=True)
 _add("allclose array_equal isin", result="bool", linear=True)

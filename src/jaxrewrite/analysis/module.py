@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import ast
-import re
 import copy
+import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property, lru_cache
 from pathlib import Path
 
@@ -24,7 +24,11 @@ LAYER_LIBRARIES = ("flax.", "haiku.", "objax.")
 
 class Module:
     def __init__(
-        self, tree: ast.Module, lines: Sequence[str], path: str = "<string>", observations: Observations | None = None
+        self,
+        tree: ast.Module,
+        lines: Sequence[str],
+        path: str = "<string>",
+        observations: Observations | None = None,
     ) -> None:
         self.tree, self.path, self.observations = tree, path, observations or {}
         self.lines = lines
@@ -62,7 +66,9 @@ class Module:
 
         module = Module(replace(self.tree, choose), self.lines, self.path, observations)
         module.scope.imports = self.scope.imports
-        module._sources = {scope: text(scope.node) for scope in module.functions if [scope.node] in new.values()}
+        module._sources = {
+            scope: text(scope.node) for scope in module.functions if [scope.node] in new.values()
+        }
         return module
 
     @cached_property
@@ -85,9 +91,18 @@ class Module:
     def source_of(self, scope: Scope) -> str:
         """The text of a top-level function, or of the module's own statements. Searching it is faster than its tree."""
         if scope not in self._sources:
-            own = [scope.node] if scope.parent else [s for s in scope.body if not isinstance(s, ast.FunctionDef | ast.ClassDef)]
-            spans = (([*getattr(node, "decorator_list", ()), node][0].lineno, getattr(node, "end_lineno", 0)) for node in own)
-            self._sources[scope] = "".join(line for first, last in spans for line in self.lines[first - 1 : last])
+            own = (
+                [scope.node]
+                if scope.parent
+                else [s for s in scope.body if not isinstance(s, ast.FunctionDef | ast.ClassDef)]
+            )
+            spans = (
+                ([*getattr(node, "decorator_list", ()), node][0].lineno, getattr(node, "end_lineno", 0))
+                for node in own
+            )
+            self._sources[scope] = "".join(
+                line for first, last in spans for line in self.lines[first - 1 : last]
+            )
         return self._sources[scope]
 
     @cached_property

@@ -116,11 +116,15 @@ class Scope:
 
     @cached_property
     def uses_torch(self) -> bool:
-        if not any(path.startswith("torch") for path in (*self.module.scope.imports.values(), *self.imports.values())):
+        if not any(
+            path.startswith("torch") for path in (*self.module.scope.imports.values(), *self.imports.values())
+        ):
             return False
         seen = self.observed.entries if self.observed else ()
         spelt = (node.id for node in walk(self.node) if isinstance(node, ast.Name))
-        return any((self.qualified(name) or "").startswith("torch") for name in spelt) or any(v.kind == "torch" for entry in seen for v in entry.values())
+        return any((self.qualified(name) or "").startswith("torch") for name in spelt) or any(
+            v.kind == "torch" for entry in seen for v in entry.values()
+        )
 
     @property
     def only_runs_jitted(self) -> bool:

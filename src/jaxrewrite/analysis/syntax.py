@@ -116,7 +116,9 @@ def definitions_in(statement: ast.stmt) -> list[tuple[str, ast.expr]]:
     """Like `assigned`, and for `a, b = x, y` too."""
     match statement:
         case ast.Assign([ast.Tuple(targets)], ast.Tuple(values)) if len(targets) == len(values):
-            return [(t.id, value) for t, value in zip(targets, values, strict=True) if isinstance(t, ast.Name)]
+            return [
+                (t.id, value) for t, value in zip(targets, values, strict=True) if isinstance(t, ast.Name)
+            ]
     return [pair] if (pair := assigned(statement)) else []
 
 

@@ -151,7 +151,9 @@ def _allowed(site: Site, name: str) -> bool:
     return wanted and not site.session.silenced(site.statement, name)
 
 
-def _attempt(site: Site, blocked: list[Blocked], report: bool = True, porting: bool = False) -> Rewrite | None:
+def _attempt(
+    site: Site, blocked: list[Blocked], report: bool = True, porting: bool = False
+) -> Rewrite | None:
     session, refused = site.session, None
     for rule in _candidates(site):
         if (rule.needs == "port") != porting:
@@ -215,7 +217,9 @@ def _check_context(site: Site, rewrite: Rewrite) -> None:
     scalars = [
         name
         for name in binds(old[site.index :])
-        if name in live and was.bound.get(name, UNKNOWN).kind == "number" and now.bound.get(name, UNKNOWN).kind != "number"
+        if name in live
+        and was.bound.get(name, UNKNOWN).kind == "number"
+        and now.bound.get(name, UNKNOWN).kind != "number"
     ]
     for obstacle in scalar_uses(scalars, [*site.block[len(old) :], *site.place.later], was):
         raise obstacle

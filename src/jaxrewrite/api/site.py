@@ -135,9 +135,13 @@ class Site:
         """
         return composition.lower(self.session, block, facts, self.inside(block, facts, live, varying).place)
 
-    def inside(self, block: Block, facts: Facts, live: Iterable[str], varying: Iterable[str] | None = None) -> Site:
+    def inside(
+        self, block: Block, facts: Facts, live: Iterable[str], varying: Iterable[str] | None = None
+    ) -> Site:
         """The site of the first statement of a block that is about to be traced."""
-        place = replace(self.place, live=frozenset(live), later=(), falls_through=varying is None, required=True)
+        place = replace(
+            self.place, live=frozenset(live), later=(), falls_through=varying is None, required=True
+        )
         if varying is not None:
             place = replace(place, loops=place.loops + 1, varying=frozenset(varying))
         return Site(self.session, block, 0, facts, place)

@@ -43,13 +43,19 @@ class Screen:
             return rule.name.startswith("search-") and scripted and bool(TORCH_SEARCH.search(source))
         if not options.quiet or scope.observed or (rule.needs and getattr(options, rule.needs)):
             return True
-        return not rule.needs and bool(re.search(rule.sign, source)) and (not rule.traced_only or scope in self._maybe_traced)
+        return (
+            not rule.needs
+            and bool(re.search(rule.sign, source))
+            and (not rule.traced_only or scope in self._maybe_traced)
+        )
 
     @cached_property
     def _maybe_traced(self) -> set[Scope]:
         """Each function near which a transformation is named, and all that those mention."""
         module = self._module
-        pending = [scope for scope in (*module.functions, module.scope) if TRANSFORM.search(module.source_of(scope))]
+        pending = [
+            scope for scope in (*module.functions, module.scope) if TRANSFORM.search(module.source_of(scope))
+        ]
         found = set(pending)
         while pending:
             words = module.identifiers(pending.pop())

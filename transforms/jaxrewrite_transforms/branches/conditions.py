@@ -52,7 +52,9 @@ def looks_like_data(site: Site, node: ast.expr, facts: Facts) -> bool:
 
 def is_boolean(node: ast.expr, facts: Facts) -> bool:
     value = facts.value(node)
-    return value.dtype == "bool" and (isinstance(node, ast.Compare) or all(told.kind != "boolean" for told in value.basis))
+    return value.dtype == "bool" and (
+        isinstance(node, ast.Compare) or all(told.kind != "boolean" for told in value.basis)
+    )
 
 
 def truth(site: Site, test: ast.expr, facts: Facts) -> ast.expr:
@@ -125,7 +127,12 @@ def either(site: Site, left: ast.expr, right: ast.expr, facts: Facts) -> ast.exp
 def truth_value(node: ast.expr, facts: Facts) -> bool | None:
     """The value of `True`, `False` or an array made of just that."""
     call = facts.call(node)
-    if call and call.name in ("array", "asarray", "bool_", "tensor") and len(call.args) == 1 and not call.node.keywords:
+    if (
+        call
+        and call.name in ("array", "asarray", "bool_", "tensor")
+        and len(call.args) == 1
+        and not call.node.keywords
+    ):
         node = call.args[0]
     return node.value if isinstance(node, ast.Constant) and isinstance(node.value, bool) else None
 
@@ -179,14 +186,22 @@ class Side:
             if syntax.same(inner.args[0], test):
                 return self.select(inner.args[1 if self.taken else 2], otherwise, facts)
             if not self.taken and syntax.same(inner.args[1], otherwise):
-                return Side(self.site, either(self.site, test, inner.args[0], facts), False).select(inner.args[2], otherwise, facts)
+                return Side(self.site, either(self.site, test, inner.args[0], facts), False).select(
+                    inner.args[2], otherwise, facts
+                )
             if self.taken and syntax.same(inner.args[2], otherwise):
                 test, mine = both(self.site, test, inner.args[0], facts), inner.args[1]
         yes, no = (mine, otherwise) if self.taken else (otherwise, mine)
         if all(truth_value(part, facts) is not None for part in (yes, no)):
             yes, no = (ast.Constant(truth_value(part, facts)) for part in (yes, no))
         if all(is_boolean(part, facts) for part in (test, yes, no)):
-            if syntax.path_of(yes) and isinstance(no, ast.BinOp) and isinstance(no.op, ast.BitOr) and syntax.same(yes, no.left) and syntax.path_of(test) == f"was_{syntax.text(yes)}":
+            if (
+                syntax.path_of(yes)
+                and isinstance(no, ast.BinOp)
+                and isinstance(no.op, ast.BitOr)
+                and syntax.same(yes, no.left)
+                and syntax.path_of(test) == f"was_{syntax.text(yes)}"
+            ):
                 return no
             if syntax.is_constant(yes, True):
                 return (

@@ -27,16 +27,26 @@ def risky_definitions(site: Site, tested: frozenset[str]) -> dict[str, ast.expr]
             related = pair[0] in tested or not inputs.isdisjoint(tested)
             if (related and is_singular(pair[1], facts)) or not inputs.isdisjoint(found):
                 new = syntax.substitute(pair[1], found)
-        found = {name: value for name, value in found.items() if name not in bound and bound.isdisjoint(names.reads(value))}
+        found = {
+            name: value
+            for name, value in found.items()
+            if name not in bound and bound.isdisjoint(names.reads(value))
+        }
         if pair and new and pair[0] not in names.reads(new) and facts.value(pair[1]).dtype in ("float", None):
             found[pair[0]] = new
         facts = facts.after([statement])
     # What is used on every path has that gradient in the original too.
     used_anyway = names.live_before([s for s in site.following if not isinstance(s, ast.If)], site.place.live)
-    return {name: value for name, value in found.items() if name not in used_anyway or name in names.binds(site.statement)}
+    return {
+        name: value
+        for name, value in found.items()
+        if name not in used_anyway or name in names.binds(site.statement)
+    }
 
 
 def reads_for_value(code: names.Code) -> frozenset[str]:
     """The names that are read outside comparisons, through which no gradient flows."""
-    stripped = syntax.replace(list(names.nodes_of(code)), lambda n: ast.Constant(True) if isinstance(n, ast.Compare) else None)
+    stripped = syntax.replace(
+        list(names.nodes_of(code)), lambda n: ast.Constant(True) if isinstance(n, ast.Compare) else None
+    )
     return names.reads(stripped)

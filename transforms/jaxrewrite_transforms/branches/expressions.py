@@ -81,7 +81,9 @@ def selected(site: Site, found: Occurrence, written: ast.expr, yes: ast.expr, no
     if isinstance(found.node, ast.IfExp) and {found.facts.value(arm).rank for arm in arms} != {0}:
         site.assume("other", "", f"both sides of {quoted(found.node)} have one shape")
     side = Side(site, test, True)
-    return (side.select if isinstance(found.node, ast.Call) else partial(choose, side))(arms[0], arms[1], found.facts)
+    return (side.select if isinstance(found.node, ast.Call) else partial(choose, side))(
+        arms[0], arms[1], found.facts
+    )
 
 
 RULE = Rule(

@@ -63,12 +63,16 @@ def _of_several(found: Occurrence, name: str, items: list[ast.expr]) -> ast.expr
         if all(found.facts.value(part).dtype == "int" for part in (best, item)):
             best = site.expr(f"jnp.{name}imum(best, item)", best=best, item=item)
         else:
-            held = found.named(best, "highest" if name == "max" else "lowest", "current"), found.named(item, "candidate", "other")
+            held = found.named(best, "highest" if name == "max" else "lowest", "current"), found.named(
+                item, "candidate", "other"
+            )
             test = ast.Compare(held[1], [ast.Gt() if name == "max" else ast.Lt()], [held[0]])
             # The loser gets a zero cotangent, which a singular function would turn into NaN.
             risky = risky_definitions(site, names.reads([best, item])) if found.hoistable else {}
             values = [syntax.substitute(part, risky) for part in (best, item)]
-            values = [v if is_singular(v, found.facts) else plain for v, plain in zip(values, held, strict=True)]
+            values = [
+                v if is_singular(v, found.facts) else plain for v, plain in zip(values, held, strict=True)
+            ]
             best = selected(site, found, test, values[1], values[0])
     return best
 

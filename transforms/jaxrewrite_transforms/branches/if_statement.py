@@ -68,8 +68,14 @@ def _rewrite(site: Site, statement: ast.If) -> Rewrite:
         if not site.place.falls_through or not all(isinstance(leave, ast.Return) for leave in exits):
             raise PassedOver(exits[0], "it leaves a loop that stays in Python")
         return _with_one_return(site)
-    if isinstance(statement.test, ast.UnaryOp) and isinstance(statement.test.op, ast.Not) and syntax.path_of(statement.test.operand):
-        statement = syntax.changed(statement, test=statement.test.operand, body=statement.orelse, orelse=statement.body)
+    if (
+        isinstance(statement.test, ast.UnaryOp)
+        and isinstance(statement.test.op, ast.Not)
+        and syntax.path_of(statement.test.operand)
+    ):
+        statement = syntax.changed(
+            statement, test=statement.test.operand, body=statement.orelse, orelse=statement.body
+        )
         site = site.moved(site.replacing([statement]), statement)
     if promotion := promote(site):
         return site.delegate(
@@ -209,9 +215,15 @@ def _converted(site: Site, statement: ast.If) -> Rewrite:
     block, form = _best_form(site, statement, facts, test, arms, outputs)
     block = tidy.inline([*head, *block], [holder], site.live)
     message = f"`if` on the traced value {quoted(statement.test)} fails under jit; use {'lax.cond' if form == 'cond' else 'jnp.where'}"
-    starts = [found for name in outputs if (found := site.definition(name)) and syntax.literal(found[1]) is not None]
-    unread = [start for start, _ in starts if names.live_before(block, site.live).isdisjoint(names.binds(start))]
-    return Rewrite([s for s in site.replacing(block) if s not in unread], message, f"branch-to-{form}", form, gain=3)
+    starts = [
+        found for name in outputs if (found := site.definition(name)) and syntax.literal(found[1]) is not None
+    ]
+    unread = [
+        start for start, _ in starts if names.live_before(block, site.live).isdisjoint(names.binds(start))
+    ]
+    return Rewrite(
+        [s for s in site.replacing(block) if s not in unread], message, f"branch-to-{form}", form, gain=3
+    )
 
 
 def _with_own_values(site: Site, statement: ast.If) -> list[Block]:
@@ -272,8 +284,14 @@ def _best_form(
                 isinstance(s, ast.stmt) and is_update(s) for s in names.walk_scope([*arms[0], *arms[1]])
             )
             # An arm that skips the rest of a loop is there to save the work.
-            skips = syntax.is_generated(statement.test) and not statement.body and any(gate.count for gate in gates)
-            if can_cond and (not site.prefers("where") if skips or (costly and not lifts) else site.prefers("cond")):
+            skips = (
+                syntax.is_generated(statement.test)
+                and not statement.body
+                and any(gate.count for gate in gates)
+            )
+            if can_cond and (
+                not site.prefers("where") if skips or (costly and not lifts) else site.prefers("cond")
+            ):
                 raise PassedOver(statement, "lax.cond suits it better")
             return block, "where"
     except Blocked:

@@ -34,7 +34,10 @@ def accumulation(statement: ast.stmt) -> tuple[str, ast.operator, ast.expr] | No
 def is_update(statement: ast.stmt) -> bool:
     """Whether it can be made a no-op by changing its operand."""
     found = accumulation(statement)
-    return bool(Update.in_place(statement) or (found and type(found[1]) in NEUTRAL_OPERANDS and found[0] not in names.reads(found[2])))
+    return bool(
+        Update.in_place(statement)
+        or (found and type(found[1]) in NEUTRAL_OPERANDS and found[0] not in names.reads(found[2]))
+    )
 
 
 def choose(side: Side, mine: ast.expr, otherwise: ast.expr, facts: Facts) -> ast.expr:
@@ -213,7 +216,9 @@ class Predication:
         )
         facts = self.facts.after(gates.prelude)
         gates.defined(name, value, self.facts)
-        if name not in self.outputs and (syntax.literal(value) is not None or truth_value(value, facts) is not None):
+        if name not in self.outputs and (
+            syntax.literal(value) is not None or truth_value(value, facts) is not None
+        ):
             self.constants[name] = value
         if name in self.other_arm:
             first = self.other_arm[name]
@@ -247,7 +252,11 @@ class Predication:
 
 def _is_one_slot(update: Update, facts: Facts, unless_known: bool) -> bool:
     ranks = (0, None) if unless_known else (0,)
-    values = [facts.value(p) for p in syntax.index_parts(update.index) if not isinstance(p, ast.Slice | ast.Constant)]
+    values = [
+        facts.value(p)
+        for p in syntax.index_parts(update.index)
+        if not isinstance(p, ast.Slice | ast.Constant)
+    ]
     return all(value.rank in ranks and (value.rank == 0 or value.dtype != "bool") for value in values)
 
 

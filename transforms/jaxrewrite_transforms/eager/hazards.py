@@ -66,7 +66,9 @@ def _require_no_effects(region: Region) -> list[str]:
         # A traced loop has to take the function to be pure as it is, so then jit adds little to the risk.
         traced_already = region.site.marked("recompiles") or region.site.marked("ported")
         if not (traced_already and found.subject in region.inputs and _is_lasting(region, found.subject)):
-            raise Blocked(region.block, f"`{found.subject}` may have effects or state, which jit would freeze")
+            raise Blocked(
+                region.block, f"`{found.subject}` may have effects or state, which jit would freeze"
+            )
         text = f"`{found.subject}` is a function whose result depends only on its arguments"
         region.site.assume("pure", found.subject, text)
         functions.append(found.subject)

@@ -140,7 +140,9 @@ def _span(block: Block, facts: Facts) -> Block:
         if not functions.isdisjoint(names.reads(statement)):
             end = position
             functions.update(s.name for s in block[: end + 1] if isinstance(s, ast.FunctionDef))
-    return block[: end + 1] if end and syntax.is_generated(first) and _compiles(block[: end + 1], facts) else []
+    return (
+        block[: end + 1] if end and syntax.is_generated(first) and _compiles(block[: end + 1], facts) else []
+    )
 
 
 def _compiles(block: Block, facts: Facts) -> bool:

@@ -69,7 +69,11 @@ def _first_obstacle(region: Region, traced: Collection[str]) -> Blocked | None:
 def _loop_bounds(region: Region) -> Iterator[str]:
     """What a `range` needed before it became a `fori_loop`. Traced, it would cost the loop its gradient."""
     for node, facts in region.points:
-        if isinstance(node, ast.Call) and syntax.is_generated(node) and facts.qualified(node.func) == "jax.lax.fori_loop":
+        if (
+            isinstance(node, ast.Call)
+            and syntax.is_generated(node)
+            and facts.qualified(node.func) == "jax.lax.fori_loop"
+        ):
             bounds = [bound for bound in node.args[:2] if not facts.traced(bound)]
             yield from (path for bound in bounds for path in value_paths(bound, facts))
 

@@ -18,19 +18,33 @@ def rewrite_contraction(site: Site) -> Rewrite | None:
         return None
     sizes, update = nest
     operands = _factors(update.value)
-    axes = [_axes(operand.slice, sizes) if isinstance(operand, ast.Subscript) else None for operand in operands]
+    axes = [
+        _axes(operand.slice, sizes) if isinstance(operand, ast.Subscript) else None for operand in operands
+    ]
     target, bound = _axes(update.index, sizes), set(names.binds(loop))
-    if len(operands) < 2 or not all(axes) or not target or len(set(target)) < len(target) or not bound.isdisjoint(site.live - names.reads(update.array)):
+    if (
+        len(operands) < 2
+        or not all(axes)
+        or not target
+        or len(set(target)) < len(target)
+        or not bound.isdisjoint(site.live - names.reads(update.array))
+    ):
         return None
     arrays = [operand.value for operand in operands if isinstance(operand, ast.Subscript)]
     used = {index for own in axes for index in own or ()}
-    if used != set(sizes) or used == set(target) or not bound.isdisjoint(names.reads([*arrays, *sizes.values()])):
+    if (
+        used != set(sizes)
+        or used == set(target)
+        or not bound.isdisjoint(names.reads([*arrays, *sizes.values()]))
+    ):
         return None
     facts, result = site.facts, site.facts.value(update.array)
     # A scalar slot makes every factor a scalar, which fixes the rank of each operand.
     if site.rank(result) != len(target) or site.dtype(result) != "float" or site.prefers("general"):
         return None
-    if any(facts.value(array).kind not in ("array", "unknown") for array in arrays) or any(map(facts.traced, sizes.values())):
+    if any(facts.value(array).kind not in ("array", "unknown") for array in arrays) or any(
+        map(facts.traced, sizes.values())
+    ):
         return None
     if not all(facts.ranges.proves(facts.poly(size)) for size in sizes.values()):
         return None
@@ -39,21 +53,52 @@ def rewrite_contraction(site: Site) -> Rewrite | None:
     def cuts(array: ast.expr, own: list[str]) -> list[ast.expr]:
         whole = [facts.value(array).size(axis) == facts.poly(sizes[index]) for axis, index in enumerate(own)]
         if not all(whole):
-            site.assume("length", syntax.text(array), f"{quoted(array)} is long enough for every index that the loop uses on it")
-        return [ast.Slice(None, None if full else sizes[index]) for full, index in zip(whole, own, strict=True)]
+            site.assume(
+                "length",
+                syntax.text(array),
+                f"{quoted(array)} is long enough for every index that the loop uses on it",
+            )
+        return [
+            ast.Slice(None, None if full else sizes[index]) for full, index in zip(whole, own, strict=True)
+        ]
 
     letters = {index: index if len(index) == 1 else "" for index in sizes}
     spare = (letter for letter in string.ascii_lowercase if letter not in sizes)
-    letters = {index: letter if letter in string.ascii_letters and letter else next(spare) for index, letter in letters.items()}
-    spec = ",".join("".join(letters[i] for i in own or ()) for own in axes) + "->" + "".join(letters[i] for i in target)
-    sliced = [syntax.subscript(array, cuts(array, own or [])) for array, own in zip(arrays, axes, strict=True)]
+    letters = {
+        index: letter if letter in string.ascii_letters and letter else next(spare)
+        for index, letter in letters.items()
+    }
+    spec = (
+        ",".join("".join(letters[i] for i in own or ()) for own in axes)
+        + "->"
+        + "".join(letters[i] for i in target)
+    )
+    sliced = [
+        syntax.subscript(array, cuts(array, own or [])) for array, own in zip(arrays, axes, strict=True)
+    ]
     name, product = syntax.text(update.array), site.fresh("product")
     # A GPU would otherwise round the factors to 10 bits.
-    summed = call(site.expr("jnp.einsum"), ast.Constant(spec), sliced, precision=ast.Constant("highest"), preferred_element_type=site.expr("x.dtype", x=name))
+    summed = call(
+        site.expr("jnp.einsum"),
+        ast.Constant(spec),
+        sliced,
+        precision=ast.Constant("highest"),
+        preferred_element_type=site.expr("x.dtype", x=name),
+    )
     region = cuts(update.array, target)
-    stored = Update(update.array, ast.Slice() if all(map(syntax.is_full_slice, region)) else syntax.join_index(region), update.method, syntax.load(product))
+    stored = Update(
+        update.array,
+        ast.Slice() if all(map(syntax.is_full_slice, region)) else syntax.join_index(region),
+        update.method,
+        syntax.load(product),
+    )
     block = tidy.inline([assign(product, summed), assign(name, stored.node())], [product])
-    return Rewrite(site.replacing(block), "jit unrolls this nest of loops, and it sums products: use jnp.einsum", form="einsum", gain=20)
+    return Rewrite(
+        site.replacing(block),
+        "jit unrolls this nest of loops, and it sums products: use jnp.einsum",
+        form="einsum",
+        gain=20,
+    )
 
 
 def _nest(loop: ast.For, site: Site) -> tuple[dict[str, ast.expr], Update] | None:
@@ -63,16 +108,29 @@ def _nest(loop: ast.For, site: Site) -> tuple[dict[str, ast.expr], Update] | Non
     store: Update | None = None
     while True:
         match body:
-            case [ast.For(ast.Name(index), ast.Call(function, [size], []), inner, [])] if site.facts.qualified(function) == "range" and index not in sizes:
+            case [ast.For(ast.Name(index), ast.Call(function, [size], []), inner, [])] if (
+                site.facts.qualified(function) == "range" and index not in sizes
+            ):
                 sizes[index], body = size, inner
-            case [ast.Assign([ast.Name(total)], zero), ast.For() as inner_loop, last] if syntax.literal(zero) == 0 and not store:
+            case [ast.Assign([ast.Name(total)], zero), ast.For() as inner_loop, last] if (
+                syntax.literal(zero) == 0 and not store
+            ):
                 store, body = Update.in_place(last), [inner_loop]
-                if not store or syntax.path_of(store.value) != total or store.method not in ("set", "add") or set(sizes) != names.reads(store.index):
+                if (
+                    not store
+                    or syntax.path_of(store.value) != total
+                    or store.method not in ("set", "add")
+                    or set(sizes) != names.reads(store.index)
+                ):
                     return None
             case [last] if store:
                 found = accumulation(last)
                 adds = found and found[0] == syntax.path_of(store.value) and isinstance(found[1], ast.Add)
-                return (sizes, Update(store.array, store.index, store.method, found[2])) if found and adds and not store.keywords else None
+                return (
+                    (sizes, Update(store.array, store.index, store.method, found[2]))
+                    if found and adds and not store.keywords
+                    else None
+                )
             case [last]:
                 update = Update.in_place(last)
                 return (sizes, update) if update and update.method == "add" and not update.keywords else None
@@ -81,7 +139,11 @@ def _nest(loop: ast.For, site: Site) -> tuple[dict[str, ast.expr], Update] | Non
 
 
 def _factors(node: ast.expr) -> list[ast.expr]:
-    return [*_factors(node.left), *_factors(node.right)] if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mult) else [node]
+    return (
+        [*_factors(node.left), *_factors(node.right)]
+        if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mult)
+        else [node]
+    )
 
 
 def _axes(index: ast.expr, sizes: dict[str, ast.expr]) -> list[str] | None:

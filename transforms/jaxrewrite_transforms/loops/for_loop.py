@@ -44,21 +44,52 @@ def _placed(site: Site, lowered: Lowered) -> Block:
     run, guard = lowered.run, lowered.guard
     for uses, was_empty in lowered.work.lists:
         made = site.definition(uses.name) if was_empty else None
-        if made and guard and len(run) == 1 and (pair := syntax.assigned(run[0])) and pair[0] == uses.name and not uses.as_pytrees:
+        if (
+            made
+            and guard
+            and len(run) == 1
+            and (pair := syntax.assigned(run[0]))
+            and pair[0] == uses.name
+            and not uses.as_pytrees
+        ):
             empty = site.expr("jnp.array([])") if uses.notices_emptiness else None
-            run, guard = [syntax.changed(run[0], value=ast.IfExp(guard, pair[1], empty) if empty else pair[1])], None
+            run, guard = [
+                syntax.changed(run[0], value=ast.IfExp(guard, pair[1], empty) if empty else pair[1])
+            ], None
         certain = not was_empty or (guard is None and made is not None)
         following = uses.simplified(site, following, certain)
         unused += [made[0]] if made and certain else []
     for position, statement in enumerate(run if guard is None else ()):
-        if isinstance(statement, ast.AugAssign) and isinstance(statement.op, ast.Add) and (name := syntax.path_of(statement.target)):
+        if (
+            isinstance(statement, ast.AugAssign)
+            and isinstance(statement.op, ast.Add)
+            and (name := syntax.path_of(statement.target))
+        ):
             made = site.definition(name)
             alone = name not in names.reads([*lowered.setup, *run[:position], statement.value])
-            if made and alone and syntax.literal(made[1]) == 0 and (syntax.integer(made[1]) == 0 or site.facts.after([*lowered.setup, *run[:position]]).value(statement.value).dtype == "float"):
-                run, unused = [*run[:position], ast.Assign([statement.target], statement.value), *run[position + 1 :]], [*unused, made[0]]
+            if (
+                made
+                and alone
+                and syntax.literal(made[1]) == 0
+                and (
+                    syntax.integer(made[1]) == 0
+                    or site.facts.after([*lowered.setup, *run[:position]]).value(statement.value).dtype
+                    == "float"
+                )
+            ):
+                run, unused = [
+                    *run[:position],
+                    ast.Assign([statement.target], statement.value),
+                    *run[position + 1 :],
+                ], [*unused, made[0]]
     if guard is None:
         run, following = _named_as_used(site, run, following)
-    return [*(s for s in site.before if s not in unused), *lowered.setup, *tidy.guarded(guard, run), *following]
+    return [
+        *(s for s in site.before if s not in unused),
+        *lowered.setup,
+        *tidy.guarded(guard, run),
+        *following,
+    ]
 
 
 def _named_as_used(site: Site, run: Block, following: Block) -> tuple[Block, Block]:

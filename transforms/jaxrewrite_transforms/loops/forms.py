@@ -43,7 +43,10 @@ class Step:
         return [*prologue, *tidy.inline(body, made_here)]
 
     def leading_arrays(self) -> list[ast.expr]:
-        return [self.site.expr("jnp.moveaxis(x, axis, 0)", x=one.array, axis=one.axis) if one.axis else one.array for one in self.inputs]
+        return [
+            self.site.expr("jnp.moveaxis(x, axis, 0)", x=one.array, axis=one.axis) if one.axis else one.array
+            for one in self.inputs
+        ]
 
 
 Form = tuple[Block, Block]
@@ -59,9 +62,15 @@ def _parameter(site: Site, target: ast.expr, wish: str) -> tuple[str, Block]:
     return name, [assign(target, name)]
 
 
-def _function(site: Site, wishes: list[str], parameters: list[str], body: Block, once: bool = True) -> tuple[Block, ast.expr]:
+def _function(
+    site: Site, wishes: list[str], parameters: list[str], body: Block, once: bool = True
+) -> tuple[Block, ast.expr]:
     if len(body) == 1 and isinstance(body[0], ast.Return) and (value := body[0].value) and once:
-        if isinstance(value, ast.Call) and not value.keywords and list(map(syntax.path_of, value.args)) == parameters:
+        if (
+            isinstance(value, ast.Call)
+            and not value.keywords
+            and list(map(syntax.path_of, value.args)) == parameters
+        ):
             if syntax.path_of(value.func) and names.reads(value.func).isdisjoint(parameters):
                 return [], value.func
         if len(syntax.text(value)) <= MAX_LAMBDA_WIDTH:
@@ -76,13 +85,17 @@ def _step_names(site: Site) -> list[str]:
 
 def _map_names(step: Step) -> list[str]:
     words = [name for name in names.binds(step.loop.node.target) if name != "_"]
-    return [f"for_{words[-1]}" if words and len(words[-1]) < 3 else f"per_{words[-1]}" if words else "compute"]
+    return [
+        f"for_{words[-1]}" if words and len(words[-1]) < 3 else f"per_{words[-1]}" if words else "compute"
+    ]
 
 
 def as_vmap(step: Step) -> Form:
     site = step.site
     parameters = [_parameter(site, one.target, "row") for one in step.inputs]
-    body = step.returning(pack([output.value for output in step.outputs]), [s for _, unpack in parameters for s in unpack])
+    body = step.returning(
+        pack([output.value for output in step.outputs]), [s for _, unpack in parameters for s in unpack]
+    )
     definitions, function = _function(site, _map_names(step), [name for name, _ in parameters], body)
     options: dict[str, ast.expr] = {"axis_size": step.length} if step.length else {}
     if any(one.axis for one in step.inputs):
@@ -98,7 +111,9 @@ def as_map(step: Step, batched: bool) -> Form:
     body = step.returning(pack([output.value for output in step.outputs]), unpack)
     definitions, function = _function(site, _map_names(step), [parameter], body)
     options = {"batch_size": BATCH} if batched else {}
-    return definitions, [assign(step.results, call(site.expr("lax.map"), function, pack(step.leading_arrays()), **options))]
+    return definitions, [
+        assign(step.results, call(site.expr("lax.map"), function, pack(step.leading_arrays()), **options))
+    ]
 
 
 def as_fori_loop(step: Step) -> Form:
@@ -106,8 +121,12 @@ def as_fori_loop(step: Step) -> Form:
     state = pack(step.carries)
     parameter, unpack = _parameter(site, state, "carry")
     index = steps.index if steps.index in names.reads(step.body) else "_"
-    definitions, function = _function(site, _step_names(site), [str(index), parameter], step.returning(state, unpack))
-    return definitions, [assign(state, call(site.expr("lax.fori_loop"), steps.start, steps.stop, function, state))]
+    definitions, function = _function(
+        site, _step_names(site), [str(index), parameter], step.returning(state, unpack)
+    )
+    return definitions, [
+        assign(state, call(site.expr("lax.fori_loop"), steps.start, steps.stop, function, state))
+    ]
 
 
 def as_scan(step: Step, peel: bool) -> Form:
@@ -116,7 +135,9 @@ def as_scan(step: Step, peel: bool) -> Form:
     item, unpack_item = _parameter(site, pack([one.target for one in step.inputs]), "inputs")
     returned = ast.Tuple([state, pack([output.value for output in step.outputs])], ast.Load())
     body = step.returning(returned, unpack_carry + unpack_item)
-    definitions, function = _function(site, _step_names(site), [carry if carry != item else "carry", item], body, once=not peel)
+    definitions, function = _function(
+        site, _step_names(site), [carry if carry != item else "carry", item], body, once=not peel
+    )
     reverse = step.loop.steps.reverse
     options: dict[str, ast.expr | bool] = {"reverse": True} if reverse else {}
     if step.length:
@@ -125,23 +146,36 @@ def as_scan(step: Step, peel: bool) -> Form:
         options["length"] = (count - 1).node() if peel else step.length
     if not peel:
         scan = call(site.expr("lax.scan"), function, state, [pack(arrays)] if arrays else [], **options)
-        return definitions, [assign(ast.Tuple([state if step.carries else syntax.load("_"), step.results], ast.Store()), scan)]
+        return definitions, [
+            assign(ast.Tuple([state if step.carries else syntax.load("_"), step.results], ast.Store()), scan)
+        ]
     return definitions, _peeled(step, function, arrays, options)
 
 
-def _peeled(step: Step, function: ast.expr, arrays: list[ast.expr], options: dict[str, ast.expr | bool]) -> Block:
+def _peeled(
+    step: Step, function: ast.expr, arrays: list[ast.expr], options: dict[str, ast.expr | bool]
+) -> Block:
     """The first step runs on its own, and gives the carry the shape and dtype that `scan` needs it to keep."""
     site, state, reverse = step.site, pack(step.carries), step.loop.steps.reverse
     block: Block = []
     for position, array in enumerate(arrays):
         if not syntax.path_of(array):
-            arrays[position] = syntax.load(name := site.fresh(f"{syntax.path_of(step.inputs[position].target) or 'row'}_values"))
+            arrays[position] = syntax.load(
+                name := site.fresh(f"{syntax.path_of(step.inputs[position].target) or 'row'}_values")
+            )
             block.append(assign(name, array))
     firsts = [site.fresh(f"first_{output.value.removesuffix('_item')}") for output in step.outputs]
     one = pack([site.expr("x[-1]" if reverse else "x[0]", x=array) for array in arrays])
     rest = pack([site.expr("x[:-1]" if reverse else "x[1:]", x=array) for array in arrays])
-    block += site.code("state, firsts = step(state, one)", state=state, firsts=pack(firsts or ["_"]), step=function, one=one)
-    block.append(assign(ast.Tuple([state, step.results], ast.Store()), call(site.expr("lax.scan"), function, state, [rest] if arrays else [], **options)))
+    block += site.code(
+        "state, firsts = step(state, one)", state=state, firsts=pack(firsts or ["_"]), step=function, one=one
+    )
+    block.append(
+        assign(
+            ast.Tuple([state, step.results], ast.Store()),
+            call(site.expr("lax.scan"), function, state, [rest] if arrays else [], **options),
+        )
+    )
     for output, first in zip(step.outputs, firsts, strict=True):
         joined = "[rest, jnp.array([first])]" if reverse else "[jnp.array([first]), rest]"
         block += site.code(f"rest = jnp.concatenate({joined})", rest=output.stacked, first=first)

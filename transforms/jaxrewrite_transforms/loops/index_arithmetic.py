@@ -28,22 +28,38 @@ def tabulated(loop: Loop) -> tuple[Block, Block, list[Input]]:
     prelude: Block = []
     inputs: dict[str, Input] = {}
     for node, facts in loop.inside.visit(body):
-        if node in covered or not isinstance(node, ast.expr) or isinstance(node, ast.Name | ast.Slice | ast.Tuple | ast.List):
+        if (
+            node in covered
+            or not isinstance(node, ast.expr)
+            or isinstance(node, ast.Name | ast.Slice | ast.Tuple | ast.List)
+        ):
             continue
-        if not (facts.value(node).host and facts.traced(node)) or isinstance(getattr(node, "ctx", None), ast.Store):
+        if not (facts.value(node).host and facts.traced(node)) or isinstance(
+            getattr(node, "ctx", None), ast.Store
+        ):
             continue
         whole = syntax.substitute(node, definitions)
         if not (risk := _risk(whole, facts)):
             continue
         covered.update(names.walk(node))
         others = names.reads(whole) - {index}
-        alone = index and loop.varying.isdisjoint(others) and not any(facts.traced(syntax.load(name)) for name in others)
+        alone = (
+            index
+            and loop.varying.isdisjoint(others)
+            and not any(facts.traced(syntax.load(name)) for name in others)
+        )
         if alone and (node in always or not _may_raise(whole, str(index))):
             key = syntax.text(whole)
             if key not in inputs:
                 name = site.fresh(*_names_for(node, body), "factor")
                 table = site.fresh(f"{name}_table")
-                prelude += site.code("table = jnp.array([value for i in steps])", table=table, value=whole, i=str(index), steps=call("range", loop.steps.bounds))
+                prelude += site.code(
+                    "table = jnp.array([value for i in steps])",
+                    table=table,
+                    value=whole,
+                    i=str(index),
+                    steps=call("range", loop.steps.bounds),
+                )
                 inputs[key] = Input(ast.Name(name, ast.Store()), syntax.load(table))
             chosen[node] = syntax.load(syntax.text(inputs[key].target))
         elif risk == "overflow" and not _grows_with_steps(whole, loop):
@@ -56,7 +72,12 @@ def tabulated(loop: Loop) -> tuple[Block, Block, list[Input]]:
 def require_no_host_arithmetic(site: Site, block: Block, start: Facts) -> None:
     """For a loop with no counter to make a table from."""
     for node, facts in start.visit(block) if not site.options.port else ():
-        if isinstance(node, ast.expr) and facts.traced(node) and facts.value(node).host and _risk_of(node, facts):
+        if (
+            isinstance(node, ast.expr)
+            and facts.traced(node)
+            and facts.value(node).host
+            and _risk_of(node, facts)
+        ):
             raise _too_precise(node)
 
 
@@ -73,7 +94,11 @@ def _definitions(loop: Loop) -> dict[str, ast.expr]:
         if (pair := syntax.assigned(statement)) and pair[0] not in names.live_before(body):
             value = syntax.substitute(pair[1], found)
             once = sum(pair[0] in names.binds(other) for other in body) == 1
-            if once and loop.varying.isdisjoint(names.reads(value) - {loop.steps.index}) and loop.inside.value(value).host:
+            if (
+                once
+                and loop.varying.isdisjoint(names.reads(value) - {loop.steps.index})
+                and loop.inside.value(value).host
+            ):
                 found[pair[0]] = value
     return found
 
@@ -81,11 +106,17 @@ def _definitions(loop: Loop) -> dict[str, ast.expr]:
 def _names_for(node: ast.expr, body: Block) -> list[str]:
     if isinstance(node, ast.Compare | ast.BoolOp):
         return ["active"]
-    return [f"{pair[0]}_now" for statement in body if (pair := syntax.assigned(statement)) and pair[1] is node]
+    return [
+        f"{pair[0]}_now" for statement in body if (pair := syntax.assigned(statement)) and pair[1] is node
+    ]
 
 
 def _risk(expression: ast.expr, facts: Facts) -> str:
-    risks = {_risk_of(node, facts) for node in names.walk(expression) if isinstance(node, ast.expr) and facts.traced(node)}
+    risks = {
+        _risk_of(node, facts)
+        for node in names.walk(expression)
+        if isinstance(node, ast.expr) and facts.traced(node)
+    }
     return "precision" if "precision" in risks else "overflow" if "overflow" in risks else ""
 
 
@@ -93,30 +124,54 @@ def _risk_of(node: ast.expr, facts: Facts) -> str:
     def inexact(part: ast.expr) -> bool:
         value = facts.value(part)
         computed = not isinstance(part, ast.Subscript)
-        return value.traced and computed and (value.dtype == "float" or (value.dtype is None and isinstance(node, ast.Compare)))
+        return (
+            value.traced
+            and computed
+            and (value.dtype == "float" or (value.dtype is None and isinstance(node, ast.Compare)))
+        )
 
     match node:
         case ast.Compare(left, _, others) if any(map(inexact, (left, *others))):
             return "precision"
-        case ast.BinOp(left, ast.FloorDiv() | ast.Mod(), right) if "float" in (facts.value(left).dtype, facts.value(right).dtype):
+        case ast.BinOp(left, ast.FloorDiv() | ast.Mod(), right) if "float" in (
+            facts.value(left).dtype,
+            facts.value(right).dtype,
+        ):
             return "precision"
-        case ast.BinOp(left, ast.Pow() | ast.LShift(), right) if facts.traced(right) and facts.value(left).dtype == "int":
-            alternates = isinstance(node.op, ast.Pow) and syntax.integer(left) == -1 and facts.proves(Poly.parse(right))
+        case ast.BinOp(left, ast.Pow() | ast.LShift(), right) if (
+            facts.traced(right) and facts.value(left).dtype == "int"
+        ):
+            alternates = (
+                isinstance(node.op, ast.Pow)
+                and syntax.integer(left) == -1
+                and facts.proves(Poly.parse(right))
+            )
             return "" if alternates or facts.value(right).dtype == "float" else "precision"
         case ast.BinOp(left, ast.Pow(), right) if facts.value(node).dtype == "int":
             return "overflow" if facts.proves(Poly.parse(right)) else "precision"
         case ast.BinOp(left, ast.Mult(), right) if facts.value(node).dtype == "int":
             large = any(abs(syntax.integer(side) or 0) > LARGE for side in (left, right))
-            return "overflow" if large or (facts.traced(left) and facts.traced(right)) or _doubles(node, facts) else ""
+            return (
+                "overflow"
+                if large or (facts.traced(left) and facts.traced(right)) or _doubles(node, facts)
+                else ""
+            )
         case ast.BinOp(left, ast.Add() | ast.Sub(), right):
             if facts.value(left).dtype == facts.value(right).dtype == "bool":
                 return "precision"
-            reads_host_array = [any(_is_host_item(part, facts) for part in names.walk(side)) for side in (left, right)]
+            reads_host_array = [
+                any(_is_host_item(part, facts) for part in names.walk(side)) for side in (left, right)
+            ]
             return "precision" if isinstance(node.op, ast.Sub) and all(reads_host_array) else ""
         case ast.Call(function, args):
             found = facts.call(node)
             if found is None:
-                return "precision" if facts.scope.callee(function, facts) and all(facts.value(a).dtype == "int" for a in args if facts.traced(a)) else ""
+                return (
+                    "precision"
+                    if facts.scope.callee(function, facts)
+                    and all(facts.value(a).dtype == "int" for a in args if facts.traced(a))
+                    else ""
+                )
             if found.qualified in ("int", "round") or found.op.jumps:
                 return "precision" if any(facts.value(arg).dtype != "int" for arg in args) else ""
             return "precision" if found.library == "math" and found.name not in TAME_MATH else ""
@@ -137,17 +192,29 @@ def _is_host_item(node: ast.AST, facts: Facts) -> bool:
     if not isinstance(node, ast.Subscript | ast.Name) or not facts.traced(node):
         return False
     value = facts.value(node.value if isinstance(node, ast.Subscript) else node)
-    return value.host and value.dtype != "int" and (value.kind == "numpy" or (isinstance(node, ast.Name) and value.dtype is None and not value.weak))
+    return (
+        value.host
+        and value.dtype != "int"
+        and (value.kind == "numpy" or (isinstance(node, ast.Name) and value.dtype is None and not value.weak))
+    )
 
 
 def _may_raise(expression: ast.expr, index: str) -> bool:
     """Whether it could fail on a step where the original does not evaluate it."""
     for node in names.walk(expression):
-        if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Div | ast.FloorDiv | ast.Mod) and not syntax.literal(node.right):
+        if (
+            isinstance(node, ast.BinOp)
+            and isinstance(node.op, ast.Div | ast.FloorDiv | ast.Mod)
+            and not syntax.literal(node.right)
+        ):
             return True
         if isinstance(node, ast.Subscript) and index in names.reads(node):
             return True
-        if isinstance(node, ast.Call) and index in names.reads(node) and syntax.text(node.func) not in ("int", "round", "abs", "min", "max"):
+        if (
+            isinstance(node, ast.Call)
+            and index in names.reads(node)
+            and syntax.text(node.func) not in ("int", "round", "abs", "min", "max")
+        ):
             return True
     return False
 
@@ -162,23 +229,41 @@ def with_exact_division(loop: Loop, body: Block) -> Block:
     barriers: dict[ast.AST, ast.expr] = {}
     for division, facts in _rounded_divisions(body, loop.inside):
         if loop.is_invariant(division.right) and "optimization_barrier" not in syntax.text(division.right):
-            barriers[division.right] = loop.site.expr("lax.optimization_barrier(divisor)", divisor=division.right)
+            barriers[division.right] = loop.site.expr(
+                "lax.optimization_barrier(divisor)", divisor=division.right
+            )
     for node, facts in loop.inside.visit(body):
-        if isinstance(node, ast.Call) and (callee := facts.scope.callee(node.func, facts)) and not callee.is_jitted:
-            for division, inner in _rounded_divisions(callee.body, callee.entry(facts, callee.given_by(node, facts))):
+        if (
+            isinstance(node, ast.Call)
+            and (callee := facts.scope.callee(node.func, facts))
+            and not callee.is_jitted
+        ):
+            for division, inner in _rounded_divisions(
+                callee.body, callee.entry(facts, callee.given_by(node, facts))
+            ):
                 if inner.value(division.right).stage == Stage.STATIC:
                     reason = f"once compiled, {quoted(division)} can fall on the other side of a whole number"
-                    raise Blocked(division, reason, "use `//`").within(node, callee.module is facts.scope.module)
+                    raise Blocked(division, reason, "use `//`").within(
+                        node, callee.module is facts.scope.module
+                    )
     result: Block = syntax.replace(body, barriers.get)
     return result
 
 
 def _rounded_divisions(block: Block, start: Facts) -> Iterator[tuple[ast.BinOp, Facts]]:
-    values = {pair[0]: pair[1] for node in names.walk_scope(block) if isinstance(node, ast.stmt) and (pair := syntax.assigned(node))}
+    values = {
+        pair[0]: pair[1]
+        for node in names.walk_scope(block)
+        if isinstance(node, ast.stmt) and (pair := syntax.assigned(node))
+    }
     everywhere = dict(start.visit(block))
     for node, facts in everywhere.items():
         found = facts.call(node)
-        to_integer = found and (found.qualified in ("int", "round") or found.name in ("astype", "int32", "int64")) and facts.value(found.node).dtype == "int"
+        to_integer = (
+            found
+            and (found.qualified in ("int", "round") or found.name in ("astype", "int32", "int64"))
+            and facts.value(found.node).dtype == "int"
+        )
         if found and (found.op.jumps or to_integer):
             pending: list[ast.AST] = list(found.args[:1])
         elif isinstance(node, ast.Compare) and isinstance(node.ops[0], ast.Eq | ast.NotEq):
@@ -191,7 +276,11 @@ def _rounded_divisions(block: Block, start: Facts) -> Iterator[tuple[ast.BinOp, 
                 if isinstance(part, ast.Name) and part.id in values and part.id not in seen:
                     seen.add(part.id)
                     pending.append(values[part.id])
-                if isinstance(part, ast.BinOp) and isinstance(part.op, ast.Div) and (here := everywhere.get(part)):
+                if (
+                    isinstance(part, ast.BinOp)
+                    and isinstance(part.op, ast.Div)
+                    and (here := everywhere.get(part))
+                ):
                     divisor = syntax.literal(part.right)
                     if here.traced(part.left) and not (divisor and abs(math.frexp(divisor)[0]) == 0.5):
                         yield part, here
@@ -203,5 +292,9 @@ def note_counter_type(loop: Loop, body: Block) -> None:
         if isinstance(node, ast.BinOp):
             values = [facts.value(side) for side in (node.left, node.right)]
             if any(v.host and v.traced and not v.weak for v in values) and any(not v.host for v in values):
-                loop.site.assume("wide", "", "arrays that meet the loop's counter in arithmetic have JAX's default precision")
+                loop.site.assume(
+                    "wide",
+                    "",
+                    "arrays that meet the loop's counter in arithmetic have JAX's default precision",
+                )
                 return

@@ -22,31 +22,53 @@ class Extraction:
     needs_steps: bool = False
 
     def run(self, body: Block) -> Block:
-        result: Block = syntax.replace(body, lambda node: self._choose(node, self.loop.varying | _all_binds(body)))
+        result: Block = syntax.replace(
+            body, lambda node: self._choose(node, self.loop.varying | _all_binds(body))
+        )
         return result
 
     def _choose(self, node: ast.AST, varying: frozenset[str]) -> Any:
-        if isinstance(node, names.Function | names.Comprehension) and self.loop.steps.index not in names.reads(node):
+        if isinstance(
+            node, names.Function | names.Comprehension
+        ) and self.loop.steps.index not in names.reads(node):
             return node
-        if not isinstance(node, ast.Subscript) or not isinstance(node.ctx, ast.Load) or getattr(node.value, "attr", "") == "at":
+        if (
+            not isinstance(node, ast.Subscript)
+            or not isinstance(node.ctx, ast.Load)
+            or getattr(node.value, "attr", "") == "at"
+        ):
             return None
         array, facts = node.value, self.loop.inside
         wrapped = facts.call(array)
-        source = wrapped.args[0] if wrapped and wrapped.qualified == "jax.numpy.asarray" and len(wrapped.args) == 1 else array
+        source = (
+            wrapped.args[0]
+            if wrapped and wrapped.qualified == "jax.numpy.asarray" and len(wrapped.args) == 1
+            else array
+        )
         position = moving_part(node.slice, self.loop)
         if position is None or not syntax.path_of(source) or syntax.root_of(source) in varying - self.frozen:
             return None
         parts = syntax.index_parts(node.slice)
         found, rest = window(source, parts, self.loop, facts, varying), []
         if found is None and not any(isinstance(part, ast.Slice | ast.Constant) for part in parts[:position]):
-            found, rest = window(source, parts[: position + 1], self.loop, facts, varying), parts[position + 1 :]
+            found, rest = (
+                window(source, parts[: position + 1], self.loop, facts, varying),
+                parts[position + 1 :],
+            )
             # Between other array indices, an integer decides where their axes go.
-            if len(rest) > 1 and isinstance(rest[0], ast.Slice) and not all(isinstance(part, ast.Slice) for part in rest):
+            if (
+                len(rest) > 1
+                and isinstance(rest[0], ast.Slice)
+                and not all(isinstance(part, ast.Slice) for part in rest)
+            ):
                 return None
         if found is None:
             return None
         name = self._input(found, source, facts)
-        return syntax.subscript(ast.copy_location(syntax.load(name), node), syntax.replace(rest, lambda part: self._choose(part, varying)))
+        return syntax.subscript(
+            ast.copy_location(syntax.load(name), node),
+            syntax.replace(rest, lambda part: self._choose(part, varying)),
+        )
 
     def _input(self, found: Window, source: ast.expr, facts: Facts) -> str:
         site, array = self.loop.site, found.read(self.loop)
@@ -58,7 +80,13 @@ class Extraction:
             site.assume("array", syntax.text(source), f"{quoted(source)} is a JAX array")
         key = f"{syntax.text(array)} {found.axis}"
         if key not in self.inputs:
-            name = site.fresh(*_names_for(source, Poly() if syntax.same(found.read(self.loop), source) else found.offset, str(self.loop.steps.index)))
+            name = site.fresh(
+                *_names_for(
+                    source,
+                    Poly() if syntax.same(found.read(self.loop), source) else found.offset,
+                    str(self.loop.steps.index),
+                )
+            )
             self.inputs[key] = Input(ast.Name(name, ast.Store()), array, found.axis, found.exact)
             self.needs_steps |= found.needs_steps
         return syntax.text(self.inputs[key].target)
@@ -66,7 +94,9 @@ class Extraction:
 
 def _all_binds(body: Block) -> frozenset[str]:
     """Those of nested functions too."""
-    stored = (node.id for node in names.walk(body) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store))
+    stored = (
+        node.id for node in names.walk(body) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)
+    )
     return frozenset([*stored, *(node.arg for node in names.walk(body) if isinstance(node, ast.arg))])
 
 
@@ -88,6 +118,10 @@ def with_user_names(body: Block, inputs: list[Input]) -> tuple[Block, list[Input
                 rest = [other for other in body if other is not statement]
                 if pair[0] not in _all_binds(rest):
                     body = syntax.substitute(rest, {str(old): pair[0]})
-                    inputs = [*inputs[:position], Input(syntax.load(pair[0]), one.array, one.axis, one.exact), *inputs[position + 1 :]]
+                    inputs = [
+                        *inputs[:position],
+                        Input(syntax.load(pair[0]), one.array, one.axis, one.exact),
+                        *inputs[position + 1 :],
+                    ]
                     break
     return body, inputs

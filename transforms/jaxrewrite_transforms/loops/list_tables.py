@@ -11,7 +11,11 @@ from jaxrewrite_transforms.loops.lists import uses_of
 
 def as_arrays(site: Site, loop: ast.For) -> tuple[Block, ast.stmt] | None:
     for store in names.walk_scope(loop.body):
-        name = syntax.root_of(store) if isinstance(store, ast.Subscript) and isinstance(store.ctx, ast.Store) else None
+        name = (
+            syntax.root_of(store)
+            if isinstance(store, ast.Subscript) and isinstance(store.ctx, ast.Store)
+            else None
+        )
         made = next((s for s in reversed(site.before) if name in names.binds(s)), None) if name else None
         pair = syntax.assigned(made) if made else None
         if name and made and pair and (table := _preallocated(pair[1])):
@@ -22,7 +26,9 @@ def as_arrays(site: Site, loop: ast.For) -> tuple[Block, ast.stmt] | None:
 def _preallocated(node: ast.expr) -> tuple[list[ast.expr], ast.expr] | None:
     """The shape and the filling of `[0] * n`, or of a comprehension of such rows."""
     match node:
-        case ast.BinOp(ast.List([fill]), ast.Mult(), size) if isinstance(fill, ast.Constant | ast.Attribute | ast.UnaryOp | ast.Call):
+        case ast.BinOp(ast.List([fill]), ast.Mult(), size) if isinstance(
+            fill, ast.Constant | ast.Attribute | ast.UnaryOp | ast.Call
+        ):
             return [size], fill
         case ast.ListComp(item, [ast.comprehension(target, ast.Call(ast.Name("range"), [size]), [])]):
             if names.reads(item).isdisjoint(names.binds(target)):
@@ -31,21 +37,33 @@ def _preallocated(node: ast.expr) -> tuple[list[ast.expr], ast.expr] | None:
     return None
 
 
-def _appended(site: Site, loop: ast.For, name: str, made: ast.stmt, shape: list[ast.expr]) -> tuple[Block, ast.stmt] | None:
+def _appended(
+    site: Site, loop: ast.For, name: str, made: ast.stmt, shape: list[ast.expr]
+) -> tuple[Block, ast.stmt] | None:
     """Setting each item in turn is appending."""
     users = [statement for statement in loop.body if name in names.mentions(statement)]
     steps = iteration_of(site.aside(), loop)
-    whole = steps.start == Poly() and steps.step == Poly.of(1) and site.facts.poly(steps.stop) == site.facts.poly(shape[0])
+    whole = (
+        steps.start == Poly()
+        and steps.step == Poly.of(1)
+        and site.facts.poly(steps.stop) == site.facts.poly(shape[0])
+    )
     if len(users) != 1 or not whole or steps.reverse or steps.prelude or not site.definition(name):
         return None
     match users[0]:
-        case ast.Assign([ast.Subscript(ast.Name(), ast.Name(steps.index))], value) if name not in names.reads(value):
-            new = syntax.replace(loop, {users[0]: site.code("items.append(value)", items=name, value=value)}.get)
+        case ast.Assign([ast.Subscript(ast.Name(), ast.Name(steps.index))], value) if name not in names.reads(
+            value
+        ):
+            new = syntax.replace(
+                loop, {users[0]: site.code("items.append(value)", items=name, value=value)}.get
+            )
             return syntax.replace(site.replacing([new]), {made: assign(name, "[]"), new: new}.get), new
     return None
 
 
-def _filled(site: Site, loop: ast.For, name: str, made: ast.stmt, shape: list[ast.expr], fill: ast.expr) -> tuple[Block, ast.stmt] | None:
+def _filled(
+    site: Site, loop: ast.For, name: str, made: ast.stmt, shape: list[ast.expr], fill: ast.expr
+) -> tuple[Block, ast.stmt] | None:
     """A table of numbers is an array. Every statement from its making on is changed to index it as one."""
     start = site.block.index(made)
     rest = site.block[start + 1 :]
@@ -58,16 +76,26 @@ def _filled(site: Site, loop: ast.For, name: str, made: ast.stmt, shape: list[as
         parts: list[ast.expr] = []
         while isinstance(node, ast.Subscript) and not isinstance(node.slice, ast.Slice):
             node, parts = node.value, [node.slice, *parts]
-        return syntax.join_index(syntax.replace(parts, choose)) if syntax.path_of(node) == name and len(parts) == len(shape) else None
+        return (
+            syntax.join_index(syntax.replace(parts, choose))
+            if syntax.path_of(node) == name and len(parts) == len(shape)
+            else None
+        )
 
     def choose(node: ast.AST) -> ast.AST | None:
-        target = node.target if isinstance(node, ast.AugAssign) else node.targets[0] if isinstance(node, ast.Assign) and len(node.targets) == 1 else None
+        target = (
+            node.target
+            if isinstance(node, ast.AugAssign)
+            else node.targets[0] if isinstance(node, ast.Assign) and len(node.targets) == 1 else None
+        )
         if isinstance(node, ast.Assign | ast.AugAssign) and target and (index := place(target)):
             stored.append(node.value)
             value = syntax.replace(node.value, choose)
             if isinstance(node, ast.AugAssign):
                 value = ast.BinOp(ast.Subscript(syntax.load(name), index, ast.Load()), node.op, value)
-            return ast.copy_location(assign(name, Update(syntax.load(name), index, "set", value).node()), node)
+            return ast.copy_location(
+                assign(name, Update(syntax.load(name), index, "set", value).node()), node
+            )
         index = place(node) if isinstance(getattr(node, "ctx", None), ast.Load) else None
         return ast.Subscript(syntax.load(name), index, ast.Load()) if index else None
 
@@ -75,10 +103,25 @@ def _filled(site: Site, loop: ast.For, name: str, made: ast.stmt, shape: list[as
     facts = {node: here for node, here in site.start.after(site.block[: start + 1]).visit(rest)}
     dtypes = {site.dtype(facts.get(value, site.facts).value(value)) for value in stored}
     if "float" not in dtypes and dtypes != {"int"}:
-        raise Blocked(made, f"the dtype of the items of `{name}` is not known", "start from jnp.zeros with a dtype")
+        raise Blocked(
+            made, f"the dtype of the items of `{name}` is not known", "start from jnp.zeros with a dtype"
+        )
     # With its element accesses set aside, the table must be used only in ways that an array allows.
-    others = syntax.replace(rest, lambda node: ast.Pass() if isinstance(node, ast.Assign | ast.AugAssign) and choose(node) else ast.Constant(0) if place(node) else None)
+    others = syntax.replace(
+        rest,
+        lambda node: (
+            ast.Pass()
+            if isinstance(node, ast.Assign | ast.AugAssign) and choose(node)
+            else ast.Constant(0) if place(node) else None
+        ),
+    )
     uses_of(site.moved([*site.block[: start + 1], *others], made), name)
     site.assume("other", name, f"the items of `{name}` are scalars")
-    array = site.code("table = jnp.full(shape, fill, dtype=kind)", table=name, shape=pack(shape), fill=fill, kind="float" if "float" in dtypes else "int")
+    array = site.code(
+        "table = jnp.full(shape, fill, dtype=kind)",
+        table=name,
+        shape=pack(shape),
+        fill=fill,
+        kind="float" if "float" in dtypes else "int",
+    )
     return [*site.block[:start], *array, *new_rest], new_rest[site.index - start - 1]

@@ -30,8 +30,17 @@ def lower_loop(site: Site, node: ast.For, steps: Iteration, forced_rank: int | N
     loop = Loop.of(site, node, steps)
     _require_separable(loop)
     body, tables, table_inputs = index_arithmetic.tabulated(loop)
-    table_values = {syntax.text(one.target): loop.outside.after(tables).value(syntax.subscript(one.array, [ast.Constant(0)])) for one in table_inputs}
-    loop = replace(loop, inside=loop.inside.binding({name: replace(value, shape=()) for name, value in table_values.items()}), varying=loop.varying.union(table_values))
+    table_values = {
+        syntax.text(one.target): loop.outside.after(tables).value(
+            syntax.subscript(one.array, [ast.Constant(0)])
+        )
+        for one in table_inputs
+    }
+    loop = replace(
+        loop,
+        inside=loop.inside.binding({name: replace(value, shape=()) for name, value in table_values.items()}),
+        varying=loop.varying.union(table_values),
+    )
     body, tiles = blocks.tiled(loop, body)
     rows = {syntax.text(one.target): row for one, row in tiles.items()}
     loop = replace(loop, inside=loop.inside.binding(rows), varying=loop.varying.union(rows))
@@ -47,15 +56,27 @@ def lower_loop(site: Site, node: ast.For, steps: Iteration, forced_rank: int | N
         work.outputs = [replace(output, rank=forced_rank) for output in work.outputs]
     inputs = [*loop.steps.inputs, *table_inputs, *tiles]
     form, setup, run, needs_steps = _write(work, inputs, carries, peel, has_inner_reduction)
-    finish = [*_last_targets(loop), *(s for output in work.outputs for s in output.finish(syntax.load(output.stacked)))]
+    finish = [
+        *_last_targets(loop),
+        *(s for output in work.outputs for s in output.finish(syntax.load(output.stacked))),
+    ]
     stacked = {output.stacked for output in work.outputs}
     run = tidy.inline([*work.starts, *placeholders, *run, *finish], stacked, loop.live)
-    needs_steps |= peel or bool(work.starts or tables or tiles) or any(output.needs_steps for output in work.outputs)
+    needs_steps |= (
+        peel or bool(work.starts or tables or tiles) or any(output.needs_steps for output in work.outputs)
+    )
     needs_steps |= not loop.live.isdisjoint(names.binds(node.target))
     guard = all_of(loop.steps.has_steps(loop.outside) if needs_steps else None, inner_guard)
     if guard and needs_steps and loop.steps.step == Poly.of(1):
         count, span = loop.steps.count(loop.outside), (loop.steps.stop - loop.steps.start).node()
-        run = syntax.replace(run, lambda part: span if isinstance(part, ast.Call) and syntax.is_generated(part) and syntax.same(part, count) else None)
+        run = syntax.replace(
+            run,
+            lambda part: (
+                span
+                if isinstance(part, ast.Call) and syntax.is_generated(part) and syntax.same(part, count)
+                else None
+            ),
+        )
     return Lowered(form, [*loop.steps.prelude, *work.before, *tables, *setup], guard, run, work)
 
 
@@ -68,7 +89,11 @@ def _require_separable(loop: Loop) -> None:
         raise Blocked(node, f"the body assigns to the counter `{loop.steps.index}`")
     for bound in loop.steps.bounds:
         if not loop.is_invariant(bound.node()):
-            raise Blocked(node.iter, f"the body changes a variable in {quoted(node.iter)}", "name the bound before the loop")
+            raise Blocked(
+                node.iter,
+                f"the body changes a variable in {quoted(node.iter)}",
+                "name the bound before the loop",
+            )
     require_no_stale_closures(site, node)
 
 
@@ -76,20 +101,39 @@ def require_no_stale_closures(site: Site, node: ast.For | ast.While) -> None:
     used = site.with_captures(names.reads(node) - set(names.binds(node)))
     for function in site.facts.closures_in([syntax.load(name) for name in used]):
         if shared := names.captures(function).intersection(names.binds(node)):
-            raise Blocked(function, f"this function reads `{min(shared)}`, which the loop changes", "pass it as an argument")
+            raise Blocked(
+                function,
+                f"this function reads `{min(shared)}`, which the loop changes",
+                "pass it as an argument",
+            )
     if site.scope.parent is None:
         called = [f.node for f in site.scope.module.functions if f.name in names.reads(node)]
         if shared := names.reads(called).intersection(names.binds(node)):
-            raise Blocked(node, f"a function that it calls reads the global `{min(shared)}`, which the loop changes", "pass it as an argument")
+            raise Blocked(
+                node,
+                f"a function that it calls reads the global `{min(shared)}`, which the loop changes",
+                "pass it as an argument",
+            )
 
 
 def _without_inner_guard(loop: Loop, body: Block) -> tuple[Block, ast.expr | None]:
     """If the body does nothing unless an inner loop has steps, that test can stand outside this loop too."""
-    if not body or not isinstance(last := body[-1], ast.If) or last.orelse or not loop.is_invariant(last.test):
+    if (
+        not body
+        or not isinstance(last := body[-1], ast.If)
+        or last.orelse
+        or not loop.is_invariant(last.test)
+    ):
         return body, None
     rest = body[:-1]
-    private = all(isinstance(s, ast.Assign | ast.FunctionDef) for s in rest) and names.live_before(body, loop.live).union(loop.live).isdisjoint(names.binds(rest))
-    if private and names.reads(last.test).isdisjoint(names.binds(body)) and loop.live.isdisjoint(names.binds(loop.node.target)):
+    private = all(isinstance(s, ast.Assign | ast.FunctionDef) for s in rest) and names.live_before(
+        body, loop.live
+    ).union(loop.live).isdisjoint(names.binds(rest))
+    if (
+        private
+        and names.reads(last.test).isdisjoint(names.binds(body))
+        and loop.live.isdisjoint(names.binds(loop.node.target))
+    ):
         return [*rest, *last.body], last.test
     return body, None
 
@@ -107,7 +151,9 @@ def _lift(work: Lifting, has_inner_reduction: bool) -> tuple[list[str], bool, Bl
     totals = {} if traced_bounds else outputs.totals(work)
     scatters = {name: found for name in carries if not sequential and (found := stores.additions(work, name))}
     # Stacking what each step adds costs memory in proportion to the steps, which an inner loop would square.
-    bulky = has_inner_reduction and any(stores.is_fixed(work, write) for writes in scatters.values() for write in writes)
+    bulky = has_inner_reduction and any(
+        stores.is_fixed(work, write) for writes in scatters.values() for write in writes
+    )
     is_map = not sequential and not bulky and set(carries) <= totals.keys() | scatters.keys()
     for name, writes in scatters.items() if is_map else ():
         stores.lift_additions(work, name, writes)
@@ -120,7 +166,11 @@ def _lift(work: Lifting, has_inner_reduction: bool) -> tuple[list[str], bool, Bl
     for name in names.binds(work.body):
         if name in loop.live and name not in carries:
             if traced_bounds:
-                raise Blocked(loop.node, f"`{name}` has no value of a known shape before the loop", "give it a starting value")
+                raise Blocked(
+                    loop.node,
+                    f"`{name}` has no value of a known shape before the loop",
+                    "give it a starting value",
+                )
             if is_map or end.bound[name].rank == 0:
                 outputs.lift_last_value(work, name)
             else:
@@ -129,10 +179,18 @@ def _lift(work: Lifting, has_inner_reduction: bool) -> tuple[list[str], bool, Bl
     for name in carries:
         # A name that the first step reads has a value by then, or the original fails too.
         if not start.is_bound(name) and (name in start.bound or name not in names.live_before(work.body)):
-            raise Blocked(loop.node, f"`{name}` may have no value when a step reads it or the loop ends", "give it a starting value")
+            raise Blocked(
+                loop.node,
+                f"`{name}` may have no value when a step reads it or the loop ends",
+                "give it a starting value",
+            )
     require_fixed_shapes(site, work.body, carries, loop.inside)
     own = names.binds(work.starts)
-    changing = [name for name in carries if name not in own and changes_type(site, name, start.value(syntax.load(name)), end.bound[name])]
+    changing = [
+        name
+        for name in carries
+        if name not in own and changes_type(site, name, start.value(syntax.load(name)), end.bound[name])
+    ]
     return [*carries, *names.binds(placeholders)], bool(changing or placeholders), placeholders
 
 
@@ -141,7 +199,9 @@ def _without_dead_code(work: Lifting) -> Block:
     return tidy.drop_dead(work.body, needed | names.live_before(work.body, needed))
 
 
-def _write(work: Lifting, inputs: list[Input], carries: list[str], peel: bool, has_inner_reduction: bool) -> tuple[str, Block, Block, bool]:
+def _write(
+    work: Lifting, inputs: list[Input], carries: list[str], peel: bool, has_inner_reduction: bool
+) -> tuple[str, Block, Block, bool]:
     """Returns the form's name, definitions, statements, and whether those need the loop to have a step."""
     loop, site, steps = work.loop, work.loop.site, work.loop.steps
     if not carries and not work.outputs:
@@ -154,7 +214,14 @@ def _write(work: Lifting, inputs: list[Input], carries: list[str], peel: bool, h
     if mapped and not one_by_one and (direct := _on_whole_arrays(work, inputs)):
         return "slices", [], *direct
     extraction = Extraction(loop, frozenset(work.frozen))
-    wants_counter = bool(carries and not work.outputs and not peel and not inputs and steps.step == Poly.of(1) and not steps.reverse)
+    wants_counter = bool(
+        carries
+        and not work.outputs
+        and not peel
+        and not inputs
+        and steps.step == Poly.of(1)
+        and not steps.reverse
+    )
     body = work.body if wants_counter and site.prefers("fori_loop") else extraction.run(work.body)
     body, inputs = with_user_names(body, [*inputs, *extraction.inputs.values()])
     needed = names.live_before(body, [*carries, *(output.value for output in work.outputs)])
@@ -167,8 +234,15 @@ def _write(work: Lifting, inputs: list[Input], carries: list[str], peel: bool, h
         counter = syntax.load(steps.index if steps.index in needed else "_")  # type: ignore[arg-type]
         inputs.insert(0, Input(counter, site.expr("jnp.arange(bounds)", bounds=steps.bounds)))
     step = forms.Step(loop, body, inputs, carries, work.outputs)
-    heavy = has_inner_reduction or (any(isinstance(n, ast.For) for n in names.walk(body)) and any(getattr(n, "attr", "") == "vmap" for n in names.walk(body)))
-    if mapped and not one_by_one and (step.length or (site.prefers("vmap") if heavy else not site.prefers("lax.map"))):
+    heavy = has_inner_reduction or (
+        any(isinstance(n, ast.For) for n in names.walk(body))
+        and any(getattr(n, "attr", "") == "vmap" for n in names.walk(body))
+    )
+    if (
+        mapped
+        and not one_by_one
+        and (step.length or (site.prefers("vmap") if heavy else not site.prefers("lax.map")))
+    ):
         return "vmap", *forms.as_vmap(step), needs_steps
     site.mark("recompiles")
     if mapped and not step.length:
@@ -191,20 +265,40 @@ def _on_whole_arrays(work: Lifting, inputs: list[Input]) -> tuple[Block, bool] |
         return None
     if site.prefers("vmap"):
         return None
-    block = tidy.inline([*body, *(assign(output.stacked, output.value) for output in work.outputs)], set(values) - site.scope.locals, [o.stacked for o in work.outputs], width=400)
+    block = tidy.inline(
+        [*body, *(assign(output.stacked, output.value) for output in work.outputs)],
+        set(values) - site.scope.locals,
+        [o.stacked for o in work.outputs],
+        width=400,
+    )
     return block, direct.needs_steps
 
 
-def _with_traced_bounds(work: Lifting, inputs: list[Input], carries: list[str], peel: bool) -> tuple[str, Block, Block, bool]:
+def _with_traced_bounds(
+    work: Lifting, inputs: list[Input], carries: list[str], peel: bool
+) -> tuple[str, Block, Block, bool]:
     loop, site = work.loop, work.loop.site
-    if work.outputs or inputs or loop.steps.step != Poly.of(1) or not loop.live.isdisjoint(names.binds(loop.node.target)):
-        raise Blocked(loop.node.iter, f"the number of steps in {quoted(loop.node.iter)} depends on traced data")
+    if (
+        work.outputs
+        or inputs
+        or loop.steps.step != Poly.of(1)
+        or not loop.live.isdisjoint(names.binds(loop.node.target))
+    ):
+        raise Blocked(
+            loop.node.iter, f"the number of steps in {quoted(loop.node.iter)} depends on traced data"
+        )
     for name in carries if peel else ():
         site.assume("stable", name, f"`{name}` keeps its shape and dtype from step to step")
     body, steps = work.body, loop.steps
     if steps.reverse:
-        body = [assign(str(steps.index), (steps.start + steps.stop - 1 - Poly.of(str(steps.index))).node()), *body]
-    site.give_up("reverse-mode gradients through a loop with traced bounds", unsafe=not (site.scope.is_jitted or site.options.port))
+        body = [
+            assign(str(steps.index), (steps.start + steps.stop - 1 - Poly.of(str(steps.index))).node()),
+            *body,
+        ]
+    site.give_up(
+        "reverse-mode gradients through a loop with traced bounds",
+        unsafe=not (site.scope.is_jitted or site.options.port),
+    )
     site.mark("recompiles")
     return "fori_loop", *forms.as_fori_loop(forms.Step(loop, body, [], carries, [])), False
 
@@ -212,12 +306,23 @@ def _with_traced_bounds(work: Lifting, inputs: list[Input], carries: list[str], 
 def _indexes_by_step(loop: Loop, body: Block, inputs: list[Input]) -> bool:
     """Whether tracing the body could fail on an array that is empty because the loop is."""
     for node, facts in loop.inside.visit(body):
-        if isinstance(node, ast.Call) and facts.scope.callee(node.func, facts) and any(loop.steps.index in names.reads(arg) for arg in node.args):
+        if (
+            isinstance(node, ast.Call)
+            and facts.scope.callee(node.func, facts)
+            and any(loop.steps.index in names.reads(arg) for arg in node.args)
+        ):
             if any(isinstance(part, ast.Subscript) for part in facts.scope.callee(node.func, facts).nodes):  # type: ignore[union-attr]
                 return True
-    varying = loop.varying.union(*(names.mentions(one.target) for one in inputs), (n.arg for n in names.walk(body) if isinstance(n, ast.arg)))
+    varying = loop.varying.union(
+        *(names.mentions(one.target) for one in inputs),
+        (n.arg for n in names.walk(body) if isinstance(n, ast.arg)),
+    )
     for node in names.walk(body):
-        if isinstance(node, ast.Subscript) and getattr(node.value, "attr", "") != "at" and not varying.isdisjoint(names.reads(node.slice)):
+        if (
+            isinstance(node, ast.Subscript)
+            and getattr(node.value, "attr", "") != "at"
+            and not varying.isdisjoint(names.reads(node.slice))
+        ):
             return True
         if isinstance(node, ast.Assert) or getattr(node, "attr", "").startswith("dynamic_"):
             return True
@@ -227,9 +332,17 @@ def _indexes_by_step(loop: Loop, body: Block, inputs: list[Input]) -> bool:
 def _last_targets(loop: Loop) -> Block:
     """The loop's variables as the last step leaves them, if they are read afterwards."""
     steps, position = loop.steps, 0 if loop.steps.reverse else -1
-    block = [assign(one.target, syntax.subscript(one.array, [Poly.of(position).node()])) for one in steps.inputs]
+    block = [
+        assign(one.target, syntax.subscript(one.array, [Poly.of(position).node()])) for one in steps.inputs
+    ]
     if steps.index:
         last = steps.start if steps.reverse else steps.stop - 1
         plain = steps.reverse or steps.step == Poly.of(1)
-        block.append(assign(steps.index, last if plain else loop.site.expr("range(bounds)[-1]", bounds=steps.bounds)))
-    return [s for s in block if any(name in loop.live and name not in names.binds(loop.node.body) for name in names.binds(s))]
+        block.append(
+            assign(steps.index, last if plain else loop.site.expr("range(bounds)[-1]", bounds=steps.bounds))
+        )
+    return [
+        s
+        for s in block
+        if any(name in loop.live and name not in names.binds(loop.node.body) for name in names.binds(s))
+    ]

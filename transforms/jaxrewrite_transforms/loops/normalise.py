@@ -35,14 +35,25 @@ def _product_as_nest(site: Site, loop: ast.For) -> Normalised | None:
         counted = site.facts.call(found.args[0])
         if not (counted and counted.qualified == "range" and len(counted.args) == 1 and len(targets) == 2):
             return None
-        sources = [counted.node, site.expr("range(first + 1, stop)", first=syntax.text(targets[0]), stop=counted.args[0])]
+        sources = [
+            counted.node,
+            site.expr("range(first + 1, stop)", first=syntax.text(targets[0]), stop=counted.args[0]),
+        ]
     elif found.name == "ndindex":
         whole = len(found.args) == 1 and len(targets) > 1
-        sizes = [site.expr("shape[k]", shape=found.args[0], k=k) for k in range(len(targets))] if whole else found.args
+        sizes = (
+            [site.expr("shape[k]", shape=found.args[0], k=k) for k in range(len(targets))]
+            if whole
+            else found.args
+        )
         sources = [call("range", size) for size in sizes]
     else:
         sources = list(found.args) * (syntax.integer(syntax.keyword(found.node, "repeat")) or 1)
-    if len(sources) != len(targets) or not targets or not names.reads(loop.iter).isdisjoint(names.binds(loop)):
+    if (
+        len(sources) != len(targets)
+        or not targets
+        or not names.reads(loop.iter).isdisjoint(names.binds(loop))
+    ):
         return None
     pairs = list(zip(targets, sources, strict=True))
     body = reduce(lambda inner, pair: [ast.For(pair[0], pair[1], inner, [])], reversed(pairs[1:]), loop.body)
@@ -57,19 +68,32 @@ def _state_in_variables(site: Site, loop: ast.For) -> Normalised | None:
 def _counter_in_closed_form(site: Site, loop: ast.For) -> Normalised | None:
     """`count += 1` at each step stays a Python integer."""
     for position, statement in enumerate(loop.body):
-        if not isinstance(statement, ast.AugAssign) or not isinstance(statement.op, ast.Add) or not isinstance(statement.target, ast.Name):
+        if (
+            not isinstance(statement, ast.AugAssign)
+            or not isinstance(statement.op, ast.Add)
+            or not isinstance(statement.target, ast.Name)
+        ):
             continue
         name, others = statement.target.id, [*loop.body[:position], *loop.body[position + 1 :]]
         values = [site.facts.value(node) for node in (syntax.load(name), statement.value)]
-        if any(v.kind != "number" or v.dtype != "int" for v in values) or name in names.binds(others) or not others:
+        if (
+            any(v.kind != "number" or v.dtype != "int" for v in values)
+            or name in names.binds(others)
+            or not others
+        ):
             continue
         if not names.reads(statement.value).isdisjoint(names.binds(loop)) or name in names.reads(loop.iter):
             continue
         steps, amount = iteration_of(site.aside(), loop), Poly.parse(statement.value)
-        if steps.prelude or (name in names.reads(others) and (not steps.index or steps.reverse or steps.step != Poly.of(1))):
+        if steps.prelude or (
+            name in names.reads(others) and (not steps.index or steps.reverse or steps.step != Poly.of(1))
+        ):
             continue
         before = Poly.of(name) + amount * (Poly.of(steps.index or "_") - steps.start)
-        body = [*syntax.substitute(loop.body[:position], {name: before.node()}), *syntax.substitute(loop.body[position + 1 :], {name: (before + amount).node()})]
+        body = [
+            *syntax.substitute(loop.body[:position], {name: before.node()}),
+            *syntax.substitute(loop.body[position + 1 :], {name: (before + amount).node()}),
+        ]
         total = syntax.changed(statement, value=(amount * Poly.parse(steps.count(site.facts))).node())
         return _with(site, syntax.changed(loop, body=body), after=[total] if name in site.live else [])
     return None
@@ -82,7 +106,11 @@ def _ragged_tail_apart(site: Site, loop: ast.For) -> Normalised | None:
         return None
     index, (_, stop, size) = syntax.text(loop.target), found.args
     end = Poly.of(index) + Poly.parse(size)
-    cuts = [n for n in names.walk(loop.body) if isinstance(n, ast.Slice) and n.lower and n.upper and syntax.text(n.lower) == index]
+    cuts = [
+        n
+        for n in names.walk(loop.body)
+        if isinstance(n, ast.Slice) and n.lower and n.upper and syntax.text(n.lower) == index
+    ]
     if syntax.is_generated(loop.iter) or not any(cut.upper and Poly.parse(cut.upper) == end for cut in cuts):
         return None
     if not names.reads(loop.iter).isdisjoint(names.binds(loop)) or site.facts.traced(loop.iter):
@@ -90,7 +118,13 @@ def _ragged_tail_apart(site: Site, loop: ast.For) -> Normalised | None:
     if not site.facts.proves(Poly.parse(stop)):
         return None
     whole = syntax.changed(loop, iter=call("range", 0, Poly.parse(stop) - Poly.parse(size) + 1, size))
-    tail = site.code("if stop % size:\n    index = stop - stop % size\n    body", stop=stop, size=size, index=index, body=list(loop.body))
+    tail = site.code(
+        "if stop % size:\n    index = stop - stop % size\n    body",
+        stop=stop,
+        size=size,
+        index=index,
+        body=list(loop.body),
+    )
     return _with(site, whole, after=tail)
 
 
@@ -105,19 +139,51 @@ def _recent_items_in_variables(site: Site, loop: ast.For) -> Normalised | None:
         lags = {}
         for k, other in enumerate(loop.body):
             for node in names.walk(other):
-                if isinstance(node, ast.Subscript) and syntax.path_of(node.value) == name and isinstance(node.ctx, ast.Load):
+                if (
+                    isinstance(node, ast.Subscript)
+                    and syntax.path_of(node.value) == name
+                    and isinstance(node.ctx, ast.Load)
+                ):
                     lags[node] = _lag(site, loop, node.slice, len(seeds) + (k > position))
         if not lags:
             continue
-        if not all(lag and lag <= len(seeds) for lag in lags.values()) or sum(bool((a := syntax.appended(s)) and a[0] == name) for s in names.walk(loop.body)) > 1:
-            raise Blocked(next(iter(lags)), f"it reads `{name}` while that is still growing", "fill an array of fixed size")
-        recent = [site.fresh(wish, f"{name}_back") for wish in ("latest", "previous", "earlier", "earliest")[: max(filter(None, lags.values()))]]
+        if (
+            not all(lag and lag <= len(seeds) for lag in lags.values())
+            or sum(bool((a := syntax.appended(s)) and a[0] == name) for s in names.walk(loop.body)) > 1
+        ):
+            raise Blocked(
+                next(iter(lags)),
+                f"it reads `{name}` while that is still growing",
+                "fill an array of fixed size",
+            )
+        recent = [
+            site.fresh(wish, f"{name}_back")
+            for wish in ("latest", "previous", "earlier", "earliest")[: max(filter(None, lags.values()))]
+        ]
         if max(filter(None, lags.values())) > len(recent):
             return None
-        shift = [assign(ast.Tuple([syntax.load(n) for n in recent]), ast.Tuple([found[2], *map(syntax.load, recent[:-1])], ast.Load())) if len(recent) > 1 else assign(recent[0], found[2])]
-        body = [*loop.body[:position], *shift, *site.code("items.append(item)", items=name, item=recent[0]), *loop.body[position + 1 :]]
-        body = syntax.replace(body, {node: syntax.load(recent[(lag or 1) - 1]) for node, lag in lags.items()}.get)
-        starts = [assign(variable, site.expr("items[k]", items=name, k=-1 - k)) for k, variable in enumerate(recent)]
+        shift = [
+            (
+                assign(
+                    ast.Tuple([syntax.load(n) for n in recent]),
+                    ast.Tuple([found[2], *map(syntax.load, recent[:-1])], ast.Load()),
+                )
+                if len(recent) > 1
+                else assign(recent[0], found[2])
+            )
+        ]
+        body = [
+            *loop.body[:position],
+            *shift,
+            *site.code("items.append(item)", items=name, item=recent[0]),
+            *loop.body[position + 1 :],
+        ]
+        body = syntax.replace(
+            body, {node: syntax.load(recent[(lag or 1) - 1]) for node, lag in lags.items()}.get
+        )
+        starts = [
+            assign(variable, site.expr("items[k]", items=name, k=-1 - k)) for k, variable in enumerate(recent)
+        ]
         return _with(site, syntax.changed(loop, body=body), starts)
     return None
 
@@ -138,13 +204,31 @@ def _bounds_named(site: Site, loop: ast.For) -> Normalised | None:
     found = site.facts.call(loop.iter)
     if not found or found.qualified != "range":
         return None
-    changing = [arg for arg in found.args if not names.reads(arg).isdisjoint(names.binds(loop)) or _has_unknown_call(arg)]
-    held = {arg: syntax.load(site.fresh("count" if arg is found.args[len(found.args) > 1] else "start", "stop")) for arg in changing}
-    return _with(site, syntax.changed(loop, iter=syntax.replace(loop.iter, held.get)), [assign(name, arg) for arg, name in held.items()]) if held else None
+    changing = [
+        arg
+        for arg in found.args
+        if not names.reads(arg).isdisjoint(names.binds(loop)) or _has_unknown_call(arg)
+    ]
+    held = {
+        arg: syntax.load(site.fresh("count" if arg is found.args[len(found.args) > 1] else "start", "stop"))
+        for arg in changing
+    }
+    return (
+        _with(
+            site,
+            syntax.changed(loop, iter=syntax.replace(loop.iter, held.get)),
+            [assign(name, arg) for arg, name in held.items()],
+        )
+        if held
+        else None
+    )
 
 
 def _has_unknown_call(node: ast.expr) -> bool:
-    return any(isinstance(part, ast.Call) and syntax.text(part.func) not in ("len", "min", "max", "int") for part in names.walk(node))
+    return any(
+        isinstance(part, ast.Call) and syntax.text(part.func) not in ("len", "min", "max", "int")
+        for part in names.walk(node)
+    )
 
 
 def _static_bounds(site: Site, loop: ast.For) -> Normalised | None:

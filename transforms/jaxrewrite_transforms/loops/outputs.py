@@ -53,7 +53,11 @@ class Lifting:
         self.body = [*self.body[:position], *new, *self.body[position + 1 :]]
 
     def users(self, name: str) -> Block:
-        return [statement for statement in self.body if name in names.reads(statement) or name in names.binds(statement)]
+        return [
+            statement
+            for statement in self.body
+            if name in names.reads(statement) or name in names.binds(statement)
+        ]
 
     def in_order(self, stacked: ast.expr) -> ast.expr:
         """The values in the order that the steps ran."""
@@ -66,10 +70,23 @@ def grown(statement: ast.stmt, facts: Facts) -> tuple[str, str, ast.expr] | None
         return found
     pair = syntax.assigned(statement)
     call = facts.call(pair[1]) if pair else None
-    if not pair or not call or call.library != "jax" or any(k.arg != "axis" or syntax.integer(k.value) != 0 for k in call.node.keywords):
+    if (
+        not pair
+        or not call
+        or call.library != "jax"
+        or any(k.arg != "axis" or syntax.integer(k.value) != 0 for k in call.node.keywords)
+    ):
         return None
-    parts = list(call.args) if call.name == "append" else getattr(call.args[0], "elts", []) if len(call.args) == 1 else []
-    if call.name not in ("append", "concatenate", "vstack") or len(parts) != 2 or syntax.path_of(parts[0]) != pair[0]:
+    parts = (
+        list(call.args)
+        if call.name == "append"
+        else getattr(call.args[0], "elts", []) if len(call.args) == 1 else []
+    )
+    if (
+        call.name not in ("append", "concatenate", "vstack")
+        or len(parts) != 2
+        or syntax.path_of(parts[0]) != pair[0]
+    ):
         return None
     manner = "concatenate" if call.name == "append" and call.node.keywords else call.name
     return pair[0], "ravel" if manner == "append" else manner, parts[1]
@@ -84,8 +101,12 @@ def lift_growth(work: Lifting) -> None:
             raise Blocked(node, f"`{found[0]}` does not grow by the same amount at each step")
     for name in dict.fromkeys(found[0] for found in additions.values() if found[0] not in local):
         statements = [statement for statement, found in additions.items() if found[0] == name]
-        if reader := next((s for s in work.body if name in names.reads(additions[s][2] if s in statements else s)), None):
-            raise Blocked(reader, f"it reads `{name}` while that is still growing", "fill an array of fixed size")
+        if reader := next(
+            (s for s in work.body if name in names.reads(additions[s][2] if s in statements else s)), None
+        ):
+            raise Blocked(
+                reader, f"it reads `{name}` while that is still growing", "fill an array of fixed size"
+            )
         manners = {additions[statement][1] for statement in statements}
         if len(manners) > 1 or (len(statements) > 1 and manners != {"append"}):
             raise Blocked(statements[1], f"`{name}` grows in more than one way")
@@ -94,7 +115,12 @@ def lift_growth(work: Lifting) -> None:
             if name in work.loop.site.scope.parameters or name not in work.loop.outside.bound:
                 raise Blocked(statements[0], f"it changes `{name}`, which outlives the call")
         elif manners <= {"append", "extend"}:
-            _lift_list(work, name, {statement: additions[statement][2] for statement in statements}, manners == {"extend"})
+            _lift_list(
+                work,
+                name,
+                {statement: additions[statement][2] for statement in statements},
+                manners == {"extend"},
+            )
         else:
             _lift_array(work, statements[0], *additions[statements[0]])
 
@@ -103,8 +129,14 @@ def _lift_list(work: Lifting, name: str, values: dict[ast.stmt, ast.expr], flat:
     loop, site = work.loop, work.loop.site
     first = loop.outside.value(syntax.load(name))
     belongs_to_outer_loop = site.place.loops > 0 and name not in names.binds(site.before)
-    if not belongs_to_outer_loop and (first.kind != "list" or first.items is None or name in site.scope.parameters):
-        raise Blocked(next(iter(values)), f"it changes `{name}`, which outlives the loop", "build a new list, and stack it")
+    if not belongs_to_outer_loop and (
+        first.kind != "list" or first.items is None or name in site.scope.parameters
+    ):
+        raise Blocked(
+            next(iter(values)),
+            f"it changes `{name}`, which outlives the loop",
+            "build a new list, and stack it",
+        )
     for other, value in loop.outside.bound.items():
         if other != name and value.like == first.like != "" and not belongs_to_outer_loop:
             raise Blocked(site.statement, f"`{other}` is another name for the list `{name}`")
@@ -115,17 +147,40 @@ def _lift_list(work: Lifting, name: str, values: dict[ast.stmt, ast.expr], flat:
         if item.kind in ("dict", "object", "str", "none", "callable") and not (uses and uses.as_pytrees):
             raise Blocked(statement, f"{quoted(node)} is not an array")
         plain = item.numeric or isinstance(node, ast.BinOp | ast.UnaryOp) or (uses and uses.as_pytrees)
-        if uses and uses.takes_items and not plain and not (uses.notices_emptiness and item.kind == "unknown"):
-            raise Blocked(statement, f"the items of `{name}` are used one by one, and {quoted(node)} may not be an array")
+        if (
+            uses
+            and uses.takes_items
+            and not plain
+            and not (uses.notices_emptiness and item.kind == "unknown")
+        ):
+            raise Blocked(
+                statement,
+                f"the items of `{name}` are used one by one, and {quoted(node)} may not be an array",
+            )
         items.append(site.fresh(f"{name}_item"))
         work.put(statement, assign(items[-1], node if plain else site.expr("jnp.asarray(x)", x=node)))
     if len(items) > 1:
-        work.body, flat = [*work.body, *site.code("both = jnp.stack([items])", both=items[0], items=items)], True
+        work.body, flat = [
+            *work.body,
+            *site.code("both = jnp.stack([items])", both=items[0], items=items),
+        ], True
     seeded = bool(first.items)
-    plain_floats = not flat and (seeded or not uses or uses.notices_emptiness) and site.rank(item) == 0 and site.dtype(item) == "float"
-    needs_steps = flat or belongs_to_outer_loop or bool(uses and uses.notices_emptiness and not seeded and not plain_floats)
+    plain_floats = (
+        not flat
+        and (seeded or not uses or uses.notices_emptiness)
+        and site.rank(item) == 0
+        and site.dtype(item) == "float"
+    )
+    needs_steps = (
+        flat
+        or belongs_to_outer_loop
+        or bool(uses and uses.notices_emptiness and not seeded and not plain_floats)
+    )
     if uses and uses.grows and needs_steps and not seeded:
-        raise Blocked(site.statement, f"`{name}` goes on growing after the loop, and the shape of its items is not known")
+        raise Blocked(
+            site.statement,
+            f"`{name}` goes on growing after the loop, and the shape of its items is not known",
+        )
     if uses:
         work.lists.append((uses, not seeded))
         work.before += site.code("items = jnp.array(items)", items=name) if seeded else []
@@ -139,19 +194,33 @@ def _lift_list(work: Lifting, name: str, values: dict[ast.stmt, ast.expr], flat:
         return [] if syntax.path_of(new) == name else [assign(name, new)]
 
     stacked = site.fresh(f"new_{name}", f"more_{name}") if seeded or belongs_to_outer_loop else name
-    work.outputs.append(Output(items[0], stacked, finish, needs_steps=needs_steps or (seeded and not plain_floats)))
+    work.outputs.append(
+        Output(items[0], stacked, finish, needs_steps=needs_steps or (seeded and not plain_floats))
+    )
 
 
 def _lift_array(work: Lifting, statement: ast.stmt, name: str, manner: str, part: ast.expr) -> None:
     site, facts = work.loop.site, work.facts_at(statement)
     call = facts.call(part)
-    one_row = manner == "concatenate" and call and call.name == "array" and len(getattr(call.args[0], "elts", ())) == 1
+    one_row = (
+        manner == "concatenate"
+        and call
+        and call.name == "array"
+        and len(getattr(call.args[0], "elts", ())) == 1
+    )
     value = site.fresh(f"{name}_item")
     if call and one_row:
         part = site.expr("jnp.asarray(x)", x=call.args[0].elts[0])  # type: ignore[attr-defined]
         part = part.args[0] if facts.value(part.args[0]).numeric else part  # type: ignore[attr-defined]
-    work.put(statement, assign(value, part if facts.value(part).kind != "list" else site.expr("jnp.array(x)", x=part)))
-    template = "jnp.append(whole, new)" if manner == "ravel" else f"jnp.{manner}([whole, {'new' if one_row else f'jnp.{manner}(new)'}])"
+    work.put(
+        statement,
+        assign(value, part if facts.value(part).kind != "list" else site.expr("jnp.array(x)", x=part)),
+    )
+    template = (
+        "jnp.append(whole, new)"
+        if manner == "ravel"
+        else f"jnp.{manner}([whole, {'new' if one_row else f'jnp.{manner}(new)'}])"
+    )
 
     def finish(stacked: ast.expr) -> Block:
         return [assign(name, site.expr(template, whole=name, new=work.in_order(stacked)))]
@@ -179,7 +248,9 @@ def _accumulations(name: str, block: Block, first: Value) -> list[str]:
         if found and found[0] == name and name not in names.reads(found[2]):
             reductions = {ast.Add: "sum", ast.Sub: "sum", ast.Mult: "prod"} if first.dtype != "bool" else {}
             kinds.append(reductions.get(type(found[1]), ""))
-        elif isinstance(statement, ast.If | ast.For) and name not in names.mentions(syntax.header_of(statement)):
+        elif isinstance(statement, ast.If | ast.For) and name not in names.mentions(
+            syntax.header_of(statement)
+        ):
             kinds += _accumulations(name, [*statement.body, *statement.orelse], first)
         elif name in names.reads(statement) or name in names.binds(statement):
             kinds.append("")
@@ -201,21 +272,34 @@ def lift_total(work: Lifting, name: str, kind: str) -> None:
         work.put(users[0], assign(value, found[2]))
     else:
         start = 0 if kind == "sum" else 1
-        work.body = [assign(value, ast.Constant(float(start) if first.dtype == "float" else start)), *syntax.substitute(work.body, {name: value})]
+        work.body = [
+            assign(value, ast.Constant(float(start) if first.dtype == "float" else start)),
+            *syntax.substitute(work.body, {name: value}),
+        ]
     # jnp.sum widens small integers and counts booleans, where a loop keeps the dtype of the running total.
-    plain = site.dtype(term) == "float" or (term.dtype == "bool" and first.kind == "number") or (term.weak and term.dtype == "int")
+    plain = (
+        site.dtype(term) == "float"
+        or (term.dtype == "bool" and first.kind == "number")
+        or (term.weak and term.dtype == "int")
+    )
     keeps_shape = term.rank is not None and site.rank(term) <= (site.rank(first) or 0) if term.rank else site.rank(term) == 0  # type: ignore[operator]
 
     def finish(stacked: ast.expr) -> Block:
         axis = "" if term.rank == 0 else "axis=0, "
-        total = site.expr(f"jnp.{kind}(terms, {axis}{'' if plain else 'dtype=jnp.result_type(total, terms)'})", terms=stacked, total=name)
+        total = site.expr(
+            f"jnp.{kind}(terms, {axis}{'' if plain else 'dtype=jnp.result_type(total, terms)'})",
+            terms=stacked,
+            total=name,
+        )
         if first.kind in ("number", "array"):
             return [ast.AugAssign(ast.Name(name, ast.Store()), operator, total)]
         return [assign(name, ast.BinOp(syntax.load(name), operator, total))]
 
     site.mark("reduces")
     work.frozen.add(name)
-    work.outputs.append(Output(value, site.fresh("terms", f"{name}_terms"), finish, needs_steps=not keeps_shape, reduces=True))
+    work.outputs.append(
+        Output(value, site.fresh("terms", f"{name}_terms"), finish, needs_steps=not keeps_shape, reduces=True)
+    )
 
 
 def lift_last_value(work: Lifting, name: str) -> None:
@@ -224,4 +308,11 @@ def lift_last_value(work: Lifting, name: str) -> None:
     last = 0 if work.loop.steps.reverse else -1
     is_array = work.loop.inside.after(work.body).bound[name].numeric
     template = "name = values[last]" if is_array else "name = jax.tree.map(lambda leaf: leaf[last], values)"
-    work.outputs.append(Output(name, site.fresh(f"all_{name}"), lambda values: site.code(template, name=name, values=values, last=last), needs_steps=True))
+    work.outputs.append(
+        Output(
+            name,
+            site.fresh(f"all_{name}"),
+            lambda values: site.code(template, name=name, values=values, last=last),
+            needs_steps=True,
+        )
+    )

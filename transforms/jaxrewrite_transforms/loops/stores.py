@@ -37,7 +37,11 @@ def accesses(work: Lifting, name: str) -> tuple[list[Write], list[tuple[ast.stmt
             return None
         nodes = list(names.walk(scanned))
         found = [n for n in nodes if isinstance(n, ast.Subscript) and syntax.path_of(n.value) == name]
-        sizes = [n for n in nodes if syntax.text(n) in (f"{name}.shape", f"{name}.dtype", f"len({name})")] if len(nodes) < 400 else []
+        sizes = (
+            [n for n in nodes if syntax.text(n) in (f"{name}.shape", f"{name}.dtype", f"len({name})")]
+            if len(nodes) < 400
+            else []
+        )
         if sum(isinstance(n, ast.Name) and n.id == name for n in nodes) > len(found) + len(sizes):
             return None
         reads += [(statement, node) for node in found]
@@ -55,7 +59,13 @@ def _as_addition(update: Update) -> Update:
 
 
 def _own_window(work: Lifting, write: Write) -> Window | None:
-    found = window(write.update.array, write.parts, work.loop, write.facts, work.loop.varying | set(names.binds(work.body)))
+    found = window(
+        write.update.array,
+        write.parts,
+        work.loop,
+        write.facts,
+        work.loop.varying | set(names.binds(work.body)),
+    )
     return found if found and found.shift is None and not found.backwards else None
 
 
@@ -63,9 +73,15 @@ def _distance(work: Lifting, write: Write, parts: list[ast.expr]) -> int | None:
     """How many steps after the write's step another access touches the same row, if the two move together."""
     position = moving_part(write.update.index, work.loop)
     assert position is not None
-    dots = [[k for k, part in enumerate(index) if syntax.is_constant(part, ...)] for index in (write.parts, parts)]
+    dots = [
+        [k for k, part in enumerate(index) if syntax.is_constant(part, ...)] for index in (write.parts, parts)
+    ]
     aligned = dots[0] == dots[1] and (len(parts) == len(write.parts) or not dots[0])
-    if not aligned or position >= len(parts) or not all(is_plain(part, write.facts) for part in parts[:position]):
+    if (
+        not aligned
+        or position >= len(parts)
+        or not all(is_plain(part, write.facts) for part in parts[:position])
+    ):
         return None
     mine, theirs = affine(write.parts[position], work.loop), affine(parts[position], work.loop)
     gap = (mine[1] - theirs[1]).constant if mine and theirs and mine[0] == theirs[0] else None
@@ -80,13 +96,21 @@ def _apart(work: Lifting, write: Write, parts: list[ast.expr]) -> bool:
     for axis, (mine, theirs) in enumerate(zip(write.parts, parts, strict=False)):
         if isinstance(mine, ast.Slice) or isinstance(theirs, ast.Slice):
             continue
-        if not all(is_plain(part, write.facts) and not syntax.is_constant(part, ...) for part in (mine, theirs)):
+        if not all(
+            is_plain(part, write.facts) and not syntax.is_constant(part, ...) for part in (mine, theirs)
+        ):
             return False
-        here, there, size = write.facts.poly(mine), write.facts.poly(theirs), write.facts.value(write.update.array).size(axis)
+        here, there, size = (
+            write.facts.poly(mine),
+            write.facts.poly(theirs),
+            write.facts.value(write.update.array).size(axis),
+        )
         if here and there and size and work.loop.is_invariant(mine) and work.loop.is_invariant(theirs):
             proves = write.facts.ranges.proves
             # A read past the end clamps onto the last row, and one before the start wraps.
-            if (proves(there) and proves(here - there - 1)) or (proves(here) and proves(there - here - 1) and proves(size - 1 - there)):
+            if (proves(there) and proves(here - there - 1)) or (
+                proves(here) and proves(there - here - 1) and proves(size - 1 - there)
+            ):
                 return True
     return False
 
@@ -97,7 +121,9 @@ def lift_own_slots(work: Lifting, name: str) -> bool:
         return False
     writes, reads = found
     windows = [_own_window(work, write) for write in writes]
-    if not all(windows) or any(_distance(work, writes[0], w.parts) != 0 and not _apart(work, writes[0], w.parts) for w in writes):
+    if not all(windows) or any(
+        _distance(work, writes[0], w.parts) != 0 and not _apart(work, writes[0], w.parts) for w in writes
+    ):
         return False
     if len(writes) > 2 and any(_distance(work, writes[0], write.parts) != 0 for write in writes):
         return False
@@ -108,7 +134,12 @@ def lift_own_slots(work: Lifting, name: str) -> bool:
         for write in writes:
             distance = _distance(work, write, parts)
             earlier = work.body.index(statement) <= work.body.index(write.statement)
-            if _apart(work, write, parts) or (distance is not None and distance <= 0 and earlier and write.facts.proves(Poly.parse(parts[moving_part(write.update.index, work.loop) or 0]))):
+            if _apart(work, write, parts) or (
+                distance is not None
+                and distance <= 0
+                and earlier
+                and write.facts.proves(Poly.parse(parts[moving_part(write.update.index, work.loop) or 0]))
+            ):
                 continue
             if len(writes) > 1 or distance not in (0, 1) or not _same_elsewhere(work, write, parts):
                 return False
@@ -126,10 +157,14 @@ def lift_own_slots(work: Lifting, name: str) -> bool:
 
 def _same_elsewhere(work: Lifting, write: Write, parts: list[ast.expr]) -> bool:
     position = moving_part(write.update.index, work.loop)
-    return len(parts) == len(write.parts) and all(k == position or syntax.same(a, b) for k, (a, b) in enumerate(zip(parts, write.parts, strict=True)))
+    return len(parts) == len(write.parts) and all(
+        k == position or syntax.same(a, b) for k, (a, b) in enumerate(zip(parts, write.parts, strict=True))
+    )
 
 
-def _through_variable(work: Lifting, write: Write, behind: list[ast.Subscript], own: list[ast.Subscript]) -> Write:
+def _through_variable(
+    work: Lifting, write: Write, behind: list[ast.Subscript], own: list[ast.Subscript]
+) -> Write:
     """Keep the written value in a variable, for the rest of this step and for the next."""
     site, update, steps = work.loop.site, write.update, work.loop.steps
     name = syntax.text(update.array)
@@ -145,7 +180,9 @@ def _through_variable(work: Lifting, write: Write, behind: list[ast.Subscript], 
     work.body = syntax.replace(work.body, replacements.get)
     if behind:
         first = steps.stop - 1 if steps.reverse else steps.start
-        work.starts.append(assign(previous, _simplified(syntax.substitute(behind[0], {str(steps.index): first.node()}))))
+        work.starts.append(
+            assign(previous, _simplified(syntax.substitute(behind[0], {str(steps.index): first.node()})))
+        )
         work.body += [assign(previous, new)] if new != previous else []
     return Write(statement, stored, work.facts_at(statement), fitted=True)
 
@@ -157,7 +194,10 @@ def _sum(left: ast.expr, right: ast.expr) -> ast.expr:
 
 
 def _simplified(read: ast.Subscript) -> ast.expr:
-    parts = [Poly.parse(part).node() if isinstance(part, ast.BinOp) else part for part in syntax.index_parts(read.slice)]
+    parts = [
+        Poly.parse(part).node() if isinstance(part, ast.BinOp) else part
+        for part in syntax.index_parts(read.slice)
+    ]
     return syntax.subscript(read.value, parts)
 
 
@@ -170,40 +210,74 @@ def _fitted(work: Lifting, write: Write, value: ast.expr) -> ast.expr:
         return value
     if (slot.like and slot.like == known.like) or (slot.rank is not None and site.rank(slot) == 0):
         return value
-    if slot.shape and known.rank == slot.rank and Poly.of(1) not in (known.sizes() or ()) and site.rank(known) == site.rank(slot):
+    if (
+        slot.shape
+        and known.rank == slot.rank
+        and Poly.of(1) not in (known.sizes() or ())
+        and site.rank(known) == site.rank(slot)
+    ):
         return value
     return site.expr("jnp.broadcast_to(value, shape)", value=value, shape=_slot_shape(work, write))
 
 
 def _slot_shape(work: Lifting, write: Write) -> ast.expr:
     site, array, count = work.loop.site, write.update.array, len(write.parts)
-    whole = next((k for k, part in enumerate(write.parts) if not (syntax.is_full_slice(part) or syntax.is_constant(part, ...))), count)
-    if not all(not isinstance(part, ast.Slice) and write.facts.value(part).rank == 0 for part in write.parts[whole:]):
+    whole = next(
+        (
+            k
+            for k, part in enumerate(write.parts)
+            if not (syntax.is_full_slice(part) or syntax.is_constant(part, ...))
+        ),
+        count,
+    )
+    if not all(
+        not isinstance(part, ast.Slice) and write.facts.value(part).rank == 0 for part in write.parts[whole:]
+    ):
         return site.expr("slot.shape", slot=write.update.slot)
     if any(syntax.is_constant(part, ...) for part in write.parts):
         return site.expr("array.shape[:k]", array=array, k=whole - count)
     if whole and site.rank(write.facts.value(array)) == count:
         return site.expr("array.shape[:k]", array=array, k=whole)
-    return site.expr("array.shape[:k] + array.shape[count:]" if whole else "array.shape[count:]", array=array, k=whole, count=count)
+    return site.expr(
+        "array.shape[:k] + array.shape[count:]" if whole else "array.shape[count:]",
+        array=array,
+        k=whole,
+        count=count,
+    )
 
 
 def _defer(work: Lifting, write: Write, cut: Window) -> None:
     site, update = work.loop.site, write.update
     name, value = syntax.text(update.array), site.fresh("value", f"{syntax.text(update.array)}_value")
-    work.put(write.statement, assign(value, update.value if write.fitted else _fitted(work, write, update.value)))
+    work.put(
+        write.statement, assign(value, update.value if write.fitted else _fitted(work, write, update.value))
+    )
     cut.read(work.loop)
 
     def finish(stacked: ast.expr) -> Block:
         values = site.expr("jnp.moveaxis(x, 0, axis)", x=stacked, axis=cut.axis) if cut.axis else stacked
         parts = list(cut.parts)
-        while len(parts) > 1 and syntax.is_full_slice(parts[-1]) and not any(syntax.is_constant(p, ...) for p in parts):
+        while (
+            len(parts) > 1
+            and syntax.is_full_slice(parts[-1])
+            and not any(syntax.is_constant(p, ...) for p in parts)
+        ):
             parts.pop()
         stored = replace(update, index=syntax.join_index(parts), value=values)
         site.mark(f"fills {syntax.text(stored.slot)}")
         return [assign(name, stored.node())]
 
     rank = site.rank(write.facts.value(update.slot))
-    work.outputs.append(Output(value, site.fresh(f"new_{name}", f"{name}_values"), finish, rank, cut.needs_steps, checks_length=cut.exact))
+    work.outputs.append(
+        Output(
+            value,
+            site.fresh(f"new_{name}", f"{name}_values"),
+            finish,
+            rank,
+            cut.needs_steps,
+            checks_length=cut.exact,
+        )
+    )
 
 
 def additions(work: Lifting, name: str) -> list[Write] | None:
@@ -221,7 +295,9 @@ def additions(work: Lifting, name: str) -> list[Write] | None:
         written_as_add = (original := Update.in_place(write.statement)) and original.method == "add"
         one_array = len(indices) == 1 and written_as_add and _is_positions(write.parts[0], indices[0])
         scalars = all(site.rank(index) == 0 and index.dtype != "bool" for index in indices)
-        fixed = work.loop.is_invariant(write.update.index) and all(is_plain(part, write.facts) for part in write.parts)
+        fixed = work.loop.is_invariant(write.update.index) and all(
+            is_plain(part, write.facts) for part in write.parts
+        )
         if not (one_array or scalars or fixed or _own_window(work, write)):
             return None
     return writes
@@ -233,7 +309,9 @@ def _is_positions(part: ast.expr, value: Value) -> bool:
 
 def is_fixed(work: Lifting, write: Write) -> bool:
     """Whether every step adds to the same place."""
-    return work.loop.is_invariant(write.update.index) and names.reads(write.update.index).isdisjoint(names.binds(work.body))
+    return work.loop.is_invariant(write.update.index) and names.reads(write.update.index).isdisjoint(
+        names.binds(work.body)
+    )
 
 
 def lift_additions(work: Lifting, name: str, writes: list[Write]) -> None:
@@ -264,7 +342,11 @@ def _scatter(work: Lifting, name: str, write: Write) -> None:
     site = work.loop.site
     places, value = [site.fresh("position") for _ in write.parts], site.fresh("value", f"{name}_value")
     stacked_places: list[ast.expr] = []
-    work.put(write.statement, *map(assign, places, write.parts), assign(value, _fitted(work, write, write.update.value)))
+    work.put(
+        write.statement,
+        *map(assign, places, write.parts),
+        assign(value, _fitted(work, write, write.update.value)),
+    )
 
     def remember(stacked: ast.expr) -> Block:
         stacked_places.append(stacked)
@@ -275,5 +357,14 @@ def _scatter(work: Lifting, name: str, write: Write) -> None:
         return [assign(name, replace(write.update, index=index, value=stacked).node())]
 
     for place, part in zip(places, write.parts, strict=True):
-        work.outputs.append(Output(place, site.fresh("positions"), remember, site.rank(write.facts.value(part))))
-    work.outputs.append(Output(value, site.fresh(f"new_{name}", f"{name}_values"), finish, site.rank(write.facts.value(write.update.slot))))
+        work.outputs.append(
+            Output(place, site.fresh("positions"), remember, site.rank(write.facts.value(part)))
+        )
+    work.outputs.append(
+        Output(
+            value,
+            site.fresh(f"new_{name}", f"{name}_values"),
+            finish,
+            site.rank(write.facts.value(write.update.slot)),
+        )
+    )

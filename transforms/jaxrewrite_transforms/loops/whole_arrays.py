@@ -40,7 +40,13 @@ class WholeArrays:
                 raise NotElementwise
             self.arrays[one.target.id] = one.array
         result = self._block(body, self.loop.inside)
-        alike = len(self._ranks) <= 1 and (self._shared_rank == 0 or (self._shared_rank is not None and all(isinstance(r, int) and r >= self._shared_rank for r in self._ranks)))
+        alike = len(self._ranks) <= 1 and (
+            self._shared_rank == 0
+            or (
+                self._shared_rank is not None
+                and all(isinstance(r, int) and r >= self._shared_rank for r in self._ranks)
+            )
+        )
         if not self.batched.issuperset(outputs) or not (self.rank is not None or alike):
             raise NotElementwise
         return result
@@ -55,11 +61,17 @@ class WholeArrays:
                     self.batched.add(pair[0])
                 elif pair[0] in self.batched:
                     raise NotElementwise
-                result.append(syntax.changed(statement, value=new) if not isinstance(statement, ast.AnnAssign) else assign(pair[0], new))
+                result.append(
+                    syntax.changed(statement, value=new)
+                    if not isinstance(statement, ast.AnnAssign)
+                    else assign(pair[0], new)
+                )
             elif isinstance(statement, ast.For) and not statement.orelse and not self._varies(statement.iter):
                 # The first pass finds the variables that have the axis by the second step.
                 self._block(statement.body, facts.inside(statement))
-                result.append(syntax.changed(statement, body=self._block(statement.body, facts.inside(statement))))
+                result.append(
+                    syntax.changed(statement, body=self._block(statement.body, facts.inside(statement)))
+                )
             else:
                 raise NotElementwise
             facts = facts.after([statement])
@@ -72,25 +84,50 @@ class WholeArrays:
         site = self.loop.site
         if not self._varies(node):
             rank = site.rank(facts.value(node)) if self.rank is None else 0
-            self._shared_rank = None if rank is None or self._shared_rank is None else max(rank, self._shared_rank)
+            self._shared_rank = (
+                None if rank is None or self._shared_rank is None else max(rank, self._shared_rank)
+            )
             return node
         if isinstance(node, ast.Name):
             if node.id in self.batched:
                 return node
             self.exact = True
             counter = node.id not in self.arrays
-            return self._aligned(site.expr(f"{self.library}.arange(bounds)", bounds=self.loop.steps.bounds) if counter else self.arrays[node.id], node, 0, facts)
+            return self._aligned(
+                (
+                    site.expr(f"{self.library}.arange(bounds)", bounds=self.loop.steps.bounds)
+                    if counter
+                    else self.arrays[node.id]
+                ),
+                node,
+                0,
+                facts,
+            )
         if isinstance(node, ast.Subscript):
             return self._read(node, facts)
         call = facts.call(node)
-        if call and call.name == "broadcast_to" and syntax.is_generated(node) and self.rank is not None and self._varies(call.args[0]):
+        if (
+            call
+            and call.name == "broadcast_to"
+            and syntax.is_generated(node)
+            and self.rank is not None
+            and self._varies(call.args[0])
+        ):
             return self._expression(call.args[0], facts)
         if call and call.op.role == "elementwise" and call.library in ("jax", "torch", "method", "builtin"):
             if not any(self._varies(item) for item in call.node.keywords):
                 return call.with_args([self._expression(arg, facts) for arg in call.args])
-        is_plain_compare = isinstance(node, ast.Compare) and len(node.ops) == 1 and not isinstance(node.ops[0], ast.In | ast.NotIn | ast.Is | ast.IsNot)
-        if is_plain_compare or (isinstance(node, ast.BinOp | ast.UnaryOp) and not isinstance(node.op, ast.MatMult | ast.Not)):
-            return syntax.map_children(node, lambda part: self._expression(part, facts) if isinstance(part, ast.expr) else part)
+        is_plain_compare = (
+            isinstance(node, ast.Compare)
+            and len(node.ops) == 1
+            and not isinstance(node.ops[0], ast.In | ast.NotIn | ast.Is | ast.IsNot)
+        )
+        if is_plain_compare or (
+            isinstance(node, ast.BinOp | ast.UnaryOp) and not isinstance(node.op, ast.MatMult | ast.Not)
+        ):
+            return syntax.map_children(
+                node, lambda part: self._expression(part, facts) if isinstance(part, ast.expr) else part
+            )
         raise NotElementwise
 
     def _read(self, node: ast.Subscript, facts: Facts) -> ast.expr:
@@ -98,7 +135,13 @@ class WholeArrays:
         written = syntax.root_of(array) in self.loop.varying - self.frozen
         if not syntax.path_of(array) or written or facts.value(array).kind not in ("array", "unknown"):
             raise NotElementwise
-        found = window(array, parts, self.loop, facts, frozenset({*self.batched, *self.arrays, str(self.loop.steps.index)}))
+        found = window(
+            array,
+            parts,
+            self.loop,
+            facts,
+            frozenset({*self.batched, *self.arrays, str(self.loop.steps.index)}),
+        )
         if found is None or found.axis or (self.library != "jnp" and (found.backwards or found.shift)):
             raise NotElementwise
         if facts.value(array).kind == "unknown":

@@ -32,10 +32,18 @@ class Window:
     def read(self, loop: Loop) -> ast.expr:
         whole = syntax.subscript(self.array, self.parts)
         if not self.exact:
-            loop.site.assume("length", syntax.text(self.array), f"{quoted(self.array)} is long enough for every index that the loop uses on it")
+            loop.site.assume(
+                "length",
+                syntax.text(self.array),
+                f"{quoted(self.array)} is long enough for every index that the loop uses on it",
+            )
         if self.shift is not None:
-            return loop.site.expr("jnp.roll(whole, shift, axis=axis)", whole=whole, shift=self.shift, axis=self.axis)
-        return loop.site.expr("jnp.flip(whole, axis)", whole=whole, axis=self.axis) if self.backwards else whole
+            return loop.site.expr(
+                "jnp.roll(whole, shift, axis=axis)", whole=whole, shift=self.shift, axis=self.axis
+            )
+        return (
+            loop.site.expr("jnp.flip(whole, axis)", whole=whole, axis=self.axis) if self.backwards else whole
+        )
 
 
 def moving_part(index: ast.expr, loop: Loop) -> int | None:
@@ -57,26 +65,43 @@ def is_plain(part: ast.expr, facts: Facts) -> bool:
     if isinstance(part, ast.Slice):
         return not facts.traced(part)
     value = facts.value(part)
-    return syntax.is_constant(part, ...) or (value.rank == 0 and value.dtype != "bool" and not any(a.kind == "rank" for a in value.basis))
+    return syntax.is_constant(part, ...) or (
+        value.rank == 0 and value.dtype != "bool" and not any(a.kind == "rank" for a in value.basis)
+    )
 
 
-def window(array: ast.expr, parts: list[ast.expr], loop: Loop, facts: Facts, varying: frozenset[str]) -> Window | None:
+def window(
+    array: ast.expr, parts: list[ast.expr], loop: Loop, facts: Facts, varying: frozenset[str]
+) -> Window | None:
     """What `array[parts]` covers, or None if no slice is sure to match it. `varying` names what changes with the step."""
     position, step = moving_part(syntax.join_index(parts), loop), loop.steps.step.constant
     if position is None or step is None or step < 0:
         return None
     before, part, after = parts[:position], parts[position], parts[position + 1 :]
-    if not all(is_plain(other, facts) and varying.isdisjoint(names.reads(other)) for other in (*before, *after)):
+    if not all(
+        is_plain(other, facts) and varying.isdisjoint(names.reads(other)) for other in (*before, *after)
+    ):
         return None
     from_end = any(syntax.is_constant(other, ...) for other in before)
     size = facts.value(array).size(position - len(parts) if from_end else position)
-    axis = -1 - sum(isinstance(p, ast.Slice) for p in after) if from_end else sum(isinstance(p, ast.Slice) for p in before)
-    wraps = isinstance(part, ast.BinOp) and isinstance(part.op, ast.Mod) and size is not None and facts.poly(part.right) == size
+    axis = (
+        -1 - sum(isinstance(p, ast.Slice) for p in after)
+        if from_end
+        else sum(isinstance(p, ast.Slice) for p in before)
+    )
+    wraps = (
+        isinstance(part, ast.BinOp)
+        and isinstance(part.op, ast.Mod)
+        and size is not None
+        and facts.poly(part.right) == size
+    )
     line = affine(part.left if isinstance(part, ast.BinOp) and wraps else part, loop)
     if line is None or facts.traced(line[1].node()) or not varying.isdisjoint(names.reads(line[1].node())):
         return None
     (slope, offset), start, stop = line, loop.steps.start, loop.steps.stop
-    covers_axis = slope == step == 1 and start == Poly() and size is not None and loop.outside.poly(stop) == size
+    covers_axis = (
+        slope == step == 1 and start == Poly() and size is not None and loop.outside.poly(stop) == size
+    )
     if covers_axis and (wraps or offset.constant == -1):
         return Window(array, (*before, ast.Slice(), *after), axis, offset, True, False, shift=-offset)
     if wraps or (slope < 0 and (slope, step) != (-1, 1)) or not facts.proves(Poly.parse(part)):
@@ -85,24 +110,36 @@ def window(array: ast.expr, parts: list[ast.expr], loop: Loop, facts: Facts, var
     exact = size is not None and value is not None and facts.ranges.proves(size - 1 - value)
     if not exact and not _may_assume_inside(array, parts, value, size, loop, facts):
         return None
-    first, end = (start * slope + offset, (stop - 1) * slope + offset + 1) if slope > 0 else (offset - stop + 1, offset - start + 1)
+    first, end = (
+        (start * slope + offset, (stop - 1) * slope + offset + 1)
+        if slope > 0
+        else (offset - stop + 1, offset - start + 1)
+    )
     cut, needs_steps = _cut(first, end, abs(slope) * step, size, loop.even_if_empty(facts))
     return Window(array, (*before, cut, *after), axis, offset, exact, needs_steps, backwards=slope < 0)
 
 
-def _may_assume_inside(array: ast.expr, parts: list[ast.expr], value: Poly | None, size: Poly | None, loop: Loop, facts: Facts) -> bool:
+def _may_assume_inside(
+    array: ast.expr, parts: list[ast.expr], value: Poly | None, size: Poly | None, loop: Loop, facts: Facts
+) -> bool:
     """The index would fit if the array shared the loop's axis, and a slice that is too short fails to trace."""
     end = None if value is None else facts.ranges.greatest(value + 1)
     if end is None or loop.site.prefers("general"):
         return False
-    if (size is not None and (size.atoms & end.atoms or not size.atoms | end.atoms)) or (end.atoms and end.offset > 0):
+    if (size is not None and (size.atoms & end.atoms or not size.atoms | end.atoms)) or (
+        end.atoms and end.offset > 0
+    ):
         return False
     axis = moving_part(syntax.join_index(parts), loop)
     assert axis is not None
     # An access under a test may be one that the test keeps in bounds.
     for node in unconditional(loop.node.body):
-        if isinstance(node, ast.Subscript) and syntax.text(node.value).removesuffix(".at") == syntax.text(array):
-            if any(syntax.same(other, parts[axis]) for other in syntax.index_parts(node.slice)[axis : axis + 1]):
+        if isinstance(node, ast.Subscript) and syntax.text(node.value).removesuffix(".at") == syntax.text(
+            array
+        ):
+            if any(
+                syntax.same(other, parts[axis]) for other in syntax.index_parts(node.slice)[axis : axis + 1]
+            ):
                 return True
     return False
 

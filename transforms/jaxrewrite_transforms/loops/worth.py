@@ -10,7 +10,9 @@ from jaxrewrite_transforms.loops.iteration import used_as_object
 
 SHORT = 8
 """A constant loop of at most this many steps costs less unrolled than its rewrite costs to read."""
-FEW = re.compile(r"(^|_|\.)(ndims?|rank|(n|num)_?(dims?|layers?|levels?|stages?|devices|axes)|depth|levels?|degree|order)$")
+FEW = re.compile(
+    r"(^|_|\.)(ndims?|rank|(n|num)_?(dims?|layers?|levels?|stages?|devices|axes)|depth|levels?|degree|order)$"
+)
 REFERENCE = re.compile(r"(^|_)(test|tests|reference|ref|naive|slow|plot|benchmark)(_|$)", re.IGNORECASE)
 
 
@@ -23,7 +25,12 @@ def require_worthwhile(site: Site, loop: ast.For) -> None:
     exits = [leave for leave in syntax.loop_exits(loop.body) if not isinstance(leave, ast.Continue)]
     if is_short(site, loop) and not (exits and site.wants_tracing):
         raise PassedOver(loop, "it is a short loop of constant length")
-    if (site.place.loops or site.scope.transforms and site.scope is not site.scope.top) and counted and not exits and _is_window(site, loop.iter):
+    if (
+        (site.place.loops or (site.scope.transforms and site.scope is not site.scope.top))
+        and counted
+        and not exits
+        and _is_window(site, loop.iter)
+    ):
         raise PassedOver(loop, "it is a small window inside a rewritten loop, and is fastest unrolled")
     if not _touches_arrays(site, loop):
         raise PassedOver(loop, "it works on Python values")
@@ -40,7 +47,11 @@ def is_short(site: Site, loop: ast.For) -> bool:
 
 
 def _is_item(node: ast.AST, index: set[str]) -> bool:
-    return isinstance(node, ast.Subscript) and getattr(node.value, "attr", "") != "at" and not index.isdisjoint(names.reads(node.slice))
+    return (
+        isinstance(node, ast.Subscript)
+        and getattr(node.value, "attr", "") != "at"
+        and not index.isdisjoint(names.reads(node.slice))
+    )
 
 
 def _constant_steps(site: Site, iterable: ast.expr) -> int | None:
@@ -67,11 +78,17 @@ def _touches_arrays(site: Site, loop: ast.For) -> bool:
     if site.required or site.facts.traced(loop.iter):
         return True
     walked = site.facts.call(loop.iter)
-    walks_data = not (walked and walked.qualified == "range") and site.facts.value(loop.iter).stage != Stage.STATIC
+    walks_data = (
+        not (walked and walked.qualified == "range") and site.facts.value(loop.iter).stage != Stage.STATIC
+    )
     for node, facts in site.facts.visit([loop]):
         if isinstance(node, ast.Name | ast.Call) and facts.traced(node):
             return True
-        if isinstance(node, ast.Subscript) and facts.value(node).stage == Stage.OPEN and not syntax.path_of(node):
+        if (
+            isinstance(node, ast.Subscript)
+            and facts.value(node).stage == Stage.OPEN
+            and not syntax.path_of(node)
+        ):
             walks_data = True
     carried = names.live_before(loop.body).intersection(names.binds(loop.body))
     iterates_argument = any(site.facts.value(syntax.load(name)).stage == Stage.OPEN for name in carried)
@@ -85,7 +102,9 @@ def _require_of_interest(site: Site, loop: ast.For) -> None:
     call = site.facts.call(loop.iter)
     if call and call.qualified == "range":
         for bound in call.args:
-            spelt = [syntax.text(node) for node in names.walk(bound) if isinstance(node, ast.Name | ast.Attribute)]
+            spelt = [
+                syntax.text(node) for node in names.walk(bound) if isinstance(node, ast.Name | ast.Attribute)
+            ]
             if any(FEW.search(word) for word in spelt) or re.search(r"len\(\S*shape\)", syntax.text(bound)):
                 raise PassedOver(loop, f"{quoted(bound)} counts axes, layers or levels, which are few")
         if len(call.args) == 3 and re.search(r"chunk|batch|block", syntax.text(call.args[2])):

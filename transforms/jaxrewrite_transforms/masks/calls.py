@@ -215,7 +215,7 @@ def _of_one(
         return reductions.reduced(out, found, selection)
     if name in ALONG_ONE_AXIS and not found.qualified.startswith(("jax.lax.", "jax.scipy.")):
         return ALONG_ONE_AXIS[name](out, found, selection)
-    if name in COPIES or name.startswith(("float", "int", "uint", "bool")) and name not in OPS:
+    if name in COPIES or (name.startswith(("float", "int", "uint", "bool")) and name not in OPS):
         whole = selection.fill in (0, 1) and not syntax.keyword(found.node, "ndmin")
         return Selection(
             on(selection.full),

@@ -69,7 +69,7 @@ def apply(
     whole = all(len(s.lanes) == len(Selection(s.full, dims).lanes) for s in selections)
     fills = [o.fill if isinstance(o, Selection) else syntax.literal(o) for o in lined]
     fill, exact = _folded(name, fills) if whole else None, all(s.exact for s in selections)
-    if fill is None and whole and (name == "multiply" and 0 in fills or name == "divide" and fills[0] == 0):
+    if fill is None and whole and ((name == "multiply" and 0 in fills) or (name == "divide" and fills[0] == 0)):
         fill, exact = (0 if all(s.finite for s in selections) else None), False
     finite = all(s.finite or out.value(s.full).dtype in ("int", "bool") for s in selections)
     finite = finite and (out.differentiable or op.linear)

@@ -124,8 +124,8 @@ def reduced(out: Writer, found: LibraryCall, selection: Selection, weights: Oper
     elif name in ("norm", "vector_norm", "count_nonzero"):
         order = found.argument(1, "ord") if name == "norm" else syntax.keyword(found.node, "ord")
         if (
-            order
-            and syntax.text(order).startswith("-")
+            (order
+            and syntax.text(order).startswith("-"))
             or (order and syntax.path_of(order) in out.facts.bound)
         ):
             out.refuse(f"zeros would change the norm in {quoted(out.at)}")

@@ -310,7 +310,7 @@ def _loop(out: Writer, statement: ast.For | ast.While | ast.With, live: frozense
 def _selected_items(out: Writer, iterable: ast.expr) -> list[Selection]:
     """The selections that a loop goes through: one, or several side by side."""
     zipped = isinstance(iterable, ast.Call) and out.facts.qualified(iterable.func) == "zip"
-    terms = [expressions.evaluate(out, part) for part in getattr(iterable, "args")] if zipped else []
+    terms = [expressions.evaluate(out, part) for part in iterable.args] if zipped else []
     terms = terms or [expressions.evaluate(out, iterable)]
     found = [
         term for term in terms if isinstance(term, Selection) and term.front == 0 and len(term.lanes) == 1

@@ -8,24 +8,34 @@ from __future__ import annotations
 import ast
 from dataclasses import replace
 
-from jaxrewrite.api import Block, Blocked, PassedOver, Poly, Rewrite, Rule, Site, assign, names, syntax, tidy
+from jaxrewrite.api import Block, Blocked, PassedOver, Poly, Rewrite, Rule, Site, assign, names, syntax
 from jaxrewrite_transforms.loops.iteration import iteration_of
 from jaxrewrite_transforms.loops.summary import Loop
 from jaxrewrite_transforms.loops.worth import is_expected, is_short, require_worthwhile
-from jaxrewrite_transforms.searches.flags import completed, flagged, require_fixed_lists, require_traced_exit, placeholders
+from jaxrewrite_transforms.searches.flags import (
+    completed,
+    flagged,
+    placeholders,
+    require_fixed_lists,
+    require_traced_exit,
+)
 
 
 def rewrite_early_exit(site: Site) -> Rewrite | None:
     loop = site.statement
     assert isinstance(loop, ast.For)
-    if all(isinstance(leave, ast.Continue) for leave in syntax.loop_exits(loop.body)) or not (site.required or site.scope.uses_jax):
+    if all(isinstance(leave, ast.Continue) for leave in syntax.loop_exits(loop.body)) or not (
+        site.required or site.scope.uses_jax
+    ):
         return None
     require_worthwhile(site, loop)
     try:
         block = bounded_scan(site, loop)
     except Blocked as obstacle:
         raise PassedOver(loop, obstacle.reason) if is_expected(site, obstacle) else obstacle from None
-    message = "this loop stops on a traced test, which fails under jit: use a scan with a flag for when it is done"
+    message = (
+        "this loop stops on a traced test, which fails under jit: use a scan with a flag for when it is done"
+    )
     return Rewrite(block, message, form="scan", gain=7)
 
 
@@ -44,7 +54,12 @@ def bounded_scan(site: Site, loop: ast.For) -> Block:
     first = [*steps.at(site, Poly.of(-1 if steps.reverse and not steps.index else 0).node())]
     first += [assign(new, name) for name, new in renames.items()]
     starts = placeholders(site.moved([*site.before, *steps.prelude, loop], loop), body, needed, first)
-    new = syntax.changed(loop, target=syntax.substitute(loop.target, renames), body=[ast.If(site.expr("not done", done=flags.done), body, [])], orelse=[])
+    new = syntax.changed(
+        loop,
+        target=syntax.substitute(loop.target, renames),
+        body=[ast.If(site.expr("not done", done=flags.done), body, [])],
+        orelse=[],
+    )
     statements = [*(steps.prelude if starts else ()), *flags.before, *starts, new, *flags.after]
     reads_rows = any(isinstance(node, ast.Subscript) for node in names.walk(starts))
     if reads_rows and (guard := steps.has_steps(summary.outside)):
@@ -54,14 +69,24 @@ def bounded_scan(site: Site, loop: ast.For) -> Block:
     # The loop first, so that a refusal of it is not lost among the branches inside it.
     holder = statements[-1] if isinstance(statements[-1], ast.If) and new in statements[-1].body else None
     block = holder.body if holder else statements
-    inner = site.inside(block, site.facts.after(statements[:-1] if holder else []), site.live | names.reads(site.following)).moved(block, new)
+    inner = site.inside(
+        block, site.facts.after(statements[:-1] if holder else []), site.live | names.reads(site.following)
+    ).moved(block, new)
     if not is_short(site, loop):
-        block = replace(inner, place=replace(inner.place, later=(*site.following, *site.place.later))).delegate(block, new).block
+        block = (
+            replace(inner, place=replace(inner.place, later=(*site.following, *site.place.later)))
+            .delegate(block, new)
+            .block
+        )
     return completed(site, [*statements[:-1], syntax.changed(holder, body=block)] if holder else block)
 
 
 def _stores(loop: ast.stmt) -> list[ast.AST]:
-    return [n for n in names.walk_scope(loop) if isinstance(n, ast.Subscript | ast.Attribute) and isinstance(n.ctx, ast.Store)]
+    return [
+        n
+        for n in names.walk_scope(loop)
+        if isinstance(n, ast.Subscript | ast.Attribute) and isinstance(n.ctx, ast.Store)
+    ]
 
 
 RULE = Rule(

@@ -38,7 +38,9 @@ def rewrite_search(site: Site) -> Rewrite | None:
     if not statements:
         return None
     fault = "fails under jit" if library.traces else "pays for a call for each element"
-    message = f"this loop stops at its first hit, which {fault}: test all elements at once, with {library.name}.any"
+    message = (
+        f"this loop stops at its first hit, which {fault}: test all elements at once, with {library.name}.any"
+    )
     return Rewrite(block if library.traces else _plain_return(site, block), message, form="any", gain=8)
 
 
@@ -56,7 +58,9 @@ def _expanded(site: Site, library: Library) -> tuple[Site, Block]:
     paths = Paths.of(body)
     going_on, opening = paths.going_on(), paths.opening
     lasting = names.live_before(body) | (site.live - names.always_binds(opening))
-    if not lasting.isdisjoint(names.binds(going_on)) or not site.live.isdisjoint(set(names.binds(going_on)) & set(names.binds(going_on[len(opening) :]))):
+    if not lasting.isdisjoint(names.binds(going_on)) or not site.live.isdisjoint(
+        set(names.binds(going_on)) & set(names.binds(going_on[len(opening) :]))
+    ):
         return site, []
     require_traced_exit(loop, body)
     hits = site.fresh("hits", "found_at")
@@ -70,7 +74,9 @@ def _expanded(site: Site, library: Library) -> tuple[Site, Block]:
 
 def _only_returns(site: Site) -> bool:
     assert isinstance(site.statement, ast.For)
-    return not site.statement.orelse and not any(isinstance(leave, ast.Break) for leave in syntax.loop_exits(site.statement.body))
+    return not site.statement.orelse and not any(
+        isinstance(leave, ast.Break) for leave in syntax.loop_exits(site.statement.body)
+    )
 
 
 def _with_inner_searches(loop: Loop, library: Library) -> Block | None:
@@ -80,7 +86,9 @@ def _with_inner_searches(loop: Loop, library: Library) -> Block | None:
         if isinstance(statement, ast.For | ast.While) and syntax.loop_exits([statement]):
             if isinstance(statement, ast.While) or library is not JAX:
                 return None
-            inner, statements = _expanded(loop.site.inside(body, loop.inside, loop.live, loop.varying).moved(body, statement), library)
+            inner, statements = _expanded(
+                loop.site.inside(body, loop.inside, loop.live, loop.varying).moved(body, statement), library
+            )
             if not statements:
                 return None
             body = inner.replacing(statements)
@@ -92,15 +100,26 @@ def _hits(loop: Loop, paths: Paths, hits: str) -> tuple[Block, ast.expr | None, 
     site, test = loop.site, paths.test()
     if isinstance(test, ast.expr):
         facts = loop.inside.after(paths.opening)
-        body, hit = paths.opening, test if _is_test(test, facts) else site.expr("jnp.asarray(x, dtype=bool)", x=truth(site, test, facts))
+        body, hit = paths.opening, (
+            test
+            if _is_test(test, facts)
+            else site.expr("jnp.asarray(x, dtype=bool)", x=truth(site, test, facts))
+        )
         if isinstance(hit, ast.BoolOp) and not all(_is_test(part, facts) for part in hit.values):
             hit = truth(site, hit, facts)
     else:
         flag = site.fresh("hit")
         body, hit = paths.deciding(flag), syntax.load(flag)
-    node = syntax.changed(loop.node, body=[*body, *site.code("hits.append(hit)", hits=hits, hit=hit)], orelse=[])
+    node = syntax.changed(
+        loop.node, body=[*body, *site.code("hits.append(hit)", hits=hits, hit=hit)], orelse=[]
+    )
     block = [*site.before, assign(hits, "[]"), node, *site.code("return jnp.stack(hits)", hits=hits)]
-    lowered = lower_loop(replace(site.moved(block, node), place=replace(site.place, live=frozenset())), node, loop.steps, forced_rank=0)
+    lowered = lower_loop(
+        replace(site.moved(block, node), place=replace(site.place, live=frozenset())),
+        node,
+        loop.steps,
+        forced_rank=0,
+    )
     return lowered.setup, lowered.guard, lowered.run
 
 
@@ -111,12 +130,20 @@ def _is_test(node: ast.expr, facts: Facts) -> bool:
 def _outcome(loop: Loop, paths: Paths, library: Library, hits: str) -> Block:
     """Statements for the position of the hit, if that is needed, and the branch on whether there is one."""
     site, steps, node = loop.site, loop.steps, loop.node
-    static = {n.test for n, facts in loop.inside.visit(paths.tree) if isinstance(n, ast.If) and not facts.traced(n.test)}
+    static = {
+        n.test
+        for n, facts in loop.inside.visit(paths.tree)
+        if isinstance(n, ast.If) and not facts.traced(n.test)
+    }
     action = tidy.drop_dead(paths.leaving(static), site.live)
     found = site.expr(library.any, hits=hits)
     branch = ast.If(found, action or [ast.Pass()], node.orelse)
     first = site.fresh("first", "position")
-    at = site.expr("count - 1 - first", count=site.expr("len(hits)", hits=hits), first=first) if steps.reverse else syntax.load(first)
+    at = (
+        site.expr("count - 1 - first", count=site.expr("len(hits)", hits=hits), first=first)
+        if steps.reverse
+        else syntax.load(first)
+    )
     rows = tidy.drop_dead([*steps.at(site, at), *paths.opening], names.live_before([branch], site.live))
     if not rows:
         return [branch]
@@ -125,17 +152,27 @@ def _outcome(loop: Loop, paths: Paths, library: Library, hits: str) -> Block:
     if not names.live_before(node.orelse, site.live).isdisjoint(names.binds(rows)):
         if library is not JAX:
             raise Blocked(node, "its variables are read after it ends without a hit")
-        position = site.expr("jnp.where(found, position, len(hits) - 1)", found=found, position=position, hits=hits)
+        position = site.expr(
+            "jnp.where(found, position, len(hits) - 1)", found=found, position=position, hits=hits
+        )
     return [*tidy.inline([assign(first, position), *rows], [first]), branch]
 
 
 def _plain_return(site: Site, block: Block) -> Block:
     """`if found: return True` and then `return False` is `return found`."""
     match block[-2:]:
-        case [ast.If(test, [ast.Return(ast.expr() as yes)], []), ast.Return(ast.expr() as no)] if syntax.is_generated(block[-2]):
-            if {truth_value(yes, site.facts), truth_value(no, site.facts)} == {True, False} and type(yes) is type(no):
+        case [
+            ast.If(test, [ast.Return(ast.expr() as yes)], []),
+            ast.Return(ast.expr() as no),
+        ] if syntax.is_generated(block[-2]):
+            if {truth_value(yes, site.facts), truth_value(no, site.facts)} == {True, False} and type(
+                yes
+            ) is type(no):
                 value = test if truth_value(yes, site.facts) else ast.UnaryOp(ast.Invert(), test)
-                return [*block[:-2], ast.Return(site.expr("bool(x)", x=value) if isinstance(yes, ast.Constant) else value)]
+                return [
+                    *block[:-2],
+                    ast.Return(site.expr("bool(x)", x=value) if isinstance(yes, ast.Constant) else value),
+                ]
     return block
 
 

@@ -35,7 +35,11 @@ def require_traced_exit(loop: Loop, body: Block) -> None:
 def require_fixed_lists(loop: ast.For | ast.While) -> None:
     for node in names.walk_scope(loop.body):
         if (found := syntax.appended(node)) and found[0] not in names.binds(loop.body):
-            raise Blocked(node, f"the length of `{found[0]}` depends on when the loop stops", "fill an array of fixed size")
+            raise Blocked(
+                node,
+                f"the length of `{found[0]}` depends on when the loop stops",
+                "fill an array of fixed size",
+            )
 
 
 def completed(site: Site, statements: Block) -> Block:
@@ -43,7 +47,11 @@ def completed(site: Site, statements: Block) -> Block:
     returns = bool(syntax.loop_exits(statements))
     if returns and not site.place.falls_through:
         raise PassedOver(site.statement, "it returns from inside another loop")
-    starts = [found[0] for name in names.binds(statements) if (found := site.definition(name)) and syntax.literal(found[1]) is not None]
+    starts = [
+        found[0]
+        for name in names.binds(statements)
+        if (found := site.definition(name)) and syntax.literal(found[1]) is not None
+    ]
     before = [statement for statement in site.before if statement not in starts]
     rest = [*site.following, *site.place.later] if returns else []
     live = () if returns else site.live
@@ -68,7 +76,11 @@ def flagged(site: Site, loop: ast.For | ast.While) -> Flagged:
 
     after: Block = [ast.If(syntax.load(flags[source]), [leave], []) for source, leave in returns.items()]
     if loop.orelse:
-        after += loop.orelse if returns and one_way_out else [ast.If(site.expr("not done", done=done), loop.orelse, [])]
+        after += (
+            loop.orelse
+            if returns and one_way_out
+            else [ast.If(site.expr("not done", done=done), loop.orelse, [])]
+        )
     starts = [assign(flag, False) for flag in dict.fromkeys([done, *flags.values()])]
     return Flagged(done, starts, folded(_without_inner_returns(site, loop), leaf), after)
 
@@ -85,12 +97,17 @@ def _without_inner_returns(site: Site, loop: ast.For | ast.While) -> Block:
                 raise Blocked(leave, "it returns from more than two loops deep")
             body.append(assign(flag, False))
         flags = names.binds(body[len(body) - len(returns) :]) if returns else []
-        body += [statement, *(ast.If(syntax.load(flag), [leave], []) for flag, leave in zip(flags, returns, strict=True))]
+        body += [
+            statement,
+            *(ast.If(syntax.load(flag), [leave], []) for flag, leave in zip(flags, returns, strict=True)),
+        ]
     return body
 
 
 def _is_nested_deeper(loop: ast.stmt, flag: str) -> bool:
-    inner = [node for node in names.walk_scope(getattr(loop, "body", [])) if isinstance(node, ast.For | ast.While)]
+    inner = [
+        node for node in names.walk_scope(getattr(loop, "body", [])) if isinstance(node, ast.For | ast.While)
+    ]
     return flag in names.binds(inner)
 
 
@@ -106,7 +123,11 @@ def placeholders(site: Site, body: Block, needed: frozenset[str], targets: Block
         defined = syntax.definitions_in(statement) if isinstance(statement, ast.stmt) else []
         if not defined and isinstance(statement, ast.Assign) and isinstance(statement.targets[0], ast.Tuple):
             parts = statement.targets[0].elts
-            defined = [(p.id, site.expr("value[k]", value=statement.value, k=k)) for k, p in enumerate(parts) if isinstance(p, ast.Name)]
+            defined = [
+                (p.id, site.expr("value[k]", value=statement.value, k=k))
+                for k, p in enumerate(parts)
+                if isinstance(p, ast.Name)
+            ]
         for name, value in [(name, syntax.substitute(value, values)) for name, value in defined]:
             first.setdefault(name, value)
             # A variable that has a value before the loop keeps its shape, so that value will do.
@@ -115,14 +136,26 @@ def placeholders(site: Site, body: Block, needed: frozenset[str], targets: Block
     block: Block = []
     for name in missing:
         value = first.get(name)
-        if value is None or sum(1 for _ in names.walk(value)) > MAX_PLACEHOLDER_NODES or not all(map(_has_value(site, body), names.reads(value))):
-            raise Blocked(site.statement, f"`{name}` has no value of a known shape before the loop", "give it a starting value")
+        if (
+            value is None
+            or sum(1 for _ in names.walk(value)) > MAX_PLACEHOLDER_NODES
+            or not all(map(_has_value(site, body), names.reads(value)))
+        ):
+            raise Blocked(
+                site.statement,
+                f"`{name}` has no value of a known shape before the loop",
+                "give it a starting value",
+            )
         known = site.facts.value(value)
         if known.rank == 0 and known.dtype in ZEROS and not known.basis:
             block.append(assign(name, ast.Constant(ZEROS[known.dtype])))
         else:
             plain = known.numeric or isinstance(value, ast.BinOp)
-            block += site.code("name = jnp.zeros_like(value)" if plain else "name = jax.tree.map(jnp.zeros_like, value)", name=name, value=value)
+            block += site.code(
+                "name = jnp.zeros_like(value)" if plain else "name = jax.tree.map(jnp.zeros_like, value)",
+                name=name,
+                value=value,
+            )
     return block
 
 

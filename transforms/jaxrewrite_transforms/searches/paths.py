@@ -66,7 +66,11 @@ def _test(block: Block) -> ast.expr | bool | None:
     if not isinstance(branch := block[0], ast.If):
         return None
     yes, no = _test(branch.body), _test(branch.orelse)
-    negated = branch.test.operand if isinstance(branch.test, ast.UnaryOp) and isinstance(branch.test.op, ast.Not) else ast.UnaryOp(ast.Not(), branch.test)
+    negated = (
+        branch.test.operand
+        if isinstance(branch.test, ast.UnaryOp) and isinstance(branch.test.op, ast.Not)
+        else ast.UnaryOp(ast.Not(), branch.test)
+    )
     if isinstance(yes, bool) and isinstance(no, bool):
         return branch.test if yes else negated
     if isinstance(yes, bool) and isinstance(no, ast.expr):
@@ -81,7 +85,10 @@ def _deciding(block: Block, flag: str) -> Block:
         return [ast.Assign([ast.Name(flag, ast.Store())], ast.Constant(names.always_leaves(block)))]
     opening, (branch,) = _split(block)
     assert isinstance(branch, ast.If)
-    return [*opening, syntax.changed(branch, body=_deciding(branch.body, flag), orelse=_deciding(branch.orelse, flag))]
+    return [
+        *opening,
+        syntax.changed(branch, body=_deciding(branch.body, flag), orelse=_deciding(branch.orelse, flag)),
+    ]
 
 
 def _leaving(block: Block, static: Container[ast.expr]) -> Block:
@@ -89,7 +96,10 @@ def _leaving(block: Block, static: Container[ast.expr]) -> Block:
     if not rest or not isinstance(branch := rest[0], ast.If):
         return [*opening, *(leave for leave in rest if isinstance(leave, ast.Return))]
     leaves = [bool(syntax.loop_exits(arm)) for arm in (branch.body, branch.orelse)]
-    arms = [_leaving(arm, static) if left else [] for arm, left in zip((branch.body, branch.orelse), leaves, strict=True)]
+    arms = [
+        _leaving(arm, static) if left else []
+        for arm, left in zip((branch.body, branch.orelse), leaves, strict=True)
+    ]
     needs_test = branch.test in static and bool(names.reads([*arms[0], *arms[1]]) - {"jnp", "np"})
     if all(leaves) and list(map(syntax.text, arms[0])) == list(map(syntax.text, arms[1])):
         return [*opening, *arms[0]]

@@ -4,8 +4,24 @@ from __future__ import annotations
 
 import ast
 
-from jaxrewrite.api import Block, Blocked, PassedOver, Poly, Rewrite, Rule, Site, Stage, assign, call, define, names
-from jaxrewrite.api import pack, signature, syntax, tidy
+from jaxrewrite.api import (
+    Block,
+    Blocked,
+    PassedOver,
+    Poly,
+    Rewrite,
+    Rule,
+    Site,
+    Stage,
+    assign,
+    call,
+    define,
+    names,
+    pack,
+    signature,
+    syntax,
+    tidy,
+)
 from jaxrewrite_transforms.branches.conditions import on_data, truth
 from jaxrewrite_transforms.branches.state import promote
 from jaxrewrite_transforms.loops.carries import carried, changes_type, require_fixed_shapes
@@ -32,25 +48,49 @@ def _rewrite(site: Site, loop: ast.While) -> Rewrite:
     if counted := _as_for(site, loop):
         return site.delegate(*counted)
     facts = site.facts.inside(loop)
-    tests = [(loop.test, facts)] + [(n.test, f) for n, f in facts.visit(loop.body) if isinstance(n, ast.If) and syntax.loop_exits([n])]
-    carries = [site.facts.value(syntax.load(name)) for name in names.binds(loop.body) if site.facts.is_bound(name)]
+    tests = [(loop.test, facts)] + [
+        (n.test, f) for n, f in facts.visit(loop.body) if isinstance(n, ast.If) and syntax.loop_exits([n])
+    ]
+    carries = [
+        site.facts.value(syntax.load(name)) for name in names.binds(loop.body) if site.facts.is_bound(name)
+    ]
     from_arguments = any(value.stage == Stage.OPEN for value in carries) and not site.options.quiet
-    if not any(on_data(site, test, here) or (from_arguments and here.value(test).stage == Stage.OPEN) for test, here in tests) or not site.wants_tracing:
+    if (
+        not any(
+            on_data(site, test, here) or (from_arguments and here.value(test).stage == Stage.OPEN)
+            for test, here in tests
+        )
+        or not site.wants_tracing
+    ):
         raise PassedOver(loop, "when it stops is known at trace time")
     require_fixed_lists(loop)
     if promotion := promote(site):
-        return site.delegate(site.replacing([*promotion.loads, promotion.statement, *promotion.stores]), promotion.statement)
+        return site.delegate(
+            site.replacing([*promotion.loads, promotion.statement, *promotion.stores]), promotion.statement
+        )
     message = "`while` on a traced test fails under jit: use "
     capped = _capped(site, loop)
-    if capped and not (site.prefers("while_loop") if capped[1] else site.options.unsafe and not site.prefers("scan")):
+    if capped and not (
+        site.prefers("while_loop") if capped[1] else site.options.unsafe and not site.prefers("scan")
+    ):
         if not capped[1]:
-            site.assume("concrete", syntax.text(capped[2]), f"`{syntax.text(capped[2])}` is known at trace time")
+            site.assume(
+                "concrete", syntax.text(capped[2]), f"`{syntax.text(capped[2])}` is known at trace time"
+            )
         block = site.replacing([capped[0]])
-        return Rewrite(bounded_scan(site.moved(block, capped[0]), capped[0]), message + "a bounded scan", "while-bounded", "scan", 7)
+        return Rewrite(
+            bounded_scan(site.moved(block, capped[0]), capped[0]),
+            message + "a bounded scan",
+            "while-bounded",
+            "scan",
+            7,
+        )
     return Rewrite(_while_loop(site, loop), message + "lax.while_loop", form="while_loop", gain=6)
 
 
-def _counter(site: Site, loop: ast.While, test: ast.expr) -> tuple[ast.stmt, str, list[Poly], ast.expr] | None:
+def _counter(
+    site: Site, loop: ast.While, test: ast.expr
+) -> tuple[ast.stmt, str, list[Poly], ast.expr] | None:
     """For a test such as `i < n`: the statement that steps `i`, its name, the arguments of its range, and `n`."""
     if not isinstance(test, ast.Compare) or len(test.ops) != 1 or not isinstance(test.left, ast.Name):
         return None
@@ -60,9 +100,18 @@ def _counter(site: Site, loop: ast.While, test: ast.expr) -> tuple[ast.stmt, str
     stride = (Poly.parse(pair[1]) - Poly.of(name)).constant if pair else None
     start, end = site.facts.value(test.left), site.facts.value(limit)
     slack = {ast.Lt: 0, ast.LtE: 1} if (stride or 0) > 0 else {ast.Gt: 0, ast.GtE: -1}
-    if not stride or type(test.ops[0]) not in slack or start.dtype != "int" or start.traced or end.traced or end.dtype == "float":
+    if (
+        not stride
+        or type(test.ops[0]) not in slack
+        or start.dtype != "int"
+        or start.traced
+        or end.traced
+        or end.dtype == "float"
+    ):
         return None
-    if not names.reads(limit).isdisjoint(names.binds(loop)) or any(isinstance(leave, ast.Continue) for leave in syntax.loop_exits(loop.body)):
+    if not names.reads(limit).isdisjoint(names.binds(loop)) or any(
+        isinstance(leave, ast.Continue) for leave in syntax.loop_exits(loop.body)
+    ):
         return None
     made = site.definition(name)
     first = Poly.parse(made[1]) if made and syntax.integer(made[1]) is not None else Poly.of(name)
@@ -76,8 +125,12 @@ def _as_for(site: Site, loop: ast.While) -> tuple[Block, ast.stmt] | None:
     if not found or found[0] is not loop.body[-1] or found[1] in site.live or len(loop.body) == 1:
         return None
     if site.facts.value(found[3]).dtype != "int":
-        site.assume("concrete", syntax.text(found[3]), f"`{syntax.text(found[3])}` is an integer known at trace time")
-    new = ast.copy_location(ast.For(ast.Name(found[1], ast.Store()), call("range", found[2]), loop.body[:-1], loop.orelse), loop)
+        site.assume(
+            "concrete", syntax.text(found[3]), f"`{syntax.text(found[3])}` is an integer known at trace time"
+        )
+    new = ast.copy_location(
+        ast.For(ast.Name(found[1], ast.Store()), call("range", found[2]), loop.body[:-1], loop.orelse), loop
+    )
     made = site.definition(found[1])
     unused = made[0] if made and found[1] not in names.reads(new.iter) else None
     return [statement for statement in site.replacing([new]) if statement is not unused], new
@@ -85,12 +138,28 @@ def _as_for(site: Site, loop: ast.While) -> tuple[Block, ast.stmt] | None:
 
 def _capped(site: Site, loop: ast.While) -> tuple[ast.For, bool, ast.expr] | None:
     """The loop as a `for` over the most steps that it can take, whether that limit is surely static, and the limit."""
-    tests = loop.test.values if isinstance(loop.test, ast.BoolOp) and isinstance(loop.test.op, ast.And) else [loop.test]
+    tests = (
+        loop.test.values
+        if isinstance(loop.test, ast.BoolOp) and isinstance(loop.test.op, ast.And)
+        else [loop.test]
+    )
     for test in tests if not loop.orelse else ():
         if found := _counter(site, loop, test):
             others = [other for other in tests if other is not test]
-            stop = site.code("if not test:\n    break", test=ast.BoolOp(ast.And(), others) if len(others) > 1 else others[0]) if others else []
-            new = ast.For(ast.Name(site.fresh("_", "_step"), ast.Store()), call("range", found[2]), [*stop, *loop.body], [])
+            stop = (
+                site.code(
+                    "if not test:\n    break",
+                    test=ast.BoolOp(ast.And(), others) if len(others) > 1 else others[0],
+                )
+                if others
+                else []
+            )
+            new = ast.For(
+                ast.Name(site.fresh("_", "_step"), ast.Store()),
+                call("range", found[2]),
+                [*stop, *loop.body],
+                [],
+            )
             return ast.copy_location(new, loop), site.facts.value(found[3]).stage == Stage.STATIC, found[3]
     return None
 
@@ -116,7 +185,9 @@ def _while_loop(site: Site, loop: ast.While) -> Block:
     end = inside.after(body)
     for name in carries:
         if not outside.is_bound(name):
-            raise Blocked(loop, f"`{name}` may have no value when a step reads it", "give it a starting value")
+            raise Blocked(
+                loop, f"`{name}` may have no value when a step reads it", "give it a starting value"
+            )
         if changes_type(site, name, outside.bound[name], end.bound[name]):
             # No step can run on its own to settle the type, since there may be none.
             if outside.bound[name].kind == "none":
@@ -124,10 +195,19 @@ def _while_loop(site: Site, loop: ast.While) -> Block:
             site.assume("stable", name, f"`{name}` keeps its shape and dtype from step to step")
     require_fixed_shapes(site, body, carries, inside)
     holds = truth(site, test, inside)
-    condition = site.lower([ast.Return(holds if inside.value(holds).dtype == "bool" else site.expr("x != 0", x=holds))], inside, ())
-    site.give_up("reverse-mode gradients, which lax.while_loop does not have", unsafe=not (site.scope.is_jitted or site.options.port or site.scope.only_runs_jitted))
+    condition = site.lower(
+        [ast.Return(holds if inside.value(holds).dtype == "bool" else site.expr("x != 0", x=holds))],
+        inside,
+        (),
+    )
+    site.give_up(
+        "reverse-mode gradients, which lax.while_loop does not have",
+        unsafe=not (site.scope.is_jitted or site.options.port or site.scope.only_runs_jitted),
+    )
     site.mark("recompiles")
-    return completed(site, [*before, *_as_call(site, carries, condition, tidy.drop_dead(body, carries)), *after])
+    return completed(
+        site, [*before, *_as_call(site, carries, condition, tidy.drop_dead(body, carries)), *after]
+    )
 
 
 def _as_call(site: Site, carries: list[str], condition: Block, body: Block) -> Block:
@@ -136,7 +216,10 @@ def _as_call(site: Site, carries: list[str], condition: Block, body: Block) -> B
     unpack = [] if len(carries) == 1 else [assign(state, parameter)]
     block: Block = []
     functions: list[ast.expr] = []
-    for wishes, statements in ((("keep_going", "goes_on"), condition), (("step", "advance"), [*body, ast.Return(state)])):
+    for wishes, statements in (
+        (("keep_going", "goes_on"), condition),
+        (("step", "advance"), [*body, ast.Return(state)]),
+    ):
         statements = [*unpack, *tidy.inline(statements, carries if len(carries) == 1 else ())]
         if len(statements) == 1 and isinstance(statements[0], ast.Return) and statements[0].value:
             functions.append(ast.Lambda(signature([parameter]), statements[0].value))
