@@ -32,7 +32,7 @@ bench: $(VENV)/.installed-bench
 	"$(BIN)/python" benchmarks/kernels.py $(ARGS)
 
 fuzz: dev
-	"$(BIN)/python" tests/fuzz/hunt.py $(ARGS)
+	cd tests && "$(BIN)/python" -m fuzz.hunt $(ARGS)
 
 dev: $(VENV)/.installed-dev
 

@@ -25,9 +25,7 @@ def measure(label, folders, jobs):
     lines = sum(file.read_bytes().count(b"\n") for file in files)
     before, start, peak = resource.getrusage(resource.RUSAGE_CHILDREN), time.perf_counter(), 0
     with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
-        process = psutil.Popen(
-            [*CHECK, "--format", "json", "--jobs", str(jobs), *folders], stdout=out, stderr=err
-        )
+        process = psutil.Popen([*CHECK, "--format", "json", "--jobs", str(jobs), *folders], stdout=out, stderr=err)
         while process.poll() is None:
             try:
                 peak = max(peak, sum(one.memory_info().rss for one in (process, *process.children(True))))

@@ -95,9 +95,7 @@ class Editor(LanguageClient):
         self.uri, self.lines, self.document_version = uri, text.splitlines(), 1
         self.published = asyncio.Queue()
         self.samples = defaultdict(list)
-        self.feature(types.TEXT_DOCUMENT_PUBLISH_DIAGNOSTICS)(
-            lambda params: self.published.put_nowait(params)
-        )
+        self.feature(types.TEXT_DOCUMENT_PUBLISH_DIAGNOSTICS)(lambda params: self.published.put_nowait(params))
 
     async def start(self):
         await self.start_io(sys.executable, "-m", "jaxrewrite", "lsp")
@@ -105,9 +103,7 @@ class Editor(LanguageClient):
         lazy = types.CodeActionClientCapabilities(
             data_support=True, resolve_support=types.ClientCodeActionResolveOptions(["edit"])
         )
-        capabilities = types.ClientCapabilities(
-            text_document=types.TextDocumentClientCapabilities(code_action=lazy)
-        )
+        capabilities = types.ClientCapabilities(text_document=types.TextDocumentClientCapabilities(code_action=lazy))
         options = {"debounce": round(DEBOUNCE * 1000)}
         await self.initialize_async(types.InitializeParams(capabilities, initialization_options=options))
         self.initialized(types.InitializedParams())

@@ -139,9 +139,7 @@ def main():
         if source and options.show:
             print(
                 "\n\n".join(
-                    part
-                    for part in source.split("\n\n\n")
-                    if part not in SOURCE and part.startswith(("@", "def"))
+                    part for part in source.split("\n\n\n") if part not in SOURCE and part.startswith(("@", "def"))
                 )
             )
         try:

@@ -89,9 +89,7 @@ def run(tmp_path, monkeypatch, capfdbinary):
     def run(*arguments):
         with pytest.raises(SystemExit) as exit:
             main(arguments)
-        return Done(
-            exit.value.code, *(stream.decode(errors="replace") for stream in capfdbinary.readouterr())
-        )
+        return Done(exit.value.code, *(stream.decode(errors="replace") for stream in capfdbinary.readouterr()))
 
     monkeypatch.chdir(tmp_path)
     for name in ("NO_COLOR", "FORCE_COLOR", "JAXREWRITE_DEBUG", "PYTEST_ADDOPTS"):

@@ -36,9 +36,7 @@ def leaves_of(value):
             return np.asarray(jax.random.key_data(leaf))
         return leaf.numpy() if type(leaf).__module__ == "torch" else leaf
 
-    return [
-        (jax.tree_util.keystr(path), plain(leaf)) for path, leaf in jax.tree_util.tree_leaves_with_path(value)
-    ]
+    return [(jax.tree_util.keystr(path), plain(leaf)) for path, leaf in jax.tree_util.tree_leaves_with_path(value)]
 
 
 def assert_same(want, got, tolerance=2e-4):
@@ -84,9 +82,7 @@ def gradient(function, args):
     def total(values):
         leaves = [leaf for leaf in jax.tree.leaves(partial(values)) if is_float_array(leaf)]
         # Unequal weights, so that a gradient in the wrong place shows.
-        return sum(
-            (jnp.sum(leaf * jnp.cos(jnp.arange(leaf.size)).reshape(leaf.shape)) for leaf in leaves), 0.0
-        )
+        return sum((jnp.sum(leaf * jnp.cos(jnp.arange(leaf.size)).reshape(leaf.shape)) for leaf in leaves), 0.0)
 
     return jax.grad(total)(values)
 

@@ -160,19 +160,7 @@ class Proposal:
 
 
 SeenKind = Literal[
-    "jax",
-    "numpy",
-    "torch",
-    "bool",
-    "int",
-    "float",
-    "str",
-    "none",
-    "list",
-    "tuple",
-    "dict",
-    "callable",
-    "object",
+    "jax", "numpy", "torch", "bool", "int", "float", "str", "none", "list", "tuple", "dict", "callable", "object"
 ]
 
 

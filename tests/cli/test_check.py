@@ -28,10 +28,7 @@ def test_text_shows_the_code_and_the_status_tells(run):
 def test_json_is_ranked_and_relative(run, tmp_path):
     lay_out({"a/größe.py": SQUARES, "b.py": MASKED})
     findings = listed(run, str(tmp_path))
-    assert {(one["path"], one["line"], one["end_line"]) for one in findings} == {
-        ("a/größe.py", 6, 7),
-        ("b.py", 7, 7),
-    }
+    assert {(one["path"], one["line"], one["end_line"]) for one in findings} == {("a/größe.py", 6, 7), ("b.py", 7, 7)}
     assert findings[0]["gain"] >= findings[1]["gain"]
 
 

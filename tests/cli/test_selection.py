@@ -51,9 +51,7 @@ def test_unchecked_does_not_let_through_a_change_that_differed():
 
 
 def test_attempts_are_bounded_and_reach_the_subsets():
-    verdicts = {
-        form(f"{n}{len(sites)}", *sites): DIFFERED for sites in [(A, B), (A,), (B,)] for n in range(9)
-    }
+    verdicts = {form(f"{n}{len(sites)}", *sites): DIFFERED for sites in [(A, B), (A,), (B,)] for n in range(9)}
     outcome, checked = choose(verdicts)
     assert (outcome.state, len(checked)) == ("differed", MAX_CHECKS)
     assert "01" in checked

@@ -6,24 +6,31 @@ import os
 import sys
 import traceback
 from collections import Counter
-from pathlib import Path
-
-sys.path[:0] = [str(Path(__file__).parent), str(Path(__file__).parents[1])]
-# Compiling is most of the cost, and unoptimised code computes the same.
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 
 import jax
-from hypothesis import HealthCheck, Phase, given, seed, settings, strategies
-from programs import programs
-from trial import try_program
+from hypothesis import HealthCheck, Phase, given, seed, settings
+
+from fuzz.programs import programs
+from fuzz.trial import try_program
+
+BATCH = 50
+
+
+def attempt(source, numpy):
+    number = int(hashlib.sha256(source.encode()).hexdigest()[:6], 16)
+    return try_program(source, numpy=numpy, seed=number, thorough=number % 7 == 0)
+
+
+def for_each_program(action, number, *, numpy=False, count=BATCH, shrink=False, strategy=programs):
+    phases = [Phase.generate, Phase.shrink] if shrink else [Phase.generate]
+    limits = settings(
+        max_examples=count, deadline=None, database=None, phases=phases, suppress_health_check=list(HealthCheck)
+    )
+    seed(number)(limits(given(strategy(numpy))(lambda source: action(source, numpy))))()
 
 
 def hunt(count, start, shrink, port_every):
     tally, seen = Counter(), set()
-
-    def attempt(source, numpy):
-        number = int(hashlib.sha256(source.encode()).hexdigest()[:6], 16)
-        return try_program(source, numpy=numpy, seed=number, thorough=number % 7 == 0)
 
     def note(source, numpy):
         if source in seen or len(seen) >= count:
@@ -36,9 +43,8 @@ def hunt(count, start, shrink, port_every):
                 seen.discard(source)
                 raise
             tally["faults"] += 1
-            print(
-                f"--- fault\n{source[source.index('def f(') :]}\n{traceback.format_exc(limit=-1)}", flush=True
-            )
+            shown = source[source.index("def f(") :]
+            print(f"--- fault\n{shown}\n{traceback.format_exc(limit=-1)}", flush=True)
         if len(seen) % 100 == 0:
             jax.clear_caches()
             print(f"{len(seen)} programs: {dict(tally)}", file=sys.stderr, flush=True)
@@ -46,18 +52,7 @@ def hunt(count, start, shrink, port_every):
     batch = 0
     while len(seen) < count:
         batch += 1
-        numpy = batch % port_every == 0
-        phases = [Phase.generate, Phase.shrink] if shrink else [Phase.generate]
-        limits = settings(
-            max_examples=50,
-            deadline=None,
-            database=None,
-            phases=phases,
-            suppress_health_check=list(HealthCheck),
-        )
-        seed(start * 100_000 + batch)(
-            limits(given(programs(numpy), strategies.just(numpy))(lambda s, n: note(s, n)))
-        )()
+        for_each_program(note, start * 100_000 + batch, numpy=batch % port_every == 0, shrink=shrink)
     return tally
 
 
@@ -65,17 +60,14 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--programs", type=int, default=1000)
     parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument(
-        "--shrink", action="store_true", help="stop at the first fault, and shrink its program"
-    )
-    parser.add_argument(
-        "--port-every", type=int, default=6, help="every so many batches of 50 are in-place NumPy"
-    )
+    parser.add_argument("--shrink", action="store_true", help="stop at the first fault, and shrink its program")
+    parser.add_argument("--port-every", type=int, default=6, help="every so many batches are in-place NumPy")
     options = parser.parse_args()
+    # Compiling is most of the cost, and unoptimised code computes the same.
+    os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
     tally = hunt(options.programs, options.seed, options.shrink, options.port_every)
-    print(
-        f"{tally.total()} programs: {tally['rewritten']} rewritten, {tally['left alone']} left alone, {tally['faults']} faults"
-    )
+    counts = ", ".join(f"{tally[outcome]} {outcome}" for outcome in ("rewritten", "left alone", "faults"))
+    print(f"{tally.total()} programs: {counts}")
     return int(bool(tally["faults"]))
 
 

@@ -1,8 +1,8 @@
 """A Hypothesis generator of small programs over all that the rules accept.
 
-Every program is `f(x, y, M, ids, mask, s)`: vectors `x` and `y`, a matrix `M`, integer positions `ids`, a boolean vector
-and a scalar. Values are small dyadic numbers and the arithmetic is mostly exact, so that a comparison never turns on
-a rounding error.
+Every program is `f(x, y, M, ids, mask, s)`: vectors `x` and `y`, a matrix `M`, integer positions `ids`, a boolean
+vector and a scalar. Values are small dyadic numbers and the arithmetic is mostly exact, so that a comparison never
+turns on a rounding error.
 """
 
 from dataclasses import dataclass, field, replace
@@ -133,9 +133,7 @@ def test(c, size=1):
     options = [compare, compare, lambda: f"mask[{index(c)}]", lambda: f"{c.pick(*c.scalars)} + x[0] > 0.5"]
     if c.indices:
         i = c.pick(*c.indices)
-        options.append(
-            lambda: c.pick(f"{i} > 0", f"{i} % 2 == 0", f"{i} * 0.1 <= 0.3", f"{i} != {c.indices[0]}")
-        )
+        options.append(lambda: c.pick(f"{i} > 0", f"{i} % 2 == 0", f"{i} * 0.1 <= 0.3", f"{i} != {c.indices[0]}"))
     if size:
         options += [
             lambda: f"{test(c, 0)} {c.pick('and', 'or')} {test(c, 0)}",
@@ -201,9 +199,7 @@ def loop(c, budget):
         "range(0, n, 2)",
     ]
     ranges += [f"range({o})" for o in c.indices[-1:]] + [f"range({o} + 1, n)" for o in c.indices[-1:]]
-    ranges += [f"range(max(0, {o} - 1), min(n, {o} + 2))" for o in c.indices[-1:]] + ["range(2)"] * bool(
-        c.indices
-    )
+    ranges += [f"range(max(0, {o} - 1), min(n, {o} + 2))" for o in c.indices[-1:]] + ["range(2)"] * bool(c.indices)
     inner = c.deeper(indices=(*c.indices, i))
     kind = c.pick("range", "range", "range", "enumerate", "zip", "while")
     if kind == "enumerate":

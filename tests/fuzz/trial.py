@@ -13,15 +13,7 @@ from jaxrewrite import engine
 from jaxrewrite.model import Options
 
 ALIASES = {"jnp": "xp", "jax": "jx"}
-RENAMES = {
-    "total": "acc",
-    "out": "buffer",
-    "x": "signal",
-    "i": "row",
-    "n": "length",
-    "grid": "board",
-    "found": "kept",
-}
+RENAMES = {"total": "acc", "out": "buffer", "x": "signal", "i": "row", "n": "length", "grid": "board", "found": "kept"}
 
 
 def arguments(seed, n, numpy=False):
@@ -37,10 +29,7 @@ def arguments(seed, n, numpy=False):
         rng.integers(-1, n + 2, n).astype("int32"),
         rng.random(n) < 0.5,
     )
-    return (
-        *(values if numpy else map(jnp.asarray, values)),
-        np.float32(0.5) if numpy else jnp.float32(halves()),
-    )
+    return (*(values if numpy else map(jnp.asarray, values)), np.float32(0.5) if numpy else jnp.float32(halves()))
 
 
 def renamed(source, words):
@@ -51,11 +40,7 @@ def renamed(source, words):
 
 
 def fixes(source, options):
-    return [
-        (finding.line, finding.rule)
-        for finding in engine.propose(source, options).findings
-        if finding.fixable
-    ]
+    return [(finding.line, finding.rule) for finding in engine.propose(source, options).findings if finding.fixable]
 
 
 def try_program(source, *, numpy=False, seed=0, thorough=True):
@@ -87,12 +72,8 @@ def _check_text(source, result, options, is_first, thorough):
     if is_first:
         assert not fixes(result, options), "a second run changes it"
     if thorough:
-        assert fixes(renamed(source, ALIASES), options) == fixes(
-            source, options
-        ), "aliases change what is fixed"
-        assert fixes(renamed(source, RENAMES), options) == fixes(
-            source, options
-        ), "names change what is fixed"
+        assert fixes(renamed(source, ALIASES), options) == fixes(source, options), "aliases change what is fixed"
+        assert fixes(renamed(source, RENAMES), options) == fixes(source, options), "names change what is fixed"
 
 
 def _check_behaviour(source, result, candidate, numpy, seed):
@@ -112,11 +93,7 @@ def _check_behaviour(source, result, candidate, numpy, seed):
             if same_shapes:
                 want = _widened(want, got)
             assert_same((want, args), (got, twins))
-            if (
-                trial == 0
-                and not (numpy or candidate.gives_up or (same_shapes and "wide" in source))
-                and seed % 2
-            ):
+            if trial == 0 and not (numpy or candidate.gives_up or (same_shapes and "wide" in source)) and seed % 2:
                 slope = gradient(old, args)
                 if all(np.isfinite(leaf).all() for leaf in slope):
                     assert_same(slope, gradient(new, args), 2e-3)

@@ -102,9 +102,7 @@ class Editor:
         return uri
 
     def close(self, uri):
-        self.client.text_document_did_close(
-            types.DidCloseTextDocumentParams(types.TextDocumentIdentifier(uri))
-        )
+        self.client.text_document_did_close(types.DidCloseTextDocumentParams(types.TextDocumentIdentifier(uri)))
 
     def type(self, uri, where, text):
         start, end = self._offset(uri, where.start), self._offset(uri, where.end)
@@ -138,9 +136,7 @@ class Editor:
 
         def latest():
             last = next((params for params in reversed(self.published) if params.uri == uri), None)
-            return (
-                last and last.version in (None, self.versions[uri]) and such_that(last.diagnostics) and last
-            )
+            return last and last.version in (None, self.versions[uri]) and such_that(last.diagnostics) and last
 
         return (await until(latest)).diagnostics
 

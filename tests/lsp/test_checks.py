@@ -7,10 +7,7 @@ from lsprotocol import types
 from lsp.editor import Editor, span, titled, until
 from lsp.samples import BRANCH, HALVED, SECOND
 
-pytestmark = [
-    pytest.mark.asyncio(loop_scope="module"),
-    pytest.mark.skipif(os.name == "nt", reason="needs sh"),
-]
+pytestmark = [pytest.mark.asyncio(loop_scope="module"), pytest.mark.skipif(os.name == "nt", reason="needs sh")]
 
 
 def gated(folder):
@@ -51,9 +48,7 @@ async def test_what_agreed_in_the_workspaces_interpreter_is_applied(editor, tmp_
 
 async def test_the_whole_file_is_checked_on_the_calls_of_the_run_command(editor, tmp_path):
     (tmp_path / "a.py").write_text(BRANCH + SECOND)
-    (tmp_path / "use.py").write_text(
-        "import jax, a\nwith jax.disable_jit():\n    a.leak(jax.numpy.ones(()))\n"
-    )
+    (tmp_path / "use.py").write_text("import jax, a\nwith jax.disable_jit():\n    a.leak(jax.numpy.ones(()))\n")
     editor.configure({"run": f'"{sys.executable}" use.py'})
     uri = editor.open(tmp_path / "a.py", BRANCH + SECOND)
     await editor.choose(*await editor.actions(uri, 0, only=["source.checkAll"]))
@@ -94,9 +89,7 @@ async def test_cancelling_ends_the_users_code(editor, tmp_path, how):
     if how == "progress":
         editor.client.window_work_done_progress_cancel(types.WorkDoneProgressCancelParams(token))
     elif how == "command":
-        await editor.client.workspace_execute_command_async(
-            types.ExecuteCommandParams("jaxrewrite.cancelChecks")
-        )
+        await editor.client.workspace_execute_command_async(types.ExecuteCommandParams("jaxrewrite.cancelChecks"))
     else:
         editor.close(uri)
     await editor.message("cancelled")

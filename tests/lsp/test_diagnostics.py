@@ -121,9 +121,7 @@ async def test_hover_says_why_it_is_slow_and_what_it_becomes(editor, tmp_path):
     uri = editor.open(tmp_path / "a.py", BRANCH)
     [found] = await editor.diagnostics(uri)
     text = await editor.hover(uri, 6)
-    assert all(
-        part in text for part in (found.code, "fails under jit", "unchecked", "```python\n", "jnp.where(")
-    )
+    assert all(part in text for part in (found.code, "fails under jit", "unchecked", "```python\n", "jnp.where("))
     assert await editor.hover(uri, 5) is None
 
 

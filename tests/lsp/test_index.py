@@ -55,9 +55,7 @@ def test_any_run_of_edits_ends_as_a_fresh_analysis(seed, long_file, monkeypatch)
 
 
 def test_in_a_long_file_an_edit_still_sees_its_callers_and_callees_at_once():
-    filler = "".join(
-        f"class C{n}:\n    @property\n    def p{n}(self):\n        return 1\n" for n in range(120)
-    )
+    filler = "".join(f"class C{n}:\n    @property\n    def p{n}(self):\n        return 1\n" for n in range(120))
     text = "import jax\n" + filler + "".join(piece[0] for piece in PIECES[:5])
     index, outliner = Index("<string>", OPTIONS, refusals=False), Outliner()
     settle(index, outliner, text)

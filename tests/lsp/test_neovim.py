@@ -32,9 +32,7 @@ def test_neovim_applies_a_fix_and_the_file_gives_the_same_result(tmp_path):
 
     env = {f"XDG_{name}_HOME": str(tmp_path / "home") for name in ("STATE", "CACHE", "DATA")}
     env["PATH"] = sysconfig.get_path("scripts") + os.pathsep + os.environ["PATH"]
-    output_of(
-        "nvim", "--headless", "--clean", "-l", HERE / "apply_fix.lua", setup, program, env=os.environ | env
-    )
+    output_of("nvim", "--headless", "--clean", "-l", HERE / "apply_fix.lua", setup, program, env=os.environ | env)
 
     saved = program.read_text("utf-8")
     assert "lax.scan(" in saved and "for i" not in saved and "# é 😀" in saved

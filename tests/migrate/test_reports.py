@@ -33,14 +33,7 @@ WRITTEN = Rewrite(
 )
 UNDONE = replace(WRITTEN, path=HOSTILE, function="cubes", status="undone", reason=HOSTILE, sites=1)
 LEFT = LeftAlone(
-    path="n.ipynb",
-    cell=2,
-    line=3,
-    function="f",
-    rule="loop-",
-    blocking_line=4,
-    reason="`a | b` prints",
-    advice=HOSTILE,
+    path="n.ipynb", cell=2, line=3, function="f", rule="loop-", blocking_line=4, reason="`a | b` prints", advice=HOSTILE
 )
 REPORT = Report(
     version=1,

@@ -11,9 +11,7 @@ from jaxrewrite import engine
 from jaxrewrite.model import Options
 
 FIXTURES = sorted((Path(__file__).parents[2] / "fixtures").glob("*/*.before.py"))
-each_fixture = pytest.mark.parametrize(
-    "before", FIXTURES, ids=lambda path: f"{path.parent.name}/{path.name[:-10]}"
-)
+each_fixture = pytest.mark.parametrize("before", FIXTURES, ids=lambda path: f"{path.parent.name}/{path.name[:-10]}")
 
 
 def after_of(before):
@@ -34,9 +32,7 @@ def test_snapshot(before):
         after_of(before).write_text(result)
     assert result != source
     assert result == after_of(before).read_text()
-    assert before.parent.name in {
-        finding.rule for finding in engine.propose(source, Options(**options)).findings
-    }
+    assert before.parent.name in {finding.rule for finding in engine.propose(source, Options(**options)).findings}
     assert rewritten(result, **options) == result
 
 

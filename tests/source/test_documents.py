@@ -74,9 +74,7 @@ def test_writing_keeps_the_mode_and_the_symlink(tmp_path):
     assert (real.read_bytes(), real.stat().st_mode & 0o777) == (b"new", 0o751)
 
 
-@pytest.mark.parametrize(
-    ("read", "mode", "cause"), [(b"older", 0o644, "changed since"), (b"old", 0o444, "read-only")]
-)
+@pytest.mark.parametrize(("read", "mode", "cause"), [(b"older", 0o644, "changed since"), (b"old", 0o444, "read-only")])
 def test_a_changed_or_protected_file_is_not_written(tmp_path, read, mode, cause):
     file = tmp_path / "m.py"
     file.write_bytes(b"old")

@@ -30,10 +30,7 @@ def shapes(source, name="f"):
         ("def f(a):\n return a[0] + jnp.zeros(3) + a[0, 0]", {"a": "float32[4,3]"}),
         ("def f(a, valid):\n return a[valid]", {"a": "float32[4]", "valid": "bool[4]"}),
         ("def f(a, ids):\n return a[ids]", {"a": "float32[4]", "ids": "int32[4]"}),
-        (
-            "def f(a, edges):\n return [a[i] - a[j] for i, j in edges]",
-            {"a": "float32[4]", "edges": "int32[4,2]"},
-        ),
+        ("def f(a, edges):\n return [a[i] - a[j] for i, j in edges]", {"a": "float32[4]", "edges": "int32[4,2]"}),
         ("def f(k, n):\n return jax.random.split(k, n)", {"k": "uint32[2]", "n": "3"}),
         ("def f(p, xs):\n return xs[0] @ p['w']", {"p['w']": "float32[4,4]", "xs": "float32[4,4]"}),
         ("def f(cfg, tol=1e-5):\n return jnp.zeros(cfg.size0)", {"cfg.size0": "3", "tol": "1e-05"}),

@@ -16,9 +16,7 @@ NEW = "def f(xs):\n    return xs + xs\n"
 
 
 def test_importing_the_checker_does_not_import_jax():
-    code = (
-        "import sys, jaxrewrite.verify.verdicts, jaxrewrite.verify.measuring; sys.exit('jax' in sys.modules)"
-    )
+    code = "import sys, jaxrewrite.verify.verdicts, jaxrewrite.verify.measuring; sys.exit('jax' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
 
 
@@ -48,9 +46,7 @@ def test_checked_code_cannot_overwrite_the_projects_files(check, project):
 
 
 def test_a_notebooks_virtual_module(check):
-    old = (
-        "xs = jnp.linspace(0, 1, 5000)\npass\ntotal = 0.0\nfor x in xs:\n    total += x\npass\nprint(total)\n"
-    )
+    old = "xs = jnp.linspace(0, 1, 5000)\npass\ntotal = 0.0\nfor x in xs:\n    total += x\npass\nprint(total)\n"
     new = old.replace("total = 0.0\nfor x in xs:\n    total += x", "total = xs.sum()")
     assert check(old, new, path="my notes.ipynb").agreed
     assert check(old, new.replace("xs.sum()", "xs[1:].sum()"), path="my notes.ipynb").status == "differed"
@@ -100,9 +96,7 @@ def test_cancelling_ends_a_check_and_leaves_no_process(tmp_path, module):
     before = set(psutil.Process().children(recursive=True))
     with Checker(CheckSettings(root=tmp_path)) as checker:
         done = threading.Event()
-        threading.Thread(
-            target=lambda: [checker.cancel() for _ in iter(lambda: done.wait(0.3), True)]
-        ).start()
+        threading.Thread(target=lambda: [checker.cancel() for _ in iter(lambda: done.wait(0.3), True)]).start()
         verdict = checker.check("m.py", module(OLD), module("def f(xs):\n    while True: pass\n"))
         done.set()
     assert str(verdict) == "unchecked: the check was cancelled"
@@ -116,11 +110,7 @@ def test_each_device_is_checked(tmp_path, module, monkeypatch):
         verdict = checker.check(
             "m.py",
             module(OLD),
-            module(
-                only_on_first.replace(
-                    "jnp.zeros(())", "jax.ensure_compile_time_eval()(lambda: jnp.zeros(()))()"
-                )
-            ),
+            module(only_on_first.replace("jnp.zeros(())", "jax.ensure_compile_time_eval()(lambda: jnp.zeros(()))()")),
         )
     assert verdict.devices == ("cpu", "cpu:1")
     assert verdict.reason.startswith("on cpu:1, result")
@@ -135,10 +125,7 @@ def test_a_missing_gpu_or_interpreter_is_an_error(tmp_path, module):
         {} if has_gpu() else {"no device 'gpu'": {"device": "gpu"}}
     )
     for message, fields in settings.items():
-        with (
-            Checker(CheckSettings(root=tmp_path, **fields)) as checker,
-            pytest.raises(CheckerError, match=message),
-        ):
+        with Checker(CheckSettings(root=tmp_path, **fields)) as checker, pytest.raises(CheckerError, match=message):
             checker.check("m.py", module(OLD), module(NEW))
 
 

@@ -96,9 +96,7 @@ def library(project):
 @pytest.fixture(scope="module")
 def recording(checker, project, library, tmp_path_factory):
     targets = {library: (), project / "script.py": ("<module>",)}
-    return checker.record(
-        f"{sys.executable} script.py now", targets, directory=tmp_path_factory.mktemp("kept")
-    )
+    return checker.record(f"{sys.executable} script.py now", targets, directory=tmp_path_factory.mktemp("kept"))
 
 
 def test_the_command_runs_undisturbed_and_may_fail(recording):
@@ -125,32 +123,23 @@ def test_recorded_calls_are_replayed(checker, recording, library, project, line)
     (project / "saved.txt").write_text("precious")
     right = checker.check(library, LIBRARY, LIBRARY.replace(line, f"{line}.0"), None, recording)
     assert right.agreed and right.recorded > 5 and not right.generated, right
-    assert (
-        checker.check(library, LIBRARY, LIBRARY.replace(line, f"{line}.1"), None, recording).status
-        == "differed"
-    )
+    assert checker.check(library, LIBRARY, LIBRARY.replace(line, f"{line}.1"), None, recording).status == "differed"
     assert (project / "saved.txt").read_text() == "precious"
 
 
 def test_top_level_code_of_a_script(checker, recording, project):
     loop = SCRIPT[SCRIPT.index("scaled = []") : SCRIPT.index("print(")]
     old = SCRIPT.replace("sys.exit(3)", "")
-    right = checker.check(
-        project / "script.py", old, old.replace(loop, "scaled = data * 2\n"), None, recording
-    )
+    right = checker.check(project / "script.py", old, old.replace(loop, "scaled = data * 2\n"), None, recording)
     assert right.agreed and right.recorded, right
-    wrong = checker.check(
-        project / "script.py", old, old.replace(loop, "scaled = data + 1\n"), None, recording
-    )
+    wrong = checker.check(project / "script.py", old, old.replace(loop, "scaled = data + 1\n"), None, recording)
     assert "result['scaled']" in wrong.reason
 
 
 def test_a_recorded_call_that_breaks_an_assumption(checker, recording, library):
     boolean = Assumption("boolean", "picks", "`picks` is a boolean array", "noisy")
     candidate = Candidate(form="where", edits=(), assumptions=(boolean,))
-    verdict = checker.check(
-        library, LIBRARY, LIBRARY.replace("[picks] * 2", "[picks] * 2.0"), candidate, recording
-    )
+    verdict = checker.check(library, LIBRARY, LIBRARY.replace("[picks] * 2", "[picks] * 2.0"), candidate, recording)
     assert verdict.reason == "a recorded call breaks the assumption that `picks` is a boolean array"
 
 
@@ -159,15 +148,11 @@ def test_a_loud_failure_that_no_recorded_call_meets_is_printed_as_an_assumption(
     new = new.replace("for k in range(len", "for k in range(0, len")
     by_hand = checker.check(library, LIBRARY, new, None, recording)
     assert by_hand.agreed and "an axis of length 0" in by_hand.notes[0]
-    assert (
-        checker.check(library, LIBRARY, new, Candidate(form="scan", edits=()), recording).status == "differed"
-    )
+    assert checker.check(library, LIBRARY, new, Candidate(form="scan", edits=()), recording).status == "differed"
 
 
 def test_an_overrunning_command_keeps_what_it_recorded(tmp_path):
-    (tmp_path / "m.py").write_text(
-        "import time\ndef f(x):\n    print('in', flush=True)\n    time.sleep(600)\nf(2.5)\n"
-    )
+    (tmp_path / "m.py").write_text("import time\ndef f(x):\n    print('in', flush=True)\n    time.sleep(600)\nf(2.5)\n")
     with Checker(CheckSettings(root=tmp_path, run_time_limit=4)) as checker:
         recording = checker.record(f"{sys.executable} -m m", {"m.py": ["f"]})
         assert recording.status is None
@@ -179,10 +164,7 @@ def test_the_projects_own_interpreter_needs_only_its_array_libraries(tmp_path):
     venv.create(tmp_path / ".venv", symlinks=True)
     packages = next((tmp_path / ".venv/lib").glob("*/site-packages"))
     for entry in Path(jax.__file__).parents[1].iterdir():
-        if (
-            entry.name.startswith(("jax", "numpy", "scipy", "ml_dtypes", "opt_einsum"))
-            and "rewrite" not in entry.name
-        ):
+        if entry.name.startswith(("jax", "numpy", "scipy", "ml_dtypes", "opt_einsum")) and "rewrite" not in entry.name:
             (packages / entry.name).symlink_to(entry)
     (packages / "only_here.py").write_text("TWO = 2\n")
     old = textwrap.dedent("""
@@ -193,8 +175,6 @@ def test_the_projects_own_interpreter_needs_only_its_array_libraries(tmp_path):
     """)
     (tmp_path / "m.py").write_text(old)
     with Checker(CheckSettings(root=tmp_path)) as checker:
-        recording = checker.record(
-            "python -c 'from m import *; f(lambda v: v + 1, jnp.ones(2))'", {"m.py": ()}
-        )
+        recording = checker.record("python -c 'from m import *; f(lambda v: v + 1, jnp.ones(2))'", {"m.py": ()})
         verdict = checker.check(tmp_path / "m.py", old, old.replace("only_here.TWO", "2"), None, recording)
     assert verdict.agreed and verdict.recorded

@@ -76,9 +76,7 @@ def test_agreement_that_shows_nothing_is_unchecked(check, old, reason):
 def test_a_port_reports_what_32_bits_lose(checker, project, monkeypatch):
     old = "import numpy as np\ndef f(xs):\n    return np.exp(xs).cumsum()\n"
     verdict = checker.check(
-        project / "m.py",
-        old,
-        old.replace("import numpy", "import jax.numpy").replace("np.exp(xs)", "np.exp(xs + 0)"),
+        project / "m.py", old, old.replace("import numpy", "import jax.numpy").replace("np.exp(xs)", "np.exp(xs + 0)")
     )
     assert verdict.agreed
     assert "32 bits" in verdict.details()
@@ -90,19 +88,15 @@ def test_torchscript(checker, project):
     head = "import torch\n@torch.jit.script\ndef f(xs: torch.Tensor) -> bool:\n"
     old = head + "    for x in xs:\n        if x > 1:\n            return True\n    return False\n"
     assert checker.check(project / "m.py", old, head + "    return bool((xs > 1).any())\n").agreed
-    assert (
-        checker.check(project / "m.py", old, head + "    return bool((xs >= 1).any())\n").status == "differed"
-    )
+    assert checker.check(project / "m.py", old, head + "    return bool((xs >= 1).any())\n").status == "differed"
 
 
 @pytest.mark.slow
 def test_a_flax_layer_that_a_traced_loop_would_share(check):
     pytest.importorskip("flax")
-    head = "import flax.linen as nn\nclass Tower(nn.Module):\n    depth: int\n    @nn.compact\n    def __call__(self, xs):\n"
-    old = (
-        head
-        + "        for _ in range(self.depth):\n            xs = nn.Dense(xs.shape[-1])(xs)\n        return xs"
-    )
+    head = "import flax.linen as nn\nclass Tower(nn.Module):\n    depth: int\n"
+    head += "    @nn.compact\n    def __call__(self, xs):\n"
+    old = head + "        for _ in range(self.depth):\n            xs = nn.Dense(xs.shape[-1])(xs)\n        return xs"
     shared = "        layer = nn.Dense(xs.shape[-1])\n" + old.removeprefix(head).replace(
         "nn.Dense(xs.shape[-1])", "layer"
     )

@@ -16,22 +16,12 @@ SEARCH = "for x in xs:;     if x > limit:;         return False; return True"
 CLOCK = "total = 0.0; for k in range(len(xs)):;     total += xs[k] if k * dt <= stop else 0.0; return total"
 COMPARISONS = {
     "values": ("xs", "return xs * 2", "return xs * 2.002", "result["),
-    "integers are exact": (
-        "xs",
-        "return xs.argmax() + 10**6",
-        "return xs.argmax() + 10**6 + 1",
-        "result was",
-    ),
+    "integers are exact": ("xs", "return xs.argmax() + 10**6", "return xs.argmax() + 10**6 + 1", "result was"),
     "shape": ("xs", "return xs.sum()", "return xs.sum(keepdims=True)", "float32[], and is now float32[1]"),
     "dtype": ("xs", "return (xs > 1) * 1.0", "return (xs > 1) * 1", "is now int32"),
     "structure": ("xs", "return xs, xs", "return [xs, xs]", "a tuple of 2, and is now a list"),
     "output": ("xs", "print('step'); return xs", "return xs", "output was"),
-    "arguments": (
-        "log, xs",
-        "log['last'] = xs + log['last']; return xs",
-        "return xs",
-        "argument log['last']",
-    ),
+    "arguments": ("log, xs", "log['last'] = xs + log['last']; return xs", "return xs", "argument log['last']"),
     "own exception": (
         "xs",
         "if (xs == -7).any():;     raise ValueError('bad'); return xs",
@@ -45,18 +35,8 @@ COMPARISONS = {
     "nan": ("xs, limit", SEARCH, "return jnp.all(xs <= limit)", "nan in `xs`"),
     "boundary": ("xs, limit", SEARCH, "return ~jnp.any(xs >= limit)", "result was True"),
     "ties": ("xs", "return xs.argmax()", "return len(xs) - 1 - xs[::-1].argmax()", "ties"),
-    "empty mask": (
-        "xs, mask",
-        "return xs[mask].mean()",
-        "return (xs * mask).sum() / max(mask.sum(), 1)",
-        "`mask`",
-    ),
-    "repeated index": (
-        "xs, ids",
-        "return xs.at[ids].add(1.0)",
-        "return xs.at[ids].set(xs[ids] + 1)",
-        "result[",
-    ),
+    "empty mask": ("xs, mask", "return xs[mask].mean()", "return (xs * mask).sum() / max(mask.sum(), 1)", "`mask`"),
+    "repeated index": ("xs, ids", "return xs.at[ids].add(1.0)", "return xs.at[ids].set(xs[ids] + 1)", "result["),
     "unequal sizes": ("a", "rows, cols = a.shape; return a / cols", "return a / len(a)", "other sizes"),
     "zip": ("xs, ys", "return sum(x * y for x, y in zip(xs, ys))", "return (xs * ys).sum()", "shorter"),
     "zero trips": ("xs", "t = 0.0; for x in xs:;     t = x; return t", "return xs[-1]", "length 0"),
@@ -149,7 +129,5 @@ def test_the_counterexample_is_small_and_reproduces(check, module, tmp_path):
         (tmp_path / str(index)).mkdir()
         (tmp_path / str(index) / "code_under_test.py").write_text(module(text))
         command = [sys.executable, "-c", verdict.reproduction]
-        printed.append(
-            subprocess.run(command, cwd=tmp_path / str(index), capture_output=True, check=True).stdout
-        )
+        printed.append(subprocess.run(command, cwd=tmp_path / str(index), capture_output=True, check=True).stdout)
     assert printed[0] != printed[1]

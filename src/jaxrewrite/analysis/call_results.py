@@ -28,12 +28,8 @@ from jaxrewrite.analysis.values import (
 if TYPE_CHECKING:
     from jaxrewrite.analysis.facts import Facts
 
-STRUCTURED = frozenset(
-    {"cond", "switch", "while_loop", "fori_loop", "vjp", "jvp", "optimization_barrier", "map"}
-)
-TUPLE_RESULTS = frozenset(
-    {"nonzero", "meshgrid", "ix_", "unravel_index", "eigh", "eig", "svd", "qr", "top_k"}
-)
+STRUCTURED = frozenset({"cond", "switch", "while_loop", "fori_loop", "vjp", "jvp", "optimization_barrier", "map"})
+TUPLE_RESULTS = frozenset({"nonzero", "meshgrid", "ix_", "unravel_index", "eigh", "eig", "svd", "qr", "top_k"})
 
 
 def result_of(node: ast.Call, facts: Facts) -> Value:
@@ -49,10 +45,8 @@ def result_of(node: ast.Call, facts: Facts) -> Value:
     if isinstance(function.definition, ast.ClassDef):
         return derived(arguments, kind="object", definition=function.definition)
     match node.func:
-        case ast.Attribute(ast.Subscript(ast.Attribute(array, "at"), index), "get"):
-            return revised(
-                facts.value(ast.Subscript(array, index, ast.Load())), stage=Stage.TRACED, kind="array"
-            )
+        case ast.Attribute(ast.Subscript(ast.Attribute(source, "at"), index), "get"):
+            return revised(facts.value(ast.Subscript(source, index, ast.Load())), stage=Stage.TRACED, kind="array")
         case ast.Attribute(base, "_replace" | "replace" | "copy"):
             whole = facts.value(base)
             return derived([whole, *arguments], kind=whole.kind, definition=whole.definition)
@@ -102,9 +96,7 @@ def _builtin(call: LibraryCall, facts: Facts) -> Value:
             if all(v.poly and not v.traced and v.dtype == "int" for v in values) and (
                 all if call.name == "min" else any
             )(signs):
-                return number(
-                    "int", Poly.of(f"{SIZE}{call.name}{sorted(str(value.poly) for value in values)}")
-                )
+                return number("int", Poly.of(f"{SIZE}{call.name}{sorted(str(value.poly) for value in values)}"))
             return revised(broadcast(values, promoted(value.dtype for value in values)), shape=())
         case "min" | "max" | "sum":
             return revised(element(first), poly=None, like="")
@@ -146,9 +138,7 @@ def _library(call: LibraryCall, facts: Facts) -> Value:
     ):
         return Value(Stage.STATIC, dtype=promoted(v.dtype for v in values), basis=derived(values).basis)
     if call.library == "math":
-        dtype: Dtype = (
-            "int" if call.name in ("floor", "ceil", "trunc", "factorial", "comb", "prod") else "float"
-        )
+        dtype: Dtype = "int" if call.name in ("floor", "ceil", "trunc", "factorial", "comb", "prod") else "float"
         return derived(values, kind="number", shape=(), dtype="bool" if call.op.result == "bool" else dtype)
     if call.name in ("item", "tolist"):
         return derived(values, kind="number" if call.name == "item" else "list", dtype=values[0].dtype)
@@ -156,9 +146,7 @@ def _library(call: LibraryCall, facts: Facts) -> Value:
         return Value(Stage.STATIC, "callable")
     if call.qualified == "jax.lax.scan" or (call.library == "jax" and call.name in STRUCTURED):
         return _control_flow(call, values, facts)
-    result = revised(
-        _shaped(call, values, facts), dtype=_dtype(call, values, facts), poly=None, items=None, weak=False
-    )
+    result = revised(_shaped(call, values, facts), dtype=_dtype(call, values, facts), poly=None, items=None, weak=False)
     if call.op.data_shaped and not (keyword(call.node, "size") or keyword(call.node, "length")):
         result = revised(result, ragged=True)
     if call.library == "jax" and any(map(facts.traced, call.concrete_arguments())):
@@ -213,16 +201,7 @@ def _settled(value: Value) -> Value:
 
 
 def _dtype(call: LibraryCall, values: list[Value], facts: Facts) -> Dtype | None:
-    position = {
-        "zeros": 1,
-        "ones": 1,
-        "empty": 1,
-        "full": 2,
-        "astype": 1,
-        "array": 1,
-        "asarray": 1,
-        "full_like": 2,
-    }
+    position = {"zeros": 1, "ones": 1, "empty": 1, "full": 2, "astype": 1, "array": 1, "asarray": 1, "full_like": 2}
     given = call.argument(position.get(call.name, 1 if call.op.role == "like" else 99), "dtype")
     if given is not None:
         return facts.value(given).dtype or dtype_named(text(given))
@@ -264,9 +243,7 @@ def _shaped(call: LibraryCall, values: list[Value], facts: Facts) -> Value:
         return derived(values, like=first.like)
     along = call.argument(2 if call.name == "norm" else 1, "axis") if call.op.role == "reduction" else None
     drops_one = integer(along) is not None and not keyword(call.node, "keepdims")
-    return derived(
-        values, shape=_shape(call, values, facts), kin=kin_of(first, -1) if drops_one else frozenset()
-    )
+    return derived(values, shape=_shape(call, values, facts), kin=kin_of(first, -1) if drops_one else frozenset())
 
 
 def _shape(call: LibraryCall, values: list[Value], facts: Facts) -> Shape | None:
@@ -288,16 +265,12 @@ def _shape(call: LibraryCall, values: list[Value], facts: Facts) -> Shape | None
         shape = call.argument(1, "shape")
         return () if shape is None else shape_given(facts.value(shape))
     match call.name:
-        case "array" | "asarray" | "stack" if (
-            not keyword(call.node, "axis") and call.name != "stack"
-        ) or len(values) == 1:
+        case "array" | "asarray" | "stack" if (not keyword(call.node, "axis") and call.name != "stack") or len(
+            values
+        ) == 1:
             return _nested_shape(first) if not keyword(call.node, "axis") else None
         case "arange":
-            size = (
-                first.poly
-                if len(values) == 1
-                else second.poly - first.poly if first.poly and second.poly else None
-            )
+            size = first.poly if len(values) == 1 else second.poly - first.poly if first.poly and second.poly else None
             return (size if len(values) < 3 and facts.ranges.proves(size) else None,)
         case "linspace" if first.rank == second.rank == 0:
             return (values[2].poly if len(values) > 2 else None,)
@@ -322,9 +295,7 @@ def _shape(call: LibraryCall, values: list[Value], facts: Facts) -> Shape | None
         case "pad" if sizes is not None:
             width = second.poly if second.rank == 0 else None
             return tuple(size + width * 2 if size and width else None for size in sizes)
-        case "moveaxis" | "swapaxes" | "transpose" | "dynamic_slice" | "dynamic_slice_in_dim" if (
-            sizes is not None
-        ):
+        case "moveaxis" | "swapaxes" | "transpose" | "dynamic_slice" | "dynamic_slice_in_dim" if sizes is not None:
             return (None,) * len(sizes)
         case "dynamic_update_slice" | "dynamic_update_slice_in_dim":
             return sizes

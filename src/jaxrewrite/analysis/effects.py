@@ -48,9 +48,7 @@ def _effects(
     for node, here in facts.visit(block):
         match node:
             case ast.Global() | ast.Nonlocal():
-                yield Blocked(
-                    node, f"{quoted(node)} changes a variable of another scope", "return the new value"
-                )
+                yield Blocked(node, f"{quoted(node)} changes a variable of another scope", "return the new value")
             case ast.Yield() | ast.YieldFrom() | ast.Await():
                 yield Blocked(node, "it hands control back to its caller part-way")
             case ast.Try() | ast.With() | ast.Delete() | ast.ClassDef() | ast.Match() | ast.NamedExpr():
@@ -58,17 +56,10 @@ def _effects(
                     yield Blocked(node, f"{quoted(node)} would run once, at trace time", MOVE_IT)
             case ast.Attribute(ctx=ast.Store()) | ast.Subscript(ctx=ast.Store()) if root_of(node) not in own:
                 yield Blocked(
-                    node,
-                    f"it stores to {quoted(node)}, which outlives a step",
-                    "keep the value in a variable",
+                    node, f"it stores to {quoted(node)}, which outlives a step", "keep the value in a variable"
                 )
-            case ast.AugAssign(ast.Name(name)) if name not in own and here.value(node.target).kind in (
-                "list",
-                "numpy",
-            ):
-                yield Blocked(
-                    node, f"it changes `{name}` in place", f"write `{name} = {name} + ...` if a copy will do"
-                )
+            case ast.AugAssign(ast.Name(name)) if name not in own and here.value(node.target).kind in ("list", "numpy"):
+                yield Blocked(node, f"it changes `{name}` in place", f"write `{name} = {name} + ...` if a copy will do")
             case ast.Expr(ast.Call() as call) if root_of(call.func) not in own and not _is_check(call, here):
                 yield from _of_call(call, here, own, stack)
                 yield Blocked(node, f"{quoted(call.func)} is called for its effect", MOVE_IT)
@@ -83,9 +74,7 @@ def _effects(
 def _is_check(call: ast.Call, facts: Facts) -> bool:
     """A call made only to validate shapes, or one of the project's own functions, which is analysed in its turn."""
     name = facts.qualified(call.func) or ""
-    return bool(
-        re.match(r"chex\.assert_(shape|rank|type|equal_shape)", name) or facts.scope.callee(call.func, facts)
-    )
+    return bool(re.match(r"chex\.assert_(shape|rank|type|equal_shape)", name) or facts.scope.callee(call.func, facts))
 
 
 def _of_call(
@@ -109,8 +98,7 @@ def _of_call(
         if root_of(function) not in own:
             yield Blocked(node, f"{quoted(function)} changes something that outlives a step", MOVE_IT)
     elif not (
-        isinstance(function, ast.Attribute)
-        and function.attr in ("_replace", "get", "items", "keys", "values", "copy")
+        isinstance(function, ast.Attribute) and function.attr in ("_replace", "get", "items", "keys", "values", "copy")
     ):
         yield _of_unknown(node, facts)
 
@@ -131,22 +119,17 @@ def _of_function(
             callee.parameters[:1] if callee.name.endswith("__init__") else ()
         )
         found = list(dict.fromkeys(_effects(callee.body, entry, own, (*stack, callee))))
-        callee.effects = [effect for effect in found if isinstance(effect, Blocked)][:1] or found
+        blocked = next((effect for effect in found if isinstance(effect, Blocked)), None)
+        callee.effects = [blocked] if blocked else found
     for effect in callee.effects:
         yield (
-            effect.within(call, callee.module is facts.scope.module)
-            if call and isinstance(effect, Blocked)
-            else effect
+            effect.within(call, callee.module is facts.scope.module) if call and isinstance(effect, Blocked) else effect
         )
 
 
 def _layer(node: ast.Call) -> Blocked:
-    reason = (
-        f"{quoted(node.func)} builds or updates a layer, and a traced body would share one among all steps"
-    )
-    return Blocked(
-        node, reason, "use the library's own scan or vmap, such as flax.linen.scan or flax.nnx.scan"
-    )
+    reason = f"{quoted(node.func)} builds or updates a layer, and a traced body would share one among all steps"
+    return Blocked(node, reason, "use the library's own scan or vmap, such as flax.linen.scan or flax.nnx.scan")
 
 
 def _of_library(call: LibraryCall) -> Iterator[Blocked]:
@@ -165,9 +148,7 @@ def _of_library(call: LibraryCall) -> Iterator[Blocked]:
         or (name.endswith("_") and call.library == "torch")
     ):
         yield Blocked(node, f"{quoted(node.func)} has an effect", MOVE_IT)
-    elif (
-        call.library == "builtin" and name not in PURE_BUILTINS and not name.endswith(("Error", "Exception"))
-    ):
+    elif call.library == "builtin" and name not in PURE_BUILTINS and not name.endswith(("Error", "Exception")):
         advice = "use jax.debug.print, or print after the loop" if name == "print" else MOVE_IT
         yield Blocked(node, f"`{name}` has an effect", advice)
     elif call.library == "other" and name.partition(".")[0] not in PURE_MODULES:
@@ -180,12 +161,8 @@ def _of_unknown(node: ast.Call, facts: Facts) -> Blocked | Assumption:
     subject = path_of(node.func) or text(node.func)
     words = re.findall(r"\w+", subject)
     if subject == NEWER:
-        return Blocked(
-            node, "it holds syntax that is newer than this Python", "run jaxrewrite on a newer Python"
-        )
-    in_layer = scope.module.is_layer(scope.top.owner) or any(
-        "compact" in name for name in scope.top.decorators
-    )
+        return Blocked(node, "it holds syntax that is newer than this Python", "run jaxrewrite on a newer Python")
+    in_layer = scope.module.is_layer(scope.top.owner) or any("compact" in name for name in scope.top.decorators)
     if in_layer and words[-1] != "apply":
         return _layer(node)
     if EFFECTFUL_NAME.search(words[-1]) or any(word in ("rng", "logger", "random") for word in words[:-1]):

@@ -5,12 +5,12 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterable, Iterator, Sequence
 
-from jaxrewrite.analysis.evidence import value_paths
 from jaxrewrite.analysis.facts import Facts
 from jaxrewrite.analysis.names import binds
 from jaxrewrite.analysis.obstacles import Blocked, quoted
 from jaxrewrite.analysis.scope import Scope
 from jaxrewrite.analysis.syntax import assigned, index_parts, is_constant
+from jaxrewrite.analysis.usage import value_paths
 
 NOTICING_BUILTINS = ("isinstance", "type", "str", "repr", "hash", "format", "round", "set")
 
@@ -28,9 +28,7 @@ def scalar_uses(names: Iterable[str], block: Sequence[ast.stmt], facts: Facts) -
                     yield Blocked(node, reason, "convert it there with int(), float() or bool()")
             if isinstance(node, ast.stmt) and (pair := assigned(node)) and here.value(pair[1]).host:
                 tainted.update([pair[0]] if tainted.intersection(value_paths(pair[1], here)) else [])
-        if isinstance(statement, ast.Assign) and not tainted.intersection(
-            value_paths(statement.value, facts)
-        ):
+        if isinstance(statement, ast.Assign) and not tainted.intersection(value_paths(statement.value, facts)):
             tainted.difference_update(binds(statement))
         facts = facts.after([statement])
 
@@ -70,9 +68,7 @@ def _noticed(node: ast.AST, facts: Facts) -> Iterator[tuple[ast.expr, str]]:
                 for part in index_parts(index)
                 if isinstance(part, ast.Slice) and not facts.traced(part)
             )
-        case ast.FormattedValue(value) if (
-            facts.value(value).dtype not in ("int", "bool") or node.conversion != -1
-        ):
+        case ast.FormattedValue(value) if facts.value(value).dtype not in ("int", "bool") or node.conversion != -1:
             yield value, "formats it"
         case ast.Call() if call := facts.call(node):
             if (call.library == "builtin" and call.name in NOTICING_BUILTINS) or call.qualified.startswith(
@@ -80,7 +76,5 @@ def _noticed(node: ast.AST, facts: Facts) -> Iterator[tuple[ast.expr, str]]:
             ):
                 yield from ((argument, "tells the two apart") for argument in call.args)
             if call.qualified == "print":
-                yield from (
-                    (a, "prints it") for a in call.args if facts.value(a).dtype not in ("int", "bool")
-                )
+                yield from ((a, "prints it") for a in call.args if facts.value(a).dtype not in ("int", "bool"))
             yield from ((argument, "needs it at trace time") for argument in call.concrete_arguments())

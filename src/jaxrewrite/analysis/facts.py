@@ -13,17 +13,7 @@ from jaxrewrite.analysis.names import Comprehension, Function, always_leaves, bi
 from jaxrewrite.analysis.poly import Poly
 from jaxrewrite.analysis.ranges import Ranges
 from jaxrewrite.analysis.syntax import blocks_of, header_of, loop_exits, path_of, root_of
-from jaxrewrite.analysis.values import (
-    UNKNOWN,
-    Stage,
-    Value,
-    derived,
-    element,
-    join,
-    label_for,
-    number,
-    sequence,
-)
+from jaxrewrite.analysis.values import UNKNOWN, Stage, Value, derived, element, join, label_for, number, sequence
 
 if TYPE_CHECKING:
     from jaxrewrite.analysis.scope import Scope
@@ -98,17 +88,11 @@ class Facts:
                 written |= {atom: Poly.of(path) for atom in value.poly.atoms if value.poly == Poly.of(atom)}
             for axis in range(value.rank or 4) if value.like and value.items is None else ():
                 if (size := value.size(axis)) and len(size.atoms) == 1 and size == Poly.of(min(size.atoms)):
-                    written.setdefault(
-                        min(size.atoms), Poly.of(f"{path}.shape[{axis}]" if axis else f"len({path})")
-                    )
+                    written.setdefault(min(size.atoms), Poly.of(f"{path}.shape[{axis}]" if axis else f"len({path})"))
         return poly.substitute(written) if poly.atoms <= written.keys() else None
 
     def binding(self, values: Mapping[str, Value]) -> Facts:
-        kept = {
-            path: value
-            for path, value in self.bound.items()
-            if path.isidentifier() or _root(path) not in values
-        }
+        kept = {path: value for path, value in self.bound.items() if path.isidentifier() or _root(path) not in values}
         return Facts(self.scope, {**kept, **values}, self.unsure.difference(values), self.ranges, self.depth)
 
     def storing(self, target: ast.expr, value: Value) -> Facts:
@@ -119,9 +103,7 @@ class Facts:
                 if isinstance(part, ast.Starred):
                     facts = facts.storing(part.value, derived([value], kind="list"))
                 else:
-                    facts = facts.storing(
-                        part, value.items[position] if exact and value.items else element(value)
-                    )
+                    facts = facts.storing(part, value.items[position] if exact and value.items else element(value))
             return facts
         if path := path_of(target):
             labelled = value.labelled(label_for(path, target))
@@ -159,17 +141,11 @@ class Facts:
                 return self.storing(target, self.value(value))
             case ast.AugAssign(target, op, value):
                 return self.storing(target, self.value(ast.BinOp(target, op, value)))
-            case ast.Expr(ast.Call(ast.Attribute(ast.Name(name) as base, method), args)) if (
-                name in self.bound
-            ):
+            case ast.Expr(ast.Call(ast.Attribute(ast.Name(name) as base, method), args)) if name in self.bound:
                 old = self.bound[name]
                 if method == "append" and old.items is not None and len(args) == 1:
                     return self.binding({name: sequence("list", (*old.items, self.value(args[0])))})
-                return (
-                    self._mutating(base, derived(map(self.value, args)))
-                    if old.kind in ("list", "dict")
-                    else self
-                )
+                return self._mutating(base, derived(map(self.value, args))) if old.kind in ("list", "dict") else self
             case ast.FunctionDef(name):
                 return self.binding({name: inference.closure(statement, self)})
             case ast.If(test, body, orelse):
@@ -183,21 +159,15 @@ class Facts:
             case ast.Import() | ast.ImportFrom():
                 return self
         facts = self._forgetting(binds(statement), statement)
-        return replace(
-            facts, unsure=facts.unsure | {name for name in binds(statement) if not self.is_bound(name)}
-        )
+        return replace(facts, unsure=facts.unsure | {name for name in binds(statement) if not self.is_bound(name)})
 
     def _forgetting(self, names: Sequence[str], node: ast.AST) -> Facts:
-        return (
-            self.binding({name: UNKNOWN.labelled(label_for(name, node)) for name in names}) if names else self
-        )
+        return self.binding({name: UNKNOWN.labelled(label_for(name, node)) for name in names}) if names else self
 
     def _learning_rank(self, target: ast.expr, value: ast.expr) -> Facts:
         """`rows, cols = x.shape` tells the rank of `x`, and of all that has its shape."""
         match target, value:
-            case ast.Tuple(parts), ast.Attribute(array, "shape") if not any(
-                isinstance(p, ast.Starred) for p in parts
-            ):
+            case ast.Tuple(parts), ast.Attribute(array, "shape") if not any(isinstance(p, ast.Starred) for p in parts):
                 known, path = self.value(array), path_of(array)
                 if known.like and path and (known.shape is None or known.basis):
                     shape = known.shape if known.rank == len(parts) else (None,) * len(parts)
@@ -236,9 +206,7 @@ class Facts:
             for statement in loop.body if loop_exits(loop.body) else ():
                 inside = inside.after([statement]) if not isinstance(statement, ast.If) else inside
                 for arm in blocks_of(statement) if isinstance(statement, ast.If) else ():
-                    widened = widened.joined(
-                        inside.after(arm), loop, inside.traced(getattr(statement, "test", None))
-                    )
+                    widened = widened.joined(inside.after(arm), loop, inside.traced(getattr(statement, "test", None)))
             settled = all(widened.bound[path] == value for path, value in facts.bound.items())
             facts = widened
             if settled:
@@ -260,9 +228,7 @@ class Facts:
             return self._taking(target, args[0], traced)
         if name == "range":
             bounds = [self.poly(arg) for arg in args]
-            start, stop, step = ([Poly(), *bounds] if len(args) == 1 else bounds)[:2] + (
-                bounds[2:] or [Poly.of(1)]
-            )
+            start, stop, step = ([Poly(), *bounds] if len(args) == 1 else bounds)[:2] + (bounds[2:] or [Poly.of(1)])
             if start is None or stop is None or step is None:
                 return self._counting(target, None, traced)
             # A step that is not written as a negative number is taken to be positive only if the range starts at 0.
@@ -278,8 +244,8 @@ class Facts:
                 return self._taking(target.elts[1], args[0], traced)._counting(target.elts[0], span, traced)
             if name in ("zip", "itertools.product") and len(target.elts) == len(args):
                 facts = self
-                for part, source in zip(target.elts, args, strict=True):
-                    facts = facts._taking(part, source, traced)
+                for part, arg in zip(target.elts, args, strict=True):
+                    facts = facts._taking(part, arg, traced)
                 return facts
         source = self.value(iterable)
         if traced and source.kind in ("unknown", "numpy"):

@@ -98,9 +98,7 @@ def _constant(constant: object) -> Value:
         return number("int", Poly.of(constant))
     if isinstance(constant, float | complex):
         return number("float")
-    return Value(
-        Stage.STATIC, "none" if constant is None else "str" if isinstance(constant, str) else "object"
-    )
+    return Value(Stage.STATIC, "none" if constant is None else "str" if isinstance(constant, str) else "object")
 
 
 def _attribute(node: ast.Attribute, facts: Facts) -> Value:
@@ -233,11 +231,7 @@ def _binary(left: Value, op: ast.operator, right: Value) -> Value:
     dtype: Dtype | None = "float" if isinstance(op, ast.Div) else promoted([left.dtype, right.dtype])
     if isinstance(op, ast.MatMult):
         return call_results.matrix_product(left, right)
-    if (
-        dtype == "bool"
-        and left.kind == right.kind == "number"
-        and isinstance(op, ast.Add | ast.Sub | ast.Mult)
-    ):
+    if dtype == "bool" and left.kind == right.kind == "number" and isinstance(op, ast.Add | ast.Sub | ast.Mult):
         dtype = "int"
     result = broadcast([left, right], dtype)
     if left.poly is None or right.poly is None:

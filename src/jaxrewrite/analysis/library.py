@@ -41,25 +41,16 @@ def _add(names: str, **fields: Any) -> None:
 
 
 _add("add subtract negative positive where real imag conj", role="elementwise", linear=True)
-_add(
-    "abs absolute fabs maximum minimum fmax fmin clip clamp relu leaky_relu", role="elementwise", linear=True
-)
+_add("abs absolute fabs maximum minimum fmax fmin clip clamp relu leaky_relu", role="elementwise", linear=True)
 _add("nan_to_num stop_gradient", role="elementwise", linear=True)
 _add("multiply square sign copysign heaviside", role="elementwise")
 _add("mod remainder fmod floor_divide", role="elementwise", singular=(1,), jumps=True)
 _add("floor ceil trunc round rint fix", role="elementwise", linear=True, jumps=True)
 _add("power pow float_power", role="elementwise", singular=(0,))
 _FLOAT: dict[str, Any] = {"role": "elementwise", "result": "float"}
-_add(
-    "sin cos tan tanh arctan atan arcsinh asinh sinc erf erfc expit sigmoid softplus gelu silu swish",
-    **_FLOAT,
-)
+_add("sin cos tan tanh arctan atan arcsinh asinh sinc erf erfc expit sigmoid softplus gelu silu swish", **_FLOAT)
 _add("elu selu log_sigmoid logaddexp deg2rad rad2deg radians degrees", **_FLOAT)
-_add(
-    "sqrt rsqrt cbrt log log2 log10 log1p reciprocal exp exp2 expm1 sinh cosh gammaln",
-    **_FLOAT,
-    singular=(0,),
-)
+_add("sqrt rsqrt cbrt log log2 log10 log1p reciprocal exp exp2 expm1 sinh cosh gammaln", **_FLOAT, singular=(0,))
 _add("arcsin asin arccos acos arctanh atanh logit erfinv", **_FLOAT, singular=(0,), safe=0.5)
 _add("arccosh acosh", **_FLOAT, singular=(0,), safe=2)
 _add("divide true_divide xlogy", **_FLOAT, singular=(1,))
@@ -88,12 +79,8 @@ _add("linspace logspace geomspace", concrete=(2,), result="float")
 _add("zeros_like ones_like empty_like full_like", role="like", linear=True)
 _add("copy flip roll sort tril triu astype optimization_barrier", role="same_shape", linear=True)
 _add("softmax log_softmax", role="same_shape", result="float")
-_add(
-    "array asarray stack vstack hstack dstack column_stack concatenate append ravel flatten take", linear=True
-)
-_add(
-    "cumsum diag diagonal trace diff take_along_axis dynamic_update_slice atleast_1d atleast_2d", linear=True
-)
+_add("array asarray stack vstack hstack dstack column_stack concatenate append ravel flatten take", linear=True)
+_add("cumsum diag diagonal trace diff take_along_axis dynamic_update_slice atleast_1d atleast_2d", linear=True)
 _add("reshape transpose swapaxes moveaxis squeeze expand_dims", concrete=(1, 2, 3, 4), linear=True)
 _add("broadcast_to tile repeat pad split top_k", concrete=(1,), linear=True)
 _add("delete", concrete=(1,), linear=True)
@@ -101,11 +88,7 @@ _add("dynamic_slice", concrete=(2,), linear=True)
 _add("dynamic_slice_in_dim", concrete=(2, 3), linear=True)
 _add("one_hot", concrete=(1,), result="float", linear=True)
 _add("indices tril_indices triu_indices", concrete=(0, 1), result="int", linear=True)
-_add(
-    "float16 bfloat16 float32 float64 int8 int16 int32 int64 uint8 uint32 bool_",
-    role="elementwise",
-    linear=True,
-)
+_add("float16 bfloat16 float32 float64 int8 int16 int32 int64 uint8 uint32 bool_", role="elementwise", linear=True)
 _add("dot vdot inner outer matmul tensordot einsum cross kron cumprod convolve correlate")
 _add("argsort searchsorted digitize", result="int", linear=True, jumps=True)
 _add("allclose array_equal isin", result="bool", linear=True)
@@ -148,19 +131,7 @@ SETTINGS: dict[str, dict[int, str]] = {
 """More arguments that must be known at trace time, by position and by keyword."""
 
 CONCRETE_KEYWORDS = frozenset(
-    {
-        "axis",
-        "axes",
-        "shape",
-        "size",
-        "num",
-        "length",
-        "reps",
-        "num_classes",
-        "num_segments",
-        "keepdims",
-        "ord",
-    }
+    {"axis", "axes", "shape", "size", "num", "length", "reps", "num_classes", "num_segments", "keepdims", "ord"}
 )
 ARRAY_METHODS = frozenset(
     "sum prod max min any all argmax argmin mean var std ptp copy astype ravel flatten take cumsum cumprod trace "  # noqa: SIM905
@@ -175,18 +146,7 @@ PURE_BUILTINS = frozenset(
     "abs all any bool complex dict divmod enumerate float getattr hasattr int isinstance len list map max min pow "  # noqa: SIM905
     "range reversed round slice sorted str sum tuple type zip".split()
 )
-PURE_MODULES = (
-    "jax",
-    "numpy",
-    "math",
-    "cmath",
-    "operator",
-    "functools",
-    "itertools",
-    "optax",
-    "einops",
-    "chex",
-)
+PURE_MODULES = ("jax", "numpy", "math", "cmath", "operator", "functools", "itertools", "optax", "einops", "chex")
 IMPURE_PARTS = (
     "numpy.random",
     "numpy.save",
@@ -209,9 +169,7 @@ TRANSFORMS = frozenset(
     "filter_vmap scan fori_loop while_loop cond switch map associative_scan odeint".split()
 )
 """Each calls the functions that it is given with traced arguments."""
-DIFFERENTIATORS = frozenset(
-    {"grad", "value_and_grad", "jacfwd", "jacrev", "jacobian", "hessian", "jvp", "vjp"}
-)
+DIFFERENTIATORS = frozenset({"grad", "value_and_grad", "jacfwd", "jacrev", "jacobian", "hessian", "jvp", "vjp"})
 JAX_NAMES = {"asin": "arcsin", "acos": "arccos", "atan": "arctan", "atan2": "arctan2", "pow": "power"}
 """Where jax.numpy spells a function of `math` in another way."""
 
@@ -261,9 +219,7 @@ def library_of(qualified: str) -> Library:
     top, _, rest = qualified.partition(".")
     if not rest:
         return "builtin"
-    if top == "jax" or (
-        qualified.startswith(("flax.linen.", "flax.nnx.")) and qualified.split(".")[-1] in OPS
-    ):
+    if top == "jax" or (qualified.startswith(("flax.linen.", "flax.nnx.")) and qualified.split(".")[-1] in OPS):
         return "jax"
     libraries: dict[str, Library] = {"numpy": "numpy", "math": "math", "torch": "torch"}
     return libraries.get(top, "other")

@@ -24,11 +24,7 @@ LAYER_LIBRARIES = ("flax.", "haiku.", "objax.")
 
 class Module:
     def __init__(
-        self,
-        tree: ast.Module,
-        lines: Sequence[str],
-        path: str = "<string>",
-        observations: Observations | None = None,
+        self, tree: ast.Module, lines: Sequence[str], path: str = "<string>", observations: Observations | None = None
     ) -> None:
         self.tree, self.path, self.observations = tree, path, observations or {}
         self.lines = lines
@@ -40,9 +36,7 @@ class Module:
         self._collect(tree.body, "", None)
         self._constants: dict[str, Value] = {}
         # A pasted snippet has no imports, and a star import hides them.
-        self.scope.imports |= {
-            name: path for name, path in CUSTOMARY.items() if name not in self.scope.locals
-        }
+        self.scope.imports |= {name: path for name, path in CUSTOMARY.items() if name not in self.scope.locals}
 
     def _collect(self, block: list[ast.stmt], prefix: str, owner: ast.ClassDef | None) -> None:
         for statement in block:
@@ -66,9 +60,7 @@ class Module:
 
         module = Module(replace(self.tree, choose), self.lines, self.path, observations)
         module.scope.imports = self.scope.imports
-        module._sources = {
-            scope: text(scope.node) for scope in module.functions if [scope.node] in new.values()
-        }
+        module._sources = {scope: text(scope.node) for scope in module.functions if [scope.node] in new.values()}
         return module
 
     @cached_property
@@ -80,29 +72,21 @@ class Module:
         """The globals that do not keep the value that they were first given."""
         counts = Counter(name for statement in self.tree.body for name in binds(statement))
         looped = binds([s for s in self.tree.body if isinstance(s, ast.For | ast.While)])
-        declared = [
-            name
-            for node in _statements(self.tree.body)
-            if isinstance(node, ast.Global)
-            for name in node.names
-        ]
+        declared = [name for node in _statements(self.tree.body) if isinstance(node, ast.Global) for name in node.names]
         return frozenset([*(name for name, count in counts.items() if count > 1), *looped, *declared])
 
     def source_of(self, scope: Scope) -> str:
         """The text of a top-level function, or of the module's own statements. Searching it is faster than its tree."""
         if scope not in self._sources:
-            own = (
-                [scope.node]
-                if scope.parent
-                else [s for s in scope.body if not isinstance(s, ast.FunctionDef | ast.ClassDef)]
+            own: list[ast.stmt | ast.Lambda] = (
+                [s for s in scope.body if not isinstance(s, ast.FunctionDef | ast.ClassDef)]
+                if isinstance(scope.node, ast.Module)
+                else [scope.node]
             )
             spans = (
-                ([*getattr(node, "decorator_list", ()), node][0].lineno, getattr(node, "end_lineno", 0))
-                for node in own
+                ([*getattr(node, "decorator_list", ()), node][0].lineno, getattr(node, "end_lineno", 0)) for node in own
             )
-            self._sources[scope] = "".join(
-                line for first, last in spans for line in self.lines[first - 1 : last]
-            )
+            self._sources[scope] = "".join(line for first, last in spans for line in self.lines[first - 1 : last])
         return self._sources[scope]
 
     @cached_property
@@ -163,8 +147,7 @@ class Module:
             home = module_of(owner)
             for base in owner.bases:
                 parent = (
-                    home.classes.get(text(base))
-                    or home.imported(home.scope.entry().qualified(base) or "").definition
+                    home.classes.get(text(base)) or home.imported(home.scope.entry().qualified(base) or "").definition
                 )
                 yield from self.lineage(parent if parent is not owner else None, depth + 1)
 
@@ -177,9 +160,7 @@ class Module:
         ]
 
     def is_layer(self, owner: object) -> bool:
-        return any(
-            name.startswith(LAYER_LIBRARIES) and name.endswith("Module") for name in self.ancestry(owner)
-        )
+        return any(name.startswith(LAYER_LIBRARIES) and name.endswith("Module") for name in self.ancestry(owner))
 
     def imported(self, qualified: str, hops: int = 0) -> Value:
         """What a dotted name stands for, if a module of the project defines it."""

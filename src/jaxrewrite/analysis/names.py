@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterable, Iterator, Sequence
+from types import UnionType
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 Comprehension = ast.ListComp | ast.SetComp | ast.GeneratorExp | ast.DictComp
@@ -27,7 +28,7 @@ def children(node: ast.AST) -> list[ast.AST]:
     return found
 
 
-def walk(code: Code, stop: type | tuple[type, ...] = ()) -> Iterator[ast.AST]:
+def walk(code: Code, stop: type | UnionType | tuple[type, ...] = ()) -> Iterator[ast.AST]:
     """Every node in source order. Nodes of the types in `stop` are yielded but not entered."""
     pending = list(reversed(nodes_of(code)))
     while pending:
@@ -101,9 +102,7 @@ def reads(code: Code) -> frozenset[str]:
 
 def captures(function: Function) -> frozenset[str]:
     """The names that a function takes from the scopes around it."""
-    shared = {
-        name for node in walk_scope(function.body) if isinstance(node, ast.Nonlocal) for name in node.names
-    }
+    shared = {name for node in walk_scope(function.body) if isinstance(node, ast.Nonlocal) for name in node.names}
     own = {arg.arg for arg in parameters(function)}.union(binds(function.body))
     return (reads(function.body) - own) | shared
 
@@ -168,9 +167,7 @@ def always_binds(block: Sequence[ast.stmt]) -> frozenset[str]:
             found.update(frozenset.intersection(*arms) if arms else NONE)
         elif isinstance(statement, ast.With):
             found |= always_binds(statement.body)
-        elif isinstance(
-            statement, ast.Assign | ast.AugAssign | ast.FunctionDef | ast.Import | ast.ImportFrom
-        ):
+        elif isinstance(statement, ast.Assign | ast.AugAssign | ast.FunctionDef | ast.Import | ast.ImportFrom):
             found.update(binds(statement))
         elif isinstance(statement, ast.AnnAssign) and statement.value:
             found.update(binds(statement.target))
@@ -181,10 +178,6 @@ def always_leaves(block: Sequence[ast.stmt]) -> bool:
     """Whether control never reaches the end of the block."""
     return any(
         isinstance(statement, ast.Return | ast.Raise | ast.Break | ast.Continue)
-        or (
-            isinstance(statement, ast.If)
-            and always_leaves(statement.body)
-            and always_leaves(statement.orelse)
-        )
+        or (isinstance(statement, ast.If) and always_leaves(statement.body) and always_leaves(statement.orelse))
         for statement in block
     )

@@ -42,9 +42,7 @@ def _parse(source: str) -> ast.Module:
 
 def _without_newer_syntax(source: str) -> str:
     """The same lines, with type parameters and what else only libcst can read taken out."""
-    if not re.search(
-        r"\b(def|class|type)\s+\w+\s*\[|\btype\s+\w+\s*=|\b[rR]?[fFtT][rR]?['\"]|\bexcept\b.*,", source
-    ):
+    if not re.search(r"\b(def|class|type)\s+\w+\s*\[|\btype\s+\w+\s*=|\b[rR]?[fFtT][rR]?['\"]|\bexcept\b.*,", source):
         raise ValueError("nothing in it is newer")
     import libcst as cst
 
@@ -68,14 +66,8 @@ def _without_newer_syntax(source: str) -> str:
                 return node.with_changes(type_parameters=None, whitespace_after_name=gap)
             if isinstance(node, cst.TypeAlias):
                 return cst.Assign([cst.AssignTarget(node.name)], stand_in(node), node.semicolon)
-            if (
-                isinstance(node, cst.ExceptHandler)
-                and isinstance(node.type, cst.Tuple)
-                and not node.type.lpar
-            ):
-                return node.with_changes(
-                    type=node.type.with_changes(lpar=[cst.LeftParen()], rpar=[cst.RightParen()])
-                )
+            if isinstance(node, cst.ExceptHandler) and isinstance(node.type, cst.Tuple) and not node.type.lpar:
+                return node.with_changes(type=node.type.with_changes(lpar=[cst.LeftParen()], rpar=[cst.RightParen()]))
             if isinstance(node, cst.FormattedString | cst.TemplatedString | cst.ConcatenatedString):
                 code = module.code_for_node(node)
                 try:

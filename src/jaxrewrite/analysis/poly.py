@@ -108,9 +108,7 @@ class Poly:
             term = parts[0]
             for part in parts[1:]:
                 term = ast.BinOp(term, ast.Mult(), part)
-            result = (
-                term if result is None else ast.BinOp(result, ast.Sub() if factor < 0 else ast.Add(), term)
-            )
+            result = term if result is None else ast.BinOp(result, ast.Sub() if factor < 0 else ast.Add(), term)
         return result or ast.Constant(0)
 
 

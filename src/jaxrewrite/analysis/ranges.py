@@ -33,9 +33,7 @@ class Ranges:
     def without(self, atom: str) -> Ranges:
         """What holds even if the loop with this index has no steps."""
         spans = [greatest - least for name, least, greatest in self.indices if name == atom]
-        return Ranges(
-            tuple(i for i in self.indices if i[0] != atom), tuple(g for g in self.given if g not in spans)
-        )
+        return Ranges(tuple(i for i in self.indices if i[0] != atom), tuple(g for g in self.given if g not in spans))
 
     def assuming(self, *nonnegative: Poly) -> Ranges:
         return replace(self, given=self.given + nonnegative)

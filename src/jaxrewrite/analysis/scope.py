@@ -99,13 +99,9 @@ class Scope:
 
     def nested(self, node: Function) -> Scope:
         if node not in self._nested:
-            known = (
-                next((f for f in self.module.functions if f.node is node), None) if not self.parent else None
-            )
+            known = next((f for f in self.module.functions if f.node is node), None) if not self.parent else None
             prefix = f"{self.name}." if self.parent else ""
-            self._nested[node] = known or Scope(
-                self.module, node, self, prefix + getattr(node, "name", "<lambda>")
-            )
+            self._nested[node] = known or Scope(self.module, node, self, prefix + getattr(node, "name", "<lambda>"))
         return self._nested[node]
 
     def adopt(self, node: Function, original: Scope) -> None:
@@ -116,9 +112,7 @@ class Scope:
 
     @cached_property
     def uses_torch(self) -> bool:
-        if not any(
-            path.startswith("torch") for path in (*self.module.scope.imports.values(), *self.imports.values())
-        ):
+        if not any(path.startswith("torch") for path in (*self.module.scope.imports.values(), *self.imports.values())):
             return False
         seen = self.observed.entries if self.observed else ()
         spelt = (node.id for node in walk(self.node) if isinstance(node, ast.Name))
@@ -146,17 +140,13 @@ class Scope:
     @cached_property
     def transforms(self) -> list[tuple[str, ast.expr]]:
         """The transformations, such as `jit` or `scan`, that are applied to it, each with its call."""
-        found = [
-            (name.rpartition(".")[2], node) for name, node in self.decorators.items() if _is_transform(name)
-        ]
+        found = [(name.rpartition(".")[2], node) for name, node in self.decorators.items() if _is_transform(name)]
         for user in self._users():
             for node in user.nodes:
                 if isinstance(node, ast.Call) and any(self._is_named_by(arg) for arg in node.args):
                     name = Facts(user, {}).qualified(node.func) or ""
                     if _is_transform(name) or name.startswith("jax.tree"):
-                        found.append(
-                            ("tree" if name.startswith("jax.tree") else name.rpartition(".")[2], node)
-                        )
+                        found.append(("tree" if name.startswith("jax.tree") else name.rpartition(".")[2], node))
         return found
 
     def _is_named_by(self, node: ast.expr) -> bool:
@@ -179,10 +169,7 @@ class Scope:
         word, found = self.name.rpartition(".")[2], []
         for user in self._users()[:MAX_CALLERS]:
             for node, facts in user.visit_all(user.entry()):
-                if (
-                    isinstance(node, ast.Call)
-                    and getattr(node.func, "id", getattr(node.func, "attr", "")) == word
-                ):
+                if isinstance(node, ast.Call) and getattr(node.func, "id", getattr(node.func, "attr", "")) == word:
                     callee = facts.scope.callee(node.func, facts)
                     found += [(node, facts)] if callee and callee.node is self.node else []
         return found
@@ -224,9 +211,7 @@ class Scope:
     @property
     def is_jitted(self) -> bool:
         """Whether it, or a function around it, has a `jit` of its own."""
-        return any(name.endswith("jit") for name, _ in self.transforms) or bool(
-            self.parent and self.parent.is_jitted
-        )
+        return any(name.endswith("jit") for name, _ in self.transforms) or bool(self.parent and self.parent.is_jitted)
 
     @property
     def updates_with_at(self) -> bool:
@@ -239,17 +224,11 @@ class Scope:
     def uses_jax(self) -> bool:
         """Whether there is a sign that it works on JAX arrays."""
         self.uses_jax = False
-        if self.updates_with_at or any(
-            (self.qualified(word) or "").partition(".")[0] == "jax" for word in self.words
-        ):
+        if self.updates_with_at or any((self.qualified(word) or "").partition(".")[0] == "jax" for word in self.words):
             return True
         if self.parent is None:
             return False
-        if (
-            (self.parent.parent and self.parent.uses_jax)
-            or self.transforms
-            or evidence.names_jax_arrays(self)
-        ):
+        if (self.parent.parent and self.parent.uses_jax) or self.transforms or evidence.names_jax_arrays(self):
             return True
         helpers = [self.outer_value(word).definition for word in self.words if word.isidentifier()]
         helpers.append(self.module.method(self.owner, "__init__"))
@@ -270,9 +249,7 @@ class Scope:
         own = dict(self._evidence[with_callers])
         for name, value in (given or {}).items():
             own[name] = evidence.merged(own.get(name, UNKNOWN), value).labelled(label_for(name, self.node))
-        own |= {
-            name: UNKNOWN.labelled(label_for(name, self.node)) for name in self.parameters if name not in own
-        }
+        own |= {name: UNKNOWN.labelled(label_for(name, self.node)) for name in self.parameters if name not in own}
         if outer is None:
             return Facts(self, own)
         if self.parent is self.module.scope and not isinstance(self.node, ast.Lambda):
@@ -306,14 +283,10 @@ class Scope:
 
     def arguments(self, call: ast.Call) -> dict[str, ast.expr] | None:
         """What a call passes for each parameter, defaults aside, or None if `*` or `**` hides that."""
-        hidden = any(isinstance(arg, ast.Starred) for arg in call.args) or any(
-            not item.arg for item in call.keywords
-        )
+        hidden = any(isinstance(arg, ast.Starred) for arg in call.args) or any(not item.arg for item in call.keywords)
         if hidden or len(call.args) > len(self.positional):
             return None
-        return dict(zip(self.positional, call.args, strict=False)) | {
-            str(k.arg): k.value for k in call.keywords
-        }
+        return dict(zip(self.positional, call.args, strict=False)) | {str(k.arg): k.value for k in call.keywords}
 
     def given_by(self, call: ast.Call, facts: Facts) -> dict[str, Value]:
         arguments = self.arguments(call)
@@ -321,9 +294,7 @@ class Scope:
             mixed = Value(derived(map(facts.value, call.args)).stage)
             return dict.fromkeys(self.positional, mixed)
         at_definition = self.module.scope.entry()
-        left_out = {
-            name: at_definition.value(node) for name, node in self.defaults.items() if name not in arguments
-        }
+        left_out = {name: at_definition.value(node) for name, node in self.defaults.items() if name not in arguments}
         return left_out | {name: facts.value(node) for name, node in arguments.items()}
 
     def result(self, call: ast.Call, facts: Facts) -> Value:
@@ -349,11 +320,7 @@ class Scope:
             return set()
         names, numbers = keyword(transform, "static_argnames"), keyword(transform, "static_argnums")
         spelt = [
-            node.value
-            for part in (names, numbers)
-            if part
-            for node in walk(part)
-            if isinstance(node, ast.Constant)
+            node.value for part in (names, numbers) if part for node in walk(part) if isinstance(node, ast.Constant)
         ]
         if (names or numbers) and not spelt:
             return set(self.parameters)
@@ -388,13 +355,9 @@ def _anonymous(value: Value, given: Mapping[str, Value]) -> Value:
 
     def strip(part: Value) -> Value:
         sizes = part.sizes()
-        shape = (
-            None if sizes is None else tuple(s if s and all(map(shared, s.atoms)) else None for s in sizes)
-        )
+        shape = None if sizes is None else tuple(s if s and all(map(shared, s.atoms)) else None for s in sizes)
         poly = part.poly if part.poly and all(map(shared, part.poly.atoms)) else None
         items = None if part.items is None else tuple(map(strip, part.items))
-        return replace(
-            part, shape=shape, poly=poly, items=items, like=part.like if part.like in labels else ""
-        )
+        return replace(part, shape=shape, poly=poly, items=items, like=part.like if part.like in labels else "")
 
     return strip(value)

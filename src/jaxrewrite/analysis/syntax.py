@@ -116,9 +116,7 @@ def definitions_in(statement: ast.stmt) -> list[tuple[str, ast.expr]]:
     """Like `assigned`, and for `a, b = x, y` too."""
     match statement:
         case ast.Assign([ast.Tuple(targets)], ast.Tuple(values)) if len(targets) == len(values):
-            return [
-                (t.id, value) for t, value in zip(targets, values, strict=True) if isinstance(t, ast.Name)
-            ]
+            return [(t.id, value) for t, value in zip(targets, values, strict=True) if isinstance(t, ast.Name)]
     return [pair] if (pair := assigned(statement)) else []
 
 
@@ -143,9 +141,7 @@ class Update:
     @staticmethod
     def of(node: ast.AST) -> Update | None:
         match node:
-            case ast.Call(
-                ast.Attribute(ast.Subscript(ast.Attribute(array, "at"), index), method), [value], options
-            ):
+            case ast.Call(ast.Attribute(ast.Subscript(ast.Attribute(array, "at"), index), method), [value], options):
                 if method in UPDATE_METHODS:
                     return Update(array, index, method, value, tuple(options))
         return None
@@ -153,11 +149,7 @@ class Update:
     @staticmethod
     def in_place(statement: ast.stmt) -> Update | None:
         """The update of `x = x.at[index].method(value)`."""
-        if (
-            (pair := assigned(statement))
-            and (update := Update.of(pair[1]))
-            and path_of(update.array) == pair[0]
-        ):
+        if (pair := assigned(statement)) and (update := Update.of(pair[1])) and path_of(update.array) == pair[0]:
             return update
         return None
 
@@ -239,9 +231,7 @@ def substitute(code: Any, values: Mapping[str, ast.expr | str]) -> Any:
 def blocks_of(statement: ast.stmt) -> list[Block]:
     """The blocks directly inside a compound statement."""
     parts = [*getattr(statement, "handlers", ()), *getattr(statement, "cases", ())]
-    return [getattr(statement, name) for name in BLOCK_FIELDS if hasattr(statement, name)] + [
-        p.body for p in parts
-    ]
+    return [getattr(statement, name) for name in BLOCK_FIELDS if hasattr(statement, name)] + [p.body for p in parts]
 
 
 def header_of(statement: ast.stmt) -> list[ast.expr]:

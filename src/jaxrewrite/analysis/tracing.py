@@ -41,9 +41,7 @@ def obstacles(block: Sequence[ast.stmt], facts: Facts) -> Iterator[Finding]:
         match node:
             case ast.Compare(left, [ast.In() | ast.NotIn()], [right]) if here.traced(node):
                 yield Blocked(
-                    node,
-                    f"{quoted(node)} compares traced values in Python",
-                    f"use jnp.isin on {quoted(right)}",
+                    node, f"{quoted(node)} compares traced values in Python", f"use jnp.isin on {quoted(right)}"
                 )
             case ast.FormattedValue(left) if here.traced(left):
                 yield Blocked(node, f"the text of {quoted(left)} is not known at trace time")
@@ -66,9 +64,7 @@ def _of_closure(inner: Scope, facts: Facts) -> Iterator[Finding]:
 
 def _truth_tested(node: ast.AST) -> list[ast.expr]:
     match node:
-        case (
-            ast.If(test) | ast.While(test) | ast.IfExp(test) | ast.Assert(test) | ast.UnaryOp(ast.Not(), test)
-        ):
+        case ast.If(test) | ast.While(test) | ast.IfExp(test) | ast.Assert(test) | ast.UnaryOp(ast.Not(), test):
             return [test]
         case ast.BoolOp(_, values):
             return values[:-1]
@@ -82,12 +78,8 @@ def _truth_tested(node: ast.AST) -> list[ast.expr]:
 def _on_truth(node: ast.AST, test: ast.expr) -> Blocked:
     if isinstance(node, ast.Assert) or any(isinstance(part, ast.Raise) for part in walk_scope(node)):
         advice = "check the whole array before the loop, or use jax.experimental.checkify"
-        return Blocked(
-            test, f"it raises if {quoted(test)} says so, and traced code cannot raise on data", advice
-        )
-    return Blocked(
-        test, f"Python needs the truth of {quoted(test)}, which is traced", "use jnp.where or lax.cond"
-    )
+        return Blocked(test, f"it raises if {quoted(test)} says so, and traced code cannot raise on data", advice)
+    return Blocked(test, f"Python needs the truth of {quoted(test)}, which is traced", "use jnp.where or lax.cond")
 
 
 def is_mask(part: ast.expr, facts: Facts) -> bool:
@@ -99,9 +91,7 @@ def _of_subscript(node: ast.Subscript, facts: Facts) -> Iterator[Finding]:
     for part in index_parts(node.slice):
         if isinstance(part, ast.Slice) and facts.traced(part):
             yield Blocked(
-                node,
-                f"the length of {quoted(node)} depends on a traced value",
-                "use a mask or lax.dynamic_slice",
+                node, f"the length of {quoted(node)} depends on a traced value", "use a mask or lax.dynamic_slice"
             )
         elif is_mask(part, facts):
             yield Blocked(node, f"the shape of {quoted(node)} depends on the mask's values", "use jnp.where")
@@ -113,9 +103,7 @@ def _of_subscript(node: ast.Subscript, facts: Facts) -> Iterator[Finding]:
     elif base.kind not in ("array", "unknown") and not (base.kind == "numpy" and base.traced):
         what = {"numpy": "NumPy array", "str": "string"}.get(base.kind, base.kind)
         yield Blocked(
-            node,
-            f"{quoted(node.value)} is a {what}, which a traced value cannot index",
-            "make it a JAX array",
+            node, f"{quoted(node.value)} is a {what}, which a traced value cannot index", "make it a JAX array"
         )
 
 
@@ -126,9 +114,7 @@ def _of_call(node: ast.Call, facts: Facts) -> Iterator[Finding]:
     elif call := facts.call(node):
         yield from _of_library(call, facts)
     for argument in node.args:
-        passed = (
-            facts.scope.callee(argument, facts) if isinstance(argument, ast.Name | ast.Attribute) else None
-        )
+        passed = facts.scope.callee(argument, facts) if isinstance(argument, ast.Name | ast.Attribute) else None
         if passed and passed.top is not facts.scope.top and facts.depth < MAX_CALL_DEPTH:
             given = {name: Value(Stage.TRACED) for name in passed.positional[:1]}
             yield from _of_callee(passed, given, ast.Call(argument, [], []), facts)
@@ -143,9 +129,7 @@ def _of_callee(callee: Scope, given: Mapping[str, Value], node: ast.Call, facts:
             yield found
         else:
             obstacle = found if isinstance(found, Blocked) else found.obstacle
-            yield CalleeBlocked(
-                callee, given, node, obstacle.within(node, callee.module is facts.scope.module)
-            )
+            yield CalleeBlocked(callee, given, node, obstacle.within(node, callee.module is facts.scope.module))
             return
 
 
@@ -154,20 +138,14 @@ def _of_library(call: LibraryCall, facts: Facts) -> Iterator[Blocked]:
     traced = [arg for arg in call.args if facts.traced(arg)]
     for argument in call.concrete_arguments():
         if facts.traced(argument):
-            yield Blocked(
-                node, f"{quoted(node.func)} needs {quoted(argument)} at trace time, and it is traced"
-            )
+            yield Blocked(node, f"{quoted(node.func)} needs {quoted(argument)} at trace time, and it is traced")
     if not traced:
         return
     if call.op.data_shaped and not (keyword(node, "size") or keyword(node, "length")):
-        yield Blocked(
-            node, f"the shape of {quoted(node)} depends on the data", "pass `size=`, or work with a mask"
-        )
+        yield Blocked(node, f"the shape of {quoted(node)} depends on the data", "pass `size=`, or work with a mask")
     on_host = call.library in ("numpy", "math") or call.qualified.startswith("scipy.")
     if on_host and call.name not in ("shape", "ndim", "size", "result_type"):
-        yield Blocked(
-            node, f"{quoted(node.func)} runs on the host and gets a traced value", "use its twin in jax"
-        )
+        yield Blocked(node, f"{quoted(node.func)} runs on the host and gets a traced value", "use its twin in jax")
     forcing = (
         call.name in FORCING_BUILTINS + COMPARING_BUILTINS
         if call.library == "builtin"

@@ -22,18 +22,7 @@ class Stage(IntEnum):
 
 
 Kind = Literal[
-    "unknown",
-    "number",
-    "array",
-    "numpy",
-    "list",
-    "tuple",
-    "range",
-    "dict",
-    "str",
-    "none",
-    "callable",
-    "object",
+    "unknown", "number", "array", "numpy", "list", "tuple", "range", "dict", "str", "none", "callable", "object"
 ]
 Shape = tuple[Poly | None, ...]
 
@@ -92,9 +81,7 @@ class Value:
 
     def labelled(self, label: str) -> Value:
         """With a name for its unknown shape and, if it may be an integer, for its unknown value."""
-        integral = (
-            self.dtype in ("int", None) and not self.shape and self.kind in ("unknown", "number", "array")
-        )
+        integral = self.dtype in ("int", None) and not self.shape and self.kind in ("unknown", "number", "array")
         poly = self.poly or (Poly.of(label) if integral else None)
         return revised(self, like=self.like or label, poly=poly)
 
@@ -175,14 +162,10 @@ def join(left: Value, right: Value) -> Value:
     """What holds of a value that is either of the two."""
     if left == right:
         return left
-    kind: Kind = (
-        left.kind if left.kind == right.kind else "array" if left.numeric and right.numeric else "unknown"
-    )
+    kind: Kind = left.kind if left.kind == right.kind else "array" if left.numeric and right.numeric else "unknown"
     shape = items = None
     if left.shape is not None and left.rank == right.rank:
-        shape = tuple(
-            a if a == b else None for a, b in zip(left.sizes() or (), right.sizes() or (), strict=True)
-        )
+        shape = tuple(a if a == b else None for a, b in zip(left.sizes() or (), right.sizes() or (), strict=True))
     if left.items is not None and right.items is not None and len(left.items) == len(right.items):
         items = tuple(map(join, left.items, right.items))
     return derived(
@@ -210,9 +193,7 @@ def element(value: Value) -> Value:
     if value.kind in ("array", "numpy", "unknown"):
         sizes = value.sizes()
         like = f"{value.like}[:]" if value.like and value.kind != "unknown" else ""
-        return derived(
-            [value], kind=value.kind, dtype=value.dtype, shape=sizes[1:] if sizes else None, like=like
-        )
+        return derived([value], kind=value.kind, dtype=value.dtype, shape=sizes[1:] if sizes else None, like=like)
     return derived([value])
 
 

@@ -3,7 +3,6 @@
 from jaxrewrite.analysis import names, syntax, values
 from jaxrewrite.analysis.effects import effects, fresh_containers
 from jaxrewrite.analysis.escapes import result_uses
-from jaxrewrite.analysis.evidence import ARRAY_ATTRIBUTES, concrete_paths, value_paths
 from jaxrewrite.analysis.facts import Facts
 from jaxrewrite.analysis.library import JAX_NAMES, METADATA, MUTATORS, OPS, UNLISTED, LibraryCall, Op
 from jaxrewrite.analysis.module import Module
@@ -12,6 +11,7 @@ from jaxrewrite.analysis.poly import Poly
 from jaxrewrite.analysis.scope import Scope
 from jaxrewrite.analysis.syntax import Block, Update
 from jaxrewrite.analysis.tracing import is_mask, obstacles
+from jaxrewrite.analysis.usage import ARRAY_ATTRIBUTES, concrete_paths, value_paths
 from jaxrewrite.analysis.values import Stage, Value
 from jaxrewrite.api.rule import Rewrite, Rule
 from jaxrewrite.api.session import Cost, Demand

@@ -33,9 +33,7 @@ def rewrite_block(
     """The block with every site rewritten that can be. Why others could not be is added to `blocked`."""
     settled: set[ast.stmt] = set()
     blocked = [] if blocked is None else blocked
-    while (
-        index := next((k for k, statement in enumerate(block) if statement not in settled), None)
-    ) is not None:
+    while (index := next((k for k, statement in enumerate(block) if statement not in settled), None)) is not None:
         site = sites.Site(session, block, index, facts, place)
         if rewrite := _attempt(site, blocked):
             if rewrite.message and not place.required and not is_generated(site.statement):
@@ -77,9 +75,7 @@ def _demand(session: Session, need: CalleeBlocked, facts: Facts) -> None:
         raise need.obstacle
     # Other calls may pass other shapes, so all that the callee's rewrite learns is what is traced.
     given = {name: _only_stage(value) for name, value in need.given.items() if value.traced}
-    trial = Session(
-        callee, session.options, session.rules, session.silenced, session.form, effort=session.effort + 20
-    )
+    trial = Session(callee, session.options, session.rules, session.silenced, session.form, effort=session.effort + 20)
     try:
         rewrite_function(trial, given)
     except Blocked as blocked:
@@ -123,10 +119,7 @@ def place_of(scope: Scope) -> Place:
         # Other modules may import a global, so whatever was bound before a loop is kept after it.
         return sites.Place(reads([function.node for function in scope.module.functions]), falls_through=False)
     shared = [
-        name
-        for node in walk_scope(scope.body)
-        if isinstance(node, ast.Global | ast.Nonlocal)
-        for name in node.names
+        name for node in walk_scope(scope.body) if isinstance(node, ast.Global | ast.Nonlocal) for name in node.names
     ]
     return sites.Place(frozenset(shared))
 
@@ -151,9 +144,7 @@ def _allowed(site: Site, name: str) -> bool:
     return wanted and not site.session.silenced(site.statement, name)
 
 
-def _attempt(
-    site: Site, blocked: list[Blocked], report: bool = True, porting: bool = False
-) -> Rewrite | None:
+def _attempt(site: Site, blocked: list[Blocked], report: bool = True, porting: bool = False) -> Rewrite | None:
     session, refused = site.session, None
     for rule in _candidates(site):
         if (rule.needs == "port") != porting:
@@ -165,9 +156,7 @@ def _attempt(
                 _check_context(site, rewrite)
                 return replace(rewrite, rule=rewrite.rule or rule.name)
         except Blocked as obstacle:
-            if refused is None or (
-                isinstance(refused[1], PassedOver) and not isinstance(obstacle, PassedOver)
-            ):
+            if refused is None or (isinstance(refused[1], PassedOver) and not isinstance(obstacle, PassedOver)):
                 refused = rule, obstacle
         # A rule that changes nothing in this form may still have offered another.
         session.ledger[mark:] = [entry for entry in session.ledger[mark:] if entry == Mark("form:jit")]
@@ -206,10 +195,7 @@ def _check_context(site: Site, rewrite: Rewrite) -> None:
     if found := INTROSPECTION & site.scope.words & reads(site.scope.body):
         raise Blocked(site.statement, f"the function calls `{min(found)}`, which can read any variable")
     kept = 0
-    while (
-        kept < min(len(site.following), len(rewrite.block))
-        and site.block[-1 - kept] is rewrite.block[-1 - kept]
-    ):
+    while kept < min(len(site.following), len(rewrite.block)) and site.block[-1 - kept] is rewrite.block[-1 - kept]:
         kept += 1
     old, new = site.block[: len(site.block) - kept], rewrite.block[: len(rewrite.block) - kept]
     was, now = site.start.after(old), site.start.after(new)
@@ -223,9 +209,7 @@ def _check_context(site: Site, rewrite: Rewrite) -> None:
     ]
     for obstacle in scalar_uses(scalars, [*site.block[len(old) :], *site.place.later], was):
         raise obstacle
-    if not site.required and (
-        scalars or any(isinstance(node, ast.Return) for node in walk_scope(old[site.index :]))
-    ):
+    if not site.required and (scalars or any(isinstance(node, ast.Return) for node in walk_scope(old[site.index :]))):
         for obstacle in result_uses(site.scope):
             raise obstacle
 
@@ -252,10 +236,7 @@ def _descend(site: Site, blocked: list[Blocked]) -> ast.stmt:
     blocks = {name: getattr(statement, name) for name in BLOCK_FIELDS if getattr(statement, name, None)}
     return changed(
         statement,
-        **{
-            name: rewrite_block(site.session, block, facts, places[name], blocked)
-            for name, block in blocks.items()
-        },
+        **{name: rewrite_block(site.session, block, facts, places[name], blocked) for name, block in blocks.items()},
     )
 
 
@@ -267,14 +248,11 @@ def _descend_function(site: Site, function: ast.FunctionDef) -> ast.stmt:
     later = [*site.following, *site.place.later]
     at_end = site.facts.after(later)
     stale = {
-        name: derived(
-            [value, site.facts.bound.get(name, value)], kind=value.kind, definition=value.definition
-        )
+        name: derived([value, site.facts.bound.get(name, value)], kind=value.kind, definition=value.definition)
         for name in binds(later)
         if (value := at_end.bound.get(name))
     }
     place = replace(place_of(inner), required=site.required)
     return changed(
-        function,
-        body=rewrite_block(site.session, function.body, inner.entry(site.facts.binding(stale)), place),
+        function, body=rewrite_block(site.session, function.body, inner.entry(site.facts.binding(stale)), place)
     )

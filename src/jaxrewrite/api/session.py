@@ -95,9 +95,7 @@ class Session:
             self._taken |= self.scope.module.scope.locals
         taken = self._taken | {entry.name for entry in self.ledger if isinstance(entry, Name)}
         numbered = (f"{wishes[0]}_{number}" for number in count(2))
-        name = next((wish for wish in wishes if wish not in taken), None) or next(
-            n for n in numbered if n not in taken
-        )
+        name = next((wish for wish in wishes if wish not in taken), None) or next(n for n in numbered if n not in taken)
         self.ledger.append(Name(name))
         return name
 

@@ -112,9 +112,7 @@ class Site:
 
     def moved(self, block: Block, statement: ast.stmt) -> Site:
         """The site of a statement in another version of this block."""
-        return replace(
-            self, block=block, index=next(k for k, other in enumerate(block) if other is statement)
-        )
+        return replace(self, block=block, index=next(k for k, other in enumerate(block) if other is statement))
 
     def trial(self, function: Scope, demanded: Iterable[str] = ()) -> Site:
         """The site of a top-level function, in a session of its own whose results are thrown away."""
@@ -126,22 +124,16 @@ class Site:
         """Have the rules rewrite a statement of another version of this block. Raises `Blocked` if none does."""
         return composition.require(self.moved(block, statement))
 
-    def lower(
-        self, block: Block, facts: Facts, live: Iterable[str], varying: Iterable[str] | None = None
-    ) -> Block:
+    def lower(self, block: Block, facts: Facts, live: Iterable[str], varying: Iterable[str] | None = None) -> Block:
         """Rewrite a block so that it can be traced. Raises `Blocked` if that cannot be done.
 
         For the body of a loop, `varying` names what differs from step to step.
         """
         return composition.lower(self.session, block, facts, self.inside(block, facts, live, varying).place)
 
-    def inside(
-        self, block: Block, facts: Facts, live: Iterable[str], varying: Iterable[str] | None = None
-    ) -> Site:
+    def inside(self, block: Block, facts: Facts, live: Iterable[str], varying: Iterable[str] | None = None) -> Site:
         """The site of the first statement of a block that is about to be traced."""
-        place = replace(
-            self.place, live=frozenset(live), later=(), falls_through=varying is None, required=True
-        )
+        place = replace(self.place, live=frozenset(live), later=(), falls_through=varying is None, required=True)
         if varying is not None:
             place = replace(place, loops=place.loops + 1, varying=frozenset(varying))
         return Site(self.session, block, 0, facts, place)
@@ -159,9 +151,7 @@ class Site:
         """How often a mark has been set so far."""
         return self.session.ledger.count(Mark(name))
 
-    def require_pure(
-        self, block: Sequence[ast.stmt], facts: Facts | None = None, own: Iterable[str] = ()
-    ) -> None:
+    def require_pure(self, block: Sequence[ast.stmt], facts: Facts | None = None, own: Iterable[str] = ()) -> None:
         """Raise `Blocked` at the first effect, other than a change to the containers named in `own`."""
         for found in effects(block, facts or self.facts, frozenset(own)):
             if isinstance(found, Blocked):
@@ -235,10 +225,5 @@ class Site:
         if isinstance(node, ast.FunctionDef):
             end = line
         return Finding(
-            rule=rule,
-            line=line,
-            end_line=end,
-            column=column,
-            message=message,
-            function=self.session.scope.name,
+            rule=rule, line=line, end_line=end, column=column, message=message, function=self.session.scope.name
         )

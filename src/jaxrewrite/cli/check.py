@@ -28,9 +28,7 @@ _BAR_AFTER_SECONDS = 0.5
 
 @click.command(epilog=_EXAMPLES)
 @click.argument("paths", nargs=-1)
-@click.option(
-    "--format", "form", type=click.Choice(["text", *findings.FORMATS]), default="text", help="Of stdout."
-)
+@click.option("--format", "form", type=click.Choice(["text", *findings.FORMATS]), default="text", help="Of stdout.")
 @finding_options
 @path_options
 @click.pass_obj
@@ -69,12 +67,7 @@ def check(console: Console, /, paths: tuple[str, ...], form: str, **given: Any) 
 
 
 def survey_all(
-    files: Sequence[tuple[str, Options]],
-    shared: Shared,
-    inputs: Inputs,
-    console: Console,
-    *,
-    watch: bool = False,
+    files: Sequence[tuple[str, Options]], shared: Shared, inputs: Inputs, console: Console, *, watch: bool = False
 ) -> list[Survey]:
     surveys = []
     start = time.monotonic()

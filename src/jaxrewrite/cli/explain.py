@@ -40,11 +40,7 @@ def explain(console: Console, rule: str) -> None:
     for paragraph in filter(None, chosen.explanation.strip().split("\n\n")):
         console.show("\n" + textwrap.fill(" ".join(paragraph.split()), _WIDTH))
     before, after = chosen.before, chosen.after
-    examples = (
-        [("Before", before, "red"), ("After", after, "green")]
-        if after != before
-        else [("Example", before, "")]
-    )
+    examples = [("Before", before, "red"), ("After", after, "green")] if after != before else [("Example", before, "")]
     for title, code, colour in examples if before else ():
         console.show(f"\n{title}:\n")
         console.show((textwrap.indent(code.strip("\n"), "    "), colour))

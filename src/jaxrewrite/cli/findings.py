@@ -144,8 +144,4 @@ def _relative(path: str) -> str:
         return path
 
 
-FORMATS: dict[str, Callable[[Sequence[Site]], str]] = {
-    "json": _as_json,
-    "github": _as_github,
-    "sarif": _as_sarif,
-}
+FORMATS: dict[str, Callable[[Sequence[Site]], str]] = {"json": _as_json, "github": _as_github, "sarif": _as_sarif}

@@ -48,12 +48,7 @@ def _shard(_: click.Context, __: click.Parameter, value: str) -> tuple[int, int]
 @click.option("--write", "-w", is_flag=True, help="Apply, run the command again, and undo what breaks it.")
 @click.option("--commit", type=click.Choice(["file", "rule"]), help="With --write, one commit for each.")
 @click.option(
-    "--report",
-    "reports",
-    multiple=True,
-    metavar="FILE",
-    callback=destinations,
-    help="A .md, .json or .html file.",
+    "--report", "reports", multiple=True, metavar="FILE", callback=destinations, help="A .md, .json or .html file."
 )
 @click.option("--shard", default="1/1", metavar="I/N", callback=_shard, help="Only this part of the files.")
 @click.option("--fresh", is_flag=True, help="Record and check again, instead of resuming.")

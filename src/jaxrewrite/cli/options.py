@@ -95,9 +95,7 @@ path_options = _group(
 )
 checking_options = _group(
     click.option("--run", metavar="CMD", help="A command whose calls are recorded and used as inputs."),
-    click.option(
-        "--python", metavar="EXE", help="Runs your code. Default: the project's virtual environment."
-    ),
+    click.option("--python", metavar="EXE", help="Runs your code. Default: the project's virtual environment."),
     click.option("--device", type=click.Choice(DEVICES), help="Where to check. Default: all that JAX has."),
     click.option("--timeout", type=click.IntRange(1), metavar="SECONDS", help="For one check."),
     click.option("--run-timeout", type=click.IntRange(1), metavar="SECONDS", help="For --run."),

@@ -35,9 +35,7 @@ Exit status: 0; with --check, 1 if a file would change; 2 on an error.
 @click.argument("paths", nargs=-1, required=True)
 @click.option("--write", "-w", is_flag=True, help="Apply what agreed. For -, print the new source.")
 @click.option("--check", "check_only", is_flag=True, help="Exit with 1 if --write would change a file.")
-@click.option(
-    "--function", "functions", multiple=True, metavar="NAME", help="Only this function or Class.method."
-)
+@click.option("--function", "functions", multiple=True, metavar="NAME", help="Only this function or Class.method.")
 @click.option("--bench", is_flag=True, help="Time each rewrite against its original.")
 @options.checking_options
 @options.choosing_options
@@ -70,9 +68,7 @@ def rewrite(
     shared = Shared(**given)
     inputs = Inputs(paths, shared, console)
     jobs = _jobs(inputs, shared, functions)
-    settings = options.project_settings(
-        [shared.stdin_filename or "." if path == "-" else path for path in paths]
-    )
+    settings = options.project_settings([shared.stdin_filename or "." if path == "-" else path for path in paths])
     policy = Policy(unchecked=unchecked, tune=tune, bench=bench, sizes=sizes or None)
 
     results = []

@@ -16,9 +16,7 @@ STANDARD = ("functools", "math")
 def line_edits(text: str, candidates: Iterable[Candidate]) -> list[Edit]:
     """Sorted edits that do not overlap, for candidates of different changes."""
     chosen, lines = list(candidates), split_lines(text)
-    edits = sorted(
-        (edit for candidate in chosen for edit in candidate.edits), key=lambda edit: (edit.start, edit.stop)
-    )
+    edits = sorted((edit for candidate in chosen for edit in candidate.edits), key=lambda edit: (edit.start, edit.stop))
     imports = sorted({wanted for candidate in chosen for wanted in candidate.imports}, key=_import_order)
     if imports and edits:
         edits = [*_import_edits(parse(text, "<string>"), lines, imports, edits[0].start), *edits]
@@ -67,19 +65,13 @@ def _among(existing: Sequence[ast.Import | ast.ImportFrom], wanted: Import, line
 
     line, source = existing[0].lineno, import_line(wanted) + "\n"
     if wanted.module in STANDARD:
-        return Edit(
-            line, line, source + "\n" * module(existing[0]).startswith(("jax", "numpy", "flax", "torch"))
-        )
+        return Edit(line, line, source + "\n" * module(existing[0]).startswith(("jax", "numpy", "flax", "torch")))
     peers = [s for s in existing if module(s).partition(".")[0] in ("jax", "numpy")] or existing[-1:]
     # A file that sets XLA's flags before it imports jax must keep doing so.
     with_jax = [s for s in peers if module(s).startswith("jax")]
     peers = [s for s in peers if not with_jax or s.lineno >= with_jax[0].lineno - 1]
     later = next((s for s in peers if isinstance(s, ast.ImportFrom) or module(s) > wanted.module), None)
-    line = (
-        later.lineno
-        if later and module(later).startswith(("jax", "numpy"))
-        else (peers[-1].end_lineno or 0) + 1
-    )
+    line = later.lineno if later and module(later).startswith(("jax", "numpy")) else (peers[-1].end_lineno or 0) + 1
     return Edit(line, line, source)
 
 

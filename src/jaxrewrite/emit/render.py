@@ -76,12 +76,7 @@ def _statements(block: Block) -> Iterator[ast.stmt]:
 
 class _Printer:
     def __init__(
-        self,
-        block: Block,
-        comments: list[tuple[int, str, bool]],
-        replaced: range,
-        layout: Layout,
-        margin: int,
+        self, block: Block, comments: list[tuple[int, str, bool]], replaced: range, layout: Layout, margin: int
     ) -> None:
         self.layout, self.margin, self.replaced = layout, margin, replaced
         self.long_strings: list[str] = []
@@ -138,11 +133,7 @@ class _Printer:
     def _text(self, statement: ast.stmt) -> str:
         statement = replace(statement, self._literal)
         value = getattr(statement, "value", None)
-        if (
-            isinstance(statement, ast.Assign | ast.Return)
-            and isinstance(value, ast.Tuple)
-            and len(value.elts) > 1
-        ):
+        if isinstance(statement, ast.Assign | ast.Return) and isinstance(value, ast.Tuple) and len(value.elts) > 1:
             statement = changed(statement, value=load(text(value)[1:-1]))
         return text(statement)
 

@@ -12,9 +12,7 @@ from jaxrewrite.model import Edit
 
 
 def first_line(statement: ast.stmt) -> int:
-    return min(
-        [statement.lineno, *(decorator.lineno for decorator in getattr(statement, "decorator_list", ()))]
-    )
+    return min([statement.lineno, *(decorator.lineno for decorator in getattr(statement, "decorator_list", ()))])
 
 
 def last_line(statement: ast.stmt) -> int:
@@ -33,9 +31,7 @@ def splice(old: Block, new: Block, layout: Layout) -> Iterator[Edit]:
         removed, added = old[done_old:at_old], new[done_new:at_new]
         if removed or added:
             start = (
-                first_line(removed[0])
-                if removed
-                else last_line(old[at_old - 1]) + 1 if at_old else first_line(old[0])
+                first_line(removed[0]) if removed else last_line(old[at_old - 1]) + 1 if at_old else first_line(old[0])
             )
             replaced = range(start, last_line(removed[-1]) + 1 if removed else start)
             body = render(added or ([] if new else [ast.Pass()]), replaced, indent, layout)
@@ -51,13 +47,7 @@ def _spaced(body: str, added: Block, replaced: range, indent: str, layout: Layou
     before = layout.lines[replaced.start - 2].strip() if replaced.start > 1 else ""
     after = layout.lines[replaced.stop - 1].strip() if replaced.stop <= len(layout.lines) else ""
     opens_function = before.endswith(":") and not re.match(r"(if|elif|else|for|while|with|try)\b", before)
-    if (
-        added
-        and isinstance(added[0], ast.FunctionDef)
-        and before
-        and not before.startswith("#")
-        and not opens_function
-    ):
+    if added and isinstance(added[0], ast.FunctionDef) and before and not before.startswith("#") and not opens_function:
         body = gap + body
     return body + gap if added and isinstance(added[-1], ast.FunctionDef) and after else body
 
@@ -68,11 +58,7 @@ def _pairs(old: Block, new: Block, layout: Layout) -> list[tuple[int, int]]:
     pairs: list[tuple[int, int]] = []
     for at_new, statement in enumerate(new):
         at_old = None if is_generated(statement) else positions.get((statement.lineno, statement.col_offset))
-        if (
-            at_old is not None
-            and (not pairs or at_old > pairs[-1][0])
-            and _stays(old[at_old], statement, layout)
-        ):
+        if at_old is not None and (not pairs or at_old > pairs[-1][0]) and _stays(old[at_old], statement, layout):
             pairs.append((at_old, at_new))
     # Statements joined by semicolons stay or go together.
     while broken := [pair for pair in pairs if not _line_stays(pair, old, pairs)]:
@@ -120,9 +106,7 @@ def _inside(old: ast.stmt, new: ast.stmt, layout: Layout) -> Iterator[Edit]:
     for before, after in zip(blocks_of(old), blocks_of(new), strict=True):
         if before == after:
             continue
-        is_elif = layout.lines[before[0].lineno - 1].lstrip().startswith("elif") and isinstance(
-            before[0], ast.If
-        )
+        is_elif = layout.lines[before[0].lineno - 1].lstrip().startswith("elif") and isinstance(before[0], ast.If)
         if is_elif and not (len(after) == 1 and _pairs(before, after, layout)):
             indent, replaced = indent_of(old, layout), range(before[0].lineno, last_line(before[0]) + 1)
             yield Edit(

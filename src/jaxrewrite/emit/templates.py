@@ -13,14 +13,7 @@ from jaxrewrite.analysis.syntax import Block, changed, map_children, path_of
 from jaxrewrite.emit.aliases import Aliases
 
 Part = ast.AST | Poly | str | int | Sequence[Any]
-LIBRARIES = {
-    "jax": "jax",
-    "jnp": "jax.numpy",
-    "lax": "jax.lax",
-    "np": "numpy",
-    "torch": "torch",
-    "math": "math",
-}
+LIBRARIES = {"jax": "jax", "jnp": "jax.numpy", "lax": "jax.lax", "np": "numpy", "torch": "torch", "math": "math"}
 LIBRARIES |= {"partial": "functools.partial"}
 
 

@@ -31,18 +31,12 @@ def drop_dead(block: Block, live: Iterable[str]) -> Block:
     return kept[::-1]
 
 
-def inline(
-    block: Block, names: Collection[str], live: Iterable[str] = (), width: int = MAX_INLINED_WIDTH
-) -> Block:
+def inline(block: Block, names: Collection[str], live: Iterable[str] = (), width: int = MAX_INLINED_WIDTH) -> Block:
     """Put the value of each of these temporaries where it is read, if that is once and the line stays short."""
     block, live = list(block), frozenset(live)
     for position in reversed(range(len(block))):
         pair = assigned(block[position])
-        if (
-            pair
-            and pair[0] in names
-            and (rest := _inlined(*pair, block[position + 1 :], live, width)) is not None
-        ):
+        if pair and pair[0] in names and (rest := _inlined(*pair, block[position + 1 :], live, width)) is not None:
             block[position:] = rest
     return block
 
@@ -62,9 +56,7 @@ def _inlined(name: str, value: ast.expr, rest: Block, live: frozenset[str], widt
                 for node in walk(statement)
                 if isinstance(node, ast.Name) and node.id == name and isinstance(node.ctx, ast.Load)
             ]
-            if any(
-                isinstance(node, Function | Comprehension) and name in reads(node) for node in walk(statement)
-            ):
+            if any(isinstance(node, Function | Comprehension) and name in reads(node) for node in walk(statement)):
                 return None
             result = substitute(statement, {name: value})
             trivial = is_trivial(value) or getattr(statement, "value", None) is uses[0]

@@ -72,7 +72,7 @@ def attempt(
     def start() -> Session:
         return Session(scope, file.options, file.rules, silenced, form)
 
-    old = [scope.node] if isinstance(scope.node, ast.stmt) else scope.body
+    old: Block = [scope.node] if isinstance(scope.node, ast.stmt) else scope.body
     try:
         _check_size(scope)
         session = start()
@@ -82,15 +82,10 @@ def attempt(
     except Exception as error:
         if is_debugging():
             raise
-        reason, advice = (
-            f"internal error: {type(error).__name__}: {error}",
-            "please report this, with the function",
-        )
+        reason, advice = (f"internal error: {type(error).__name__}: {error}", "please report this, with the function")
     session, line = start(), old[0].lineno
     where = {"line": line, "end_line": line, "column": 0, "blocking_line": line}
-    session.refusals.append(
-        Refusal(rule="analysis", function=scope.name, reason=reason, advice=advice, **where)
-    )
+    session.refusals.append(Refusal(rule="analysis", function=scope.name, reason=reason, advice=advice, **where))
     return Attempt(session, old, old)
 
 
@@ -105,16 +100,12 @@ def _check_size(scope: Scope) -> None:
         raise Blocked([], f"it has more than {MAX_STATEMENTS} statements", "split it up")
     if (
         _nesting(
-            scope.body
-            if scope.parent
-            else [s for s in scope.body if not isinstance(s, ast.FunctionDef | ast.ClassDef)]
+            scope.body if scope.parent else [s for s in scope.body if not isinstance(s, ast.FunctionDef | ast.ClassDef)]
         )
         > MAX_NESTING
     ):
         raise Blocked(
-            [],
-            f"it is nested too deeply: the limit is {MAX_NESTING} levels, and a loop counts twice",
-            "split it up",
+            [], f"it is nested too deeply: the limit is {MAX_NESTING} levels, and a loop counts twice", "split it up"
         )
 
 
@@ -155,9 +146,7 @@ def edits_of(file: File, done: Attempt) -> tuple[list[Edit], list[Import]]:
         ]
         if own and len(new) == 1:
             added = expand("\n".join(map(import_line, imports)), {}, done.session.aliases)
-            new, imports = [
-                changed(function, body=[*function.body[: own[0]], *added, *function.body[own[0] :]])
-            ], []
+            new, imports = [changed(function, body=[*function.body[: own[0]], *added, *function.body[own[0] :]])], []
     layout = Layout(file.lines, file.options.line_length, "    ")
     return list(splice(done.old, new, replace(layout, unit=next(_units(done.old, layout), "    ")))), imports
 

@@ -79,14 +79,10 @@ def _variants(file: File, first: Sequence[Attempt]) -> Iterator[tuple[str, Seque
 
 
 def _entries(attempts: Sequence[Attempt], kind: type[Kept]) -> tuple[Kept, ...]:
-    return tuple(
-        dict.fromkeys(entry for done in attempts for entry in done.session.ledger if isinstance(entry, kind))
-    )
+    return tuple(dict.fromkeys(entry for done in attempts for entry in done.session.ledger if isinstance(entry, kind)))
 
 
-def _candidate(
-    file: File, first: Sequence[Attempt], attempts: Sequence[Attempt], form: str
-) -> Candidate | None:
+def _candidate(file: File, first: Sequence[Attempt], attempts: Sequence[Attempt], form: str) -> Candidate | None:
     attempts = [done for done in attempts if done.differs]
     try:
         built = [edits_of(file, done) for done in attempts]

@@ -34,9 +34,7 @@ class Directives:
                     opened = None
         if opened:
             self._unformatted.append(range(opened, len(lines) + 1))
-        statements = (
-            (node for node in walk(tree, ast.expr) if isinstance(node, ast.stmt)) if self._ignored else ()
-        )
+        statements = (node for node in walk(tree, ast.expr) if isinstance(node, ast.stmt)) if self._ignored else ()
         self._spans = [(_lines(node), rules) for node in statements for rules in self._on(node)]
 
     def _on(self, statement: ast.stmt) -> list[tuple[str, ...]]:

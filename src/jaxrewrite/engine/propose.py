@@ -22,11 +22,7 @@ DEFAULTS = Options()
 
 
 def propose(
-    text: str,
-    options: Options = DEFAULTS,
-    *,
-    path: str = "<string>",
-    observations: Observations | None = None,
+    text: str, options: Options = DEFAULTS, *, path: str = "<string>", observations: Observations | None = None
 ) -> Proposal:
     """Raises `SourceError` if the text cannot be parsed."""
     file = _read(text, options, path, observations)
@@ -36,9 +32,7 @@ def propose(
     changes = []
     for group in groups(attempts):
         if (whole := with_callees(file, group)) and (findings := findings_of(group)):
-            changes.append(
-                Change(findings, tuple(done.scope.name for done in whole), partial(candidates, file, group))
-            )
+            changes.append(Change(findings, tuple(done.scope.name for done in whole), partial(candidates, file, group)))
     sessions = [done.session for done in attempts]
     fixable = [finding for change in changes for finding in change.findings]
 
@@ -61,10 +55,7 @@ def worth_recording(text: str, options: Options = DEFAULTS, *, path: str = "<str
         return ()
     scopes = list(Screen(file).scopes())
     callers = [
-        user
-        for scope in scopes
-        for user in file.module.users.get(scope.name.rpartition(".")[2], ())
-        if user.parent
+        user for scope in scopes for user in file.module.users.get(scope.name.rpartition(".")[2], ()) if user.parent
     ]
     return tuple(dict.fromkeys(name for scope in (*scopes, *callers) for name in _with_nested(scope)))
 
@@ -86,6 +77,4 @@ def _read(text: str, options: Options, path: str, observations: Observations | N
 
 
 def _in_order(items: Iterable[Located]) -> tuple[Located, ...]:
-    return tuple(
-        sorted({(item.line, item.rule): item for item in items}.values(), key=lambda item: item.line)
-    )
+    return tuple(sorted({(item.line, item.rule): item for item in items}.values(), key=lambda item: item.line))

@@ -32,9 +32,7 @@ class RuleDescription:
         from jaxrewrite.engine import apply, propose
 
         options = Options(unsafe=True, jit=self.needs == "jit", port=self.needs == "port")
-        return apply(
-            self.before, [next(change.candidates()) for change in propose(self.before, options).changes]
-        )
+        return apply(self.before, [next(change.candidates()) for change in propose(self.before, options).changes])
 
 
 def rules() -> Mapping[str, RuleDescription]:

@@ -53,9 +53,7 @@ class Screen:
     def _maybe_traced(self) -> set[Scope]:
         """Each function near which a transformation is named, and all that those mention."""
         module = self._module
-        pending = [
-            scope for scope in (*module.functions, module.scope) if TRANSFORM.search(module.source_of(scope))
-        ]
+        pending = [scope for scope in (*module.functions, module.scope) if TRANSFORM.search(module.source_of(scope))]
         found = set(pending)
         while pending:
             words = module.identifiers(pending.pop())

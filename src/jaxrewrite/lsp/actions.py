@@ -126,9 +126,7 @@ class Menu:
         if len(own) < len({finding.line for finding in change.findings}):
             shown = ", ".join(str(self.view.snapshot.document.place(line).line) for line in own)
             subject = f"only line{'s' * (len(own) > 1)} {shown}"
-        form = {"general": " in the general form", "rewrite": ""}.get(
-            candidate.form, f" with {candidate.form}"
-        )
+        form = {"general": " in the general form", "rewrite": ""}.get(candidate.form, f" with {candidate.form}")
         cost = f"; gives up {candidate.gives_up}" if candidate.gives_up else ""
         return f"Rewrite {subject}{form} (unchecked{cost})"
 

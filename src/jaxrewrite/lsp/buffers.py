@@ -21,9 +21,7 @@ class Buffers(Workspace):
             return
         if isinstance(change, types.TextDocumentContentChangePartial):
             lines = split_lines(document.source)
-            start, end = (
-                self._offset(lines, position) for position in (change.range.start, change.range.end)
-            )
+            start, end = (self._offset(lines, position) for position in (change.range.start, change.range.end))
             text = document.source[:start] + change.text + document.source[end:]
             change = types.TextDocumentContentChangeWholeDocument(text)
         super().update_text_document(text_doc, change)

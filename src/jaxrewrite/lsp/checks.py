@@ -106,13 +106,9 @@ class Checks:
         if now is None or now.stamp != checked.stamp:
             server.say("the rewrite agreed, but the text changed meanwhile, so it was not applied", warning)
             return
-        edit = now.workspace_edit(
-            [Edit(*edit) for edit in report.edits], versioned=server.client.versions_edits
-        )
+        edit = now.workspace_edit([Edit(*edit) for edit in report.edits], versioned=server.client.versions_edits)
         try:
-            answer = await server.workspace_apply_edit_async(
-                types.ApplyWorkspaceEditParams(edit, "Rewrite and check")
-            )
+            answer = await server.workspace_apply_edit_async(types.ApplyWorkspaceEditParams(edit, "Rewrite and check"))
         except JsonRpcException as error:
             answer = types.ApplyWorkspaceEditResult(applied=False, failure_reason=error.message)
         if answer.applied:

@@ -100,9 +100,7 @@ def configure(path: str | None, folder: Path | None, preferences: Preferences) -
         underlined=not (quiet and path and _is_test_or_installed(Path(path), settings.root)),
         show_refusals=values.get("showRefusals", False),
         run=settings.run,
-        check=CheckSettings(
-            root=settings.root, python=_python(settings, home, values), device=settings.device
-        ),
+        check=CheckSettings(root=settings.root, python=_python(settings, home, values), device=settings.device),
     )
 
 

@@ -56,9 +56,7 @@ def _finding(view: View, question: Question, finding: Finding) -> _Blocks:
     else:
         candidates = view.candidates(question, change)
         fixing = [one for one in candidates if any(own.line == finding.line for own in one.findings)]
-        yield from (
-            _preview(view, fixing[0]) if fixing else ["Its rewrite would touch lines that have to stay."]
-        )
+        yield from (_preview(view, fixing[0]) if fixing else ["Its rewrite would touch lines that have to stay."])
 
 
 def _preview(view: View, candidate: Candidate) -> _Blocks:

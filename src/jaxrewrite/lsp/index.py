@@ -100,9 +100,7 @@ class Index:
                 text = self._outline.without(far)
                 self.doubtful.update(names)
         else:
-            waiting = sorted(
-                filter(self.doubtful.__contains__, units), key=lambda name: name not in self._near
-            )
+            waiting = sorted(filter(self.doubtful.__contains__, units), key=lambda name: name not in self._near)
             names = tuple(waiting[: max(_DOUBTFUL_AT_ONCE, len(units) // _MOST_BATCHES)])
             self.doubtful.difference_update(names)
         try:
@@ -135,9 +133,7 @@ class Index:
 def _carried(marks: Sequence[Mark], old: Sequence[str], new: Sequence[str]) -> list[Mark]:
     head = _shared_length(old, new)
     tail = _shared_length(old[head:][::-1], new[head:][::-1])
-    moved = [
-        replace(mark, line=mark.line + len(new) - len(old)) for mark in marks if mark.line > len(old) - tail
-    ]
+    moved = [replace(mark, line=mark.line + len(new) - len(old)) for mark in marks if mark.line > len(old) - tail]
     return [*(mark for mark in marks if mark.line <= head), *moved]
 
 

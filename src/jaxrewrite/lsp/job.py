@@ -55,9 +55,7 @@ def _perform(job: Job, checker: Checker, progress: Callable[[str, int, int], Non
         edits=[astuple(edit) for edit in result.edits],
         agreed=[_summary(outcome, job.document) for outcome in result.accepted],
         failed=[_summary(outcome, job.document) for outcome in result.outcomes if not outcome.accepted],
-        details=[
-            f"{one.function}: {one.verdict}\n{one.verdict.details()}".strip() for one in result.outcomes
-        ],
+        details=[f"{one.function}: {one.verdict}\n{one.verdict.details()}".strip() for one in result.outcomes],
     )
 
 
@@ -96,9 +94,7 @@ def main() -> None:
         job: Job = pickle.load(incoming)
         try:
             with Checker(job.settings) as checker:
-                threading.Thread(
-                    target=_stop_at_end_of, args=(incoming.fileno(), checker), daemon=True
-                ).start()
+                threading.Thread(target=_stop_at_end_of, args=(incoming.fileno(), checker), daemon=True).start()
                 report = _perform(job, checker, lambda *step: send(progress=step))
         except (CheckerError, SourceError) as error:
             report = Report(failed=[str(error)])

@@ -81,9 +81,7 @@ class Outliner:
         inside = {line for own in owned.values() for line in own}
         owned[MODULE] = [line for line, text in enumerate(lines, 1) if line not in inside and text.strip()]
         texts = {name: "".join([lines[line - 1] for line in own]) for name, own in owned.items()}
-        self._words = {
-            text: self._words.get(text) or frozenset(re.findall(r"\w+", text)) for text in texts.values()
-        }
+        self._words = {text: self._words.get(text) or frozenset(re.findall(r"\w+", text)) for text in texts.values()}
         return {name: Unit(owned[name], text, self._words[text]) for name, text in texts.items()}
 
 

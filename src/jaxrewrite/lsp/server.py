@@ -86,11 +86,7 @@ class Server(LanguageServer):
             (types.WORKSPACE_DID_CHANGE_WORKSPACE_FOLDERS, self._reconfigure, None),
             (types.WORKSPACE_DID_CHANGE_WATCHED_FILES, self._reconfigure, None),
             (types.TEXT_DOCUMENT_HOVER, self._hover, None),
-            (
-                types.TEXT_DOCUMENT_CODE_ACTION,
-                self._actions,
-                types.CodeActionOptions(KINDS, resolve_provider=True),
-            ),
+            (types.TEXT_DOCUMENT_CODE_ACTION, self._actions, types.CodeActionOptions(KINDS, resolve_provider=True)),
             (types.CODE_ACTION_RESOLVE, self._resolve, None),
         ]
         for method, feature, options in features:
@@ -102,9 +98,7 @@ class Server(LanguageServer):
                 case [{"uri": str(uri), "functions": list(functions), "quiet": bool(quiet)}]:
                     self._checks.start(self.buffers.owner_of(uri) or uri, Question(tuple(functions), quiet))
                 case _:
-                    raise JsonRpcInvalidParams(
-                        f"{CHECK_COMMAND} takes the argument that its code action gives"
-                    )
+                    raise JsonRpcInvalidParams(f"{CHECK_COMMAND} takes the argument that its code action gives")
 
         @self.command(CANCEL_COMMAND)
         def cancel(*_: Any) -> None:
@@ -169,14 +163,10 @@ class Server(LanguageServer):
 
     def _folder_of(self, uri: str) -> str | None:
         """The innermost workspace folder that holds it; for a buffer without a file, the first."""
-        folders = [folder.uri for folder in self.workspace.folders.values()] or [
-            self.workspace.root_uri or ""
-        ]
+        folders = [folder.uri for folder in self.workspace.folders.values()] or [self.workspace.root_uri or ""]
         by_path = {Path(place): folder for folder in folders if (place := path_of(folder))}
         path = path_of(uri)
-        return next(
-            (by_path[place] for place in (Path(path).parents if path else by_path) if place in by_path), None
-        )
+        return next((by_path[place] for place in (Path(path).parents if path else by_path) if place in by_path), None)
 
     async def _preferences_for(self, uri: str) -> Preferences:
         folder = self._folder_of(uri)
@@ -189,9 +179,7 @@ class Server(LanguageServer):
         if self.client.gives_settings:
             question = types.ConfigurationParams([types.ConfigurationItem(folder, SECTION)])
             try:
-                answers = await asyncio.wait_for(
-                    self.workspace_configuration_async(question), _SECONDS_FOR_SETTINGS
-                )
+                answers = await asyncio.wait_for(self.workspace_configuration_async(question), _SECONDS_FOR_SETTINGS)
                 current = answers[0] if answers and answers[0] is not None else current
             except (JsonRpcException, TimeoutError) as error:
                 _log.warning("the editor did not give its settings: %r", error)
@@ -235,9 +223,7 @@ class Server(LanguageServer):
 
     def _did_save(self, params: types.DidSaveTextDocumentParams) -> None:
         saved = Path(path_of(params.text_document.uri) or "")
-        mention = re.compile(
-            rf"\b(?:from|import)\b.*\b(?:{re.escape(saved.stem)}|{re.escape(saved.parent.name)})\b"
-        )
+        mention = re.compile(rf"\b(?:from|import)\b.*\b(?:{re.escape(saved.stem)}|{re.escape(saved.parent.name)})\b")
         for uri, state in self._open.items():
             snapshot = self.buffers.snapshot(uri) if uri != params.text_document.uri else None
             if snapshot and any(mention.search(part.text) for part in snapshot.parts):
@@ -283,9 +269,7 @@ class Server(LanguageServer):
             if (found := await self._in_engine(advance)) != state.published:
                 self._publish(state, snapshot, found)
 
-    def _publish(
-        self, state: _Open, snapshot: Snapshot | None, found: dict[str, list[types.Diagnostic]]
-    ) -> None:
+    def _publish(self, state: _Open, snapshot: Snapshot | None, found: dict[str, list[types.Diagnostic]]) -> None:
         versions = {part.uri: part.version for part in snapshot.parts} if snapshot else {}
         for uri in {**state.published, **versions}:
             diagnostics = found.get(uri, [])
@@ -324,9 +308,7 @@ class Server(LanguageServer):
         uri = str(action.data.get("uri"))
         if await self._with_view(uri, lambda view, _: Menu(view, self.client).resolve(action)):
             return action
-        raise JsonRpcContentModified(
-            "The text or the settings changed after this action was offered; ask again."
-        )
+        raise JsonRpcContentModified("The text or the settings changed after this action was offered; ask again.")
 
 
 def _is_a_fault(record: logging.LogRecord) -> bool:

@@ -104,9 +104,7 @@ class Snapshot:
             return types.WorkspaceEdit(changes={part.uri: own for part, own in narrow.items()})
         return types.WorkspaceEdit(
             document_changes=[
-                types.TextDocumentEdit(
-                    types.OptionalVersionedTextDocumentIdentifier(part.uri, part.version), own
-                )
+                types.TextDocumentEdit(types.OptionalVersionedTextDocumentIdentifier(part.uri, part.version), own)
                 for part, own in narrow.items()
             ]
         )

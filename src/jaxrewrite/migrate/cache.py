@@ -103,9 +103,7 @@ class CachingChecker(Checker):
 
     def measure(self, *arguments: Any, **options: Any) -> Measurement:
         inputs = [argument for argument in arguments if not isinstance(argument, Recording)]
-        key = digest(
-            "measure", inputs, {name: value for name, value in options.items() if name != "progress"}
-        )
+        key = digest("measure", inputs, {name: value for name, value in options.items() if name != "progress"})
         if known := self.cache.get(key, Measurement):
             return known
         measurement = super().measure(*arguments, **options)

@@ -57,9 +57,7 @@ class Journal:
             except (ValueError, TypeError, cattrs.BaseValidationError):
                 record = _Record(version=0)
             if record.version != VERSION or any(_escapes(path) for path in record.files):
-                raise SourceError(
-                    str(file), "is damaged or from another version; move its folder away to go on"
-                )
+                raise SourceError(str(file), "is damaged or from another version; move its folder away to go on")
             return cls(root, folder, record)
         return None
 

@@ -18,9 +18,7 @@ def render(report: Report) -> str:
     for block in _blocks(report):
         size += len(block)
         if size > MAX_CHARACTERS:
-            blocks.append(
-                "\nThe rest does not fit in a pull request. The HTML and JSON reports have it all.\n"
-            )
+            blocks.append("\nThe rest does not fit in a pull request. The HTML and JSON reports have it all.\n")
             break
         blocks.append(block)
     return "".join(blocks)
@@ -39,9 +37,7 @@ def _blocks(report: Report) -> Iterator[str]:
     if report.rewrites:
         yield "\n" + _header("Site", "Function", "Form", "Result", "Measured gain")
     for one in report.rewrites:
-        yield _row(
-            [_code(one.where), _code(one.function), _text(one.form), LABELS[one.status], _text(one.gain)]
-        )
+        yield _row([_code(one.where), _code(one.function), _text(one.form), LABELS[one.status], _text(one.gain)])
     yield from map(_rewrite, report.rewrites)
     if report.refusals:
         yield "\n### Left alone\n\n" + _header("Site", "Rule", "Why", "What would help")
@@ -58,11 +54,7 @@ def _rewrite(one: Rewrite) -> str:
     parts = [
         f"\n### {LABELS[one.status]}: {_code(one.function)} at {_code(one.where)}\n",
         "".join(f"- {_prose(fact)}\n" for fact in facts if fact),
-        (
-            "<details><summary>Diff and measurements</summary>\n"
-            if one.after
-            else "<details><summary>Diff</summary>\n"
-        ),
+        ("<details><summary>Diff and measurements</summary>\n" if one.after else "<details><summary>Diff</summary>\n"),
         _fenced(one.diff, "diff"),
     ]
     if one.details:
@@ -71,9 +63,7 @@ def _rewrite(one: Rewrite) -> str:
         rows = "".join(_row(map(_text, row)) for row in wording.bench_rows(one.before, one.after))
         parts.append(f"Timed on {_text(one.device)} with {_code(one.after.inputs or 'no arguments')}.\n")
         parts.append(_header("", "Before", "After", "") + rows)
-        parts += [
-            f"{_prose(line)}\n" for line in wording.bench_remarks(one.before, one.after, ported=one.ported)
-        ]
+        parts += [f"{_prose(line)}\n" for line in wording.bench_remarks(one.before, one.after, ported=one.ported)]
     return "\n".join([*parts, "</details>\n"])
 
 

@@ -89,9 +89,7 @@ class Migration:
         settings = replace(self.settings, jobs=1)
         return digest(jaxrewrite.__version__, self.command, settings, environment, sources, work)
 
-    def _record(
-        self, checker: Checker, cache: Cache, command: str, targets: dict[str, tuple[str, ...]]
-    ) -> Recording:
+    def _record(self, checker: Checker, cache: Cache, command: str, targets: dict[str, tuple[str, ...]]) -> Recording:
         directory = cache.folder / "recording"
         baseline = cache.get("baseline", SuiteRun)
         recording = Recording.load(directory) if baseline else None

@@ -18,9 +18,7 @@ _LINE_CLASSES = {"+": "added", "-": "removed", "@": "hunk"}
 def render(report: Report) -> str:
     style = resources.files(__package__).joinpath("page.css").read_text("utf-8")
     # Checkboxes filter the rewrites through CSS alone.
-    style += "".join(
-        f"body:has(#show-{name}:not(:checked)) details.{name} {{ display: none; }}\n" for name in LABELS
-    )
+    style += "".join(f"body:has(#show-{name}:not(:checked)) details.{name} {{ display: none; }}\n" for name in LABELS)
     filters = [
         f'<label class="chip {status}"><input type="checkbox" id="show-{status}" checked> '
         f"{LABELS[status]} <b>{sites}</b></label>"
@@ -37,8 +35,7 @@ def render(report: Report) -> str:
         body += map(_rewrite, report.rewrites)
     if report.refusals:
         rows = [
-            (_code(left.where), escape(left.rule), _prose(left.cause), _prose(left.advice))
-            for left in report.refusals
+            (_code(left.where), escape(left.rule), _prose(left.cause), _prose(left.advice)) for left in report.refusals
         ]
         body += ["<h2>Left alone</h2>", _table(("Site", "Rule", "Why", "What would help"), rows, "refusals")]
     if report.problems:
@@ -65,9 +62,7 @@ def _run(run: Run) -> str:
 
 def _rewrite(one: Rewrite) -> str:
     lines = one.diff.removesuffix("\n").split("\n")
-    diff = "".join(
-        f'<span class="{_LINE_CLASSES.get(line[:1], "same")}">{escape(line)}\n</span>' for line in lines
-    )
+    diff = "".join(f'<span class="{_LINE_CLASSES.get(line[:1], "same")}">{escape(line)}\n</span>' for line in lines)
     what = f"{', '.join(one.rules)}, as {one.form}" + (f" · {one.gain}" if one.after else "")
     parts = [
         f'<details class="{one.status}"{" open" * (one.status in _UNFOLDED)}>',
@@ -80,14 +75,9 @@ def _rewrite(one: Rewrite) -> str:
         parts.append(f'<pre class="details" tabindex="0">{escape(one.details)}</pre>')
     if one.before and one.after:
         rows = [tuple(map(escape, row)) for row in wording.bench_rows(one.before, one.after)]
-        parts.append(
-            f"<p>Timed on {escape(one.device)} with {_code(one.after.inputs or 'no arguments')}.</p>"
-        )
+        parts.append(f"<p>Timed on {escape(one.device)} with {_code(one.after.inputs or 'no arguments')}.</p>")
         parts.append(_table(("", "Before", "After", ""), rows, "times"))
-        parts += [
-            f"<p>{_prose(line)}</p>"
-            for line in wording.bench_remarks(one.before, one.after, ported=one.ported)
-        ]
+        parts += [f"<p>{_prose(line)}</p>" for line in wording.bench_remarks(one.before, one.after, ported=one.ported)]
     return "\n".join([*parts, "</details>"])
 
 

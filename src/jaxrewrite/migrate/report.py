@@ -74,9 +74,7 @@ class Rewrite(Located):
             return "not measured"
         if self.before.reduced and not self.after.reduced:
             return "the original is too slow to time at this size"
-        changes = [
-            f"{name} {change}" for name, _, _, change in wording.bench_rows(self.before, self.after) if change
-        ]
+        changes = [f"{name} {change}" for name, _, _, change in wording.bench_rows(self.before, self.after) if change]
         newly = self.before.jitted_time is None and self.after.jitted_time is not None
         gain = ", ".join(["now runs under jit"] * newly + changes)
         return gain + " (at generated sizes)" * (self.sizes == "generated") if gain else "not measured"
@@ -91,9 +89,7 @@ class LeftAlone(Located):
 
     @property
     def cause(self) -> str:
-        return self.reason + (
-            f" (line {self.blocking_line})" if self.blocking_line not in (None, self.line) else ""
-        )
+        return self.reason + (f" (line {self.blocking_line})" if self.blocking_line not in (None, self.line) else "")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -135,9 +131,7 @@ class Report:
             project=migration.root.name,
             runs=(run,),
             rewrites=_ordered(rewrites),
-            refusals=tuple(
-                sorted((one for result in results for one in _left(result)), key=lambda one: one.order)
-            ),
+            refusals=tuple(sorted((one for result in results for one in _left(result)), key=lambda one: one.order)),
             problems=tuple(problems),
         )
 
@@ -146,9 +140,7 @@ class Report:
         try:
             data = json.loads(read_bytes(path))
             if isinstance(data, dict) and data.get("version", VERSION) != VERSION:
-                raise SourceError(
-                    path, f"is a report of version {data['version']}; this release reads {VERSION}"
-                )
+                raise SourceError(path, f"is a report of version {data['version']}; this release reads {VERSION}")
             return cattrs.structure(data, cls)
         except json.JSONDecodeError as error:
             raise SourceError(path, f"is not valid JSON: {error.msg}", error.lineno) from None

@@ -66,10 +66,7 @@ class SuiteRun:
 
 
 def run_suite(
-    checker: Checker,
-    command: str,
-    targets: Mapping[str, tuple[str, ...]],
-    directory: Path | None = None,
+    checker: Checker, command: str, targets: Mapping[str, tuple[str, ...]], directory: Path | None = None
 ) -> tuple[SuiteRun, Recording]:
     """Run the command while recording `targets`. If it starts pytest, each test's result is learnt too."""
     with tempfile.TemporaryDirectory(prefix="jaxrewrite-") as scratch:
@@ -79,9 +76,7 @@ def run_suite(
             recording = checker.record(command, targets, directory=directory)
         passed, failed = _read_junit(results)
     if not passed and not failed:
-        ends = [
-            f"{kind} in {os.path.basename(file)}" for file, kind in _TRACEBACK_END.findall(recording.output)
-        ]
+        ends = [f"{kind} in {os.path.basename(file)}" for file, kind in _TRACEBACK_END.findall(recording.output)]
         failed = set(_FAILURE_LINE.findall(recording.output)) or set(ends[-1:] if recording.status else ())
     run = SuiteRun(recording.status, tuple(sorted(passed)), tuple(sorted(failed)), recording.output)
     return replace(run, seconds=recording.seconds), recording

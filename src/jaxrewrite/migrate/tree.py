@@ -39,9 +39,7 @@ class Tree:
         """Make the files hold just these rewrites."""
         wanted = frozenset(applied)
         for file, result in enumerate(self.results):
-            content = result.content(
-                one for index, one in enumerate(result.outcomes) if (file, index) in wanted
-            )
+            content = result.content(one for index, one in enumerate(result.outcomes) if (file, index) in wanted)
             current = self._on_disk.get(file, result.document.content)
             if content == current or file in self.skipped:
                 continue
@@ -68,9 +66,7 @@ def sift(
     last_good = run_with([])
     if last_good.broken_since(baseline):
         if not last_good.vouches or not baseline.passed:
-            raise Stopped(
-                f"the command now fails even without the rewrites ({last_good}), so it cannot judge them"
-            )
+            raise Stopped(f"the command now fails even without the rewrites ({last_good}), so it cannot judge them")
         baseline = baseline.excusing(last_good)
     kept: list[Key] = []
     culprits: dict[Key, list[str]] = {}

@@ -144,9 +144,7 @@ class Judging:
             if other is None or not other.verdict.agreed:
                 break
             other = self._timed(other)
-            if timing.pair(other.timing) and not timing.slowdown(
-                other.candidate, other.timing, self.observations
-            ):
+            if timing.pair(other.timing) and not timing.slowdown(other.candidate, other.timing, self.observations):
                 return replace(other, passed=(Attempt(first.candidate, first.verdict, why), *other.passed))
         return held
 

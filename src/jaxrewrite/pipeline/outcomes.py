@@ -53,9 +53,7 @@ class Outcome:
     @property
     def line(self) -> int:
         """Of its first site."""
-        return min(
-            (finding.line for finding in self.candidate.findings), default=self.candidate.edits[0].start
-        )
+        return min((finding.line for finding in self.candidate.findings), default=self.candidate.edits[0].start)
 
     @property
     def rules(self) -> tuple[str, ...]:

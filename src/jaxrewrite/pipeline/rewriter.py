@@ -25,9 +25,7 @@ class Rewriter:
     `progress` is called, from any thread, with what is being done and the steps finished and in all.
     """
 
-    def __init__(
-        self, checker: Checker, policy: Policy | None = None, progress: Progress | None = None
-    ) -> None:
+    def __init__(self, checker: Checker, policy: Policy | None = None, progress: Progress | None = None) -> None:
         self.progress: Progress = progress or (lambda doing, done, total: None)
         self.checker = checker
         self.policy = policy or Policy()
@@ -38,9 +36,7 @@ class Rewriter:
         targets = {}
         for document, options in jobs:
             try:
-                names = (
-                    () if document.notebook else worth_recording(document.text, options, path=document.path)
-                )
+                names = () if document.notebook else worth_recording(document.text, options, path=document.path)
             except Exception:  # `rewrite` meets the same fault, and reports it
                 continue
             if names:
@@ -58,9 +54,7 @@ class Rewriter:
         """One answer for each job, in order. Changes are checked in parallel."""
         stopping = threading.Event()
         files = [self._propose(document, options, stopping) for document, options in jobs]
-        changes = [
-            (file, change) for file in files if isinstance(file, Judging) for change in file.proposal.changes
-        ]
+        changes = [(file, change) for file in files if isinstance(file, Judging) for change in file.proposal.changes]
         finished: list[Change] = []
 
         def work(file: Judging, change: Change) -> Outcome | None:
@@ -87,9 +81,7 @@ class Rewriter:
                 self.checker.cancel()
                 wait(running, timeout=0.2)
 
-    def _propose(
-        self, document: Document, options: Options, stopping: threading.Event
-    ) -> Judging | SourceError:
+    def _propose(self, document: Document, options: Options, stopping: threading.Event) -> Judging | SourceError:
         try:
             seen = self.recording.observations(Path(document.path).absolute()) if self.recording else None
             proposal = propose(document.text, options, path=document.path, observations=seen)

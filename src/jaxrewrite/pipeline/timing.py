@@ -31,9 +31,7 @@ def factor(before: float, after: float) -> str:
 def labels(candidates: Sequence[Candidate]) -> list[str]:
     """The forms' names, made distinct."""
     forms = [candidate.form for candidate in candidates]
-    return [
-        f"{form} ({forms[:i].count(form) + 1})" if form in forms[:i] else form for i, form in enumerate(forms)
-    ]
+    return [f"{form} ({forms[:i].count(form) + 1})" if form in forms[:i] else form for i, form in enumerate(forms)]
 
 
 def calls(candidate: Candidate, observations: Observations | None) -> tuple[int, int]:

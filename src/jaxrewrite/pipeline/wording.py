@@ -28,9 +28,7 @@ def notes(outcome: Outcome, document: Document, *, verbose: bool = False) -> lis
     if candidate.gives_up and outcome.state not in ("unsafe", "differed"):
         lines.append(f"it gives up {candidate.gives_up}")
     if candidate.recompiles and outcome.state not in ("held", "differed"):
-        lines.append(
-            "call it under jax.jit: outside jit it compiles its loop on every call, which can be slower"
-        )
+        lines.append("call it under jax.jit: outside jit it compiles its loop on every call, which can be slower")
     for finding in outcome.left:
         where = f"{document.path}:{document.place(finding.line)}"
         lines.append(f"the site at {where} is left as it is: {why_left(outcome, finding)}")
@@ -76,11 +74,7 @@ def bench_remarks(before: Timing, after: Timing, *, ported: bool) -> list[str]:
     numpy, jax = before.eager_time, min(filter(None, (after.jitted_time, after.eager_time)), default=None)
     if ported and numpy and jax and before.inputs == after.inputs:
         if numpy < jax:
-            remarks.append(
-                f"NumPy was already faster at this size: {seconds(numpy)} against {seconds(jax)} in JAX."
-            )
+            remarks.append(f"NumPy was already faster at this size: {seconds(numpy)} against {seconds(jax)} in JAX.")
         else:
-            remarks.append(
-                f"JAX takes {seconds(jax)} against NumPy's {seconds(numpy)}: {factor(numpy, jax)}."
-            )
+            remarks.append(f"JAX takes {seconds(jax)} against NumPy's {seconds(numpy)}: {factor(numpy, jax)}.")
     return remarks

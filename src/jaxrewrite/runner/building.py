@@ -114,28 +114,20 @@ def _stand_in(spec: StandIn, numpy_only: bool) -> Callable[..., Any]:
         args = (*args, *kwargs.values())
         torch = sys.modules.get("torch")
         numbers = [x for x in jax.tree.leaves(args) if isinstance(x, int | float) or hasattr(x, "dtype")]
-        xp: Any = (
-            torch
-            if torch and any(isinstance(x, torch.Tensor) for x in numbers)
-            else np if numpy_only else jnp
-        )
+        xp: Any = torch if torch and any(isinstance(x, torch.Tensor) for x in numbers) else np if numpy_only else jnp
 
         def floats(x: Any) -> Any:
-            if isinstance(x, jax.Array) and jax.dtypes.issubdtype(x.dtype, jax.dtypes.prng_key):
+            if isinstance(x, jax.Array) and jax.numpy.issubdtype(x.dtype, jax.dtypes.prng_key):
                 x = jax.random.key_data(x)
             return xp.asarray(x % 7 if str(getattr(x, "dtype", "")) == "uint32" else x) * 1.0
 
         # Unequal weights make it tell its arguments apart; small ones make it a contraction.
-        mix = sum(xp.sin(floats(x) + i).mean() * (0.3 / (i + 1)) for i, x in enumerate(numbers)) + xp.asarray(
-            0.1
-        )
+        mix = sum(xp.sin(floats(x) + i).mean() * (0.3 / (i + 1)) for i, x in enumerate(numbers)) + xp.asarray(0.1)
         results = [
             (
                 mix * (place + 2) - 0.3
                 if like is None or like >= len(args)
-                else jax.tree.map(
-                    lambda x, shift=0.1 * place: xp.tanh(0.5 * floats(x) + mix + shift), args[like]
-                )
+                else jax.tree.map(lambda x, shift=0.1 * place: xp.tanh(0.5 * floats(x) + mix + shift), args[like])
             )
             for place, like in enumerate(spec.like)
         ]
@@ -177,7 +169,5 @@ def flax_variables(call: Call) -> Any:
             call()
     except _Found as found:
         random = np.random.default_rng(0)
-        return jax.tree.map(
-            lambda x: jax.device_put(random.normal(0, 0.5, x.shape).astype(x.dtype)), found.args[0]
-        )
+        return jax.tree.map(lambda x: jax.device_put(random.normal(0, 0.5, x.shape).astype(x.dtype)), found.args[0])
     return {}

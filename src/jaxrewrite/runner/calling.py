@@ -24,9 +24,7 @@ from .probes import Exhausted
 
 _CHANGES_FILES = {"os.remove", "os.rename", "os.rmdir", "os.mkdir", "os.truncate", "shutil.rmtree"}
 _STARTS_PROCESS = {"subprocess.Popen", "os.system", "os.exec", "os.posix_spawn", "os.fork"}
-_NEEDS_CONCRETE = re.compile(
-    r"[Tt]racer|traced|Traced|[Cc]oncret|must be static|static start|must have static"
-)
+_NEEDS_CONCRETE = re.compile(r"[Tt]racer|traced|Traced|[Cc]oncret|must be static|static start|must have static")
 
 
 class Guard:
@@ -55,14 +53,7 @@ class Guard:
         """Libraries may start compilers and the like."""
         files = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(sys._getframe(2)))
         return self.project.owns(
-            next(
-                (
-                    f
-                    for f in files
-                    if not f.startswith(os.path.dirname(os.__file__) + os.sep) or "-packages" in f
-                ),
-                "",
-            )
+            next((f for f in files if not f.startswith(os.path.dirname(os.__file__) + os.sep) or "-packages" in f), "")
         )
 
     @contextlib.contextmanager

@@ -24,7 +24,7 @@ def library_of(value: Any) -> Library | None:
     jax, numpy, torch = (sys.modules.get(name) for name in ("jax", "numpy", "torch"))
     if type(value) in (bool, float, complex) or (type(value) is int and abs(value) < 1 << 63):
         return "python"
-    if isinstance(value, getattr(jax, "Array", ())):
+    if jax and isinstance(value, jax.Array):
         return "key" if str(value.dtype).startswith("key<") else "jax"
     if numpy and (type(value) is numpy.ndarray or isinstance(value, numpy.generic)):
         return "numpy" if value.dtype.kind in "biufc" else None
@@ -42,13 +42,9 @@ def dtype_name(value: Any) -> str:
 def parts(value: Any) -> Iterator[tuple[str, Any]]:
     """The items or attributes of a value, each with the text that follows its owner's path."""
     if isinstance(value, Mapping):
-        yield from (
-            (f"[{key!r}]", value[key]) for key in list(value)[:_MOST_ITEMS] if type(key) in _PLAIN_KEYS
-        )
+        yield from ((f"[{key!r}]", value[key]) for key in list(value)[:_MOST_ITEMS] if type(key) in _PLAIN_KEYS)
     elif isinstance(value, list | tuple):
-        names = [f".{name}" for name in getattr(value, "_fields", ())] or [
-            f"[{i}]" for i in range(_MOST_ITEMS)
-        ]
+        names = [f".{name}" for name in getattr(value, "_fields", ())] or [f"[{i}]" for i in range(_MOST_ITEMS)]
         yield from zip(names, value, strict=False)
     elif not library_of(value) and not isinstance(value, type | types.ModuleType | types.FunctionType):
         fields = list(getattr(value, "__dict__", {}).items())[:_MOST_ITEMS]
@@ -78,9 +74,7 @@ def copy_of(value: Any, library: Library) -> Value:
     while data.size > _MOST_ELEMENTS:
         axis = int(np.argmax(data.shape))
         data = data[(slice(None),) * axis + (slice(data.shape[axis] // 2),)]
-    return Value(
-        library, dtype, shape, np.array(data, dtype=data.dtype if data.dtype.kind in "biufc" else "float32")
-    )
+    return Value(library, dtype, shape, np.array(data, dtype=data.dtype if data.dtype.kind in "biufc" else "float32"))
 
 
 class Capture:
@@ -125,15 +119,8 @@ class Capture:
         if depth < 8 and type(value) in (list, tuple) and len(value) <= 4096:
             items = tuple(self._node(item, f"{path}[{i}]", depth + 1) for i, item in enumerate(value))
             return Items("list" if type(value) is list else "tuple", items)
-        if (
-            depth < 8
-            and type(value) is dict
-            and len(value) <= 4096
-            and all(type(k) in _PLAIN_KEYS for k in value)
-        ):
-            return Table(
-                tuple((key, self._node(item, f"{path}[{key!r}]", depth + 1)) for key, item in value.items())
-            )
+        if depth < 8 and type(value) is dict and len(value) <= 4096 and all(type(k) in _PLAIN_KEYS for k in value):
+            return Table(tuple((key, self._node(item, f"{path}[{key!r}]", depth + 1)) for key, item in value.items()))
         if name := self.global_name(value):
             return Source(name)
         return self._pickled(value, path)
@@ -155,11 +142,7 @@ class Capture:
 
             def reducer_override(self, item: Any) -> Any:
                 reduced = _substitute(item) or super().reducer_override(item)
-                if (
-                    reduced is NotImplemented
-                    and not isinstance(item, type)
-                    and type(item) not in self.dispatch_table
-                ):
+                if reduced is NotImplemented and not isinstance(item, type) and type(item) not in self.dispatch_table:
                     try:
                         item.__reduce_ex__(4)
                     except Exception:
@@ -177,10 +160,8 @@ def _substitute(item: Any) -> Any:
         return threading.RLock, ()
     if isinstance(item, io.IOBase):
         return (io.StringIO if isinstance(item, io.TextIOBase) else io.BytesIO), ()
-    if isinstance(item, getattr(sys.modules.get("flax.linen"), "Module", ())) and item.scope is not None:
-        fields = {
-            name: getattr(item, name) for name in item.__dataclass_fields__ if name not in ("parent", "name")
-        }
+    if (linen := sys.modules.get("flax.linen")) and isinstance(item, linen.Module) and item.scope is not None:
+        fields = {name: getattr(item, name) for name in item.__dataclass_fields__ if name not in ("parent", "name")}
         return sys.modules["functools"].partial(type(item), **fields), ()
     return None
 
@@ -190,6 +171,4 @@ def globals_of(version: Any, names: tuple[str, ...]) -> Snapshot:
     version.define(names)
     scope = vars(version.module)
     with version.current():
-        return Capture(scope).snapshot(
-            {n: scope[n] for n in names if n in scope and n not in version.withheld}
-        )
+        return Capture(scope).snapshot({n: scope[n] for n in names if n in scope and n not in version.withheld})

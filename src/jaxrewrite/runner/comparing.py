@@ -23,7 +23,7 @@ _NOISE_MARGIN = 8
 
 def flatten(value: Any, path: str, depth: int = 0) -> Iterator[tuple[str, Any]]:
     """Classes are told apart by name, because each version has its own."""
-    if isinstance(value, jax.Array) and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key):
+    if isinstance(value, jax.Array) and jax.numpy.issubdtype(value.dtype, jax.dtypes.prng_key):
         value = jax.random.key_data(value)
     elif type(value).__module__ == "torch" and hasattr(value, "detach"):
         value = (value.float() if "bfloat16" in str(value.dtype) else value).detach().cpu().numpy()
@@ -58,18 +58,8 @@ def _parts(value: Any) -> tuple[str, list[tuple[str, Any]]]:
     if dataclasses.is_dataclass(value):
         fields = [f.name for f in dataclasses.fields(value) if f.name != "parent" and hasattr(value, f.name)]
     else:
-        fields = [
-            *getattr(value, "__dict__", ()),
-            *(s for s in getattr(value, "__slots__", ()) if hasattr(value, s)),
-        ]
-    if type(value).__module__.partition(".")[0] in (
-        "logging",
-        "threading",
-        "_thread",
-        "_io",
-        "jax",
-        "jaxlib",
-    ):
+        fields = [*getattr(value, "__dict__", ()), *(s for s in getattr(value, "__slots__", ()) if hasattr(value, s))]
+    if type(value).__module__.partition(".")[0] in ("logging", "threading", "_thread", "_io", "jax", "jaxlib"):
         fields = []
     return f"a {name}", [
         (f".{f}", getattr(value, f)) for f in fields if not f.endswith(("_state", "__")) or f[0] != "_"
@@ -105,9 +95,7 @@ def finite_share(view: View) -> float:
 
 
 def digest(view: View) -> int:
-    parts = [
-        leaf.tobytes() if isinstance(leaf, np.ndarray) else repr(leaf).encode() for leaf in view.values()
-    ]
+    parts = [leaf.tobytes() if isinstance(leaf, np.ndarray) else repr(leaf).encode() for leaf in view.values()]
     return zlib.crc32(b"".join(parts))
 
 
@@ -140,9 +128,7 @@ def mismatch(want: View, got: View, tolerance: Tolerance) -> Mismatch | None:
             return Mismatch(path, problem)
     if added := [path for path in got if path not in want]:
         return Mismatch(added[0], f"{added[0]} is set only by the rewrite")
-    wrong = {
-        path: _wrong(path, a, got[path], tolerance) for path, a in want.items() if not isinstance(a, str)
-    }
+    wrong = {path: _wrong(path, a, got[path], tolerance) for path, a in want.items() if not isinstance(a, str)}
     wrong = {path: places for path, places in wrong.items() if places.any()}
     if not wrong:
         return None
@@ -161,9 +147,7 @@ def _describe(leaf: Any) -> str:
 
 def _form_problem(path: str, a: Any, b: Any, narrow: bool) -> str | None:
     if isinstance(a, str) or isinstance(b, str):
-        same = (
-            isinstance(a, str) and isinstance(b, str) and (a == b or (path == "output" and _same_text(a, b)))
-        )
+        same = isinstance(a, str) and isinstance(b, str) and (a == b or (path == "output" and _same_text(a, b)))
     else:
         same = np.shape(a) == np.shape(b)
         if isinstance(a, np.ndarray) and isinstance(b, np.ndarray):
@@ -177,9 +161,7 @@ def _same_text(a: str, b: str) -> bool:
     if [text.strip(" ") for text in left[::2]] != [text.strip(" ") for text in right[::2]]:
         return False
     for x, y in zip(left[1::2], right[1::2], strict=True):
-        last_place = (
-            10.0 ** -len(x.partition(".")[2]) if "." in x and "e" not in x and len(x) == len(y) else 0
-        )
+        last_place = 10.0 ** -len(x.partition(".")[2]) if "." in x and "e" not in x and len(x) == len(y) else 0
         if abs(float(x) - float(y)) > (1e-4 * abs(float(x)) + min(last_place, 0.01) * 1.01) * ("." in x + y):
             return False
     return True

@@ -87,9 +87,7 @@ class _CalmLoader(SourceFileLoader):
     @staticmethod
     def _defines(top: TopLevel, index: int) -> bool:
         statement = top.statements[index]
-        return bool(
-            top.sets_up(statement) or (top.changed_by(index) and not top.is_work(statement, wary=False))
-        )
+        return bool(top.sets_up(statement) or (top.changed_by(index) and not top.is_work(statement, wary=False)))
 
 
 def _with_region(tree: ast.Module, region: Region) -> ast.FunctionDef:
@@ -110,9 +108,7 @@ def _with_region(tree: ast.Module, region: Region) -> ast.FunctionDef:
 class Version:
     """One text of the module."""
 
-    def __init__(
-        self, name: str, path: str, text: Text, label: str, probe: probes.Probe | None = None
-    ) -> None:
+    def __init__(self, name: str, path: str, text: Text, label: str, probe: probes.Probe | None = None) -> None:
         self.name, self.target, self.probe = name, text.target, probe
         self.file = f"{path} ({label})"
         # TorchScript and `inspect` read source through linecache; with no time stamp the entry stays.
@@ -170,14 +166,10 @@ class Version:
                 continue
             self._done.add(index)
             statement, changed = self.top.statements[index], self.top.changed_by(index)
-            used = {node.id for node in own_nodes(statement) if isinstance(node, ast.Name)} & free_in(
-                statement
-            )
+            used = {node.id for node in own_nodes(statement) if isinstance(node, ast.Name)} & free_in(statement)
             if is_main_guard(statement):
                 self.withheld |= changed - set(vars(self.module))
-            elif self.top.is_work(statement) or (
-                used & self.withheld and not isinstance(statement, Definition)
-            ):
+            elif self.top.is_work(statement) or (used & self.withheld and not isinstance(statement, Definition)):
                 self.withheld |= changed - set(self.top.imports)
             else:
                 self._execute(index, used)

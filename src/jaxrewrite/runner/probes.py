@@ -28,9 +28,7 @@ class Exhausted(BaseException):
 
 def instrument(tree: ast.Module) -> ast.Module:
     imports_numba = any(isinstance(n, ast.ImportFrom) and n.module == "numba" for n in tree.body)
-    instrumented: ast.Module = _Instrumenter((*_COMPILERS, "jit") if imports_numba else _COMPILERS).visit(
-        tree
-    )
+    instrumented: ast.Module = _Instrumenter((*_COMPILERS, "jit") if imports_numba else _COMPILERS).visit(tree)
     return ast.fix_missing_locations(instrumented)
 
 
@@ -108,19 +106,13 @@ class _Instrumenter(ast.NodeTransformer):
 
     def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
         slices = [part for part in getattr(node.slice, "elts", [node.slice]) if isinstance(part, ast.Slice)]
-        from_end = any(
-            isinstance(bound, ast.UnaryOp) for part in slices for bound in (part.lower, part.upper)
-        )
+        from_end = any(isinstance(bound, ast.UnaryOp) for part in slices for bound in (part.lower, part.upper))
         self.generic_visit(node)
         if isinstance(node.ctx, ast.Load):
             array = (
-                node.value.value
-                if isinstance(node.value, ast.Attribute) and node.value.attr == "at"
-                else node.value
+                node.value.value if isinstance(node.value, ast.Attribute) and node.value.attr == "at" else node.value
             )
-            node.value = _call(
-                "watch", node, array, ast.Constant(array is not node.value), ast.Constant(from_end)
-            )
+            node.value = _call("watch", node, array, ast.Constant(array is not node.value), ast.Constant(from_end))
         return node
 
     def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
@@ -221,9 +213,7 @@ class Probe:
             a, b = (np.ravel(side).astype(float) for side in np.broadcast_arrays(a, b))
         except ValueError:
             return value
-        pairs += itertools.islice(
-            zip(a[:8].tolist(), b[:8].tolist(), strict=True), max(0, _MOST_PAIRS - len(pairs))
-        )
+        pairs += itertools.islice(zip(a[:8].tolist(), b[:8].tolist(), strict=True), max(0, _MOST_PAIRS - len(pairs)))
         if ordering and self.close_calls is not None:
             python = all(type(side) in (int, float) for side in (other, value))
             close = (np.abs(a - b) <= 1e-6 * np.abs(a)) & ~(is_round(a) & is_round(b) & (a == b))
@@ -253,9 +243,7 @@ class Probe:
 
     def _sliced_axis(self, site: Site, array: Any, axis: int, part: slice, from_end: bool) -> None:
         length = array.shape[axis]
-        for bound in (
-            int(b) for b in map(_numbers, (part.start, part.stop)) if b is not None and b.size == 1
-        ):
+        for bound in (int(b) for b in map(_numbers, (part.start, part.stop)) if b is not None and b.size == 1):
             if abs(bound) > length or (bound < 0 and not from_end):
                 path = self.paths.get(id(array))
                 self.trace.overruns[site, axis] = Overrun(site, path, axis, length, abs(bound), sliced=True)

@@ -49,9 +49,7 @@ def install(directory: str) -> None:
     SourceFileLoader.get_code = watched_code  # type: ignore[method-assign,assignment]
     _watch_run_path(recorder)
     if sys.argv and os.path.realpath(sys.argv[0]) in recorder.targets:
-        sys.addaudithook(
-            lambda event, args: _run_script(recorder, args[0]) if event == "cpython.run_file" else None
-        )
+        sys.addaudithook(lambda event, args: _run_script(recorder, args[0]) if event == "cpython.run_file" else None)
 
 
 def _watch_run_path(recorder: Recorder) -> None:
@@ -100,9 +98,7 @@ class _Instrumenter:
         # Numba compiles bytecode, and `locals()` would show ours.
         names = {dotted(n).rpartition(".")[2] for n in ast.walk(node)}
         compiled = self.uses_numba and bool(node.decorator_list)
-        watched = (
-            wanted and isinstance(node, ast.FunctionDef) and not compiled and not names & {"locals", "vars"}
-        )
+        watched = wanted and isinstance(node, ast.FunctionDef) and not compiled and not names & {"locals", "vars"}
         self.block(node.body, f"{name}.", _CALL if watched else None, keys)
         if watched:
             start = int(ast.get_docstring(node) is not None)
@@ -128,11 +124,7 @@ class _Instrumenter:
             for owner, field in itertools.product(owners, ("body", "orelse", "finalbody")):
                 self.block(getattr(owner, field, []), prefix, call, keys)
             bare = isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant)
-            if (
-                call
-                and not bare
-                and not isinstance(statement, ast.Import | ast.ImportFrom | ast.Global | ast.Nonlocal)
-            ):
+            if call and not bare and not isinstance(statement, ast.Import | ast.ImportFrom | ast.Global | ast.Nonlocal):
                 key = keys[id(statement)]
                 take = f"{call}.at({key}, locals(), globals(), {sorted(live)!r})"
                 text = f"{call} and {call}.wants({key}) and {take}"
@@ -224,9 +216,7 @@ class Recorder:
             self.counts[path, MODULE] = [1, 0]
         return self.modules[path]
 
-    def enter(
-        self, path: str, name: str, variables: dict[str, Any], scope: dict[str, Any], read: list[str]
-    ) -> Any:
+    def enter(self, path: str, name: str, variables: dict[str, Any], scope: dict[str, Any], read: list[str]) -> Any:
         def count_and_sample() -> _Call | None:
             counts, signatures = self.counts.setdefault((path, name), [0, 0]), self.signatures.setdefault(
                 (path, name), []
@@ -243,9 +233,7 @@ class Recorder:
                 return None
             signatures.append(signature)
             call = _Call(self, path, name)
-            call.snapshot(
-                None, {n: scope[n] for n in read if n in scope} | variables, scope, _seen(variables)
-            )
+            call.snapshot(None, {n: scope[n] for n in read if n in scope} | variables, scope, _seen(variables))
             return call
 
         return self.safely(count_and_sample)
@@ -253,14 +241,7 @@ class Recorder:
     def store(self, value: Value) -> object:
         """Write an array once, however many snapshots hold it."""
         data = b"" if value.data is None else value.data.tobytes()
-        key = (
-            value.library,
-            value.dtype,
-            value.shape,
-            zlib.crc32(data),
-            zlib.adler32(data),
-            value.data is None,
-        )
+        key = (value.library, value.dtype, value.shape, zlib.crc32(data), zlib.adler32(data), value.data is None)
         if key not in self.stored:
             self.stored.add(key)
             full = self.file is not None and self.file.tell() > _MOST_BYTES and len(data) > 4096
@@ -296,9 +277,7 @@ class _Call:
     def leave(self, variables: dict[str, Any]) -> None:
         self.recorder.safely(lambda: self.recorder.write("exit", self.path, self.name, _seen(variables)))
 
-    def snapshot(
-        self, key: int | None, variables: dict[str, Any], scope: dict[str, Any], seen: object
-    ) -> None:
+    def snapshot(self, key: int | None, variables: dict[str, Any], scope: dict[str, Any], seen: object) -> None:
         start, recorder = time.perf_counter(), self.recorder
         taken = Capture(scope, self.known).snapshot(variables)
         keys = {path: recorder.store(value) for path, value in taken.values.items()}

@@ -45,9 +45,7 @@ def _jax_factor(values: jax.Array, salt: jax.Array, epsilon: float) -> jax.Array
 
 def jitter(value: Any, rounding: Rounding) -> Any:
     """An array of floats moved by up to two units in the last place, or two of `epsilon` if that is more."""
-    if not isinstance(value, jax.Array | np.ndarray | np.generic) or not jnp.issubdtype(
-        value.dtype, jnp.floating
-    ):
+    if not isinstance(value, jax.Array | np.ndarray | np.generic) or not jnp.issubdtype(value.dtype, jnp.floating):
         return value
     salt, epsilon = rounding.salt, max(rounding.epsilon, float(jnp.finfo(value.dtype).eps))
     if isinstance(value, jax.Array):

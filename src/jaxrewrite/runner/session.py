@@ -32,9 +32,7 @@ def _effects(view: View, trial: Trial) -> View:
 
 
 class Session:
-    def __init__(
-        self, load: Load, project: Project, devices: Sequence[Any], announce: Callable[[bool], None]
-    ) -> None:
+    def __init__(self, load: Load, project: Project, devices: Sequence[Any], announce: Callable[[bool], None]) -> None:
         self.project, self.devices = project, devices
         self.sides = Sides(load, project, announce)
         self.stages = Stages(self.sides, load.ported)
@@ -86,9 +84,7 @@ class Session:
         if failed_before:
             self._least_mode, self.stages.original_fails_as_written = mode, True
         outcome = Outcome("returned", sides.probe.trace)
-        outcome.finite, outcome.digest = comparing.finite_share(results(want)), comparing.digest(
-            _effects(want, trial)
-        )
+        outcome.finite, outcome.digest = comparing.finite_share(results(want)), comparing.digest(_effects(want, trial))
         if trial.stages and not any(site in trial.bounded for site, _ in outcome.trace.overruns):
             try:
                 outcome.difference = self._compare(trial, want, outcome)
@@ -117,9 +113,7 @@ class Session:
             if fails_as_written and needs_concrete_values(other):
                 return dataclasses.replace(outcome, compared=False)
             instead = f"raises {one_line(other)}"
-        outcome.difference = Difference(
-            "eager", f"the original raises {one_line(error)}, and the rewrite {instead}"
-        )
+        outcome.difference = Difference("eager", f"the original raises {one_line(error)}, and the rewrite {instead}")
         return outcome
 
     def _compare(self, trial: Trial, want: View, outcome: Outcome) -> Difference | None:
@@ -135,11 +129,7 @@ class Session:
                 return Difference(stage, "the rewrite prints without end")
             except (Exception, SystemExit) as error:
                 doing = {"gradient": " when differentiated", "repeat": " on a second call"}.get(stage, "")
-                stuck = (
-                    stage == "eager"
-                    and needs_concrete_values(error)
-                    and self.stages.original_fails_as_written
-                )
+                stuck = stage == "eager" and needs_concrete_values(error) and self.stages.original_fails_as_written
                 text = f"the rewrite raises{doing}: {one_line(error)}"
                 return Difference(stage, text, "still fails" if stuck else "raised")
         return None

@@ -43,9 +43,7 @@ class Stages:
             if is_float(leaf) and is_float(got.get(path)) and comparing.magnitude(leaf):
                 loss = comparing.distance(leaf, got[path]) / comparing.magnitude(leaf)
                 outcome.loss = max(outcome.loss, loss if np.isfinite(loss) else 0)
-        found = self._judge(
-            case, want, got, lambda rounding: self.sides.original(case, rounding), narrow=narrow
-        )
+        found = self._judge(case, want, got, lambda rounding: self.sides.original(case, rounding), narrow=narrow)
         # A compiler may know that a factor is zero, and never multiply the NaN by it.
         if (
             found
@@ -78,9 +76,7 @@ class Stages:
             return None
         for path in sorted(static - set(trial.concrete)):
             if self._original_traces(case, scalars - {path}):
-                return Mismatch(
-                    path, f"the original lets `{path}` be traced, and the rewrite needs its value"
-                )
+                return Mismatch(path, f"the original lets `{path}` be traced, and the rewrite needs its value")
         return None
 
     def jit(self, trial: Trial, want: View, outcome: Outcome) -> Mismatch | None:
@@ -90,11 +86,7 @@ class Stages:
         try:
             got = sides.new.under_jit(case, sides.leaves(case), static)
         except Exception as error:
-            return (
-                _no_longer_traces(error)
-                if not trial.concrete and self._original_traces(case, static)
-                else None
-            )
+            return _no_longer_traces(error) if not trial.concrete and self._original_traces(case, static) else None
 
         def rerun(rounding: Rounding) -> View:
             return results(sides.original(case, rounding))
@@ -131,9 +123,7 @@ class Stages:
                 if self.original_fails_as_written and "while_loop" in str(error):
                     return None  # It had no gradient to lose.
                 raise
-            finite = {
-                path: leaf for path, leaf in slopes.items() if comparing.finite_share({path: leaf}) == 1
-            }
+            finite = {path: leaf for path, leaf in slopes.items() if comparing.finite_share({path: leaf}) == 1}
             return self._judge(case, finite, {path: got[path] for path in finite}, original, traced=True)
         return None
 

@@ -41,9 +41,7 @@ def _patience(seconds: float) -> Iterator[None]:
 
 
 def _equations(jaxpr: Any) -> int:
-    nested = (
-        part for eqn in jaxpr.eqns for p in eqn.params.values() for part in (p if type(p) is tuple else (p,))
-    )
+    nested = (part for eqn in jaxpr.eqns for p in eqn.params.values() for part in (p if type(p) is tuple else (p,)))
     return len(jaxpr.eqns) + sum(_equations(part) for part in nested if hasattr(part, "eqns"))
 
 

@@ -105,16 +105,12 @@ class TopLevel:
             if isinstance(node, ast.Import):
                 self.imports |= {a.asname or a.name.partition(".")[0]: a.name for a in node.names}
             elif isinstance(node, ast.ImportFrom):
-                self.imports |= {
-                    a.asname or a.name: "." * node.level + (node.module or "") for a in node.names
-                }
+                self.imports |= {a.asname or a.name: "." * node.level + (node.module or "") for a in node.names}
             elif isinstance(node, Definition):
                 self.definitions.setdefault(node.name, []).append(node)
         self.binds = [bound_by(statement) for statement in tree.body]
         self.names: set[str] = set().union(*self.binds)
-        self.rebound = {
-            name for node in ast.walk(tree) if isinstance(node, ast.Global) for name in node.names
-        }
+        self.rebound = {name for node in ast.walk(tree) if isinstance(node, ast.Global) for name in node.names}
         """The globals that functions assign to."""
         self._changes = [bound | self._mutated(s) for s, bound in zip(tree.body, self.binds, strict=True)]
 
@@ -129,13 +125,9 @@ class TopLevel:
             if last in self.definitions and root not in self.imports:
                 if last not in seen:
                     seen.add(last)
-                    if found := next(
-                        filter(None, (self.touches_world(d, seen) for d in self.definitions[last])), None
-                    ):
+                    if found := next(filter(None, (self.touches_world(d, seen) for d in self.definitions[last])), None):
                         return found
-            elif (
-                _WORLD_CALL.fullmatch(last) or self._module_of(root) in _WORLD_MODULES or name == "os.remove"
-            ):
+            elif _WORLD_CALL.fullmatch(last) or self._module_of(root) in _WORLD_MODULES or name == "os.remove":
                 return name.lstrip(".")
         return None
 
@@ -174,9 +166,7 @@ class TopLevel:
             count = len(chosen)
             for index, statement in enumerate(self.statements):
                 late = before is not None and (statement.end_lineno or 0) >= before
-                if index in chosen or (
-                    late and not isinstance(statement, Definition | ast.Import | ast.ImportFrom)
-                ):
+                if index in chosen or (late and not isinstance(statement, Definition | ast.Import | ast.ImportFrom)):
                     continue
                 if self._changes[index] & wanted or self.sets_up(statement):
                     chosen.add(index)
@@ -206,9 +196,7 @@ class TopLevel:
                         return f"line {statement.lineno} exits when the module is imported"
                 case ast.While(ast.Constant(test)) if test:
                     if not any(isinstance(node, ast.Break) for node in ast.walk(statement)):
-                        return (
-                            f"the loop at line {statement.lineno} never ends, so importing the module hangs"
-                        )
+                        return f"the loop at line {statement.lineno} never ends, so importing the module hangs"
         return None
 
     def _module_of(self, name: str) -> str:

@@ -34,16 +34,16 @@ class Transformed:
         return dict(flatten(Call(self.version, self.function, case, leaves)(), "result"))
 
     def _staged(self, traced: Leaves, static: _Static) -> tuple[list[Any], _Static]:
-        structure, fixed = static.value
-        view = self._results(Case(*structure, {}), {path: value for path, _, value in fixed} | traced)
+        (positional, keywords, globals_), fixed = static.value
+        view = self._results(
+            Case(positional, keywords, globals_, {}), {path: value for path, _, value in fixed} | traced
+        )
         layout = tuple((path, leaf if isinstance(leaf, str) else None) for path, leaf in view.items())
         return [leaf for leaf in view.values() if not isinstance(leaf, str)], _Static(layout)
 
     def arguments(self, case: Case, leaves: Leaves, static: frozenset[str]) -> tuple[Leaves, _Static]:
         """What `jitted` is called with. The type is part of the key, since 1 == 1.0 == True."""
-        fixed = tuple(
-            (p, type(v), v) for p, v in leaves.items() if p in static and type(v) in (bool, int, float)
-        )
+        fixed = tuple((p, type(v), v) for p, v in leaves.items() if p in static and type(v) in (bool, int, float))
         traced = {path: leaf for path, leaf in leaves.items() if path not in {p for p, _, _ in fixed}}
         return traced, _Static(((case.positional, case.keywords, case.globals), fixed))
 
@@ -79,15 +79,11 @@ class Transformed:
 
         def floats(varied: Leaves) -> dict[str, Any]:
             view = self._results(case, leaves | varied)
-            return {
-                p: leaf for p, leaf in view.items() if isinstance(leaf, jax.core.Tracer) and is_float(leaf)
-            }
+            return {p: leaf for p, leaf in view.items() if isinstance(leaf, jax.core.Tracer) and is_float(leaf)}
 
         with running(self.version):
             results, pull_back = jax.vjp(floats, {path: leaves[path] for path in paths})
-            (gradients,) = pull_back(
-                {p: _weights(p, leaf.shape).astype(leaf.dtype) for p, leaf in results.items()}
-            )
+            (gradients,) = pull_back({p: _weights(p, leaf.shape).astype(leaf.dtype) for p, leaf in results.items()})
         return settle({k: v for p in paths for k, v in flatten(gradients[p], f"the gradient for {p}")})
 
 

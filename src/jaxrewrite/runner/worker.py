@@ -26,9 +26,7 @@ def main() -> None:
         worker = _Worker(sys.argv[1], answers)
     except Exception as error:
         missing = isinstance(error, ImportError)
-        send(
-            answers, Ready(problem=f"{sys.executable} cannot import JAX: {error}" if missing else str(error))
-        )
+        send(answers, Ready(problem=f"{sys.executable} cannot import JAX: {error}" if missing else str(error)))
         return
     os.dup2(nowhere, 2)
     send(answers, Ready(tuple(f"{d.platform}:{d.id}" if d.id else d.platform for d in worker.devices)))
@@ -41,9 +39,7 @@ def main() -> None:
             answer = worker.answer(request)
         except BaseException as error:
             last = traceback.extract_tb(error.__traceback__)[-1]
-            answer = Failure(
-                f"{type(error).__name__}: {error} ({os.path.basename(last.filename)}:{last.lineno})"
-            )
+            answer = Failure(f"{type(error).__name__}: {error} ({os.path.basename(last.filename)}:{last.lineno})")
         send(answers, answer)
 
 
@@ -64,9 +60,7 @@ def choose_devices(wanted: str) -> list[Any]:
             return []
 
     if wanted == "all":
-        return [
-            device for backend in dict.fromkeys(("cpu", jax.default_backend())) for device in of(backend)[:1]
-        ]
+        return [device for backend in dict.fromkeys(("cpu", jax.default_backend())) for device in of(backend)[:1]]
     chosen = []
     for name in wanted.split(","):
         backend, _, number = name.strip().partition(":")

@@ -110,9 +110,7 @@ def _walk(
                 continue
             if is_folder:
                 below.append((path, ignores, settings))
-            elif not entry.name.startswith(".") and Path(os.path.realpath(path)).is_relative_to(
-                top.resolve()
-            ):
+            elif not entry.name.startswith(".") and Path(os.path.realpath(path)).is_relative_to(top.resolve()):
                 relative = path.relative_to(top)
                 yield Found(shown_path(start / relative), settings, False, is_test_file(relative))
         pending += reversed(below)

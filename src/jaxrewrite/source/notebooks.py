@@ -113,9 +113,7 @@ def _code_cells(text: str, path: str) -> Iterator[tuple[int, tuple[int, int], st
     try:
         notebook = json.loads(text)
     except json.JSONDecodeError as error:
-        raise SourceError(
-            path, f"is not valid JSON, as a notebook must be: {error.msg}", error.lineno
-        ) from None
+        raise SourceError(path, f"is not valid JSON, as a notebook must be: {error.msg}", error.lineno) from None
     except (RecursionError, ValueError):
         raise SourceError(path, "holds JSON that is too deeply nested or too large to read") from None
     if not isinstance(notebook, dict) or not isinstance(notebook.get("cells"), list):

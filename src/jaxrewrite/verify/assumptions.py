@@ -27,9 +27,7 @@ _TOPICS = {
 
 
 class Limits:
-    def __init__(
-        self, assumptions: Iterable[Assumption] | None, facts: Facts, function: str, tree: ast.Module
-    ) -> None:
+    def __init__(self, assumptions: Iterable[Assumption] | None, facts: Facts, function: str, tree: ast.Module) -> None:
         self.declared = assumptions is not None
         """Whether all that is assumed is listed, so that anything else may be varied."""
         self.bounded: dict[Site, Assumption] = {}
@@ -48,11 +46,7 @@ class Limits:
             ]
             for name in [*re.findall(r"\w+", assumption.subject) * (not taint), *named * bool(topics)]:
                 taint |= facts.spelt.get((scope, name), (frozenset(), None))[0]
-            holes = (
-                {part for hole in taint for part in hole.family()}
-                if assumption.subject or taint
-                else everything
-            )
+            holes = {part for hole in taint for part in hole.family()} if assumption.subject or taint else everything
             for topic in (assumption.kind, *topics):
                 self._reached.setdefault(topic, set()).update(holes)
             if assumption.kind == "length":

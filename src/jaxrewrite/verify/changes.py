@@ -19,28 +19,8 @@ from jaxrewrite.verify.inputs.guessing import Signature
 Goal = tuple[Site, str]
 Block = Sequence[ast.stmt]
 _KEEP_SIGNATURE = (
-    *(
-        "jit",
-        "njit",
-        "script",
-        "compile",
-        "staticmethod",
-        "classmethod",
-        "property",
-        "compact",
-        "checkpoint",
-        "remat",
-    ),
-    *(
-        "custom_vjp",
-        "custom_jvp",
-        "no_grad",
-        "inference_mode",
-        "jaxtyped",
-        "beartype",
-        "typechecked",
-        "named_call",
-    ),
+    *("jit", "njit", "script", "compile", "staticmethod", "classmethod", "property", "compact", "checkpoint", "remat"),
+    *("custom_vjp", "custom_jvp", "no_grad", "inference_mode", "jaxtyped", "beartype", "typechecked", "named_call"),
     "filter_jit",
 )
 
@@ -75,9 +55,7 @@ def _functions(block: Block, prefix: str = "") -> dict[str, ast.FunctionDef]:
 
 
 def differing(old: Block, new: Block) -> list[tuple[int, int, int, int]]:
-    matcher = difflib.SequenceMatcher(
-        None, [ast.dump(s) for s in old], [ast.dump(s) for s in new], autojunk=False
-    )
+    matcher = difflib.SequenceMatcher(None, [ast.dump(s) for s in old], [ast.dump(s) for s in new], autojunk=False)
     return [(i, j, k, m) for tag, i, j, k, m in matcher.get_opcodes() if tag != "equal"]
 
 
@@ -95,21 +73,13 @@ def inner_blocks(old: ast.stmt, new: ast.stmt) -> list[tuple[Block, Block]] | No
 
 
 def _dump(part: object) -> object:
-    return (
-        ast.dump(part)
-        if isinstance(part, ast.AST)
-        else list(map(_dump, part)) if isinstance(part, list) else part
-    )
+    return ast.dump(part) if isinstance(part, ast.AST) else list(map(_dump, part)) if isinstance(part, list) else part
 
 
 def _replaced(old: Block, new: Block) -> Iterator[ast.stmt]:
     for i, j, k, m in differing(old, new):
         if i == j:
-            yield from (
-                old[i : i + 1]
-                if not all(isinstance(s, ast.Import | ast.ImportFrom) for s in new[k:m])
-                else ()
-            )
+            yield from (old[i : i + 1] if not all(isinstance(s, ast.Import | ast.ImportFrom) for s in new[k:m]) else ())
         for statement in old[i:j]:
             pairs = next(filter(None, (inner_blocks(statement, other) for other in new[k:m])), None)
             yield from (inner for pair in pairs for inner in _replaced(*pair)) if pairs else [statement]
@@ -121,10 +91,7 @@ def goals_in(code: Iterable[ast.AST]) -> set[Goal]:
     for node in (inner for outer in code for inner in ast.walk(outer)):
         tests = [node.test] if isinstance(node, ast.If | ast.IfExp) else getattr(node, "ifs", [])
         goals.update(
-            (site_of(test), arm)
-            for test in tests
-            if not isinstance(test, ast.Constant)
-            for arm in ("true", "false")
+            (site_of(test), arm) for test in tests if not isinstance(test, ast.Constant) for arm in ("true", "false")
         )
         if isinstance(node, ast.For | ast.comprehension | ast.While):
             goals.add((site_of(node.test if isinstance(node, ast.While) else node.iter), "loops"))
@@ -142,9 +109,7 @@ class Changes:
             n for n, f in self.before.items() if n in self.after and ast.dump(f) != ast.dump(self.after[n])
         ]
         self.loose = [[s for s in tree.body if not self.is_declaration(s)] for tree in (old, new)]
-        self._mentions = {
-            name: {dotted(n).rpartition(".")[2] for n in ast.walk(f)} for name, f in self.before.items()
-        }
+        self._mentions = {name: {dotted(n).rpartition(".")[2] for n in ast.walk(f)} for name, f in self.before.items()}
 
     @staticmethod
     def is_declaration(statement: ast.stmt) -> bool:
@@ -167,17 +132,14 @@ class Changes:
 
     def readers_of_changed_globals(self) -> list[str]:
         old, new = (
-            {ast.dump(s): s for s in tree.body if not isinstance(s, ast.FunctionDef)}
-            for tree in (self.old, self.new)
+            {ast.dump(s): s for s in tree.body if not isinstance(s, ast.FunctionDef)} for tree in (self.old, self.new)
         )
         changed = set(
             names.binds([s for dump, s in old.items() if dump not in new and not isinstance(s, ast.ClassDef)])
         )
         changed |= {
             n
-            for n in names.binds(
-                [s for d, s in new.items() if d not in old and not isinstance(s, ast.ClassDef)]
-            )
+            for n in names.binds([s for d, s in new.items() if d not in old and not isinstance(s, ast.ClassDef)])
             if n in self.top.names
         }
         return [name for name, f in self.before.items() if name in self.after and free_in(f) & changed]
@@ -241,10 +203,8 @@ class Changes:
         signature = Signature(
             positional=tuple(a.arg for a in args.posonlyargs + args.args)[skip:],
             keywords=tuple(a.arg for a in args.kwonlyargs),
-            star=args.vararg and args.vararg.arg,
-            double_star=args.kwarg and args.kwarg.arg,
+            star=args.vararg.arg if args.vararg else None,
+            double_star=args.kwarg.arg if args.kwarg else None,
         )
         owner = function.rpartition(".")[0] or None
-        return Subject(
-            function=function, definition=node, old=function, new=function, signature=signature, owner=owner
-        )
+        return Subject(function=function, definition=node, old=function, new=function, signature=signature, owner=owner)

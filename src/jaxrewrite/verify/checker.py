@@ -80,9 +80,7 @@ class Checker:
         try:
             return self._verdict(path, old_text, new_text, candidate, None, recording)
         except SourceError as error:
-            return Verdict(
-                status="unchecked", reason=f"line {error.line} cannot be run by this Python: {error.cause}"
-            )
+            return Verdict(status="unchecked", reason=f"line {error.line} cannot be run by this Python: {error.cause}")
 
     def compare(
         self,
@@ -126,11 +124,7 @@ class Checker:
         try:
             changes = Changes(_parse(old_text, path), _parse(texts[-1], path))
             if function not in changes.before or changes.obstacle(function):
-                why = (
-                    changes.obstacle(function)
-                    if function in changes.before
-                    else "it is no function of the module"
-                )
+                why = changes.obstacle(function) if function in changes.before else "it is no function of the module"
                 return Measurement(function=function, problem=f"it cannot be timed, as {why}")
             real = real_path(path, self.settings.root)
             job = Job(path=real, texts=texts, changes=changes, seed=self.settings.seed)
@@ -139,9 +133,7 @@ class Checker:
                     job, changes.whole(function), recording.calls(real, function) if recording else [], worker
                 )
                 report = progress or (lambda *_: None)
-                return measuring.measure(
-                    trials, list(versions), sizes, original=original, eager=eager, progress=report
-                )
+                return measuring.measure(trials, list(versions), sizes, original=original, eager=eager, progress=report)
         except (Interrupted, SourceError, Unreachable, WorkerLost) as error:
             return Measurement(function=function, problem=str(error))
 
@@ -202,6 +194,4 @@ def _parse(text: str, path: str | Path) -> ast.Module:
     try:
         return ast.parse(text)
     except (SyntaxError, ValueError) as error:
-        raise SourceError(
-            str(path), getattr(error, "msg", str(error)), getattr(error, "lineno", None)
-        ) from None
+        raise SourceError(str(path), getattr(error, "msg", str(error)), getattr(error, "lineno", None)) from None

@@ -74,9 +74,7 @@ class Climber:
 
         for attempt in itertools.takewhile(lambda _: self.can_go_on(reserve), range(_ROUNDS)):
             best, outcome = min(known, key=lambda pair: _distance(pair[1], goal))
-            seen = [
-                pair for site, pairs in outcome.trace.operands.items() if site[0] == line for pair in pairs
-            ]
+            seen = [pair for site, pairs in outcome.trace.operands.items() if site[0] == line for pair in pairs]
             targets = [number for pair in sorted(seen, key=_gap)[:3] for number in pair]
             slots = moves.blamed(best, trials.facts, [line] if attempt < 2 and goal[1] != "ran" else [])
             options = moves.data_moves(best, slots, targets)

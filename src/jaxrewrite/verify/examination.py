@@ -36,9 +36,7 @@ class Examination:
         self.trials, self.evidence, self.own = trials, evidence, own
         self.limits, self.seed = trials.limits, trials.job.seed
         loops = {site for site, tag in own if tag == "loops"}
-        self.fitter = Fitter(
-            trials, {site for site in loops if (site, "loops") in evidence.required} or loops
-        )
+        self.fitter = Fitter(trials, {site for site in loops if (site, "loops") in evidence.required} or loops)
         self._compared: set[tuple[int, tuple[Stage, ...]]] = set()
         self._expects_nan = self._strict = True
         self._slow = False
@@ -52,9 +50,7 @@ class Examination:
         self._slow = base.outcome.trace.steps * self.trials.weight > 8 * CHEAP
         self.compare(Variation(base.draft, "", _EVERYTHING))
         if invented := ", ".join(f"`{name}`" for name in self.trials.invented):
-            note = (
-                f"Values for {invented} were generated, because defining them would mean running the script."
-            )
+            note = f"Values for {invented} were generated, because defining them would mean running the script."
             self.evidence.notes += [note] * (note not in self.evidence.notes)
         start = self.trials.spent
         variations = Variations(base.draft, base.outcome, self.trials.facts, self.limits)
@@ -81,21 +77,17 @@ class Examination:
             self.compare(replace(variation, draft=fit.draft, raising="allowed"))
 
     def _from_recordings(self) -> Fit | None:
-        fits = []
+        fits: list[Fit] = []
         drafts = sorted(self.trials.recorded_drafts(), key=Draft.elements)
         for draft in drafts:
             if assumption := self.limits.broken_by(draft, ported=self.trials.job.ported):
                 raise Differed(
-                    f"a recorded call breaks the assumption that {assumption.text}",
-                    self.trials.subject,
-                    draft,
+                    f"a recorded call breaks the assumption that {assumption.text}", self.trials.subject, draft
                 )
         for draft in drafts:
             if self.trials.spent > _BUDGET / 2 and fits:
                 break
-            exact = draft.elements() <= MOST_ELEMENTS and all(
-                slot.recorded is not None for slot in draft.live()
-            )
+            exact = draft.elements() <= MOST_ELEMENTS and all(slot.recorded is not None for slot in draft.live())
             fit = (
                 self.fitter.attempt(draft)
                 if draft.elements() <= MOST_ELEMENTS and not self._looks_costly(draft)
@@ -105,13 +97,9 @@ class Examination:
                 exact, fit = False, self.fitter.attempt(self.fitter.shrink(draft))
             if exact and (assumption := self.limits.overrun_by(fit.outcome.trace.overruns.values())):
                 raise Differed(
-                    f"a recorded call breaks the assumption that {assumption.text}",
-                    self.trials.subject,
-                    draft,
+                    f"a recorded call breaks the assumption that {assumption.text}", self.trials.subject, draft
                 )
-            self.compare(
-                Variation(fit.draft, "a recorded call", EAGER, "counts" if exact else "allowed"), exact=exact
-            )
+            self.compare(Variation(fit.draft, "a recorded call", EAGER, "counts" if exact else "allowed"), exact=exact)
             fits.append(fit)
         if not fits:
             return None
@@ -142,8 +130,7 @@ class Examination:
             error = fit.outcome.error[:200]
             where = f" at line {fit.outcome.error_sites[-1][0]}" if fit.outcome.error_sites else ""
             raise Unreachable(
-                f"no input was found on which the original runs; the nearest stopped{where}: {error}",
-                _HOW_TO_RECORD,
+                f"no input was found on which the original runs; the nearest stopped{where}: {error}", _HOW_TO_RECORD
             )
         if self._rewrite_raises(fit.draft):
             # The original may take more kinds of input than were ever meant, and this may be one of those.
@@ -164,9 +151,7 @@ class Examination:
 
     def _rewrite_raises(self, draft: Draft) -> bool:
         outcome = self.trials.run(draft, EAGER)
-        return outcome.status != "returned" or bool(
-            outcome.difference and outcome.difference.kind == "raised"
-        )
+        return outcome.status != "returned" or bool(outcome.difference and outcome.difference.kind == "raised")
 
     def compare(self, variation: Variation, *, exact: bool = False) -> Outcome | None:
         draft = variation.draft
@@ -175,22 +160,16 @@ class Examination:
         key = fingerprint(draft.case())
         if any(
             (key, stages) in self._compared
-            for stages in (variation.stages, GRADIENT, _EVERYTHING)[
-                : 1 if variation.stages == _EVERYTHING else 3
-            ]
+            for stages in (variation.stages, GRADIENT, _EVERYTHING)[: 1 if variation.stages == _EVERYTHING else 3]
         ):
             return None
         self._compared.add((key, variation.stages))
         stages = variation.stages
         if self._slow and "gradient" in stages:
             stages = JIT
-            self.evidence.note(
-                "Gradients were not compared, because the original is too slow on every input."
-            )
+            self.evidence.note("Gradients were not compared, because the original is too slow on every input.")
         outcome = self.trials.run(draft, stages, exact=exact)
-        self.evidence.loss = max(
-            self.evidence.loss, outcome.loss if exact or variation.stages == _EVERYTHING else 0
-        )
+        self.evidence.loss = max(self.evidence.loss, outcome.loss if exact or variation.stages == _EVERYTHING else 0)
         if outcome.difference:
             self._judge(variation, outcome, outcome.difference, exact)
         elif outcome.compared:
@@ -222,36 +201,24 @@ class Examination:
                 f"the original fails under its own jit, and {difference.text}",
                 "Other code in it needs to be rewritten too.",
             )
-        raised = (
-            difference.kind == "raised"
-            and difference.stage == "eager"
-            and bool(variation.label)
-            and not exact
-        )
+        raised = difference.kind == "raised" and difference.stage == "eager" and bool(variation.label) and not exact
         if raised and (
-            variation.raising == "allowed"
-            or outcome.trace.overruns
-            or self._passes_with_equal_lengths(variation)
+            variation.raising == "allowed" or outcome.trace.overruns or self._passes_with_equal_lengths(variation)
         ):
             return
         if variation.draft.recorded and not self.limits.declared and not exact:
             # A person's rewrite comes with no list of assumptions. Where it fails in plain sight, on a
             # kind of input that no recorded call had, that one is printed. A silent change never passes.
-            spoilt = outcome.finite < 1 or any(
-                not math.isfinite(x) for s in variation.draft.live() for x in s.sprinkle
-            )
+            spoilt = outcome.finite < 1 or any(not math.isfinite(x) for s in variation.draft.live() for x in s.sprinkle)
             if (raised and variation.raising == "degenerate") or (
                 difference.kind == "nan" and spoilt and not self._expects_nan
             ):
                 self.evidence.assumed.setdefault(
-                    difference.kind,
-                    f"Assumes no call like one with {variation.label}, where {difference.text}",
+                    difference.kind, f"Assumes no call like one with {variation.label}, where {difference.text}"
                 )
                 return
         draft, text = self._smallest(variation, outcome, difference)
-        circumstance = (
-            f"with {variation.label}, " if variation.label and not exact else "on a recorded call, " * exact
-        )
+        circumstance = f"with {variation.label}, " if variation.label and not exact else "on a recorded call, " * exact
         raise Differed(circumstance + text, self.trials.subject, draft, difference.stage)
 
     def _passes_with_equal_lengths(self, variation: Variation) -> bool:
@@ -292,9 +259,7 @@ class Examination:
         given_up: set[Goal] = set()
         while self._valid and climber.can_go_on():
             missing = (
-                g
-                for g in self.evidence.missing() + self.evidence.missing(goals)
-                if g in goals or g[1] == "some"
+                g for g in self.evidence.missing() + self.evidence.missing(goals) if g in goals or g[1] == "some"
             )
             # Tests that were reached come first: the lines behind them then follow by themselves.
             tried = {site for site, _ in self.evidence.covered}
@@ -327,6 +292,4 @@ class Examination:
 
         for index, start in enumerate(list(paths.values())[-3:]):
             slots = start.live(arrays=True)
-            search.combine(
-                start, moves.edge_moves(slots), differs, 8 // min(3, len(paths)) + 1, self.seed + index
-            )
+            search.combine(start, moves.edge_moves(slots), differs, 8 // min(3, len(paths)) + 1, self.seed + index)

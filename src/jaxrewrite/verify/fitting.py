@@ -49,9 +49,7 @@ class Fitter:
             return Fit(draft, outcome, (0, ran, math.inf))
         idle = sum(trace.trips.get(loop) == 1 for loop in self.loops)
         cost = (int(trace.steps * self.trials.weight) // CHEAP).bit_length()
-        return Fit(
-            draft, outcome, (2, outcome.finite > 0, -_shortfall(trace), -idle, outcome.finite == 1, -cost)
-        )
+        return Fit(draft, outcome, (2, outcome.finite > 0, -_shortfall(trace), -idle, outcome.finite == 1, -cost))
 
     def fit(self, draft: Draft, attempts: int = 90) -> Fit:
         """Best first. A change that only alters the error is kept in reserve, since some faults need two."""
@@ -69,9 +67,9 @@ class Fitter:
             candidate = next(repairs, None)
             if candidate is None or (best.runs and rank != _rank(best)):
                 continue
-            allowed = candidate.elements() <= max(
-                MOST_ELEMENTS, draft.elements()
-            ) and not self.trials.limits.broken_by(candidate, ported=True)
+            allowed = candidate.elements() <= max(MOST_ELEMENTS, draft.elements()) and not self.trials.limits.broken_by(
+                candidate, ported=True
+            )
             fresh = allowed and (key := fingerprint(candidate.case())) not in seen
             heapq.heappush(frontier, (rank, tried + fresh, place, repairs))
             if not fresh:
@@ -81,8 +79,7 @@ class Fitter:
             fit = self.attempt(candidate)
             if _rank(fit) < rank or (_rank(fit) == rank and not fit.runs and fit.outcome.error not in errors):
                 heapq.heappush(
-                    frontier,
-                    (_rank(fit), 0 if _rank(fit) < rank else tried + 6, next(order), self._repairs(fit)),
+                    frontier, (_rank(fit), 0 if _rank(fit) < rank else tried + 6, next(order), self._repairs(fit))
                 )
             errors.add(fit.outcome.error)
             if fit.score > best.score:
@@ -106,9 +103,7 @@ class Fitter:
             slots = moves.blamed(draft, facts, [loop[0]])
             larger = moves.interleave(moves.grown(draft, slots), moves.other_counts(draft, slots, (1, 3, 6)))
             # A loop that is left at its first step needs other data, not more of it.
-            streams.append(
-                moves.interleave(larger, moves.restyled(draft, everything)) if trace.operands else larger
-            )
+            streams.append(moves.interleave(larger, moves.restyled(draft, everything)) if trace.operands else larger)
         if outcome.finite < 1 or (not fit.runs and any(trace.operands)):
             streams.append(moves.restyled(draft, everything))
         if trace.steps * self.trials.weight >= CHEAP or not fit.runs:
@@ -117,9 +112,7 @@ class Fitter:
 
     def _smaller(self, draft: Draft) -> Iterator[Draft]:
         large = [
-            slot
-            for slot in moves.counts(draft.live())
-            if moves.scalar(draft, slot) > 2 and slot.hole.has("count")
+            slot for slot in moves.counts(draft.live()) if moves.scalar(draft, slot) > 2 and slot.hole.has("count")
         ]
         yield draft.with_slots(large, style="plain", centre=2)
         constants = [name for name in self.trials.large_constants if name not in dict(draft.globals)]
@@ -137,22 +130,16 @@ class Fitter:
         for size in sizes:
             clusters += [] if clusters and size - clusters[-1][0] <= 2 else [[]]
             clusters[-1].append(size)
-        smallest = max(
-            [SIZE + 1, *(size + 2 for dim in draft.free_dims() if (size := draft.sizes[dim]) <= SIZE + 1)]
-        )
+        smallest = max([SIZE + 1, *(size + 2 for dim in draft.free_dims() if (size := draft.sizes[dim]) <= SIZE + 1)])
         large = [
-            s
-            for s in moves.counts(draft.live())
-            if moves.scalar(draft, s) > 8 and moves.scalar(draft, s) not in sizes
+            s for s in moves.counts(draft.live()) if moves.scalar(draft, s) > 8 and moves.scalar(draft, s) not in sizes
         ]
 
         def cut(start: Draft, chosen: list[list[int]], target: int, divide: int = 0) -> Draft:
             for cluster in chosen:
                 for size in cluster:
                     start = moves.with_family(
-                        start,
-                        size,
-                        max(1, size // divide) if divide else min(size, target + size - cluster[0]),
+                        start, size, max(1, size // divide) if divide else min(size, target + size - cluster[0])
                     )
             return start
 
@@ -183,9 +170,7 @@ class Fitter:
 
 
 def _shortfall(trace: Trace) -> int:
-    return len(
-        {(overrun.path, overrun.axis, overrun.needed > overrun.length) for overrun in trace.overruns.values()}
-    )
+    return len({(overrun.path, overrun.axis, overrun.needed > overrun.length) for overrun in trace.overruns.values()})
 
 
 def _rank(fit: Fit) -> tuple[float, ...]:

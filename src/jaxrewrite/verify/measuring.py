@@ -46,9 +46,7 @@ def measure(
     )
 
 
-def _time(
-    trials: Trials, draft: Draft, version: int, label: str, eager: bool, patience: float
-) -> tuple[Timing, bool]:
+def _time(trials: Trials, draft: Draft, version: int, label: str, eager: bool, patience: float) -> tuple[Timing, bool]:
     case = draft.case()
 
     def ask(jitted: bool) -> Timed:
@@ -80,9 +78,7 @@ def _time(
 
 def _inputs(trials: Trials, sizes: Sizes | None) -> tuple[Draft, Draft, str]:
     """A small input that any original can manage, the one to time, and where that came from."""
-    fitter = Fitter(
-        trials, {site for site, tag in goals_in(trials.subject.definition.body) if tag == "loops"}
-    )
+    fitter = Fitter(trials, {site for site, tag in goals_in(trials.subject.definition.body) if tag == "loops"})
     if recorded := trials.recorded_drafts():
         full = max(recorded, key=Draft.elements)
         small = fitter.fit(fitter.shrink(full), attempts=10).draft
@@ -107,9 +103,7 @@ def _growing(draft: Draft) -> list[str]:
         return looped + [
             dim
             for dim in dims
-            if dim not in looped
-            and draft.sizes[dim] in lengths
-            and (draft.recorded or draft.sizes[dim] != SIZE)
+            if dim not in looped and draft.sizes[dim] in lengths and (draft.recorded or draft.sizes[dim] != SIZE)
         ]
     return [dim for dim in dims if any(slot.dims[:1] == (dim,) for slot in draft.live())]
 
@@ -127,9 +121,7 @@ def _with_sizes(draft: Draft, sizes: Sizes) -> Draft:
         if name == "*":
             continue
         if name not in slots:
-            raise CheckerError(
-                f"there is no input named {name} to give a size; there are {', '.join(slots) or 'none'}"
-            )
+            raise CheckerError(f"there is no input named {name} to give a size; there are {', '.join(slots) or 'none'}")
         slot = slots[name]
         shape = size if isinstance(size, tuple) else (int(size),) if slot.dims else ()
         if not shape and not isinstance(size, tuple):

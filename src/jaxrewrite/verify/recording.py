@@ -102,9 +102,7 @@ class Recording:
 
     @functools.cached_property
     def _files(self) -> dict[str, dict[str, _Function]]:
-        files: dict[str, dict[str, _Function]] = collections.defaultdict(
-            lambda: collections.defaultdict(_Function)
-        )
+        files: dict[str, dict[str, _Function]] = collections.defaultdict(lambda: collections.defaultdict(_Function))
         for file in sorted(self.directory.glob("*.calls"), key=lambda file: file.stem.rpartition("-")[2]):
             values = {}
             for record in _records(file):
@@ -119,9 +117,7 @@ class Recording:
                     case ("snapshot", path, name, statement, nodes, keys, seen, x64, search_path):
                         function = files[path][name]
                         snapshot = Snapshot(nodes, {leaf: values[key] for leaf, key in keys.items()})
-                        function.calls.setdefault(statement, []).append(
-                            RecordedCall(snapshot, x64, search_path)
-                        )
+                        function.calls.setdefault(statement, []).append(RecordedCall(snapshot, x64, search_path))
                         if statement is None:
                             function.entries.append(_seen(seen))
                         elif seen:

@@ -22,15 +22,11 @@ class Regions:
         """With `widen`, take in the harmless statements before each, so its inputs are easier to guess."""
         if function == MODULE:
             data = set(
-                names.binds(
-                    [s for s in names.walk(self.changes.loose[0], Definition) if isinstance(s, ast.Name)]
-                )
+                names.binds([s for s in names.walk(self.changes.loose[0], Definition) if isinstance(s, ast.Name)])
             )
             place = _Place(MODULE, frozenset(data), frozenset(), looping=False, widen=False)
             read_later = frozenset().union(*map(free_in, self.changes.before.values()))
-            return list(
-                self._regions(self.changes.old.body, self.changes.new.body, replace(place, live=read_later))
-            )
+            return list(self._regions(self.changes.old.body, self.changes.new.body, replace(place, live=read_later)))
         place = _Place("", frozenset(), frozenset(), looping=False, widen=widen)
         old, new = self.changes.before[function], self.changes.after[function]
         return list(self._regions(old.body, new.body, place.inside(old, function)))
@@ -40,8 +36,7 @@ class Regions:
             h
             for h in differing(old, new)
             if not (
-                place.function == MODULE
-                and all(map(Changes.is_declaration, [*old[h[0] : h[1]], *new[h[2] : h[3]]]))
+                place.function == MODULE and all(map(Changes.is_declaration, [*old[h[0] : h[1]], *new[h[2] : h[3]]]))
             )
         ]
         if not hunks and place.function != MODULE:
@@ -81,14 +76,11 @@ class Regions:
             for other in new:
                 for pair in inner_blocks(statement, other) or ():
                     if not any(map(_jumps_out, pair)):
-                        yield from self._regions(
-                            *pair, place.within(statement, place.live | names.reads(new))
-                        )
+                        yield from self._regions(*pair, place.within(statement, place.live | names.reads(new)))
 
     def _has_work(self, block: Block, place: _Place) -> bool:
         return any(
-            self.changes.top.touches_world(s) or (place.function == MODULE and "__name__" in free_in(s))
-            for s in block
+            self.changes.top.touches_world(s) or (place.function == MODULE and "__name__" in free_in(s)) for s in block
         )
 
     def _subject(self, old: Block, new: Block, place: _Place) -> Subject:
@@ -132,11 +124,7 @@ def _as_function(block: Block, inputs: tuple[str, ...], place: _Place) -> ast.Fu
     name = place.function.rpartition(".")[2].strip("<>")
     definition = ast.parse(f"def {name}({', '.join(inputs)}): pass").body[0]
     assert isinstance(definition, ast.FunctionDef)
-    definition.body, definition.lineno, definition.end_lineno = (
-        list(block),
-        block[0].lineno,
-        block[-1].end_lineno,
-    )
+    definition.body, definition.lineno, definition.end_lineno = (list(block), block[0].lineno, block[-1].end_lineno)
     outer = {p.arg: p.annotation for p in names.parameters(place.outermost)} if place.outermost else {}
     for parameter in definition.args.args:
         parameter.annotation = outer.get(parameter.arg)
@@ -164,8 +152,7 @@ class _Place:
         if isinstance(statement, ast.For | ast.While):
             return replace(self, live=live | names.live_before([statement], live), looping=True)
         return replace(
-            self,
-            live=live | names.reads(getattr(statement, "handlers", []) + getattr(statement, "finalbody", [])),
+            self, live=live | names.reads(getattr(statement, "handlers", []) + getattr(statement, "finalbody", []))
         )
 
 

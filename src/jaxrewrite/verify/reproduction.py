@@ -64,9 +64,7 @@ def _expression(node: Node, values: Mapping[str, Value], module: str, named: dic
         case Leaf(path):
             return named.get(path) or _literal(values[path])
         case Source(text):
-            return (
-                f"{module}.{text}" if text.isidentifier() and text not in ("None", "True", "False") else text
-            )
+            return f"{module}.{text}" if text.isidentifier() and text not in ("None", "True", "False") else text
         case Items(kind, items):
             listed = ", ".join(map(inner, items))
             return f"[{listed}]" if kind == "list" else f"({listed}{',' * (len(items) == 1)})"
@@ -102,10 +100,7 @@ def _variable(name: str) -> str:
 def script(case: Case, subject: Subject, module: str, stage: Stage) -> str:
     """To be run once with each version."""
     lines = [example(case, module)]
-    passed = [
-        *(_variable(name) for name, _ in case.positional),
-        *(f"{name}={name}" for name, _ in case.keywords),
-    ]
+    passed = [*(_variable(name) for name, _ in case.positional), *(f"{name}={name}" for name, _ in case.keywords)]
     call = f"{module}.{subject.function}({', '.join(passed)})"
     arrays = [
         name
@@ -127,9 +122,7 @@ def script(case: Case, subject: Subject, module: str, stage: Stage) -> str:
         lines.append(f"print(jax.jacrev(floats, {tuple(range(len(floats)))})({listed}))")
     elif stage in ("jit", "traceable"):
         listed = ", ".join(
-            arrays
-            if stage == "jit"
-            else [name for name, node in case.positional if isinstance(node, Leaf | Table)]
+            arrays if stage == "jit" else [name for name, node in case.positional if isinstance(node, Leaf | Table)]
         )
         lines.append(f"print(jax.jit(lambda {listed}: {call})({listed}))")
     else:

@@ -61,9 +61,7 @@ def _find(strategy: Any, holds: Callable[[T], bool], runs: int, seed: int, *, sh
     return found
 
 
-def combine(
-    base: Draft, choices: Sequence[Move], holds: Callable[[Draft], bool], runs: int, seed: int
-) -> Draft | None:
+def combine(base: Draft, choices: Sequence[Move], holds: Callable[[Draft], bool], runs: int, seed: int) -> Draft | None:
     """Find a draft, a few moves from the base and with fresh data, for which something holds."""
     _, st = _hypothesis()
 
@@ -72,9 +70,9 @@ def combine(
             lambda draft, index: choices[index](draft), example[1], replace(base, seed=base.seed + example[0])
         )
 
-    picks = st.lists(
-        st.sampled_from(range(len(choices))), min_size=min(2, len(choices)), max_size=3, unique=True
-    ).map(tuple)
+    picks = st.lists(st.sampled_from(range(len(choices))), min_size=min(2, len(choices)), max_size=3, unique=True).map(
+        tuple
+    )
     strategy = st.tuples(st.sampled_from(range(10, 60)), picks if choices else st.just(()))
     found = _find(strategy, lambda example: holds(build(example)), runs, seed, shrink=False)
     return build(found) if found else None
@@ -93,9 +91,7 @@ def smallest(draft: Draft, fails: Callable[[Draft], bool], runs: int, seed: int)
 
     if not sizes:
         return draft
-    strategy = st.tuples(
-        *(st.sampled_from(range(1, min(size, 8) + 1)) for size in sizes), st.sampled_from(range(3))
-    )
+    strategy = st.tuples(*(st.sampled_from(range(1, min(size, 8) + 1)) for size in sizes), st.sampled_from(range(3)))
     found = _find(
         strategy,
         lambda example: build(example).elements() < draft.elements() and fails(build(example)),

@@ -9,18 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from jaxrewrite.model import Assumption
-from jaxrewrite.runner.messages import (
-    Failure,
-    Library,
-    Load,
-    Loaded,
-    Outcome,
-    Peek,
-    Snapshot,
-    Stage,
-    Text,
-    Trial,
-)
+from jaxrewrite.runner.messages import Failure, Library, Load, Loaded, Outcome, Peek, Snapshot, Stage, Text, Trial
 from jaxrewrite.runner.recorder import MODULE
 from jaxrewrite.runner.toplevel import TopLevel, free_in
 from jaxrewrite.verify.assumptions import Limits
@@ -72,9 +61,7 @@ def _large_integers(top: TopLevel) -> set[str]:
 
 def _array_library(top: TopLevel, read: set[str], ported: bool) -> Library:
     """Whose arrays the code expects: by what it uses itself, or else by what its module imports."""
-    used, imported = (
-        {top.imports.get(name, "").partition(".")[0] for name in names} for names in (read, top.names)
-    )
+    used, imported = ({top.imports.get(name, "").partition(".")[0] for name in names} for names in (read, top.names))
     if "jax" not in used and "torch" in used:
         return "torch"
     if "jax" in used or ("jax" in imported and not ported):
@@ -110,13 +97,10 @@ class Trials:
             loaded = self._ensure_loaded()
         except WorkerLost as lost:
             raise Unreachable(
-                f"importing the {'original' if lost.in_original else 'rewritten'} module {lost}",
-                decisive=True,
+                f"importing the {'original' if lost.in_original else 'rewritten'} module {lost}", decisive=True
             ) from None
         recorded = set(calls[0].snapshot.nodes) if calls else set()
-        self.globals = tuple(
-            sorted(read & {*loaded.withheld, *top.rebound, *recorded.intersection(loaded.failed)})
-        )
+        self.globals = tuple(sorted(read & {*loaded.withheld, *top.rebound, *recorded.intersection(loaded.failed)}))
         self.invented = sorted(read.intersection(loaded.withheld) - recorded)
         """Globals that the module would compute, and that get generated values instead."""
         self.large_constants = sorted(read & _large_integers(top))
@@ -125,16 +109,11 @@ class Trials:
         self.weight = 1 / _NUMPY_DISCOUNT if library in ("numpy", "torch") else 1.0
         self.facts = read_usage(job.texts[0], subject.definition, subject.owner, self.globals)
         self.limits = Limits(job.assumptions, self.facts, subject.function, job.changes.old)
-        self.guesser = Guesser(
-            self.facts, replace(subject.signature, globals=self.globals), library, loaded.x64
-        )
+        self.guesser = Guesser(self.facts, replace(subject.signature, globals=self.globals), library, loaded.x64)
 
     def can_spend(self, total: float) -> bool:
         """On a slow machine, fewer inputs and a verdict are better than the time limit."""
-        return (
-            self.spent < total
-            and self.worker.deadline - time.monotonic() > self.worker.settings.time_limit * 0.3
-        )
+        return self.spent < total and self.worker.deadline - time.monotonic() > self.worker.settings.time_limit * 0.3
 
     def _ensure_loaded(self) -> Loaded:
         if self.worker.loaded is not self._load:
@@ -162,10 +141,7 @@ class Trials:
 
     def generated_draft(self) -> Draft:
         """Values that the module itself gives to the inputs are better than guesses."""
-        known = {
-            *self.globals,
-            *(self.subject.signature.positional if self.subject.function == MODULE else ()),
-        }
+        known = {*self.globals, *(self.subject.signature.positional if self.subject.function == MODULE else ())}
         snapshot = self.ask(Peek(tuple(sorted(known)))) if known else Snapshot({}, {})
         draft = self.guesser.recorded(snapshot) if snapshot.nodes else self.guesser.generated()
         return replace(draft, recorded=False, seed=self.job.seed)
@@ -178,22 +154,14 @@ class Trials:
         if key in self._probed and (not stages or self._probed[key].status in ("failed", "exhausted")):
             return replace(self._probed[key], compared=False, difference=None)
         try:
-            trial = Trial(
-                case, stages, fuel, self.limits.concrete(draft), () if exact else tuple(self.limits.bounded)
-            )
+            trial = Trial(case, stages, fuel, self.limits.concrete(draft), () if exact else tuple(self.limits.bounded))
             outcome: Outcome = self.ask(trial)
         except WorkerLost as lost:
             self._losses += 1
             if not lost.in_original or self._losses >= _MOST_LOSSES:
-                who = (
-                    "the original"
-                    if lost.in_original
-                    else "on an input that the original handles, the rewrite"
-                )
+                who = "the original" if lost.in_original else "on an input that the original handles, the rewrite"
                 raise Unreachable(f"{who} {lost}", decisive=not lost.in_original) from None
             outcome = Outcome("exhausted", error=f"it {lost}")
-        self.spent += (outcome.trace.steps * self.weight + 5) * (
-            1 + 4 * ("gradient" in stages and not self.job.ported)
-        )
+        self.spent += (outcome.trace.steps * self.weight + 5) * (1 + 4 * ("gradient" in stages and not self.job.ported))
         self._probed[key] = outcome
         return outcome

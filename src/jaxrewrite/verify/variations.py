@@ -60,26 +60,20 @@ class Variations:
         return (variation for group in itertools.zip_longest(*kinds) for variation in group if variation)
 
     def _styled(self, style: str, slots: Iterable[Slot], seed: int = 0, **changes: object) -> Draft:
-        return replace(
-            self.base.with_slots(slots, style=style, centre=None, **changes), seed=self.base.seed + seed
-        )
+        return replace(self.base.with_slots(slots, style=style, centre=None, **changes), seed=self.base.seed + seed)
 
     def fresh(self) -> Iterator[Variation]:
         floats, arrays = self.floats, self.base.live(arrays=True) + self.base.live("key")
         unsorted = [slot for slot in floats if slot.style not in ("sorted", "dominant")]
         yield Variation(self._styled("signed", unsorted, 1), "values of both signs", GRADIENT)
-        yield Variation(
-            self._styled("plain", [s for s in arrays if s.style == "recorded"], 2), "other values"
-        )
+        yield Variation(self._styled("plain", [s for s in arrays if s.style == "recorded"], 2), "other values")
         yield Variation(self._styled("negative", floats, 3), "negative values")
         yield Variation(self._styled("sorted", floats, 4), "rising values")
         yield Variation(self._styled("unit", floats, 5), "values between 0 and 1")
         scalars = self.base.live("float", arrays=False)
         for slot in scalars[:_MOST_SLOTS]:
             for factor in (0.3, 3.0) if not slot.hole.named("tolerance") else (30.0,):
-                yield Variation(
-                    self.base.with_slots([slot], scale=slot.scale * factor), f"another `{slot.path}`"
-                )
+                yield Variation(self.base.with_slots([slot], scale=slot.scale * factor), f"another `{slot.path}`")
 
     def ties(self) -> Iterator[Variation]:
         floats = self.floats
@@ -93,9 +87,7 @@ class Variations:
         # Where no NaN is expected, one that only spoils a gradient is not held against the rewrite.
         stages = GRADIENT if self.expects_nan else JIT
         floats = self.floats[:_MOST_SLOTS]
-        for seed, (value, share) in enumerate(
-            [(math.nan, 0.0), (math.nan, 0.4), (math.inf, 0.0), (-math.inf, 0.0)]
-        ):
+        for seed, (value, share) in enumerate([(math.nan, 0.0), (math.nan, 0.4), (math.inf, 0.0), (-math.inf, 0.0)]):
             for slot in floats if seed < 3 else floats[:1]:
                 draft = replace(
                     self.base.with_slots([slot], sprinkle=(value,), share=share), seed=self.base.seed + seed
@@ -105,8 +97,7 @@ class Variations:
             # So that no other element decides a search before the NaN is reached.
             for scale in (1e-3, 1e3):
                 yield Variation(
-                    self.base.with_slots([slot], sprinkle=(math.nan,), share=0, scale=scale),
-                    f"nan in `{slot.path}`",
+                    self.base.with_slots([slot], sprinkle=(math.nan,), share=0, scale=scale), f"nan in `{slot.path}`"
                 )
 
     def masks(self) -> Iterator[Variation]:
@@ -125,9 +116,7 @@ class Variations:
         streams = []
         for slot in moves.counts(self.base.live())[: _MOST_SLOTS + 2]:
             now, length = int(moves.scalar(self.base, slot)), self.base.sizes.get(slot.bound or "")
-            values = (
-                [now + 1, now - 1, 1, 0, now + 2] if now < 16 or not slot.hole.has("count") else [3, 1, 0]
-            )
+            values = [now + 1, now - 1, 1, 0, now + 2] if now < 16 or not slot.hole.has("count") else [3, 1, 0]
             if length and slot.hole.has("slice", "index", "selector"):
                 values += [length - 1, length, *([length + 2, -1] if self.limits.declared else [])]
             streams.append(
@@ -138,16 +127,12 @@ class Variations:
                 ]
             )
         for slot, value in (pair for group in itertools.zip_longest(*streams) for pair in group if pair):
-            sizes_things = slot.hole.has("slice") or (
-                slot.hole.has("count") and slot.hole.has("number") and value > 0
-            )
+            sizes_things = slot.hole.has("slice") or (slot.hole.has("count") and slot.hole.has("number") and value > 0)
             raising: Literal["counts", "allowed", "degenerate"] = (
                 "allowed" if sizes_things else "degenerate" if value == 0 else "counts"
             )
             stages = JIT if slot.library != "python" or not slot.hole.has("count", "slice") else EAGER
-            yield Variation(
-                moves.with_scalar(self.base, slot, value), f"`{slot.path}` = {value}", stages, raising
-            )
+            yield Variation(moves.with_scalar(self.base, slot, value), f"`{slot.path}` = {value}", stages, raising)
 
     def indices(self) -> Iterator[Variation]:
         slots = self.base.live("int", arrays=True)[:_MOST_SLOTS]
@@ -156,22 +141,16 @@ class Variations:
             length = self.base.sizes.get(slot.bound or "")
             if length and slot.hole.has("index", "selector"):
                 yield Variation(
-                    self.base.with_slots([slot], sprinkle=(length + 1, length)),
-                    f"`{slot.path}` past the end",
-                    GRADIENT,
+                    self.base.with_slots([slot], sprinkle=(length + 1, length)), f"`{slot.path}` past the end", GRADIENT
                 )
                 if not slot.dtype.startswith("u"):
-                    yield Variation(
-                        self.base.with_slots([slot], sprinkle=(-1,)), f"-1 in `{slot.path}`", GRADIENT
-                    )
+                    yield Variation(self.base.with_slots([slot], sprinkle=(-1,)), f"-1 in `{slot.path}`", GRADIENT)
             yield Variation(self._styled("distinct", [slot], 2), f"no repeats in `{slot.path}`")
 
     def choices(self) -> Iterator[Variation]:
         for choice in self.base.open_choices():
             for option in range(len(choice.options)) if not choice.guess else ():
-                yield Variation(
-                    self.base.with_choice(choice.path, option), f"another `{choice.path}`", GRADIENT
-                )
+                yield Variation(self.base.with_choice(choice.path, option), f"another `{choice.path}`", GRADIENT)
         for slot in self.base.live("bool", arrays=False)[:8]:
             flipped = moves.with_scalar(self.base, slot, not moves.scalar(self.base, slot))
             yield Variation(flipped, f"`{slot.path}` flipped", GRADIENT)
@@ -210,10 +189,7 @@ class Variations:
                 break
         for slot in [slot for slot in arrays if slot.hole.has("zipped")][:3]:
             yield Variation(
-                base.with_own_axis(slot, 0, base.shape(slot)[0] - 1),
-                f"a shorter `{slot.path}`",
-                EAGER,
-                "degenerate",
+                base.with_own_axis(slot, 0, base.shape(slot)[0] - 1), f"a shorter `{slot.path}`", EAGER, "degenerate"
             )
         if self.outcome.trace.steps < 60:
             larger = base.with_sizes({dim: 2 * base.sizes[dim] + 5 for dim in ends[0]})
@@ -244,11 +220,7 @@ class Variations:
     def boundaries(self) -> Iterator[Variation]:
         """Put an input exactly on what it was compared with, to tell `<` from `<=`."""
         for (line, _), pairs in list(self.outcome.trace.operands.items())[:6]:
-            numbers = [
-                float(f"{x:.6g}")
-                for x in dict.fromkeys(x for pair in pairs for x in pair)
-                if math.isfinite(x)
-            ]
+            numbers = [float(f"{x:.6g}") for x in dict.fromkeys(x for pair in pairs for x in pair) if math.isfinite(x)]
             slots = [slot for slot in moves.blamed(self.base, self.facts, [line]) if slot.kind == "float"][:4]
             for array, limit in itertools.product(slots, slots):
                 if array.dims and not limit.dims and moves.scalar(self.base, limit) in numbers:
@@ -265,18 +237,14 @@ class Variations:
                         else []
                     )
                     for value in dict.fromkeys(others[1:2] + others[3:4] + others[-1:]):
-                        yield Variation(
-                            moves.with_scalar(self.base, slot, value), f"`{slot.path}` on a boundary"
-                        )
+                        yield Variation(moves.with_scalar(self.base, slot, value), f"`{slot.path}` on a boundary")
 
     def constants(self) -> Iterator[Variation]:
         arrays = [slot for slot in self.base.live(arrays=True) if slot.kind in ("float", "int")]
         for slot in self.base.live("float")[:_MOST_SLOTS] + [s for s in arrays if s.kind == "int"]:
             for number in slot.hole.numbers[:3] if not slot.hole.named("tolerance") else ():
                 yield Variation(
-                    self.base.with_slots([slot], sprinkle=(number,), share=0.4),
-                    f"{number} in `{slot.path}`",
-                    GRADIENT,
+                    self.base.with_slots([slot], sprinkle=(number,), share=0.4), f"{number} in `{slot.path}`", GRADIENT
                 )
                 if slot.dims:
                     step = 1 if slot.kind == "int" else abs(number) * 1e-3 or 1e-3
@@ -285,8 +253,7 @@ class Variations:
                         f"values next to {number} in `{slot.path}`",
                     )
                     yield Variation(
-                        self.base.with_slots([slot], sprinkle=(number,), share=1),
-                        f"only {number} in `{slot.path}`",
+                        self.base.with_slots([slot], sprinkle=(number,), share=1), f"only {number} in `{slot.path}`"
                     )
         notable = [c for c in dict.fromkeys(self.facts.constants) if 2 < abs(c) < 1e5][:3]
         for constant in notable:
@@ -301,17 +268,13 @@ class Variations:
         for a, b in itertools.permutations(buffers[:_MOST_SLOTS], 2):
             if a.hole.has("written") and (a.dtype, base.shape(a)) == (b.dtype, base.shape(b)):
                 yield Variation(
-                    base.with_slots([b], same_as=a.path),
-                    f"one array as both `{a.path}` and `{b.path}`",
-                    EAGER,
+                    base.with_slots([b], same_as=a.path), f"one array as both `{a.path}` and `{b.path}`", EAGER
                 )
         for slot in moves.guessed(base.live("bool", arrays=True)):
             if slot.hole.has("selector") and not (
                 slot.hole.has("mask") or slot.hole.named("mask") or limits.forbids(slot, "boolean")
             ):
-                yield Variation(
-                    moves.with_kind(base, slot, "int"), f"positions in `{slot.path}`", EAGER, "allowed"
-                )
+                yield Variation(moves.with_kind(base, slot, "int"), f"positions in `{slot.path}`", EAGER, "allowed")
         for slot in self.floats:
             if (
                 slot.library == "numpy"
@@ -327,14 +290,8 @@ class Variations:
         if not limits.declared or base.recorded:
             return
         for slot in moves.guessed(self.floats)[:2]:
-            if (
-                not slot.hole.has("float")
-                and not slot.hole.dtype
-                and not limits.forbids(slot, "float", "stable")
-            ):
-                yield Variation(
-                    moves.with_kind(base, slot, "int"), f"integers in `{slot.path}`", EAGER, "allowed"
-                )
+            if not slot.hole.has("float") and not slot.hole.dtype and not limits.forbids(slot, "float", "stable"):
+                yield Variation(moves.with_kind(base, slot, "int"), f"integers in `{slot.path}`", EAGER, "allowed")
         open_rank = [slot for slot in self.floats if not limits.forbids(slot, "rank", "stable")]
         for draft in itertools.islice(moves.more_axes(base, open_rank), 2):
             yield Variation(draft, "one more axis", EAGER, "allowed")

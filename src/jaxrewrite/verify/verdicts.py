@@ -10,7 +10,8 @@ from jaxrewrite.runner.recorder import MODULE
 from jaxrewrite.runner.toplevel import sounds_long
 from jaxrewrite.verify import reproduction
 from jaxrewrite.verify.changes import Goal, Subject, goals_in
-from jaxrewrite.verify.examination import Differed, Evidence, Examination
+from jaxrewrite.verify.coverage import Evidence
+from jaxrewrite.verify.examination import Differed, Examination
 from jaxrewrite.verify.recording import RecordedCall, Recording
 from jaxrewrite.verify.regions import Regions
 from jaxrewrite.verify.results import Verdict
@@ -35,9 +36,9 @@ class Inquiry:
         changes = self.changes = job.changes
         if function:
             reachable = [function, *changes.reachable(changes.before[function])]
-            self.changed = [
-                name for name in reachable if name in changes.functions or name not in changes.after
-            ] or [function]
+            self.changed = [name for name in reachable if name in changes.functions or name not in changes.after] or [
+                function
+            ]
         else:
             self.changed = [*changes.functions, *[MODULE] * bool(changes.replaced(MODULE))]
             self.changed += [
@@ -53,8 +54,7 @@ class Inquiry:
     def verdict(self) -> Verdict:
         if not self.changed:
             return Verdict(
-                status="unchecked",
-                reason="no function and no top-level code differs between the two versions",
+                status="unchecked", reason="no function and no top-level code differs between the two versions"
             )
         try:
             for subject, thorough in self._subjects():
@@ -73,9 +73,7 @@ class Inquiry:
         return self._sum_up()
 
     def _calls(self, subject: Subject) -> list[RecordedCall]:
-        return (
-            self.recording.calls(self.job.path, subject.function, subject.statement) if self.recording else []
-        )
+        return self.recording.calls(self.job.path, subject.function, subject.statement) if self.recording else []
 
     def _open(self, function: str) -> list[Goal]:
         return self.evidence.missing(self.changes.goals(function))
@@ -89,9 +87,7 @@ class Inquiry:
             callable_ = [name for name in self.changed if not changes.obstacle(name)]
             roots = [name for name in callable_ if not any(changes.calls(other, name) for other in callable_)]
             callers = [
-                name
-                for name in changes.callers(self.changed)
-                if not changes.obstacle(name) and not sounds_long(name)
+                name for name in changes.callers(self.changed) if not changes.obstacle(name) and not sounds_long(name)
             ]
             callers.sort(key=lambda name: not self._calls(changes.whole(name)))
             for name in roots:
@@ -124,9 +120,7 @@ class Inquiry:
         ]
         try:
             trials = Trials(self.job, subject, self._calls(subject), self.worker)
-            Examination(trials, self.evidence, goals_in(s for body in bodies for s in body)).run(
-                thorough=thorough
-            )
+            Examination(trials, self.evidence, goals_in(s for body in bodies for s in body)).run(thorough=thorough)
             self._ran.add(subject.function)
             self._partly |= subject.statement is not None
         except WorkerLost as lost:
@@ -139,15 +133,11 @@ class Inquiry:
     def _sum_up(self) -> Verdict:
         evidence, missing = self.evidence, self.evidence.missing()
         if self.obstacles and (missing or not self._ran):
-            return self._verdict(
-                status="unchecked", reason=str(self.obstacles[0]), advice=self.obstacles[0].advice
-            )
+            return self._verdict(status="unchecked", reason=str(self.obstacles[0]), advice=self.obstacles[0].advice)
         advice = "Pass --run with a command that gets there."
         if not self._ran:
             why = next(filter(None, map(self.changes.obstacle, self.changed)), "it cannot be called")
-            return self._verdict(
-                status="unchecked", reason=f"the changed code cannot be run on its own, as {why}"
-            )
+            return self._verdict(status="unchecked", reason=f"the changed code cannot be run on its own, as {why}")
         if not evidence.informative:
             return self._verdict(
                 status="unchecked", reason="the original gave no finite result on any input", advice=advice
@@ -155,15 +145,11 @@ class Inquiry:
         if missing:
             (line, _), tag = min(missing, key=lambda goal: (goal[0][0], goal[1] != "ran"))
             return self._verdict(
-                status="unchecked",
-                reason=f"{_UNCOVERED[tag].format(line)}, though all inputs agreed",
-                advice=advice,
+                status="unchecked", reason=f"{_UNCOVERED[tag].format(line)}, though all inputs agreed", advice=advice
             )
         if len(evidence.digests) == 1 and evidence.informative > 1:
             return self._verdict(
-                status="unchecked",
-                reason="the original gave one and the same result on every input",
-                advice=advice,
+                status="unchecked", reason="the original gave one and the same result on every input", advice=advice
             )
         evidence.notes += [
             f"Only the changed lines were checked, because {o}" for o in self.obstacles[:1] if self._partly

@@ -88,9 +88,7 @@ class Worker:
         try:
             answer: messages.Ready = self._wait(_START_SECONDS)
         except WorkerLost as lost:
-            raise CheckerError(
-                f"{processes.interpreter(self.settings)} cannot run the check: it {lost}"
-            ) from None
+            raise CheckerError(f"{processes.interpreter(self.settings)} cannot run the check: it {lost}") from None
         self.deadline = time.monotonic() + deadline
         if answer.problem:
             self.stop()
@@ -123,10 +121,7 @@ class Worker:
                 answer = self._answers.get(timeout=0.05)
             except queue.Empty:
                 spent, megabytes = self._usage()
-                asleep = (
-                    time.monotonic() - started > cpu_seconds / 2
-                    and spent - spent_before < 0.5 + cpu_seconds / 100
-                )
+                asleep = time.monotonic() - started > cpu_seconds / 2 and spent - spent_before < 0.5 + cpu_seconds / 100
                 if spent - spent_before > cpu_seconds or (asleep and self.devices == ("cpu",)):
                     raise self._lost("does not finish", original) from None
                 if megabytes > self._memory_limit():
@@ -163,11 +158,7 @@ class Worker:
             else "".join(self._errors.read()[-400:].decode(errors="replace").strip().splitlines()[-1:])
         )
         status = self._process.returncode or 0
-        how = (
-            f"crashes the interpreter (signal {-status})"
-            if status < 0
-            else f"ends the interpreter (status {status})"
-        )
+        how = f"crashes the interpreter (signal {-status})" if status < 0 else f"ends the interpreter (status {status})"
         return f"{how}: {last}" if last else how
 
     def _lost(self, text: str, original: bool) -> WorkerLost:
@@ -217,9 +208,7 @@ class Pool:
         """One for timing is new, has no compilation cache, and has the machine to itself."""
         with self._changed:
             epoch, most = self._epoch, 1 if timing else max(1, self.settings.jobs)
-            self._changed.wait_for(
-                lambda: self._epoch != epoch or (len(self._busy) < most and not self._timing)
-            )
+            self._changed.wait_for(lambda: self._epoch != epoch or (len(self._busy) < most and not self._timing))
             if self._epoch != epoch:
                 raise Interrupted("the check was cancelled")
             worker = self._idle.pop() if self._idle and not timing else Worker(self.settings, timing=timing)

@@ -30,11 +30,7 @@ def on_data(site: Site, test: ast.expr, facts: Facts) -> bool:
 def looks_like_data(site: Site, node: ast.expr, facts: Facts) -> bool:
     if site.options.quiet and not site.scope.is_traced:
         return False
-    elements = [
-        part.value
-        for part in names.walk(node)
-        if isinstance(part, ast.Subscript) and not syntax.path_of(part)
-    ]
+    elements = [part.value for part in names.walk(node) if isinstance(part, ast.Subscript) and not syntax.path_of(part)]
     paths = {*value_paths(node, facts), *(path for part in elements for path in value_paths(part, facts))}
     values = {path: facts.bound.get(path) for path in paths if path in facts.bound or not path.isidentifier()}
     unsettled = {path: value for path, value in values.items() if value is None or value.stage == Stage.OPEN}
@@ -43,9 +39,7 @@ def looks_like_data(site: Site, node: ast.expr, facts: Facts) -> bool:
         and path.isidentifier()
         and path not in site.scope.defaults
         and value.dtype in (None, "float")
-        and not re.search(
-            r"^(n|num|k|i|j)(_|$)|(size|count|steps?|len|length|dim|epoch|iter\w*|idx|index)$", path
-        )
+        and not re.search(r"^(n|num|k|i|j)(_|$)|(size|count|steps?|len|length|dim|epoch|iter\w*|idx|index)$", path)
         for path, value in unsettled.items()
     )
 
@@ -65,7 +59,7 @@ def truth(site: Site, test: ast.expr, facts: Facts) -> ast.expr:
         case ast.UnaryOp(ast.Not(), operand):
             return negation(site, truth(site, operand, facts), facts)
         case ast.Compare(left, ops, rights) if len(ops) > 1:
-            links = [
+            links: list[ast.expr] = [
                 ast.Compare(a, [op], [b]) for a, op, b in zip([left, *rights], ops, rights, strict=False)
             ]
             return reduce(lambda a, b: ast.BinOp(a, ast.BitAnd(), b), links[1:], links[0] if links else test)
@@ -127,12 +121,7 @@ def either(site: Site, left: ast.expr, right: ast.expr, facts: Facts) -> ast.exp
 def truth_value(node: ast.expr, facts: Facts) -> bool | None:
     """The value of `True`, `False` or an array made of just that."""
     call = facts.call(node)
-    if (
-        call
-        and call.name in ("array", "asarray", "bool_", "tensor")
-        and len(call.args) == 1
-        and not call.node.keywords
-    ):
+    if call and call.name in ("array", "asarray", "bool_", "tensor") and len(call.args) == 1 and not call.node.keywords:
         node = call.args[0]
     return node.value if isinstance(node, ast.Constant) and isinstance(node.value, bool) else None
 
@@ -146,9 +135,7 @@ def name_for(test: ast.expr) -> list[str]:
             return [f"is_{function[2:]}"]
         case ast.Compare(left, [op], [right]):
             words = [
-                n.id
-                for n in names.walk(left)
-                if isinstance(n, ast.Name) and n.id not in ("jnp", "np", "jax", "abs")
+                n.id for n in names.walk(left) if isinstance(n, ast.Name) and n.id not in ("jnp", "np", "jax", "abs")
             ]
             zero = syntax.literal(right) == 0
             relations = {ast.Gt: "positive" if zero else "above", ast.Lt: "negative" if zero else "below"}
@@ -177,12 +164,7 @@ class Side:
     def select(self, mine: ast.expr, otherwise: ast.expr, facts: Facts) -> ast.expr:
         """`mine` where this arm runs."""
         test, inner = self.test, facts.call(mine)
-        if (
-            inner
-            and inner.qualified == "jax.numpy.where"
-            and len(inner.args) == 3
-            and syntax.is_generated(mine)
-        ):
+        if inner and inner.qualified == "jax.numpy.where" and len(inner.args) == 3 and syntax.is_generated(mine):
             if syntax.same(inner.args[0], test):
                 return self.select(inner.args[1 if self.taken else 2], otherwise, facts)
             if not self.taken and syntax.same(inner.args[1], otherwise):

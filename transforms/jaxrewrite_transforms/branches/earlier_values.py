@@ -1,7 +1,7 @@
 """Values that are computed before a branch, at the very point that the branch steers around.
 
 In `n = norm(v); if n > 0: v = v / n`, Python never uses `n` where `v` is zero, so the gradient is finite. A traced
-branch passes a zero cotangent to `n`, and the norm turns it into NaN. So the arm computes such a value again for itself.
+branch passes a zero cotangent to `n`, and the norm turns it into NaN. So the arm computes such a value again.
 """
 
 from __future__ import annotations
@@ -28,9 +28,7 @@ def risky_definitions(site: Site, tested: frozenset[str]) -> dict[str, ast.expr]
             if (related and is_singular(pair[1], facts)) or not inputs.isdisjoint(found):
                 new = syntax.substitute(pair[1], found)
         found = {
-            name: value
-            for name, value in found.items()
-            if name not in bound and bound.isdisjoint(names.reads(value))
+            name: value for name, value in found.items() if name not in bound and bound.isdisjoint(names.reads(value))
         }
         if pair and new and pair[0] not in names.reads(new) and facts.value(pair[1]).dtype in ("float", None):
             found[pair[0]] = new
@@ -38,9 +36,7 @@ def risky_definitions(site: Site, tested: frozenset[str]) -> dict[str, ast.expr]
     # What is used on every path has that gradient in the original too.
     used_anyway = names.live_before([s for s in site.following if not isinstance(s, ast.If)], site.place.live)
     return {
-        name: value
-        for name, value in found.items()
-        if name not in used_anyway or name in names.binds(site.statement)
+        name: value for name, value in found.items() if name not in used_anyway or name in names.binds(site.statement)
     }
 
 

@@ -20,28 +20,20 @@ def rewrite_expression(site: Site) -> Rewrite | None:
     for found in occurrences(site):
         if _asks_truth(found.node) and (new := _converted(site, found)):
             site.require_pure([ast.Return(found.node)], found.facts)
-            message = (
-                f"{quoted(found.node)} asks Python for the truth of a traced value, which fails under jit"
-            )
+            message = f"{quoted(found.node)} asks Python for the truth of a traced value, which fails under jit"
             return Rewrite(found.replaced_by(new), message, form="where", gain=3)
     return None
 
 
 def _asks_truth(node: ast.AST) -> bool:
     negates = isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not)
-    return (
-        negates
-        or isinstance(node, ast.IfExp | ast.BoolOp)
-        or (isinstance(node, ast.Compare) and len(node.ops) > 1)
-    )
+    return negates or isinstance(node, ast.IfExp | ast.BoolOp) or (isinstance(node, ast.Compare) and len(node.ops) > 1)
 
 
 def _converted(site: Site, found: Occurrence) -> ast.expr | None:
     node, facts = found.node, found.facts
     if isinstance(node, ast.IfExp):
-        if not on_data(site, node.test, facts) or not any(
-            map(facts.traced, (node.test, node.body, node.orelse))
-        ):
+        if not on_data(site, node.test, facts) or not any(map(facts.traced, (node.test, node.body, node.orelse))):
             return None
         return selected(site, found, node.test, node.body, node.orelse)
     if isinstance(node, ast.BoolOp):
@@ -53,9 +45,7 @@ def _converted(site: Site, found: Occurrence) -> ast.expr | None:
             rest = others[0] if len(others) == 1 else ast.BoolOp(node.op, others)
             if not facts.traced(first):
                 return None
-            return selected(
-                site, found, first, *((rest, first) if isinstance(node.op, ast.And) else (first, rest))
-            )
+            return selected(site, found, first, *((rest, first) if isinstance(node.op, ast.And) else (first, rest)))
     if not facts.traced(node):
         return None
     new = truth(site, node, facts)
@@ -81,14 +71,12 @@ def selected(site: Site, found: Occurrence, written: ast.expr, yes: ast.expr, no
     if isinstance(found.node, ast.IfExp) and {found.facts.value(arm).rank for arm in arms} != {0}:
         site.assume("other", "", f"both sides of {quoted(found.node)} have one shape")
     side = Side(site, test, True)
-    return (side.select if isinstance(found.node, ast.Call) else partial(choose, side))(
-        arms[0], arms[1], found.facts
-    )
+    return (side.select if isinstance(found.node, ast.Call) else partial(choose, side))(arms[0], arms[1], found.facts)
 
 
 RULE = Rule(
     name="branch-expression",
-    summary="Conditional expressions, `and`, `or`, `not` and chained comparisons on traced values become array operations.",
+    summary="Conditional expressions, `and`, `or`, `not` and chained comparisons become array operations.",
     explanation="Each of these asks Python for the truth of a value, which a tracer does not have.",
     example="""
         import jax

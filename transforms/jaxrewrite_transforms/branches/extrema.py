@@ -35,19 +35,12 @@ def rewrite_extremum(site: Site) -> Rewrite | None:
         )
         if not items or any(isinstance(item, ast.Starred) for item in items) or not (value.traced or is_data):
             continue
-        if any(
-            found.facts.value(item).kind in ("list", "tuple", "dict", "str")
-            for item in items[len(items) == 1 :]
-        ):
+        if any(found.facts.value(item).kind in ("list", "tuple", "dict", "str") for item in items[len(items) == 1 :]):
             continue
-        if len(items) == 1 and (
-            isinstance(items[0], ast.GeneratorExp) or found.facts.value(items[0]).kind == "dict"
-        ):
+        if len(items) == 1 and (isinstance(items[0], ast.GeneratorExp) or found.facts.value(items[0]).kind == "dict"):
             continue
         site.require_pure([ast.Return(found.node)], found.facts)
-        new = (
-            _of_array(found, call.name, items[0]) if len(items) == 1 else _of_several(found, call.name, items)
-        )
+        new = _of_array(found, call.name, items[0]) if len(items) == 1 else _of_several(found, call.name, items)
         message = f"{quoted(found.node)} compares traced values in Python, which fails under jit"
         return Rewrite(found.replaced_by(new), message, form="where", gain=3)
     return None
@@ -70,9 +63,7 @@ def _of_several(found: Occurrence, name: str, items: list[ast.expr]) -> ast.expr
             # The loser gets a zero cotangent, which a singular function would turn into NaN.
             risky = risky_definitions(site, names.reads([best, item])) if found.hoistable else {}
             values = [syntax.substitute(part, risky) for part in (best, item)]
-            values = [
-                v if is_singular(v, found.facts) else plain for v, plain in zip(values, held, strict=True)
-            ]
+            values = [v if is_singular(v, found.facts) else plain for v, plain in zip(values, held, strict=True)]
             best = selected(site, found, test, values[1], values[0])
     return best
 
@@ -91,7 +82,8 @@ def _of_array(found: Occurrence, name: str, items: ast.expr) -> ast.expr:
 RULE = Rule(
     name="branch-min-max",
     summary="The builtin `min` and `max` on traced values become array operations.",
-    explanation="The builtins compare in Python, which jit refuses. The rewrite keeps their results on ties and NaN, and "
+    explanation="The builtins compare in Python, which jit refuses. "
+    "The rewrite keeps their results on ties and NaN, and "
     "their gradients, which `jnp.minimum` and `jnp.maximum` would not.",
     example="""
         import jax

@@ -33,9 +33,7 @@ class Gates:
     @staticmethod
     def of(side: Side, test: ast.expr, facts: Facts) -> Gates:
         """`test` is the test as it was written."""
-        validity = not any(
-            isinstance(node, ast.Compare) for node in names.walk(test)
-        ) or "nan" in syntax.text(test)
+        validity = not any(isinstance(node, ast.Compare) for node in names.walk(test)) or "nan" in syntax.text(test)
         if side.site.place.loops:
             return Gates(side, set(side.site.place.varying | names.reads(test)))
         return Gates(side, None if validity else set(names.reads(test)))
@@ -61,23 +59,12 @@ class Gates:
         if self.side.site.marked("ported"):  # NumPy had no gradients to keep finite.
             return node
         value = facts.value(node)
-        if (
-            isinstance(node, ast.Lambda | names.Comprehension | ast.Slice)
-            or getattr(node, "attr", "") in METADATA
-        ):
+        if isinstance(node, ast.Lambda | names.Comprehension | ast.Slice) or getattr(node, "attr", "") in METADATA:
             return node
         if value.stage == Stage.STATIC and not isinstance(node, ast.BinOp):
             return node
-        if (
-            exposed
-            and self._is_linear(node, facts)
-            and not isinstance(node, ast.Tuple | ast.List | ast.Starred)
-        ):
-            return (
-                self._replaced(node, 1, facts)
-                if self._is_suspect(node) and _may_be_float(node, facts)
-                else node
-            )
+        if exposed and self._is_linear(node, facts) and not isinstance(node, ast.Tuple | ast.List | ast.Starred):
+            return self._replaced(node, 1, facts) if self._is_suspect(node) and _may_be_float(node, facts) else node
         op, operands = _operation(node, facts)
         self.opaque |= op is UNLISTED
         gated = {}
@@ -88,20 +75,14 @@ class Gates:
                 inner = self.gate(operand, facts, exposed=not self._is_linear(operand, facts))
                 gated[operand] = self._replaced(inner, op.safe, facts)
             else:
-                gated[operand] = self.gate(
-                    operand, facts, (exposed or not op.linear) and value.dtype != "bool"
-                )
+                gated[operand] = self.gate(operand, facts, (exposed or not op.linear) and value.dtype != "bool")
         result: ast.expr = syntax.replace(node, gated.get)
         return result
 
     def _argument(self, node: ast.expr, facts: Facts) -> ast.expr:
         value, inner = facts.value(node), self.gate(node, facts)
         is_array = value.numeric or isinstance(node, ast.BinOp)
-        return (
-            self._replaced(inner, 1, facts)
-            if is_array and value.traced and _may_be_float(node, facts)
-            else inner
-        )
+        return self._replaced(inner, 1, facts) if is_array and value.traced and _may_be_float(node, facts) else inner
 
     def _replaced(self, node: ast.expr, safe: float, facts: Facts) -> ast.expr:
         if isinstance(node, ast.Starred):
@@ -132,15 +113,17 @@ def _operation(node: ast.expr, facts: Facts) -> tuple[Op, list[ast.expr]]:
         case ast.BinOp(left, op, right):
             constant = [facts.value(side).stage == Stage.STATIC for side in (left, right)]
             if isinstance(op, ast.Div | ast.FloorDiv | ast.Mod):
-                return (
-                    LINEAR if syntax.literal(right) or (constant[1] and facts.traced(left)) else OPS["divide"]
-                ), [left, right]
+                return (LINEAR if syntax.literal(right) or (constant[1] and facts.traced(left)) else OPS["divide"]), [
+                    left,
+                    right,
+                ]
             if isinstance(op, ast.Pow):
                 whole = (syntax.integer(right) or -1) > 0 or (syntax.literal(left) or 0) > 0
                 return OPS["multiply" if whole else "power"], [left, right]
-            return (
-                OPS["multiply"] if isinstance(op, ast.Mult | ast.MatMult) and not any(constant) else LINEAR
-            ), [left, right]
+            return (OPS["multiply"] if isinstance(op, ast.Mult | ast.MatMult) and not any(constant) else LINEAR), [
+                left,
+                right,
+            ]
         case ast.Call(_, args) if not Update.of(node):
             call = facts.call(node)
             return (
@@ -149,16 +132,11 @@ def _operation(node: ast.expr, facts: Facts) -> tuple[Op, list[ast.expr]]:
                 else (LINEAR if call else UNLISTED, list(args))
             )
         case ast.Call() if update := Update.of(node):
-            return (LINEAR if update.method in ("set", "add") else OPS["multiply"]), [
-                update.array,
-                update.value,
-            ]
+            return (LINEAR if update.method in ("set", "add") else OPS["multiply"]), [update.array, update.value]
         case ast.Subscript(base) | ast.Attribute(base):
             return LINEAR, [] if syntax.root_of(base) else [base]
     return LINEAR, [
-        child
-        for child in names.children(node)
-        if isinstance(child, ast.expr) and not isinstance(node, ast.Lambda)
+        child for child in names.children(node) if isinstance(child, ast.expr) and not isinstance(node, ast.Lambda)
     ]
 
 
@@ -190,9 +168,7 @@ def _is_harmless(operand: ast.expr, op: Op, facts: Facts) -> bool:
         return True
     if op is OPS["exp"]:
         return (
-            isinstance(operand, ast.UnaryOp)
-            and isinstance(operand.op, ast.USub)
-            and _sign(operand.operand, facts) >= 0
+            isinstance(operand, ast.UnaryOp) and isinstance(operand.op, ast.USub) and _sign(operand.operand, facts) >= 0
         )
     return op.safe == 1 and _sign(operand, facts) > 0
 

@@ -7,9 +7,7 @@ import ast
 from jaxrewrite.api import JAX_NAMES, OPS, LibraryCall, Rewrite, Rule, Site, names, quoted, syntax
 from jaxrewrite_transforms.branches.subexpressions import STATEMENTS, Occurrence, occurrences
 
-WITHOUT_TWIN = frozenset(
-    {"erf", "erfc", "prod", "remainder", "nonzero", "unique", "argwhere", "sort", "isclose"}
-)
+WITHOUT_TWIN = frozenset({"erf", "erfc", "prod", "remainder", "nonzero", "unique", "argwhere", "sort", "isclose"})
 CONVERSIONS = {
     "float": "jnp.asarray(x, dtype=float)",
     "int": "jnp.asarray(x).astype(int)",
@@ -56,26 +54,16 @@ def _call(found: Occurrence, call: LibraryCall) -> ast.expr | None:
     if any(item.arg == "out" for item in call.node.keywords):
         return None
     twin = (
-        call.qualified.removeprefix("numpy.")
-        if call.library == "numpy"
-        else "float_power" if name == "power" else name
+        call.qualified.removeprefix("numpy.") if call.library == "numpy" else "float_power" if name == "power" else name
     )
     new = syntax.changed(call.node, func=site.expr(f"jnp.{twin}"))
-    return (
-        site.expr("x.astype(int)", x=new)
-        if call.library == "math" and name in ("floor", "ceil", "trunc")
-        else new
-    )
+    return site.expr("x.astype(int)", x=new) if call.library == "math" and name in ("floor", "ceil", "trunc") else new
 
 
 def _lookup(found: Occurrence) -> ast.expr | None:
     """A traced index into a NumPy array, or into a list of numbers."""
     node, facts = found.node, found.facts
-    if (
-        not isinstance(node, ast.Subscript)
-        or not isinstance(node.ctx, ast.Load)
-        or not facts.traced(node.slice)
-    ):
+    if not isinstance(node, ast.Subscript) or not isinstance(node.ctx, ast.Load) or not facts.traced(node.slice):
         return None
     base = facts.value(node.value)
     alike = (
@@ -84,13 +72,9 @@ def _lookup(found: Occurrence) -> ast.expr | None:
         and len({i.dtype for i in base.items or ()} - {"int"}) < 2
     )
     if (base.kind == "numpy" and not base.traced) or (
-        base.kind in ("list", "tuple")
-        and alike
-        and not any(isinstance(n, ast.Slice) for n in names.walk(node.slice))
+        base.kind in ("list", "tuple") and alike and not any(isinstance(n, ast.Slice) for n in names.walk(node.slice))
     ):
-        found.site.assume(
-            "length", syntax.text(node.value), f"every index into {quoted(node.value)} is in range"
-        )
+        found.site.assume("length", syntax.text(node.value), f"every index into {quoted(node.value)} is in range")
         return syntax.changed(node, value=found.site.expr("jnp.asarray(x)", x=node.value))
     return None
 

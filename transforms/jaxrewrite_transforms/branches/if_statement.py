@@ -60,9 +60,7 @@ def _rewrite(site: Site, statement: ast.If) -> Rewrite:
         if isinstance(node, ast.Raise | ast.Assert):
             advice = "check it outside traced code, or use jax.experimental.checkify"
             raise Blocked(
-                node,
-                f"it raises if {quoted(statement.test)} says so, and traced code cannot raise on data",
-                advice,
+                node, f"it raises if {quoted(statement.test)} says so, and traced code cannot raise on data", advice
             )
     if exits := syntax.loop_exits([statement]):
         if not site.place.falls_through or not all(isinstance(leave, ast.Return) for leave in exits):
@@ -73,9 +71,7 @@ def _rewrite(site: Site, statement: ast.If) -> Rewrite:
         and isinstance(statement.test.op, ast.Not)
         and syntax.path_of(statement.test.operand)
     ):
-        statement = syntax.changed(
-            statement, test=statement.test.operand, body=statement.orelse, orelse=statement.body
-        )
+        statement = syntax.changed(statement, test=statement.test.operand, body=statement.orelse, orelse=statement.body)
         site = site.moved(site.replacing([statement]), statement)
     if promotion := promote(site):
         return site.delegate(
@@ -85,9 +81,7 @@ def _rewrite(site: Site, statement: ast.If) -> Rewrite:
         rewrite = site.delegate(site.replacing(sunk), sunk[0])
         return replace(
             rewrite,
-            block=tidy.inline(
-                rewrite.block, set(names.binds(sunk[0])) - set(names.binds(statement)), site.place.live
-            ),
+            block=tidy.inline(rewrite.block, set(names.binds(sunk[0])) - set(names.binds(statement)), site.place.live),
         )
     return _converted(site, statement)
 
@@ -110,17 +104,12 @@ def _with_one_return(site: Site) -> Rewrite:
     spread = len(lengths) == 1 and not any(isinstance(node, ast.Starred) for node in names.walk(returned))
     columns = list(
         zip(
-            *(
-                getattr(value, "elts", [value]) if spread and 0 not in lengths else [value]
-                for value in returned
-            ),
+            *(getattr(value, "elts", [value]) if spread and 0 not in lengths else [value] for value in returned),
             strict=True,
         )
     )
     results = [
-        site.fresh(
-            *(f"final_{n.id}" for n in column if isinstance(n, ast.Name) and len(columns) > 1), "result"
-        )
+        site.fresh(*(f"final_{n.id}" for n in column if isinstance(n, ast.Name) and len(columns) > 1), "result")
         for column in columns
     ]
 
@@ -150,7 +139,7 @@ def _without_inner_returns(site: Site, block: Block) -> Block:
 
 
 def _sunk(site: Site, statement: ast.If) -> Block | None:
-    """Where every arm ends by writing to the same place, the write moves after the branch and the arms pick its value."""
+    """Where every arm ends by writing to one place, the write moves after the branch and the arms pick its value."""
     lasts = _last_statements([statement])
     if not lasts or not all(lasts):
         return None
@@ -161,10 +150,7 @@ def _sunk(site: Site, statement: ast.If) -> Block | None:
     values = {last: assign(name, found[1]) for last, found in zip(lasts, written, strict=True) if found}
     model = lasts[0]
     assert model and written[0]
-    return [
-        syntax.replace(statement, values.get),
-        syntax.replace(model, {written[0][1]: syntax.load(name)}.get),
-    ]
+    return [syntax.replace(statement, values.get), syntax.replace(model, {written[0][1]: syntax.load(name)}.get)]
 
 
 def _last_statements(block: Block) -> list[ast.stmt | None]:
@@ -192,18 +178,16 @@ def _converted(site: Site, statement: ast.If) -> Rewrite:
         raise PassedOver(statement, "nothing that it computes is used")
     holder = site.fresh(*name_for(statement.test))
     head = site.lower(
-        [assign(holder, truth(site, statement.test, facts))],
-        facts,
-        site.live | names.reads(statement) | {holder},
+        [assign(holder, truth(site, statement.test, facts))], facts, site.live | names.reads(statement) | {holder}
     )
-    test = syntax.load(holder)
+    test: ast.expr = syntax.load(holder)
     if (
         len(head) == 1
         and (pair := syntax.assigned(head[0]))
         and syntax.path_of(pair[1])
         and names.reads(pair[1]).isdisjoint(names.binds(statement))
     ):
-        head, test = [], pair[1]  # type: ignore[assignment]
+        head, test = [], pair[1]
     facts = facts.after(head)
     body, orelse = _with_own_values(site, statement)
     arms = site.lower(body, facts, outputs), site.lower(orelse, facts, outputs)
@@ -214,16 +198,11 @@ def _converted(site: Site, statement: ast.If) -> Rewrite:
         _check_alike(site, name, [end.bound[name] for end in ends if name in end.bound])
     block, form = _best_form(site, statement, facts, test, arms, outputs)
     block = tidy.inline([*head, *block], [holder], site.live)
-    message = f"`if` on the traced value {quoted(statement.test)} fails under jit; use {'lax.cond' if form == 'cond' else 'jnp.where'}"
-    starts = [
-        found for name in outputs if (found := site.definition(name)) and syntax.literal(found[1]) is not None
-    ]
-    unread = [
-        start for start, _ in starts if names.live_before(block, site.live).isdisjoint(names.binds(start))
-    ]
-    return Rewrite(
-        [s for s in site.replacing(block) if s not in unread], message, f"branch-to-{form}", form, gain=3
-    )
+    remedy = "lax.cond" if form == "cond" else "jnp.where"
+    message = f"`if` on the traced value {quoted(statement.test)} fails under jit; use {remedy}"
+    starts = [made for name in outputs if (made := site.definition(name)) and syntax.literal(made[1]) is not None]
+    unread = [start for start, _ in starts if names.live_before(block, site.live).isdisjoint(names.binds(start))]
+    return Rewrite([s for s in site.replacing(block) if s not in unread], message, f"branch-to-{form}", form, gain=3)
 
 
 def _with_own_values(site: Site, statement: ast.If) -> list[Block]:
@@ -243,15 +222,12 @@ def _check_alike(site: Site, name: str, values: list[Value]) -> None:
     ranks, dtypes = {value.rank for value in values}, {value.dtype for value in values}
     settled = [value for value in values if value.kind != "number" and not value.weak]
     returned = any(
-        isinstance(later, ast.Return) and syntax.path_of(later.value or later) == name
-        for later in site.following
+        isinstance(later, ast.Return) and syntax.path_of(later.value or later) == name for later in site.following
     )
     if len(ranks - {None}) > 1 and (len(settled) > 1 or returned):
         raise Blocked(site.statement, f"the shape of `{name}` depends on which arm runs")
     if len({value.dtype for value in settled} - {None}) > 1:
-        raise Blocked(
-            site.statement, f"the dtype of `{name}` depends on which arm runs", "cast both to one dtype"
-        )
+        raise Blocked(site.statement, f"the dtype of `{name}` depends on which arm runs", "cast both to one dtype")
     sizes = [value.size() for value in values]
     if len(sizes) == 2 and sizes[0] and sizes[1] and (sizes[0] - sizes[1]).constant:
         raise Blocked(site.statement, f"the length of `{name}` depends on which arm runs")
@@ -284,14 +260,8 @@ def _best_form(
                 isinstance(s, ast.stmt) and is_update(s) for s in names.walk_scope([*arms[0], *arms[1]])
             )
             # An arm that skips the rest of a loop is there to save the work.
-            skips = (
-                syntax.is_generated(statement.test)
-                and not statement.body
-                and any(gate.count for gate in gates)
-            )
-            if can_cond and (
-                not site.prefers("where") if skips or (costly and not lifts) else site.prefers("cond")
-            ):
+            skips = syntax.is_generated(statement.test) and not statement.body and any(gate.count for gate in gates)
+            if can_cond and (not site.prefers("where") if skips or (costly and not lifts) else site.prefers("cond")):
                 raise PassedOver(statement, "lax.cond suits it better")
             return block, "where"
     except Blocked:
@@ -319,9 +289,7 @@ def _cond(site: Site, facts: Facts, test: ast.expr, arms: tuple[Block, Block], o
         for arm in arms
     ]
     operands = list(
-        dict.fromkeys(
-            name for body in bodies for name in names.binds(body) if name in names.live_before(body)
-        )
+        dict.fromkeys(name for body in bodies for name in names.binds(body) if name in names.live_before(body))
     )
     block: Block = []
     functions: list[ast.expr] = []
@@ -376,7 +344,7 @@ RULES = (
     _rule(
         "branch-to-cond",
         "An `if` on a traced value with costly arms becomes `lax.cond`.",
-        "Only the arm that is taken runs, so it needs no harmless inputs. Both arms must give the same shapes and dtypes.",
+        "Only the arm that is taken runs, so it needs no harmless inputs. Both must give the same shapes and dtypes.",
         """
         import jax
         import jax.numpy as jnp

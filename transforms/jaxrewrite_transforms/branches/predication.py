@@ -20,9 +20,7 @@ def accumulation(statement: ast.stmt) -> tuple[str, ast.operator, ast.expr] | No
     name, value = pair[0], pair[1]
     if syntax.path_of(value.left) == name:
         return name, value.op, value.right
-    if syntax.path_of(value.right) == name and isinstance(
-        value.op, ast.Add | ast.Mult | ast.BitOr | ast.BitAnd
-    ):
+    if syntax.path_of(value.right) == name and isinstance(value.op, ast.Add | ast.Mult | ast.BitOr | ast.BitAnd):
         return name, value.op, value.left
     if isinstance(value.op, ast.Add | ast.Sub) and (head := accumulation(assign(name, value.left))):
         if isinstance(head[1], ast.Add | ast.Sub):
@@ -51,11 +49,7 @@ def choose(side: Side, mine: ast.expr, otherwise: ast.expr, facts: Facts) -> ast
                 f"{quoted(node)} is {what}, which cannot be chosen on traced data",
                 "use an array with a sentinel value",
             )
-    if (
-        isinstance(mine, ast.Tuple)
-        and isinstance(otherwise, ast.Tuple)
-        and len(mine.elts) == len(otherwise.elts)
-    ):
+    if isinstance(mine, ast.Tuple) and isinstance(otherwise, ast.Tuple) and len(mine.elts) == len(otherwise.elts):
         return ast.Tuple(
             [choose(side, a, b, facts) for a, b in zip(mine.elts, otherwise.elts, strict=True)], ast.Load()
         )
@@ -66,9 +60,7 @@ def choose(side: Side, mine: ast.expr, otherwise: ast.expr, facts: Facts) -> ast
             values[0].size() != values[1].size() and values[0].items and values[1].items
         ):
             raise Blocked(mine, f"{quoted(mine)} and {quoted(otherwise)} differ in structure")
-    elif any(value.numeric for value in values) or any(
-        _is_arithmetic(site, node) for node in (mine, otherwise)
-    ):
+    elif any(value.numeric for value in values) or any(_is_arithmetic(site, node) for node in (mine, otherwise)):
         return side.select(mine, otherwise, facts)
     yes, no = (mine, otherwise) if side.taken else (otherwise, mine)
     return site.expr("jax.tree.map(partial(jnp.where, test), yes, no)", test=side.test, yes=yes, no=no)
@@ -78,10 +70,7 @@ def _is_arithmetic(site: Site, node: ast.expr) -> bool:
     if isinstance(node, ast.BinOp | ast.UnaryOp | ast.Compare):
         return True
     operands = (
-        part
-        for n in site.scope.top.nodes
-        if isinstance(n, ast.BinOp | ast.Compare)
-        for part in names.children(n)
+        part for n in site.scope.top.nodes if isinstance(n, ast.BinOp | ast.Compare) for part in names.children(n)
     )
     return isinstance(node, ast.Name) and any(getattr(part, "id", None) == node.id for part in operands)
 
@@ -102,9 +91,7 @@ class Predication:
     def run(self, yes: Gates, body: Block, no: Gates, orelse: Block) -> Block:
         set_by_both = {pair[0] for s in orelse if (pair := syntax.assigned(s)) and not is_update(s)}
         set_by_both &= {
-            name
-            for name in names.always_binds(body)
-            if len([s for s in orelse if name in names.binds(s)]) == 1
+            name for name in names.always_binds(body) if len([s for s in orelse if name in names.binds(s)]) == 1
         }
         needed_later = names.live_before(orelse) - self.outputs
         body, final = self._renamed(body, (set_by_both & self.outputs) | needed_later)
@@ -122,27 +109,19 @@ class Predication:
                 fresh = [name for name in names.binds(statement) if name in entirely and name not in current]
                 current |= {name: self._temporary(name) for name in fresh}
                 kept = [
-                    name
-                    for name in fresh
-                    if name in names.live_before([statement], fresh) and name in self.facts.bound
+                    name for name in fresh if name in names.live_before([statement], fresh) and name in self.facts.bound
                 ]
-                result += [
-                    *(assign(current[name], name) for name in kept),
-                    syntax.substitute(statement, current),
-                ]
+                result += [*(assign(current[name], name) for name in kept), syntax.substitute(statement, current)]
                 continue
             name, value = pair[0], syntax.substitute(pair[1], current)
             again = any(
-                (later := syntax.assigned(s)) and later[0] == name and not is_update(s)
-                for s in arm[position + 1 :]
+                (later := syntax.assigned(s)) and later[0] == name and not is_update(s) for s in arm[position + 1 :]
             )
             if name in entirely or (again and name in self.outputs):
                 current[name] = self._temporary(name)
                 result.append(assign(current[name], value))
             else:
-                result.append(
-                    assign(name, value) if current.pop(name, None) else syntax.substitute(statement, current)
-                )
+                result.append(assign(name, value) if current.pop(name, None) else syntax.substitute(statement, current))
         return result, current
 
     def _temporary(self, name: str) -> str:
@@ -174,8 +153,7 @@ class Predication:
                 if spare and isinstance(value, ast.Tuple) and len(value.elts) == len(bound):
                     spare = {name: spare.get(name) or self._temporary(name) for name in bound}
                     first = self._arm(
-                        [assign(spare[name], item) for name, item in zip(bound, value.elts, strict=True)],
-                        gates,
+                        [assign(spare[name], item) for name, item in zip(bound, value.elts, strict=True)], gates
                     )
                 else:
                     renamed = syntax.substitute(statement.targets, spare)
@@ -183,9 +161,7 @@ class Predication:
                         gates, syntax.changed(statement, targets=renamed, value=gates.gate(value, self.facts))
                     )
                     gates.forget(bound)
-                return first + self._arm(
-                    [assign(name, temporary) for name, temporary in spare.items()], gates
-                )
+                return first + self._arm([assign(name, temporary) for name, temporary in spare.items()], gates)
             case ast.If() | ast.For():
                 outer, blocks = self.facts, {}
                 for name in ("body", "orelse"):
@@ -211,14 +187,10 @@ class Predication:
     def _assignment(self, statement: ast.stmt, name: str, value: ast.expr, gates: Gates) -> Block:
         side, update, total = gates.side, Update.in_place(statement), accumulation(statement)
         operand = update.value if update else total[2] if total and is_update(statement) else value
-        gated = gates.gate(
-            operand if name in self.outputs and name not in self.other_arm else value, self.facts
-        )
+        gated = gates.gate(operand if name in self.outputs and name not in self.other_arm else value, self.facts)
         facts = self.facts.after(gates.prelude)
         gates.defined(name, value, self.facts)
-        if name not in self.outputs and (
-            syntax.literal(value) is not None or truth_value(value, facts) is not None
-        ):
+        if name not in self.outputs and (syntax.literal(value) is not None or truth_value(value, facts) is not None):
             self.constants[name] = value
         if name in self.other_arm:
             first = self.other_arm[name]
@@ -230,8 +202,7 @@ class Predication:
         elif update:
             neutral = NEUTRAL_UPDATES.get(update.method)
             result = replace(
-                update,
-                value=side.select(gated, update.slot if neutral is None else ast.Constant(neutral), facts),
+                update, value=side.select(gated, update.slot if neutral is None else ast.Constant(neutral), facts)
             ).node()
             if neutral is None and not _is_one_slot(update, facts, side.site.marked("ported")):
                 # Where indices repeat, writing back an old value could undo a real write.
@@ -252,11 +223,7 @@ class Predication:
 
 def _is_one_slot(update: Update, facts: Facts, unless_known: bool) -> bool:
     ranks = (0, None) if unless_known else (0,)
-    values = [
-        facts.value(p)
-        for p in syntax.index_parts(update.index)
-        if not isinstance(p, ast.Slice | ast.Constant)
-    ]
+    values = [facts.value(p) for p in syntax.index_parts(update.index) if not isinstance(p, ast.Slice | ast.Constant)]
     return all(value.rank in ranks and (value.rank == 0 or value.dtype != "bool") for value in values)
 
 
@@ -268,18 +235,10 @@ def _at(old: ast.stmt, new: ast.stmt) -> ast.stmt:
 
 
 def predicated(
-    site: Site,
-    facts: Facts,
-    test: ast.expr,
-    written: ast.expr,
-    arms: tuple[Block, Block],
-    outputs: frozenset[str],
+    site: Site, facts: Facts, test: ast.expr, written: ast.expr, arms: tuple[Block, Block], outputs: frozenset[str]
 ) -> tuple[Block, list[Gates]]:
     """Straight-line code for `if test: ... else: ...`, and the gates that it took."""
     gates = [Gates.of(Side(site, test, taken), written, facts) for taken in (True, False)]
     work = Predication(site, outputs, facts)
     block = tidy.drop_dead(work.run(gates[0], arms[0], gates[1], arms[1]), outputs)
-    return (
-        tidy.inline(block, {name for name in work.temporaries if not name.startswith("safe_")}, outputs),
-        gates,
-    )
+    return (tidy.inline(block, {name for name in work.temporaries if not name.startswith("safe_")}, outputs), gates)

@@ -17,7 +17,7 @@ class Promotion:
 
 
 def promote(site: Site) -> Promotion | None:
-    """The statement with a variable for each `state["key"]` or `self.field` that it stores to, or None if it has none."""
+    """The statement with a variable for each `state["key"]` or `self.field` that it stores to, if it has any."""
     statement, facts = site.statement, site.facts
     local = fresh_containers([statement], facts) | set(names.binds(statement))
     places = {
@@ -30,8 +30,7 @@ def promote(site: Site) -> Promotion | None:
         return None
     if syntax.loop_exits([statement]) or site.scope.module.is_layer(site.scope.top.owner):
         raise Blocked(
-            next(iter(places.values())),
-            f"it stores to {quoted(next(iter(places.values())))}, which outlives it",
+            next(iter(places.values())), f"it stores to {quoted(next(iter(places.values())))}, which outlives it"
         )
     variables = {path: _variable(site, path) for path in places}
     for holder in {syntax.text(place.value): place.value for place in places.values()}.values():
@@ -52,9 +51,7 @@ def promote(site: Site) -> Promotion | None:
             }
             return ast.Dict([None, *entries], [node, *entries.values()])  # type: ignore[list-item]
         if held or _may_see_state(node, places, site):
-            raise Blocked(
-                node, f"{quoted(node)} may read what the same code stores", "keep that state in variables"
-            )
+            raise Blocked(node, f"{quoted(node)} may read what the same code stores", "keep that state in variables")
         return None if any(other != path and path.startswith(other) for other in places) else node
 
     rewritten = syntax.replace(statement, choose)
@@ -62,9 +59,7 @@ def promote(site: Site) -> Promotion | None:
     first_use = names.live_before(syntax.blocks_of(rewritten)[0]) | names.reads(syntax.header_of(rewritten))
     for path, name in variables.items():
         if name in needed and name not in first_use and path not in facts.bound and not _is_read(site, path):
-            raise Blocked(
-                places[path], f"{quoted(places[path])} may not exist before this", "give it a starting value"
-            )
+            raise Blocked(places[path], f"{quoted(places[path])} may not exist before this", "give it a starting value")
     loads = [assign(name, places[path]) for path, name in variables.items() if name in needed]
     return Promotion(loads, rewritten, [assign(places[path], name) for path, name in variables.items()])
 

@@ -51,10 +51,6 @@ def _within(site: Site, node: ast.AST, facts: Facts, once: bool) -> Iterator[Occ
     if isinstance(node, ast.expr):
         yield Occurrence(site, node, facts, once)
     for position, child in enumerate(names.children(node)):
-        conditional = (isinstance(node, ast.IfExp) and position > 0) or (
-            isinstance(node, ast.BoolOp) and position > 1
-        )
+        conditional = (isinstance(node, ast.IfExp) and position > 0) or (isinstance(node, ast.BoolOp) and position > 1)
         repeated = isinstance(node, ast.Lambda | names.Comprehension)
-        yield from _within(
-            site, child, facts.for_child(node, child), once and not conditional and not repeated
-        )
+        yield from _within(site, child, facts.for_child(node, child), once and not conditional and not repeated)

@@ -72,8 +72,7 @@ def _only_traced(scope: Scope) -> bool:
 def _operations(region: Region) -> int:
     kinds = (ast.BinOp, ast.Call, ast.Subscript, ast.Compare)
     return sum(
-        isinstance(node, kinds) and facts.value(node).stage > 0 and not Update.of(node)
-        for node, facts in region.points
+        isinstance(node, kinds) and facts.value(node).stage > 0 and not Update.of(node) for node, facts in region.points
     )
 
 
@@ -102,9 +101,7 @@ def _require_few_compilations(region: Region, static: Sequence[str]) -> None:
         shapes = {tuple((path, seen.shape) for path, seen in entry.items()) for entry in entries}
         values = {tuple(entry[name].scalar for name in static if name in entry) for entry in entries}
         if len(shapes) >= MANY_SIGNATURES or 3 <= len(values) == len(entries):
-            raise Blocked(
-                scope.node, "its shapes or static arguments keep changing, and each compiles anew", advice
-            )
+            raise Blocked(scope.node, "its shapes or static arguments keep changing, and each compiles anew", advice)
     for call, facts in scope.calls:
         loops = [
             loop
@@ -116,9 +113,7 @@ def _require_few_compilations(region: Region, static: Sequence[str]) -> None:
             cuts = [node for node in names.walk(argument) if isinstance(node, ast.Slice)]
             growing = any(len(varying & names.reads(cut)) and not _slides(cut, varying) for cut in cuts)
             if growing or (name in static and not varying.isdisjoint(value_paths(argument, facts))):
-                raise Blocked(
-                    call, f"`{name}` changes on each step of this loop, and each would compile anew", advice
-                )
+                raise Blocked(call, f"`{name}` changes on each step of this loop, and each would compile anew", advice)
 
 
 def _varying(loop: ast.AST) -> list[str]:

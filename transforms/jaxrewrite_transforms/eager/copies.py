@@ -41,9 +41,7 @@ def _simplified(site: Site) -> Rewrite | None:
     steps += [("eager-broadcast", _arithmetic), ("eager-view-chain", _chain)] if eager else []
     temporaries = _temporaries(site)
     for rule, simplify in steps:
-        for node in names.walk(
-            syntax.header_of(site.statement), (ast.Lambda, ast.ListComp, ast.GeneratorExp)
-        ):
+        for node in names.walk(syntax.header_of(site.statement), (ast.Lambda, ast.ListComp, ast.GeneratorExp)):
             if not isinstance(node, ast.Call | ast.BinOp | ast.Compare | ast.Attribute):
                 continue
             whole, absorbed = _with_temporaries(node, temporaries)
@@ -53,9 +51,7 @@ def _simplified(site: Site) -> Rewrite | None:
                 continue
             block = site.replacing([syntax.replace(site.statement, {node: new}.get)])
             message = {
-                "eager-broadcast": (
-                    f"{quoted(whole)} copies an array to a shape that broadcasting gives for free"
-                ),
+                "eager-broadcast": (f"{quoted(whole)} copies an array to a shape that broadcasting gives for free"),
                 "eager-view-chain": f"{quoted(whole)} makes a copy at each step, where one will do",
             }
             return Rewrite([s for s in block if s not in absorbed], message[rule], rule, gain=0.5)
@@ -81,9 +77,7 @@ def _temporaries(site: Site) -> dict[str, ast.Assign]:
             case _:
                 continue
         uses = [n for n in names.walk([*between, site.statement]) if isinstance(n, ast.Name) and n.id == name]
-        dies = name not in site.live or (
-            isinstance(site.statement, ast.Assign) and name in names.binds(site.statement)
-        )
+        dies = name not in site.live or (isinstance(site.statement, ast.Assign) and name in names.binds(site.statement))
         read = [use for use in uses if isinstance(use.ctx, ast.Load)]
         changed = names.reads(value).union([name]).intersection(names.binds(between))
         if dies and len(read) == 1 and not changed and name not in found and all(map(_is_plain, between)):
@@ -92,9 +86,7 @@ def _temporaries(site: Site) -> dict[str, ast.Assign]:
 
 
 def _is_plain(statement: ast.stmt) -> bool:
-    return isinstance(statement, ast.Assign) and all(
-        isinstance(t, ast.Name | ast.Tuple) for t in statement.targets
-    )
+    return isinstance(statement, ast.Assign) and all(isinstance(t, ast.Name | ast.Tuple) for t in statement.targets)
 
 
 def _with_temporaries(node: ast.expr, temporaries: dict[str, ast.Assign]) -> tuple[ast.expr, Block]:
@@ -132,9 +124,7 @@ def _chain(node: ast.expr, site: Site, facts: Facts) -> ast.expr | None:
 
 def _is_reshape(call: LibraryCall) -> bool:
     plain = call.library in ("jax", "method") and bool(call.args) and not call.node.keywords
-    return (
-        plain and call.name in ("reshape", "ravel", "flatten") and len(call.args) > (call.name == "reshape")
-    )
+    return plain and call.name in ("reshape", "ravel", "flatten") and len(call.args) > (call.name == "reshape")
 
 
 def _is_jax(view: View, node: ast.expr, site: Site, facts: Facts) -> bool:
@@ -150,9 +140,7 @@ def _arithmetic(node: ast.expr, site: Site, facts: Facts) -> ast.expr | None:
     call = facts.call(node)
     if isinstance(node, ast.BinOp) and not isinstance(node.op, ast.MatMult):
         operands = [node.left, node.right]
-    elif isinstance(node, ast.Compare) and isinstance(
-        node.ops[0], ast.Lt | ast.LtE | ast.Gt | ast.GtE | ast.Eq
-    ):
+    elif isinstance(node, ast.Compare) and isinstance(node.ops[0], ast.Lt | ast.LtE | ast.Gt | ast.GtE | ast.Eq):
         operands = [node.left, *node.comparators] if len(node.ops) == 1 else []
     else:
         operands = list(call.args) if call and call.library == "jax" and call.op.role == "elementwise" else []
@@ -165,30 +153,22 @@ def _arithmetic(node: ast.expr, site: Site, facts: Facts) -> ast.expr | None:
         if view and view.repeats and _is_jax(view, operands[position], site, facts):
             if _keeps_shape(view, others, site, facts):
                 views[position] = replace(view, axes=tuple(replace(axis, size=None) for axis in view.axes))
-                new[position] = view.compact(
-                    site, leading=not any(v or facts.value(o).like for o, v in others)
-                )
+                new[position] = view.compact(site, leading=not any(v or facts.value(o).like for o, v in others))
         elif (plain := _broadcast_like(operands[position], others, facts)) is not None:
             new[position] = plain
     if new == operands:
         return None
-    result: ast.expr = syntax.map_children(
-        node, lambda child: dict(zip(operands, new, strict=True)).get(child, child)
-    )
+    result: ast.expr = syntax.map_children(node, lambda child: dict(zip(operands, new, strict=True)).get(child, child))
     return result
 
 
-def _broadcast_like(
-    operand: ast.expr, others: list[tuple[ast.expr, View | None]], facts: Facts
-) -> ast.expr | None:
+def _broadcast_like(operand: ast.expr, others: list[tuple[ast.expr, View | None]], facts: Facts) -> ast.expr | None:
     """The `x` of `broadcast_to(x, y.shape)`, where `y` is another operand."""
     call = facts.call(operand)
     if not call or call.qualified != "jax.numpy.broadcast_to" or len(call.args) != 2:
         return None
     like = facts.value(call.args[1]).like
-    partner = any(
-        facts.value(other).like == like and facts.value(other).kind == "array" for other, _ in others
-    )
+    partner = any(facts.value(other).like == like and facts.value(other).kind == "array" for other, _ in others)
     fits = facts.value(call.args[0]).kind in ("array", "unknown", "number")
     return call.args[0] if like and partner and fits and facts.value(call.args[1]).kind == "tuple" else None
 
@@ -198,13 +178,10 @@ def _keeps_shape(view: View, others: list[tuple[ast.expr, View | None]], site: S
     rank = len(view.axes)
     for position, axis in enumerate(view.axes):
         wanted = view.length(position, facts)
-        if axis.size is None or (
-            axis.source is not None and wanted == facts.value(view.base).size(axis.source)
-        ):
+        if axis.size is None or (axis.source is not None and wanted == facts.value(view.base).size(axis.source)):
             continue
         if (
-            wanted is None
-            or not any(_has_length(*other, position, rank, wanted, site, facts) for other in others)
+            wanted is None or not any(_has_length(*other, position, rank, wanted, site, facts) for other in others)
         ) and (axis.source is None or not _assume_length(view, position, site)):
             return False
     return True
@@ -250,9 +227,7 @@ def _einsum(node: ast.expr, site: Site, facts: Facts) -> ast.expr | None:
             continue
         others = [(operands[k], terms[k]) for k in range(len(terms)) if k != position]
         if all(_label_survives(view, k, term[k], others, site, facts) for k in range(len(term))):
-            kept = sorted(
-                (axis.source, term[k]) for k, axis in enumerate(view.axes) if axis.source is not None
-            )
+            kept = sorted((axis.source, term[k]) for k, axis in enumerate(view.axes) if axis.source is not None)
             terms[position], operands[position] = "".join(label for _, label in kept), view.base
             return call.with_args([ast.Constant(f"{','.join(terms)}->{output}"), *operands])
     return None

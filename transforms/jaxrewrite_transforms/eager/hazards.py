@@ -18,14 +18,7 @@ INTEGER_NAME = re.compile(
     r"tokens|order|perm|permutation|step|src|dst|senders|receivers|edges|faces|actions?)(_|\d?$)"
 )
 ARRAY_PARTS = METADATA | {"T", "mT", "at", "real", "imag"}
-PYTREE_BASES = (
-    "NamedTuple",
-    "flax.struct.",
-    "equinox.Module",
-    "register_dataclass",
-    "register_pytree",
-    "chex.",
-)
+PYTREE_BASES = ("NamedTuple", "flax.struct.", "equinox.Module", "register_dataclass", "register_pytree", "chex.")
 ORDERED_USES = ("list", "tuple", "enumerate", "zip", "iter", "next", "sum", "reversed", "map")
 
 
@@ -39,9 +32,7 @@ def check(region: Region, known_static: Sequence[str] = ()) -> list[str]:
     for name in traced:
         _require_tree_of_arrays(region, name)
     _require_traceable_uses(region, traced)
-    if (
-        not ported
-    ):  # There the user has asked for JAX's arithmetic, and each array is converted on entry anyway.
+    if not ported:  # There the user has asked for JAX's arithmetic, and each array is converted on entry anyway.
         _require_arguments_unchanged(region)
         _require_short_loops(region)
         _require_integer_indices(region)
@@ -58,17 +49,13 @@ def _require_no_effects(region: Region) -> list[str]:
     for found in effects(region.block, region.facts):
         if isinstance(found, Blocked):
             reason = found.reason.replace("outlives a step", "jit would not pass on to the caller")
-            blocked = Blocked(
-                [], f"under jit the body runs only once, and {reason}", "jit the part that only computes"
-            )
+            blocked = Blocked([], f"under jit the body runs only once, and {reason}", "jit the part that only computes")
             blocked.line = found.line
             raise blocked
         # A traced loop has to take the function to be pure as it is, so then jit adds little to the risk.
         traced_already = region.site.marked("recompiles") or region.site.marked("ported")
         if not (traced_already and found.subject in region.inputs and _is_lasting(region, found.subject)):
-            raise Blocked(
-                region.block, f"`{found.subject}` may have effects or state, which jit would freeze"
-            )
+            raise Blocked(region.block, f"`{found.subject}` may have effects or state, which jit would freeze")
         text = f"`{found.subject}` is a function whose result depends only on its arguments"
         region.site.assume("pure", found.subject, text)
         functions.append(found.subject)
@@ -91,8 +78,7 @@ def _require_arguments_unchanged(region: Region) -> None:
     for node, facts in region.points:
         if isinstance(node, ast.AugAssign) and syntax.root_of(node.target) in shared:
             reason = (
-                f"{quoted(node)} changes the caller's array if that is a NumPy array, and under jit it"
-                " would not"
+                f"{quoted(node)} changes the caller's array if that is a NumPy array, and under jit it" " would not"
             )
             raise Blocked(node, reason, "write it as a plain assignment")
         if isinstance(node, ast.Assign) and facts.scope is region.scope:
@@ -143,9 +129,7 @@ def _require_tree_of_arrays(region: Region, name: str) -> None:
     is_tree = _is_declared_tree(region, region.facts.value(syntax.load(name)))
     for path, seen in region.recorded_parts(name):
         if seen.kind in ("str", "callable", "torch") or (seen.kind == "object" and not is_tree):
-            raise Blocked(
-                region.block, f"`{path}` is not an array, so jit cannot take `{name}` as an argument"
-            )
+            raise Blocked(region.block, f"`{path}` is not an array, so jit cannot take `{name}` as an argument")
     default = region.scope.defaults.get(name)
     if (
         default is not None
@@ -180,11 +164,7 @@ def _require_traceable_uses(region: Region, traced: Sequence[str]) -> None:
             raise Blocked(node, f"{quoted(node)} would see a tracer")
         if call and call.qualified == "jax.lax.fori_loop":
             for bound in call.args[:2]:
-                if (
-                    facts.traced(bound)
-                    and not region.facts.traced(bound)
-                    and not region.site.marked("ported")
-                ):
+                if facts.traced(bound) and not region.facts.traced(bound) and not region.site.marked("ported"):
                     reason = f"{quoted(bound)} would be traced, and such a loop has no reverse-mode gradient"
                     raise Blocked(bound, reason, "jit it yourself, with that argument static")
     for node, facts in region.points:
@@ -195,9 +175,7 @@ def _require_traceable_uses(region: Region, traced: Sequence[str]) -> None:
             case ast.Call(function, args) if facts.qualified(function) in ORDERED_USES:
                 walked = [arg for arg in args if facts.value(arg).kind == "dict"]
         for part in walked:
-            if facts.value(part).stage > 0 and not names.reads(part).isdisjoint(
-                {*traced, *facts.scope.parameters}
-            ):
+            if facts.value(part).stage > 0 and not names.reads(part).isdisjoint({*traced, *facts.scope.parameters}):
                 reason = f"jit rebuilds {quoted(part)} with its keys sorted, which changes their order"
                 raise Blocked(node, reason, "pass a list or a tuple")
 
@@ -214,9 +192,7 @@ def _require_integer_indices(region: Region) -> None:
                 continue
             # What a few recorded calls passed does not show that no caller passes a mask.
             given = syntax.root_of(part) in facts.scope.parameters
-            computed = isinstance(part, ast.BinOp) and not isinstance(
-                part.op, ast.BitAnd | ast.BitOr | ast.BitXor
-            )
+            computed = isinstance(part, ast.BinOp) and not isinstance(part.op, ast.BitAnd | ast.BitOr | ast.BitXor)
             if computed or (value.dtype == "int" and not given) or syntax.is_generated(part):
                 continue
             if value.dtype == "bool" or not INTEGER_NAME.search(syntax.root_of(part) or ""):
@@ -250,9 +226,7 @@ def _holds_only_arrays(region: Region, value: Value) -> bool:
         return _is_declared_tree(region, value)
     if value.kind == "number":
         return region.site.marked("ported")
-    return value.kind == "none" or (
-        value.kind in ("array", "unknown", "list", "tuple", "dict") and value.stage > 0
-    )
+    return value.kind == "none" or (value.kind in ("array", "unknown", "list", "tuple", "dict") and value.stage > 0)
 
 
 def _require_keyed_access(region: Region, result: ast.expr) -> None:
@@ -261,16 +235,9 @@ def _require_keyed_access(region: Region, result: ast.expr) -> None:
         return
     for call, facts in region.scope.calls:
         caller = list(names.walk(facts.scope.body))
-        held = [
-            n
-            for node in caller
-            if isinstance(node, ast.Assign) and node.value is call
-            for n in names.binds(node)
-        ]
+        held = [n for node in caller if isinstance(node, ast.Assign) and node.value is call for n in names.binds(node)]
         keyed = {node.value for node in caller if isinstance(node, ast.Subscript)}
         uses = [n for n in caller if isinstance(n, ast.Name) and n.id in held and isinstance(n.ctx, ast.Load)]
         if not keyed.issuperset(uses if held else [call]):
             raise Blocked(call, "jit returns the dict with its keys sorted, and this caller may notice")
-    region.site.assume(
-        "other", "", "no caller relies on the order of the keys in the result, which jit sorts"
-    )
+    region.site.assume("other", "", "no caller relies on the order of the keys in the result, which jit sorts")

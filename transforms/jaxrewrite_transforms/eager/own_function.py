@@ -10,21 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from jaxrewrite.api import (
-    METADATA,
-    Block,
-    Blocked,
-    Facts,
-    Scope,
-    Site,
-    assign,
-    call,
-    define,
-    names,
-    pack,
-    syntax,
-    tidy,
-)
+from jaxrewrite.api import METADATA, Block, Blocked, Facts, Scope, Site, assign, call, define, names, pack, syntax, tidy
 from jaxrewrite_transforms.eager import hazards
 from jaxrewrite_transforms.eager.region import Region
 
@@ -140,9 +126,7 @@ def _span(block: Block, facts: Facts) -> Block:
         if not functions.isdisjoint(names.reads(statement)):
             end = position
             functions.update(s.name for s in block[: end + 1] if isinstance(s, ast.FunctionDef))
-    return (
-        block[: end + 1] if end and syntax.is_generated(first) and _compiles(block[: end + 1], facts) else []
-    )
+    return block[: end + 1] if end and syntax.is_generated(first) and _compiles(block[: end + 1], facts) else []
 
 
 def _compiles(block: Block, facts: Facts) -> bool:

@@ -68,9 +68,7 @@ def _is_jitted_value(function: ast.expr, facts: Facts) -> bool:
     definitions = [
         pair[1]
         for node in facts.scope.nodes
-        if isinstance(node, ast.stmt)
-        and (pair := syntax.assigned(node))
-        and pair[0] == syntax.path_of(function)
+        if isinstance(node, ast.stmt) and (pair := syntax.assigned(node)) and pair[0] == syntax.path_of(function)
     ]
     return bool(definitions) and all(_is_jit(definition, facts) for definition in definitions)
 
@@ -91,9 +89,7 @@ def jit_in_loop(site: Site) -> None:
     local = {node.name for node in nodes if isinstance(node, ast.FunctionDef)}
     called = [node.func for node in names.walk(loop.body) if isinstance(node, ast.Call)]
     used = {function.id for function in called if isinstance(function, ast.Name)}
-    kept = {
-        node.value for node in nodes if isinstance(node, ast.Assign) and used.intersection(names.binds(node))
-    }
+    kept = {node.value for node in nodes if isinstance(node, ast.Assign) and used.intersection(names.binds(node))}
     for node in nodes:
         if isinstance(node, ast.FunctionDef):
             fresh = node.name in used and "jax.jit" in site.scope.nested(node).decorators
@@ -145,8 +141,7 @@ RULES = (
     Rule(
         name="eager-jit-in-loop",
         summary=(
-            "`jit` is applied to a new function on each step of a loop, so each step compiles. There is no"
-            " fix."
+            "`jit` is applied to a new function on each step of a loop, so each step compiles. There is no" " fix."
         ),
         explanation=(
             "jit keeps compiled code by the identity of the function. A lambda, a `partial` or a `def` inside"

@@ -34,11 +34,7 @@ def require_same_arithmetic(region: Region, static: Sequence[str]) -> None:
                 _check_host_integers(node, facts, loose)
         elif (
             isinstance(node, ast.Call)
-            and facts.qualified(node.func)
-            in (
-                "jax.random.PRNGKey",
-                "jax.random.key",
-            )
+            and facts.qualified(node.func) in ("jax.random.PRNGKey", "jax.random.key")
             and any(_on_host(seed, facts, loose) for seed in node.args)
         ):
             region.site.assume("other", syntax.text(node.args[0]), f"{quoted(node.args[0])} fits in 32 bits")
@@ -178,16 +174,12 @@ def _is_rerounded(node: ast.expr, facts: Facts) -> bool:
 def _stepped(node: ast.AST, facts: Facts) -> list[ast.expr]:
     """The operands whose last bit can move the result by a whole step."""
     match node:
-        case ast.BinOp(left, ast.FloorDiv() | ast.Mod(), right) | ast.Compare(
-            left, [ast.Eq() | ast.NotEq()], [right]
-        ):
+        case ast.BinOp(left, ast.FloorDiv() | ast.Mod(), right) | ast.Compare(left, [ast.Eq() | ast.NotEq()], [right]):
             return [side for side in (left, right) if facts.value(side).dtype not in ("int", "bool")]
         case ast.Call() if (call := facts.call(node)) and call.args:
             if call.op.jumps and call.name != "argsort":
                 return [arg for arg in call.args if facts.value(arg).dtype not in ("int", "bool")]
-            if facts.value(node).dtype == "int" and call.name.startswith(
-                ("astype", "int", "uint", "array", "asarray")
-            ):
+            if facts.value(node).dtype == "int" and call.name.startswith(("astype", "int", "uint", "array", "asarray")):
                 return [call.args[0]]
     return []
 

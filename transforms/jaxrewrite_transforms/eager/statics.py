@@ -9,17 +9,7 @@ import ast
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 
-from jaxrewrite.api import (
-    Assumption,
-    Blocked,
-    Facts,
-    Stage,
-    Value,
-    names,
-    obstacles,
-    syntax,
-    value_paths,
-)
+from jaxrewrite.api import Assumption, Blocked, Facts, Stage, Value, names, obstacles, syntax, value_paths
 from jaxrewrite_transforms.eager.region import Region
 
 HASHABLE = frozenset({"bool", "int", "float", "str", "none", "tuple", "callable"})
@@ -108,9 +98,7 @@ def _labels(region: Region) -> Iterator[str]:
             case ast.Call(_, _, keywords) if facts.qualified(node.func):
                 words = ("dtype", "mode", "method", "padding", "precision", "indexing", "side", "order")
                 found = [item.value for item in keywords if item.arg in words]
-        yield from (
-            name for part in found if isinstance(part, ast.Name) for name in _origin(region, part, facts)
-        )
+        yield from (name for part in found if isinstance(part, ast.Name) for name in _origin(region, part, facts))
 
 
 def _is_membership(node: ast.Compare) -> bool:
@@ -146,9 +134,7 @@ def _steering(region: Region) -> Iterator[str]:
             case ast.Assign(targets, value):
                 wanted = any((facts.scope.top.node, name) in needed for name in names.binds(targets))
                 found = [value] if wanted else []
-            case ast.Call() if (call := facts.call(node)) and not (
-                call.name == "arange" and len(call.args) > 2
-            ):
+            case ast.Call() if (call := facts.call(node)) and not (call.name == "arange" and len(call.args) > 2):
                 found = call.concrete_arguments()
         for path in (path for part in found for path in value_paths(part, facts)):
             needed.add((facts.scope.top.node, path))
@@ -175,12 +161,8 @@ def _require_hashable(region: Region, name: str, steers: bool, obstacle: Blocked
         if obstacle:
             raise obstacle
         if odd != "object":  # Such as a dtype.
-            raise Blocked(
-                where, f"`{name}` would have to be static, and a recorded call passes a {odd} value"
-            )
-    declared = value.kind in ("number", "str") or (
-        default is not None and not syntax.is_constant(default, None)
-    )
+            raise Blocked(where, f"`{name}` would have to be static, and a recorded call passes a {odd} value")
+    declared = value.kind in ("number", "str") or (default is not None and not syntax.is_constant(default, None))
     if obstacle and not (seen or declared or steers):
         obstacle.advice = f"`{name}` could be static: {PASS_A_PYTHON_VALUE}"
         raise obstacle

@@ -56,33 +56,18 @@ class View:
             return self.compact(site, leading=True)
         sizes = [
             axis.size
-            or (
-                ast.Constant(1)
-                if axis.source is None
-                else site.expr("x.shape[k]", x=self.base, k=axis.source)
-            )
+            or (ast.Constant(1) if axis.source is None else site.expr("x.shape[k]", x=self.base, k=axis.source))
             for axis in self.axes
         ]
-        return site.expr(
-            "jnp.broadcast_to(x, shape)", x=self.compact(site), shape=ast.Tuple(sizes, ast.Load())
-        )
+        return site.expr("jnp.broadcast_to(x, shape)", x=self.compact(site), shape=ast.Tuple(sizes, ast.Load()))
 
 
 def view_of(node: ast.expr, site: Site, facts: Facts, rank: int | None = None) -> View | None:
     """The node as a view. `rank` is the most axes that it can have, if the code around it shows that."""
     call = facts.call(node)
-    if (
-        call
-        and call.library in ("jax", "method")
-        and call.args
-        and (view := _of_call(call, site, facts, rank))
-    ):
+    if call and call.library in ("jax", "method") and call.args and (view := _of_call(call, site, facts, rank)):
         return view
-    if (
-        isinstance(node, ast.Attribute)
-        and node.attr == "T"
-        and (inner := view_of(node.value, site, facts, rank))
-    ):
+    if isinstance(node, ast.Attribute) and node.attr == "T" and (inner := view_of(node.value, site, facts, rank)):
         return _permuted(inner, range(len(inner.axes))[::-1])
     if isinstance(node, ast.Subscript) and (view := _of_subscript(node, site, facts, rank)):
         return view
@@ -106,17 +91,14 @@ def _of_subscript(node: ast.Subscript, site: Site, facts: Facts, rank: int | Non
     new = [facts.value(part).kind == "none" for part in parts]
     dots = [k for k, part in enumerate(parts) if syntax.is_constant(part, ...)]
     if not all(
-        is_new or syntax.is_full_slice(p) or k in dots
-        for k, (p, is_new) in enumerate(zip(parts, new, strict=True))
+        is_new or syntax.is_full_slice(p) or k in dots for k, (p, is_new) in enumerate(zip(parts, new, strict=True))
     ):
         return None
     if rank == len(parts) and not dots:
         inner = view_of(node.value, site, facts, rank - sum(new))
         inner = inner or View(node.value, tuple(map(Axis, range(rank - sum(new)))))
     else:
-        inner = (
-            _ranked(node.value, rank - sum(new), site, facts) if rank else view_of(node.value, site, facts)
-        )
+        inner = _ranked(node.value, rank - sum(new), site, facts) if rank else view_of(node.value, site, facts)
     spare = len(inner.axes) - (len(parts) - sum(new) - len(dots)) if inner else -1
     if inner is None or spare < 0:
         return None
@@ -128,9 +110,7 @@ def _of_subscript(node: ast.Subscript, site: Site, facts: Facts, rank: int | Non
 
 
 def _of_call(call: LibraryCall, site: Site, facts: Facts, rank: int | None) -> View | None:
-    array, second = call.args[0], call.argument(
-        1, {"tile": "reps", "broadcast_to": "shape"}.get(call.name, "axis")
-    )
+    array, second = call.args[0], call.argument(1, {"tile": "reps", "broadcast_to": "shape"}.get(call.name, "axis"))
     if call.name in ("broadcast_to", "tile") and isinstance(second, ast.Tuple | ast.List):
         sizes = second.elts
         if any(isinstance(size, ast.Starred) for size in sizes):

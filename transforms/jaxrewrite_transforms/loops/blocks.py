@@ -54,9 +54,7 @@ def _tiling(loop: Loop, node: ast.Subscript) -> tuple[int, Poly, Value] | None:
     ):
         return None
     width = Poly.parse(cut.upper) - Poly.parse(cut.lower)
-    if Poly.parse(cut.lower) != width * Poly.of(str(loop.steps.index)) or not loop.is_static(
-        width.node(), facts
-    ):
+    if Poly.parse(cut.lower) != width * Poly.of(str(loop.steps.index)) or not loop.is_static(width.node(), facts):
         return None
     sizes, known_width, count = array.sizes(), facts.poly(width), facts.poly(loop.steps.stop)
     if (
@@ -71,11 +69,7 @@ def _tiling(loop: Loop, node: ast.Subscript) -> tuple[int, Poly, Value] | None:
     if not facts.ranges.assuming(known_width).proves((sizes[axis] or Poly.of(-1)) - count * known_width):
         return None
     loop.site.rank(array)
-    return (
-        axis,
-        width,
-        replace(array, shape=(*sizes[:axis], known_width, *sizes[axis + 1 :]), like="", poly=None),
-    )
+    return (axis, width, replace(array, shape=(*sizes[:axis], known_width, *sizes[axis + 1 :]), like="", poly=None))
 
 
 def _reshaped(loop: Loop, array: ast.expr, axis: int, width: Poly, row: Value) -> ast.expr:

@@ -18,9 +18,7 @@ def carried(body: Block, live: frozenset[str]) -> list[str]:
 def changes_type(site: Site, name: str, first: Value, later: Value) -> bool:
     """Whether the first step may give a carry another structure, shape or dtype. Raises if no loop could carry it."""
     _require_pytree(site, name, first, later)
-    if first.kind == "none" or (
-        first.kind == "unknown" and syntax.is_constant(site.scope.defaults.get(name), None)
-    ):
+    if first.kind == "none" or (first.kind == "unknown" and syntax.is_constant(site.scope.defaults.get(name), None)):
         return True
     if first.dtype == later.dtype == "bool" and first.kind == "number" and not later.rank:
         return False
@@ -45,8 +43,7 @@ def _require_pytree(site: Site, name: str, first: Value, later: Value) -> None:
     for value in (first, later):
         if value.kind in ("str", "callable", "range"):
             raise Blocked(
-                site.statement,
-                f"`{name}` is a {value.kind} that changes from step to step, and only arrays can",
+                site.statement, f"`{name}` is a {value.kind} that changes from step to step, and only arrays can"
             )
         if value.kind == "object" and isinstance(value.definition, ast.ClassDef):
             ancestry = " ".join(site.scope.module.ancestry(value.definition))
@@ -54,25 +51,18 @@ def _require_pytree(site: Site, name: str, first: Value, later: Value) -> None:
                 site.scope.module.scope.words
             ):
                 advice = "make it a NamedTuple, or register it with jax.tree_util"
-                raise Blocked(
-                    site.statement, f"`{name}` is a `{value.definition.name}`, which is not a pytree", advice
-                )
+                raise Blocked(site.statement, f"`{name}` is a `{value.definition.name}`, which is not a pytree", advice)
     sizes = first.size(), later.size()
-    if (
-        (sizes[0]
-        and sizes[1]
-        and (sizes[0] - sizes[1]).constant)
-        or (first.kind == "list" and later.items is None)
-    ):
+    if (sizes[0] and sizes[1] and (sizes[0] - sizes[1]).constant) or (first.kind == "list" and later.items is None):
         raise Blocked(
             site.statement, f"the length of `{name}` changes from step to step", "fill an array of fixed size"
         )
     if first.kind == "dict":
         for node in site.scope.nodes:
             walked = node.iter if isinstance(node, ast.For | ast.comprehension) else node
-            if (
-                isinstance(node, ast.For | ast.comprehension) and syntax.path_of(walked) == name
-            ) or syntax.path_of(node) in (f"{name}.values", f"{name}.items"):
+            if (isinstance(node, ast.For | ast.comprehension) and syntax.path_of(walked) == name) or syntax.path_of(
+                node
+            ) in (f"{name}.values", f"{name}.items"):
                 raise Blocked(walked, f"JAX would sort the keys of `{name}`, and this depends on their order")
 
 
@@ -97,6 +87,4 @@ def require_fixed_shapes(site: Site, body: Block, carries: list[str], facts: Fac
         )
         shrinks = any(cut.lower or cut.upper or syntax.integer(cut.step) not in (None, -1) for cut in cuts)
         if (grows or shrinks) and sum(name in names.binds(other) for other in body) == 1:
-            raise Blocked(
-                statement, f"the shape of `{name}` changes from step to step", "fill an array of fixed size"
-            )
+            raise Blocked(statement, f"the shape of `{name}` changes from step to step", "fill an array of fixed size")

@@ -21,12 +21,8 @@ def rewrite_comprehension(site: Site) -> Rewrite | None:
             name, statements = spelt
             found.prelude += statements
             block = found.replaced_by(_use(found, name))
-            rewrite = site.delegate(
-                [statement for statement in block if not tidy.is_idle(statement)], statements[-1]
-            )
-            return replace(
-                rewrite, block=tidy.inline(rewrite.block, {name} - site.scope.locals, site.place.live)
-            )
+            rewrite = site.delegate([statement for statement in block if not tidy.is_idle(statement)], statements[-1])
+            return replace(rewrite, block=tidy.inline(rewrite.block, {name} - site.scope.locals, site.place.live))
     return None
 
 
@@ -53,10 +49,7 @@ def _as_loop(site: Site, found: Occurrence) -> tuple[str, Block] | None:
         direct = pair and pair[1] is node and pair[0] not in names.mentions(node)
         total = pair[0] if pair and direct else site.fresh("total", "summed")
         start = assign(total, call.args[1] if len(call.args) > 1 else 0)
-        return total, [
-            start,
-            *nest(site, source, lambda item: site.code("total += item", total=total, item=item)),
-        ]
+        return total, [start, *nest(site, source, lambda item: site.code("total += item", total=total, item=item))]
     stacks = call and call.library == "jax" and call.name in STACKS | CONVERSIONS
     if (
         isinstance(source, Listing)
@@ -65,9 +58,7 @@ def _as_loop(site: Site, found: Occurrence) -> tuple[str, Block] | None:
     ):
         return _listed(site, source, site.fresh("rows", "values", "items"))
     if isinstance(node, ast.ListComp) and pair and pair[1] is node:
-        return _listed(
-            site, node, site.fresh(f"{pair[0]}_items") if pair[0] in names.reads(node) else pair[0]
-        )
+        return _listed(site, node, site.fresh(f"{pair[0]}_items") if pair[0] in names.reads(node) else pair[0])
     return None
 
 

@@ -18,9 +18,7 @@ def rewrite_contraction(site: Site) -> Rewrite | None:
         return None
     sizes, update = nest
     operands = _factors(update.value)
-    axes = [
-        _axes(operand.slice, sizes) if isinstance(operand, ast.Subscript) else None for operand in operands
-    ]
+    axes = [_axes(operand.slice, sizes) if isinstance(operand, ast.Subscript) else None for operand in operands]
     target, bound = _axes(update.index, sizes), set(names.binds(loop))
     if (
         len(operands) < 2
@@ -32,11 +30,7 @@ def rewrite_contraction(site: Site) -> Rewrite | None:
         return None
     arrays = [operand.value for operand in operands if isinstance(operand, ast.Subscript)]
     used = {index for own in axes for index in own or ()}
-    if (
-        used != set(sizes)
-        or used == set(target)
-        or not bound.isdisjoint(names.reads([*arrays, *sizes.values()]))
-    ):
+    if used != set(sizes) or used == set(target) or not bound.isdisjoint(names.reads([*arrays, *sizes.values()])):
         return None
     facts, result = site.facts, site.facts.value(update.array)
     # A scalar slot makes every factor a scalar, which fixes the rank of each operand.
@@ -54,28 +48,17 @@ def rewrite_contraction(site: Site) -> Rewrite | None:
         whole = [facts.value(array).size(axis) == facts.poly(sizes[index]) for axis, index in enumerate(own)]
         if not all(whole):
             site.assume(
-                "length",
-                syntax.text(array),
-                f"{quoted(array)} is long enough for every index that the loop uses on it",
+                "length", syntax.text(array), f"{quoted(array)} is long enough for every index that the loop uses on it"
             )
-        return [
-            ast.Slice(None, None if full else sizes[index]) for full, index in zip(whole, own, strict=True)
-        ]
+        return [ast.Slice(None, None if full else sizes[index]) for full, index in zip(whole, own, strict=True)]
 
     letters = {index: index if len(index) == 1 else "" for index in sizes}
     spare = (letter for letter in string.ascii_lowercase if letter not in sizes)
     letters = {
-        index: letter if letter in string.ascii_letters and letter else next(spare)
-        for index, letter in letters.items()
+        index: letter if letter in string.ascii_letters and letter else next(spare) for index, letter in letters.items()
     }
-    spec = (
-        ",".join("".join(letters[i] for i in own or ()) for own in axes)
-        + "->"
-        + "".join(letters[i] for i in target)
-    )
-    sliced = [
-        syntax.subscript(array, cuts(array, own or [])) for array, own in zip(arrays, axes, strict=True)
-    ]
+    spec = ",".join("".join(letters[i] for i in own or ()) for own in axes) + "->" + "".join(letters[i] for i in target)
+    sliced = [syntax.subscript(array, cuts(array, own or [])) for array, own in zip(arrays, axes, strict=True)]
     name, product = syntax.text(update.array), site.fresh("product")
     # A GPU would otherwise round the factors to 10 bits.
     summed = call(

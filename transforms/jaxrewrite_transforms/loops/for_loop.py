@@ -53,9 +53,7 @@ def _placed(site: Site, lowered: Lowered) -> Block:
             and not uses.as_pytrees
         ):
             empty = site.expr("jnp.array([])") if uses.notices_emptiness else None
-            run, guard = [
-                syntax.changed(run[0], value=ast.IfExp(guard, pair[1], empty) if empty else pair[1])
-            ], None
+            run, guard = [syntax.changed(run[0], value=ast.IfExp(guard, pair[1], empty) if empty else pair[1])], None
         certain = not was_empty or (guard is None and made is not None)
         following = uses.simplified(site, following, certain)
         unused += [made[0]] if made and certain else []
@@ -73,8 +71,7 @@ def _placed(site: Site, lowered: Lowered) -> Block:
                 and syntax.literal(made[1]) == 0
                 and (
                     syntax.integer(made[1]) == 0
-                    or site.facts.after([*lowered.setup, *run[:position]]).value(statement.value).dtype
-                    == "float"
+                    or site.facts.after([*lowered.setup, *run[:position]]).value(statement.value).dtype == "float"
                 )
             ):
                 run, unused = [
@@ -84,12 +81,7 @@ def _placed(site: Site, lowered: Lowered) -> Block:
                 ], [*unused, made[0]]
     if guard is None:
         run, following = _named_as_used(site, run, following)
-    return [
-        *(s for s in site.before if s not in unused),
-        *lowered.setup,
-        *tidy.guarded(guard, run),
-        *following,
-    ]
+    return [*(s for s in site.before if s not in unused), *lowered.setup, *tidy.guarded(guard, run), *following]
 
 
 def _named_as_used(site: Site, run: Block, following: Block) -> tuple[Block, Block]:
@@ -111,9 +103,9 @@ def _named_as_used(site: Site, run: Block, following: Block) -> tuple[Block, Blo
 _RULE = Rule(
     name="loop-to-scan",
     summary="A loop that carries state becomes `lax.scan` or `lax.fori_loop`.",
-    explanation="jit compiles a copy of the body for every step of a Python loop, and the body of a scan once. Lists that "
-    "the loop appends to, and rows that it fills, become the scan's outputs. Where the first step may change the shape or "
-    "dtype of the state, it runs on its own.",
+    explanation="jit compiles a copy of the body for every step of a Python loop, and the body of a scan once. "
+    "Lists that the loop appends to, and rows that it fills, become the scan's outputs. Where the first step may "
+    "change the shape or dtype of the state, it runs on its own.",
     example="""
         import jax.numpy as jnp
 
@@ -138,8 +130,8 @@ RULES = (
         _RULE,
         name="loop-to-vmap",
         summary="A loop whose steps are independent becomes `jax.vmap` or `lax.map`.",
-        explanation="Sums, products and scatter-adds count as independent. Around an inner loop that would make a large "
-        "intermediate, `lax.map` takes the rows a few at a time.",
+        explanation="Sums, products and scatter-adds count as independent. Around an inner loop that would make a "
+        "large intermediate, `lax.map` takes the rows a few at a time.",
         example="""
         import jax.numpy as jnp
 
@@ -155,8 +147,8 @@ RULES = (
         _RULE,
         name="loop-to-slices",
         summary="A loop of elementwise steps becomes arithmetic on shifted slices.",
-        explanation="An index such as `i + 1` becomes a slice only where it stays inside the array. Elsewhere a single read "
-        "wraps or clamps and a slice would not, so the loop becomes a `vmap` that reads as the original did.",
+        explanation="An index such as `i + 1` becomes a slice only where it stays inside the array. Elsewhere a "
+        "single read wraps or clamps and a slice would not, so the loop becomes a `vmap` that reads as before.",
         example="""
         import jax.numpy as jnp
 

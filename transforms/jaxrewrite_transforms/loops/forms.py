@@ -66,11 +66,7 @@ def _function(
     site: Site, wishes: list[str], parameters: list[str], body: Block, once: bool = True
 ) -> tuple[Block, ast.expr]:
     if len(body) == 1 and isinstance(body[0], ast.Return) and (value := body[0].value) and once:
-        if (
-            isinstance(value, ast.Call)
-            and not value.keywords
-            and list(map(syntax.path_of, value.args)) == parameters
-        ):
+        if isinstance(value, ast.Call) and not value.keywords and list(map(syntax.path_of, value.args)) == parameters:
             if syntax.path_of(value.func) and names.reads(value.func).isdisjoint(parameters):
                 return [], value.func
         if len(syntax.text(value)) <= MAX_LAMBDA_WIDTH:
@@ -85,9 +81,7 @@ def _step_names(site: Site) -> list[str]:
 
 def _map_names(step: Step) -> list[str]:
     words = [name for name in names.binds(step.loop.node.target) if name != "_"]
-    return [
-        f"for_{words[-1]}" if words and len(words[-1]) < 3 else f"per_{words[-1]}" if words else "compute"
-    ]
+    return [f"for_{words[-1]}" if words and len(words[-1]) < 3 else f"per_{words[-1]}" if words else "compute"]
 
 
 def as_vmap(step: Step) -> Form:
@@ -121,12 +115,8 @@ def as_fori_loop(step: Step) -> Form:
     state = pack(step.carries)
     parameter, unpack = _parameter(site, state, "carry")
     index = steps.index if steps.index in names.reads(step.body) else "_"
-    definitions, function = _function(
-        site, _step_names(site), [str(index), parameter], step.returning(state, unpack)
-    )
-    return definitions, [
-        assign(state, call(site.expr("lax.fori_loop"), steps.start, steps.stop, function, state))
-    ]
+    definitions, function = _function(site, _step_names(site), [str(index), parameter], step.returning(state, unpack))
+    return definitions, [assign(state, call(site.expr("lax.fori_loop"), steps.start, steps.stop, function, state))]
 
 
 def as_scan(step: Step, peel: bool) -> Form:
@@ -152,9 +142,7 @@ def as_scan(step: Step, peel: bool) -> Form:
     return definitions, _peeled(step, function, arrays, options)
 
 
-def _peeled(
-    step: Step, function: ast.expr, arrays: list[ast.expr], options: dict[str, ast.expr | bool]
-) -> Block:
+def _peeled(step: Step, function: ast.expr, arrays: list[ast.expr], options: dict[str, ast.expr | bool]) -> Block:
     """The first step runs on its own, and gives the carry the shape and dtype that `scan` needs it to keep."""
     site, state, reverse = step.site, pack(step.carries), step.loop.steps.reverse
     block: Block = []

@@ -28,55 +28,35 @@ def with_static_bounds(site: Site, loop: ast.For) -> ast.For | None:
         return None
     starts, stops = _choices(site, start, "max"), _choices(site, stop, "min")
 
-    def rebuilt(
-        target: str, bounds: list[Poly], prologue: Block, low: list[ast.expr], high: list[ast.expr]
-    ) -> ast.For:
+    def rebuilt(target: str, bounds: list[Poly], prologue: Block, low: list[ast.expr], high: list[ast.expr]) -> ast.For:
         above = [(Poly.parse(bound), Poly.parse(bound).offset == 1) for bound in low]
         tests = [
-            site.expr("i > bound" if past else "i >= bound", i=index, bound=bound - int(past))
-            for bound, past in above
+            site.expr("i > bound" if past else "i >= bound", i=index, bound=bound - int(past)) for bound, past in above
         ]
         tests += [site.expr("i < bound", i=index, bound=bound) for bound in high]
         test = tests[0] if len(tests) == 1 else ast.BoolOp(ast.And(), tests)
         steps = call("range", bounds[1:] if bounds[0] == Poly() else bounds)
         body = [*prologue, ast.If(test, loop.body, [])] if tests else [*prologue, *loop.body]
         return syntax.changed(
-            loop,
-            target=ast.Name(target, ast.Store()),
-            iter=call("reversed", steps) if backwards else steps,
-            body=body,
+            loop, target=ast.Name(target, ast.Store()), iter=call("reversed", steps) if backwards else steps, body=body
         )
 
     # A band of fixed width that moves with the outer counter.
     for low in starts:
         for high in stops:
             ends = site.facts.poly(low), site.facts.poly(high)
-            width = (
-                site.facts.spell(ends[1] - ends[0])
-                if ends[0] and ends[1] and site.facts.traced(low)
-                else None
-            )
+            width = site.facts.spell(ends[1] - ends[0]) if ends[0] and ends[1] and site.facts.traced(low) else None
             if width is not None:
                 offset = site.fresh("offset")
                 others = [n for n in starts if n is not low], [n for n in stops if n is not high]
-                return rebuilt(
-                    offset, [Poly(), width], [assign(index, Poly.parse(low) + Poly.of(offset))], *others
-                )
-    least = next(
-        ((node, bound) for node in starts if (bound := _extreme(site, node, lowest=True)) is not None), None
-    )
-    most = next(
-        ((node, bound) for node in stops if (bound := _extreme(site, node, lowest=False)) is not None), None
-    )
+                return rebuilt(offset, [Poly(), width], [assign(index, Poly.parse(low) + Poly.of(offset))], *others)
+    least = next(((node, bound) for node in starts if (bound := _extreme(site, node, lowest=True)) is not None), None)
+    most = next(((node, bound) for node in stops if (bound := _extreme(site, node, lowest=False)) is not None), None)
     if least is None or most is None:
         return None
     low_tests = [node for node in starts if node is not least[0] or site.facts.traced(node)]
     return rebuilt(
-        index,
-        [least[1], most[1]],
-        [],
-        low_tests,
-        [n for n in stops if n is not most[0] or site.facts.traced(n)],
+        index, [least[1], most[1]], [], low_tests, [n for n in stops if n is not most[0] or site.facts.traced(n)]
     )
 
 
@@ -84,9 +64,7 @@ def _choices(site: Site, bound: ast.expr, builtin: str) -> list[ast.expr]:
     """The operands of `max(...)` or `min(...)`, each of which bounds the loop. Those known at trace time come first."""
     found = site.facts.call(_definition(site, bound))
     options = (
-        list(found.args)
-        if found and found.name in (builtin, f"{builtin}imum") and len(found.args) > 1
-        else [bound]
+        list(found.args) if found and found.name in (builtin, f"{builtin}imum") and len(found.args) > 1 else [bound]
     )
     return sorted(options, key=site.facts.traced)
 
@@ -110,7 +88,5 @@ def _extreme(site: Site, bound: ast.expr, lowest: bool) -> Poly | None:
     traced = frozenset(
         atom for known in facts.bound.values() if known.traced and known.poly for atom in known.poly.atoms
     )
-    extreme = value and (
-        facts.ranges.least(value, traced) if lowest else facts.ranges.greatest(value, traced)
-    )
+    extreme = value and (facts.ranges.least(value, traced) if lowest else facts.ranges.greatest(value, traced))
     return extreme and facts.spell(extreme)

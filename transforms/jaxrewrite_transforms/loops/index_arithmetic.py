@@ -34,9 +34,7 @@ def tabulated(loop: Loop) -> tuple[Block, Block, list[Input]]:
             or isinstance(node, ast.Name | ast.Slice | ast.Tuple | ast.List)
         ):
             continue
-        if not (facts.value(node).host and facts.traced(node)) or isinstance(
-            getattr(node, "ctx", None), ast.Store
-        ):
+        if not (facts.value(node).host and facts.traced(node)) or isinstance(getattr(node, "ctx", None), ast.Store):
             continue
         whole = syntax.substitute(node, definitions)
         if not (risk := _risk(whole, facts)):
@@ -44,9 +42,7 @@ def tabulated(loop: Loop) -> tuple[Block, Block, list[Input]]:
         covered.update(names.walk(node))
         others = names.reads(whole) - {index}
         alone = (
-            index
-            and loop.varying.isdisjoint(others)
-            and not any(facts.traced(syntax.load(name)) for name in others)
+            index and loop.varying.isdisjoint(others) and not any(facts.traced(syntax.load(name)) for name in others)
         )
         if alone and (node in always or not _may_raise(whole, str(index))):
             key = syntax.text(whole)
@@ -72,12 +68,7 @@ def tabulated(loop: Loop) -> tuple[Block, Block, list[Input]]:
 def require_no_host_arithmetic(site: Site, block: Block, start: Facts) -> None:
     """For a loop with no counter to make a table from."""
     for node, facts in start.visit(block) if not site.options.port else ():
-        if (
-            isinstance(node, ast.expr)
-            and facts.traced(node)
-            and facts.value(node).host
-            and _risk_of(node, facts)
-        ):
+        if isinstance(node, ast.expr) and facts.traced(node) and facts.value(node).host and _risk_of(node, facts):
             raise _too_precise(node)
 
 
@@ -106,16 +97,12 @@ def _definitions(loop: Loop) -> dict[str, ast.expr]:
 def _names_for(node: ast.expr, body: Block) -> list[str]:
     if isinstance(node, ast.Compare | ast.BoolOp):
         return ["active"]
-    return [
-        f"{pair[0]}_now" for statement in body if (pair := syntax.assigned(statement)) and pair[1] is node
-    ]
+    return [f"{pair[0]}_now" for statement in body if (pair := syntax.assigned(statement)) and pair[1] is node]
 
 
 def _risk(expression: ast.expr, facts: Facts) -> str:
     risks = {
-        _risk_of(node, facts)
-        for node in names.walk(expression)
-        if isinstance(node, ast.expr) and facts.traced(node)
+        _risk_of(node, facts) for node in names.walk(expression) if isinstance(node, ast.expr) and facts.traced(node)
     }
     return "precision" if "precision" in risks else "overflow" if "overflow" in risks else ""
 
@@ -141,27 +128,17 @@ def _risk_of(node: ast.expr, facts: Facts) -> str:
         case ast.BinOp(left, ast.Pow() | ast.LShift(), right) if (
             facts.traced(right) and facts.value(left).dtype == "int"
         ):
-            alternates = (
-                isinstance(node.op, ast.Pow)
-                and syntax.integer(left) == -1
-                and facts.proves(Poly.parse(right))
-            )
+            alternates = isinstance(node.op, ast.Pow) and syntax.integer(left) == -1 and facts.proves(Poly.parse(right))
             return "" if alternates or facts.value(right).dtype == "float" else "precision"
         case ast.BinOp(left, ast.Pow(), right) if facts.value(node).dtype == "int":
             return "overflow" if facts.proves(Poly.parse(right)) else "precision"
         case ast.BinOp(left, ast.Mult(), right) if facts.value(node).dtype == "int":
             large = any(abs(syntax.integer(side) or 0) > LARGE for side in (left, right))
-            return (
-                "overflow"
-                if large or (facts.traced(left) and facts.traced(right)) or _doubles(node, facts)
-                else ""
-            )
+            return "overflow" if large or (facts.traced(left) and facts.traced(right)) or _doubles(node, facts) else ""
         case ast.BinOp(left, ast.Add() | ast.Sub(), right):
             if facts.value(left).dtype == facts.value(right).dtype == "bool":
                 return "precision"
-            reads_host_array = [
-                any(_is_host_item(part, facts) for part in names.walk(side)) for side in (left, right)
-            ]
+            reads_host_array = [any(_is_host_item(part, facts) for part in names.walk(side)) for side in (left, right)]
             return "precision" if isinstance(node.op, ast.Sub) and all(reads_host_array) else ""
         case ast.Call(function, args):
             found = facts.call(node)
@@ -227,25 +204,15 @@ def with_exact_division(loop: Loop, body: Block) -> Block:
     if loop.site.scope.is_jitted:
         return body
     barriers: dict[ast.AST, ast.expr] = {}
-    for division, facts in _rounded_divisions(body, loop.inside):
+    for division, _ in _rounded_divisions(body, loop.inside):
         if loop.is_invariant(division.right) and "optimization_barrier" not in syntax.text(division.right):
-            barriers[division.right] = loop.site.expr(
-                "lax.optimization_barrier(divisor)", divisor=division.right
-            )
+            barriers[division.right] = loop.site.expr("lax.optimization_barrier(divisor)", divisor=division.right)
     for node, facts in loop.inside.visit(body):
-        if (
-            isinstance(node, ast.Call)
-            and (callee := facts.scope.callee(node.func, facts))
-            and not callee.is_jitted
-        ):
-            for division, inner in _rounded_divisions(
-                callee.body, callee.entry(facts, callee.given_by(node, facts))
-            ):
+        if isinstance(node, ast.Call) and (callee := facts.scope.callee(node.func, facts)) and not callee.is_jitted:
+            for division, inner in _rounded_divisions(callee.body, callee.entry(facts, callee.given_by(node, facts))):
                 if inner.value(division.right).stage == Stage.STATIC:
                     reason = f"once compiled, {quoted(division)} can fall on the other side of a whole number"
-                    raise Blocked(division, reason, "use `//`").within(
-                        node, callee.module is facts.scope.module
-                    )
+                    raise Blocked(division, reason, "use `//`").within(node, callee.module is facts.scope.module)
     result: Block = syntax.replace(body, barriers.get)
     return result
 
@@ -276,11 +243,7 @@ def _rounded_divisions(block: Block, start: Facts) -> Iterator[tuple[ast.BinOp, 
                 if isinstance(part, ast.Name) and part.id in values and part.id not in seen:
                     seen.add(part.id)
                     pending.append(values[part.id])
-                if (
-                    isinstance(part, ast.BinOp)
-                    and isinstance(part.op, ast.Div)
-                    and (here := everywhere.get(part))
-                ):
+                if isinstance(part, ast.BinOp) and isinstance(part.op, ast.Div) and (here := everywhere.get(part)):
                     divisor = syntax.literal(part.right)
                     if here.traced(part.left) and not (divisor and abs(math.frexp(divisor)[0]) == 0.5):
                         yield part, here
@@ -293,8 +256,6 @@ def note_counter_type(loop: Loop, body: Block) -> None:
             values = [facts.value(side) for side in (node.left, node.right)]
             if any(v.host and v.traced and not v.weak for v in values) and any(not v.host for v in values):
                 loop.site.assume(
-                    "wide",
-                    "",
-                    "arrays that meet the loop's counter in arithmetic have JAX's default precision",
+                    "wide", "", "arrays that meet the loop's counter in arithmetic have JAX's default precision"
                 )
                 return

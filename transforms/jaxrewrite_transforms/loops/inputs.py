@@ -22,15 +22,11 @@ class Extraction:
     needs_steps: bool = False
 
     def run(self, body: Block) -> Block:
-        result: Block = syntax.replace(
-            body, lambda node: self._choose(node, self.loop.varying | _all_binds(body))
-        )
+        result: Block = syntax.replace(body, lambda node: self._choose(node, self.loop.varying | _all_binds(body)))
         return result
 
     def _choose(self, node: ast.AST, varying: frozenset[str]) -> Any:
-        if isinstance(
-            node, names.Function | names.Comprehension
-        ) and self.loop.steps.index not in names.reads(node):
+        if isinstance(node, names.Function | names.Comprehension) and self.loop.steps.index not in names.reads(node):
             return node
         if (
             not isinstance(node, ast.Subscript)
@@ -51,10 +47,7 @@ class Extraction:
         parts = syntax.index_parts(node.slice)
         found, rest = window(source, parts, self.loop, facts, varying), []
         if found is None and not any(isinstance(part, ast.Slice | ast.Constant) for part in parts[:position]):
-            found, rest = (
-                window(source, parts[: position + 1], self.loop, facts, varying),
-                parts[position + 1 :],
-            )
+            found, rest = (window(source, parts[: position + 1], self.loop, facts, varying), parts[position + 1 :])
             # Between other array indices, an integer decides where their axes go.
             if (
                 len(rest) > 1
@@ -66,8 +59,7 @@ class Extraction:
             return None
         name = self._input(found, source, facts)
         return syntax.subscript(
-            ast.copy_location(syntax.load(name), node),
-            syntax.replace(rest, lambda part: self._choose(part, varying)),
+            ast.copy_location(syntax.load(name), node), syntax.replace(rest, lambda part: self._choose(part, varying))
         )
 
     def _input(self, found: Window, source: ast.expr, facts: Facts) -> str:
@@ -94,9 +86,7 @@ class Extraction:
 
 def _all_binds(body: Block) -> frozenset[str]:
     """Those of nested functions too."""
-    stored = (
-        node.id for node in names.walk(body) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)
-    )
+    stored = (node.id for node in names.walk(body) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store))
     return frozenset([*stored, *(node.arg for node in names.walk(body) if isinstance(node, ast.arg))])
 
 

@@ -122,18 +122,14 @@ def _iteration(site: Site, loop: ast.For, target: ast.expr, iterable: ast.expr) 
         inner = _as_rows(site, _iteration(site, loop, parts[1], found.args[0]))
         return replace(inner, index=parts[0].id, start=first, stop=first + inner.stop)
     if found and name == "zip" and len(parts) == len(found.args) > 0:
-        sources = [
-            _as_rows(site, _iteration(site, loop, *pair)) for pair in zip(parts, found.args, strict=True)
-        ]
+        sources = [_as_rows(site, _iteration(site, loop, *pair)) for pair in zip(parts, found.args, strict=True)]
         return _zipped(site, sources, strict=syntax.is_constant(syntax.keyword(found.node, "strict"), True))
     array = _as_array(site, loop, target, iterable)
     prelude: tuple[ast.stmt, ...] = ()
     if isinstance(iterable, ast.Call) or not names.reads(iterable).isdisjoint(names.binds(loop)):
         held = site.fresh(*(f"{name}s" for name in names.binds(target)[:1] if len(name) > 1), "items")
         prelude, array, iterable = (assign(held, array),), syntax.load(held), syntax.load(held)
-    return Iteration(
-        Poly(), Poly.parse(call("len", iterable)), inputs=(Input(target, array),), prelude=prelude
-    )
+    return Iteration(Poly(), Poly.parse(call("len", iterable)), inputs=(Input(target, array),), prelude=prelude)
 
 
 def _counted(index: str, bounds: list[Poly]) -> Iteration:
@@ -148,11 +144,7 @@ def _as_rows(site: Site, iteration: Iteration) -> Iteration:
     inputs = list(iteration.inputs)
     if iteration.index:
         inputs.insert(
-            0,
-            Input(
-                ast.Name(iteration.index, ast.Store()),
-                site.expr("jnp.arange(bounds)", bounds=iteration.bounds),
-            ),
+            0, Input(ast.Name(iteration.index, ast.Store()), site.expr("jnp.arange(bounds)", bounds=iteration.bounds))
         )
     if iteration.reverse:
         inputs = [replace(one, array=site.expr("array[::-1]", array=one.array)) for one in inputs]
@@ -169,9 +161,7 @@ def _zipped(site: Site, sources: list[Iteration], strict: bool) -> Iteration:
         return Iteration(Poly(), sources[0].stop, inputs=inputs, prelude=prelude)
     count = site.fresh("count", "shortest")
     shortest = assign(count, call("min", list(lengths.values())[::-1]))
-    inputs = tuple(
-        replace(one, array=site.expr("array[:count]", array=one.array, count=count)) for one in inputs
-    )
+    inputs = tuple(replace(one, array=site.expr("array[:count]", array=one.array, count=count)) for one in inputs)
     return Iteration(Poly(), Poly.of(count), inputs=inputs, prelude=(*prelude, shortest))
 
 
@@ -185,14 +175,10 @@ def _as_array(site: Site, loop: ast.For, target: ast.expr, iterable: ast.expr) -
         raise PassedOver(iterable, f"nothing shows that {quoted(iterable)} is a tensor")
     if value.kind not in ("numpy", "unknown"):
         raise PassedOver(iterable, f"it walks a {value.kind}, not an array")
-    base = (
-        iterable.value if isinstance(iterable, ast.Subscript) and not syntax.path_of(iterable) else iterable
-    )
+    base = iterable.value if isinstance(iterable, ast.Subscript) and not syntax.path_of(iterable) else iterable
     if value.kind == "unknown":
         _require_array_like(site, loop, target, base)
-        site.assume(
-            "array", syntax.text(base), f"{quoted(base)} is an array, or a list of arrays of one shape"
-        )
+        site.assume("array", syntax.text(base), f"{quoted(base)} is an array, or a list of arrays of one shape")
     return site.expr("jnp.asarray(items)", items=iterable)
 
 
@@ -207,9 +193,7 @@ def _require_array_like(site: Site, loop: ast.For, target: ast.expr, iterable: a
     if why := used_as_object(site, loop.body, lambda node: getattr(node, "id", None) in items):
         raise PassedOver(iterable, why)
     products = [
-        n
-        for n in names.walk(loop.body)
-        if isinstance(n, ast.MatMult) or getattr(n, "attr", "") in ("dot", "matmul")
+        n for n in names.walk(loop.body) if isinstance(n, ast.MatMult) or getattr(n, "attr", "") in ("dot", "matmul")
     ]
     carried = names.live_before(loop.body).intersection(names.binds(loop.body))
     if len(items) > 1 and products and carried:
@@ -224,17 +208,9 @@ def used_as_object(site: Site, body: Block, is_item: Callable[[ast.AST], bool]) 
             return "it calls its element"
         if isinstance(node, ast.Attribute) and is_item(node.value) and node.attr not in ARRAY_ATTRIBUTES:
             return "it reads its element's attributes"
-        if (
-            isinstance(node, ast.Subscript)
-            and is_item(node.value)
-            and isinstance(getattr(node.slice, "value", 0), str)
-        ):
+        if isinstance(node, ast.Subscript) and is_item(node.value) and isinstance(getattr(node.slice, "value", 0), str):
             return "its element is a dict"
-        if (
-            isinstance(node, ast.Compare)
-            and is_item(node.left)
-            and isinstance(node.comparators[0], ast.Constant)
-        ):
+        if isinstance(node, ast.Compare) and is_item(node.left) and isinstance(node.comparators[0], ast.Constant):
             if not isinstance(node.comparators[0].value, int | float):
                 return "its element may be None or a string"
         if (

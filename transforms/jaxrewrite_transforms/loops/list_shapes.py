@@ -23,21 +23,13 @@ def plain_appends(site: Site, loop: ast.For) -> Normalised | None:
                 [ast.Name(name)], ast.BinOp(ast.Name(same), ast.Add(), ast.List(items))
             ) if name == same and site.definition(name):
                 pass
-            case ast.Expr(
-                ast.Call(ast.Attribute(ast.Name(name), "extend"), [ast.List(items) | ast.Tuple(items)])
-            ):
+            case ast.Expr(ast.Call(ast.Attribute(ast.Name(name), "extend"), [ast.List(items) | ast.Tuple(items)])):
                 pass
             case _:
                 return None
-        if any(isinstance(item, ast.Starred) for item in items) or (
-            len(items) > 1 and name in names.reads(items)
-        ):
+        if any(isinstance(item, ast.Starred) for item in items) or (len(items) > 1 and name in names.reads(items)):
             return None
-        return [
-            statement
-            for item in items
-            for statement in site.code("items.append(item)", items=name, item=item)
-        ]
+        return [statement for item in items for statement in site.code("items.append(item)", items=name, item=item)]
 
     new = syntax.replace(loop, choose)
     return None if new is loop else (site.replacing([new]), new)
@@ -55,14 +47,9 @@ def appends_for_inserts(site: Site, loop: ast.For) -> Normalised | None:
                     for n in names.walk(loop)
                     if isinstance(n, ast.Subscript) and n.value in reads and syntax.integer(n.slice) == 0
                 ]
-                if (
-                    items is None
-                    or len(items) > 1
-                    or len(reads) > len(fronts) + 1
-                    or name in site.scope.parameters
-                ):
+                if items is None or len(items) > 1 or len(reads) > len(fronts) + 1 or name in site.scope.parameters:
                     continue
-                latest = dict.fromkeys(fronts, site.expr("items[-1]", items=name))
+                latest: dict[ast.AST, ast.AST | Block] = dict.fromkeys(fronts, site.expr("items[-1]", items=name))
                 added = site.code("items.append(item)", items=name, item=syntax.replace(item, latest.get))
                 new = syntax.replace(loop, {**latest, statement: added}.get)
                 return site.replacing([new, *site.code("items.reverse()", items=name)]), new
@@ -85,8 +72,7 @@ def _without_dict(site: Site, loop: ast.For, name: str, made: ast.stmt, table: a
     if not all(isinstance(key, str) for key in keys):
         return None
     variables = {
-        f"{name}[{key!r}]": site.fresh(f"{name}_{'_'.join(re.findall(r'[A-Za-z0-9_]+', str(key)))}")
-        for key in keys
+        f"{name}[{key!r}]": site.fresh(f"{name}_{'_'.join(re.findall(r'[A-Za-z0-9_]+', str(key)))}") for key in keys
     }
 
     def choose(node: ast.AST) -> ast.AST | None:
@@ -100,10 +86,7 @@ def _without_dict(site: Site, loop: ast.For, name: str, made: ast.stmt, table: a
                     entries = zip(table.keys, variables.values(), strict=True)
                     return ast.Dict(
                         table.keys,
-                        [
-                            syntax.substitute(value, {k: own or source, v: syntax.load(n)})
-                            for own, n in entries
-                        ],
+                        [syntax.substitute(value, {k: own or source, v: syntax.load(n)}) for own, n in entries],
                     )
         return None
 
@@ -111,9 +94,7 @@ def _without_dict(site: Site, loop: ast.For, name: str, made: ast.stmt, table: a
     rest = syntax.replace(site.block[start + 1 :], choose)
     if name in names.mentions(rest):
         return None
-    lists = [
-        assign(variable, value) for variable, value in zip(variables.values(), table.values, strict=True)
-    ]
+    lists = [assign(variable, value) for variable, value in zip(variables.values(), table.values, strict=True)]
     return [*site.block[:start], *lists, *rest], rest[site.block.index(loop) - start - 1]
 
 

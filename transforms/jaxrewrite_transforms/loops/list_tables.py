@@ -11,11 +11,7 @@ from jaxrewrite_transforms.loops.lists import uses_of
 
 def as_arrays(site: Site, loop: ast.For) -> tuple[Block, ast.stmt] | None:
     for store in names.walk_scope(loop.body):
-        name = (
-            syntax.root_of(store)
-            if isinstance(store, ast.Subscript) and isinstance(store.ctx, ast.Store)
-            else None
-        )
+        name = syntax.root_of(store) if isinstance(store, ast.Subscript) and isinstance(store.ctx, ast.Store) else None
         made = next((s for s in reversed(site.before) if name in names.binds(s)), None) if name else None
         pair = syntax.assigned(made) if made else None
         if name and made and pair and (table := _preallocated(pair[1])):
@@ -44,19 +40,13 @@ def _appended(
     users = [statement for statement in loop.body if name in names.mentions(statement)]
     steps = iteration_of(site.aside(), loop)
     whole = (
-        steps.start == Poly()
-        and steps.step == Poly.of(1)
-        and site.facts.poly(steps.stop) == site.facts.poly(shape[0])
+        steps.start == Poly() and steps.step == Poly.of(1) and site.facts.poly(steps.stop) == site.facts.poly(shape[0])
     )
     if len(users) != 1 or not whole or steps.reverse or steps.prelude or not site.definition(name):
         return None
     match users[0]:
-        case ast.Assign([ast.Subscript(ast.Name(), ast.Name(steps.index))], value) if name not in names.reads(
-            value
-        ):
-            new = syntax.replace(
-                loop, {users[0]: site.code("items.append(value)", items=name, value=value)}.get
-            )
+        case ast.Assign([ast.Subscript(ast.Name(), ast.Name(steps.index))], value) if name not in names.reads(value):
+            new = syntax.replace(loop, {users[0]: site.code("items.append(value)", items=name, value=value)}.get)
             return syntax.replace(site.replacing([new]), {made: assign(name, "[]"), new: new}.get), new
     return None
 
@@ -75,7 +65,8 @@ def _filled(
     def place(node: ast.AST) -> ast.expr | None:
         parts: list[ast.expr] = []
         while isinstance(node, ast.Subscript) and not isinstance(node.slice, ast.Slice):
-            node, parts = node.value, [node.slice, *parts]
+            parts.insert(0, node.slice)
+            node = node.value
         return (
             syntax.join_index(syntax.replace(parts, choose))
             if syntax.path_of(node) == name and len(parts) == len(shape)
@@ -93,19 +84,15 @@ def _filled(
             value = syntax.replace(node.value, choose)
             if isinstance(node, ast.AugAssign):
                 value = ast.BinOp(ast.Subscript(syntax.load(name), index, ast.Load()), node.op, value)
-            return ast.copy_location(
-                assign(name, Update(syntax.load(name), index, "set", value).node()), node
-            )
+            return ast.copy_location(assign(name, Update(syntax.load(name), index, "set", value).node()), node)
         index = place(node) if isinstance(getattr(node, "ctx", None), ast.Load) else None
         return ast.Subscript(syntax.load(name), index, ast.Load()) if index else None
 
     new_rest = syntax.replace(rest, choose)
-    facts = {node: here for node, here in site.start.after(site.block[: start + 1]).visit(rest)}
+    facts = dict(site.start.after(site.block[: start + 1]).visit(rest))
     dtypes = {site.dtype(facts.get(value, site.facts).value(value)) for value in stored}
     if "float" not in dtypes and dtypes != {"int"}:
-        raise Blocked(
-            made, f"the dtype of the items of `{name}` is not known", "start from jnp.zeros with a dtype"
-        )
+        raise Blocked(made, f"the dtype of the items of `{name}` is not known", "start from jnp.zeros with a dtype")
     # With its element accesses set aside, the table must be used only in ways that an array allows.
     others = syntax.replace(
         rest,

@@ -30,9 +30,7 @@ class ListUses:
         chosen: dict[ast.AST, ast.AST | Block] = {}
         for node in self.nodes:
             parent = self.parents[node]
-            statement, found = self.parents.get(self.parents.get(parent, parent), parent), site.facts.call(
-                parent
-            )
+            statement, found = self.parents.get(self.parents.get(parent, parent), parent), site.facts.call(parent)
             if isinstance(parent, ast.Starred):
                 chosen[self.parents[parent]] = node
             elif isinstance(parent, ast.Attribute) and parent.attr == "reverse":
@@ -43,22 +41,14 @@ class ListUses:
                 )
             elif syntax.appended(self.parents.get(parent, parent)) and not certain:
                 chosen[node] = site.expr("jnp.array(items)", items=node)
-            elif (
-                found
-                and found.library == "jax"
-                and certain
-                and len(found.args) == 1
-                and not found.node.keywords
-            ):
+            elif found and found.library == "jax" and certain and len(found.args) == 1 and not found.node.keywords:
                 if found.name in (*CONVERSIONS, "stack"):
                     chosen[parent] = node
 
         def choose(node: ast.AST) -> ast.AST | Block | None:
             new = chosen.get(node)
             return (
-                syntax.replace(new, lambda n: None if n in self.nodes else choose(n))
-                if isinstance(new, list)
-                else new
+                syntax.replace(new, lambda n: None if n in self.nodes else choose(n)) if isinstance(new, list) else new
             )
 
         return [
@@ -72,14 +62,10 @@ def uses_of(site: Site, name: str) -> ListUses:
     near, ended = _until_rebound(name, site.following)
     far = [] if ended or name not in site.place.live else _until_rebound(name, list(site.place.later))[0]
     if not ended and name in site.place.live and (site.required or site.place.in_python_loop or not far):
-        raise Blocked(
-            site.statement, f"the list `{name}` outlives this block", "stack it into an array after the loop"
-        )
+        raise Blocked(site.statement, f"the list `{name}` outlives this block", "stack it into an array after the loop")
     parents = {child: node for node in names.walk([*near, *far]) for child in names.children(node)}
     everywhere = [
-        n
-        for n in names.walk([*near, *far])
-        if isinstance(n, ast.Name) and n.id == name and isinstance(n.ctx, ast.Load)
+        n for n in names.walk([*near, *far]) if isinstance(n, ast.Name) and n.id == name and isinstance(n.ctx, ast.Load)
     ]
     editable = set(names.walk(near))
     kinds = {_use(site, node, parents, site.facts, node in editable) for node in everywhere}
@@ -107,12 +93,7 @@ def _until_rebound(name: str, block: Block) -> tuple[Block, bool]:
 def _use(site: Site, node: ast.expr, parents: dict[ast.AST, ast.AST], facts: Facts, editable: bool) -> str:
     parent = parents[node]
     found, above = facts.call(parent), parents.get(parent, parent)
-    if (
-        found
-        and found.library in ("jax", "numpy")
-        and found.args[:1] == (node,)
-        and found.name in STACKS | CONVERSIONS
-    ):
+    if found and found.library in ("jax", "numpy") and found.args[:1] == (node,) and found.name in STACKS | CONVERSIONS:
         return "stacks" if found.name in STACKS else "converts"
     if found and found.library == "builtin" and (found.name in ITERATORS or found.name == "len"):
         return (

@@ -31,9 +31,7 @@ def lower_loop(site: Site, node: ast.For, steps: Iteration, forced_rank: int | N
     _require_separable(loop)
     body, tables, table_inputs = index_arithmetic.tabulated(loop)
     table_values = {
-        syntax.text(one.target): loop.outside.after(tables).value(
-            syntax.subscript(one.array, [ast.Constant(0)])
-        )
+        syntax.text(one.target): loop.outside.after(tables).value(syntax.subscript(one.array, [ast.Constant(0)]))
         for one in table_inputs
     }
     loop = replace(
@@ -56,15 +54,10 @@ def lower_loop(site: Site, node: ast.For, steps: Iteration, forced_rank: int | N
         work.outputs = [replace(output, rank=forced_rank) for output in work.outputs]
     inputs = [*loop.steps.inputs, *table_inputs, *tiles]
     form, setup, run, needs_steps = _write(work, inputs, carries, peel, has_inner_reduction)
-    finish = [
-        *_last_targets(loop),
-        *(s for output in work.outputs for s in output.finish(syntax.load(output.stacked))),
-    ]
+    finish = [*_last_targets(loop), *(s for output in work.outputs for s in output.finish(syntax.load(output.stacked)))]
     stacked = {output.stacked for output in work.outputs}
     run = tidy.inline([*work.starts, *placeholders, *run, *finish], stacked, loop.live)
-    needs_steps |= (
-        peel or bool(work.starts or tables or tiles) or any(output.needs_steps for output in work.outputs)
-    )
+    needs_steps |= peel or bool(work.starts or tables or tiles) or any(output.needs_steps for output in work.outputs)
     needs_steps |= not loop.live.isdisjoint(names.binds(node.target))
     guard = all_of(loop.steps.has_steps(loop.outside) if needs_steps else None, inner_guard)
     if guard and needs_steps and loop.steps.step == Poly.of(1):
@@ -72,9 +65,7 @@ def lower_loop(site: Site, node: ast.For, steps: Iteration, forced_rank: int | N
         run = syntax.replace(
             run,
             lambda part: (
-                span
-                if isinstance(part, ast.Call) and syntax.is_generated(part) and syntax.same(part, count)
-                else None
+                span if isinstance(part, ast.Call) and syntax.is_generated(part) and syntax.same(part, count) else None
             ),
         )
     return Lowered(form, [*loop.steps.prelude, *work.before, *tables, *setup], guard, run, work)
@@ -90,9 +81,7 @@ def _require_separable(loop: Loop) -> None:
     for bound in loop.steps.bounds:
         if not loop.is_invariant(bound.node()):
             raise Blocked(
-                node.iter,
-                f"the body changes a variable in {quoted(node.iter)}",
-                "name the bound before the loop",
+                node.iter, f"the body changes a variable in {quoted(node.iter)}", "name the bound before the loop"
             )
     require_no_stale_closures(site, node)
 
@@ -102,9 +91,7 @@ def require_no_stale_closures(site: Site, node: ast.For | ast.While) -> None:
     for function in site.facts.closures_in([syntax.load(name) for name in used]):
         if shared := names.captures(function).intersection(names.binds(node)):
             raise Blocked(
-                function,
-                f"this function reads `{min(shared)}`, which the loop changes",
-                "pass it as an argument",
+                function, f"this function reads `{min(shared)}`, which the loop changes", "pass it as an argument"
             )
     if site.scope.parent is None:
         called = [f.node for f in site.scope.module.functions if f.name in names.reads(node)]
@@ -118,12 +105,7 @@ def require_no_stale_closures(site: Site, node: ast.For | ast.While) -> None:
 
 def _without_inner_guard(loop: Loop, body: Block) -> tuple[Block, ast.expr | None]:
     """If the body does nothing unless an inner loop has steps, that test can stand outside this loop too."""
-    if (
-        not body
-        or not isinstance(last := body[-1], ast.If)
-        or last.orelse
-        or not loop.is_invariant(last.test)
-    ):
+    if not body or not isinstance(last := body[-1], ast.If) or last.orelse or not loop.is_invariant(last.test):
         return body, None
     rest = body[:-1]
     private = all(isinstance(s, ast.Assign | ast.FunctionDef) for s in rest) and names.live_before(
@@ -139,7 +121,7 @@ def _without_inner_guard(loop: Loop, body: Block) -> tuple[Block, ast.expr | Non
 
 
 def _lift(work: Lifting, has_inner_reduction: bool) -> tuple[list[str], bool, Block]:
-    """Returns the carries that are left, whether the first step must run on its own, and values for those that have none."""
+    """Returns the carries that are left, whether the first step must run on its own, and missing first values."""
     loop, site = work.loop, work.loop.site
     outputs.lift_growth(work)
     traced_bounds = loop.has_traced_bounds
@@ -167,9 +149,7 @@ def _lift(work: Lifting, has_inner_reduction: bool) -> tuple[list[str], bool, Bl
         if name in loop.live and name not in carries:
             if traced_bounds:
                 raise Blocked(
-                    loop.node,
-                    f"`{name}` has no value of a known shape before the loop",
-                    "give it a starting value",
+                    loop.node, f"`{name}` has no value of a known shape before the loop", "give it a starting value"
                 )
             if is_map or end.bound[name].rank == 0:
                 outputs.lift_last_value(work, name)
@@ -215,12 +195,7 @@ def _write(
         return "slices", [], *direct
     extraction = Extraction(loop, frozenset(work.frozen))
     wants_counter = bool(
-        carries
-        and not work.outputs
-        and not peel
-        and not inputs
-        and steps.step == Poly.of(1)
-        and not steps.reverse
+        carries and not work.outputs and not peel and not inputs and steps.step == Poly.of(1) and not steps.reverse
     )
     body = work.body if wants_counter and site.prefers("fori_loop") else extraction.run(work.body)
     body, inputs = with_user_names(body, [*inputs, *extraction.inputs.values()])
@@ -231,18 +206,14 @@ def _write(
         site.mark("recompiles")
         return "fori_loop", *forms.as_fori_loop(forms.Step(loop, body, [], carries, [])), needs_steps
     if steps.index in needed or (mapped and not inputs):
-        counter = syntax.load(steps.index if steps.index in needed else "_")  # type: ignore[arg-type]
+        counter = syntax.load(steps.index if steps.index in needed else "_")
         inputs.insert(0, Input(counter, site.expr("jnp.arange(bounds)", bounds=steps.bounds)))
     step = forms.Step(loop, body, inputs, carries, work.outputs)
     heavy = has_inner_reduction or (
         any(isinstance(n, ast.For) for n in names.walk(body))
         and any(getattr(n, "attr", "") == "vmap" for n in names.walk(body))
     )
-    if (
-        mapped
-        and not one_by_one
-        and (step.length or (site.prefers("vmap") if heavy else not site.prefers("lax.map")))
-    ):
+    if mapped and not one_by_one and (step.length or (site.prefers("vmap") if heavy else not site.prefers("lax.map"))):
         return "vmap", *forms.as_vmap(step), needs_steps
     site.mark("recompiles")
     if mapped and not step.length:
@@ -284,17 +255,12 @@ def _with_traced_bounds(
         or loop.steps.step != Poly.of(1)
         or not loop.live.isdisjoint(names.binds(loop.node.target))
     ):
-        raise Blocked(
-            loop.node.iter, f"the number of steps in {quoted(loop.node.iter)} depends on traced data"
-        )
+        raise Blocked(loop.node.iter, f"the number of steps in {quoted(loop.node.iter)} depends on traced data")
     for name in carries if peel else ():
         site.assume("stable", name, f"`{name}` keeps its shape and dtype from step to step")
     body, steps = work.body, loop.steps
     if steps.reverse:
-        body = [
-            assign(str(steps.index), (steps.start + steps.stop - 1 - Poly.of(str(steps.index))).node()),
-            *body,
-        ]
+        body = [assign(str(steps.index), (steps.start + steps.stop - 1 - Poly.of(str(steps.index))).node()), *body]
     site.give_up(
         "reverse-mode gradients through a loop with traced bounds",
         unsafe=not (site.scope.is_jitted or site.options.port),
@@ -306,16 +272,12 @@ def _with_traced_bounds(
 def _indexes_by_step(loop: Loop, body: Block, inputs: list[Input]) -> bool:
     """Whether tracing the body could fail on an array that is empty because the loop is."""
     for node, facts in loop.inside.visit(body):
-        if (
-            isinstance(node, ast.Call)
-            and facts.scope.callee(node.func, facts)
-            and any(loop.steps.index in names.reads(arg) for arg in node.args)
-        ):
-            if any(isinstance(part, ast.Subscript) for part in facts.scope.callee(node.func, facts).nodes):  # type: ignore[union-attr]
+        if isinstance(node, ast.Call) and loop.steps.index in names.reads(node.args):
+            callee = facts.scope.callee(node.func, facts)
+            if callee and any(isinstance(part, ast.Subscript) for part in callee.nodes):
                 return True
     varying = loop.varying.union(
-        *(names.mentions(one.target) for one in inputs),
-        (n.arg for n in names.walk(body) if isinstance(n, ast.arg)),
+        *(names.mentions(one.target) for one in inputs), (n.arg for n in names.walk(body) if isinstance(n, ast.arg))
     )
     for node in names.walk(body):
         if (
@@ -332,15 +294,11 @@ def _indexes_by_step(loop: Loop, body: Block, inputs: list[Input]) -> bool:
 def _last_targets(loop: Loop) -> Block:
     """The loop's variables as the last step leaves them, if they are read afterwards."""
     steps, position = loop.steps, 0 if loop.steps.reverse else -1
-    block = [
-        assign(one.target, syntax.subscript(one.array, [Poly.of(position).node()])) for one in steps.inputs
-    ]
+    block = [assign(one.target, syntax.subscript(one.array, [Poly.of(position).node()])) for one in steps.inputs]
     if steps.index:
         last = steps.start if steps.reverse else steps.stop - 1
         plain = steps.reverse or steps.step == Poly.of(1)
-        block.append(
-            assign(steps.index, last if plain else loop.site.expr("range(bounds)[-1]", bounds=steps.bounds))
-        )
+        block.append(assign(steps.index, last if plain else loop.site.expr("range(bounds)[-1]", bounds=steps.bounds)))
     return [
         s
         for s in block

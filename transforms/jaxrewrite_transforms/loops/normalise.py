@@ -41,19 +41,11 @@ def _product_as_nest(site: Site, loop: ast.For) -> Normalised | None:
         ]
     elif found.name == "ndindex":
         whole = len(found.args) == 1 and len(targets) > 1
-        sizes = (
-            [site.expr("shape[k]", shape=found.args[0], k=k) for k in range(len(targets))]
-            if whole
-            else found.args
-        )
+        sizes = [site.expr("shape[k]", shape=found.args[0], k=k) for k in range(len(targets))] if whole else found.args
         sources = [call("range", size) for size in sizes]
     else:
         sources = list(found.args) * (syntax.integer(syntax.keyword(found.node, "repeat")) or 1)
-    if (
-        len(sources) != len(targets)
-        or not targets
-        or not names.reads(loop.iter).isdisjoint(names.binds(loop))
-    ):
+    if len(sources) != len(targets) or not targets or not names.reads(loop.iter).isdisjoint(names.binds(loop)):
         return None
     pairs = list(zip(targets, sources, strict=True))
     body = reduce(lambda inner, pair: [ast.For(pair[0], pair[1], inner, [])], reversed(pairs[1:]), loop.body)
@@ -62,7 +54,7 @@ def _product_as_nest(site: Site, loop: ast.For) -> Normalised | None:
 
 def _state_in_variables(site: Site, loop: ast.For) -> Normalised | None:
     promotion = promote(site)
-    return promotion and _with(site, promotion.statement, promotion.loads, promotion.stores)
+    return _with(site, promotion.statement, promotion.loads, promotion.stores) if promotion else None
 
 
 def _counter_in_closed_form(site: Site, loop: ast.For) -> Normalised | None:
@@ -76,11 +68,7 @@ def _counter_in_closed_form(site: Site, loop: ast.For) -> Normalised | None:
             continue
         name, others = statement.target.id, [*loop.body[:position], *loop.body[position + 1 :]]
         values = [site.facts.value(node) for node in (syntax.load(name), statement.value)]
-        if (
-            any(v.kind != "number" or v.dtype != "int" for v in values)
-            or name in names.binds(others)
-            or not others
-        ):
+        if any(v.kind != "number" or v.dtype != "int" for v in values) or name in names.binds(others) or not others:
             continue
         if not names.reads(statement.value).isdisjoint(names.binds(loop)) or name in names.reads(loop.iter):
             continue
@@ -152,9 +140,7 @@ def _recent_items_in_variables(site: Site, loop: ast.For) -> Normalised | None:
             or sum(bool((a := syntax.appended(s)) and a[0] == name) for s in names.walk(loop.body)) > 1
         ):
             raise Blocked(
-                next(iter(lags)),
-                f"it reads `{name}` while that is still growing",
-                "fill an array of fixed size",
+                next(iter(lags)), f"it reads `{name}` while that is still growing", "fill an array of fixed size"
             )
         recent = [
             site.fresh(wish, f"{name}_back")
@@ -178,12 +164,8 @@ def _recent_items_in_variables(site: Site, loop: ast.For) -> Normalised | None:
             *site.code("items.append(item)", items=name, item=recent[0]),
             *loop.body[position + 1 :],
         ]
-        body = syntax.replace(
-            body, {node: syntax.load(recent[(lag or 1) - 1]) for node, lag in lags.items()}.get
-        )
-        starts = [
-            assign(variable, site.expr("items[k]", items=name, k=-1 - k)) for k, variable in enumerate(recent)
-        ]
+        body = syntax.replace(body, {node: syntax.load(recent[(lag or 1) - 1]) for node, lag in lags.items()}.get)
+        starts = [assign(variable, site.expr("items[k]", items=name, k=-1 - k)) for k, variable in enumerate(recent)]
         return _with(site, syntax.changed(loop, body=body), starts)
     return None
 
@@ -205,9 +187,7 @@ def _bounds_named(site: Site, loop: ast.For) -> Normalised | None:
     if not found or found.qualified != "range":
         return None
     changing = [
-        arg
-        for arg in found.args
-        if not names.reads(arg).isdisjoint(names.binds(loop)) or _has_unknown_call(arg)
+        arg for arg in found.args if not names.reads(arg).isdisjoint(names.binds(loop)) or _has_unknown_call(arg)
     ]
     held = {
         arg: syntax.load(site.fresh("count" if arg is found.args[len(found.args) > 1] else "start", "stop"))
@@ -233,7 +213,7 @@ def _has_unknown_call(node: ast.expr) -> bool:
 
 def _static_bounds(site: Site, loop: ast.For) -> Normalised | None:
     new = hulls.with_static_bounds(site, loop)
-    return new and _with(site, new)
+    return _with(site, new) if new else None
 
 
 STEPS: tuple[Callable[[Site, ast.For], Normalised | None], ...] = (

@@ -54,9 +54,7 @@ class Lifting:
 
     def users(self, name: str) -> Block:
         return [
-            statement
-            for statement in self.body
-            if name in names.reads(statement) or name in names.binds(statement)
+            statement for statement in self.body if name in names.reads(statement) or name in names.binds(statement)
         ]
 
     def in_order(self, stacked: ast.expr) -> ast.expr:
@@ -78,15 +76,9 @@ def grown(statement: ast.stmt, facts: Facts) -> tuple[str, str, ast.expr] | None
     ):
         return None
     parts = (
-        list(call.args)
-        if call.name == "append"
-        else getattr(call.args[0], "elts", []) if len(call.args) == 1 else []
+        list(call.args) if call.name == "append" else getattr(call.args[0], "elts", []) if len(call.args) == 1 else []
     )
-    if (
-        call.name not in ("append", "concatenate", "vstack")
-        or len(parts) != 2
-        or syntax.path_of(parts[0]) != pair[0]
-    ):
+    if call.name not in ("append", "concatenate", "vstack") or len(parts) != 2 or syntax.path_of(parts[0]) != pair[0]:
         return None
     manner = "concatenate" if call.name == "append" and call.node.keywords else call.name
     return pair[0], "ravel" if manner == "append" else manner, parts[1]
@@ -104,9 +96,7 @@ def lift_growth(work: Lifting) -> None:
         if reader := next(
             (s for s in work.body if name in names.reads(additions[s][2] if s in statements else s)), None
         ):
-            raise Blocked(
-                reader, f"it reads `{name}` while that is still growing", "fill an array of fixed size"
-            )
+            raise Blocked(reader, f"it reads `{name}` while that is still growing", "fill an array of fixed size")
         manners = {additions[statement][1] for statement in statements}
         if len(manners) > 1 or (len(statements) > 1 and manners != {"append"}):
             raise Blocked(statements[1], f"`{name}` grows in more than one way")
@@ -116,10 +106,7 @@ def lift_growth(work: Lifting) -> None:
                 raise Blocked(statements[0], f"it changes `{name}`, which outlives the call")
         elif manners <= {"append", "extend"}:
             _lift_list(
-                work,
-                name,
-                {statement: additions[statement][2] for statement in statements},
-                manners == {"extend"},
+                work, name, {statement: additions[statement][2] for statement in statements}, manners == {"extend"}
             )
         else:
             _lift_array(work, statements[0], *additions[statements[0]])
@@ -129,13 +116,9 @@ def _lift_list(work: Lifting, name: str, values: dict[ast.stmt, ast.expr], flat:
     loop, site = work.loop, work.loop.site
     first = loop.outside.value(syntax.load(name))
     belongs_to_outer_loop = site.place.loops > 0 and name not in names.binds(site.before)
-    if not belongs_to_outer_loop and (
-        first.kind != "list" or first.items is None or name in site.scope.parameters
-    ):
+    if not belongs_to_outer_loop and (first.kind != "list" or first.items is None or name in site.scope.parameters):
         raise Blocked(
-            next(iter(values)),
-            f"it changes `{name}`, which outlives the loop",
-            "build a new list, and stack it",
+            next(iter(values)), f"it changes `{name}`, which outlives the loop", "build a new list, and stack it"
         )
     for other, value in loop.outside.bound.items():
         if other != name and value.like == first.like != "" and not belongs_to_outer_loop:
@@ -147,23 +130,14 @@ def _lift_list(work: Lifting, name: str, values: dict[ast.stmt, ast.expr], flat:
         if item.kind in ("dict", "object", "str", "none", "callable") and not (uses and uses.as_pytrees):
             raise Blocked(statement, f"{quoted(node)} is not an array")
         plain = item.numeric or isinstance(node, ast.BinOp | ast.UnaryOp) or (uses and uses.as_pytrees)
-        if (
-            uses
-            and uses.takes_items
-            and not plain
-            and not (uses.notices_emptiness and item.kind == "unknown")
-        ):
+        if uses and uses.takes_items and not plain and not (uses.notices_emptiness and item.kind == "unknown"):
             raise Blocked(
-                statement,
-                f"the items of `{name}` are used one by one, and {quoted(node)} may not be an array",
+                statement, f"the items of `{name}` are used one by one, and {quoted(node)} may not be an array"
             )
         items.append(site.fresh(f"{name}_item"))
         work.put(statement, assign(items[-1], node if plain else site.expr("jnp.asarray(x)", x=node)))
     if len(items) > 1:
-        work.body, flat = [
-            *work.body,
-            *site.code("both = jnp.stack([items])", both=items[0], items=items),
-        ], True
+        work.body, flat = [*work.body, *site.code("both = jnp.stack([items])", both=items[0], items=items)], True
     seeded = bool(first.items)
     plain_floats = (
         not flat
@@ -172,14 +146,11 @@ def _lift_list(work: Lifting, name: str, values: dict[ast.stmt, ast.expr], flat:
         and site.dtype(item) == "float"
     )
     needs_steps = (
-        flat
-        or belongs_to_outer_loop
-        or bool(uses and uses.notices_emptiness and not seeded and not plain_floats)
+        flat or belongs_to_outer_loop or bool(uses and uses.notices_emptiness and not seeded and not plain_floats)
     )
     if uses and uses.grows and needs_steps and not seeded:
         raise Blocked(
-            site.statement,
-            f"`{name}` goes on growing after the loop, and the shape of its items is not known",
+            site.statement, f"`{name}` goes on growing after the loop, and the shape of its items is not known"
         )
     if uses:
         work.lists.append((uses, not seeded))
@@ -194,28 +165,18 @@ def _lift_list(work: Lifting, name: str, values: dict[ast.stmt, ast.expr], flat:
         return [] if syntax.path_of(new) == name else [assign(name, new)]
 
     stacked = site.fresh(f"new_{name}", f"more_{name}") if seeded or belongs_to_outer_loop else name
-    work.outputs.append(
-        Output(items[0], stacked, finish, needs_steps=needs_steps or (seeded and not plain_floats))
-    )
+    work.outputs.append(Output(items[0], stacked, finish, needs_steps=needs_steps or (seeded and not plain_floats)))
 
 
 def _lift_array(work: Lifting, statement: ast.stmt, name: str, manner: str, part: ast.expr) -> None:
     site, facts = work.loop.site, work.facts_at(statement)
     call = facts.call(part)
-    one_row = (
-        manner == "concatenate"
-        and call
-        and call.name == "array"
-        and len(getattr(call.args[0], "elts", ())) == 1
-    )
+    rows = getattr(call.args[0], "elts", []) if manner == "concatenate" and call and call.name == "array" else []
+    one_row = len(rows) == 1
     value = site.fresh(f"{name}_item")
-    if call and one_row:
-        part = site.expr("jnp.asarray(x)", x=call.args[0].elts[0])  # type: ignore[attr-defined]
-        part = part.args[0] if facts.value(part.args[0]).numeric else part  # type: ignore[attr-defined]
-    work.put(
-        statement,
-        assign(value, part if facts.value(part).kind != "list" else site.expr("jnp.array(x)", x=part)),
-    )
+    if one_row:
+        part = rows[0] if facts.value(rows[0]).numeric else site.expr("jnp.asarray(x)", x=rows[0])
+    work.put(statement, assign(value, part if facts.value(part).kind != "list" else site.expr("jnp.array(x)", x=part)))
     template = (
         "jnp.append(whole, new)"
         if manner == "ravel"
@@ -248,9 +209,7 @@ def _accumulations(name: str, block: Block, first: Value) -> list[str]:
         if found and found[0] == name and name not in names.reads(found[2]):
             reductions = {ast.Add: "sum", ast.Sub: "sum", ast.Mult: "prod"} if first.dtype != "bool" else {}
             kinds.append(reductions.get(type(found[1]), ""))
-        elif isinstance(statement, ast.If | ast.For) and name not in names.mentions(
-            syntax.header_of(statement)
-        ):
+        elif isinstance(statement, ast.If | ast.For) and name not in names.mentions(syntax.header_of(statement)):
             kinds += _accumulations(name, [*statement.body, *statement.orelse], first)
         elif name in names.reads(statement) or name in names.binds(statement):
             kinds.append("")
@@ -282,7 +241,8 @@ def lift_total(work: Lifting, name: str, kind: str) -> None:
         or (term.dtype == "bool" and first.kind == "number")
         or (term.weak and term.dtype == "int")
     )
-    keeps_shape = term.rank is not None and site.rank(term) <= (site.rank(first) or 0) if term.rank else site.rank(term) == 0  # type: ignore[operator]
+    rank = site.rank(term)
+    keeps_shape = rank is not None and (rank == 0 or rank <= (site.rank(first) or 0))
 
     def finish(stacked: ast.expr) -> Block:
         axis = "" if term.rank == 0 else "axis=0, "

@@ -20,9 +20,7 @@ def with_scalar_positions(site: Site, loop: ast.For) -> tuple[Block, ast.stmt] |
             if parts and pair[0] not in vectors and pair[0] not in names.live_before([loop]):
                 vectors[pair[0]], values[pair[1]] = len(parts), ast.Tuple(parts, ast.Load())
     new = syntax.replace(loop, values.get)
-    stores = [
-        node.id for node in names.walk(loop) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)
-    ]
+    stores = [node.id for node in names.walk(loop) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)]
     if not values or not all(
         stores.count(name) == 1 and _only_taken_apart(name, [new], site.facts) for name in vectors
     ):
@@ -36,11 +34,7 @@ def _coordinates(node: ast.expr, vectors: dict[str, int], facts: Facts) -> list[
     if (call := facts.call(node)) and call.name == "array" and len(call.args) == 1 and not call.node.keywords:
         items = list(getattr(call.args[0], "elts", ()))
         whole = all(facts.value(item).rank == 0 and facts.value(item).dtype == "int" for item in items)
-        return (
-            items
-            if whole and 1 < len(items) <= MAX_COORDINATES and call.library in ("numpy", "jax")
-            else None
-        )
+        return items if whole and 1 < len(items) <= MAX_COORDINATES and call.library in ("numpy", "jax") else None
     if not isinstance(node, ast.BinOp) or not isinstance(node.op, ast.Add | ast.Sub | ast.Mult):
         return None
     sides = [_coordinates(side, vectors, facts) for side in (node.left, node.right)]
@@ -63,22 +57,11 @@ def _only_taken_apart(name: str, block: Block, facts: Facts, depth: int = 0) -> 
     for node, parent in parents.items():
         if not (isinstance(node, ast.Name) and node.id == name and isinstance(node.ctx, ast.Load)):
             continue
-        if (
-            isinstance(parent, ast.Subscript)
-            and parent.value is node
-            and syntax.integer(parent.slice) is not None
-        ):
+        if isinstance(parent, ast.Subscript) and parent.value is node and syntax.integer(parent.slice) is not None:
             continue
-        callee = (
-            facts.scope.callee(parent.func, facts) if isinstance(parent, ast.Call) and not depth else None
-        )
+        callee = facts.scope.callee(parent.func, facts) if isinstance(parent, ast.Call) and not depth else None
         passed = (callee.arguments(parent) or {}) if callee and isinstance(parent, ast.Call) else {}
         parameter = next((own for own, argument in passed.items() if argument is node), None)
-        if (
-            not callee
-            or callee.decorators
-            or not parameter
-            or not _only_taken_apart(parameter, callee.body, facts, 1)
-        ):
+        if not callee or callee.decorators or not parameter or not _only_taken_apart(parameter, callee.body, facts, 1):
             return False
     return True

@@ -60,11 +60,7 @@ def _as_addition(update: Update) -> Update:
 
 def _own_window(work: Lifting, write: Write) -> Window | None:
     found = window(
-        write.update.array,
-        write.parts,
-        work.loop,
-        write.facts,
-        work.loop.varying | set(names.binds(work.body)),
+        write.update.array, write.parts, work.loop, write.facts, work.loop.varying | set(names.binds(work.body))
     )
     return found if found and found.shift is None and not found.backwards else None
 
@@ -73,15 +69,9 @@ def _distance(work: Lifting, write: Write, parts: list[ast.expr]) -> int | None:
     """How many steps after the write's step another access touches the same row, if the two move together."""
     position = moving_part(write.update.index, work.loop)
     assert position is not None
-    dots = [
-        [k for k, part in enumerate(index) if syntax.is_constant(part, ...)] for index in (write.parts, parts)
-    ]
+    dots = [[k for k, part in enumerate(index) if syntax.is_constant(part, ...)] for index in (write.parts, parts)]
     aligned = dots[0] == dots[1] and (len(parts) == len(write.parts) or not dots[0])
-    if (
-        not aligned
-        or position >= len(parts)
-        or not all(is_plain(part, write.facts) for part in parts[:position])
-    ):
+    if not aligned or position >= len(parts) or not all(is_plain(part, write.facts) for part in parts[:position]):
         return None
     mine, theirs = affine(write.parts[position], work.loop), affine(parts[position], work.loop)
     gap = (mine[1] - theirs[1]).constant if mine and theirs and mine[0] == theirs[0] else None
@@ -96,9 +86,7 @@ def _apart(work: Lifting, write: Write, parts: list[ast.expr]) -> bool:
     for axis, (mine, theirs) in enumerate(zip(write.parts, parts, strict=False)):
         if isinstance(mine, ast.Slice) or isinstance(theirs, ast.Slice):
             continue
-        if not all(
-            is_plain(part, write.facts) and not syntax.is_constant(part, ...) for part in (mine, theirs)
-        ):
+        if not all(is_plain(part, write.facts) and not syntax.is_constant(part, ...) for part in (mine, theirs)):
             return False
         here, there, size = (
             write.facts.poly(mine),
@@ -162,9 +150,7 @@ def _same_elsewhere(work: Lifting, write: Write, parts: list[ast.expr]) -> bool:
     )
 
 
-def _through_variable(
-    work: Lifting, write: Write, behind: list[ast.Subscript], own: list[ast.Subscript]
-) -> Write:
+def _through_variable(work: Lifting, write: Write, behind: list[ast.Subscript], own: list[ast.Subscript]) -> Write:
     """Keep the written value in a variable, for the rest of this step and for the next."""
     site, update, steps = work.loop.site, write.update, work.loop.steps
     name = syntax.text(update.array)
@@ -195,8 +181,7 @@ def _sum(left: ast.expr, right: ast.expr) -> ast.expr:
 
 def _simplified(read: ast.Subscript) -> ast.expr:
     parts = [
-        Poly.parse(part).node() if isinstance(part, ast.BinOp) else part
-        for part in syntax.index_parts(read.slice)
+        Poly.parse(part).node() if isinstance(part, ast.BinOp) else part for part in syntax.index_parts(read.slice)
     ]
     return syntax.subscript(read.value, parts)
 
@@ -223,45 +208,30 @@ def _fitted(work: Lifting, write: Write, value: ast.expr) -> ast.expr:
 def _slot_shape(work: Lifting, write: Write) -> ast.expr:
     site, array, count = work.loop.site, write.update.array, len(write.parts)
     whole = next(
-        (
-            k
-            for k, part in enumerate(write.parts)
-            if not (syntax.is_full_slice(part) or syntax.is_constant(part, ...))
-        ),
+        (k for k, part in enumerate(write.parts) if not (syntax.is_full_slice(part) or syntax.is_constant(part, ...))),
         count,
     )
-    if not all(
-        not isinstance(part, ast.Slice) and write.facts.value(part).rank == 0 for part in write.parts[whole:]
-    ):
+    if not all(not isinstance(part, ast.Slice) and write.facts.value(part).rank == 0 for part in write.parts[whole:]):
         return site.expr("slot.shape", slot=write.update.slot)
     if any(syntax.is_constant(part, ...) for part in write.parts):
         return site.expr("array.shape[:k]", array=array, k=whole - count)
     if whole and site.rank(write.facts.value(array)) == count:
         return site.expr("array.shape[:k]", array=array, k=whole)
     return site.expr(
-        "array.shape[:k] + array.shape[count:]" if whole else "array.shape[count:]",
-        array=array,
-        k=whole,
-        count=count,
+        "array.shape[:k] + array.shape[count:]" if whole else "array.shape[count:]", array=array, k=whole, count=count
     )
 
 
 def _defer(work: Lifting, write: Write, cut: Window) -> None:
     site, update = work.loop.site, write.update
     name, value = syntax.text(update.array), site.fresh("value", f"{syntax.text(update.array)}_value")
-    work.put(
-        write.statement, assign(value, update.value if write.fitted else _fitted(work, write, update.value))
-    )
+    work.put(write.statement, assign(value, update.value if write.fitted else _fitted(work, write, update.value)))
     cut.read(work.loop)
 
     def finish(stacked: ast.expr) -> Block:
         values = site.expr("jnp.moveaxis(x, 0, axis)", x=stacked, axis=cut.axis) if cut.axis else stacked
         parts = list(cut.parts)
-        while (
-            len(parts) > 1
-            and syntax.is_full_slice(parts[-1])
-            and not any(syntax.is_constant(p, ...) for p in parts)
-        ):
+        while len(parts) > 1 and syntax.is_full_slice(parts[-1]) and not any(syntax.is_constant(p, ...) for p in parts):
             parts.pop()
         stored = replace(update, index=syntax.join_index(parts), value=values)
         site.mark(f"fills {syntax.text(stored.slot)}")
@@ -270,12 +240,7 @@ def _defer(work: Lifting, write: Write, cut: Window) -> None:
     rank = site.rank(write.facts.value(update.slot))
     work.outputs.append(
         Output(
-            value,
-            site.fresh(f"new_{name}", f"{name}_values"),
-            finish,
-            rank,
-            cut.needs_steps,
-            checks_length=cut.exact,
+            value, site.fresh(f"new_{name}", f"{name}_values"), finish, rank, cut.needs_steps, checks_length=cut.exact
         )
     )
 
@@ -295,9 +260,7 @@ def additions(work: Lifting, name: str) -> list[Write] | None:
         written_as_add = (original := Update.in_place(write.statement)) and original.method == "add"
         one_array = len(indices) == 1 and written_as_add and _is_positions(write.parts[0], indices[0])
         scalars = all(site.rank(index) == 0 and index.dtype != "bool" for index in indices)
-        fixed = work.loop.is_invariant(write.update.index) and all(
-            is_plain(part, write.facts) for part in write.parts
-        )
+        fixed = work.loop.is_invariant(write.update.index) and all(is_plain(part, write.facts) for part in write.parts)
         if not (one_array or scalars or fixed or _own_window(work, write)):
             return None
     return writes
@@ -343,9 +306,7 @@ def _scatter(work: Lifting, name: str, write: Write) -> None:
     places, value = [site.fresh("position") for _ in write.parts], site.fresh("value", f"{name}_value")
     stacked_places: list[ast.expr] = []
     work.put(
-        write.statement,
-        *map(assign, places, write.parts),
-        assign(value, _fitted(work, write, write.update.value)),
+        write.statement, *map(assign, places, write.parts), assign(value, _fitted(work, write, write.update.value))
     )
 
     def remember(stacked: ast.expr) -> Block:
@@ -357,14 +318,9 @@ def _scatter(work: Lifting, name: str, write: Write) -> None:
         return [assign(name, replace(write.update, index=index, value=stacked).node())]
 
     for place, part in zip(places, write.parts, strict=True):
-        work.outputs.append(
-            Output(place, site.fresh("positions"), remember, site.rank(write.facts.value(part)))
-        )
+        work.outputs.append(Output(place, site.fresh("positions"), remember, site.rank(write.facts.value(part))))
     work.outputs.append(
         Output(
-            value,
-            site.fresh(f"new_{name}", f"{name}_values"),
-            finish,
-            site.rank(write.facts.value(write.update.slot)),
+            value, site.fresh(f"new_{name}", f"{name}_values"), finish, site.rank(write.facts.value(write.update.slot))
         )
     )

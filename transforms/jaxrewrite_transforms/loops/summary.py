@@ -44,11 +44,7 @@ class Loop:
     def even_if_empty(self, facts: Facts) -> Facts:
         """`facts`, without what follows from the loop's having a step."""
         index = self.inside.bound.get(self.steps.index or "")
-        return (
-            replace(facts, ranges=facts.ranges.without(min(index.poly.atoms)))
-            if index and index.poly
-            else facts
-        )
+        return replace(facts, ranges=facts.ranges.without(min(index.poly.atoms))) if index and index.poly else facts
 
 
 def with_carries(outside: Facts, node: ast.For | ast.While) -> Facts:
@@ -84,9 +80,7 @@ def unconditional(block: Block) -> Iterator[ast.AST]:
         for expression in syntax.header_of(statement):
             yield from _always(expression)
         # The tests that the rules add only cut off steps at the ends of a range that the original ran over.
-        if isinstance(statement, ast.For) or (
-            isinstance(statement, ast.If) and syntax.is_generated(statement.test)
-        ):
+        if isinstance(statement, ast.For) or (isinstance(statement, ast.If) and syntax.is_generated(statement.test)):
             yield from unconditional(statement.body)
         if any(not isinstance(leave, ast.Return | ast.Break) for leave in syntax.loop_exits([statement])):
             return
@@ -96,7 +90,5 @@ def _always(node: ast.AST) -> Iterator[ast.AST]:
     yield node
     children = names.children(node)
     limit = 1 if isinstance(node, ast.IfExp) else 2 if isinstance(node, ast.BoolOp) else len(children)
-    for child in (
-        children[:limit] if not isinstance(node, names.Comprehension) or not node.generators[0].ifs else ()
-    ):
+    for child in (children[:limit] if not isinstance(node, names.Comprehension) or not node.generators[0].ifs else ()):
         yield from _always(child)

@@ -69,9 +69,7 @@ class WholeArrays:
             elif isinstance(statement, ast.For) and not statement.orelse and not self._varies(statement.iter):
                 # The first pass finds the variables that have the axis by the second step.
                 self._block(statement.body, facts.inside(statement))
-                result.append(
-                    syntax.changed(statement, body=self._block(statement.body, facts.inside(statement)))
-                )
+                result.append(syntax.changed(statement, body=self._block(statement.body, facts.inside(statement))))
             else:
                 raise NotElementwise
             facts = facts.after([statement])
@@ -84,9 +82,7 @@ class WholeArrays:
         site = self.loop.site
         if not self._varies(node):
             rank = site.rank(facts.value(node)) if self.rank is None else 0
-            self._shared_rank = (
-                None if rank is None or self._shared_rank is None else max(rank, self._shared_rank)
-            )
+            self._shared_rank = None if rank is None or self._shared_rank is None else max(rank, self._shared_rank)
             return node
         if isinstance(node, ast.Name):
             if node.id in self.batched:
@@ -136,11 +132,7 @@ class WholeArrays:
         if not syntax.path_of(array) or written or facts.value(array).kind not in ("array", "unknown"):
             raise NotElementwise
         found = window(
-            array,
-            parts,
-            self.loop,
-            facts,
-            frozenset({*self.batched, *self.arrays, str(self.loop.steps.index)}),
+            array, parts, self.loop, facts, frozenset({*self.batched, *self.arrays, str(self.loop.steps.index)})
         )
         if found is None or found.axis or (self.library != "jnp" and (found.backwards or found.shift)):
             raise NotElementwise

@@ -38,12 +38,8 @@ class Window:
                 f"{quoted(self.array)} is long enough for every index that the loop uses on it",
             )
         if self.shift is not None:
-            return loop.site.expr(
-                "jnp.roll(whole, shift, axis=axis)", whole=whole, shift=self.shift, axis=self.axis
-            )
-        return (
-            loop.site.expr("jnp.flip(whole, axis)", whole=whole, axis=self.axis) if self.backwards else whole
-        )
+            return loop.site.expr("jnp.roll(whole, shift, axis=axis)", whole=whole, shift=self.shift, axis=self.axis)
+        return loop.site.expr("jnp.flip(whole, axis)", whole=whole, axis=self.axis) if self.backwards else whole
 
 
 def moving_part(index: ast.expr, loop: Loop) -> int | None:
@@ -70,24 +66,18 @@ def is_plain(part: ast.expr, facts: Facts) -> bool:
     )
 
 
-def window(
-    array: ast.expr, parts: list[ast.expr], loop: Loop, facts: Facts, varying: frozenset[str]
-) -> Window | None:
-    """What `array[parts]` covers, or None if no slice is sure to match it. `varying` names what changes with the step."""
+def window(array: ast.expr, parts: list[ast.expr], loop: Loop, facts: Facts, varying: frozenset[str]) -> Window | None:
+    """What `array[parts]` covers, or None if no slice is sure to match it. `varying` names what steps change."""
     position, step = moving_part(syntax.join_index(parts), loop), loop.steps.step.constant
     if position is None or step is None or step < 0:
         return None
     before, part, after = parts[:position], parts[position], parts[position + 1 :]
-    if not all(
-        is_plain(other, facts) and varying.isdisjoint(names.reads(other)) for other in (*before, *after)
-    ):
+    if not all(is_plain(other, facts) and varying.isdisjoint(names.reads(other)) for other in (*before, *after)):
         return None
     from_end = any(syntax.is_constant(other, ...) for other in before)
     size = facts.value(array).size(position - len(parts) if from_end else position)
     axis = (
-        -1 - sum(isinstance(p, ast.Slice) for p in after)
-        if from_end
-        else sum(isinstance(p, ast.Slice) for p in before)
+        -1 - sum(isinstance(p, ast.Slice) for p in after) if from_end else sum(isinstance(p, ast.Slice) for p in before)
     )
     wraps = (
         isinstance(part, ast.BinOp)
@@ -99,9 +89,7 @@ def window(
     if line is None or facts.traced(line[1].node()) or not varying.isdisjoint(names.reads(line[1].node())):
         return None
     (slope, offset), start, stop = line, loop.steps.start, loop.steps.stop
-    covers_axis = (
-        slope == step == 1 and start == Poly() and size is not None and loop.outside.poly(stop) == size
-    )
+    covers_axis = slope == step == 1 and start == Poly() and size is not None and loop.outside.poly(stop) == size
     if covers_axis and (wraps or offset.constant == -1):
         return Window(array, (*before, ast.Slice(), *after), axis, offset, True, False, shift=-offset)
     if wraps or (slope < 0 and (slope, step) != (-1, 1)) or not facts.proves(Poly.parse(part)):
@@ -126,20 +114,14 @@ def _may_assume_inside(
     end = None if value is None else facts.ranges.greatest(value + 1)
     if end is None or loop.site.prefers("general"):
         return False
-    if (size is not None and (size.atoms & end.atoms or not size.atoms | end.atoms)) or (
-        end.atoms and end.offset > 0
-    ):
+    if (size is not None and (size.atoms & end.atoms or not size.atoms | end.atoms)) or (end.atoms and end.offset > 0):
         return False
     axis = moving_part(syntax.join_index(parts), loop)
     assert axis is not None
     # An access under a test may be one that the test keeps in bounds.
     for node in unconditional(loop.node.body):
-        if isinstance(node, ast.Subscript) and syntax.text(node.value).removesuffix(".at") == syntax.text(
-            array
-        ):
-            if any(
-                syntax.same(other, parts[axis]) for other in syntax.index_parts(node.slice)[axis : axis + 1]
-            ):
+        if isinstance(node, ast.Subscript) and syntax.text(node.value).removesuffix(".at") == syntax.text(array):
+            if any(syntax.same(other, parts[axis]) for other in syntax.index_parts(node.slice)[axis : axis + 1]):
                 return True
     return False
 

@@ -78,17 +78,11 @@ def _touches_arrays(site: Site, loop: ast.For) -> bool:
     if site.required or site.facts.traced(loop.iter):
         return True
     walked = site.facts.call(loop.iter)
-    walks_data = (
-        not (walked and walked.qualified == "range") and site.facts.value(loop.iter).stage != Stage.STATIC
-    )
+    walks_data = not (walked and walked.qualified == "range") and site.facts.value(loop.iter).stage != Stage.STATIC
     for node, facts in site.facts.visit([loop]):
         if isinstance(node, ast.Name | ast.Call) and facts.traced(node):
             return True
-        if (
-            isinstance(node, ast.Subscript)
-            and facts.value(node).stage == Stage.OPEN
-            and not syntax.path_of(node)
-        ):
+        if isinstance(node, ast.Subscript) and facts.value(node).stage == Stage.OPEN and not syntax.path_of(node):
             walks_data = True
     carried = names.live_before(loop.body).intersection(names.binds(loop.body))
     iterates_argument = any(site.facts.value(syntax.load(name)).stage == Stage.OPEN for name in carried)
@@ -102,9 +96,7 @@ def _require_of_interest(site: Site, loop: ast.For) -> None:
     call = site.facts.call(loop.iter)
     if call and call.qualified == "range":
         for bound in call.args:
-            spelt = [
-                syntax.text(node) for node in names.walk(bound) if isinstance(node, ast.Name | ast.Attribute)
-            ]
+            spelt = [syntax.text(node) for node in names.walk(bound) if isinstance(node, ast.Name | ast.Attribute)]
             if any(FEW.search(word) for word in spelt) or re.search(r"len\(\S*shape\)", syntax.text(bound)):
                 raise PassedOver(loop, f"{quoted(bound)} counts axes, layers or levels, which are few")
         if len(call.args) == 3 and re.search(r"chunk|batch|block", syntax.text(call.args[2])):

@@ -130,13 +130,9 @@ def _integers(facts: Facts, hints: Sequence[ast.AST]) -> Iterator[ast.expr]:
             yield ast.Attribute(node, "size", ast.Load())
 
 
-def fixed_length(
-    start: ast.expr, stop: ast.expr, facts: Facts, before: Sequence[ast.stmt]
-) -> ast.expr | None:
+def fixed_length(start: ast.expr, stop: ast.expr, facts: Facts, before: Sequence[ast.stmt]) -> ast.expr | None:
     """`stop - start`, if that is known at trace time."""
-    defined = {
-        node.id: definition(node, before) for node in names.walk([start, stop]) if isinstance(node, ast.Name)
-    }
+    defined = {node.id: definition(node, before) for node in names.walk([start, stop]) if isinstance(node, ast.Name)}
     first, last = (syntax.substitute(bound, defined) for bound in (start, stop))
     for low, high in ((start, stop), (start, last), (first, last)):
         length = (Poly.parse(high) - Poly.parse(low)).node()
@@ -146,9 +142,7 @@ def fixed_length(
     return None if begin is None or end is None else spelt(end - begin, facts, [start, stop])
 
 
-def window_of(
-    array: ast.expr, axis: int, cut: ast.Slice, facts: Facts, before: Sequence[ast.stmt]
-) -> Window | None:
+def window_of(array: ast.expr, axis: int, cut: ast.Slice, facts: Facts, before: Sequence[ast.stmt]) -> Window | None:
     if cut.step or not cut.lower or not cut.upper or not facts.traced(cut):
         return None
     length = fixed_length(cut.lower, cut.upper, facts, before)
@@ -159,14 +153,13 @@ def window_of(
     if start is None or stop is None or not any(a.startswith(INDEX) for a in _unknowns(start, facts)):
         return Window(cut.lower, length, Fit.DATA)
     # An empty window is right wherever it starts, and a negative length raises.
-    ranges, strides = facts.ranges.assuming(stop - start, stop - start - 1), []
+    ranges = facts.ranges.assuming(stop - start, stop - start - 1)
+    strides: list[ast.expr] = []
     for atom in sorted(indices & start.atoms):
         slope = (start.linear_in(atom) or (Poly(),))[0]
         if not ranges.proves(slope) and not ranges.proves(-slope) and (stride := spelt(slope, facts)):
             ranges, strides = ranges.assuming(slope), [*strides, stride]
-    window, size = Window(cut.lower, length, Fit.INSIDE, strides=tuple(strides)), facts.value(array).size(
-        axis
-    )
+    window, size = Window(cut.lower, length, Fit.INSIDE, strides=tuple(strides)), facts.value(array).size(axis)
     begins, ends = ranges.proves(start), size is not None and ranges.proves(size - stop)
     if begins and ends:
         return window

@@ -16,9 +16,7 @@ Operand = ast.expr | Selection
 PLURAL = re.compile(r"(values|vals|updates|entries|items|replacements)$")
 
 
-def lined_up(
-    out: Writer, operands: Sequence[Operand], fixed: bool = False
-) -> tuple[list[Operand], tuple[Dim, ...]]:
+def lined_up(out: Writer, operands: Sequence[Operand], fixed: bool = False) -> tuple[list[Operand], tuple[Dim, ...]]:
     """The operands on common lanes, and the axes of their result. `fixed` keeps the lanes of the first."""
     result = list(operands)
     order = [k for k, operand in enumerate(result) if isinstance(operand, Selection)]
@@ -58,10 +56,7 @@ def _joined(out: Writer, dims: tuple[Dim, ...], other: Selection) -> tuple[Selec
         # Without an axis of length 1, any other rank would set the selected axis against an ordinary one.
         guessed = Axis.ONE in firm.dims + loose.dims and firm.front == loose.front
         out.settle(loose.dims[loose.rest], max(missing, 0), guessed=guessed)
-    if first.floats:
-        pairs = _from_left(out, first, other)
-    else:
-        pairs = _from_right(out, first, other)
+    pairs = _from_left(out, first, other) if first.floats else _from_right(out, first, other)
     merged: list[Dim] = []
     for mine, index in pairs:
         theirs = None if index is None else other.dims[index]
@@ -72,9 +67,7 @@ def _joined(out: Writer, dims: tuple[Dim, ...], other: Selection) -> tuple[Selec
         candidates = [dim for dim in (mine, theirs) if dim is not None]
         merged.append(min(candidates, key=lambda dim: (not isinstance(dim, Lanes), dim is Axis.ONE)))
     if sum(isinstance(dim, Lanes) for dim in merged) > 1 and any(getattr(d, "thick", False) for d in merged):
-        out.refuse(
-            f"{quoted(out.at)} pairs the entries of a mask with several axes", "flatten the mask first"
-        )
+        out.refuse(f"{quoted(out.at)} pairs the entries of a mask with several axes", "flatten the mask first")
     return other, tuple(merged)
 
 
@@ -116,11 +109,7 @@ def with_plain(out: Writer, dims: tuple[Dim, ...], operand: ast.expr) -> tuple[O
     ones = _unit_axes(out, operand)
     if value.ragged and value.rank != 0:
         out.refuse(f"the shape of {quoted(operand)} depends on the data too, and it had to stay as it is")
-    if (
-        value.rank == 0
-        or value.kind in ("none", "str")
-        or (value.stage == Stage.STATIC and value.kind == "unknown")
-    ):
+    if value.rank == 0 or value.kind in ("none", "str") or (value.stage == Stage.STATIC and value.kind == "unknown"):
         out.site.rank(value)
         return operand, dims
     if layout.floats:
@@ -128,9 +117,8 @@ def with_plain(out: Writer, dims: tuple[Dim, ...], operand: ast.expr) -> tuple[O
         if ones and True in ones[1:]:
             # `centres[:, None]` is there to make room for the selected axis.
             out.settle(dims[layout.rest], len(ones) - ones.index(True, 1) - after, guessed=True)
-        if value.rank is None or value.rank > after - 1:
-            if not (lanes.span and lanes.span.window):
-                _assume_shared(out, operand, scalar=False)
+        if (value.rank is None or value.rank > after - 1) and not (lanes.span and lanes.span.window):
+            _assume_shared(out, operand, scalar=False)
         return operand, _without_ones(dims, last)
     if ones is None:
         if not (lanes.span and lanes.span.window):
@@ -143,12 +131,8 @@ def with_plain(out: Writer, dims: tuple[Dim, ...], operand: ast.expr) -> tuple[O
         for k, dim in zip(range(len(padded), 0, -1), padded, strict=True)
     )
     if len(ones) > after + 1 and lanes.thick:
-        out.refuse(
-            f"{quoted(operand)} adds axes before those of {quoted(lanes.mask)}", "flatten the mask first"
-        )
-    overlaps = [
-        k for k in range(1, min(len(ones), len(dims)) + 1) if isinstance(dims[-k], Lanes) and not ones[-k]
-    ]
+        out.refuse(f"{quoted(operand)} adds axes before those of {quoted(lanes.mask)}", "flatten the mask first")
+    overlaps = [k for k in range(1, min(len(ones), len(dims)) + 1) if isinstance(dims[-k], Lanes) and not ones[-k]]
     for k in overlaps:
         dim = dims[-k]
         assert isinstance(dim, Lanes)
@@ -195,9 +179,7 @@ def _unit_axes(out: Writer, operand: ast.expr) -> list[bool] | None:
     if isinstance(node, ast.Subscript):
         parts = [part for part in syntax.index_parts(node.slice) if not syntax.is_constant(part, ...)]
         ones = [out.value(part).kind == "none" for part in parts]
-        if any(ones) and all(
-            one or isinstance(part, ast.Slice) for one, part in zip(ones, parts, strict=True)
-        ):
+        if any(ones) and all(one or isinstance(part, ast.Slice) for one, part in zip(ones, parts, strict=True)):
             dots = len(parts) < len(syntax.index_parts(node.slice))
             return [False, *ones] if dots else [*ones, False] if ones == [True] else ones
     if isinstance(node, ast.BinOp | ast.UnaryOp):

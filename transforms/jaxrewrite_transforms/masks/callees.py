@@ -27,31 +27,19 @@ class _Examined(Exception):
     """Undoes the names and assumptions of a trial."""
 
 
-def called(
-    out: Writer, node: ast.Call, callee: Scope, given: dict[str, Operand], run: Run, evaluate: Evaluate
-) -> Term:
-    if out.depth >= MAX_DEPTH or any(
-        not name.endswith("jit") for name in callee.decorators if name != "staticmethod"
-    ):
+def called(out: Writer, node: ast.Call, callee: Scope, given: dict[str, Operand], run: Run, evaluate: Evaluate) -> Term:
+    if out.depth >= MAX_DEPTH or any(not name.endswith("jit") for name in callee.decorators if name != "staticmethod"):
         out.refuse(f"{quoted(node.func)} is given a selection, and it is not clear what it does with it")
-    out.site.require_pure(
-        [ast.Return(_with(node, callee, {n: full_of(o) for n, o in given.items()}))], out.facts
-    )
+    out.site.require_pure([ast.Return(_with(node, callee, {n: full_of(o) for n, o in given.items()}))], out.facts)
     for fill in FILLS if out.differentiable else FILLS[:1]:
         if result := _entrywise(out, node, callee, given, fill, run):
             for operand in given.values():
-                if (
-                    isinstance(operand, ast.expr)
-                    and syntax.path_of(operand)
-                    and out.value(operand).rank is None
-                ):
+                if isinstance(operand, ast.expr) and syntax.path_of(operand) and out.value(operand).rank is None:
                     out.assume("other", operand, f"{quoted(operand)} is the same for every selected entry")
             filled = {
                 name: full_of(
                     out.filled(o, fill)
-                    if isinstance(o, Selection)
-                    and fill is not None
-                    and _needs(out, o, fill, callee.body, name)
+                    if isinstance(o, Selection) and fill is not None and _needs(out, o, fill, callee.body, name)
                     else o
                 )
                 for name, o in given.items()
@@ -70,9 +58,7 @@ def _needs(out: Writer, selection: Selection, fill: float | None, body: Block, n
 
 def _with(node: ast.Call, callee: Scope, given: dict[str, ast.expr]) -> ast.Call:
     args = [given[name] for name in callee.positional[: len(node.args)]]
-    return syntax.changed(
-        node, args=args, keywords=[syntax.changed(k, value=given[str(k.arg)]) for k in node.keywords]
-    )
+    return syntax.changed(node, args=args, keywords=[syntax.changed(k, value=given[str(k.arg)]) for k in node.keywords])
 
 
 def _entrywise(
@@ -123,12 +109,7 @@ def _inlined(
         for attribute in part._attributes:
             vars(part).pop(attribute, None)
     outer = names.reads(body) - callee.locals
-    if (
-        callee.owner
-        or callee.module is not out.site.scope.module
-        or not out.hoists
-        or len(steps) > MAX_INLINED
-    ):
+    if callee.owner or callee.module is not out.site.scope.module or not out.hoists or len(steps) > MAX_INLINED:
         _refuse(out, node)
     if (
         not isinstance(last, ast.Return)
@@ -136,9 +117,7 @@ def _inlined(
         or any(isinstance(n, ast.Return) for n in names.walk_scope(steps))
     ):
         _refuse(out, node)
-    if callee.parent is not out.facts.scope and not outer.isdisjoint(
-        {*out.facts.bound, *out.site.scope.locals}
-    ):
+    if callee.parent is not out.facts.scope and not outer.isdisjoint({*out.facts.bound, *out.site.scope.locals}):
         _refuse(out, node)
     arguments = {**callee.defaults, **given}
     if arguments.keys() != set(callee.parameters) or not all(
@@ -168,7 +147,4 @@ def _inlined(
 
 
 def _refuse(out: Writer, node: ast.Call) -> NoReturn:
-    out.refuse(
-        f"{quoted(node.func)} needs to know which entries are selected",
-        "pass it the whole array and the mask",
-    )
+    out.refuse(f"{quoted(node.func)} needs to know which entries are selected", "pass it the whole array and the mask")

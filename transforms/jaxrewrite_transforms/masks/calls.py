@@ -12,23 +12,9 @@ from jaxrewrite_transforms.masks import lanes as moves
 from jaxrewrite_transforms.masks.bounds import is_nonnegative, size_of
 from jaxrewrite_transforms.masks.broadcasting import Operand, lined_up
 from jaxrewrite_transforms.masks.indexing import slot_of
-from jaxrewrite_transforms.masks.selection import (
-    Axis,
-    Coordinates,
-    Escapes,
-    Lanes,
-    Selection,
-    Term,
-    full_of,
-    is_plain,
-)
+from jaxrewrite_transforms.masks.selection import Axis, Coordinates, Escapes, Lanes, Selection, Term, full_of, is_plain
 from jaxrewrite_transforms.masks.sources import coordinate, lanes_of
-from jaxrewrite_transforms.masks.statistics import (
-    fitted,
-    loss,
-    segments,
-    weighted,
-)
+from jaxrewrite_transforms.masks.statistics import fitted, loss, segments, weighted
 from jaxrewrite_transforms.masks.writer import ALL, Writer
 
 COPIES = frozenset({"array", "asarray", "copy", "astype"})
@@ -99,11 +85,7 @@ def _as_index(out: Writer, found: LibraryCall) -> list[Term] | None:
         return [*lead, out.expr(f"jnp.arange(n) != {'k' if inside else 'k % n'}", n=size, k=args[1])]
     if name in ("dynamic_slice", "dynamic_slice_in_dim") and len(args) > 2:
         starts, lengths = ([*getattr(arg, "elts", [arg])] for arg in args[1:3])
-        if (
-            len(starts) == len(lengths) == 1
-            and syntax.integer(starts[0]) == 0
-            and out.facts.traced(lengths[0])
-        ):
+        if len(starts) == len(lengths) == 1 and syntax.integer(starts[0]) == 0 and out.facts.traced(lengths[0]):
             return [*lead, ast.Slice(None, lengths[0], None)]
     return None
 
@@ -118,9 +100,7 @@ def _located(out: Writer, found: LibraryCall, lanes: Lanes) -> Term:
         case "extract" | "compress":
             axes = reductions.written_axes(out, found.argument(2, "axis"))
             array = found.args[1] if axes else out.expr("jnp.ravel(x)", x=found.args[1])
-            out.assume(
-                "length", array, f"{quoted(lanes.mask)} has an entry for each of {quoted(found.args[1])}"
-            )
+            out.assume("length", array, f"{quoted(lanes.mask)} has an entry for each of {quoted(found.args[1])}")
             if axes and axes[0] < 0:
                 out.refuse(f"{quoted(out.at)} counts its axis from the end")
             return slot_of(out, array, [*[ALL] * (axes or [0])[0], moves.flat_lanes(out, lanes).mask]).result
@@ -200,16 +180,11 @@ def _general(out: Writer, found: LibraryCall, args: list[Operand]) -> Term | Non
     if not isinstance(only, Selection) or sum(isinstance(arg, Selection) for arg in args) > 1:
         return None
     return _of_one(
-        out,
-        found,
-        only,
-        lambda full: found.with_args([*found.args[:position], full, *found.args[position + 1 :]]),
+        out, found, only, lambda full: found.with_args([*found.args[:position], full, *found.args[position + 1 :]])
     )
 
 
-def _of_one(
-    out: Writer, found: LibraryCall, selection: Selection, on: Callable[[ast.expr], ast.expr]
-) -> Term | None:
+def _of_one(out: Writer, found: LibraryCall, selection: Selection, on: Callable[[ast.expr], ast.expr]) -> Term | None:
     name, others = found.name, list(found.args[1:])
     if name in reductions.NAMES:
         return reductions.reduced(out, found, selection)
@@ -271,8 +246,7 @@ def _inner(out: Writer, found: LibraryCall, args: list[Operand]) -> Term | None:
     if found.name == "inner" and len(dims) > 1:
         return None
     lined = [
-        moves.flattened(out, arg) if found.name == "inner" and isinstance(arg, Selection) else arg
-        for arg in lined
+        moves.flattened(out, arg) if found.name == "inner" and isinstance(arg, Selection) else arg for arg in lined
     ]
     return found.with_args([out.zeroed(arg) for arg in lined if isinstance(arg, Selection)])
 
@@ -289,8 +263,7 @@ def _taken_along(out: Writer, found: LibraryCall, args: list[Operand]) -> Select
         return None
     array = moves.onto(out, array, array.front, indices.lanes[0])
     return Selection(
-        found.with_args([array.full, indices.full, *found.args[2:]]),
-        moves.with_dim(indices.dims, index, Axis.PLAIN),
+        found.with_args([array.full, indices.full, *found.args[2:]]), moves.with_dim(indices.dims, index, Axis.PLAIN)
     )
 
 
@@ -309,18 +282,13 @@ def mapped(out: Writer, node: ast.Call, vmap: LibraryCall, args: list[Term]) -> 
     for axis, arg in zip(listed, args, strict=True):
         if isinstance(arg, ast.expr) and syntax.is_constant(axis, None):
             given.append(arg)
-        elif (
-            isinstance(arg, Selection) and syntax.integer(axis) == 0 and not arg.front and len(arg.lanes) == 1
-        ):
+        elif isinstance(arg, Selection) and syntax.integer(axis) == 0 and not arg.front and len(arg.lanes) == 1:
             lanes = lanes or moves.flat_lanes(out, arg.lanes[0])
             arg = moves.onto(out, arg, 0, lanes)
             full, mask = out.masked(replace(arg, full=out.named(arg.full, "values", "entries")))
             given.append(
                 out.expr(
-                    "jnp.where(mask, x, lax.stop_gradient(x[jnp.argmax(flat)]))",
-                    mask=mask,
-                    x=full,
-                    flat=lanes.mask,
+                    "jnp.where(mask, x, lax.stop_gradient(x[jnp.argmax(flat)]))", mask=mask, x=full, flat=lanes.mask
                 )
             )
         else:

@@ -10,6 +10,7 @@ import ast
 import math
 import operator
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from jaxrewrite.api import OPS, Op, Stage, syntax
 from jaxrewrite_transforms.masks.broadcasting import Operand, lined_up
@@ -18,7 +19,7 @@ from jaxrewrite_transforms.masks.writer import Writer
 
 LINEAR = Op(linear=True)
 GROWING = frozenset({"exp", "exp2", "expm1", "sinh", "cosh"})
-FOLDS: dict[str, Callable[..., float]] = {
+FOLDS: dict[str, Any] = {
     "add": operator.add,
     "subtract": operator.sub,
     "multiply": operator.mul,
@@ -29,10 +30,7 @@ FOLDS: dict[str, Callable[..., float]] = {
     "square": lambda x: x * x,
     "maximum": max,
     "minimum": min,
-} | {
-    name: getattr(math, name)
-    for name in ("sqrt", "exp", "log", "log1p", "log2", "log10", "tanh", "sin", "cos")
-}
+} | {name: getattr(math, name) for name in ("sqrt", "exp", "log", "log1p", "log2", "log10", "tanh", "sin", "cos")}
 OPERATORS: dict[type[ast.AST], str] = {
     ast.Add: "add",
     ast.Sub: "subtract",
@@ -82,11 +80,7 @@ def _operation(out: Writer, name: str, operands: Sequence[Operand]) -> Op:
         return LINEAR
     if name in ("floor_divide", "mod") and constant[1]:
         return LINEAR
-    if (
-        name == "power"
-        and isinstance(operands[1], ast.expr)
-        and (syntax.literal(operands[1]) or 0) in (2, 3, 4)
-    ):
+    if name == "power" and isinstance(operands[1], ast.expr) and (syntax.literal(operands[1]) or 0) in (2, 3, 4):
         return OPS["multiply"]
     return OPS.get(name, LINEAR)
 

@@ -14,9 +14,7 @@ from jaxrewrite_transforms.masks.sources import coordinate, selects
 from jaxrewrite_transforms.masks.windows import indexed
 from jaxrewrite_transforms.masks.writer import Writer
 
-FIXED_SIZE = (
-    "keep the whole array with its mask, or fix the size with `jnp.nonzero(mask, size=..., fill_value=...)`"
-)
+FIXED_SIZE = "keep the whole array with its mask, or fix the size with `jnp.nonzero(mask, size=..., fill_value=...)`"
 
 
 def plain(out: Writer, node: ast.expr) -> ast.expr:
@@ -47,9 +45,7 @@ def _evaluate(out: Writer, node: ast.expr) -> Term:
     if update := Update.of(node):
         return _update(out, node, update)
     match node:
-        case ast.Subscript(ast.Attribute(array, "shape"), index) if (
-            axis := syntax.integer(index)
-        ) is not None:
+        case ast.Subscript(ast.Attribute(array, "shape"), index) if (axis := syntax.integer(index)) is not None:
             if isinstance(term := operand(out, array), Selection):
                 return shapes.length(out, term, axis)
             return syntax.changed(node, value=syntax.changed(node.value, value=term))
@@ -64,9 +60,7 @@ def _evaluate(out: Writer, node: ast.expr) -> Term:
         case ast.UnaryOp(op, inner) if not isinstance(op, ast.Not):
             if isinstance(term := operand(out, inner), Selection):
                 name = elementwise.OPERATORS.get(type(op), "")
-                return elementwise.apply(
-                    out, name, [term], lambda parts: syntax.changed(node, operand=parts[0])
-                )
+                return elementwise.apply(out, name, [term], lambda parts: syntax.changed(node, operand=parts[0]))
             return syntax.changed(node, operand=term)
         case ast.Compare(left, [op], [right]) if not isinstance(op, ast.Is | ast.IsNot | ast.In | ast.NotIn):
             with out.using(differentiable=False):
@@ -87,13 +81,13 @@ def _evaluate(out: Writer, node: ast.expr) -> Term:
                 return syntax.changed(node, values=[head, *(plain(out, other) for other in others)])
         case ast.Lambda() | ast.ListComp() | ast.SetComp() | ast.GeneratorExp() | ast.DictComp():
             return _nested_scope(out, node)
-    return _with_plain_parts(out, node)
+    rebuilt: ast.expr = _with_plain_parts(out, node)
+    return rebuilt
 
 
 def _with_plain_parts(out: Writer, node: Any) -> Any:
     return syntax.map_children(
-        node,
-        lambda child: plain(out, child) if isinstance(child, ast.expr) else _with_plain_parts(out, child),
+        node, lambda child: plain(out, child) if isinstance(child, ast.expr) else _with_plain_parts(out, child)
     )
 
 
@@ -116,11 +110,7 @@ def _nested_scope(out: Writer, node: ast.Lambda | names.Comprehension) -> ast.ex
 
 
 def parts_of(term: Selection | Coordinates) -> list[ast.expr]:
-    return (
-        [term.lanes.mask]
-        if isinstance(term, Coordinates)
-        else [term.full, *(lanes.mask for lanes in term.lanes)]
-    )
+    return [term.lanes.mask] if isinstance(term, Coordinates) else [term.full, *(lanes.mask for lanes in term.lanes)]
 
 
 def _conditional(out: Writer, node: ast.IfExp) -> Term:
@@ -130,9 +120,7 @@ def _conditional(out: Writer, node: ast.IfExp) -> Term:
     if isinstance(yes, ast.expr) and isinstance(no, ast.expr):
         return syntax.changed(node, test=test, body=yes, orelse=no)
     if not isinstance(yes, Selection) or not isinstance(no, Selection) or yes.dims != no.dims:
-        out.refuse(
-            f"the two sides of {quoted(node)} select different entries", "write it as an `if` statement"
-        )
+        out.refuse(f"the two sides of {quoted(node)} select different entries", "write it as an `if` statement")
     return Selection(syntax.changed(node, test=test, body=yes.full, orelse=no.full), yes.dims)
 
 
@@ -177,11 +165,7 @@ def _attribute(out: Writer, node: ast.Attribute) -> Term:
 def _index(out: Writer, index: ast.expr) -> list[Term]:
     with out.using(differentiable=False):
         parts = [evaluate(out, part) for part in syntax.index_parts(index)]
-    return (
-        list(parts[0])
-        if len(parts) == 1 and isinstance(index, ast.Tuple) and isinstance(parts[0], tuple)
-        else parts
-    )
+    return list(parts[0]) if len(parts) == 1 and isinstance(index, ast.Tuple) and isinstance(parts[0], tuple) else parts
 
 
 def _subscript(out: Writer, node: ast.expr, array: ast.expr, index: ast.expr) -> Term:
@@ -255,9 +239,7 @@ def _call(out: Writer, node: ast.Call) -> Term:
     callee = None if receiver else out.facts.scope.callee(function, out.facts)
     if callee and callee.arguments(node) is not None:
         given = dict(zip(callee.positional, args, strict=False)) | named
-        if len(operands := {n: t for n, t in given.items() if isinstance(t, ast.expr | Selection)}) == len(
-            given
-        ):
+        if len(operands := {n: t for n, t in given.items() if isinstance(t, ast.expr | Selection)}) == len(given):
             return callees.called(out, new, callee, operands, statements.run_all, evaluate)
     raise Escapes(
         node,
@@ -274,14 +256,8 @@ def _plain_call(out: Writer, node: ast.Call, found: LibraryCall | None) -> Term:
     except shapes.Fixed as fixed:
         out.sources.append(out.at)
         return fixed.node
-    if (
-        made is None
-        and out.counts
-        and (needed := [a for a in found.concrete_arguments() if out.facts.traced(a)])
-    ):
+    if made is None and out.counts and (needed := [a for a in found.concrete_arguments() if out.facts.traced(a)]):
         raise Escapes(
-            node,
-            f"{quoted(node.func)} needs {quoted(needed[0])} at trace time, and the data decides it",
-            FIXED_SIZE,
+            node, f"{quoted(node.func)} needs {quoted(needed[0])} at trace time, and the data decides it", FIXED_SIZE
         )
     return node if made is None else made

@@ -47,15 +47,11 @@ def _one_pass(site: Site, hints: Hints, data_windows: bool) -> Rewrite:
         raise Blocked(site.statement, reason, "keep the whole array with its mask")
     first = out.sources[0]
     is_slice = any(isinstance(node, ast.Slice) and names.reads(node) for node in names.walk(first))
-    message = (
-        f"the shape of {quoted(first)} depends on the data, which fails under jit; a mask keeps it fixed"
-    )
+    message = f"the shape of {quoted(first)} depends on the data, which fails under jit; a mask keeps it fixed"
     block = [*site.before, *out.tidied(live), *remaining]
     for target in out.guarded_loops:
         loop = next((node for node in block if getattr(node, "target", None) is target), None)
         if loop is None:
-            raise Blocked(
-                site.statement, "a nested loop goes through the selection", "select next to that loop"
-            )
+            raise Blocked(site.statement, "a nested loop goes through the selection", "select next to that loop")
         block = site.delegate(block, loop).block
     return Rewrite(block, message, rule="mask-slice" if is_slice else "mask-select", form="where", gain=3)

@@ -10,23 +10,8 @@ from jaxrewrite_transforms.masks import lanes as moves
 from jaxrewrite_transforms.masks import spans
 from jaxrewrite_transforms.masks.bounds import definition, is_nonnegative
 from jaxrewrite_transforms.masks.broadcasting import Operand, lined_up
-from jaxrewrite_transforms.masks.selection import (
-    Axis,
-    Dim,
-    Lanes,
-    Rest,
-    Selection,
-    Term,
-    full_of,
-)
-from jaxrewrite_transforms.masks.sources import (
-    as_mask,
-    by_mask,
-    coordinate,
-    is_idle,
-    is_mask,
-    lanes_of,
-)
+from jaxrewrite_transforms.masks.selection import Axis, Dim, Lanes, Rest, Selection, Term, full_of
+from jaxrewrite_transforms.masks.sources import as_mask, by_mask, coordinate, is_idle, is_mask, lanes_of
 from jaxrewrite_transforms.masks.writer import ALL, DOTS, Writer
 
 
@@ -91,14 +76,8 @@ def _require_neighbours(out: Writer, parts: list[Operand]) -> None:
 
 def _placed(out: Writer, base: Selection, parts: list[Operand]) -> tuple[Selection, dict[int, int]]:
     """Which of the dims each part of the index acts on."""
-    dots = next(
-        (k for k, p in enumerate(parts) if isinstance(p, ast.expr) and syntax.is_constant(p, ...)), len(parts)
-    )
-    real = [
-        k
-        for k, p in enumerate(parts)
-        if k != dots and (isinstance(p, Selection) or out.value(p).kind != "none")
-    ]
+    dots = next((k for k, p in enumerate(parts) if isinstance(p, ast.expr) and syntax.is_constant(p, ...)), len(parts))
+    real = [k for k, p in enumerate(parts) if k != dots and (isinstance(p, Selection) or out.value(p).kind != "none")]
     front, back = [k for k in real if k < dots], [k for k in real if k > dots]
     if front:
         base, _ = moves.resolve_axis(out, base, len(front) - 1, sure=bool(back))
@@ -115,9 +94,7 @@ def _walk(out: Writer, base: Selection, parts: list[Operand], writing: bool) -> 
         return Slot(base, [], Selection(place, ()), {})
     base, places = _placed(out, base, parts)
     thick = next((lanes for lanes in base.lanes if lanes.thick), None)
-    busy = [
-        places[k] for k, p in enumerate(parts) if k in places and not (isinstance(p, ast.expr) and is_idle(p))
-    ]
+    busy = [places[k] for k, p in enumerate(parts) if k in places and not (isinstance(p, ast.expr) and is_idle(p))]
     if thick and len(busy) + len(parts) - len(places) and not _can_skip(out, base, parts, busy):
         if writing and base.front:
             base = replace(base, dims=moves.with_dim(base.dims, base.front, moves.thin(out, thick)))
@@ -135,9 +112,7 @@ def _walk(out: Writer, base: Selection, parts: list[Operand], writing: bool) -> 
         lined, dims = lined_up(out, list(indices.values()))
         indices = {k: part for k, part in zip(indices, lined, strict=True) if isinstance(part, Selection)}
         new[places[min(indices)]] = dims
-    nodes = _spelt_out(
-        base, [indices[k].full if k in indices else full_of(p) for k, p in enumerate(plain)], places
-    )
+    nodes = _spelt_out(base, [indices[k].full if k in indices else full_of(p) for k, p in enumerate(plain)], places)
     full = base.full if all(map(is_idle, nodes)) else syntax.subscript(base.full, nodes)
     dims = _merged(out, _result_dims(base, parts, places, new), full)
     same_lanes = [dim for dim in dims if isinstance(dim, Lanes)] == base.lanes and not indices
@@ -167,9 +142,7 @@ def _can_skip(out: Writer, base: Selection, parts: list[Operand], busy: list[int
     first = parts[0]
     leading = base.front == 0 and isinstance(first, ast.expr) and is_idle(first) and 0 not in busy
     selecting = any(
-        isinstance(part, Selection)
-        or is_mask(out, part)
-        or (isinstance(part, ast.Slice) and out.facts.traced(part))
+        isinstance(part, Selection) or is_mask(out, part) or (isinstance(part, ast.Slice) and out.facts.traced(part))
         for part in parts
     )
     return leading and not selecting and (base.rest is None or syntax.is_constant(first, ...))  # type: ignore[arg-type]
@@ -296,7 +269,7 @@ def _narrowed_by(out: Writer, lanes: Lanes, test: Selection) -> Lanes:
     backwards = lanes.span and lanes.span.backwards
     if backwards or test.front:
         out.refuse(f"{quoted(out.at)} masks a selection that has been rearranged")
-    extra = sum(map(lambda dim: 1, test.dims[1:]))
+    extra = len(test.dims[1:])
     rank = lanes.rank + extra if lanes.rank and test.rest is None else None
     return Lanes(f"{lanes.key} and {out.key(test.full)}", out.kept(both, "both", "kept", "chosen"), rank)
 

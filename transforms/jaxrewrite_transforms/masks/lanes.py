@@ -32,9 +32,7 @@ def lane_at(out: Writer, lanes: Lanes, where: ast.expr) -> ast.expr:
     out.mask_uses += 1
     if span := lanes.span:
         offset = Poly.parse(where)
-        return (
-            Poly.parse(span.end) - 1 - offset if span.backwards else Poly.parse(span.first) + offset
-        ).node()
+        return (Poly.parse(span.end) - 1 - offset if span.backwards else Poly.parse(span.first) + offset).node()
     if syntax.integer(where) == 0:
         return out.expr("jnp.argmax(mask)", mask=lanes.mask)
     return ast.Subscript(_order(out, lanes), where, ast.Load())
@@ -61,9 +59,7 @@ def thin(out: Writer, lanes: Lanes) -> Lanes:
         out.check(out.expr("mask.ndim == 1", mask=lanes.mask))
         out.assume("rank", lanes.mask, f"{quoted(lanes.mask)} has 1 axis", 1)
     elif lanes.thick:
-        out.refuse(
-            f"{quoted(lanes.mask)} selects along several axes at once", "flatten the mask and the array"
-        )
+        out.refuse(f"{quoted(lanes.mask)} selects along several axes at once", "flatten the mask and the array")
     return replace(lanes, rank=1)
 
 
@@ -86,9 +82,7 @@ def flattened(out: Writer, selection: Selection) -> Selection:
     elif index == 0:
         array = out.named(selection.full, "values", "entries", "terms")
         rank = lanes.rank or out.expr("mask.ndim", mask=lanes.mask)
-        template = (
-            "x.reshape(-1, x.shape[-1])" if dims[1:] == (Axis.PLAIN,) else "x.reshape(-1, *x.shape[rank:])"
-        )
+        template = "x.reshape(-1, x.shape[-1])" if dims[1:] == (Axis.PLAIN,) else "x.reshape(-1, *x.shape[rank:])"
         wish = f"flat_{array.id}" if isinstance(array, ast.Name) else "rows"
         full = out.named(out.expr(template, x=array, rank=rank), wish)
     else:
@@ -159,9 +153,7 @@ def reversed_along(out: Writer, selection: Selection, index: int) -> Selection:
         return selection.rearranged(selection.full, with_dim(selection.dims, index, turned))
     mask = out.kept(ast.Subscript(lanes.mask, backwards, ast.Load()), "reversed_mask")
     full = syntax.subscript(selection.full, along(selection.dims, index, backwards))
-    return selection.rearranged(
-        full, with_dim(selection.dims, index, Lanes(f"reversed {lanes.key}", mask, 1))
-    )
+    return selection.rearranged(full, with_dim(selection.dims, index, Lanes(f"reversed {lanes.key}", mask, 1)))
 
 
 def in_order(out: Writer, selection: Selection, index: int) -> Selection:

@@ -33,9 +33,7 @@ def matrix_product(out: Writer, left: Operand, right: Operand, build: Build) -> 
         new, kept = build([left.full, right]), left.dims[:-1]
         if rank is None:
             kept = tuple(dim for dim in kept if not isinstance(dim, Rest))
-            return Selection(
-                new, (*kept, *out.unknown_axes(syntax.text(out.at), new, kept)), finite=left.finite
-            )
+            return Selection(new, (*kept, *out.unknown_axes(syntax.text(out.at), new, kept)), finite=left.finite)
         return Selection(new, kept + (Axis.PLAIN,) * (rank - 1), finite=left.finite)
     assert isinstance(right, Selection) and isinstance(left, ast.expr)
     right = moves.flattened(out, right)
@@ -54,9 +52,7 @@ def _is_window(selection: Selection) -> bool:
     return bool(span and span.window) and selection.floats and len(selection.dims) == 2
 
 
-def _against_entries(
-    out: Writer, selection: Selection, other: ast.expr, first: bool, build: Build
-) -> Operand:
+def _against_entries(out: Writer, selection: Selection, other: ast.expr, first: bool, build: Build) -> Operand:
     """An ordinary array that is summed against the lanes must have an entry for each of them."""
     selection = moves.flattened(out, selection)
     lanes, rank = selection.lanes[0], out.site.rank(out.value(other))
@@ -95,11 +91,7 @@ def _of_two(out: Writer, left: Selection, right: Selection, build: Build) -> Ope
         if any(isinstance(dim, Lanes) for dim in dims):
             _rank_known(
                 out,
-                (
-                    right
-                    if isinstance(right.dims[-1], Rest) and left.rest is not None
-                    else replace(right, dims=())
-                ),
+                (right if isinstance(right.dims[-1], Rest) and left.rest is not None else replace(right, dims=())),
                 0,
                 True,
             )
@@ -121,18 +113,14 @@ def outer_product(out: Writer, operands: list[Operand], build: Build) -> Selecti
                 out.refuse(f"{quoted(out.at)} flattens a selection with several axes")
             operands[k] = operand = out.made_finite(moves.flattened(out, operand))
         dims.append(operand.dims[0] if isinstance(operand, Selection) else Axis.PLAIN)
-    return Selection(
-        build([full_of(operand) for operand in operands]), tuple(dims), finite=out.differentiable
-    )
+    return Selection(build([full_of(operand) for operand in operands]), tuple(dims), finite=out.differentiable)
 
 
 def einsum(out: Writer, formula: str, operands: list[Operand], build: Build) -> Operand:
     inputs, arrow, output = formula.replace(" ", "").partition("->")
     terms = inputs.split(",")
     if "." in formula or len(terms) != len(operands):
-        out.refuse(
-            f"it is not clear which axes of {quoted(out.at)} are the selected ones", "write out every axis"
-        )
+        out.refuse(f"it is not clear which axes of {quoted(out.at)} are the selected ones", "write out every axis")
     output = output if arrow else "".join(sorted(c for c in inputs if c != "," and inputs.count(c) == 1))
     chosen: dict[str, Lanes] = {}
     for k, (term, operand) in enumerate(zip(terms, operands, strict=True)):

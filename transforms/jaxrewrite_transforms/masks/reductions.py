@@ -38,11 +38,7 @@ class Reduction:
 
     def on(self, array: ast.expr, function: ast.expr | None = None, **options: ast.expr) -> ast.expr:
         args = [array, *self.call.args[1 : axis_position(self.call.name)]]
-        node = (
-            self.call.with_args(args)
-            if function is None
-            else ast.Call(function, args, self.call.node.keywords)
-        )
+        node = self.call.with_args(args) if function is None else ast.Call(function, args, self.call.node.keywords)
         kept = [item for item in node.keywords if item.arg != "axis" and item.arg not in options]
         added = ({"axis": self.axis} if self.axis else {}) | options
         keywords = [ast.keyword(name, value) for name, value in added.items()]
@@ -59,17 +55,13 @@ def written_axes(out: Writer, node: ast.expr | None) -> list[int] | None:
         return None
     axes = [syntax.integer(part) for part in syntax.index_parts(node)]
     if None in axes:
-        out.refuse(
-            f"the axis of {quoted(out.at)} is not written out, so it may or may not be the selected one"
-        )
+        out.refuse(f"the axis of {quoted(out.at)} is not written out, so it may or may not be the selected one")
     return [axis for axis in axes if axis is not None]
 
 
 def _analysed(out: Writer, found: LibraryCall, selection: Selection) -> Reduction:
     position = axis_position(found.name)
-    if len(found.args) > position + 1 or any(
-        item.arg in ("where", "b", None) for item in found.node.keywords
-    ):
+    if len(found.args) > position + 1 or any(item.arg in ("where", "b", None) for item in found.node.keywords):
         out.refuse(f"the arguments of {quoted(out.at)} are too involved to follow")
     axes = written_axes(out, found.argument(position, "axis"))
     keeps = syntax.keyword(found.node, "keepdims")
@@ -82,17 +74,11 @@ def _analysed(out: Writer, found: LibraryCall, selection: Selection) -> Reductio
     for axis in axes:
         selection, _ = moves.resolve_axis(out, selection, axis)
     indices = [moves.resolve_axis(out, selection, axis)[1] for axis in axes]
-    full = [
-        n
-        for index, axis in zip(indices, axes, strict=True)
-        for n in moves.full_axes(out, selection, index, axis)
-    ]
+    full = [n for index, axis in zip(indices, axes, strict=True) for n in moves.full_axes(out, selection, index, axis)]
     remaining = tuple(
         Axis.ONE if k in indices else d for k, d in enumerate(selection.dims) if keeps or k not in indices
     )
-    return Reduction(
-        found, selection, moves.axis_argument(out, full), [selection.dims[k] for k in indices], remaining
-    )
+    return Reduction(found, selection, moves.axis_argument(out, full), [selection.dims[k] for k in indices], remaining)
 
 
 def reduced(out: Writer, found: LibraryCall, selection: Selection, weights: Operand | None = None) -> Operand:
@@ -123,11 +109,7 @@ def reduced(out: Writer, found: LibraryCall, selection: Selection, weights: Oper
         new = _position_of_extreme(out, job)
     elif name in ("norm", "vector_norm", "count_nonzero"):
         order = found.argument(1, "ord") if name == "norm" else syntax.keyword(found.node, "ord")
-        if (
-            (order
-            and syntax.text(order).startswith("-"))
-            or (order and syntax.path_of(order) in out.facts.bound)
-        ):
+        if (order and syntax.text(order).startswith("-")) or (order and syntax.path_of(order) in out.facts.bound):
             out.refuse(f"zeros would change the norm in {quoted(out.at)}")
         new = job.on(out.filled(selection, 0).full)
     else:
@@ -144,11 +126,7 @@ def _is_float(out: Writer, selection: Selection) -> bool:
 def _within_entries(out: Writer, job: Reduction) -> Selection:
     """A reduction of each selected row."""
     selection, op = job.selection, job.call.op
-    if (
-        axis_position(job.call.name) == 2
-        and job.call.name != "norm"
-        and out.value(job.call.args[1]).rank != 0
-    ):
+    if axis_position(job.call.name) == 2 and job.call.name != "norm" and out.value(job.call.args[1]).rank != 0:
         out.refuse(f"{quoted(out.at)} may add an axis before the selected one")
     if op.singular and out.differentiable:
         selection = selection if selection.gated else out.filled(selection, 1)
@@ -160,11 +138,7 @@ def _within_entries(out: Writer, job: Reduction) -> Selection:
         and job.call.name in ("sum", "mean", "max", "min")
     )
     return Selection(
-        job.on(selection.full),
-        job.remaining,
-        0 if is_zero else None,
-        is_zero and selection.exact,
-        selection.finite,
+        job.on(selection.full), job.remaining, 0 if is_zero else None, is_zero and selection.exact, selection.finite
     )
 
 
@@ -195,9 +169,7 @@ def _quantile(out: Writer, job: Reduction) -> ast.expr:
     options = {item.arg: item.value for item in job.call.node.keywords if item.arg == "keepdims"}
     options |= {"axis": job.axis} if job.axis else {}
     spoilt = call(out.expr("jnp.isnan(x).any", x=full), **options, where=mask)
-    return out.expr(
-        "jnp.where(spoilt, jnp.nan, new)", spoilt=spoilt, new=out.named(new, name, f"{name}_value")
-    )
+    return out.expr("jnp.where(spoilt, jnp.nan, new)", spoilt=spoilt, new=out.named(new, name, f"{name}_value"))
 
 
 def _position_of_extreme(out: Writer, job: Reduction) -> ast.expr:
@@ -215,9 +187,7 @@ def _position_of_extreme(out: Writer, job: Reduction) -> ast.expr:
     which = job.call.name.removeprefix("arg")
     options = {"axis": job.axis, "keepdims": ast.Constant(True)} if job.axis else {}
     plain = LibraryCall(call(out.expr(f"jnp.{which}"), full, **options), "jax", "", which, (full,))
-    best = out.named(
-        _extreme(out, replace(job, call=plain, selection=replace(selection, full=full)), which), "best"
-    )
+    best = out.named(_extreme(out, replace(job, call=plain, selection=replace(selection, full=full)), which), "best")
     ties = "x == best" if out.value(full).dtype in ("int", "bool") else "(x == best) | jnp.isnan(x)"
     hits = out.expr(f"mask & ({ties})", mask=mask, x=full, best=best)
     lane = out.kept(job.on(hits, out.expr("jnp.argmax")), "winner", "best_index")

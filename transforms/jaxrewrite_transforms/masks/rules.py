@@ -66,21 +66,15 @@ def _makes_selection(site: Site) -> bool:
 
 def _masks(node: ast.AST) -> bool:
     if isinstance(node, ast.If):
-        return any(map(_masks, names.walk(node.body + node.orelse, ast.If))) or any(
-            map(_slices, names.walk(node))
-        )
+        return any(map(_masks, names.walk(node.body + node.orelse, ast.If))) or any(map(_slices, names.walk(node)))
     if isinstance(node, ast.Subscript):
-        return any(
-            not isinstance(part, ast.Slice) and names.reads(part) for part in syntax.index_parts(node.slice)
-        )
+        return any(not isinstance(part, ast.Slice) and names.reads(part) for part in syntax.index_parts(node.slice))
     return _is_data_shaped(node)
 
 
 def _is_data_shaped(node: ast.AST) -> bool:
     name = getattr(getattr(node, "func", None), "attr", "")
-    return (name in OPS and OPS[name].data_shaped) or (
-        name == "where" and len(getattr(node, "args", ())) == 1
-    )
+    return (name in OPS and OPS[name].data_shaped) or (name == "where" and len(getattr(node, "args", ())) == 1)
 
 
 def _slices(node: ast.AST) -> bool:
@@ -92,7 +86,7 @@ _ANY = (*STATEMENTS, ast.Assert)
 RULES = (
     Rule(
         name="mask-select",
-        summary="Boolean indexing, `nonzero` and one-argument `where` become operations on the whole array with a mask.",
+        summary="Boolean indexing, `nonzero` and one-argument `where` become masked whole-array operations.",
         explanation="The length of `x[mask]` depends on the data, so jit raises NonConcreteBooleanIndexError. The rule "
         "follows the selection to the reduction or the update that it ends in. It lines the mask up with the axes that "
         "it selects, and overwrites the dropped entries wherever they could make a gradient NaN.",
@@ -115,7 +109,8 @@ RULES = (
     Rule(
         name="mask-slice",
         summary="A slice whose length is traced becomes a mask over the whole axis.",
-        explanation="jit needs the length of a slice at trace time. A comparison with `arange` selects the same entries "
+        explanation="jit needs the length of a slice at trace time. "
+        "A comparison with `arange` selects the same entries "
         "and keeps the shape fixed. A bound that may be negative is counted from the end, as in Python.",
         example="""
         import jax

@@ -104,13 +104,7 @@ class Selection:
     def rearranged(self, full: ast.expr, dims: tuple[Dim, ...] | None = None) -> Selection:
         """The same entries in other places."""
         return replace(
-            self,
-            full=full,
-            dims=dims or self.dims,
-            variable="",
-            ramp=False,
-            coordinate=None,
-            is_argwhere=False,
+            self, full=full, dims=dims or self.dims, variable="", ramp=False, coordinate=None, is_argwhere=False
         )
 
 

@@ -107,9 +107,7 @@ def differences(out: Writer, found: LibraryCall, selection: Selection) -> Select
         out.refuse(f"the arguments of {quoted(out.at)} are too involved to follow")
     selection, index = _last_axis(out, found, selection, 2)
     if not isinstance(selection.dims[index], Lanes):
-        return Selection(
-            found.with_args([selection.full, *found.args[1:]]), selection.dims, finite=selection.finite
-        )
+        return Selection(found.with_args([selection.full, *found.args[1:]]), selection.dims, finite=selection.finite)
     selection = moves.packed(out, moves.in_order(out, selection, index), index)
     lanes = selection.dims[index]
     assert isinstance(lanes, Lanes) and lanes.span
@@ -130,9 +128,7 @@ def in_sorted_order(out: Writer, found: LibraryCall, selection: Selection) -> Se
     selection, index = _last_axis(out, found, selection, 1)
     lanes = selection.dims[index]
     if not isinstance(lanes, Lanes):
-        return Selection(
-            found.with_args([selection.full, *found.args[1:]]), selection.dims, finite=selection.finite
-        )
+        return Selection(found.with_args([selection.full, *found.args[1:]]), selection.dims, finite=selection.finite)
     if len(selection.dims) > 1 or any(item.arg != "axis" for item in found.node.keywords):
         out.refuse(f"{quoted(out.at)} sorts more than a vector, or with options")
     selection = moves.in_order(out, selection, index)
@@ -149,9 +145,7 @@ def normalised(out: Writer, found: LibraryCall, selection: Selection) -> Selecti
     axis = _axis(out, found, 1, -1)
     if axis == -1 and isinstance(selection.dims[-1], Axis):
         selection = out.made_finite(selection)
-        return Selection(
-            found.with_args([selection.full, *found.args[1:]]), selection.dims, finite=selection.finite
-        )
+        return Selection(found.with_args([selection.full, *found.args[1:]]), selection.dims, finite=selection.finite)
     selection = moves.flattened(out, selection)
     full, mask = out.masked(selection)
     node = found.with_args([full, *found.args[1:]])
@@ -167,11 +161,7 @@ def joined(out: Writer, found: LibraryCall, items: tuple[Term, ...]) -> Selectio
     if len(operands) < len(items):
         out.refuse(f"the arguments of {quoted(out.at)} are too involved to follow")
     axis = _axis(out, found, 1, 0) if found.name not in ("array", "asarray") else 0
-    if (
-        found.name == "concatenate"
-        and axis == 0
-        and all(s.front == 0 and len(s.lanes) == 1 for s in selections)
-    ):
+    if found.name == "concatenate" and axis == 0 and all(s.front == 0 and len(s.lanes) == 1 for s in selections):
         return _end_to_end(out, found, operands)
     if len(selections) < len(items) or axis is None:
         out.refuse(f"{quoted(out.at)} joins a selection with an array of fixed size")
@@ -200,7 +190,9 @@ def _end_to_end(out: Writer, found: LibraryCall, operands: list[Operand]) -> Sel
     for operand in operands:
         if isinstance(operand, Selection):
             operand = moves.in_order(out, operand, 0)
-            arrays.append(operand.full), masks.append(operand.lanes[0].mask), tails.append(operand.dims[1:])
+            arrays.append(operand.full)
+            masks.append(operand.lanes[0].mask)
+            tails.append(operand.dims[1:])
         else:
             arrays.append(out.named(operand, "extra"))
             masks.append(out.expr("jnp.ones(len(x), dtype=bool)", x=arrays[-1]))
@@ -216,11 +208,7 @@ def arange(out: Writer, args: list[ast.expr]) -> Selection | None:
     start, stop = (ast.Constant(0), args[0]) if len(args) == 1 else args[:2]
     if step not in (1, -1) or any(out.value(bound).dtype == "float" for bound in (start, stop)):
         return None
-    total = (
-        stop
-        if syntax.integer(start) == 0 and step == 1
-        else ((Poly.parse(stop) - Poly.parse(start)) * step).node()
-    )
+    total = stop if syntax.integer(start) == 0 and step == 1 else ((Poly.parse(stop) - Poly.parse(start)) * step).node()
     if not out.facts.traced(total):
         steps = Poly.parse(out.expr("jnp.arange(n)", n=total))
         raise Fixed((Poly.parse(start) + steps * step).node())
@@ -230,9 +218,7 @@ def arange(out: Writer, args: list[ast.expr]) -> Selection | None:
     ramp = Selection(moves.position(out, lanes), (lanes,), ramp=True)
     if syntax.integer(start) == 0 and step == 1:
         return ramp
-    return elementwise.binary(
-        out, ast.BinOp(start, ast.Add() if step == 1 else ast.Sub(), ramp.full), start, ramp
-    )
+    return elementwise.binary(out, ast.BinOp(start, ast.Add() if step == 1 else ast.Sub(), ramp.full), start, ramp)
 
 
 class Fixed(Exception):

@@ -11,15 +11,7 @@ from jaxrewrite_transforms.masks import lanes as moves
 from jaxrewrite_transforms.masks import spans
 from jaxrewrite_transforms.masks.bounds import axis_of, is_array
 from jaxrewrite_transforms.masks.broadcasting import Operand
-from jaxrewrite_transforms.masks.selection import (
-    Axis,
-    Coordinates,
-    Dim,
-    Lanes,
-    Rest,
-    Selection,
-    Term,
-)
+from jaxrewrite_transforms.masks.selection import Axis, Coordinates, Dim, Lanes, Rest, Selection, Term
 from jaxrewrite_transforms.masks.writer import Writer
 
 SIZED_CALLS = ("arange", "delete", "dynamic_slice", "dynamic_slice_in_dim")
@@ -43,9 +35,7 @@ def may_select(node: ast.expr, facts: Facts) -> bool:
     found = facts.call(node)
     if not found or found.library not in ("jax", "method"):
         return False
-    return found.op.data_shaped or (
-        found.name in SIZED_CALLS and any(map(facts.traced, found.concrete_arguments()))
-    )
+    return found.op.data_shaped or (found.name in SIZED_CALLS and any(map(facts.traced, found.concrete_arguments())))
 
 
 def _is_traced_mask(part: ast.expr, facts: Facts) -> bool:
@@ -75,9 +65,7 @@ def selects(out: Writer, array: ast.expr, parts: list[Term]) -> bool:
     nodes = [part for part in parts if isinstance(part, ast.expr)]
     return is_array(array, out.facts) and any(
         is_mask(out, part)
-        or (
-            isinstance(part, ast.Slice) and spans.is_selection(out, array, axis_of(nodes, k, out.facts), part)
-        )
+        or (isinstance(part, ast.Slice) and spans.is_selection(out, array, axis_of(nodes, k, out.facts), part))
         for k, part in enumerate(nodes)
     )
 
@@ -106,10 +94,7 @@ def by_mask(out: Writer, array: ast.expr, parts: list[Operand], index: int, lane
     """The array with a mask applied, and the other parts of the index left for later."""
     real = [not isinstance(p, ast.expr) or out.value(p).kind != "none" for p in parts]
     origin = f"{out.key(array)} by {lanes.key}"
-    if any(
-        part is not None and isinstance(part, ast.expr) and syntax.is_constant(part, ...)
-        for part in parts[:index]
-    ):
+    if any(part is not None and isinstance(part, ast.expr) and syntax.is_constant(part, ...) for part in parts[:index]):
         return Selection(array, (Rest(origin), lanes, *[Axis.PLAIN] * sum(real[index + 1 :])))
     lead: tuple[Dim, ...] = (Axis.PLAIN,) * sum(real[:index])
     count = _trailing(out, array, lanes, len(lead))
@@ -132,9 +117,7 @@ def as_mask(out: Writer, array: ast.expr, parts: list[Term]) -> Lanes | None:
         lanes = parts[0].lanes
         if not _covers(out.value(lanes.mask), out.value(array)):
             out.assume(
-                "other",
-                array,
-                f"{quoted(array)} is as long as {quoted(lanes.mask)} on the axes that they share",
+                "other", array, f"{quoted(array)} is as long as {quoted(lanes.mask)} on the axes that they share"
             )
         return lanes
     found = [part for part in parts if isinstance(part, Selection)]

@@ -134,9 +134,7 @@ def bounded(out: Writer, array: ast.expr, axis: int, cut: ast.Slice) -> tuple[La
     if window and window.fit == Fit.DATA:
         if not _nonnegative(out, start):
             out.assume("length", array, f"{quoted(start)} is not negative")
-    elif not _nonnegative(out, cut.lower) or not (
-        _nonnegative(out, stop) or _assumed_after(out, start, stop, length)
-    ):
+    elif not _nonnegative(out, cut.lower) or not (_nonnegative(out, stop) or _assumed_after(out, start, stop, length)):
         return None
     steps = out.kept(out.expr("jnp.arange(n)", n=length), "offsets", "steps")
     places = out.kept((Poly.parse(start) + Poly.parse(steps)).node(), "positions", "indices")
@@ -184,8 +182,8 @@ def counted(out: Writer, length: ast.expr) -> Lanes | None:
         return None
     steps = out.kept(out.expr("jnp.arange(n)", n=most), "offsets", "steps")
     length = _repeatable(out, length, "length")
-    mask = out.kept(out.expr("steps < length", steps=steps, length=length), "in_range")
-    return Lanes(f"first {out.key(length)} of {out.key(most)}", mask, 1, Span(steps, ZERO, length))
+    in_range = out.kept(out.expr("steps < length", steps=steps, length=length), "in_range")
+    return Lanes(f"first {out.key(length)} of {out.key(most)}", in_range, 1, Span(steps, ZERO, length))
 
 
 def _sliced_to(out: Writer, length: ast.expr) -> ast.expr | None:
@@ -217,6 +215,4 @@ def narrowed(out: Writer, lanes: Lanes, cut: ast.Slice, total: ast.expr) -> Lane
         stop = (base + Poly.parse(_wrapped(out, cut.upper, total, "stop"))).node()
         end = out.kept(out.expr("jnp.minimum(stop, end)", stop=stop, end=span.end), "end")
         tests.append(out.expr("steps < stop", steps=span.steps, stop=stop))
-    return Lanes(
-        f"{out.key(cut)} of {lanes.key}", out.kept(_all_of(tests), "inside"), 1, Span(span.steps, first, end)
-    )
+    return Lanes(f"{out.key(cut)} of {lanes.key}", out.kept(_all_of(tests), "inside"), 1, Span(span.steps, first, end))

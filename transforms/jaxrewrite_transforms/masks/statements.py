@@ -112,38 +112,29 @@ def _bind(out: Writer, statement: ast.stmt, target: ast.expr, term: Term) -> Non
     targets = [part for part in getattr(target, "elts", ()) if isinstance(part, ast.Name)]
     if not targets or len(targets) < len(getattr(target, "elts", ())):
         raise Escapes(
-            statement,
-            f"{quoted(target)} holds arrays whose shapes depend on the data",
-            expressions.FIXED_SIZE,
+            statement, f"{quoted(target)} holds arrays whose shapes depend on the data", expressions.FIXED_SIZE
         )
     if isinstance(term, Coordinates):
         lanes = replace(term.lanes, rank=len(targets))
         out.emit(syntax.changed(statement, value=out.expr("jnp.indices(mask.shape)", mask=lanes.mask)))
         out.optional.update(part.id for part in targets)
         out.selections |= {
-            part.id: replace(coordinate(out, lanes, k), full=syntax.load(part.id))
-            for k, part in enumerate(targets)
+            part.id: replace(coordinate(out, lanes, k), full=syntax.load(part.id)) for k, part in enumerate(targets)
         }
         return
     if isinstance(term, Selection):
         if term.front == 0:
             raise Escapes(
-                statement,
-                f"{quoted(target)} expects a fixed number of selected entries",
-                expressions.FIXED_SIZE,
+                statement, f"{quoted(target)} expects a fixed number of selected entries", expressions.FIXED_SIZE
             )
         whole = replace(term, full=out.named(term.full, "columns"))
         term = tuple(slot_of(out, whole, [ast.Constant(k)]).result for k in range(len(targets)))
     if len(term) != len(targets) or any(isinstance(item, tuple) for item in term):
         raise Escapes(
-            statement,
-            f"{quoted(target)} holds arrays whose shapes depend on the data",
-            expressions.FIXED_SIZE,
+            statement, f"{quoted(target)} holds arrays whose shapes depend on the data", expressions.FIXED_SIZE
         )
     _bind_names(
-        out,
-        statement,
-        [(t, item) for t, item in zip(targets, term, strict=True) if not isinstance(item, tuple)],
+        out, statement, [(t, item) for t, item in zip(targets, term, strict=True) if not isinstance(item, tuple)]
     )
 
 
@@ -191,9 +182,7 @@ def _branch(out: Writer, statement: ast.If, live: frozenset[str]) -> None:
     going_on = [arm for arm, block in zip(arms, blocks, strict=True) if not names.always_leaves(block)]
     merged, masks = _merged(out, going_on, live, statement)
     held = names.reads([part for term in merged.values() for part in expressions.parts_of(term)])
-    body, orelse = (
-        _finished(out, arm, block, live | held | masks) for arm, block in zip(arms, blocks, strict=True)
-    )
+    body, orelse = (_finished(out, arm, block, live | held | masks) for arm, block in zip(arms, blocks, strict=True))
     out.emit(syntax.changed(statement, test=test, body=body, orelse=orelse))
     out.selections = merged
 
@@ -217,9 +206,7 @@ def _merged(
                 arm.emit(assign(name, term.full))
         dims = found[0].dims
         older = all(
-            names.reads(lanes.mask) <= out.facts.bound.keys() and not lanes.span
-            for s in found
-            for lanes in s.lanes
+            names.reads(lanes.mask) <= out.facts.bound.keys() and not lanes.span for s in found for lanes in s.lanes
         )
         kept = any(
             s.lanes == dims_of.lanes
@@ -251,17 +238,11 @@ def _either(
     if key not in made:
         mask = out.site.fresh("keep", "selected", "chosen")
         for arm, term in zip(arms, terms, strict=True):
-            arm.emit(
-                assign(mask, term.lanes[0].mask if term else out.expr("jnp.ones(len(x), dtype=bool)", x=name))
-            )
+            arm.emit(assign(mask, term.lanes[0].mask if term else out.expr("jnp.ones(len(x), dtype=bool)", x=name)))
         ranks = {term.lanes[0].rank if term else 1 for term in terms}
         made[key] = Lanes(f"either of {key}", syntax.load(mask), ranks.pop() if len(ranks) == 1 else None)
     lanes, tails = made[key], {term.dims[1:] for term in terms if term}
-    if (
-        len(tails) == 1
-        and (all(terms) or lanes.rank == 1)
-        and not any(isinstance(d, Rest) for d in next(iter(tails)))
-    ):
+    if len(tails) == 1 and (all(terms) or lanes.rank == 1) and not any(isinstance(d, Rest) for d in next(iter(tails))):
         return (lanes, *tails.pop())
     if f"{name} by {lanes.key}" in out.hints.axes and out.hints.axes[f"{name} by {lanes.key}"][2]:
         for arm in arms:
@@ -297,9 +278,7 @@ def _loop(out: Writer, statement: ast.For | ast.While | ast.With, live: frozense
             and not syntax.loop_exits(statement.body)
         ):
             raise Blocked(
-                statement,
-                f"the selection `{name}` changes its size from step to step",
-                "carry a mask instead",
+                statement, f"the selection `{name}` changes its size from step to step", "carry a mask instead"
             )
     if used := out.selections.keys() & names.mentions(getattr(statement, "orelse", [])):
         raise Blocked(statement, f"the `else` of the loop uses the selection `{min(used)}`")
@@ -309,12 +288,10 @@ def _loop(out: Writer, statement: ast.For | ast.While | ast.With, live: frozense
 
 def _selected_items(out: Writer, iterable: ast.expr) -> list[Selection]:
     """The selections that a loop goes through: one, or several side by side."""
-    zipped = isinstance(iterable, ast.Call) and out.facts.qualified(iterable.func) == "zip"
-    terms = [expressions.evaluate(out, part) for part in iterable.args] if zipped else []
+    call = out.facts.call(iterable)
+    terms = [expressions.evaluate(out, part) for part in call.args] if call and call.qualified == "zip" else []
     terms = terms or [expressions.evaluate(out, iterable)]
-    found = [
-        term for term in terms if isinstance(term, Selection) and term.front == 0 and len(term.lanes) == 1
-    ]
+    found = [term for term in terms if isinstance(term, Selection) and term.front == 0 and len(term.lanes) == 1]
     return found if len(found) == len(terms) else []
 
 
@@ -350,16 +327,11 @@ def _closure(out: Writer, function: ast.FunctionDef) -> None:
         return
     scope = out.facts.scope.nested(function)
     needed = names.reads([part for term in captured.values() for part in expressions.parts_of(term)])
-    if not needed.isdisjoint(scope.locals) or not (needed | captured.keys()).isdisjoint(
-        names.binds(out.ahead[1:])
-    ):
+    if not needed.isdisjoint(scope.locals) or not (needed | captured.keys()).isdisjoint(names.binds(out.ahead[1:])):
         raise Blocked(
-            function,
-            f"`{function.name}` reads the selection `{min(captured)}`, which may have changed by then",
+            function, f"`{function.name}` reads the selection `{min(captured)}`, which may have changed by then"
         )
-    inner = replace(
-        out.fork(scope.entry(out.facts, with_callers=False)), selections=captured, returns=None, defined={}
-    )
+    inner = replace(out.fork(scope.entry(out.facts, with_callers=False)), selections=captured, returns=None, defined={})
     inner.versions = out.versions.copy()
     inner.versions.update(scope.locals)
     run_all(inner, function.body)

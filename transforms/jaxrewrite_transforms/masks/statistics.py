@@ -8,19 +8,11 @@ from jaxrewrite.api import LibraryCall, Op, call, syntax
 from jaxrewrite_transforms.masks import elementwise, reductions, shapes
 from jaxrewrite_transforms.masks import lanes as moves
 from jaxrewrite_transforms.masks.broadcasting import Operand, lined_up
-from jaxrewrite_transforms.masks.selection import (
-    Lanes,
-    Selection,
-    Term,
-    is_plain,
-    or_plain,
-)
+from jaxrewrite_transforms.masks.selection import Lanes, Selection, Term, is_plain, or_plain
 from jaxrewrite_transforms.masks.updates import sent_to
 from jaxrewrite_transforms.masks.writer import Writer
 
-ENTRYWISE_LOSSES = frozenset(
-    {"l2_loss", "squared_error", "huber_loss", "log_cosh", "sigmoid_binary_cross_entropy"}
-)
+ENTRYWISE_LOSSES = frozenset({"l2_loss", "squared_error", "huber_loss", "log_cosh", "sigmoid_binary_cross_entropy"})
 
 
 ROW_LOSSES = frozenset({"softmax_cross_entropy", "softmax_cross_entropy_with_integer_labels"})
@@ -38,21 +30,13 @@ def weighted(out: Writer, found: LibraryCall, args: list[Operand], options: dict
     ):
         return None
     if found.name == "average":
-        return (
-            reductions.reduced(out, found, first)
-            if weights is None
-            else _weighted_mean(out, found, first, weights)
-        )
+        return reductions.reduced(out, found, first) if weights is None else _weighted_mean(out, found, first, weights)
     if found.name == "bincount":
         size = syntax.keyword(found.node, "length")
         if size is None:
             return None
         first = moves.flattened(out, shapes.raveled(out, first))
-        named = (
-            {"weights": moves.onto(out, shapes.raveled(out, weights), 0, first.lanes[0]).full}
-            if weights
-            else {}
-        )
+        named = {"weights": moves.onto(out, shapes.raveled(out, weights), 0, first.lanes[0]).full} if weights else {}
         return _recalled(found, [sent_to(out, first, size)], named)
     bins = found.argument(1, "bins")
     if (
@@ -67,9 +51,7 @@ def weighted(out: Writer, found: LibraryCall, args: list[Operand], options: dict
 
 
 def _recalled(found: LibraryCall, args: list[ast.expr], options: dict[str, ast.expr]) -> ast.Call:
-    return call(
-        found.node.func, *args, **({str(item.arg): item.value for item in found.node.keywords} | options)
-    )
+    return call(found.node.func, *args, **({str(item.arg): item.value for item in found.node.keywords} | options))
 
 
 def _weighted_mean(out: Writer, found: LibraryCall, values: Selection, weights: Selection) -> ast.expr | None:
@@ -106,9 +88,7 @@ def fitted(out: Writer, found: LibraryCall, args: list[Operand]) -> ast.expr | N
     allowed = {"polyfit": {"deg"}, "cov": {"rowvar", "ddof", "bias"}, "corrcoef": {"rowvar"}}[found.name]
     if {item.arg for item in found.node.keywords} - allowed or args[: len(samples)] != samples:
         return None
-    if len(args) > len(samples) + (found.name == "polyfit") or (
-        found.name == "polyfit" and len(samples) != 2
-    ):
+    if len(args) > len(samples) + (found.name == "polyfit") or (found.name == "polyfit" and len(samples) != 2):
         return None
     by_rows = syntax.is_constant(syntax.keyword(found.node, "rowvar"), False)
     for sample in samples:

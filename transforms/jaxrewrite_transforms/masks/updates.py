@@ -27,10 +27,7 @@ WIDE = ("arange", "indices", "argmax", "argmin", "argsort", "searchsorted", "dig
 
 def updated(out: Writer, update: Update, base: Operand, parts: list[Term], value: Operand) -> Operand:
     for option in update.keywords:
-        if option.arg not in PROMISES and getattr(option.value, "value", "") not in (
-            "drop",
-            "promise_in_bounds",
-        ):
+        if option.arg not in PROMISES and getattr(option.value, "value", "") not in ("drop", "promise_in_bounds"):
             out.refuse(f"{quoted(out.at)} sets `{option.arg}`, which would apply to the dropped entries too")
     if isinstance(base, Selection):
         array: Operand = replace(base, full=out.named(base.full, "values", "entries"))
@@ -111,9 +108,7 @@ def _keeps_dtype(out: Writer, array: ast.expr, method: str, value: Operand) -> b
 def _scattered(out: Writer, slot: Slot, method: str, value: Operand) -> ast.expr:
     target = slot.result
     value = _matched(out, target, value)
-    if any(
-        lanes not in [d for index in slot.indices.values() for d in index.lanes] for lanes in target.lanes
-    ):
+    if any(lanes not in [d for index in slot.indices.values() for d in index.lanes] for lanes in target.lanes):
         out.refuse(f"{quoted(out.at)} writes through two selections at once")
     # Adding zeros is the faster form on a CPU, but it needs a mask in the shape of the update.
     if method in ("add", "subtract") and target.floats == out.site.prefers(
@@ -141,8 +136,7 @@ def sent_to(out: Writer, index: Selection, sentinel: ast.expr) -> ast.expr:
         source = source.value
     made = out.facts.call(source)
     widened = made and (
-        made.name in WIDE
-        or (made.name == "astype" and syntax.text(made.args[-1]).endswith(("int", "32", "64")))
+        made.name in WIDE or (made.name == "astype" and syntax.text(made.args[-1]).endswith(("int", "32", "64")))
     )
     wide = full if widened or index.coordinate is not None else out.expr("x.astype(int)", x=full)
     return out.expr("jnp.where(mask, index, sentinel)", mask=mask, index=wide, sentinel=sentinel)

@@ -32,11 +32,7 @@ class Access:
     def drops_what_is_cut(self) -> bool:
         """Whether an update by an array of indices, which drops those past the end, does what the slice did."""
         facts = self.found.facts
-        cuts = [
-            node
-            for node in names.walk(self.update.value if self.update else [])
-            if isinstance(node, ast.Slice)
-        ]
+        cuts = [node for node in names.walk(self.update.value if self.update else []) if isinstance(node, ast.Slice)]
         if self.update is None or facts.value(self.update.value).ragged or any(map(facts.traced, cuts)):
             return False
         return all(facts.ranges.proves(facts.poly(window.start)) for window in self.windows.values())
@@ -59,9 +55,7 @@ def indexed(node: ast.AST) -> tuple[ast.expr, ast.expr] | None:
     return None
 
 
-def windows_in(
-    array: ast.expr, parts: list[ast.expr], facts: Facts, before: list[ast.stmt]
-) -> dict[int, Window]:
+def windows_in(array: ast.expr, parts: list[ast.expr], facts: Facts, before: list[ast.stmt]) -> dict[int, Window]:
     """The windows of an index, if every traced slice in it is one."""
     found = {
         position: window_of(array, axis_of(parts, position, facts), part, facts, before)
@@ -122,9 +116,7 @@ def _read(site: Site, access: Access) -> ast.expr:
         if all(map(syntax.is_full_slice, others)) and (rank := site.rank(facts.value(access.array))):
             starts = [windows[k].start if k in windows else ast.Constant(0) for k in range(rank)]
             sizes = [windows[k].length if k in windows else size_of(access.array, k) for k in range(rank)]
-            return site.expr(
-                "lax.dynamic_slice(x, (starts,), (sizes,))", x=access.array, starts=starts, sizes=sizes
-            )
+            return site.expr("lax.dynamic_slice(x, (starts,), (sizes,))", x=access.array, starts=starts, sizes=sizes)
         if grid := _index_arrays(site, access):
             return syntax.subscript(access.array, grid)
     points = [k for k, part in enumerate(parts) if _is_point(part, facts)]
@@ -154,9 +146,7 @@ def _sliced(site: Site, array: ast.expr, window: Window, axis: int) -> ast.expr:
 
 
 def _is_point(part: ast.expr, facts: Facts) -> bool:
-    return not (
-        isinstance(part, ast.Slice) or syntax.is_constant(part, ...) or facts.value(part).kind == "none"
-    )
+    return not (isinstance(part, ast.Slice) or syntax.is_constant(part, ...) or facts.value(part).kind == "none")
 
 
 def _is_scalar(site: Site, part: ast.expr, facts: Facts) -> bool:

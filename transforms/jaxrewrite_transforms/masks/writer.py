@@ -13,16 +13,7 @@ from typing import Any, NoReturn
 
 from jaxrewrite.api import Block, Blocked, Facts, Poly, Site, Value, assign, names, quoted, syntax, tidy
 from jaxrewrite_transforms.masks.bounds import definition
-from jaxrewrite_transforms.masks.selection import (
-    Axis,
-    Coordinates,
-    Dim,
-    Hints,
-    Lanes,
-    Rest,
-    Restart,
-    Selection,
-)
+from jaxrewrite_transforms.masks.selection import Axis, Coordinates, Dim, Hints, Lanes, Rest, Restart, Selection
 
 ALL = ast.Slice()
 NEW_AXIS = ast.Constant(None)
@@ -32,9 +23,7 @@ DOTS = ast.Constant(...)
 def noun(node: ast.expr) -> str:
     """A word for an expression, from the first variable in it."""
     called = {id(part.func) for part in ast.walk(node) if isinstance(part, ast.Call)}
-    modules = {
-        syntax.root_of(part.func) for part in ast.walk(node) if isinstance(part, ast.Call) and part.args
-    }
+    modules = {syntax.root_of(part.func) for part in ast.walk(node) if isinstance(part, ast.Call) and part.args}
     for part in names.walk(node):
         if id(part) not in called and (path := syntax.path_of(part)) and syntax.root_of(part) not in modules:
             return re.sub(r"^(safe|masked|flat)_", "", re.findall(r"\w+", path)[-1])
@@ -141,11 +130,7 @@ class Writer:
     def _earlier(self, node: ast.expr) -> ast.expr | None:
         """A variable that an earlier rewrite has set to this expression."""
         for statement in self.before:
-            if (
-                syntax.is_generated(statement)
-                and (pair := syntax.assigned(statement))
-                and syntax.same(pair[1], node)
-            ):
+            if syntax.is_generated(statement) and (pair := syntax.assigned(statement)) and syntax.same(pair[1], node):
                 name = syntax.load(pair[0])
                 current = not any(self.versions[used] for used in names.reads([name, node]))
                 if current and definition(name, self.before) is pair[1] and self.is_settled(name):
@@ -168,9 +153,7 @@ class Writer:
     def check(self, test: ast.expr) -> None:
         """Have a guess about shapes raise at trace time if it is wrong."""
         if not self.hoists:
-            self.refuse(
-                f"it is not clear whether {quoted(test)}", "annotate the shapes, or record a call with --run"
-            )
+            self.refuse(f"it is not clear whether {quoted(test)}", "annotate the shapes, or record a call with --run")
         if not any(isinstance(done, ast.Assert) and syntax.same(done.test, test) for done in self.block):
             self.emit(ast.Assert(test, None))
 
@@ -237,9 +220,7 @@ class Writer:
         constant = bool(fill) if self.value(full).dtype == "bool" else fill
         new = self.expr("jnp.where(mask, x, fill)", mask=mask, x=full, fill=ast.Constant(constant))
         if named:
-            new = self.named(
-                new, *(f"{word}_{noun(full)}" for word in (("safe", "masked") if fill else ("masked",)))
-            )
+            new = self.named(new, *(f"{word}_{noun(full)}" for word in (("safe", "masked") if fill else ("masked",))))
         return Selection(new, selection.dims, fill, exact=True, finite=True, gated=True)
 
     def zeroed(self, selection: Selection) -> ast.expr:
@@ -279,11 +260,7 @@ class Writer:
         needed = set(live)
         for statement in reversed(self.block):
             bound = names.binds(statement) if isinstance(statement, ast.Assign) else []
-            if (
-                not bound
-                or not (self.temporaries | self.optional).issuperset(bound)
-                or not needed.isdisjoint(bound)
-            ):
+            if not bound or not (self.temporaries | self.optional).issuperset(bound) or not needed.isdisjoint(bound):
                 kept.append(statement)
                 needed |= names.reads(statement)
         return tidy.inline(kept[::-1], self.temporaries, live, width=self.site.options.line_length - 10)

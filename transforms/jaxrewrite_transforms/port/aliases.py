@@ -65,13 +65,11 @@ class Sharing:
                 return self._block(node.orelse, self._loop(node, pairs, live), live, jump)
             case ast.Break() | ast.Continue():
                 self._jumps.append(pairs)
-            case ast.Expr(ast.Call(ast.Attribute(ast.Name(name), "append" | "extend" | "insert"), args)):
-                return _joined(pairs, name, self._roots(args, facts))
-            case ast.Assign([target], value) | ast.AnnAssign(target, _, ast.expr() as value) if not stored(
-                node
-            ):
+            case ast.Expr(ast.Call(ast.Attribute(ast.Name(items), "append" | "extend" | "insert"), args)):
+                return _joined(pairs, items, self._roots(args, facts))
+            case ast.Assign([bound], value) | ast.AnnAssign(bound, _, ast.expr() as value) if not stored(node):
                 self._check_call(node, value, pairs, facts)
-                return self._bind(target, value, pairs, facts)
+                return self._bind(bound, value, pairs, facts)
         target = stored(node)
         if target is None or (name := array_of(target) or syntax.root_of(target)) is None:
             return pairs
@@ -82,9 +80,7 @@ class Sharing:
             return frozenset(pair for pair in pairs if name not in pair)
         for other in sorted(_partners(pairs, name)):
             owner = other.removeprefix(CALLER)
-            if other == CALLER + name or (
-                other != owner and name in self.rotating and owner in self.rotating
-            ):
+            if other == CALLER + name or (other != owner and name in self.rotating and owner in self.rotating):
                 self.written.setdefault(owner, node)
             elif other != owner or other in live or other in self._captured:
                 raise Conflict(node, name, other)
@@ -98,9 +94,7 @@ class Sharing:
             if isinstance(loop, ast.For):
                 inside = self._facts[loop].inside(loop)
                 held = self._roots([loop.iter], self._facts[loop])
-                items = {
-                    n: held if _may_share(syntax.load(n), inside) else NONE for n in names.binds(loop.target)
-                }
+                items = {n: held if _may_share(syntax.load(n), inside) else NONE for n in names.binds(loop.target)}
                 start = _rebound(pairs, items)
             widened = pairs.union(self._block(loop.body, start, again, again), *self._jumps)
             if widened == pairs:
@@ -110,11 +104,7 @@ class Sharing:
 
     def _bind(self, target: ast.expr, value: ast.expr, pairs: Pairs, facts: Facts) -> Pairs:
         parts = [(target, value)]
-        if (
-            isinstance(target, ast.Tuple)
-            and isinstance(value, ast.Tuple)
-            and len(target.elts) == len(value.elts)
-        ):
+        if isinstance(target, ast.Tuple) and isinstance(value, ast.Tuple) and len(target.elts) == len(value.elts):
             parts = list(zip(target.elts, value.elts, strict=True))
         after = facts.storing(target, facts.value(value))
         new = {
@@ -127,9 +117,7 @@ class Sharing:
     def _check_call(self, statement: ast.stmt, node: ast.expr, pairs: Pairs, facts: Facts) -> None:
         """The pure form of a callee takes its arrays to be apart."""
         if isinstance(node, ast.Call) and (callee := self.pure_callees.get(syntax.path_of(node.func) or "")):
-            held = {
-                p: self._roots([value], facts) for p, value in (callee.scope.arguments(node) or {}).items()
-            }
+            held = {p: self._roots([value], facts) for p, value in (callee.scope.arguments(node) or {}).items()}
             for parameter in callee.written:
                 reach = {other for root in held[parameter] for other in _partners(pairs, root) | {root}}
                 for other, roots in held.items():
@@ -155,9 +143,7 @@ class Sharing:
             case ast.Call():
                 return self._roots_of_call(node, facts)
             case ast.BinOp(left, _, right):
-                return (
-                    self._roots([left, right], facts) if facts.value(node).kind in ("list", "tuple") else NONE
-                )
+                return self._roots([left, right], facts) if facts.value(node).kind in ("list", "tuple") else NONE
             case ast.ListComp(item) | ast.GeneratorExp(item):
                 inner = self._roots_of(item, facts.in_comprehension(node))
                 return inner | (self._roots([g.iter for g in node.generators], facts) if inner else NONE)
@@ -198,15 +184,11 @@ def _returned_parameters(body: Block, entry: Facts, interface: Interface | None)
         if isinstance(node, ast.Assign | ast.Return) and value is not None:
             if interface and isinstance(node, ast.Return):
                 items = getattr(value, "elts", [value])
-                value = ast.Tuple(
-                    [v for v, slot in zip(items, interface.slots, strict=False) if not slot], ast.Load()
-                )
+                value = ast.Tuple([v for v, slot in zip(items, interface.slots, strict=False) if not slot], ast.Load())
             roots = frozenset().union(*(held.get(root, {root}) for root in inner._roots_of(value, facts)))
             found.update(roots if isinstance(node, ast.Return) else ())
             for name in names.binds(node):
-                kept = (
-                    NONE if node in body else held.get(name, frozenset({name} & set(entry.scope.parameters)))
-                )
+                kept = NONE if node in body else held.get(name, frozenset({name} & set(entry.scope.parameters)))
                 held[name] = kept | roots
     return found - (entry.scope.locals - set(entry.scope.parameters))
 
@@ -234,9 +216,7 @@ def _joined(pairs: Pairs, name: str, roots: frozenset[str]) -> Pairs:
 
 def _rebound(pairs: Pairs, new: Mapping[str, frozenset[str]]) -> Pairs:
     """After all these names are bound at once, each to something that shares memory with its roots."""
-    reach = {
-        name: {o for root in roots for o in _partners(pairs, root) | {root}} for name, roots in new.items()
-    }
+    reach = {name: {o for root in roots for o in _partners(pairs, root) | {root}} for name, roots in new.items()}
     result = {pair for pair in pairs if pair.isdisjoint(new)}
     for name in new:
         result.update(frozenset([name, other]) for other in reach[name] - new.keys())

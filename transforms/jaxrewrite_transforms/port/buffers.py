@@ -27,18 +27,11 @@ class Separated:
 
 
 def separated(
-    site: Site,
-    scope: Scope,
-    body: Block,
-    parameters: Parameters,
-    callees: Mapping[str, Interface],
-    guessed: list[str],
+    site: Site, scope: Scope, body: Block, parameters: Parameters, callees: Mapping[str, Interface], guessed: list[str]
 ) -> Separated:
     # A parameter that is changed with `+=` and is not known to be an array has been taken for a number.
     changed = {syntax.path_of(target) for node in names.walk_scope(body) if (target := stored(node))}
-    presumed = guessed + [
-        name for name in parameters.ranks if name in changed and name not in parameters.arrays
-    ]
+    presumed = guessed + [name for name in parameters.ranks if name in changed and name not in parameters.arrays]
 
     def run(guessed: list[str]) -> Sharing:
         return _without_conflicts(site, body, parameters.facts(scope, guessed), callees)
@@ -90,9 +83,7 @@ def _without_conflicts(site: Site, body: Block, facts: Facts, callees: Mapping[s
 def _refusal(conflict: Conflict) -> Blocked:
     name, other = conflict.written, conflict.other
     if other == name:
-        return Blocked(
-            conflict.statement, f"`{name}` is passed twice to a function that writes to it", COPY_IT
-        )
+        return Blocked(conflict.statement, f"`{name}` is passed twice to a function that writes to it", COPY_IT)
     whose = f"the caller's `{other[1:]}`" if other.startswith(CALLER) else f"`{other}`, which is read later"
     return Blocked(conflict.statement, f"it writes to `{name}`, which may share memory with {whose}", COPY_IT)
 
@@ -128,9 +119,7 @@ def _final_contents(site: Site, body: Block, sharing: Sharing) -> tuple[Block, d
             sets_up = name not in scope.parameters and node in body[:first_swap]
             if name in (*written, *ring) and not sets_up:
                 reason = f"the caller's `{name}` is written to, and here the name is given another array"
-                raise Blocked(
-                    node, reason, f"start with `{name} = {name}.copy()` if the caller's may stay as it is"
-                )
+                raise Blocked(node, reason, f"start with `{name} = {name}.copy()` if the caller's may stay as it is")
     if not ring:
         return body, {name: syntax.load(name) for name in written}
     # Which name ends up with the caller's buffer depends on the number of swaps, so a tag travels with each.
@@ -146,8 +135,8 @@ def _final_contents(site: Site, body: Block, sharing: Sharing) -> tuple[Block, d
     def holder(name: str) -> ast.expr:
         result: ast.expr = syntax.load(ring[-1])
         for other in reversed(ring[:-1]):
-            parts = {"tag": tags[other], "mine": other, "rest": result}
-            result = site.expr("jnp.where(tag == number, mine, rest)", number=ring.index(name), **parts)
+            template = "jnp.where(tag == number, mine, rest)"
+            result = site.expr(template, tag=tags[other], number=ring.index(name), mine=other, rest=result)
         return result
 
     start = assign(pack(list(tags.values())), pack(range(len(ring))))

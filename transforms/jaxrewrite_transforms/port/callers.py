@@ -61,12 +61,7 @@ def _base(node: ast.expr) -> ast.expr:
             isinstance(node, ast.Attribute) and node.attr in ("T", "flat", "real", "imag")
         ):
             node = node.value
-        elif isinstance(node, ast.Call) and getattr(node.func, "attr", "") in (
-            "reshape",
-            "ravel",
-            "copy",
-            "astype",
-        ):
+        elif isinstance(node, ast.Call) and getattr(node.func, "attr", "") in ("reshape", "ravel", "copy", "astype"):
             # In JAX a copy is no more writable than its original.
             node = getattr(node.func, "value", node.func)
         else:
@@ -85,15 +80,8 @@ def require_no_writer_elsewhere(scope: Scope) -> None:
         top = [s for s in tree.body if not isinstance(s, ast.FunctionDef | ast.ClassDef)]
         for code in (*functions, top):
             for node in names.walk(code):
-                named = (
-                    isinstance(node, ast.Call)
-                    and getattr(node.func, "attr", getattr(node.func, "id", "")) == word
-                )
-                if (
-                    isinstance(node, ast.Call)
-                    and named
-                    and (at := writes_to_result(node, code, lambda _: []))
-                ):
+                named = isinstance(node, ast.Call) and getattr(node.func, "attr", getattr(node.func, "id", "")) == word
+                if isinstance(node, ast.Call) and named and (at := writes_to_result(node, code, lambda _: [])):
                     raise refusal(scope.node, at, f"{path.name}:{syntax.line_of(at)}")
 
 

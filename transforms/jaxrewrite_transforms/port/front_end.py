@@ -47,9 +47,7 @@ def is_numpy(scope: Scope, seen: tuple[Scope, ...] = ()) -> bool:
     word = scope.name.rpartition(".")[2]
     if not isinstance(scope.node, ast.FunctionDef) or scope in seen or scope.parent is not scope.module.scope:
         return False
-    is_fallback = word.endswith("_numpy") and any(
-        "may_share_memory" in u.words for u in scope.module.users[word]
-    )
+    is_fallback = word.endswith("_numpy") and any("may_share_memory" in u.words for u in scope.module.users[word])
     if libraries & {"jax", "torch"} or scope.updates_with_at or f"{word}_pure" in scope.words or is_fallback:
         return False
     if libraries.intersection(HOST_LIBRARIES) or any(name.startswith("numba.") for name in scope.decorators):
@@ -123,10 +121,7 @@ class FrontEnd:
             if seen := scope.observed:
                 entries, exits = (
                     tuple(
-                        {
-                            p: replace(one, kind="jax") if one.kind == "numpy" else one
-                            for p, one in sample.items()
-                        }
+                        {p: replace(one, kind="jax") if one.kind == "numpy" else one for p, one in sample.items()}
                         for sample in samples
                     )
                     for samples in (seen.entries, seen.exits)
@@ -134,9 +129,7 @@ class FrontEnd:
                 observations[_name_of(scope, function)] = replace(seen, entries=entries, exits=exits)
         return module.with_functions({s.node: [function] for s, function in new.items()}, observations)
 
-    def scope_with(
-        self, scope: Scope, function: ast.FunctionDef, others: Mapping[Scope, ast.FunctionDef]
-    ) -> Scope:
+    def scope_with(self, scope: Scope, function: ast.FunctionDef, others: Mapping[Scope, ast.FunctionDef]) -> Scope:
         return self.module_with({**others, scope: function}).by_name[_name_of(scope, function)]
 
     def _make(self, site: Site, scope: Scope) -> Pure:
@@ -152,8 +145,8 @@ class FrontEnd:
                     raise obstacle.within(ast.Call(node, [], []), same_file=True) from None
         called = {node.func for node in scope.nodes if isinstance(node, ast.Call)}
         writers = {node: pure.interface for node, pure in callees.items() if pure.interface.written}
-        for node in writers.keys() - called:
-            raise Blocked(node, f"{quoted(node)} writes to its arguments, and is passed on as a value")
+        for writer in writers.keys() - called:
+            raise Blocked(writer, f"{quoted(writer)} writes to its arguments, and is passed on as a value")
         scopes = tuple(dict.fromkeys(pure.scope for pure in callees.values()))
         others = {pure.scope: pure.definition(pure.body) for pure in self.reached(scopes)}
 
@@ -268,9 +261,7 @@ def _tidied(block: Block, temporaries: set[str], live: frozenset[str]) -> Block:
         after = names.live_before(block[position + 1 :], live)
         if isinstance(statement, ast.If | ast.For | ast.While):
             again = after | names.live_before([statement], after)
-            parts = {
-                part: _tidied(getattr(statement, part), temporaries, again) for part in ("body", "orelse")
-            }
+            parts = {part: _tidied(getattr(statement, part), temporaries, again) for part in ("body", "orelse")}
             statement = syntax.changed(statement, **parts)
         match statement, result[-1:]:
             case ast.Assign([ast.Name(name)], ast.Name(held)), [ast.Assign([target]) as previous] if (

@@ -18,9 +18,7 @@ def lowered_body(site: Site, body: Block, facts: Facts) -> Block:
     return _without_scratch(body, facts)
 
 
-def _why_left(
-    site: Site, loop: ast.For | ast.While | ast.comprehension, facts: Facts, body: Block
-) -> Blocked:
+def _why_left(site: Site, loop: ast.For | ast.While | ast.comprehension, facts: Facts, body: Block) -> Blocked:
     """A Python loop over JAX arrays is far slower than NumPy, so it is no port at all."""
     if isinstance(loop, ast.stmt):
         block = next(b for b in _blocks(body) if loop in b)
@@ -34,10 +32,7 @@ def _why_left(
 
 
 def _blocks(body: Block) -> list[Block]:
-    return [
-        body,
-        *(b for node in names.walk(body) if isinstance(node, ast.stmt) for b in syntax.blocks_of(node)),
-    ]
+    return [body, *(b for node in names.walk(body) if isinstance(node, ast.stmt) for b in syntax.blocks_of(node))]
 
 
 def _without_scratch(body: Block, facts: Facts) -> Block:

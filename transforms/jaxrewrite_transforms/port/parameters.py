@@ -44,9 +44,7 @@ class Parameters:
             if name in presumed:
                 value = replace(value, shape=(None,) * self.ranks[name])
             if name in self.static and name not in demanded:
-                bound[name] = replace(
-                    value, stage=Stage.STATIC, kind="number" if value.numeric else value.kind
-                )
+                bound[name] = replace(value, stage=Stage.STATIC, kind="number" if value.numeric else value.kind)
             elif name in self.arrays:
                 bound[name] = replace(value, stage=Stage.TRACED, kind="array", host=False, poly=None)
             elif name in self.scalars or name in presumed:
@@ -94,13 +92,9 @@ def classify(scope: Scope, body: Block, callees: Mapping[Scope, Parameters]) -> 
     ]
     unranked = [name for name in scope.parameters if facts.bound[name].rank is None]
     guesses = {name: max(ranks.get(name, 0), int(name in arrays)) for name in unranked if name not in scalars}
-    guesses = {
-        name: rank for name, rank in guesses.items() if facts.bound[name].kind not in (*CONTAINERS, "list")
-    }
+    guesses = {name: rank for name, rank in guesses.items() if facts.bound[name].kind not in (*CONTAINERS, "list")}
     ranges = [call for node in names.walk(body) if (call := facts.call(node)) and call.name == "range"]
-    rising = [
-        call.args[2] for call in ranges if len(call.args) == 3 and isinstance(call.args[0], ast.Constant)
-    ]
+    rising = [call.args[2] for call in ranges if len(call.args) == 3 and isinstance(call.args[0], ast.Constant)]
     strides = tuple(name for name in static if name in map(syntax.path_of, rising))
     return Parameters(scope, tuple(arrays), frozenset(scalars), tuple(static), guesses, strides)
 
@@ -108,7 +102,7 @@ def classify(scope: Scope, body: Block, callees: Mapping[Scope, Parameters]) -> 
 def _passed(scope: Scope, callees: Mapping[Scope, Parameters]) -> Iterator[tuple[ast.expr, Parameters, str]]:
     facts = scope.entry()
     for node in scope.nodes:
-        if isinstance(node, ast.Call) and (callee := scope.callee(node.func, facts)) in callees:
+        if isinstance(node, ast.Call) and (callee := scope.callee(node.func, facts)) and callee in callees:
             for name, value in (callee.arguments(node) or {}).items():
                 yield value, callees[callee], name
 
@@ -232,9 +226,9 @@ def _ranks(body: Block, scope: Scope, passed: list[tuple[ast.expr, Parameters, s
                 new = sum(facts.value(part).kind == "none" for part in parts)
                 kept = sum(isinstance(part, ast.Slice) for part in parts)
                 need(array, len(parts) - new + max(rank - kept - new, 0))
-            case ast.Attribute(array, "T") | ast.Call(
-                ast.Attribute(array, "copy" | "astype")
-            ) if not facts.qualified(array):
+            case ast.Attribute(array, "T") | ast.Call(ast.Attribute(array, "copy" | "astype")) if not facts.qualified(
+                array
+            ):
                 need(array, rank)
             case ast.Call(function, [array, *_]) if (facts.qualified(function) or "").endswith(
                 ("_like", ".copy", ".array", ".asarray")
@@ -265,12 +259,7 @@ def _ranks(body: Block, scope: Scope, passed: list[tuple[ast.expr, Parameters, s
                     for array in call.args[: 2 if call.name in ("dot", "outer") else 1] if reduces else ():
                         need(
                             array,
-                            (
-                                2
-                                if call.op.role == "reduction"
-                                and syntax.integer(call.argument(1, "axis")) == 1
-                                else 1
-                            ),
+                            (2 if call.op.role == "reduction" and syntax.integer(call.argument(1, "axis")) == 1 else 1),
                         )
     return found
 

@@ -86,7 +86,8 @@ def wrapper_body(site: Site, interface: Interface, others: Sequence[str]) -> Blo
         body.append(ast.If(overlap, [ast.Return(forwarded(function, interface.fallback_name))], []))
     returned = next((n.value for n in names.walk_scope(function.body) if isinstance(n, ast.Return)), None)
     spelt = getattr(returned, "elts", []) if interface.as_tuple else [returned]
-    items, targets = [], []
+    items: list[ast.Name] = []
+    targets = []
     for position, slot in enumerate(interface.slots):
         own = getattr(spelt[position], "id", "") if position < len(spelt) else ""
         taken = not own or own in site.session.scope.parameters or any(item.id == own for item in items)

@@ -57,9 +57,7 @@ def _ported(front: FrontEnd) -> Rewrite:
         (scope.qualified(name) or "").startswith("jax") for name in names.reads(function.body)
     ):
         raise PassedOver(site.statement, "it only works on Python numbers and sizes")
-    site.note(
-        "results become JAX arrays, which cannot be written to, and are 32-bit unless jax_enable_x64 is on"
-    )
+    site.note("results become JAX arrays, which cannot be written to, and are 32-bit unless jax_enable_x64 is on")
     block = porter.assembled(site, pure, function)
     return Rewrite(block, f"`{scope.name}` runs in NumPy, and can be compiled with JAX", form="port", gain=5)
 
@@ -80,10 +78,10 @@ class _Porter:
         start = len(ledger)
         body = lowered_body(site, pure.body, pure.parameters.facts(inner, pure.presumed, demanded))
         wanted: dict[Scope, dict[str, Value]] = {callee: {} for callee in others}
-        originals = {function: callee for callee, function in others.items()}
+        originals: dict[ast.AST, Scope] = {function: callee for callee, function in others.items()}
         for demand in ledger[start:]:
             if isinstance(demand, Demand):
-                callee = originals.get(demand.callee.node) or scope.module.by_name[demand.callee.name]  # type: ignore[call-overload]
+                callee = originals.get(demand.callee.node) or scope.module.by_name[demand.callee.name]
                 wanted[callee] = wanted.get(callee, {}) | dict(demand.given)
         # NumPy had no gradients to give up.
         ledger[start:] = [entry for entry in ledger[start:] if not isinstance(entry, Demand | Cost)]
@@ -95,9 +93,7 @@ class _Porter:
         static = [name for name in pure.parameters.static if name not in demanded]
         if scope.owner and "staticmethod" not in scope.decorators:
             return function
-        region = Region(
-            site, body, pure.parameters.facts(inner, pure.presumed, demanded), tuple(scope.parameters)
-        )
+        region = Region(site, body, pure.parameters.facts(inner, pure.presumed, demanded), tuple(scope.parameters))
         try:
             with site.tentatively():
                 static = hazards.check(region, static)
@@ -105,9 +101,7 @@ class _Porter:
             site.note(f"`{function.name}` is not jitted: {hazard.reason}")
             return function
         site.mark("jitted")
-        return syntax.changed(
-            function, decorator_list=[*function.decorator_list, jit_decorator(site, static)]
-        )
+        return syntax.changed(function, decorator_list=[*function.decorator_list, jit_decorator(site, static)])
 
     def _trial(self, site: Site, scope: Scope, demanded: frozenset[str]) -> ast.FunctionDef:
         if (scope, demanded) not in self.trials:
@@ -176,19 +170,13 @@ class _Porter:
         known = scope.entry().bound
         apart = {*interface.written, *pure.parameters.scalars, *pure.parameters.static}
         apart |= {name for name in pure.presumed if not pure.parameters.ranks[name]}
-        others = [
-            n for n in scope.parameters if n not in apart and known[n].kind in ("array", "numpy", "unknown")
-        ]
-        for name in [
-            name for name in others if name not in pure.parameters.arrays and SCALAR_NAME.match(name)
-        ]:
+        others = [n for n in scope.parameters if n not in apart and known[n].kind in ("array", "numpy", "unknown")]
+        for name in [name for name in others if name not in pure.parameters.arrays and SCALAR_NAME.match(name)]:
             site.assume("other", name, f"`{name}` is not a view of an array that the function writes to")
             others.remove(name)
         shared = sorted(names.reads(original.body) - scope.locals)
         others += [
-            name
-            for name in shared
-            if scope.outer_value(name).kind == "numpy" and scope.outer_value(name).rank != 0
+            name for name in shared if scope.outer_value(name).kind == "numpy" and scope.outer_value(name).rank != 0
         ]
         body = wrapper_body(site, interface, others)
         wrapper = ast.FunctionDef(original.name, original.args, [*documentation, *body], [], original.returns)  # type: ignore[call-overload, unused-ignore]
@@ -224,9 +212,7 @@ class _Porter:
 
         def on_host(node: ast.AST) -> ast.AST | None:
             if isinstance(node, ast.Call) and node.func in ported:
-                interface = self.front.pure(
-                    pure.scope.callee(node.func, pure.scope.entry()) or pure.scope
-                ).interface
+                interface = self.front.pure(pure.scope.callee(node.func, pure.scope.entry()) or pure.scope).interface
                 if not interface.written or "" in interface.slots:
                     inner = syntax.changed(node, args=syntax.replace(node.args, on_host))
                     return site.expr("jax.tree.map(lambda x: np.array(x)[()], result)", result=inner)
@@ -243,10 +229,7 @@ def _calls_of(scope: Scope) -> Iterator[tuple[ast.Call, Scope]]:
     word = scope.name.rpartition(".")[2]
     for user in scope.module.users.get(word, ()):
         for node in user.nodes:
-            if (
-                isinstance(node, ast.Call)
-                and getattr(node.func, "attr", getattr(node.func, "id", "")) == word
-            ):
+            if isinstance(node, ast.Call) and getattr(node.func, "attr", getattr(node.func, "id", "")) == word:
                 yield node, user
 
 

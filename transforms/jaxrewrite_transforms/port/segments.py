@@ -52,7 +52,7 @@ class Segments:
                     part: self._block(getattr(statement, part), here.inside(statement), after, looped)
                     for part in ("body", "orelse")
                 }
-                new = [syntax.changed(statement, **parts)]
+                new: Block = [syntax.changed(statement, **parts)]
             else:
                 new = self._statement(statement, here) if in_loop else [statement]
             changed |= new != [statement]
@@ -60,9 +60,7 @@ class Segments:
         return result if changed else block
 
     def _cut(self, node: ast.AST) -> ast.Slice | None:
-        return next(
-            (part for part in names.walk(node) if isinstance(part, ast.Slice) and self._is_ragged(part)), None
-        )
+        return next((part for part in names.walk(node) if isinstance(part, ast.Slice) and self._is_ragged(part)), None)
 
     def _statement(self, statement: ast.stmt, facts: Facts) -> Block:
         once = names.walk(statement, (ast.Lambda, ast.IfExp, ast.BoolOp, ast.ListComp, ast.GeneratorExp))
@@ -87,9 +85,7 @@ class Segments:
                 name for array in flat if facts.value(array).rank is None for name in names.reads(array)
             )
             self.site.assume("length", syntax.text(flat[0]), f"the bounds of {quoted(cut)} are not negative")
-            sliced = next(
-                p.value for p in names.walk(node) if isinstance(p, ast.Subscript) and p.slice is cut
-            )
+            sliced = next(p.value for p in names.walk(node) if isinstance(p, ast.Subscript) and p.slice is cut)
             loop = self.site.code(
                 """
                 total = jnp.zeros(shape, jnp.result_type(leaves))
@@ -103,13 +99,10 @@ class Segments:
                 start=cut.lower or 0,
                 stop=cut.upper or 0,
                 sliced=sliced,
-                term=ast.BinOp(items[0], ast.Mult(), items[1]) if len(items) == 2 else items[0],  # type: ignore[arg-type]
+                term=ast.BinOp(items[0], ast.Mult(), items[1]) if len(items) == 2 else items[0],
             )
             rest = syntax.replace(statement, {node: syntax.load(total)}.get)
-            return [
-                *(in_place_of(statement, part) for part in loop),
-                *self._statement(rest, facts.after(loop)),
-            ]
+            return [*(in_place_of(statement, part) for part in loop), *self._statement(rest, facts.after(loop))]
         return [statement]
 
     def _may_be_vector(self, array: ast.expr, facts: Facts) -> bool:
@@ -121,14 +114,10 @@ class Segments:
         """One entry of an expression over the slice, or None if it is not elementwise."""
         match node:
             case ast.Subscript(ast.Name() as array, part) if self._cut(part):
-                position = (
-                    syntax.load(index) if syntax.same(part, cut) else self._item(part, cut, index, facts, [])
-                )
+                position = syntax.load(index) if syntax.same(part, cut) else self._item(part, cut, index, facts, [])
                 leaves.append(array)
                 return position and ast.Subscript(array, position, ast.Load())
-            case ast.BinOp(left, ast.Add() | ast.Sub() | ast.Mult() | ast.Pow() as op, right) if self._cut(
-                node
-            ):
+            case ast.BinOp(left, ast.Add() | ast.Sub() | ast.Mult() | ast.Pow() as op, right) if self._cut(node):
                 sides = [self._item(side, cut, index, facts, leaves) for side in (left, right)]
                 return None if None in sides else ast.BinOp(sides[0], op, sides[1])
         if self._cut(node) or facts.value(node).rank != 0:

@@ -7,28 +7,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from jaxrewrite.api import (
-    Block,
-    Blocked,
-    Facts,
-    Site,
-    Update,
-    assign,
-    call,
-    names,
-    pack,
-    quoted,
-    syntax,
-)
-from jaxrewrite_transforms.port.code import (
-    array_of,
-    each_statement,
-    in_place_of,
-    loaded,
-    stored,
-    values_read,
-    whole,
-)
+from jaxrewrite.api import Block, Blocked, Facts, Site, Update, assign, call, names, pack, quoted, syntax
+from jaxrewrite_transforms.port.code import array_of, each_statement, in_place_of, loaded, stored, values_read, whole
 from jaxrewrite_transforms.port.results import Interface
 
 SCATTERS = {"add": "add", "subtract": "subtract", "multiply": "multiply", "maximum": "max", "minimum": "min"}
@@ -67,13 +47,9 @@ class Simplifier:
                 uses = [n for n in names.walk(self.facts.scope.body) if syntax.path_of(n) == pair[0]]
                 subscripts = [node for node in names.walk(pending) if isinstance(node, ast.Subscript)]
                 places = [node.slice for node in subscripts]
-                places += [
-                    p for place in places for p in syntax.index_parts(place) if isinstance(index, ast.Slice)
-                ]
+                places += [p for place in places for p in syntax.index_parts(place) if isinstance(index, ast.Slice)]
                 written = {syntax.root_of(t) for node in names.walk(pending) if (t := stored(node))}
-                steady = names.reads(index).isdisjoint(
-                    {*names.binds(pending), *(written & set(values_read(index)))}
-                )
+                steady = names.reads(index).isdisjoint({*names.binds(pending), *(written & set(values_read(index)))})
                 if steady and sum(use not in places for use in uses) == 1:
                     pending = syntax.substitute(pending, {pair[0]: index})
                     continue
@@ -111,17 +87,11 @@ class Simplifier:
             case ast.Assign([ast.Name(name)], ast.Name(same)) if name == same:
                 return []
             case ast.Assign([ast.Name(name)], ast.Call(_, [ast.Name(same)], []) as value) if name == same:
-                return (
-                    []
-                    if self._name_of(value) in ("numpy.asarray", "numpy.asanyarray")
-                    else self._call(statement)
-                )
+                return [] if self._name_of(value) in ("numpy.asarray", "numpy.asanyarray") else self._call(statement)
             case ast.Assign([_, _, *_] as targets, value):
                 held, before = self._held(value, "value")
                 return [*before, *(ast.Assign([target], held) for target in targets)]
-            case ast.Assign([ast.Tuple(targets)], value) if any(
-                isinstance(t, ast.Subscript) for t in targets
-            ):
+            case ast.Assign([ast.Tuple(targets)], value) if any(isinstance(t, ast.Subscript) for t in targets):
                 return self._unpacked(targets, value)
         return self._call(statement)
 
@@ -175,9 +145,8 @@ class Simplifier:
     def _counts(self, bound: ast.expr) -> bool:
         """Whether a bound of `np.arange` is plainly a whole number."""
         return not any(
-            isinstance(node, ast.Div)
-            or (isinstance(node, ast.expr) and self.facts.value(node).dtype == "float")
-            for node in names.walk(bound, ast.Attribute | ast.Call)  # type: ignore[arg-type]
+            isinstance(node, ast.Div) or (isinstance(node, ast.expr) and self.facts.value(node).dtype == "float")
+            for node in names.walk(bound, ast.Attribute | ast.Call)
         )
 
     def _written_in(self, block: Block) -> set[str | None]:
@@ -196,9 +165,7 @@ class Simplifier:
             args = [self.site.expr("x.shape", x=args[0])]
         leaves = any(isinstance(leave, ast.Break) for leave in syntax.loop_exits(body))
         if not isinstance(target, ast.Tuple) or loop.orelse or leaves:
-            raise Blocked(
-                loop.iter, f"{quoted(loop.iter)} cannot be split by axis", "write one loop for each axis"
-            )
+            raise Blocked(loop.iter, f"{quoted(loop.iter)} cannot be split by axis", "write one loop for each axis")
         if len(args) == 1:
             shape = args[0].value if isinstance(args[0], ast.Starred) else args[0]
             axes = range(len(target.elts))

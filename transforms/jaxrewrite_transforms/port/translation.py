@@ -9,14 +9,7 @@ from functools import cached_property
 from typing import Any
 
 from jaxrewrite.api import Block, Blocked, Facts, LibraryCall, Site, Stage, names, quoted, syntax
-from jaxrewrite_transforms.port.code import (
-    HOST_LIBRARIES,
-    dependents,
-    facts_at,
-    flows,
-    sources,
-    values_read,
-)
+from jaxrewrite_transforms.port.code import HOST_LIBRARIES, dependents, facts_at, flows, sources, values_read
 from jaxrewrite_transforms.port.twins import TAKE_SEQUENCES, WIDEST, twin_of
 
 HOST_ONLY = ("flat", "flags", "strides", "view", "resize", "tofile", "tobytes", "itemset", "setflags", "base")
@@ -24,9 +17,7 @@ RENAMED_KEYWORDS = {"a_min": "min", "a_max": "max", "newshape": "shape"}
 LAYOUT_FUNCTIONS = ("zeros", "ones", "empty", "full", "array", "asarray", "copy", "zeros_like", "empty_like")
 SORT_FUNCTIONS = ("sort", "argsort")
 NARROW_TYPES = ("bool", "bool_", "int8", "int16", "int32", "uint8", "uint16", "uint32")
-INTEGER_DATA = re.compile(
-    r"img|image|pixel|frame|count|label|spin|board|mask|cells|raw|pcm|rgb|gr[ae]y|votes"
-)
+INTEGER_DATA = re.compile(r"img|image|pixel|frame|count|label|spin|board|mask|cells|raw|pcm|rgb|gr[ae]y|votes")
 DTYPE_WORDS = {"float64": "float", "int64": "int", "complex128": "complex", "double": "float"}
 
 
@@ -47,9 +38,7 @@ class _Translator:
 
     @cached_property
     def looped(self) -> set[ast.AST]:
-        loops = [
-            n for n in names.walk(self.block) if isinstance(n, ast.For | ast.While | names.Comprehension)
-        ]
+        loops = [n for n in names.walk(self.block) if isinstance(n, ast.For | ast.While | names.Comprehension)]
         return {node for loop in loops for node in names.walk(getattr(loop, "body", loop))}
 
     @cached_property
@@ -74,9 +63,7 @@ class _Translator:
         for node, facts in self.facts.items():
             call = facts.call(node)
             if call and call.args and (call.name in ("floor", "ceil", "trunc", "int", "astype", "fix")):
-                operands += (
-                    [call.args[0]] if call.name != "astype" or facts.value(call.node).dtype == "int" else []
-                )
+                operands += [call.args[0]] if call.name != "astype" or facts.value(call.node).dtype == "int" else []
         reaching = sources({name for operand in operands for name in values_read(operand)}, self.block)
         return set(names.walk([*operands, *(value for name, value in flows(self.block) if name in reaching)]))
 
@@ -121,9 +108,7 @@ class _Translator:
             return call.node
         args = [self._argument(call, position, facts) for position in range(len(call.args))]
         keywords = [
-            syntax.changed(
-                item, arg=RENAMED_KEYWORDS.get(item.arg or "", item.arg), value=self._setting(item.value)
-            )
+            syntax.changed(item, arg=RENAMED_KEYWORDS.get(item.arg or "", item.arg), value=self._setting(item.value))
             for item in call.node.keywords
             if not self._is_idle(call, item)
         ]
@@ -153,9 +138,7 @@ class _Translator:
     def _argument(self, call: LibraryCall, position: int, facts: Facts) -> ast.expr:
         given = call.args[position]
         new: ast.expr = self._setting(given)
-        is_data = given not in call.concrete_arguments() and not (
-            position == 0 and call.name in TAKE_SEQUENCES
-        )
+        is_data = given not in call.concrete_arguments() and not (position == 0 and call.name in TAKE_SEQUENCES)
         kinds = ("list", "range") if position or call.library == "other" else ("list", "tuple", "range")
         if is_data and facts.value(given).kind in kinds and not isinstance(given, ast.Starred):
             return self.site.expr("jnp.array(x)", x=new)
@@ -166,19 +149,12 @@ class _Translator:
         return new
 
     def _setting(self, node: ast.expr) -> ast.expr:
-        word = (
-            DTYPE_WORDS.get(node.value)
-            if isinstance(node, ast.Constant) and isinstance(node.value, str)
-            else None
-        )
+        word = DTYPE_WORDS.get(node.value) if isinstance(node, ast.Constant) and isinstance(node.value, str) else None
         return syntax.load(word) if word else self._done(node)
 
     def _is_idle(self, call: LibraryCall, item: ast.keyword) -> bool:
         if item.arg == "order" and call.name in LAYOUT_FUNCTIONS:
-            if (
-                not syntax.same(item.value, ast.Constant("C"))
-                and {"ravel", "reshape"} & self.entry.scope.words
-            ):
+            if not syntax.same(item.value, ast.Constant("C")) and {"ravel", "reshape"} & self.entry.scope.words:
                 raise Blocked(call.node, "its layout decides whether reshaping it gives a view or a copy")
             return True
         if item.arg and item.arg.startswith("overwrite") and not syntax.is_constant(item.value, False):
@@ -199,22 +175,16 @@ class _Translator:
         value = facts.value(node)
         if value.kind == "number" or value.dtype not in ("int", "bool"):
             return False
-        return (
-            value.dtype == "bool" or _names_narrow_type(node) or not self.narrow.isdisjoint(values_read(node))
-        )
+        return value.dtype == "bool" or _names_narrow_type(node) or not self.narrow.isdisjoint(values_read(node))
 
     def _may_be_narrow(self, node: ast.expr, facts: Facts) -> bool:
         """Whether to widen a value of unknown dtype, which is done only on a hint that it holds integers."""
         if facts.value(node).dtype is not None:
             return False
         entry = self.entry
-        given = [
-            name for name in entry.scope.parameters if name in sources(set(values_read(node)), self.block)
-        ]
+        given = [name for name in entry.scope.parameters if name in sources(set(values_read(node)), self.block)]
         unknown = [
-            n
-            for n in given
-            if entry.bound[n].kind == "array" and not entry.bound[n].dtype and entry.bound[n].rank != 0
+            n for n in given if entry.bound[n].kind == "array" and not entry.bound[n].dtype and entry.bound[n].rank != 0
         ]
         if any(INTEGER_DATA.search(name) for name in unknown):
             return True
@@ -225,25 +195,16 @@ class _Translator:
     def _quotient(self, node: ast.BinOp, facts: Facts) -> ast.expr:
         top, bottom = self._done(node.left), self._done(node.right)
         sides = (node.left, node.right)
-        if all(facts.value(side).dtype != "float" for side in sides) and any(
-            self._is_narrow(s, facts) for s in sides
-        ):
+        if all(facts.value(side).dtype != "float" for side in sides) and any(self._is_narrow(s, facts) for s in sides):
             top = self.site.expr("jnp.asarray(x, dtype=float)", x=top)
         elif facts.value(node.right).dtype != "float" and self._may_be_narrow(node.left, facts):
             whole = syntax.integer(node.right)
             bottom = self.site.expr("1.0 * x", x=bottom) if whole is None else ast.Constant(float(whole))
         divisor = syntax.literal(node.right) or 0
         exact = divisor > 0 and float(divisor).hex().startswith("0x1.0000000000000p")
-        if (
-            node in self.stepped
-            and node not in self.looped
-            and not exact
-            and facts.value(node.left).rank != 0
-        ):
+        if node in self.stepped and node not in self.looped and not exact and facts.value(node.left).rank != 0:
             # XLA divides an array by a scalar through its reciprocal, after which 49 / 49 rounds down to 0.
-            self.site.note(
-                f"{quoted(node)} is rounded to whole numbers, so its divisor is kept from the compiler"
-            )
+            self.site.note(f"{quoted(node)} is rounded to whole numbers, so its divisor is kept from the compiler")
             bottom = self.site.expr("jnp.where(jnp.isnan(x), jnp.nan, divisor)", x=top, divisor=bottom)
         return syntax.changed(node, left=top, right=bottom)
 
@@ -253,9 +214,7 @@ class _Translator:
         lists = [part for part in parts if facts.value(part).kind in ("list", "range")]
         if not lists or facts.value(node.value).kind == "dict":
             return self._lookup(node, facts) if isinstance(node.ctx, ast.Load) else None
-        new = [
-            self.site.expr("jnp.array(x)", x=self._done(p)) if p in lists else self._done(p) for p in parts
-        ]
+        new = [self.site.expr("jnp.array(x)", x=self._done(p)) if p in lists else self._done(p) for p in parts]
         return syntax.changed(node, value=self._done(node.value), slice=syntax.join_index(new))
 
     def _lookup(self, node: ast.Subscript, facts: Facts) -> ast.expr | None:
@@ -267,17 +226,11 @@ class _Translator:
             or getattr(node.value, "attr", "") in ("shape", "T", "at")
         ):
             return None
-        if facts.value(node.value).kind in ("dict", "tuple", "str") or not self.varying & names.reads(
-            node.slice
-        ):
+        if facts.value(node.value).kind in ("dict", "tuple", "str") or not self.varying & names.reads(node.slice):
             return None
-        return syntax.changed(
-            node, value=self.site.expr("jnp.asarray(x)", x=node.value), slice=self._done(node.slice)
-        )
+        return syntax.changed(node, value=self.site.expr("jnp.asarray(x)", x=node.value), slice=self._done(node.slice))
 
 
 def _names_narrow_type(node: ast.AST) -> bool:
-    words = (
-        getattr(part, "attr", getattr(part, "id", getattr(part, "value", ""))) for part in names.walk(node)
-    )
+    words = (getattr(part, "attr", getattr(part, "id", getattr(part, "value", ""))) for part in names.walk(node))
     return any(isinstance(word, str) and word in NARROW_TYPES for word in words)

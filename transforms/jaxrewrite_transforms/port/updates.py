@@ -8,19 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from jaxrewrite.api import (
-    Block,
-    Blocked,
-    Facts,
-    LibraryCall,
-    Site,
-    Update,
-    assign,
-    is_mask,
-    names,
-    quoted,
-    syntax,
-)
+from jaxrewrite.api import Block, Blocked, Facts, LibraryCall, Site, Update, assign, is_mask, names, quoted, syntax
 from jaxrewrite_transforms.port.code import (
     array_of,
     facts_at,
@@ -120,9 +108,7 @@ class _Updater:
     def _is_array(self, name: ast.Name, facts: Facts) -> bool:
         value = facts.value(name)
         given = name.id in self.entry.scope.parameters and self.entry.value(name).kind == "array"
-        certain = (
-            bool(value.rank) or name.id in self.written or given or self._constructor(name.id) is not None
-        )
+        certain = bool(value.rank) or name.id in self.written or given or self._constructor(name.id) is not None
         return certain and value.kind == "array" and value.rank != 0 and not value.weak
 
     def _augmented(self, statement: ast.AugAssign, name: ast.Name, facts: Facts) -> ast.stmt | None:
@@ -137,20 +123,13 @@ class _Updater:
         result = self.site.expr("x.astype(kept)", x=ast.BinOp(loaded(name), statement.op, value), kept=dtype)
         return in_place_of(statement, assign(name.id, result))
 
-    def _combined(
-        self, name: str, place: ast.Subscript, op: ast.operator, value: ast.expr, facts: Facts
-    ) -> ast.expr:
+    def _combined(self, name: str, place: ast.Subscript, op: ast.operator, value: ast.expr, facts: Facts) -> ast.expr:
         parts = syntax.index_parts(place.slice)
         distinct = all(is_basic(part, facts) or is_mask(part, facts) for part in parts)
-        cuts = facts.value(place.value).dtype in ("int", "bool") and facts.value(value).dtype not in (
-            "int",
-            "bool",
-        )
+        cuts = facts.value(place.value).dtype in ("int", "bool") and facts.value(value).dtype not in ("int", "bool")
         unsigned = isinstance(op, ast.Sub) and "uint" in syntax.text(self._dtype(name))
         # On a CPU, setting a fixed region is an update in place, and adding to it is a far slower scatter.
-        region = all(
-            isinstance(part, ast.Slice) and self.counters.isdisjoint(names.reads(part)) for part in parts
-        )
+        region = all(isinstance(part, ast.Slice) and self.counters.isdisjoint(names.reads(part)) for part in parts)
         if region or not distinct or cuts or unsigned or type(op) not in METHODS or is_whole(place.slice):
             # With a repeated index NumPy applies the change once, where `.add` would apply it each time.
             return self._stored(name, place, ast.BinOp(loaded(place), op, value), facts)
@@ -161,22 +140,12 @@ class _Updater:
     def _stored(self, name: str, place: ast.Subscript, value: ast.expr, facts: Facts) -> ast.expr:
         array = self._done(place.value)
         if not is_whole(place.slice):
-            if any(
-                facts.value(part).rank and not is_mask(part, facts)
-                for part in syntax.index_parts(place.slice)
-            ):
-                text = (
-                    f"where {quoted(place.slice)} repeats a position, the last write wins, as it does on"
-                    " a CPU"
-                )
+            if any(facts.value(part).rank and not is_mask(part, facts) for part in syntax.index_parts(place.slice)):
+                text = f"where {quoted(place.slice)} repeats a position, the last write wins, as it does on" " a CPU"
                 self.site.assume("other", syntax.text(place.slice), text)
             return Update(array, self._index(place.slice), "set", self._fitted(name, value, facts)).node()
         update, call = Update.of(value), facts.call(value)
-        source = (
-            update.array
-            if update
-            else call.args[0] if call and call.name in ("sort", "fill_diagonal") else None
-        )
+        source = update.array if update else call.args[0] if call and call.name in ("sort", "fill_diagonal") else None
         if syntax.path_of(value) in self.new_values or (source and syntax.same(source, place.value)):
             if update:
                 value = Update(
@@ -199,12 +168,7 @@ class _Updater:
         fixed = made and all(
             len(self.definitions.get(read, ())) <= self._is_local(read) for read in names.reads(made.node)
         )
-        if (
-            made
-            and fixed
-            and made.name in ("zeros", "zeros_like")
-            and syntax.keyword(made.node, "shape") is None
-        ):
+        if made and fixed and made.name in ("zeros", "zeros_like") and syntax.keyword(made.node, "shape") is None:
             if made.name == "zeros":
                 template = "jnp.full(shape, x, dtype=kept)"
                 return self.site.expr(template, shape=made.args[0], x=value, kept=self._dtype(name))
@@ -214,8 +178,7 @@ class _Updater:
 
     def _is_local(self, name: str) -> bool:
         counted = any(
-            isinstance(node, ast.AugAssign) and syntax.path_of(node.target) == name
-            for node in names.walk(self.body)
+            isinstance(node, ast.AugAssign) and syntax.path_of(node.target) == name for node in names.walk(self.body)
         )
         return name not in self.entry.scope.parameters and not counted
 
@@ -224,8 +187,7 @@ class _Updater:
         if isinstance(view, ast.Name):
             return new
         if not is_view(view, facts, self.body) and not (
-            isinstance(view, ast.Subscript)
-            and all(is_basic(p, facts) for p in syntax.index_parts(view.slice))
+            isinstance(view, ast.Subscript) and all(is_basic(p, facts) for p in syntax.index_parts(view.slice))
         ):
             reason = f"{quoted(view)} may be a copy, in which case the write is lost"
             raise Blocked(view, reason, "index the array once, with all the indices in one pair of brackets")
@@ -246,13 +208,7 @@ class _Updater:
             needed = True
         else:
             own = syntax.root_of(value) == name
-            needed = (
-                stated
-                and not wide_integers
-                and target != "bool"
-                and syntax.literal(value) is None
-                and not own
-            )
+            needed = stated and not wide_integers and target != "bool" and syntax.literal(value) is None and not own
         return self._cast(done, self._dtype(name), value, facts) if needed else done
 
     def _cast(self, done: ast.expr, dtype: ast.expr, original: ast.expr, facts: Facts) -> ast.expr:

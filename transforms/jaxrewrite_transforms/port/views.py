@@ -30,19 +30,14 @@ def _in_block(
                     return [*block[:position], *new]
             case ast.Assign([ast.Tuple(targets)], ast.Tuple(values)) if name in names.binds(statement):
                 if len(targets) == len(values) and names.reads(values).isdisjoint(names.binds(statement)):
-                    apart = [
-                        in_place_of(statement, ast.Assign([t], v))
-                        for t, v in zip(targets, values, strict=True)
-                    ]
+                    apart = [in_place_of(statement, ast.Assign([t], v)) for t, v in zip(targets, values, strict=True)]
                     return [*block[:position], *apart, *rest]
             case ast.If() | ast.For() | ast.While():
                 after = names.live_before(rest, live)
                 if not isinstance(statement, ast.If):
                     after |= names.live_before([statement], after)
                 for part in ("body", "orelse"):
-                    if (
-                        new := _in_block(site, getattr(statement, part), name, after, facts, body)
-                    ) is not None:
+                    if (new := _in_block(site, getattr(statement, part), name, after, facts, body)) is not None:
                         return [*block[:position], syntax.changed(statement, **{part: new}), *rest]
     return None
 
@@ -52,9 +47,7 @@ def is_view(node: ast.expr, facts: Facts, body: Block, name: str = "") -> bool:
     match node:
         case ast.Name():
             value = facts.value(node)
-            indexed = any(
-                syntax.path_of(getattr(n, "value", n)) in (name, node.id) for n in _subscripts(body)
-            )
+            indexed = any(syntax.path_of(getattr(n, "value", n)) in (name, node.id) for n in _subscripts(body))
             return value.kind not in ("list", "dict") and (bool(value.rank) or indexed)
         case ast.Attribute(base, "T"):
             return _is_place(base, facts, body)
@@ -87,19 +80,10 @@ def _is_contiguous(name: str, facts: Facts, body: Block) -> bool:
 
 
 def _spelt_out(
-    site: Site,
-    definition: ast.Assign,
-    rest: Block,
-    name: str,
-    live: frozenset[str],
-    facts: Mapping[ast.AST, Facts],
+    site: Site, definition: ast.Assign, rest: Block, name: str, live: frozenset[str], facts: Mapping[ast.AST, Facts]
 ) -> Block | None:
     end = next((k for k, statement in enumerate(rest) if name in _rebound([statement], facts)), len(rest))
-    if (
-        end < len(rest)
-        and not isinstance(rest[end], ast.Assign)
-        and name in names.live_before(rest[end:], live)
-    ):
+    if end < len(rest) and not isinstance(rest[end], ast.Assign) and name in names.live_before(rest[end:], live):
         return None
     if end == len(rest) and name in live:
         return None
@@ -126,9 +110,7 @@ def _spelt_out(
 def _index_values(node: ast.expr) -> list[ast.expr]:
     if isinstance(node, ast.Subscript):
         parts = syntax.index_parts(node.slice)
-        bounds = [
-            b for p in parts for b in ((p.lower, p.upper, p.step) if isinstance(p, ast.Slice) else (p,)) if b
-        ]
+        bounds = [b for p in parts for b in ((p.lower, p.upper, p.step) if isinstance(p, ast.Slice) else (p,)) if b]
         return [*_index_values(node.value), *bounds]
     if isinstance(node, ast.Call):
         return list(node.args)

@@ -32,11 +32,7 @@ def rewrite_builtin(site: Site) -> Rewrite | None:
 def _is_search(node: ast.AST) -> bool:
     if isinstance(node, ast.Compare):
         return len(node.ops) == 1 and isinstance(node.ops[0], ast.In | ast.NotIn)
-    return (
-        isinstance(node, ast.Call)
-        and getattr(node.func, "id", "") in ("any", "all", "next")
-        and bool(node.args)
-    )
+    return isinstance(node, ast.Call) and getattr(node.func, "id", "") in ("any", "all", "next") and bool(node.args)
 
 
 def _on_array(found: Occurrence) -> ast.expr | None:
@@ -48,23 +44,14 @@ def _on_array(found: Occurrence) -> ast.expr | None:
             items.numeric or numbers or (items.kind == "unknown" and facts.traced(node.left))
         ):
             return None
-        array = (
-            node.comparators[0]
-            if items.kind == "array"
-            else site.expr("jnp.asarray(x)", x=node.comparators[0])
-        )
+        array = node.comparators[0] if items.kind == "array" else site.expr("jnp.asarray(x)", x=node.comparators[0])
         return site.expr(
             "jnp.any(array == item)" if isinstance(node.ops[0], ast.In) else "jnp.all(array != item)",
             array=array,
             item=node.left,
         )
     call = facts.call(node)
-    if (
-        not call
-        or call.qualified not in ("any", "all")
-        or not facts.traced(node)
-        or isinstance(call.args[0], Listing)
-    ):
+    if not call or call.qualified not in ("any", "all") or not facts.traced(node) or isinstance(call.args[0], Listing):
         return None
     plain = facts.value(call.args[0]).kind == "array"
     return site.expr(f"jnp.{call.name}(x)" if plain else f"jnp.{call.name}(jnp.asarray(x))", x=call.args[0])
@@ -92,9 +79,7 @@ def _as_loop(found: Occurrence, flat: bool) -> tuple[str, Block] | None:
             *nest(site, source, lambda item: site.code("name = item\nbreak", name=name, item=item)),
         ]
     template = (
-        "if item:\n    name = True\n    break"
-        if call.name == "any"
-        else "if not item:\n    name = False\n    break"
+        "if item:\n    name = True\n    break" if call.name == "any" else "if not item:\n    name = False\n    break"
     )
     return name, [
         assign(name, call.name == "all"),

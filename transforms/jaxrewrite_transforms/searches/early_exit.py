@@ -33,9 +33,7 @@ def rewrite_early_exit(site: Site) -> Rewrite | None:
         block = bounded_scan(site, loop)
     except Blocked as obstacle:
         raise PassedOver(loop, obstacle.reason) if is_expected(site, obstacle) else obstacle from None
-    message = (
-        "this loop stops on a traced test, which fails under jit: use a scan with a flag for when it is done"
-    )
+    message = "this loop stops on a traced test, which fails under jit: use a scan with a flag for when it is done"
     return Rewrite(block, message, form="scan", gain=7)
 
 

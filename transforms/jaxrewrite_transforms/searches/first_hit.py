@@ -38,14 +38,12 @@ def rewrite_search(site: Site) -> Rewrite | None:
     if not statements:
         return None
     fault = "fails under jit" if library.traces else "pays for a call for each element"
-    message = (
-        f"this loop stops at its first hit, which {fault}: test all elements at once, with {library.name}.any"
-    )
+    message = f"this loop stops at its first hit, which {fault}: test all elements at once, with {library.name}.any"
     return Rewrite(block if library.traces else _plain_return(site, block), message, form="any", gain=8)
 
 
 def _expanded(site: Site, library: Library) -> tuple[Site, Block]:
-    """The statements for a search, ending in a Python `if` on whether it had a hit. None for a loop that carries state."""
+    """The statements for a search, ending in a Python `if` on whether it had a hit. None if it carries state."""
     if library is JAX:
         site = with_plain_bounds(as_nest(site) if _only_returns(site) else site)
     node = site.statement
@@ -101,24 +99,17 @@ def _hits(loop: Loop, paths: Paths, hits: str) -> tuple[Block, ast.expr | None, 
     if isinstance(test, ast.expr):
         facts = loop.inside.after(paths.opening)
         body, hit = paths.opening, (
-            test
-            if _is_test(test, facts)
-            else site.expr("jnp.asarray(x, dtype=bool)", x=truth(site, test, facts))
+            test if _is_test(test, facts) else site.expr("jnp.asarray(x, dtype=bool)", x=truth(site, test, facts))
         )
         if isinstance(hit, ast.BoolOp) and not all(_is_test(part, facts) for part in hit.values):
             hit = truth(site, hit, facts)
     else:
         flag = site.fresh("hit")
         body, hit = paths.deciding(flag), syntax.load(flag)
-    node = syntax.changed(
-        loop.node, body=[*body, *site.code("hits.append(hit)", hits=hits, hit=hit)], orelse=[]
-    )
+    node = syntax.changed(loop.node, body=[*body, *site.code("hits.append(hit)", hits=hits, hit=hit)], orelse=[])
     block = [*site.before, assign(hits, "[]"), node, *site.code("return jnp.stack(hits)", hits=hits)]
     lowered = lower_loop(
-        replace(site.moved(block, node), place=replace(site.place, live=frozenset())),
-        node,
-        loop.steps,
-        forced_rank=0,
+        replace(site.moved(block, node), place=replace(site.place, live=frozenset())), node, loop.steps, forced_rank=0
     )
     return lowered.setup, lowered.guard, lowered.run
 
@@ -131,9 +122,7 @@ def _outcome(loop: Loop, paths: Paths, library: Library, hits: str) -> Block:
     """Statements for the position of the hit, if that is needed, and the branch on whether there is one."""
     site, steps, node = loop.site, loop.steps, loop.node
     static = {
-        n.test
-        for n, facts in loop.inside.visit(paths.tree)
-        if isinstance(n, ast.If) and not facts.traced(n.test)
+        n.test for n, facts in loop.inside.visit(paths.tree) if isinstance(n, ast.If) and not facts.traced(n.test)
     }
     action = tidy.drop_dead(paths.leaving(static), site.live)
     found = site.expr(library.any, hits=hits)
@@ -152,22 +141,17 @@ def _outcome(loop: Loop, paths: Paths, library: Library, hits: str) -> Block:
     if not names.live_before(node.orelse, site.live).isdisjoint(names.binds(rows)):
         if library is not JAX:
             raise Blocked(node, "its variables are read after it ends without a hit")
-        position = site.expr(
-            "jnp.where(found, position, len(hits) - 1)", found=found, position=position, hits=hits
-        )
+        position = site.expr("jnp.where(found, position, len(hits) - 1)", found=found, position=position, hits=hits)
     return [*tidy.inline([assign(first, position), *rows], [first]), branch]
 
 
 def _plain_return(site: Site, block: Block) -> Block:
     """`if found: return True` and then `return False` is `return found`."""
     match block[-2:]:
-        case [
-            ast.If(test, [ast.Return(ast.expr() as yes)], []),
-            ast.Return(ast.expr() as no),
-        ] if syntax.is_generated(block[-2]):
-            if {truth_value(yes, site.facts), truth_value(no, site.facts)} == {True, False} and type(
-                yes
-            ) is type(no):
+        case [ast.If(test, [ast.Return(ast.expr() as yes)], []), ast.Return(ast.expr() as no)] if syntax.is_generated(
+            block[-2]
+        ):
+            if {truth_value(yes, site.facts), truth_value(no, site.facts)} == {True, False} and type(yes) is type(no):
                 value = test if truth_value(yes, site.facts) else ast.UnaryOp(ast.Invert(), test)
                 return [
                     *block[:-2],
@@ -179,7 +163,8 @@ def _plain_return(site: Site, block: Block) -> Block:
 RULE = Rule(
     name="search-first-hit",
     summary="A loop that returns or breaks at its first hit becomes `jnp.any` and `jnp.argmax`.",
-    explanation="jit cannot leave a loop on a traced test. The test is computed for all elements, and what the loop does "
+    explanation="jit cannot leave a loop on a traced test. "
+    "The test is computed for all elements, and what the loop does "
     "with its hit is computed once. In PyTorch code the same loop becomes `torch.any`, and the file stays PyTorch.",
     example="""
         import jax.numpy as jnp

@@ -36,9 +36,7 @@ def require_fixed_lists(loop: ast.For | ast.While) -> None:
     for node in names.walk_scope(loop.body):
         if (found := syntax.appended(node)) and found[0] not in names.binds(loop.body):
             raise Blocked(
-                node,
-                f"the length of `{found[0]}` depends on when the loop stops",
-                "fill an array of fixed size",
+                node, f"the length of `{found[0]}` depends on when the loop stops", "fill an array of fixed size"
             )
 
 
@@ -76,11 +74,7 @@ def flagged(site: Site, loop: ast.For | ast.While) -> Flagged:
 
     after: Block = [ast.If(syntax.load(flags[source]), [leave], []) for source, leave in returns.items()]
     if loop.orelse:
-        after += (
-            loop.orelse
-            if returns and one_way_out
-            else [ast.If(site.expr("not done", done=done), loop.orelse, [])]
-        )
+        after += loop.orelse if returns and one_way_out else [ast.If(site.expr("not done", done=done), loop.orelse, [])]
     starts = [assign(flag, False) for flag in dict.fromkeys([done, *flags.values()])]
     return Flagged(done, starts, folded(_without_inner_returns(site, loop), leaf), after)
 
@@ -105,9 +99,7 @@ def _without_inner_returns(site: Site, loop: ast.For | ast.While) -> Block:
 
 
 def _is_nested_deeper(loop: ast.stmt, flag: str) -> bool:
-    inner = [
-        node for node in names.walk_scope(getattr(loop, "body", [])) if isinstance(node, ast.For | ast.While)
-    ]
+    inner = [node for node in names.walk_scope(getattr(loop, "body", [])) if isinstance(node, ast.For | ast.While)]
     return flag in names.binds(inner)
 
 
@@ -142,9 +134,7 @@ def placeholders(site: Site, body: Block, needed: frozenset[str], targets: Block
             or not all(map(_has_value(site, body), names.reads(value)))
         ):
             raise Blocked(
-                site.statement,
-                f"`{name}` has no value of a known shape before the loop",
-                "give it a starting value",
+                site.statement, f"`{name}` has no value of a known shape before the loop", "give it a starting value"
             )
         known = site.facts.value(value)
         if known.rank == 0 and known.dtype in ZEROS and not known.basis:

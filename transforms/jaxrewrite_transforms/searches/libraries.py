@@ -19,9 +19,7 @@ class Library:
 
 
 JAX = Library("jnp", "jnp.any(hits)", "jnp.argmax(hits)", "jnp.logical_not(test)", traces=True)
-TORCH = Library(
-    "torch", "torch.any(hits)", "int(torch.argmax(hits.int()))", "torch.logical_not(test)", traces=False
-)
+TORCH = Library("torch", "torch.any(hits)", "int(torch.argmax(hits.int()))", "torch.logical_not(test)", traces=False)
 
 
 def library_of(site: Site) -> Library | None:

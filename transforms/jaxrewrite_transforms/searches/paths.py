@@ -85,10 +85,7 @@ def _deciding(block: Block, flag: str) -> Block:
         return [ast.Assign([ast.Name(flag, ast.Store())], ast.Constant(names.always_leaves(block)))]
     opening, (branch,) = _split(block)
     assert isinstance(branch, ast.If)
-    return [
-        *opening,
-        syntax.changed(branch, body=_deciding(branch.body, flag), orelse=_deciding(branch.orelse, flag)),
-    ]
+    return [*opening, syntax.changed(branch, body=_deciding(branch.body, flag), orelse=_deciding(branch.orelse, flag))]
 
 
 def _leaving(block: Block, static: Container[ast.expr]) -> Block:
@@ -97,8 +94,7 @@ def _leaving(block: Block, static: Container[ast.expr]) -> Block:
         return [*opening, *(leave for leave in rest if isinstance(leave, ast.Return))]
     leaves = [bool(syntax.loop_exits(arm)) for arm in (branch.body, branch.orelse)]
     arms = [
-        _leaving(arm, static) if left else []
-        for arm, left in zip((branch.body, branch.orelse), leaves, strict=True)
+        _leaving(arm, static) if left else [] for arm, left in zip((branch.body, branch.orelse), leaves, strict=True)
     ]
     needs_test = branch.test in static and bool(names.reads([*arms[0], *arms[1]]) - {"jnp", "np"})
     if all(leaves) and list(map(syntax.text, arms[0])) == list(map(syntax.text, arms[1])):

@@ -33,15 +33,11 @@ def _with_operators(loop: Loop, test: ast.expr) -> ast.expr:
     match test:
         case ast.BoolOp(op, values):
             joined = ast.BitAnd() if isinstance(op, ast.And) else ast.BitOr()
-            return reduce(
-                lambda a, b: ast.BinOp(a, joined, b), [_with_operators(loop, value) for value in values]
-            )
+            return reduce(lambda a, b: ast.BinOp(a, joined, b), [_with_operators(loop, value) for value in values])
         case ast.UnaryOp(ast.Not(), operand) if not loop.is_invariant(operand):
             return loop.site.expr(TORCH.negation, test=_with_operators(loop, operand))
         case ast.Compare(left, ops, rights) if len(ops) > 1:
-            links = [
-                ast.Compare(a, [op], [b]) for a, op, b in zip([left, *rights], ops, rights, strict=False)
-            ]
+            links = [ast.Compare(a, [op], [b]) for a, op, b in zip([left, *rights], ops, rights, strict=False)]
             return _with_operators(loop, ast.BoolOp(ast.And(), list(links)))
         case ast.Call(ast.Name("bool"), [operand]) | ast.Call(ast.Attribute(operand, "item"), []):
             return _with_operators(loop, operand)
@@ -51,12 +47,8 @@ def _with_operators(loop: Loop, test: ast.expr) -> ast.expr:
         test,
         lambda node: (
             node.func.value
-            if isinstance(node, ast.Call) and getattr(node.func, "attr", "") == "item"
+            if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute) and node.func.attr == "item"
             else None
         ),
     )
-    return (
-        plain
-        if loop.inside.value(test).dtype == "bool"
-        else ast.Compare(plain, [ast.NotEq()], [ast.Constant(0)])
-    )
+    return plain if loop.inside.value(test).dtype == "bool" else ast.Compare(plain, [ast.NotEq()], [ast.Constant(0)])

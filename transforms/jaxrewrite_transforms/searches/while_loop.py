@@ -51,9 +51,7 @@ def _rewrite(site: Site, loop: ast.While) -> Rewrite:
     tests = [(loop.test, facts)] + [
         (n.test, f) for n, f in facts.visit(loop.body) if isinstance(n, ast.If) and syntax.loop_exits([n])
     ]
-    carries = [
-        site.facts.value(syntax.load(name)) for name in names.binds(loop.body) if site.facts.is_bound(name)
-    ]
+    carries = [site.facts.value(syntax.load(name)) for name in names.binds(loop.body) if site.facts.is_bound(name)]
     from_arguments = any(value.stage == Stage.OPEN for value in carries) and not site.options.quiet
     if (
         not any(
@@ -70,13 +68,9 @@ def _rewrite(site: Site, loop: ast.While) -> Rewrite:
         )
     message = "`while` on a traced test fails under jit: use "
     capped = _capped(site, loop)
-    if capped and not (
-        site.prefers("while_loop") if capped[1] else site.options.unsafe and not site.prefers("scan")
-    ):
+    if capped and not (site.prefers("while_loop") if capped[1] else site.options.unsafe and not site.prefers("scan")):
         if not capped[1]:
-            site.assume(
-                "concrete", syntax.text(capped[2]), f"`{syntax.text(capped[2])}` is known at trace time"
-            )
+            site.assume("concrete", syntax.text(capped[2]), f"`{syntax.text(capped[2])}` is known at trace time")
         block = site.replacing([capped[0]])
         return Rewrite(
             bounded_scan(site.moved(block, capped[0]), capped[0]),
@@ -88,9 +82,7 @@ def _rewrite(site: Site, loop: ast.While) -> Rewrite:
     return Rewrite(_while_loop(site, loop), message + "lax.while_loop", form="while_loop", gain=6)
 
 
-def _counter(
-    site: Site, loop: ast.While, test: ast.expr
-) -> tuple[ast.stmt, str, list[Poly], ast.expr] | None:
+def _counter(site: Site, loop: ast.While, test: ast.expr) -> tuple[ast.stmt, str, list[Poly], ast.expr] | None:
     """For a test such as `i < n`: the statement that steps `i`, its name, the arguments of its range, and `n`."""
     if not isinstance(test, ast.Compare) or len(test.ops) != 1 or not isinstance(test.left, ast.Name):
         return None
@@ -125,9 +117,7 @@ def _as_for(site: Site, loop: ast.While) -> tuple[Block, ast.stmt] | None:
     if not found or found[0] is not loop.body[-1] or found[1] in site.live or len(loop.body) == 1:
         return None
     if site.facts.value(found[3]).dtype != "int":
-        site.assume(
-            "concrete", syntax.text(found[3]), f"`{syntax.text(found[3])}` is an integer known at trace time"
-        )
+        site.assume("concrete", syntax.text(found[3]), f"`{syntax.text(found[3])}` is an integer known at trace time")
     new = ast.copy_location(
         ast.For(ast.Name(found[1], ast.Store()), call("range", found[2]), loop.body[:-1], loop.orelse), loop
     )
@@ -138,27 +128,19 @@ def _as_for(site: Site, loop: ast.While) -> tuple[Block, ast.stmt] | None:
 
 def _capped(site: Site, loop: ast.While) -> tuple[ast.For, bool, ast.expr] | None:
     """The loop as a `for` over the most steps that it can take, whether that limit is surely static, and the limit."""
-    tests = (
-        loop.test.values
-        if isinstance(loop.test, ast.BoolOp) and isinstance(loop.test.op, ast.And)
-        else [loop.test]
-    )
+    tests = loop.test.values if isinstance(loop.test, ast.BoolOp) and isinstance(loop.test.op, ast.And) else [loop.test]
     for test in tests if not loop.orelse else ():
         if found := _counter(site, loop, test):
             others = [other for other in tests if other is not test]
             stop = (
                 site.code(
-                    "if not test:\n    break",
-                    test=ast.BoolOp(ast.And(), others) if len(others) > 1 else others[0],
+                    "if not test:\n    break", test=ast.BoolOp(ast.And(), others) if len(others) > 1 else others[0]
                 )
                 if others
                 else []
             )
             new = ast.For(
-                ast.Name(site.fresh("_", "_step"), ast.Store()),
-                call("range", found[2]),
-                [*stop, *loop.body],
-                [],
+                ast.Name(site.fresh("_", "_step"), ast.Store()), call("range", found[2]), [*stop, *loop.body], []
             )
             return ast.copy_location(new, loop), site.facts.value(found[3]).stage == Stage.STATIC, found[3]
     return None
@@ -185,9 +167,7 @@ def _while_loop(site: Site, loop: ast.While) -> Block:
     end = inside.after(body)
     for name in carries:
         if not outside.is_bound(name):
-            raise Blocked(
-                loop, f"`{name}` may have no value when a step reads it", "give it a starting value"
-            )
+            raise Blocked(loop, f"`{name}` may have no value when a step reads it", "give it a starting value")
         if changes_type(site, name, outside.bound[name], end.bound[name]):
             # No step can run on its own to settle the type, since there may be none.
             if outside.bound[name].kind == "none":
@@ -196,18 +176,14 @@ def _while_loop(site: Site, loop: ast.While) -> Block:
     require_fixed_shapes(site, body, carries, inside)
     holds = truth(site, test, inside)
     condition = site.lower(
-        [ast.Return(holds if inside.value(holds).dtype == "bool" else site.expr("x != 0", x=holds))],
-        inside,
-        (),
+        [ast.Return(holds if inside.value(holds).dtype == "bool" else site.expr("x != 0", x=holds))], inside, ()
     )
     site.give_up(
         "reverse-mode gradients, which lax.while_loop does not have",
         unsafe=not (site.scope.is_jitted or site.options.port or site.scope.only_runs_jitted),
     )
     site.mark("recompiles")
-    return completed(
-        site, [*before, *_as_call(site, carries, condition, tidy.drop_dead(body, carries)), *after]
-    )
+    return completed(site, [*before, *_as_call(site, carries, condition, tidy.drop_dead(body, carries)), *after])
 
 
 def _as_call(site: Site, carries: list[str], condition: Block, body: Block) -> Block:
@@ -234,7 +210,8 @@ RULES = (
         name="while-to-lax",
         summary="A `while` on a traced test becomes `lax.while_loop`.",
         explanation="This gives up reverse-mode gradients, so it is applied only with --unsafe, or where the original "
-        "already fails under its own jit. With a counter and a limit, the loop becomes a bounded scan instead, which keeps them.",
+        "already fails under its own jit. "
+        "With a counter and a limit, the loop becomes a bounded scan instead, which keeps them.",
         example="""
         import jax.numpy as jnp
 

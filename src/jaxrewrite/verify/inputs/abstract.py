@@ -63,11 +63,7 @@ class Val:
         """Which of the operands that made it probably gave it its axes."""
         views = [v for v in self.views if not v.hole.has("scalar", "count") and v.hole.example is None]
         given = [v for v in views if v.hole.path]
-        arrays = [
-            v
-            for v in given
-            if v.hole.least_rank > len(v.dropped) or (v.hole.named("plural") and not v.dropped)
-        ]
+        arrays = [v for v in given if v.hole.least_rank > len(v.dropped) or (v.hole.named("plural") and not v.dropped)]
         if arrays or len(given) < len(views):
             return arrays or [v for v in views if not v.hole.path]
         return ([v for v in given if not v.hole.named("scalar")] or given)[:1]
@@ -83,9 +79,7 @@ def mixed(values: Iterable[Val]) -> Val:
 
 def array_of(dims: Sequence[Dim | None], taint: frozenset[Hole]) -> Val:
     """An array that the code makes, so that what it meets takes on its lengths."""
-    hole = Hole(
-        "", rank=len(dims), least_rank=len(dims), axes={k: dim or Dim() for k, dim in enumerate(dims)}
-    )
+    hole = Hole("", rank=len(dims), least_rank=len(dims), axes={k: dim or Dim() for k, dim in enumerate(dims)})
     return Val(taint, (View(hole),))
 
 
@@ -106,18 +100,14 @@ def either(a: Val, b: Val) -> Val:
 def elementwise(facts: Facts, operands: Sequence[Val]) -> Val:
     shaped = [operand for operand in operands if operand.views]
     for left, right in itertools.pairwise(shaped):
-        facts.meetings += [
-            (a, k, b, k) for a in left.views[:3] for b in right.views[:3] for k in (-1, -2, -3)
-        ]
+        facts.meetings += [(a, k, b, k) for a in left.views[:3] for b in right.views[:3] for k in (-1, -2, -3)]
     views = tuple(dict.fromkeys(view for operand in shaped for view in operand.views))
     if views and any(
         not (o.views or o.scalar or o.name or o.size or o.runs_over) and o.constant is None for o in operands
     ):
         views = (View(Hole("")), *views)  # An operand of unknown shape may have brought the axes.
     return replace(
-        mixed(operands),
-        views=views[:6],
-        scalar=not views and all(o.scalar or o.constant is not None for o in operands),
+        mixed(operands), views=views[:6], scalar=not views and all(o.scalar or o.constant is not None for o in operands)
     )
 
 
@@ -213,9 +203,7 @@ class Part:
 
 
 def subscript(value: Val, parts: Sequence[Part]) -> Val:
-    taint = value.taint.union(
-        *(v.taint for part in parts for v in (part.bounds or filter(None, [part.index])))
-    )
+    taint = value.taint.union(*(v.taint for part in parts for v in (part.bounds or filter(None, [part.index]))))
     real = [part for part in parts if not part.new_axis]
     dots = next((i for i, part in enumerate(real) if part.ellipsis), len(real))
     value.needs_rank(len(real) - (dots < len(real)))
@@ -241,20 +229,14 @@ def subscript(value: Val, parts: Sequence[Part]) -> Val:
     result = replace(without(value, dropped), taint=taint)
     for view in result.views if any(part.bounds for part in real) else ():
         # A slice has the rank of its array but not its length.
-        return (
-            replace(result, direct=False, views=(), element=without(result, [0]))
-            if not view.hole.keys
-            else result
-        )
+        return replace(result, direct=False, views=(), element=without(result, [0])) if not view.hole.keys else result
     return result
 
 
 def _may_be_array(index: View) -> bool:
     """Rather than one position, as what a loop takes out of an input usually is."""
     hole = index.hole
-    return (
-        bool(hole.path) and not index.dropped and "[*]" not in hole.path and not hole.has("scalar", "count")
-    )
+    return bool(hole.path) and not index.dropped and "[*]" not in hole.path and not hole.has("scalar", "count")
 
 
 def _reach(dim: Dim | None, index: Val) -> None:

@@ -51,9 +51,7 @@ class Draft:
     """Whether JAX is in 64-bit mode."""
 
     def with_slots(self, slots: Iterable[Slot], **changes: Any) -> Draft:
-        return replace(
-            self, slots={**self.slots, **{s.path: replace(self.slots[s.path], **changes) for s in slots}}
-        )
+        return replace(self, slots={**self.slots, **{s.path: replace(self.slots[s.path], **changes) for s in slots}})
 
     def with_sizes(self, sizes: Mapping[str, int]) -> Draft:
         return replace(self, sizes={**self.sizes, **sizes})
@@ -95,9 +93,7 @@ class Draft:
             case Table(items):
                 return Table(tuple((key, self._resolve(item, slots, choices)) for key, item in items))
             case Instance(cls, fields, construct):
-                return Instance(
-                    cls, tuple((n, self._resolve(item, slots, choices)) for n, item in fields), construct
-                )
+                return Instance(cls, tuple((n, self._resolve(item, slots, choices)) for n, item in fields), construct)
             case Pickled(paths=paths):
                 slots.update({path: self.slots[path] for path in paths})
         resolved: Node = node
@@ -107,9 +103,7 @@ class Draft:
         slots: dict[str, Slot] = {}
         choices: list[Choice] = []
         groups = (self.positional, self.keywords, self.globals)
-        nodes = [
-            tuple((name, self._resolve(node, slots, choices)) for name, node in group) for group in groups
-        ]
+        nodes = [tuple((name, self._resolve(node, slots, choices)) for name, node in group) for group in groups]
         return nodes, list(slots.values()), choices
 
     def live(self, kind: Kind | None = None, *, arrays: bool | None = None) -> list[Slot]:
@@ -144,15 +138,10 @@ def default_dtype(kind: Kind, library: Library, wide: bool) -> str:
     if library == "python":
         return kind
     return kind + (
-        "64"
-        if library == "numpy" or (library == "jax" and wide) or (library, kind) == ("torch", "int")
-        else "32"
+        "64" if library == "numpy" or (library == "jax" and wide) or (library, kind) == ("torch", "int") else "32"
     )
 
 
 def fingerprint(case: Case) -> int:
-    values = [
-        (p, v.library, v.dtype, v.shape, v.data is not None and v.data.tobytes())
-        for p, v in case.values.items()
-    ]
+    values = [(p, v.library, v.dtype, v.shape, v.data is not None and v.data.tobytes()) for p, v in case.values.items()]
     return hash((case.positional, case.keywords, case.globals, tuple(values)))

@@ -153,11 +153,7 @@ class View:
     dropped: frozenset[int] = frozenset()
 
     def position(self, axis: int) -> int:
-        return (
-            axis
-            if axis < 0
-            else [k for k in range(axis + len(self.dropped) + 1) if k not in self.dropped][axis]
-        )
+        return axis if axis < 0 else [k for k in range(axis + len(self.dropped) + 1) if k not in self.dropped][axis]
 
     def axis(self, axis: int) -> Dim:
         return self.hole.axis(self.position(axis))

@@ -9,17 +9,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from jaxrewrite.runner.messages import (
-    FlaxVariables,
-    Instance,
-    Items,
-    Leaf,
-    Library,
-    Snapshot,
-    Source,
-    StandIn,
-    Table,
-)
+from jaxrewrite.runner.messages import FlaxVariables, Instance, Items, Leaf, Library, Snapshot, Source, StandIn, Table
 from jaxrewrite.verify.inputs.drafts import Axis, Choice, Draft, default_dtype
 from jaxrewrite.verify.inputs.facts import Dim, Facts, Hole, View
 from jaxrewrite.verify.inputs.slots import Kind, Slot
@@ -55,9 +45,7 @@ def kind_of(hole: Hole) -> Kind:
         return "bool"
     if type(example) is float or (hole.has("float") and not hole.has("count")):
         return "float"
-    if hole.has("count", "slice", "integer") or (
-        hole.has("index") and not hole.has("mask") and not hole.named("mask")
-    ):
+    if hole.has("count", "slice", "integer") or (hole.has("index") and not hole.has("mask") and not hole.named("mask")):
         return "int"
     if hole.has("selector"):
         counted = hole.has("number", "discrete", "scalar") or hole.named("positions") or hole.named("count")
@@ -68,10 +56,7 @@ def kind_of(hole: Hole) -> Kind:
         return "bool"
     return (
         "int"
-        if type(example) is int
-        or hole.has("discrete")
-        or hole.named("bytes")
-        or (hole.named("count") and plain)
+        if type(example) is int or hole.has("discrete") or hole.named("bytes") or (hole.named("count") and plain)
         else "float"
     )
 
@@ -88,9 +73,7 @@ def rank_of(hole: Hole) -> int:
     looped = any(dim.root.looped for dim in hole.axes.values())
     if hole.has("matrix") and not (hole.has("vector") or hole.named("vector") or looped) and weights:
         return max(rank, 2)
-    several = hole.has("array", "tested") or (
-        hole.named("plural") and not hole.named("scalar") and kind != "key"
-    )
+    several = hole.has("array", "tested") or (hole.named("plural") and not hole.named("scalar") and kind != "key")
     several |= kind == "bool" and hole.has("selector", "mask", "index")
     several |= hole.has("discrete") and hole.named("positions")
     return max(rank, int(several))
@@ -109,9 +92,7 @@ class _Dims:
         if (dim, recorded) not in self.names:
             self.names[dim, recorded] = label
             self.sizes[label] = recorded if recorded is not None else dim.fixed or max(SIZE, dim.least)
-            self.axes[label] = Axis(
-                bool(dim.fixed) and dim.fixed == self.sizes[label], dim.looped, dim.windowed
-            )
+            self.axes[label] = Axis(bool(dim.fixed) and dim.fixed == self.sizes[label], dim.looped, dim.windowed)
         return self.names[dim, recorded]
 
     def find(self, dim: Dim | None) -> str | None:
@@ -155,9 +136,8 @@ def _stack_parts(hole: Hole) -> None:
         lead = 2 if listed else 1
         hole.axis(lead - 1).join(Dim(len(parts)))
         hole.least_rank = max(hole.least_rank, lead + max(map(rank_of, parts)) * alike)
-        hole.roles |= {"array"} | {
-            role for role in parts[0].roles if role not in ("scalar", "count", "selector")
-        }
+        hole.roles.add("array")
+        hole.roles |= parts[0].roles - {"scalar", "count", "selector"}
         hole.roles |= {"index"} if parts[0].has("selector") else set()
         hole.roles |= {"integer"} if parts[0].has("count") else set()
         hole.bound = hole.bound or parts[0].bound
@@ -194,13 +174,9 @@ class Guesser:
         self._start({holes[path]: len(v.shape) - (v.library == "key") for path, v in snapshot.values.items()})
         for path, value in snapshot.values.items():
             hole = holes[path]
-            dims = tuple(
-                self.dims.name(hole.axis(k), f"{path}.{k}", size) for k, size in enumerate(value.shape)
-            )
+            dims = tuple(self.dims.name(hole.axis(k), f"{path}.{k}", size) for k, size in enumerate(value.shape))
             style = "plain" if value.data is None else "recorded"
-            self.slots[path] = slot = Slot(
-                path, hole, value.library, value.dtype, dims, style, recorded=value.data
-            )
+            self.slots[path] = slot = Slot(path, hole, value.library, value.dtype, dims, style, recorded=value.data)
             if slot.kind == "key" and dims:
                 self.dims.axes[dims[-1]] = Axis(fixed=True)
             elif value.data is None and not dims and slot.kind == "int":
@@ -264,30 +240,22 @@ class Guesser:
             texts = dict.fromkeys([*[example] * isinstance(example, str), *hole.strings, "other"])
             return Choice(path, tuple(Source(repr(text)) for text in texts), hole)
         if hole.has("callable"):
-            likes = [(0,), (None,), (1,), (2,)] if not hole.has("predicate") else [(None,)]
-            likes = [like * hole.results for like in likes] + [(0, None), (None, 0), (0, 1)] * (
-                hole.results == 2
+            likes: list[tuple[int | None, ...]] = (
+                [(0,), (None,), (1,), (2,)] if not hole.has("predicate") else [(None,)]
             )
-            return Choice(
-                path, (*given, *(StandIn(like, hole.has("predicate")) for like in likes)), hole, guess=True
-            )
+            likes = [like * hole.results for like in likes] + [(0, None), (None, 0), (0, 1)] * (hole.results == 2)
+            return Choice(path, (*given, *(StandIn(like, hole.has("predicate")) for like in likes)), hole, guess=True)
         if given and type(example) not in (int, float, bool):
             return given[0]
         if hole.cls or hole.attributes:
-            fields = tuple(
-                (name, self._node(part, f"{path}.{name}")) for name, part in hole.attributes.items()
-            )
+            fields = tuple((name, self._node(part, f"{path}.{name}")) for name, part in hole.attributes.items())
             return Instance(hole.cls, fields, hole.construct if hole.cls else not hole.has("written"))
         if hole.keys:
-            return Table(
-                tuple((key, self._node(part, f"{path}[{key!r}]")) for key, part in hole.keys.items())
-            )
+            return Table(tuple((key, self._node(part, f"{path}[{key!r}]")) for key, part in hole.keys.items()))
         if hole.has("mapping"):
             return Table(tuple((key, self._node(hole.item(), f"{path}[{key!r}]")) for key in _UNSORTED_KEYS))
         if hole.parts:
-            return Items(
-                "tuple", tuple(self._node(part, f"{path}[{i}]") for i, part in enumerate(hole.parts))
-            )
+            return Items("tuple", tuple(self._node(part, f"{path}[{i}]") for i, part in enumerate(hole.parts)))
         if hole.element or hole.has("list"):
             return Items("list", tuple(self._node(hole.item(), f"{path}[{i}]") for i in range(SIZE)))
         self.slots[path] = self._slot(hole, path)
@@ -296,16 +264,12 @@ class Guesser:
     def _slot(self, hole: Hole, path: str) -> Slot:
         kind, rank, example = kind_of(hole), rank_of(hole), _literal(hole.example)
         dims = tuple(self.dims.name(hole.axis(k), f"{path}.{k}") for k in range(rank))
-        library: Library = (
-            "torch" if hole.has("torch") else "numpy" if hole.has("numpy", "written") else self.library
-        )
+        library: Library = "torch" if hole.has("torch") else "numpy" if hole.has("numpy", "written") else self.library
         if kind == "key":
             return Slot(path, hole, "jax", "uint32", (*dims, self.dims.name(Dim(2), f"{path}.key")))
         if not rank and not hole.has("torch") and not hole.dtype and hole.rank is None:
             library = "python"
-        dtype = hole.dtype or (
-            "uint8" if hole.named("bytes") and rank else default_dtype(kind, library, self.wide)
-        )
+        dtype = hole.dtype or ("uint8" if hole.named("bytes") and rank else default_dtype(kind, library, self.wide))
         style = (
             "dominant"
             if hole.has("invertible")
@@ -326,8 +290,6 @@ class Guesser:
                 centre=usual if example is None else float(example),
                 style="unit" if hole.named("scalar") else "plain",
             )
-        usual_count = (
-            3 if hole.has("count") and not hole.has("slice") else 1 if hole.has("index", "selector") else 2
-        )
+        usual_count = 3 if hole.has("count") and not hole.has("slice") else 1 if hole.has("index", "selector") else 2
         centre = usual_count if example is None or (hole.has("count") and example > 64) else example
         return Slot(path, hole, library, dtype, centre=centre if kind == "int" else example)

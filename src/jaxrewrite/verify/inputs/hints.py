@@ -46,9 +46,7 @@ class Hints:
                 self.annotation(hole, parameter.annotation)
 
     def _classes(self, name: str, depth: int = 0) -> list[ast.ClassDef]:
-        found = [
-            d for d in self.top.definitions.get(name.rpartition(".")[2], []) if isinstance(d, ast.ClassDef)
-        ][:1]
+        found = [d for d in self.top.definitions.get(name.rpartition(".")[2], []) if isinstance(d, ast.ClassDef)][:1]
         return found + [
             c for d in found for base in d.bases if depth < 5 for c in self._classes(dotted(base), depth + 1)
         ]
@@ -59,9 +57,7 @@ class Hints:
 
     def fields(self, cls: str) -> list[ast.AnnAssign]:
         members = (member for definition in reversed(self._classes(cls)) for member in definition.body)
-        return [
-            m for m in members if isinstance(m, ast.AnnAssign) and "ClassVar" not in ast.unparse(m.annotation)
-        ]
+        return [m for m in members if isinstance(m, ast.AnnAssign) and "ClassVar" not in ast.unparse(m.annotation)]
 
     def annotation(self, hole: Hole, node: ast.expr | None, depth: int = 0) -> None:
         match node:
@@ -81,9 +77,7 @@ class Hints:
 
     def _plain(self, hole: Hole, name: str, depth: int) -> None:
         root, last = name.partition(".")[0], name.rpartition(".")[2]
-        hole.roles.update(
-            role for pattern, roles in _ROLES.items() if re.fullmatch(pattern, last) for role in roles
-        )
+        hole.roles.update(role for pattern, roles in _ROLES.items() if re.fullmatch(pattern, last) for role in roles)
         if last in ("ndarray", "NDArray") and self.top.imports.get(root, "").startswith("numpy"):
             hole.roles.add("numpy")
         if last in ("Array", "ndarray", "NDArray", "Tensor") and not hole.named("scalar"):
@@ -105,9 +99,7 @@ class Hints:
                 self.annotation(hole, first, depth)
                 hole.roles.update(["optional"] if last == "Optional" else [])
             case "Literal", _:
-                hole.strings += [
-                    a.value for a in arguments if isinstance(a, ast.Constant) and isinstance(a.value, str)
-                ]
+                hole.strings += [a.value for a in arguments if isinstance(a, ast.Constant) and isinstance(a.value, str)]
             case (("list" | "List" | "dict" | "Dict" | "Mapping"), [*_, item]):
                 self.annotation(hole.item(), item, depth + 1)
             case _, [kind, ast.Constant(str(shape))]:
@@ -125,9 +117,7 @@ class Hints:
             name = axis.lstrip("#*?").rpartition("=")[2]
             dim = Dim(int(name)) if name.isdigit() else self._named.setdefault(name, Dim())
             if position != open_ended and name != "_" and (dim.fixed or 0) < 64:
-                hole.axis(
-                    position if open_ended is None or position < open_ended else position - len(axes)
-                ).join(dim)
+                hole.axis(position if open_ended is None or position < open_ended else position - len(axes)).join(dim)
 
     def example(self, hole: Hole, node: ast.expr) -> None:
         if isinstance(node, ast.Call):
@@ -147,11 +137,7 @@ class Hints:
             hole.roles.add("key")
         elif last in ("arange", "linspace"):
             hole.likely_rank = 1
-        elif (
-            last in ("array", "asarray", "tensor", "astype")
-            and call.args
-            and isinstance(call.args[0], ast.Call)
-        ):
+        elif last in ("array", "asarray", "tensor", "astype") and call.args and isinstance(call.args[0], ast.Call):
             self._constructed(hole, call.args[0])
         elif given and (isinstance(given[0], ast.Tuple) or _SHAPE_POSITION.get(last) == 0):
             hole.likely_rank = len(getattr(given[0], "elts", [None]))
@@ -162,9 +148,7 @@ class Hints:
     def _passed(self, function: ast.FunctionDef) -> dict[str, ast.expr]:
         """The arguments of calls in this module, where they are written out or plainly assigned."""
         found: dict[str, ast.expr] = {}
-        positional = [
-            a.arg for a in function.args.posonlyargs + function.args.args if a.arg not in ("self", "cls")
-        ]
+        positional = [a.arg for a in function.args.posonlyargs + function.args.args if a.arg not in ("self", "cls")]
         for scope in (self.tree, *(d for group in self.top.definitions.values() for d in group)):
             own = (
                 set()
@@ -195,18 +179,13 @@ class Hints:
 
     def _prose(self, function: ast.FunctionDef) -> list[str]:
         lines = self.lines[function.lineno - 1 : function.end_lineno]
-        return [
-            *(ast.get_docstring(function) or "").splitlines(),
-            *(line.partition("#")[2] for line in lines),
-        ]
+        return [*(ast.get_docstring(function) or "").splitlines(), *(line.partition("#")[2] for line in lines)]
 
     def _described(self, hole: Hole, prose: list[str]) -> None:
         """From lines such as `legs: (trips, 2) origin and destination`."""
         for line in prose:
             if said := re.search(rf"\b{re.escape(hole.name)}`?\s*(?::|is |has |--|\([\w.]+\):)([^;]*)", line):
-                if shape := re.match(
-                    r"[\w\s.,`]{0,30}?[(\[]([\w\s.+*-]+(?:,[\w\s.+*-]*)+)[)\]](?!\))", said[1]
-                ):
+                if shape := re.match(r"[\w\s.,`]{0,30}?[(\[]([\w\s.+*-]+(?:,[\w\s.+*-]*)+)[)\]](?!\))", said[1]):
                     self._shape(hole, [a.strip() for a in shape[1].split(",") if a.strip()], certain=False)
                 if found := _DTYPE.search(said[1]):
                     hole.dtype = found[1].lower()

@@ -40,18 +40,10 @@ _ARGUMENT_ROLES: dict[str, dict[int, tuple[Role, ...]]] = {
         for name in ("reshape", "broadcast_to", "tile", "repeat", "split")
     },
     **{name: {1: ("count",)} for name in ("pad", "top_k", "array_split", "matrix_power", "roll")},
-    **{
-        name: {0: ("invertible",)}
-        for name in ("solve", "inv", "cholesky", "det", "slogdet", "eigh", "cho_factor")
-    },
-    **{
-        name: {0: ("mask",), 1: ("mask",)}
-        for name in ("logical_and", "logical_or", "logical_not", "logical_xor")
-    },
+    **{name: {0: ("invertible",)} for name in ("solve", "inv", "cholesky", "det", "slogdet", "eigh", "cho_factor")},
+    **{name: {0: ("mask",), 1: ("mask",)} for name in ("logical_and", "logical_or", "logical_not", "logical_xor")},
     **{name: {1: ("index", "array")} for name in ("take", "take_along_axis")},
-    **{
-        name: {1: ("index", "array"), 2: ("count",)} for name in ("segment_sum", "segment_max", "segment_min")
-    },
+    **{name: {1: ("index", "array"), 2: ("count",)} for name in ("segment_sum", "segment_max", "segment_min")},
     **{name: {1: ("integer", "slice"), 2: ("count",)} for name in ("dynamic_slice", "dynamic_slice_in_dim")},
     "linspace": {2: ("count",)},
     "one_hot": {0: ("index",), 1: ("count",)},
@@ -119,9 +111,7 @@ def _transformation(name: str, last: str, args: list[Val], keywords: Keywords) -
     if not name.startswith("jax"):
         return None
     if last in _WRAPPERS:
-        return (
-            Val(call=lambda more, named: mixed([apply(function, more, named)])) if last != "jit" else function
-        )
+        return Val(call=lambda more, named: mixed([apply(function, more, named)])) if last != "jit" else function
     if last == "vmap":
         axes = keywords.get("in_axes", args[1] if args[1:] else Val(constant=0))
 
@@ -142,12 +132,7 @@ def _transformation(name: str, last: str, args: list[Val], keywords: Keywords) -
         return replace(apply(function, rest), tree=True)
     if last in ("scan", "map") and rest:
         return mixed(
-            [
-                apply(
-                    function,
-                    [rest[0], _each(rest[1]) if rest[1:] else Val()] if last == "scan" else [_each(rest[0])],
-                )
-            ]
+            [apply(function, [rest[0], _each(rest[1]) if rest[1:] else Val()] if last == "scan" else [_each(rest[0])])]
         )
     if last == "fori_loop" and len(args) == 4:
         return apply(args[2], [iterate(_range(args[:2])), args[3]])
@@ -167,9 +152,7 @@ def _range(args: list[Val]) -> Val:
     if stop.size:
         stop.size.root.looped = True
         from_zero = len(args) == 1 or args[0].constant == 0 or stop is args[0]
-        stop.size.root.windowed |= (
-            stop.offset is None or stop.offset < -1 or (stop.offset < 0 and not from_zero)
-        )
+        stop.size.root.windowed |= stop.offset is None or stop.offset < -1 or (stop.offset < 0 and not from_zero)
     if type(stop.constant) is int and len(args) == 1 and stop.constant > 1:
         dim = Dim()
         dim.least = stop.constant
@@ -187,9 +170,7 @@ def _sequence(name: str, args: list[Val], everything: Val) -> Val | None:
         case "tqdm.tqdm" | "tqdm.auto.tqdm":
             return first
         case "enumerate":
-            counter = Val(
-                first.taint, runs_over=None if first.element else abstract.first_axis(first), constant=...
-            )
+            counter = Val(first.taint, runs_over=None if first.element else abstract.first_axis(first), constant=...)
             return replace(everything, element=replace(everything, items=(counter, iterate(first))))
         case "zip" | "itertools.product":
             dims = [dim for arg in args if name == "zip" and arg.view and (dim := abstract.first_axis(arg))]
@@ -219,9 +200,7 @@ def _array(facts: Facts, name: str, last: str, args: list[Val], keywords: Keywor
             first.views[0].likely(0 if first.views[0].dropped or first.views[0].hole.named("scalar") else 1)
         if first.items and last in ("array", "asarray"):
             nested = first.items[0].items
-            return abstract.array_of(
-                [Dim(len(first.items)), *([Dim(len(nested))] if nested else [])], first.taint
-            )
+            return abstract.array_of([Dim(len(first.items)), *([Dim(len(nested))] if nested else [])], first.taint)
         return first if last in _SAME_VALUE else Val(first.taint, () if last == "astype" else first.views)
     if last in _ELEMENTWISE or last in _TESTS or last == "where" or last.startswith("logical_"):
         facts.expects_nan |= last in ("isnan", "isfinite", "isinf", "nan_to_num")

@@ -7,6 +7,7 @@ import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
+from typing import Any
 
 from jaxrewrite.runner.messages import Overrun
 from jaxrewrite.verify.inputs.drafts import Draft, default_dtype
@@ -41,9 +42,7 @@ def interleave(*streams: Iterable[Draft]) -> Iterator[Draft]:
 
 
 def dims_of(draft: Draft, slots: Iterable[Slot]) -> list[str]:
-    return [
-        dim for dim in dict.fromkeys(dim for slot in slots for dim in slot.dims) if not draft.axes[dim].fixed
-    ]
+    return [dim for dim in dict.fromkeys(dim for slot in slots for dim in slot.dims) if not draft.axes[dim].fixed]
 
 
 def counts(slots: Iterable[Slot]) -> list[Slot]:
@@ -70,9 +69,7 @@ def with_kind(draft: Draft, slot: Slot, kind: Kind) -> Draft:
 def with_family(draft: Draft, size: int, new: int) -> Draft:
     """Change every axis of one length, and the counts that equal it."""
     followers = [
-        slot
-        for slot in counts(draft.live())
-        if scalar(draft, slot) == size and (draft.recorded or size > SIZE)
+        slot for slot in counts(draft.live()) if scalar(draft, slot) == size and (draft.recorded or size > SIZE)
     ]
     resized = draft.with_sizes({dim: new for dim in draft.free_dims() if draft.sizes[dim] == size})
     return resized.with_slots(followers, style="plain", centre=new)
@@ -99,9 +96,7 @@ def more_axes(draft: Draft, slots: Sequence[Slot]) -> Iterator[Draft]:
 
 
 def fewer_axes(draft: Draft, slots: Sequence[Slot]) -> Iterator[Draft]:
-    free = [
-        slot for slot in guessed(slots) if len(slot.dims) > slot.hole.least_rank and slot.hole.rank is None
-    ]
+    free = [slot for slot in guessed(slots) if len(slot.dims) > slot.hole.least_rank and slot.hole.rank is None]
     for slot in free:
         yield draft.with_slots([slot], dims=slot.dims[:-1])
     every = draft
@@ -112,12 +107,7 @@ def fewer_axes(draft: Draft, slots: Sequence[Slot]) -> Iterator[Draft]:
 
 def other_kinds(draft: Draft, slots: Sequence[Slot]) -> Iterator[Draft]:
     kinds: tuple[Kind, ...] = ("int", "bool", "float")
-    return (
-        with_kind(draft, s, kind)
-        for kind in kinds
-        for s in guessed(slots)
-        if kind != s.kind and not s.hole.dtype
-    )
+    return (with_kind(draft, s, kind) for kind in kinds for s in guessed(slots) if kind != s.kind and not s.hole.dtype)
 
 
 def other_choices(draft: Draft, *, guesses_only: bool = False) -> Iterator[Draft]:
@@ -129,10 +119,7 @@ def other_choices(draft: Draft, *, guesses_only: bool = False) -> Iterator[Draft
 
 def other_counts(draft: Draft, slots: Sequence[Slot], values: Iterable[int]) -> Iterator[Draft]:
     return (
-        with_scalar(draft, slot, value)
-        for value in values
-        for slot in counts(slots)
-        if scalar(draft, slot) != value
+        with_scalar(draft, slot, value) for value in values for slot in counts(slots) if scalar(draft, slot) != value
     )
 
 
@@ -148,9 +135,7 @@ def resized_to(draft: Draft, slots: Sequence[Slot], numbers: Sequence[int]) -> I
         yield from (with_scalar(draft, slot, want) for slot in counts(slots) if scalar(draft, slot) == have)
     for have, want in pairs:
         for slot in slots:
-            yield from (
-                draft.with_own_axis(slot, k, want) for k, size in enumerate(draft.shape(slot)) if size == have
-            )
+            yield from (draft.with_own_axis(slot, k, want) for k, size in enumerate(draft.shape(slot)) if size == have)
         # The length in the message may be a sum or a difference of ours.
         yield from (
             draft.with_sizes({d: draft.sizes[d] + want - have})
@@ -161,9 +146,7 @@ def resized_to(draft: Draft, slots: Sequence[Slot], numbers: Sequence[int]) -> I
 
 def grown(draft: Draft, slots: Sequence[Slot], steps: Sequence[int] = (2, 4, 8)) -> Iterator[Draft]:
     dims = dims_of(draft, slots)
-    driving = [dim for dim in dims if draft.axes[dim].windowed] or [
-        dim for dim in dims if draft.axes[dim].looped
-    ]
+    driving = [dim for dim in dims if draft.axes[dim].windowed] or [dim for dim in dims if draft.axes[dim].looped]
     for step in steps:
         windows = {dim for slot in slots if slot.hole.named("window") for dim in slot.dims}
         each = [dims_of(draft, [slot]) for slot in slots[:4]] if len(slots) > 1 and step < 8 else []
@@ -180,11 +163,7 @@ def after_error(draft: Draft, slots: Sequence[Slot], error: str) -> Iterator[Dra
         (len(numbers) > 1, resized_to(draft, slots, numbers)),
         (True, other_choices(draft)),
         (
-            bool(
-                re.search(
-                    r"at least one|zero-size|empty|out of bounds|too (big|large)|Unbound|Division", error
-                )
-            ),
+            bool(re.search(r"at least one|zero-size|empty|out of bounds|too (big|large)|Unbound|Division", error)),
             grown(draft, slots),
         ),
         (bool(re.search(r"reshape|divi|shape", error)), other_counts(draft, slots, (2, 1, SIZE, 3))),
@@ -196,14 +175,8 @@ def after_error(draft: Draft, slots: Sequence[Slot], error: str) -> Iterator[Dra
 
 def after_overrun(draft: Draft, slots: Sequence[Slot], overrun: Overrun) -> Iterator[Draft]:
     own = draft.slots.get(overrun.path or "")
-    dims = (
-        [own.dims[overrun.axis]]
-        if own
-        else [d for d in dims_of(draft, slots) if draft.sizes[d] == overrun.length]
-    )
-    if overrun.needed > overrun.length and not (
-        counts(slots) and any(draft.axes[dim].windowed for dim in dims)
-    ):
+    dims = [own.dims[overrun.axis]] if own else [d for d in dims_of(draft, slots) if draft.sizes[d] == overrun.length]
+    if overrun.needed > overrun.length and not (counts(slots) and any(draft.axes[dim].windowed for dim in dims)):
         if own and len(set(draft.shape(own))) == 1:
             for size in (3, overrun.needed):
                 yield draft.with_sizes(dict.fromkeys(dims_of(draft, [own]), size))
@@ -219,13 +192,7 @@ def restyled(draft: Draft, slots: Sequence[Slot]) -> Iterator[Draft]:
     """Other data that often keeps results finite and iterations convergent."""
     floats = [slot for slot in slots if slot.kind == "float"]
     yield draft.with_slots([s for s in floats if s.centre is None], style="unit")
-    for changes in (
-        {"scale": 0.1},
-        {"scale": 10.0},
-        {"style": "sorted"},
-        {"style": "dominant"},
-        {"style": "negative"},
-    ):
+    for changes in ({"scale": 0.1}, {"scale": 10.0}, {"style": "sorted"}, {"style": "dominant"}, {"style": "negative"}):
         yield from (draft.with_slots([slot], **changes) for slot in floats)
     yield draft.with_slots(floats, scale=0.1)
 
@@ -235,7 +202,7 @@ def data_moves(draft: Draft, slots: Sequence[Slot], targets: Sequence[float]) ->
     targets = [t for t in dict.fromkeys(float(f"{t:.4g}") for t in targets) if math.isfinite(t)][:6]
     tiers: list[list[Move]] = [[], [], []]
 
-    def add(tier: int, slot: Slot, **changes: object) -> None:
+    def add(tier: int, slot: Slot, **changes: Any) -> None:
         tiers[tier].append(partial(Draft.with_slots, slots=[slot], **changes))
 
     for slot in slots:
@@ -251,15 +218,7 @@ def data_moves(draft: Draft, slots: Sequence[Slot], targets: Sequence[float]) ->
                 add(2, slot, sprinkle=(value,))
         elif slot.kind == "int":
             for value in dict.fromkeys(
-                [
-                    *(int(v) + step for v in near[:4] if abs(v) < 1e6 for step in (0, 1, -1)),
-                    0,
-                    1,
-                    2,
-                    5,
-                    12,
-                    40,
-                ]
+                [*(int(v) + step for v in near[:4] if abs(v) < 1e6 for step in (0, 1, -1)), 0, 1, 2, 5, 12, 40]
             ):
                 add(1, slot, **({"sprinkle": (value,)} if slot.dims else {"centre": value, "style": "plain"}))
         elif slot.kind == "bool" and not slot.dims:
@@ -273,9 +232,7 @@ def data_moves(draft: Draft, slots: Sequence[Slot], targets: Sequence[float]) ->
                 sprinkle=(),
             )
     for choice in draft.open_choices():
-        tiers[0] += [
-            partial(Draft.with_choice, path=choice.path, option=k) for k in range(len(choice.options))
-        ]
+        tiers[0] += [partial(Draft.with_choice, path=choice.path, option=k) for k in range(len(choice.options))]
     return [move for tier in tiers for move in tier]
 
 
@@ -283,13 +240,9 @@ def edge_moves(slots: Sequence[Slot]) -> list[Move]:
     """Other styles of data, and special values among it."""
     found: list[Move] = []
     for slot in slots:
-        found += [
-            partial(Draft.with_slots, slots=[slot], style=style, centre=None) for style in STYLES[slot.kind]
-        ]
+        found += [partial(Draft.with_slots, slots=[slot], style=style, centre=None) for style in STYLES[slot.kind]]
         specials = [*slot.hole.numbers[:3], *([math.nan, 0.0] if slot.kind == "float" else [])]
         found += [
-            partial(Draft.with_slots, slots=[slot], sprinkle=(value,))
-            for value in specials
-            if slot.kind != "key"
+            partial(Draft.with_slots, slots=[slot], sprinkle=(value,)) for value in specials if slot.kind != "key"
         ]
     return found

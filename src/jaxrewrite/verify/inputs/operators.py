@@ -26,11 +26,7 @@ def binary(facts: Facts, op: ast.operator, left: Val, right: Val) -> Val:
     logical = isinstance(op, ast.BitAnd | ast.BitOr | ast.BitXor)
     integral = logical and int in (type(left.constant), type(right.constant))
     for side in (left, right):
-        side.mark(
-            "integer"
-            if integral or isinstance(op, ast.LShift | ast.RShift)
-            else "mask" if logical else "number"
-        )
+        side.mark("integer" if integral or isinstance(op, ast.LShift | ast.RShift) else "mask" if logical else "number")
     result = replace(elementwise(facts, [left, right]), boolean=logical and not integral)
     if type(left.constant) is int and type(right.constant) is int and type(op) in _FOLD and right.constant:
         return Val(constant=_FOLD[type(op)](left.constant, right.constant))
@@ -39,16 +35,9 @@ def binary(facts: Facts, op: ast.operator, left: Val, right: Val) -> Val:
         for view in result.views if isinstance(op, ast.Div) else ():
             view.hole.roles.add("number")
         return result
-    if (
-        isinstance(op, ast.Add | ast.Sub)
-        and left.size
-        and left.offset is not None
-        and type(right.constant) is int
-    ):
+    if isinstance(op, ast.Add | ast.Sub) and left.size and left.offset is not None and type(right.constant) is int:
         return replace(
-            result,
-            size=left.size,
-            offset=left.offset + right.constant * (1 if isinstance(op, ast.Add) else -1),
+            result, size=left.size, offset=left.offset + right.constant * (1 if isinstance(op, ast.Add) else -1)
         )
     if isinstance(op, ast.Add | ast.Sub | ast.Mod):
         # A loop index that is shifted by another one still runs over the longer axis, which comes first.
@@ -57,9 +46,7 @@ def binary(facts: Facts, op: ast.operator, left: Val, right: Val) -> Val:
             result,
             size=left.size,
             offset=None,
-            runs_over=(
-                over if not right.runs_over or (left.runs_over and left.runs_over.root.windowed) else None
-            ),
+            runs_over=(over if not right.runs_over or (left.runs_over and left.runs_over.root.windowed) else None),
         )
     return replace(result, size=left.size, offset=None)
 

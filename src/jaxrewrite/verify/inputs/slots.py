@@ -60,9 +60,7 @@ class Slot:
 
     @property
     def kind(self) -> Kind:
-        if self.library == "key" or (
-            self.dtype == "uint32" and (self.hole.has("key") or self.hole.named("key"))
-        ):
+        if self.library == "key" or (self.dtype == "uint32" and (self.hole.has("key") or self.hole.named("key"))):
             return "key"
         return "bool" if self.dtype == "bool" else "int" if "int" in self.dtype else "float"
 
@@ -71,12 +69,7 @@ def fill(slot: Slot, shape: Shape, bound: int | None, random: np.random.Generato
     data: Any
     if slot.style == "recorded" and slot.recorded is not None:
         data = _resized(slot.recorded, shape)
-        if (
-            slot.kind == "int"
-            and bound
-            and slot.recorded.shape != shape
-            and slot.hole.has("index", "selector")
-        ):
+        if slot.kind == "int" and bound and slot.recorded.shape != shape and slot.hole.has("index", "selector"):
             data = np.where(data >= bound, data % bound, data)
     elif slot.kind == "key":
         data = random.integers(0, 1 << 32, shape, dtype="uint32")
@@ -119,23 +112,15 @@ def _booleans(slot: Slot, shape: Shape, random: np.random.Generator) -> Any:
         return bool(slot.centre)
     size = int(np.prod(shape))
     counts = {"all": size, "none": 0, "one": 1, "all but one": size - 1}
-    true = counts.get(
-        slot.style, random.integers(size // 3, size - size // 3) + 1 if size > 3 else (size + 1) // 2
-    )
-    return (random.permutation(size) < min(true, size - (size > 1 and slot.style not in counts))).reshape(
-        shape
-    )
+    true = counts.get(slot.style, random.integers(size // 3, size - size // 3) + 1 if size > 3 else (size + 1) // 2)
+    return (random.permutation(size) < min(true, size - (size > 1 and slot.style not in counts))).reshape(shape)
 
 
 def _integers(slot: Slot, shape: Shape, bound: int | None, random: np.random.Generator) -> Any:
     if slot.centre is not None:
         return np.full(shape, int(slot.centre))
     low, high = 0, bound or (3 if slot.hole.has("index", "selector", "discrete") else 6)
-    if (
-        slot.recorded is not None
-        and slot.recorded.size
-        and not (bound and slot.hole.has("index", "selector"))
-    ):
+    if slot.recorded is not None and slot.recorded.size and not (bound and slot.hole.has("index", "selector")):
         low, high = int(slot.recorded.min()), min(int(slot.recorded.max()), (1 << 62)) + 1
     elif slot.dtype in ("uint8", "int8") and not bound:
         high = int(np.iinfo(slot.dtype).max) + 1
@@ -158,16 +143,8 @@ def _floats(slot: Slot, shape: Shape, random: np.random.Generator) -> Any:
     style, size = slot.style, int(np.prod(shape))
     if slot.centre is not None:
         spread = 0 if style == "constant" or not shape else 0.1 * (abs(slot.centre) or 1)
-        return (
-            _short(slot.centre + spread * random.uniform(-1, 1, shape))
-            if spread
-            else np.full(shape, slot.centre)
-        )
-    known = (
-        slot.recorded[np.isfinite(slot.recorded)].real.astype(float)
-        if slot.recorded is not None
-        else np.zeros(0)
-    )
+        return _short(slot.centre + spread * random.uniform(-1, 1, shape)) if spread else np.full(shape, slot.centre)
+    known = slot.recorded[np.isfinite(slot.recorded)].real.astype(float) if slot.recorded is not None else np.zeros(0)
     data = random.uniform(0.3, 1.7, shape)
     if known.size:
         low, high = known.min(), known.max()
@@ -189,9 +166,9 @@ def _floats(slot: Slot, shape: Shape, random: np.random.Generator) -> Any:
         case "far":
             return 1.7e9 + np.cumsum(random.integers(1, 20, shape)).reshape(shape)
         case "ties":
-            data = random.integers(1, 3, shape) * 1.0
+            data = random.integers(1, 3, shape).astype(np.float64)
         case "signed ties":
-            data = random.integers(-1, 3, shape) * 1.0
+            data = random.integers(-1, 3, shape).astype(np.float64)
         case "constant" | "zeros":
             data = np.full(shape, float(style == "constant"))
         case "zero rows" if size and shape:

@@ -17,23 +17,16 @@ from jaxrewrite.verify.inputs import abstract, library, operators
 from jaxrewrite.verify.inputs.abstract import Part, Val, elementwise, iterate, mixed, of
 from jaxrewrite.verify.inputs.facts import Facts, Hole
 from jaxrewrite.verify.inputs.hints import Hints
+from jaxrewrite.verify.inputs.methods import Scope, call_method
 
-Scope = ChainMap[str, Val]
 _MOST_DEPTH, _MOST_NODES = 8, 40_000
-_ARRAY_METHODS = library.words("""
-    sum mean max min prod std var any all argmax argmin cumsum cumprod reshape ravel flatten astype copy dot
-    clip round transpose squeeze swapaxes item tolist nonzero argsort sort repeat take conj abs sqrt exp log
-    norm pow float clone unsqueeze view numel block_until_ready
-""")
 
 
 def read_usage(source: str, function: ast.FunctionDef, owner: str | None, globals_: Iterable[str]) -> Facts:
     """`owner` is the class of a method. `globals_` are inputs too."""
     reader = _Reader(source)
     holes = reader.facts.holes
-    holes.update(
-        {name: Hole(name, name) for name in (*(p.arg for p in names.parameters(function)), *globals_)}
-    )
+    holes.update({name: Hole(name, name) for name in (*(p.arg for p in names.parameters(function)), *globals_)})
     if owner and "self" in holes:
         holes["self"].cls = owner
     with contextlib.suppress(_TooMuch, RecursionError):
@@ -61,9 +54,7 @@ class _Reader:
             for alias in node.names if isinstance(node, ast.Import | ast.ImportFrom) else ():
                 full = f"{node.module}.{alias.name}" if isinstance(node, ast.ImportFrom) else alias.name
                 bound = alias.asname or alias.name.partition(".")[0]
-                self.globals[bound] = Val(
-                    name=full if alias.asname or isinstance(node, ast.ImportFrom) else bound
-                )
+                self.globals[bound] = Val(name=full if alias.asname or isinstance(node, ast.ImportFrom) else bound)
 
     def input(self, hole: Hole, depth: int = 0) -> Val:
         """An object of a class of the module is made by its constructor, from inputs of its own."""
@@ -81,9 +72,7 @@ class _Reader:
             self.hints.annotation(part, field.annotation)
             if field.value:
                 self.hints.example(part, field.value)
-        return self._construct(
-            hole.cls, [], {n: self.input(part, depth + 1) for n, part in hole.attributes.items()}
-        )
+        return self._construct(hole.cls, [], {n: self.input(part, depth + 1) for n, part in hole.attributes.items()})
 
     def _construct(self, cls: str, args: list[Val], keywords: dict[str, Val]) -> Val:
         instance = Val(mixed([*args, *keywords.values()]).taint, cls=cls, fields={})
@@ -101,9 +90,7 @@ class _Reader:
     def _invoke(
         self, node: ast.FunctionDef | ast.Lambda, scope: Scope, args: list[Val], keywords: dict[str, Val]
     ) -> Val:
-        given = (
-            dict(zip((p.arg for p in node.args.posonlyargs + node.args.args), args, strict=False)) | keywords
-        )
+        given = dict(zip((p.arg for p in node.args.posonlyargs + node.args.args), args, strict=False)) | keywords
         if len(self.stack) > _MOST_DEPTH or any(active is node for active, _ in self.stack):
             return mixed(given.values())
         own = {p.arg: Val() for p in names.parameters(node)}
@@ -147,9 +134,7 @@ class _Reader:
                 self._assign(target, self.value(value, scope), scope)
             case ast.AugAssign(target, op, value):
                 self._assign(
-                    target,
-                    operators.binary(self.facts, op, self.value(target, scope), self.value(value, scope)),
-                    scope,
+                    target, operators.binary(self.facts, op, self.value(target, scope), self.value(value, scope)), scope
                 )
             case ast.For(target, iterable, body, orelse):
                 self._assign(target, iterate(self.value(iterable, scope)), scope)
@@ -164,10 +149,7 @@ class _Reader:
                 after, scope.maps[0] = scope.maps[0], before
                 self._block(orelse, scope)
                 after.update(
-                    {
-                        n: v if after.get(n, v) is v else abstract.either(v, after[n])
-                        for n, v in scope.maps[0].items()
-                    }
+                    {n: v if after.get(n, v) is v else abstract.either(v, after[n]) for n, v in scope.maps[0].items()}
                 )
                 scope.maps[0] = after
             case ast.Return(value) if value:
@@ -182,14 +164,10 @@ class _Reader:
                     if isinstance(child, ast.expr):
                         self.value(child, scope)
                     elif not isinstance(node, ast.ClassDef):
-                        self._block(
-                            [child] if isinstance(child, ast.stmt) else getattr(child, "body", []), scope
-                        )
+                        self._block([child] if isinstance(child, ast.stmt) else getattr(child, "body", []), scope)
 
     def _test(self, node: ast.expr, scope: Scope) -> Val:
-        if isinstance(node, ast.BoolOp | ast.UnaryOp) and not isinstance(
-            getattr(node, "op", None), ast.Invert
-        ):
+        if isinstance(node, ast.BoolOp | ast.UnaryOp) and not isinstance(getattr(node, "op", None), ast.Invert):
             parts = node.values if isinstance(node, ast.BoolOp) else [node.operand]
             return mixed([self._test(part, scope) for part in parts])
         value = self.value(node, scope)
@@ -207,9 +185,7 @@ class _Reader:
             case ast.Tuple(targets) | ast.List(targets):
                 starred = any(isinstance(t, ast.Starred) for t in targets)
                 parts = (
-                    [mixed([value])] * len(targets)
-                    if starred
-                    else abstract.unpack(value, [dotted(t) for t in targets])
+                    [mixed([value])] * len(targets) if starred else abstract.unpack(value, [dotted(t) for t in targets])
                 )
                 for inner, part in zip(targets, parts, strict=True):
                     self._assign(inner, part, scope)
@@ -267,9 +243,7 @@ class _Reader:
                     return Val(constant=-inner.constant)
                 return Val(inner.taint, inner.views, boolean=isinstance(op, ast.Invert))
             case ast.Compare(left, ops, others):
-                return operators.compare(
-                    self.facts, [self.value(part, scope) for part in (left, *others)], ops
-                )
+                return operators.compare(self.facts, [self.value(part, scope) for part in (left, *others)], ops)
             case ast.IfExp(test, body, orelse):
                 tested = self._test(test, scope)
                 chosen = abstract.either(self.value(body, scope), self.value(orelse, scope))
@@ -296,18 +270,14 @@ class _Reader:
             case ast.NamedExpr(target, inner_node):
                 scope[target.id] = self.value(inner_node, scope)
                 return scope[target.id]
-        return mixed(
-            [self.value(child, scope) for child in ast.iter_child_nodes(node) if isinstance(child, ast.expr)]
-        )
+        return mixed([self.value(child, scope) for child in ast.iter_child_nodes(node) if isinstance(child, ast.expr)])
 
     def _global(self, name: str) -> Val:
         if name not in self.globals:
             self.globals[name] = Val(name=name)
             for statement, bound in zip(self.top.statements, self.top.binds, strict=True):
                 if name in bound and isinstance(statement, ast.ClassDef):
-                    self.globals[name] = Val(
-                        call=lambda args, keywords: self._construct(name, args, keywords)
-                    )
+                    self.globals[name] = Val(call=lambda args, keywords: self._construct(name, args, keywords))
                 elif name in bound and isinstance(statement, ast.FunctionDef | ast.Assign | ast.AnnAssign):
                     scope: Scope = ChainMap()
                     self._statement(statement, scope)
@@ -335,9 +305,7 @@ class _Reader:
         return abstract.member(owner, lambda hole: hole.attribute(name))
 
     def _subscript(self, owner: Val, index: ast.expr, scope: Scope) -> Val:
-        parts = [
-            self._part(item, scope) for item in (index.elts if isinstance(index, ast.Tuple) else [index])
-        ]
+        parts = [self._part(item, scope) for item in (index.elts if isinstance(index, ast.Tuple) else [index])]
         only = parts[0].index if len(parts) == 1 else None
         key = only.constant if only else None
         if only and only.view and owner.fields and not owner.cls:
@@ -383,59 +351,13 @@ class _Reader:
         keywords = {k.arg: self.value(k.value, scope) for k in node.keywords if k.arg}
         if isinstance(node.func, ast.Attribute):
             owner = self.value(node.func.value, scope)
-            if not owner.name and (result := self._method_call(owner, node.func, args, keywords, scope)):
-                return result
+            own = owner.cls and (node.func.attr in owner.fields or self.hints.method(owner.cls, node.func.attr))
+            if not (owner.name or own):
+                if result := call_method(self.facts, owner, node.func, args, keywords, scope, self.value):
+                    return result
             function = self._attribute(owner, node.func.attr)
         else:
             function = self.value(node.func, scope)
         if function.name:
             return library.call(self.facts, function.name, args, keywords)
         return library.apply(function, args, keywords)
-
-    def _method_call(
-        self, owner: Val, func: ast.Attribute, args: list[Val], keywords: dict[str, Val], scope: Scope
-    ) -> Val | None:
-        name, everything = func.attr, mixed([owner, *args, *keywords.values()])
-        if owner.cls and (name in owner.fields or self.hints.method(owner.cls, name)):
-            return None
-        match func.value, name:
-            case ast.Subscript(ast.Attribute(array, "at")), _:
-                elementwise(self.facts, [owner, *args[:1]])
-                for arg in args[:1]:
-                    arg.mark("number")
-                return (
-                    owner
-                    if name == "get"
-                    else replace(self.value(array, scope), taint=everything.taint, direct=False)
-                )
-            case _, "apply" if args and not owner.view:
-                for variables in args[0].fields.values() or args[:1]:
-                    variables.mark("flax")
-                for arg in args[1:2]:
-                    for view in arg.likely_arrays():
-                        view.likely(2)
-                return mixed([everything, library.apply(owner, args[1:])])
-            case ast.Name(variable), "append" | "extend" if args and not owner.view:
-                scope[variable] = Val(everything.taint, element=args[0] if name == "append" else None)
-                return Val()
-            case _, "append" | "extend":
-                owner.mark("list")
-                return Val()
-            case _, "_replace" | "replace" | "update":
-                return replace(owner, taint=everything.taint)
-            case _, "get" if args and isinstance(args[0].constant, str):
-                return abstract.member(owner, lambda hole: hole.key(args[0].constant))
-            case _, "items" | "values" | "keys":
-                owner.mark("mapping")
-                item = of(owner.view.hole.item()) if owner.view else everything
-                return replace(
-                    everything,
-                    element=(
-                        item
-                        if name == "values"
-                        else replace(everything, items=(Val(), item) if name == "items" else None)
-                    ),
-                )
-        return (
-            library.call(self.facts, f".{name}", [owner, *args], keywords) if name in _ARRAY_METHODS else None
-        )

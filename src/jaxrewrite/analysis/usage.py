@@ -1,0 +1,211 @@
+"""What the way that a function uses its parameters says about them."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from jaxrewrite.analysis.facts import Facts
+from jaxrewrite.analysis.library import ARRAY_METHODS, METADATA
+from jaxrewrite.analysis.names import binds, children, reads, walk
+from jaxrewrite.analysis.syntax import assigned, definitions_in, index_parts, is_generated, path_of, root_of, text
+from jaxrewrite.analysis.values import ARRAY, Stage, Value, number
+from jaxrewrite.model import Assumption
+
+if TYPE_CHECKING:
+    from jaxrewrite.analysis.scope import Scope
+
+MASK_NAME = re.compile(
+    r"(^|_)(mask|masks|valid|keep|alive|active|visible|enabled|done|completed|finished|ok|inside)(_|$)" r"|^(is|has)_",
+    re.IGNORECASE,
+)
+INDEX_NAME = re.compile(r"(^|_)(idx|idxs|ind|inds|index|indices|ids?|pos|positions|rows?|cols?)$", re.IGNORECASE)
+ARRAY_ATTRIBUTES = (ARRAY_METHODS - {"copy"}) | {"shape", "ndim", "size", "dtype", "at", "T"}
+
+
+def _own_path(scope: Scope, node: ast.AST) -> str | None:
+    is_own = root_of(node) in scope.parameters and getattr(node, "attr", "") not in METADATA
+    return path_of(node) if is_own else None
+
+
+def from_use(scope: Scope) -> Iterator[tuple[str, Value]]:
+    facts = Facts(scope, {})
+    # What is done with a name after it has been given a new value says nothing of the argument.
+    last_line = {
+        name: statement.end_lineno or 0
+        for statement in reversed(scope.body)
+        if not is_generated(statement)
+        for name in binds(statement)
+    }
+    on_host: list[tuple[str, Value]] = []
+    definitions = dict(pair for node in scope.nodes if isinstance(node, ast.stmt) and (pair := assigned(node)))
+
+    def path(node: ast.AST) -> str | None:
+        fresh = getattr(node, "lineno", 0) <= last_line.get(root_of(node) or "", 1 << 30)
+        return _own_path(scope, node) if fresh else None
+
+    for node in scope.nodes:
+        match node:
+            case ast.Attribute(base, name) if name in ARRAY_ATTRIBUTES and (where := path(base)):
+                yield where, ARRAY
+            case ast.Attribute(base, "items" | "keys" | "values" | "get") if where := path(base):
+                yield where, Value(kind="dict")
+            case ast.Attribute(base, "append" | "extend") if where := path(base):
+                yield where, Value(kind="list")
+            case ast.Subscript(base, index):
+                if (where := path(base)) and isinstance(index, ast.Tuple):
+                    yield where, ARRAY
+                elif where and isinstance(index, ast.Constant) and isinstance(index.value, str):
+                    yield where, Value(kind="dict")
+                for part in index_parts(index):
+                    for where in filter(None, map(path, _masks_in(part, definitions))):
+                        told = Assumption("boolean", where, f"`{where}` is a boolean array", scope.name)
+                        yield where, replace(ARRAY, dtype="bool", basis=frozenset([told]))
+            case ast.BinOp(left, ast.MatMult(), right):
+                yield from ((where, ARRAY) for where in map(path, (left, right)) if where)
+            case ast.Call(function, args):
+                call = facts.call(node) if facts.qualified(function) else None
+                if call and call.library == "numpy" and args and (where := path(args[0])):
+                    if args[0] not in call.concrete_arguments():
+                        on_host.append((where, Value(kind="numpy")))
+                elif call and call.qualified == "range":
+                    yield from ((where, number("int", stage=Stage.OPEN)) for where in map(path, args) if where)
+                elif isinstance(function, ast.Name) and (where := path(function)):
+                    yield where, Value(Stage.STATIC, "callable")
+    yield from ((where, value) for node, value in _ranks_from_use(scope) if (where := path(node)))
+    yield from on_host if "at" not in scope.words else ()
+
+
+def _ranks_from_use(scope: Scope) -> Iterator[tuple[ast.expr, Value]]:
+    """Python takes the truth only of a single value, and `range(x.size)` counts the items only of a vector."""
+    facts = Facts(scope, {})
+    loops = [node for node in scope.nodes if isinstance(node, ast.For | ast.comprehension)]
+    counters = {text(loop.target) for loop in loops if getattr(facts.call(loop.iter), "qualified", "") == "range"}
+    walked = {text(loop.target): loop.iter for loop in loops if path_of(loop.iter)}
+    bindings = Counter(
+        node.id for node in scope.nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)
+    )
+
+    definitions: dict[str, list[ast.expr]] = {}
+    for statement in scope.nodes:
+        for name, value in definitions_in(statement) if isinstance(statement, ast.stmt) else ():
+            definitions.setdefault(name, []).append(value)
+    # A variable that is set afresh in several places may be another thing each time.
+    definitions = {
+        n: values for n, values in definitions.items() if sum(bool(reads(v)) and n not in reads(v) for v in values) <= 1
+    }
+
+    def ranked(node: ast.expr, rank: int) -> tuple[ast.expr, Value]:
+        has = "has 1 axis" if rank else "is a scalar"
+        told = Assumption("rank", text(node), f"`{text(node)}` {has}", scope.name, rank)
+        return node, Value(shape=(None,) * rank, basis=frozenset([told]))
+
+    for loop in loops:
+        sizes = [node for node in walk(loop.iter) if isinstance(node, ast.Attribute) and node.attr == "size"]
+        for size in sizes if text(loop.target) in counters else ():
+            if any(
+                isinstance(node, ast.Subscript) and path_of(node.value) == path_of(size.value) for node in scope.nodes
+            ):
+                yield ranked(size.value, 1)
+    for node in scope.nodes:
+        compares = (
+            walk(node.test, (ast.Call, ast.Subscript)) if isinstance(node, ast.If | ast.While | ast.IfExp) else ()
+        )
+        pending = [
+            c
+            for c in compares
+            if isinstance(c, ast.Compare) and isinstance(c.ops[0], ast.Lt | ast.LtE | ast.Gt | ast.GtE)
+        ]
+        operands = [part for compare in pending for part in _elementwise_operands(compare, facts)]
+        for operand in operands:
+            # Each definition of a variable that is tested gives a scalar too, unless a later one reduces it.
+            found = definitions.pop(getattr(operand, "id", ""), [])
+            parts = [part for value in found for part in _elementwise_operands(value, facts)]
+            if not any(text(operand) in reads(part) and not isinstance(part, ast.Name) for part in parts):
+                operands += parts
+            if isinstance(operand, ast.Name) and operand.id in walked and bindings[operand.id] == 1:
+                yield ranked(walked[operand.id], 1)
+            elif isinstance(operand, ast.Subscript) and text(operand.slice) in counters:
+                yield ranked(operand.value, 1)
+            elif path_of(operand):
+                yield ranked(operand, 0)
+
+
+def _elementwise_operands(node: ast.expr, facts: Facts) -> Iterator[ast.expr]:
+    call = facts.call(node) if isinstance(node, ast.Call) and facts.qualified(node.func) else None
+    if call and call.op.role == "elementwise":
+        parts = list(call.args)
+    elif isinstance(node, ast.Compare | ast.UnaryOp) or (
+        isinstance(node, ast.BinOp) and not isinstance(node.op, ast.MatMult)
+    ):
+        parts = [child for child in children(node) if isinstance(child, ast.expr)]
+    else:
+        yield node
+        return
+    for part in parts:
+        yield from _elementwise_operands(part, facts)
+
+
+def _masks_in(index: ast.expr, definitions: Mapping[str, ast.expr], sure: bool = False) -> Iterator[ast.expr]:
+    """What an index is made from that has to be boolean, going by its name or by what it is combined with."""
+    match index:
+        case ast.UnaryOp(ast.Invert(), operand):
+            yield from _masks_in(operand, definitions, True)
+        case ast.BinOp(left, ast.BitAnd() | ast.BitOr(), right):
+            sure = any(isinstance(side, ast.Compare) or _is_mask_name(path_of(side) or "_") for side in (left, right))
+            for side in (left, right):
+                yield from _masks_in(side, definitions, sure)
+        case ast.Call(ast.Attribute(array, "reshape" | "ravel" | "flatten" | "squeeze")):
+            yield from _masks_in(array, definitions, sure)
+        case ast.Call(ast.Attribute(_, "asarray" | "array"), [array], []):
+            yield from _masks_in(array, definitions, sure)
+        case _ if where := path_of(index):
+            sure = sure or _is_mask_name(where)
+            yield from [index] if sure else ()
+            if where in definitions:
+                others = {name: value for name, value in definitions.items() if name != where}
+                yield from _masks_in(definitions[where], others, sure)
+        case ast.Subscript(array) if sure or "mask" in (path_of(array) or ""):
+            yield from _masks_in(array, definitions, sure)
+
+
+def _is_mask_name(path: str) -> bool:
+    word = re.findall(r"\w+", path)[-1]
+    return bool(MASK_NAME.search(word)) and not INDEX_NAME.search(word)
+
+
+def concrete_paths(scope: Scope) -> set[str]:
+    """The parameters, and parts of them, that the code as written needs at trace time: sizes, flags and modes."""
+    facts, needed = Facts(scope, {}), set[str]()
+    for node in scope.nodes:
+        if isinstance(node, ast.Call) and (facts.qualified(node.func) or getattr(node.func, "attr", "") == "reshape"):
+            call = facts.call(node)
+            for argument in ((call.args if call.library == "math" else call.concrete_arguments()) if call else ()):
+                needed.update(value_paths(argument, facts))
+        elif isinstance(node, ast.Compare) and any(isinstance(getattr(c, "value", 0), str) for c in node.comparators):
+            needed.update(value_paths(node.left, facts))
+    definitions = [pair for node in scope.nodes if isinstance(node, ast.stmt) for pair in definitions_in(node)]
+    for name, value in reversed(definitions):
+        if name in needed:
+            needed.update(value_paths(value, facts))
+    return {path for path in needed if re.split(r"[.\[]", path)[0] in scope.parameters}
+
+
+def value_paths(node: ast.AST, facts: Facts) -> Iterator[str]:
+    """The names and paths whose values, and not just whose shapes, an expression uses in Python arithmetic."""
+    if isinstance(node, ast.Attribute) and node.attr in METADATA:
+        return
+    if path := path_of(node):
+        yield path
+    elif isinstance(node, ast.Call):
+        name = facts.qualified(node.func) or ""
+        if name in ("int", "float", "min", "max", "abs", "round") or name.startswith("math."):
+            for argument in node.args:
+                yield from value_paths(argument, facts)
+    elif not isinstance(node, ast.Subscript):
+        for child in children(node):
+            yield from value_paths(child, facts)
