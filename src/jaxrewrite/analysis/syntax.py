@@ -97,7 +97,8 @@ def subscript(array: ast.expr, parts: Sequence[ast.expr]) -> ast.expr:
     kept = list(parts)
     while kept and is_full_slice(kept[-1]) and not any(is_constant(part, ...) for part in kept):
         kept.pop()
-    return ast.Subscript(array, join_index(kept), ast.Load()) if kept else array
+    is_whole = all(is_full_slice(part) or is_constant(part, ...) for part in kept)
+    return array if is_whole else ast.Subscript(array, join_index(kept), ast.Load())
 
 
 def assigned(statement: ast.stmt) -> tuple[str, ast.expr] | None:

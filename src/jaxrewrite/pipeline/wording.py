@@ -41,7 +41,7 @@ def notes(outcome: Outcome, document: Document, *, verbose: bool = False) -> lis
 
 def why_left(outcome: Outcome, finding: Finding) -> str:
     """Why the chosen candidate does not fix one of its function's sites."""
-    tried = next((attempt for attempt in outcome.passed if finding in attempt.candidate.findings), None)
+    tried = next((one for one in outcome.passed if finding.line in [f.line for f in one.candidate.findings]), None)
     if tried is None:
         return "no form that includes it could be used"
     if tried.candidate.unsafe and tried.verdict.status == "unchecked":

@@ -11,6 +11,8 @@ import ast
 from jaxrewrite.api import Site, names, syntax
 from jaxrewrite_transforms.branches.gates import is_singular
 
+MAX_REPEATED_WIDTH = 70
+
 
 def risky_definitions(site: Site, tested: frozenset[str]) -> dict[str, ast.expr]:
     """The earlier variables of the block that are singular where a test of `tested` may skip their use.
@@ -31,7 +33,10 @@ def risky_definitions(site: Site, tested: frozenset[str]) -> dict[str, ast.expr]
             name: value for name, value in found.items() if name not in bound and bound.isdisjoint(names.reads(value))
         }
         if pair and new and pair[0] not in names.reads(new) and facts.value(pair[1]).dtype in ("float", None):
-            found[pair[0]] = new
+            if len(syntax.text(new)) <= MAX_REPEATED_WIDTH:
+                found[pair[0]] = new
+            elif pair[0] in tested and pair[0] in site.scope.locals:
+                site.assume("other", "", f"`{pair[0]}` has a finite gradient where a branch discards it")
         facts = facts.after([statement])
     # What is used on every path has that gradient in the original too.
     used_anyway = names.live_before([s for s in site.following if not isinstance(s, ast.If)], site.place.live)

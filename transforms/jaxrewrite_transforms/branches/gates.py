@@ -186,6 +186,12 @@ def _sign(node: ast.expr, facts: Facts) -> int:
         case ast.BinOp(left, ast.Pow(), right):
             return max(_sign(left, facts), 0 if (syntax.integer(right) or 1) % 2 == 0 else -1)
     if (call := facts.call(node)) and call.args:
+        if call.name in ("max", "maximum") and len(call.args) > 1 and call.library != "method":
+            return max(_sign(arg, facts) for arg in call.args)
+        if call.name == "where" and len(call.args) == 3:
+            test, yes, no = call.args
+            takes_greater = syntax.same(test, ast.Compare(yes, [ast.Gt()], [no]))
+            return (max if takes_greater else min)(_sign(yes, facts), _sign(no, facts))
         if call.name in ("abs", "square", "exp", "norm"):
             return 0
         if call.name in ("sum", "mean", "sqrt"):

@@ -261,7 +261,9 @@ def _best_form(
             )
             # An arm that skips the rest of a loop is there to save the work.
             skips = syntax.is_generated(statement.test) and not statement.body and any(gate.count for gate in gates)
-            if can_cond and (not site.prefers("where") if skips or (costly and not lifts) else site.prefers("cond")):
+            computes = any(not isinstance(getattr(s, "value", s), ast.Constant | ast.Pass) for arm in arms for s in arm)
+            suits = skips or (costly and not lifts)
+            if can_cond and computes and (not site.prefers("where") if suits else site.prefers("cond")):
                 raise PassedOver(statement, "lax.cond suits it better")
             return block, "where"
     except Blocked:

@@ -129,7 +129,9 @@ def _may_assume_inside(
 def _cut(first: Poly, end: Poly, stride: int, size: Poly | None, facts: Facts) -> tuple[ast.Slice, bool]:
     known_end = facts.poly(end)
     margin = None if size is None or known_end is None else (size - known_end).constant
-    upper = end.node() if margin is None or margin < 0 else Poly.of(-margin).node() if margin else None
+    # A margin that a variable sets is spelt with that variable, whatever it holds now.
+    as_written = margin is None or margin < 0 or (margin and len(end.atoms) > 1)
+    upper = end.node() if margin is None or as_written else Poly.of(-margin).node() if margin else None
     lower = None if facts.poly(first) == Poly() else first.node()
     safe = facts.proves(first) and ((margin is not None and margin >= 0) or facts.proves(end))
     return ast.Slice(lower, upper, ast.Constant(stride) if stride != 1 else None), not safe
