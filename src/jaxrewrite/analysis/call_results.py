@@ -10,6 +10,7 @@ from jaxrewrite.analysis.poly import SIZE, Poly
 from jaxrewrite.analysis.syntax import Update, integer, is_constant, keyword, text
 from jaxrewrite.analysis.values import (
     ARRAY,
+    ORDERED,
     UNKNOWN,
     Kind,
     Shape,
@@ -117,6 +118,8 @@ def _builtin(call: LibraryCall, facts: Facts) -> Value:
 def _library(call: LibraryCall, facts: Facts) -> Value:
     values = [facts.value(arg) for arg in call.args]
     everything = [*values, *(facts.value(item.value) for item in call.node.keywords)]
+    if call.qualified == "collections.OrderedDict":
+        return derived(everything, kind="dict", definition=ORDERED)
     if call.qualified.startswith("jax.tree") and call.name.endswith(("map", "reduce")):
         return Value(Stage.TRACED, host=False)
     if call.library == "other" or call.qualified.startswith(("jax.tree", "jax.debug")):

@@ -28,6 +28,7 @@ PURE_EXTRAS = (
     "equinox.filter_",
     "equinox.apply_updates",
     "dataclasses.replace",
+    "collections.OrderedDict",
 )
 MOVE_IT = "move it out of the loop or branch, or collect the values and handle them afterwards"
 

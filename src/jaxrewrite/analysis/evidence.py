@@ -53,7 +53,8 @@ def merged(old: Value, new: Value) -> Value:
     if new.kind == "unknown":
         stage = new.stage if new.stage != Stage.OPEN else old.stage
         ranked = replace(old, shape=new.shape, basis=old.basis | new.basis) if old.shape is None else old
-        return replace(ranked, stage=stage, host=old.host and new.host, poly=new.poly, like=new.like or old.like)
+        known = replace(ranked, stage=stage, host=old.host and new.host, dtype=old.dtype or new.dtype)
+        return replace(known, poly=new.poly, like=new.like or old.like)
     if not (new.numeric and (old.numeric or old.kind == "unknown")):
         return new
     fills = (new.dtype is None and old.dtype) or (new.shape is None and old.shape is not None)

@@ -231,10 +231,14 @@ class Facts:
             start, stop, step = ([Poly(), *bounds] if len(args) == 1 else bounds)[:2] + (bounds[2:] or [Poly.of(1)])
             if start is None or stop is None or step is None:
                 return self._counting(target, None, traced)
-            # A step that is not written as a negative number is taken to be positive only if the range starts at 0.
             if step.constant is not None and step.constant < 0:
                 return self._counting(target, (stop + 1, start), traced)
-            rising = self.ranges.proves(step) or self.ranges.assuming(-step - 1).proves(stop - start)
+            # A range from 0 or above, by a step that is not written as a negative number, is meant to count up.
+            # The loop rules print that as an assumption.
+            meant_to_rise = (
+                (start.constant or 0) >= 0 and not start.atoms and all(factor > 0 for _, factor in step.terms)
+            )
+            rising = meant_to_rise or self.ranges.proves(step) or self.ranges.assuming(-step - 1).proves(stop - start)
             return self._counting(target, (start, stop - 1) if rising else None, traced)
         if call and isinstance(target, ast.Tuple):
             if name == "enumerate" and len(target.elts) == 2:
@@ -248,6 +252,9 @@ class Facts:
                     facts = facts._taking(part, arg, traced)
                 return facts
         source = self.value(iterable)
+        if source.kind == "dict" and (view := getattr(getattr(iterable, "func", None), "attr", "keys")) != "values":
+            key = Value(Stage.STATIC)
+            return self.storing(target, sequence("tuple", [key, derived([source])]) if view == "items" else key)
         if traced and source.kind in ("unknown", "numpy"):
             source = replace(source, kind="array", host=source.kind == "numpy")
         item = element(source)

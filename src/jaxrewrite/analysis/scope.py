@@ -220,11 +220,15 @@ class Scope:
             isinstance(node, ast.Subscript) and getattr(node.value, "attr", "") == "at" for node in self.nodes
         )
 
+    @property
+    def names_jax(self) -> bool:
+        return any((self.qualified(word) or "").partition(".")[0] == "jax" for word in self.words)
+
     @cached_property
     def uses_jax(self) -> bool:
         """Whether there is a sign that it works on JAX arrays."""
         self.uses_jax = False
-        if self.updates_with_at or any((self.qualified(word) or "").partition(".")[0] == "jax" for word in self.words):
+        if self.updates_with_at or self.names_jax:
             return True
         if self.parent is None:
             return False
@@ -236,7 +240,22 @@ class Scope:
             return True
         if not any(user.uses_jax for user in self._users()[:MAX_CALLERS]):
             return False
-        return any(facts.scope.is_traced or any(map(facts.traced, call.args)) for call, facts in self.calls)
+        return any(
+            facts.scope.is_traced or any(_brings_jax(facts.value(arg)) for arg in call.args)
+            for call, facts in self.calls
+        )
+
+    @cached_property
+    def may_use_jax(self) -> bool:
+        """A weaker sign: JAX is the only array library of its file, and nothing says that it gets anything else."""
+        top, module = self.top, self.module.scope
+        libraries = {path.partition(".")[0] for path in imported_names(module.body).values()}
+        if self.uses_jax or not self.parent or libraries & {"jax", "numpy", "torch", "pandas"} != {"jax"}:
+            return self.uses_jax
+        kinds = {top.entry().bound[name].kind for name in top.parameters}
+        # An import that no code names can only be there for the sake of the arguments.
+        idle = not any(scope.names_jax for scope in (module, *self.module.functions))
+        return "array" in kinds or (idle and kinds <= {"unknown", "number", "callable", "object"})
 
     def entry(
         self, outer: Facts | None = None, given: Mapping[str, Value] | None = None, with_callers: bool = True
@@ -325,6 +344,11 @@ class Scope:
         if (names or numbers) and not spelt:
             return set(self.parameters)
         return {name for k, name in enumerate(self.parameters) if name in spelt or k in spelt}
+
+
+def _brings_jax(value: Value) -> bool:
+    function = value.definition
+    return value.traced or (isinstance(function, Scope) and function.names_jax)
 
 
 def _is_transform(name: str) -> bool:

@@ -44,6 +44,8 @@ def from_use(scope: Scope) -> Iterator[tuple[str, Value]]:
     on_host: list[tuple[str, Value]] = []
     definitions = dict(pair for node in scope.nodes if isinstance(node, ast.stmt) and (pair := assigned(node)))
 
+    counters = _counters(scope)
+
     def path(node: ast.AST) -> str | None:
         fresh = getattr(node, "lineno", 0) <= last_line.get(root_of(node) or "", 1 << 30)
         return _own_path(scope, node) if fresh else None
@@ -62,6 +64,9 @@ def from_use(scope: Scope) -> Iterator[tuple[str, Value]]:
                 elif where and isinstance(index, ast.Constant) and isinstance(index.value, str):
                     yield where, Value(kind="dict")
                 for part in index_parts(index):
+                    terms = list(_terms_of(part, definitions))
+                    if not counters.isdisjoint(map(path_of, terms)):
+                        yield from ((where, Value(dtype="int")) for where in map(path, terms) if where)
                     for where in filter(None, map(path, _masks_in(part, definitions))):
                         told = Assumption("boolean", where, f"`{where}` is a boolean array", scope.name)
                         yield where, replace(ARRAY, dtype="bool", basis=frozenset([told]))
@@ -80,11 +85,27 @@ def from_use(scope: Scope) -> Iterator[tuple[str, Value]]:
     yield from on_host if "at" not in scope.words else ()
 
 
+def _counters(scope: Scope) -> set[str]:
+    loops = (node for node in scope.nodes if isinstance(node, ast.For | ast.comprehension))
+    calls = ((loop, loop.iter.func) for loop in loops if isinstance(loop.iter, ast.Call))
+    return {text(loop.target) for loop, function in calls if Facts(scope, {}).qualified(function) == "range"}
+
+
+def _terms_of(index: ast.expr, definitions: Mapping[str, ast.expr]) -> Iterator[ast.expr]:
+    """What an index adds up or multiplies. If any of it were a float, the index would be one."""
+    if isinstance(index, ast.BinOp) and isinstance(index.op, ast.Add | ast.Sub | ast.Mult):
+        yield from (term for side in (index.left, index.right) for term in _terms_of(side, definitions))
+    elif isinstance(index, ast.Name) and index.id in definitions:
+        yield from _terms_of(definitions[index.id], {n: v for n, v in definitions.items() if n != index.id})
+    else:
+        yield index
+
+
 def _ranks_from_use(scope: Scope) -> Iterator[tuple[ast.expr, Value]]:
     """Python takes the truth only of a single value, and `range(x.size)` counts the items only of a vector."""
     facts = Facts(scope, {})
     loops = [node for node in scope.nodes if isinstance(node, ast.For | ast.comprehension)]
-    counters = {text(loop.target) for loop in loops if getattr(facts.call(loop.iter), "qualified", "") == "range"}
+    counters = _counters(scope)
     walked = {text(loop.target): loop.iter for loop in loops if path_of(loop.iter)}
     bindings = Counter(
         node.id for node in scope.nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)

@@ -101,6 +101,8 @@ def revised(value: Value, **fields: Any) -> Value:
 
 
 UNKNOWN = Value()
+ORDERED = "OrderedDict"
+"""The `definition` of a dict whose keys JAX leaves in their order."""
 ARRAY = Value(Stage.TRACED, "array", host=False)
 
 

@@ -97,9 +97,14 @@ class Site:
         return self.place.required
 
     @property
+    def in_jax(self) -> bool:
+        """Whether the code works on JAX arrays. A weak sign is enough in a file that the user has named."""
+        return self.required or (self.scope.uses_jax if self.options.quiet else self.scope.may_use_jax)
+
+    @property
     def wants_tracing(self) -> bool:
         """Whether to rewrite code whose only fault is that `jit` would refuse it."""
-        return self.required or (self.scope.uses_jax and (not self.options.quiet or self.scope.is_traced))
+        return self.required or (self.in_jax and (not self.options.quiet or self.scope.is_traced))
 
     def prefers(self, form: str) -> bool:
         """Offer `form` as an alternative candidate. True in the attempt that builds that candidate."""

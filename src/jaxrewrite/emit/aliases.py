@@ -15,6 +15,7 @@ NEW_IMPORTS = {
     "jax": ("jax", "jax_"),
     "numpy": ("np", "onp", "numpy"),
     "math": ("math", "math_"),
+    "collections": ("collections", "collections_"),
     "torch": ("torch", "torch_"),
     "functools.partial": ("partial", "partial_"),
 }

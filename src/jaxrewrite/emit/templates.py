@@ -14,7 +14,7 @@ from jaxrewrite.emit.aliases import Aliases
 
 Part = ast.AST | Poly | str | int | Sequence[Any]
 LIBRARIES = {"jax": "jax", "jnp": "jax.numpy", "lax": "jax.lax", "np": "numpy", "torch": "torch", "math": "math"}
-LIBRARIES |= {"partial": "functools.partial"}
+LIBRARIES |= {"partial": "functools.partial", "collections": "collections"}
 
 
 @cache

@@ -33,7 +33,8 @@ class Screen:
                 continue
             triggers = {rule.trigger for rule in self._rules if self._may_apply(rule, scope)}
             if triggers and any(any(map(trigger, [scope.node, *scope.nodes])) for trigger in triggers):
-                if self._options.port or (self._has_jax and scope.uses_jax) or scope.uses_torch:
+                in_jax = self._has_jax and (scope.uses_jax if self._options.quiet else scope.may_use_jax)
+                if self._options.port or in_jax or scope.uses_torch:
                     yield scope
 
     def _may_apply(self, rule: Rule, scope: Scope) -> bool:

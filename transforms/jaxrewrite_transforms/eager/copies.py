@@ -226,9 +226,13 @@ def _einsum(node: ast.expr, site: Site, facts: Facts) -> ast.expr | None:
         if not view or not view.repeats or len(view.axes) != len(term) or len(set(term)) < len(term):
             continue
         others = [(operands[k], terms[k]) for k in range(len(terms)) if k != position]
-        if all(_label_survives(view, k, term[k], others, site, facts) for k in range(len(term))):
-            kept = sorted((axis.source, term[k]) for k, axis in enumerate(view.axes) if axis.source is not None)
-            terms[position], operands[position] = "".join(label for _, label in kept), view.base
+        kept = sorted((axis.source, k) for k, axis in enumerate(view.axes) if axis.source is not None)
+        lost = [k for k in range(len(term)) if not _label_survives(view, k, term[k], others, site, facts)]
+        if len(kept) < len(term) and all(view.axes[k].source is not None for k in lost):
+            # An axis of length 1 may have been stretched. That is cheap while the new axes stay out.
+            shape = [view.axes[k].size or site.expr("x.shape[k]", x=view.base, k=source) for source, k in kept]
+            base = site.expr("jnp.broadcast_to(x, (shape,))", x=view.base, shape=shape) if lost else view.base
+            terms[position], operands[position] = "".join(term[k] for _, k in kept), base
             return call.with_args([ast.Constant(f"{','.join(terms)}->{output}"), *operands])
     return None
 
@@ -242,8 +246,7 @@ def _label_survives(
     if wanted is not None and any(facts.value(other).size(k) == wanted for other, k in sharers):
         return True
     if axis.source is not None:
-        own = axis.size is None or wanted == facts.value(view.base).size(axis.source)
-        return own or _assume_length(view, position, site)
+        return axis.size is None or wanted == facts.value(view.base).size(axis.source)
     sharer = next(((other, k) for other, k in sharers if not _is_view(other)), None)
     if sharer is None or axis.size is None or site.prefers("general"):
         return sharer is not None and axis.size is None

@@ -6,7 +6,7 @@ import ast
 import re
 from collections.abc import Sequence
 
-from jaxrewrite.api import METADATA, Blocked, Facts, Value, effects, names, quoted, syntax
+from jaxrewrite.api import ARRAY_ATTRIBUTES, METADATA, Blocked, Facts, Value, effects, names, quoted, syntax
 from jaxrewrite_transforms.eager.frozen import require_constant_globals
 from jaxrewrite_transforms.eager.region import Region
 from jaxrewrite_transforms.eager.rounding import require_same_arithmetic
@@ -141,7 +141,7 @@ def _require_tree_of_arrays(region: Region, name: str) -> None:
     for node, facts in region.points:
         if isinstance(node, ast.Attribute) and syntax.path_of(node.value) == name and not is_tree:
             value = facts.value(node.value)
-            if not value.numeric and value.kind != "dict" and node.attr not in ARRAY_PARTS:
+            if not value.numeric and value.kind != "dict" and node.attr not in (*ARRAY_PARTS, *ARRAY_ATTRIBUTES):
                 reason = f"`{name}` may be a plain object, which jit cannot take as an argument"
                 raise Blocked(node, reason, "annotate it with a NamedTuple or another pytree class")
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 
-from jaxrewrite.api import Block, Blocked, Facts, Site, Value, names, syntax
+from jaxrewrite.api import Block, Blocked, Facts, Site, Value, names, syntax, values
 
 PYTREE_BASES = ("NamedTuple", "struct.", "register_", "equinox.Module", "chex.dataclass", "pytree")
 
@@ -57,7 +57,7 @@ def _require_pytree(site: Site, name: str, first: Value, later: Value) -> None:
         raise Blocked(
             site.statement, f"the length of `{name}` changes from step to step", "fill an array of fixed size"
         )
-    if first.kind == "dict":
+    if first.kind == "dict" and first.definition != values.ORDERED:
         for node in site.scope.nodes:
             walked = node.iter if isinstance(node, ast.For | ast.comprehension) else node
             if (isinstance(node, ast.For | ast.comprehension) and syntax.path_of(walked) == name) or syntax.path_of(

@@ -14,7 +14,7 @@ Listing = ast.ListComp | ast.GeneratorExp
 
 
 def rewrite_comprehension(site: Site) -> Rewrite | None:
-    if not (site.required or site.scope.uses_jax):
+    if not site.in_jax:
         return None
     for found in occurrences(site):
         if found.hoistable and (spelt := _as_loop(site, found)):

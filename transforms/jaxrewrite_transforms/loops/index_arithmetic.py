@@ -12,7 +12,7 @@ from collections.abc import Iterator
 
 from jaxrewrite.api import Block, Blocked, Facts, Poly, Site, Stage, call, names, quoted, syntax
 from jaxrewrite_transforms.loops.iteration import Input
-from jaxrewrite_transforms.loops.summary import Loop, unconditional
+from jaxrewrite_transforms.loops.summary import Loop, steered, unconditional
 
 TAME_MATH = frozenset({"sin", "cos", "tan", "tanh", "atan", "sqrt", "log", "log2", "log10", "log1p", "fabs"})
 LARGE = 1 << 15
@@ -35,6 +35,8 @@ def tabulated(loop: Loop) -> tuple[Block, Block, list[Input]]:
         ):
             continue
         if not (facts.value(node).host and facts.traced(node)) or isinstance(getattr(node, "ctx", None), ast.Store):
+            continue
+        if _may_flip(node, body, loop.inside):
             continue
         whole = syntax.substitute(node, definitions)
         if not (risk := _risk(whole, facts)):
@@ -69,7 +71,14 @@ def require_no_host_arithmetic(site: Site, block: Block, start: Facts) -> None:
     """For a loop with no counter to make a table from."""
     for node, facts in start.visit(block) if not site.options.port else ():
         if isinstance(node, ast.expr) and facts.traced(node) and facts.value(node).host and _risk_of(node, facts):
-            raise _too_precise(node)
+            if not _may_flip(node, block, start):
+                raise _too_precise(node)
+
+
+def _may_flip(node: ast.expr, block: Block, start: Facts) -> bool:
+    """Whether it orders values that follow the data, so that they meet a boundary only by chance."""
+    orders = isinstance(node, ast.Compare) and not any(isinstance(op, ast.Eq | ast.NotEq) for op in node.ops)
+    return orders and not steered(block, start).isdisjoint(names.reads(node))
 
 
 def _too_precise(node: ast.expr) -> Blocked:

@@ -111,6 +111,10 @@ def _iteration(site: Site, loop: ast.For, target: ast.expr, iterable: ast.expr) 
     name = found.qualified if found and not any(isinstance(arg, ast.Starred) for arg in found.args) else ""
     parts = list(target.elts) if isinstance(target, ast.Tuple | ast.List) else []
     if found and name == "range" and isinstance(target, ast.Name):
+        for step in found.args[2:] if syntax.integer(found.args[0]) is not None else ():
+            if (known := site.facts.poly(step)) and known.atoms and all(factor > 0 for _, factor in known.terms):
+                if not site.facts.ranges.proves(known):
+                    site.assume("other", syntax.text(step), f"{quoted(step)} is positive")
         return _counted(target.id, [Poly.parse(arg) for arg in found.args])
     if found and name in ("list", "tuple") and len(found.args) == 1:
         return _iteration(site, loop, target, found.args[0])

@@ -103,25 +103,55 @@ def lists_for_tuples(site: Site, loop: ast.For) -> Normalised | None:
     for statement in loop.body:
         found = syntax.appended(statement)
         made = site.definition(found[0]) if found else None
-        if not found or not made or not isinstance(found[2], ast.Tuple) or syntax.text(made[1]) != "[]":
+        if not found or not made or found[1] != "append" or syntax.text(made[1]) != "[]":
             continue
-        name, users = found[0], [s for s in site.following if found[0] in names.mentions(s)]
-        match users:
-            case [ast.Assign([ast.Tuple(targets)], value) as unzip] if syntax.text(value) == f"zip(*{name})":
-                columns = names.binds(targets)
-                between = [loop, *site.following[: site.following.index(unzip)]]
-                alone = sum(name in names.mentions(s) for s in loop.body) == 1 and name not in site.place.live
-                if (
-                    alone
-                    and len(columns) == len(targets) == len(found[2].elts)
-                    and names.mentions(between).isdisjoint(columns)
-                ):
-                    added = [
-                        s
-                        for c, item in zip(columns, found[2].elts, strict=True)
-                        for s in site.code("c.append(item)", c=c, item=item)
-                    ]
-                    new = syntax.replace(loop, {statement: added}.get)
-                    block = site.replacing([*(assign(column, "[]") for column in columns), new])
-                    return [other for other in block if other not in (made[0], unzip)], new
+        name, item = found[0], found[2]
+        if name in site.place.live or sum(name in names.mentions(s) for s in loop.body) > 1:
+            continue
+        if (apart := _columns(site, loop, name, item)) is None:
+            continue
+        columns, following = apart
+        added: Block = []
+        parts = list(item.elts) if isinstance(item, ast.Tuple) else []
+        if len(parts) != len(columns) or any(isinstance(part, ast.Starred) for part in parts):
+            parts = [syntax.load(site.fresh(column.removesuffix("s"), f"{column}_row")) for column in columns]
+            added.append(assign(ast.Tuple(parts, ast.Load()), item))
+        for column, part in zip(columns, parts, strict=True):
+            added += site.code("column.append(item)", column=column, item=part)
+        new = syntax.replace(loop, {statement: added}.get)
+        before = [other for other in site.before if other is not made[0]]
+        return [*before, *(assign(column, "[]") for column in columns), new, *following], new
+    return None
+
+
+def _columns(site: Site, loop: ast.For, name: str, item: ast.expr) -> tuple[list[str], Block] | None:
+    """A name for each column of a list of tuples, and the statements after the loop, reading those instead."""
+    match [statement for statement in site.following if name in names.mentions(statement)]:
+        case [ast.Assign([ast.Tuple(targets) | ast.List(targets)], value) as unzip] if syntax.text(
+            value
+        ) == f"zip(*{name})" and all(isinstance(target, ast.Name) for target in targets):
+            columns, between = names.binds(targets), [loop, *site.following[: site.following.index(unzip)]]
+            rest = [statement for statement in site.following if statement is not unzip]
+            return (columns, rest) if names.mentions(between).isdisjoint(columns) else None
+    count = len(site.facts.inside(loop).after(loop.body[:-1]).value(item).items or ())
+    picks = {node: k for node in names.walk(site.following) if (k := _picked(node, name, count)) is not None}
+    if not picks or name in names.mentions(syntax.replace(site.following, dict.fromkeys(picks, syntax.load("_")).get)):
+        return None
+    columns = [site.fresh(f"{name}_{k}") for k in range(count)]
+    return columns, syntax.replace(site.following, {node: syntax.load(columns[k]) for node, k in picks.items()}.get)
+
+
+def _picked(node: ast.AST, name: str, count: int) -> int | None:
+    """The column that `[pair[0] for pair in name]` or `[first for first, _ in name]` takes."""
+    match node:
+        case ast.ListComp(value, [ast.comprehension(target, ast.Name(source), [])]) if source == name:
+            if isinstance(value, ast.Subscript) and syntax.same(value.value, target):
+                position = syntax.integer(value.slice)
+                return position % count if position is not None and -count <= position < count else None
+            parts = [syntax.text(part) for part in getattr(target, "elts", ())]
+            return (
+                parts.index(syntax.text(value))
+                if parts.count(syntax.text(value)) == 1 and len(parts) == count
+                else None
+            )
     return None

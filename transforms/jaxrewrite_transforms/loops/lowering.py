@@ -9,6 +9,7 @@ from jaxrewrite.api import Block, Blocked, PassedOver, Poly, Site, assign, names
 from jaxrewrite_transforms.loops import blocks, forms, index_arithmetic, outputs, stores
 from jaxrewrite_transforms.loops.carries import carried, changes_type, require_fixed_shapes
 from jaxrewrite_transforms.loops.inputs import Extraction, with_user_names
+from jaxrewrite_transforms.loops.interiors import padded_updates
 from jaxrewrite_transforms.loops.iteration import Input, Iteration, all_of
 from jaxrewrite_transforms.loops.outputs import Lifting
 from jaxrewrite_transforms.loops.summary import Loop
@@ -50,6 +51,7 @@ def lower_loop(site: Site, node: ast.For, steps: Iteration, forced_rank: int | N
     work = Lifting(replace(loop, varying=loop.varying.union(names.binds(body))), body)
     has_inner_reduction = site.marks("reduces") > reductions
     carries, peel, placeholders = _lift(work, has_inner_reduction)
+    work.body = padded_updates(site, work.body, loop.inside) if carries else work.body
     if forced_rank is not None:
         work.outputs = [replace(output, rank=forced_rank) for output in work.outputs]
     inputs = [*loop.steps.inputs, *table_inputs, *tiles]
@@ -280,11 +282,7 @@ def _indexes_by_step(loop: Loop, body: Block, inputs: list[Input]) -> bool:
         *(names.mentions(one.target) for one in inputs), (n.arg for n in names.walk(body) if isinstance(n, ast.arg))
     )
     for node in names.walk(body):
-        if (
-            isinstance(node, ast.Subscript)
-            and getattr(node.value, "attr", "") != "at"
-            and not varying.isdisjoint(names.reads(node.slice))
-        ):
+        if isinstance(node, ast.Subscript) and not varying.isdisjoint(names.reads(node.slice)):
             return True
         if isinstance(node, ast.Assert) or getattr(node, "attr", "").startswith("dynamic_"):
             return True

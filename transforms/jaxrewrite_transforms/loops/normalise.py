@@ -6,11 +6,12 @@ import ast
 from collections.abc import Callable, Sequence
 from functools import reduce
 
-from jaxrewrite.api import Block, Blocked, Poly, Site, assign, call, names, syntax
+from jaxrewrite.api import Block, Blocked, Poly, Site, Update, assign, call, names, syntax
 from jaxrewrite_transforms.branches.exits import folded
 from jaxrewrite_transforms.branches.state import promote
-from jaxrewrite_transforms.loops import hulls, list_shapes, list_tables, positions
+from jaxrewrite_transforms.loops import dicts, hulls, list_shapes, list_tables, positions
 from jaxrewrite_transforms.loops.iteration import iteration_of
+from jaxrewrite_transforms.loops.named_slices import without_named_slices
 
 Normalised = tuple[Block, ast.stmt]
 """The site's whole block, and the loop in it."""
@@ -50,6 +51,11 @@ def _product_as_nest(site: Site, loop: ast.For) -> Normalised | None:
     pairs = list(zip(targets, sources, strict=True))
     body = reduce(lambda inner, pair: [ast.For(pair[0], pair[1], inner, [])], reversed(pairs[1:]), loop.body)
     return _with(site, syntax.changed(loop, target=pairs[0][0], iter=pairs[0][1], body=body))
+
+
+def _slices_written_out(site: Site, loop: ast.For) -> Normalised | None:
+    new = syntax.changed(loop, body=without_named_slices(loop.body, site.facts))
+    return None if new is loop else _with(site, new)
 
 
 def _state_in_variables(site: Site, loop: ast.For) -> Normalised | None:
@@ -184,6 +190,7 @@ def _lag(site: Site, loop: ast.For, index: ast.expr, length_at_first_step: int) 
 def _bounds_named(site: Site, loop: ast.For) -> Normalised | None:
     """`range(len(x))` is read once, even if the body goes on to change `x`."""
     found = site.facts.call(loop.iter)
+    found = site.facts.call(found.args[0]) if found and found.qualified == "reversed" else found
     if not found or found.qualified != "range":
         return None
     changing = [
@@ -204,6 +211,31 @@ def _bounds_named(site: Site, loop: ast.For) -> Normalised | None:
     )
 
 
+def _sizes_named(site: Site, loop: ast.For) -> Normalised | None:
+    """The size of an array that the loop only updates with `.at` is the same at every step."""
+    bound = [s for s in names.walk_scope(loop.body) if isinstance(s, ast.stmt) and not syntax.blocks_of(s)]
+    inner = [node for node in names.walk_scope(loop.body) if isinstance(node, ast.For | ast.comprehension)]
+    reshaped = set(names.binds([*(s for s in bound if not Update.in_place(s)), *(node.target for node in inner)]))
+    updated = {name for name in names.binds(loop.body) if name not in reshaped and site.facts.is_bound(name)}
+    held: dict[str, str] = {}
+
+    def choose(node: ast.AST) -> ast.AST | None:
+        match node:
+            case ast.Subscript(ast.Attribute(ast.Name(name), "shape"), ast.Constant(int(axis))) if name in updated:
+                wish = ("rows", "cols", "depth")[min(axis, 2)]
+            case ast.Call(ast.Name("len"), [ast.Name(name)]) if name in updated:
+                wish = "rows"
+            case _:
+                return node if isinstance(node, names.Function) else None
+        if syntax.text(node) not in held:
+            held[syntax.text(node)] = site.fresh(wish, f"{name}_{wish}")
+        return syntax.load(held[syntax.text(node)])
+
+    bounds = {node.iter: syntax.replace(node.iter, choose) for node in (loop, *inner) if inner}
+    starts = [assign(name, size) for size, name in held.items()]
+    return _with(site, syntax.replace(loop, bounds.get), starts) if held else None
+
+
 def _has_unknown_call(node: ast.expr) -> bool:
     return any(
         isinstance(part, ast.Call) and syntax.text(part.func) not in ("len", "min", "max", "int")
@@ -219,6 +251,8 @@ def _static_bounds(site: Site, loop: ast.For) -> Normalised | None:
 STEPS: tuple[Callable[[Site, ast.For], Normalised | None], ...] = (
     _without_continue,
     _product_as_nest,
+    _slices_written_out,
+    dicts.rebuilt_at_each_store,
     positions.with_scalar_positions,
     list_shapes.plain_appends,
     list_shapes.appends_for_inserts,
@@ -226,6 +260,7 @@ STEPS: tuple[Callable[[Site, ast.For], Normalised | None], ...] = (
     list_shapes.lists_for_tuples,
     list_tables.as_arrays,
     _state_in_variables,
+    _sizes_named,
     _static_bounds,
     _bounds_named,
     _ragged_tail_apart,

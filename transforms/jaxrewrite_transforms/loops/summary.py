@@ -6,7 +6,7 @@ import ast
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from jaxrewrite.api import Block, Facts, Site, Stage, Value, names, syntax
+from jaxrewrite.api import Block, Facts, Site, Stage, Value, concrete_paths, names, syntax
 from jaxrewrite_transforms.loops.iteration import Iteration
 
 
@@ -49,7 +49,7 @@ class Loop:
 
 def with_carries(outside: Facts, node: ast.For | ast.While) -> Facts:
     """What holds at the start of a step, with each variable that passes from step to step traced."""
-    head = outside.at_loop_head(node, traced=True)
+    head = _with_staged_elements(outside, node).at_loop_head(node, traced=True)
     values = {}
     for name in names.binds(node.body):
         if first := outside.bound.get(name):
@@ -92,3 +92,40 @@ def _always(node: ast.AST) -> Iterator[ast.AST]:
     limit = 1 if isinstance(node, ast.IfExp) else 2 if isinstance(node, ast.BoolOp) else len(children)
     for child in (children[:limit] if not isinstance(node, names.Comprehension) or not node.generators[0].ifs else ()):
         yield from _always(child)
+
+
+def _is_element_of_argument(node: ast.Subscript, facts: Facts) -> bool:
+    base = facts.value(node.value)
+    is_argument = bool(syntax.path_of(node.value)) and base.kind == "unknown" and base.stage != Stage.STATIC
+    return is_argument and not syntax.path_of(node) and facts.value(node.slice).dtype == "int"
+
+
+def _with_staged_elements(facts: Facts, loop: ast.For | ast.While) -> Facts:
+    """Inside a traced body, even `x[0]` is traced if `x` is an array. Only sizes are taken not to be."""
+    nodes = list(facts.in_step(loop).visit(loop.body))
+    read = {n.value for n, here in nodes if isinstance(n, ast.Subscript) and _is_element_of_argument(n, here)}
+    sizes: list[ast.AST] = [node for node, _ in nodes if isinstance(node, ast.Slice)]
+    for node, here in nodes:
+        if call := here.call(node):
+            sizes += call.concrete_arguments()
+        elif isinstance(node, ast.Call) and (callee := here.scope.callee(node.func, here)):
+            needed = concrete_paths(callee)
+            sizes += [value for name, value in (callee.arguments(node) or {}).items() if name in needed]
+    kept = {syntax.text(node.value) for node in names.walk(sizes) if isinstance(node, ast.Subscript)}
+    staged = {syntax.text(node) for node in read if isinstance(node, ast.Name)} - kept - set(names.binds(loop))
+    return facts.binding({name: replace(facts.bound[name], stage=Stage.TRACED) for name in staged & facts.bound.keys()})
+
+
+def steered(block: Block, facts: Facts) -> frozenset[str]:
+    """The names whose values follow the data, or which way a test of it went, though Python may compute them."""
+    found: set[str] = set()
+    points = list(facts.visit(block))
+    for node, here in points:
+        if isinstance(node, ast.If) and (test := here.value(node.test)).traced and not test.host:
+            found.update(names.binds(node))
+        elif isinstance(node, ast.Subscript) and _is_element_of_argument(node, here):
+            found.update(names.reads(node.value))
+    for node, _ in points * 2:
+        if isinstance(node, ast.Assign | ast.AugAssign) and not found.isdisjoint(names.reads(node)):
+            found.update(names.binds(node))
+    return frozenset(found)

@@ -116,6 +116,8 @@ def _may_assume_inside(
         return False
     if (size is not None and (size.atoms & end.atoms or not size.atoms | end.atoms)) or (end.atoms and end.offset > 0):
         return False
+    if any(atoms and factor > 1 for atoms, factor in end.terms):
+        return False
     axis = moving_part(syntax.join_index(parts), loop)
     assert axis is not None
     # An access under a test may be one that the test keeps in bounds.

@@ -17,7 +17,7 @@ REFERENCE = re.compile(r"(^|_)(test|tests|reference|ref|naive|slow|plot|benchmar
 
 
 def require_worthwhile(site: Site, loop: ast.For) -> None:
-    if not (site.required or site.scope.uses_jax):
+    if not site.in_jax:
         raise PassedOver(loop, "nothing shows that it works on JAX arrays")
     facts = site.facts
     call = facts.call(loop.iter)
@@ -83,6 +83,8 @@ def _touches_arrays(site: Site, loop: ast.For) -> bool:
         if isinstance(node, ast.Name | ast.Call) and facts.traced(node):
             return True
         if isinstance(node, ast.Subscript) and facts.value(node).stage == Stage.OPEN and not syntax.path_of(node):
+            walks_data = True
+        if isinstance(node, ast.Call) and syntax.path_of(node.func) in site.scope.parameters:
             walks_data = True
     carried = names.live_before(loop.body).intersection(names.binds(loop.body))
     iterates_argument = any(site.facts.value(syntax.load(name)).stage == Stage.OPEN for name in carried)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from jaxrewrite.api import Block, Blocked, Facts, Site, Update, assign, call, names, pack, quoted, syntax
+from jaxrewrite_transforms.loops.named_slices import without_named_slices
 from jaxrewrite_transforms.port.code import array_of, each_statement, in_place_of, loaded, stored, values_read, whole
 from jaxrewrite_transforms.port.results import Interface
 
@@ -29,45 +30,12 @@ class Simplifier:
     temporaries: set[str] = field(default_factory=set)
 
     def block(self, block: Block) -> Block:
-        block = each_statement(self._without_named_slices(block), self._statement)
+        block = each_statement(without_named_slices(block, self.facts), self._statement)
         for node in names.walk(block):
             if isinstance(node, ast.Call) and (node.func in self.callees or self._out(node)):
                 reason = f"{quoted(node.func)} writes to an argument in the middle of an expression"
                 raise Blocked(node, reason, "give the call a statement of its own")
         return block
-
-    def _without_named_slices(self, block: Block) -> Block:
-        """With `inner = slice(1, -1)` or `np.s_[1:-1]` written out in the subscripts that use it."""
-        result = []
-        pending = list(block)
-        while pending:
-            statement = pending.pop(0)
-            pair = syntax.assigned(statement)
-            if pair and (index := self._as_index(pair[1])) is not None:
-                uses = [n for n in names.walk(self.facts.scope.body) if syntax.path_of(n) == pair[0]]
-                subscripts = [node for node in names.walk(pending) if isinstance(node, ast.Subscript)]
-                places = [node.slice for node in subscripts]
-                places += [p for place in places for p in syntax.index_parts(place) if isinstance(index, ast.Slice)]
-                written = {syntax.root_of(t) for node in names.walk(pending) if (t := stored(node))}
-                steady = names.reads(index).isdisjoint({*names.binds(pending), *(written & set(values_read(index)))})
-                if steady and sum(use not in places for use in uses) == 1:
-                    pending = syntax.substitute(pending, {pair[0]: index})
-                    continue
-            fields = [name for name in syntax.BLOCK_FIELDS if getattr(statement, name, None)]
-            inner = {name: self._without_named_slices(getattr(statement, name)) for name in fields}
-            result.append(syntax.changed(statement, **inner))
-        return result
-
-    def _as_index(self, node: ast.expr) -> ast.expr | None:
-        if isinstance(node, ast.Subscript) and self.facts.qualified(node.value) == "numpy.s_":
-            return node.slice
-        if isinstance(node, ast.Tuple) and node.elts:
-            parts = [part for part in map(self._as_index, node.elts) if isinstance(part, ast.Slice)]
-            return ast.Tuple(list(parts), ast.Load()) if len(parts) == len(node.elts) else None
-        if not isinstance(node, ast.Call) or self._name_of(node) != "slice":
-            return None
-        bounds = [None if syntax.is_constant(bound, None) else bound for bound in node.args]
-        return ast.Slice(*([None, *bounds] if len(bounds) == 1 else bounds))
 
     def _statement(self, statement: ast.stmt) -> Block:
         new = self._step(statement)

@@ -15,6 +15,8 @@ from jaxrewrite_transforms.port.twins import TAKE_SEQUENCES, WIDEST, twin_of
 HOST_ONLY = ("flat", "flags", "strides", "view", "resize", "tofile", "tobytes", "itemset", "setflags", "base")
 RENAMED_KEYWORDS = {"a_min": "min", "a_max": "max", "newshape": "shape"}
 LAYOUT_FUNCTIONS = ("zeros", "ones", "empty", "full", "array", "asarray", "copy", "zeros_like", "empty_like")
+SORTED_ARGUMENT = {"interp": 1, "searchsorted": 0, "digitize": 1}
+"""On anything else, NumPy's search and JAX's end in different places."""
 SORT_FUNCTIONS = ("sort", "argsort")
 NARROW_TYPES = ("bool", "bool_", "int8", "int16", "int32", "uint8", "uint16", "uint32")
 INTEGER_DATA = re.compile(r"img|image|pixel|frame|count|label|spin|board|mask|cells|raw|pcm|rgb|gr[ae]y|votes")
@@ -106,6 +108,8 @@ class _Translator:
             return None
         if is_ours and self._stays_on_host(call, facts):
             return call.node
+        for grid in call.args[SORTED_ARGUMENT[call.name] :][:1] if call.name in SORTED_ARGUMENT else ():
+            self.site.assume("other", syntax.text(grid), f"{quoted(grid)} is sorted and holds no NaN")
         args = [self._argument(call, position, facts) for position in range(len(call.args))]
         keywords = [
             syntax.changed(item, arg=RENAMED_KEYWORDS.get(item.arg or "", item.arg), value=self._setting(item.value))

@@ -24,9 +24,7 @@ from jaxrewrite_transforms.searches.flags import (
 def rewrite_early_exit(site: Site) -> Rewrite | None:
     loop = site.statement
     assert isinstance(loop, ast.For)
-    if all(isinstance(leave, ast.Continue) for leave in syntax.loop_exits(loop.body)) or not (
-        site.required or site.scope.uses_jax
-    ):
+    if all(isinstance(leave, ast.Continue) for leave in syntax.loop_exits(loop.body)) or not site.in_jax:
         return None
     require_worthwhile(site, loop)
     try:

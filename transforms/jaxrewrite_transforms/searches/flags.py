@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from jaxrewrite.api import Block, Blocked, PassedOver, Site, assign, names, syntax, tidy
 from jaxrewrite_transforms.branches.exits import folded
-from jaxrewrite_transforms.loops.summary import Loop
+from jaxrewrite_transforms.loops.summary import Loop, steered
 
 MAX_PLACEHOLDER_NODES = 300
 ZEROS: dict[str | None, float] = {"float": 0.0, "int": 0, "bool": False}
@@ -27,7 +27,8 @@ def require_traced_exit(loop: Loop, body: Block) -> None:
     for node, facts in loop.inside.visit(body):
         if isinstance(node, ast.If) and syntax.loop_exits([node]):
             test = facts.value(node.test)
-            if loop.site.required or (test.traced and not test.host):
+            on_data = not test.host or not steered(body, loop.inside).isdisjoint(names.reads(node.test))
+            if loop.site.required or (test.traced and on_data):
                 return
     raise PassedOver(loop.node, "when it stops is known at trace time")
 

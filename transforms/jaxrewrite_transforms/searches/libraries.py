@@ -23,6 +23,6 @@ TORCH = Library("torch", "torch.any(hits)", "int(torch.argmax(hits.int()))", "to
 
 
 def library_of(site: Site) -> Library | None:
-    if site.required or site.scope.uses_jax:
+    if site.in_jax:
         return JAX
     return TORCH if site.scope.uses_torch else None

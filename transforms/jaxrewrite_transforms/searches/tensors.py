@@ -3,13 +3,60 @@
 from __future__ import annotations
 
 import ast
+from dataclasses import dataclass, field
 from functools import reduce
 
-from jaxrewrite.api import Block, Blocked, assign, names, quoted, syntax, tidy
+from jaxrewrite.api import Block, Blocked, Facts, assign, names, quoted, syntax, tidy
+from jaxrewrite_transforms.loops.iteration import Input
 from jaxrewrite_transforms.loops.summary import Loop
 from jaxrewrite_transforms.loops.whole_arrays import NotElementwise, WholeArrays
 from jaxrewrite_transforms.searches.libraries import TORCH
 from jaxrewrite_transforms.searches.paths import Paths
+
+ROW_REDUCTIONS = {"max": "amax", "min": "amin", "amax": "amax", "amin": "amin"}
+ROW_REDUCTIONS |= {name: name for name in ("sum", "mean", "any", "all", "prod", "std", "var", "argmax", "argmin")}
+ALONG_AN_AXIS = frozenset({"softmax", "log_softmax", "cumsum", "sum", "mean", "amax", "amin", "logsumexp"})
+
+
+@dataclass
+class _WholeTensors(WholeArrays):
+    """Also takes what reduces a whole element, or works along one of its last axes."""
+
+    reduced: set[ast.AST] = field(default_factory=set)
+
+    def run(self, body: Block, inputs: list[Input], outputs: list[str]) -> Block:
+        values = {pair[0]: pair[1] for statement in body if (pair := syntax.assigned(statement))}
+        block = super().run(body, inputs, outputs)
+        for node in self.reduced:
+            # A reduced value has lost axes that the element still has, so the two would not line up.
+            inside = list(names.walk(names.children(node)))
+            for part in inside:
+                inside += names.walk(values.pop(part.id, [])) if isinstance(part, ast.Name) else ()
+            if not self.reduced.isdisjoint(inside):
+                raise NotElementwise
+        return block
+
+    def _expression(self, node: ast.expr, facts: Facts) -> ast.expr:
+        site = self.loop.site
+        if not isinstance(node, ast.Call) or not isinstance(node.func, ast.Attribute) or not self._varies(node):
+            return super()._expression(node, facts)
+        is_method, name = not facts.qualified(node.func), node.func.attr
+        operand, *others = [node.func.value, *node.args] if is_method else node.args
+        options = [*others, *(item.value for item in node.keywords)]
+        along = name in ALONG_AN_AXIS and len(options) == 1 and (syntax.integer(options[0]) or 0) < 0
+        if not along and (options or name not in (*ROW_REDUCTIONS, "norm")):
+            return super()._expression(node, facts)
+        whole = self._expression(operand, facts)
+        if len(names.reads(operand) - {self.loop.steps.index, "torch"}) > 1:
+            site.assume("other", "", f"the tensors in {quoted(operand)} have the same number of axes, or are scalars")
+        if along:
+            self.reduced.update([node] if "softmax" not in name and name != "cumsum" else [])
+            result: ast.expr = syntax.replace(node, {operand: whole}.get)
+            return result
+        self.reduced.add(node)
+        self.needs_steps = True
+        rows = site.expr("x.unsqueeze(-1).flatten(1)", x=whole)
+        return site.expr("rows.norm(2, 1)" if name == "norm" else f"rows.{ROW_REDUCTIONS[name]}(1)", rows=rows)
 
 
 def tensor_hits(loop: Loop, paths: Paths, hits: str) -> tuple[Block, ast.expr | None, Block]:
@@ -20,7 +67,7 @@ def tensor_hits(loop: Loop, paths: Paths, hits: str) -> tuple[Block, ast.expr | 
     # The loop's variables keep their meaning for the hit, so the whole-tensor ones get names of their own.
     renames = {name: loop.site.fresh(f"all_{name}") for name in names.binds(paths.opening)}
     body = syntax.substitute([*paths.opening, assign(hits, _with_operators(loop, test))], renames)
-    direct = WholeArrays(loop, 0, frozenset(), library="torch")
+    direct = _WholeTensors(loop, 0, frozenset(), library="torch")
     try:
         block = direct.run(body, list(loop.steps.inputs), [hits])
     except NotElementwise:

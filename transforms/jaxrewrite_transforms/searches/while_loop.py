@@ -36,7 +36,7 @@ from jaxrewrite_transforms.searches.flags import completed, flagged, placeholder
 def rewrite_while(site: Site) -> Rewrite | None:
     loop = site.statement
     assert isinstance(loop, ast.While)
-    if not (site.required or site.scope.uses_jax):
+    if not site.in_jax:
         return None
     try:
         return _rewrite(site, loop)
@@ -154,6 +154,10 @@ def _while_loop(site: Site, loop: ast.While) -> Block:
     if syntax.loop_exits(loop.body):
         flags = flagged(site, loop)
         before, body, after = flags.before, flags.body, flags.after
+        leaves = syntax.loop_exits(loop.body)
+        if syntax.literal(test) and not loop.orelse and not any(isinstance(leave, ast.Break) for leave in leaves):
+            # Only a return ends it, so the last one needs no test.
+            after = [*after[:-1], *getattr(after[-1], "body", [])] if after else after
         running = site.expr("not done", done=flags.done)
         test = running if syntax.literal(test) else ast.BoolOp(ast.And(), [running, test])
     live = site.with_captures(names.live_before(after, site.live)) | names.reads(test)
