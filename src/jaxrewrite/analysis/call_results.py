@@ -51,6 +51,8 @@ def result_of(node: ast.Call, facts: Facts) -> Value:
         case ast.Attribute(base, "_replace" | "replace" | "copy"):
             whole = facts.value(base)
             return derived([whole, *arguments], kind=whole.kind, definition=whole.definition)
+        case ast.Attribute(base, "size") if len(node.args) == 1 and (axis := integer(node.args[0])) is not None:
+            return number("int", facts.value(base).size(axis))
         case ast.Attribute(base, "items" | "keys" | "values"):
             return derived([facts.value(base)], kind="dict")
         case ast.Call() if (inner := facts.call(node.func)) and inner.library == "jax":

@@ -12,7 +12,16 @@ from typing import TYPE_CHECKING
 from jaxrewrite.analysis.facts import Facts
 from jaxrewrite.analysis.library import ARRAY_METHODS, METADATA
 from jaxrewrite.analysis.names import binds, children, reads, walk
-from jaxrewrite.analysis.syntax import assigned, definitions_in, index_parts, is_generated, path_of, root_of, text
+from jaxrewrite.analysis.syntax import (
+    assigned,
+    definitions_in,
+    index_parts,
+    integer,
+    is_generated,
+    path_of,
+    root_of,
+    text,
+)
 from jaxrewrite.analysis.values import ARRAY, Stage, Value, number
 from jaxrewrite.model import Assumption
 
@@ -106,7 +115,12 @@ def _ranks_from_use(scope: Scope) -> Iterator[tuple[ast.expr, Value]]:
     facts = Facts(scope, {})
     loops = [node for node in scope.nodes if isinstance(node, ast.For | ast.comprehension)]
     counters = _counters(scope)
-    walked = {text(loop.target): loop.iter for loop in loops if path_of(loop.iter)}
+    walked = {item: array for loop in loops for item, array in _items_of(loop.target, loop.iter, facts)}
+    counters |= {
+        name
+        for node in scope.nodes
+        if isinstance(node, ast.AugAssign) and integer(node.value) is not None and (name := path_of(node.target))
+    }
     bindings = Counter(
         node.id for node in scope.nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)
     )
@@ -126,7 +140,8 @@ def _ranks_from_use(scope: Scope) -> Iterator[tuple[ast.expr, Value]]:
         return node, Value(shape=(None,) * rank, basis=frozenset([told]))
 
     for loop in loops:
-        sizes = [node for node in walk(loop.iter) if isinstance(node, ast.Attribute) and node.attr == "size"]
+        called = {node.func for node in walk(loop.iter) if isinstance(node, ast.Call)}
+        sizes = [n for n in walk(loop.iter) if isinstance(n, ast.Attribute) and n.attr == "size" and n not in called]
         for size in sizes if text(loop.target) in counters else ():
             if any(
                 isinstance(node, ast.Subscript) and path_of(node.value) == path_of(size.value) for node in scope.nodes
@@ -154,6 +169,16 @@ def _ranks_from_use(scope: Scope) -> Iterator[tuple[ast.expr, Value]]:
                 yield ranked(operand.value, 1)
             elif path_of(operand):
                 yield ranked(operand, 0)
+
+
+def _items_of(target: ast.expr, iterable: ast.expr, facts: Facts) -> Iterator[tuple[str, ast.expr]]:
+    """Each of a loop's variables with the array whose rows it takes."""
+    name = facts.qualified(iterable.func) if isinstance(iterable, ast.Call) else None
+    if path_of(iterable):
+        yield text(target), iterable
+    elif isinstance(iterable, ast.Call) and isinstance(target, ast.Tuple) and name in ("zip", "enumerate"):
+        for part, source in zip(target.elts[name == "enumerate" :], iterable.args, strict=False):
+            yield from _items_of(part, source, facts)
 
 
 def _elementwise_operands(node: ast.expr, facts: Facts) -> Iterator[ast.expr]:

@@ -45,6 +45,17 @@ def risky_definitions(site: Site, tested: frozenset[str]) -> dict[str, ast.expr]
     }
 
 
+def tested_values(tests: list[ast.expr]) -> frozenset[str]:
+    """What the tests look at for its own sake. One of `new - old` is about convergence, and guards neither."""
+    differences = {
+        node: ast.Constant(0)
+        for node in names.walk(tests)
+        if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Sub) and syntax.literal(node.right) is None
+        if syntax.literal(node.left) is None
+    }
+    return names.reads(syntax.replace(tests, differences.get))
+
+
 def reads_for_value(code: names.Code) -> frozenset[str]:
     """The names that are read outside comparisons, through which no gradient flows."""
     stripped = syntax.replace(

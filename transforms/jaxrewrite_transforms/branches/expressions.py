@@ -7,7 +7,7 @@ from functools import partial
 
 from jaxrewrite.api import Rewrite, Rule, Site, names, quoted, syntax
 from jaxrewrite_transforms.branches.conditions import Side, is_boolean, name_for, on_data, truth
-from jaxrewrite_transforms.branches.earlier_values import risky_definitions
+from jaxrewrite_transforms.branches.earlier_values import reads_for_value, risky_definitions, tested_values
 from jaxrewrite_transforms.branches.gates import Gates
 from jaxrewrite_transforms.branches.predication import choose
 from jaxrewrite_transforms.branches.subexpressions import STATEMENTS, Occurrence, occurrences
@@ -55,8 +55,9 @@ def _converted(site: Site, found: Occurrence) -> ast.expr | None:
 def selected(site: Site, found: Occurrence, written: ast.expr, yes: ast.expr, no: ast.expr) -> ast.expr:
     test = truth(site, written, found.facts)
     if found.hoistable:
-        yes, no = syntax.substitute([yes, no], risky_definitions(site, names.reads(written)))
-    probes = [Gates.of(Side(site, test, taken), written, found.facts) for taken in (True, False)]
+        yes, no = syntax.substitute([yes, no], risky_definitions(site, tested_values([written])))
+    passing = reads_for_value(yes), reads_for_value(no)
+    probes = [Gates.of(Side(site, test, taken), written, passing[taken]) for taken in (True, False)]
     for probe, arm in zip(probes, (yes, no), strict=True):
         probe.hoists = False
         probe.gate(arm, found.facts)
@@ -64,7 +65,7 @@ def selected(site: Site, found: Occurrence, written: ast.expr, yes: ast.expr, no
         test = found.named(test, *name_for(written))
     arms = []
     for taken, arm in ((True, yes), (False, no)):
-        gates = Gates.of(Side(site, test, taken), written, found.facts)
+        gates = Gates.of(Side(site, test, taken), written, passing[taken])
         gates.hoists = found.hoistable and not any(isinstance(part, ast.IfExp) for part in names.walk(arm))
         arms.append(gates.gate(arm, found.facts))
         found.add(gates.take_prelude())

@@ -31,12 +31,16 @@ class Gates:
     _clean: set[str] = field(default_factory=set)
 
     @staticmethod
-    def of(side: Side, test: ast.expr, facts: Facts) -> Gates:
-        """`test` is the test as it was written."""
+    def of(side: Side, test: ast.expr, passing: frozenset[str]) -> Gates:
+        """`test` is the test as it was written.
+
+        `passing` names what reaches the result where the arm is skipped. A NaN there spoils the result anyway,
+        unless the test is there to catch it.
+        """
         validity = not any(isinstance(node, ast.Compare) for node in names.walk(test)) or "nan" in syntax.text(test)
-        if side.site.place.loops:
-            return Gates(side, set(side.site.place.varying | names.reads(test)))
-        return Gates(side, None if validity else set(names.reads(test)))
+        validity |= any(isinstance(node, ast.NotEq) for node in names.walk(test)) or "finite" in syntax.text(test)
+        suspects = (side.site.place.varying | names.reads(test)) - (frozenset() if validity else passing)
+        return Gates(side, None if validity and not side.site.place.loops else set(suspects))
 
     def defined(self, name: str, value: ast.expr, facts: Facts) -> None:
         """Note that the arm has bound a name to an expression, as it was before gating."""

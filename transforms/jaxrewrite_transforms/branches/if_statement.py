@@ -26,7 +26,7 @@ from jaxrewrite.api import (
     tidy,
 )
 from jaxrewrite_transforms.branches.conditions import name_for, on_data, truth
-from jaxrewrite_transforms.branches.earlier_values import reads_for_value, risky_definitions
+from jaxrewrite_transforms.branches.earlier_values import reads_for_value, risky_definitions, tested_values
 from jaxrewrite_transforms.branches.exits import folded
 from jaxrewrite_transforms.branches.predication import is_update, predicated
 from jaxrewrite_transforms.branches.state import promote
@@ -207,7 +207,7 @@ def _converted(site: Site, statement: ast.If) -> Rewrite:
 
 def _with_own_values(site: Site, statement: ast.If) -> list[Block]:
     tests = [node.test for node in names.walk_scope(statement) if isinstance(node, ast.If | ast.IfExp)]
-    risky = risky_definitions(site, names.reads(tests))
+    risky = risky_definitions(site, tested_values(tests))
     arms = []
     for arm in (statement.body, statement.orelse):
         needed = reads_for_value(arm) & names.live_before(arm) - set(names.binds(arm))

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from jaxrewrite.api import Block, Blocked, Facts, Site, Update, assign, names, quoted, syntax, tidy
 from jaxrewrite_transforms.branches.conditions import Side, truth_value
+from jaxrewrite_transforms.branches.earlier_values import reads_for_value
 from jaxrewrite_transforms.branches.gates import Gates
 
 NEUTRAL_UPDATES = {"add": 0, "subtract": 0, "multiply": 1, "mul": 1, "divide": 1, "power": 1}
@@ -170,6 +171,7 @@ class Predication:
                     gates.count, gates.opaque = inner.count, inner.opaque
                 self.facts = outer
                 gates.forget(names.binds(statement))
+                self.constants = {n: v for n, v in self.constants.items() if n not in names.binds(statement)}
                 return self._emit(gates, syntax.changed(statement, **blocks))
             case ast.Pass():
                 return []
@@ -190,6 +192,7 @@ class Predication:
         gated = gates.gate(operand if name in self.outputs and name not in self.other_arm else value, self.facts)
         facts = self.facts.after(gates.prelude)
         gates.defined(name, value, self.facts)
+        self.constants.pop(name, None)
         if name not in self.outputs and (syntax.literal(value) is not None or truth_value(value, facts) is not None):
             self.constants[name] = value
         if name in self.other_arm:
@@ -238,7 +241,8 @@ def predicated(
     site: Site, facts: Facts, test: ast.expr, written: ast.expr, arms: tuple[Block, Block], outputs: frozenset[str]
 ) -> tuple[Block, list[Gates]]:
     """Straight-line code for `if test: ... else: ...`, and the gates that it took."""
-    gates = [Gates.of(Side(site, test, taken), written, facts) for taken in (True, False)]
+    passing = [reads_for_value(tidy.drop_dead(arm, outputs)) | (outputs - names.always_binds(arm)) for arm in arms]
+    gates = [Gates.of(Side(site, test, taken), written, passing[taken]) for taken in (True, False)]
     work = Predication(site, outputs, facts)
     block = tidy.drop_dead(work.run(gates[0], arms[0], gates[1], arms[1]), outputs)
     return (tidy.inline(block, {name for name in work.temporaries if not name.startswith("safe_")}, outputs), gates)

@@ -40,7 +40,13 @@ class Step:
     def returning(self, value: ast.expr, prologue: Block) -> Block:
         body = tidy.drop_dead([*self.body, ast.Return(value)], ())
         made_here = [output.value for output in self.outputs if output.value not in self.site.scope.locals]
-        return [*prologue, *tidy.inline(body, made_here)]
+        body = tidy.inline(body, made_here)
+        match body:
+            case [*rest, ast.Assign([target], result), ast.Return(ast.expr() as returned)] if syntax.is_generated(
+                body[-2]
+            ) and syntax.same(target, returned):
+                body = [*rest, ast.Return(result)]
+        return [*prologue, *body]
 
     def leading_arrays(self) -> list[ast.expr]:
         return [

@@ -17,7 +17,7 @@ def padded_updates(site: Site, body: Block, start: Facts) -> Block:
     copies: dict[str, str] = {}
     for statement in body:
         update = Update.in_place(statement) if syntax.is_generated(statement) else None
-        padded = _padded(site, update, copies, start.after(result)) if update else None
+        padded = _padded(site, update, copies, result, start.after(result)) if update else None
         result += padded or [statement]
         bound, pair = names.binds(statement), syntax.assigned(statement)
         copies = {name: source for name, source in copies.items() if name not in bound and source not in bound}
@@ -26,7 +26,7 @@ def padded_updates(site: Site, body: Block, start: Facts) -> Block:
     return result
 
 
-def _padded(site: Site, update: Update, copies: dict[str, str], facts: Facts) -> Block | None:
+def _padded(site: Site, update: Update, copies: dict[str, str], before: Block, facts: Facts) -> Block | None:
     name, array = syntax.text(update.array), facts.value(update.array)
     margins = [_margins(part) for part in syntax.index_parts(update.index)]
     widths = [pair for pair in margins if pair]
@@ -35,7 +35,9 @@ def _padded(site: Site, update: Update, copies: dict[str, str], facts: Facts) ->
     if not change or array.rank != len(margins) or len(widths) != len(margins) or len(widths) < 2:
         return None
     # A change that holds a slice of the interior's shape is not stretched to fit it.
-    fills = any(syntax.text(part) in slots for part in names.walk(change, ast.Call) if isinstance(part, ast.Subscript))
+    defined = {pair[0]: pair[1] for s in before[-1:] if (pair := syntax.assigned(s))}
+    operands = names.walk(syntax.substitute(change, defined), (ast.Call, ast.Subscript))
+    fills = any(syntax.text(part) in slots for part in operands if isinstance(part, ast.Subscript))
     if not fills or update.keywords or site.dtype(array) != "float" or site.prefers("slices"):
         return None
     site.rank(array)
