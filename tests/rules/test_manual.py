@@ -14,8 +14,8 @@ ROOT = Path(__file__).parents[2]
 INTRODUCTION = """\
 # Rules
 
-`jaxrewrite explain RULE` prints a rule with an example. `--select` and `--ignore` take these names or their prefixes. This
-page is generated from the rules and from `fixtures/`, which holds more examples.
+`jaxrewrite explain RULE` prints a rule with an example. `--select` and `--ignore` take these names or their prefixes.
+This page is generated from the rules and from `fixtures/`, which holds more examples.
 """
 
 

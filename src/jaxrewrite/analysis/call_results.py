@@ -122,6 +122,8 @@ def _library(call: LibraryCall, facts: Facts) -> Value:
     everything = [*values, *(facts.value(item.value) for item in call.node.keywords)]
     if call.qualified == "collections.OrderedDict":
         return derived(everything, kind="dict", definition=ORDERED)
+    if call.qualified.startswith("jax.tree") and call.name.endswith("leaves"):
+        return derived(everything, kind="list", host=False)
     if call.qualified.startswith("jax.tree") and call.name.endswith(("map", "reduce")):
         return Value(Stage.TRACED, host=False)
     if call.library == "other" or call.qualified.startswith(("jax.tree", "jax.debug")):

@@ -40,6 +40,10 @@ class Place:
     """How many rewritten loops are around it."""
     varying: frozenset[str] = frozenset()
     """The names that differ from step to step of the innermost of them."""
+    outer: frozenset[str] = frozenset()
+    """The same for those around it."""
+    hints: frozenset[str] = frozenset()
+    """What a rule around it asks of the rules inside."""
     handler: ast.AST | None = None
     """An `except` clause that watches it."""
 
@@ -119,6 +123,9 @@ class Site:
         """The site of a statement in another version of this block."""
         return replace(self, block=block, index=next(k for k, other in enumerate(block) if other is statement))
 
+    def hinting(self, *hints: str) -> Site:
+        return replace(self, place=replace(self.place, hints=self.place.hints.union(hints)))
+
     def trial(self, function: Scope, demanded: Iterable[str] = ()) -> Site:
         """The site of a top-level function, in a session of its own whose results are thrown away."""
         old = self.session
@@ -140,7 +147,7 @@ class Site:
         """The site of the first statement of a block that is about to be traced."""
         place = replace(self.place, live=frozenset(live), later=(), falls_through=varying is None, required=True)
         if varying is not None:
-            place = replace(place, loops=place.loops + 1, varying=frozenset(varying))
+            place = replace(place, loops=place.loops + 1, varying=frozenset(varying), outer=place.outer | place.varying)
         return Site(self.session, block, 0, facts, place)
 
     def definition(self, name: str) -> tuple[ast.stmt, ast.expr] | None:

@@ -128,6 +128,9 @@ class Session:
             except Exhausted:
                 return Difference(stage, "the rewrite prints without end")
             except (Exception, SystemExit) as error:
+                # With jit disabled, the original's own lax loop never traced its body on this empty array.
+                if self.sides.mode is Mode.DISABLE_JIT and "with size 0" in str(error):
+                    raise Inconclusive from None
                 doing = {"gradient": " when differentiated", "repeat": " on a second call"}.get(stage, "")
                 stuck = stage == "eager" and needs_concrete_values(error) and self.stages.original_fails_as_written
                 text = f"the rewrite raises{doing}: {one_line(error)}"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -27,11 +27,13 @@ _TOPICS = {
 
 
 class Limits:
-    def __init__(self, assumptions: Iterable[Assumption] | None, facts: Facts, function: str, tree: ast.Module) -> None:
+    def __init__(self, assumptions: Sequence[Assumption] | None, facts: Facts, function: str, tree: ast.Module) -> None:
         self.declared = assumptions is not None
         """Whether all that is assumed is listed, so that anything else may be varied."""
         self.bounded: dict[Site, Assumption] = {}
         """The subscripts that are assumed to stay inside their arrays."""
+        self.arms_alike = any(told.kind == "stable" and "arm" in told.text for told in assumptions or ())
+        """Whether other sizes may give the arms of a branch unequal shapes, which the rewrite may then refuse."""
         self._direct: list[tuple[Assumption, View]] = []
         self._reached: dict[str, set[Hole]] = {}
         everything = {hole for root in facts.holes.values() for hole in root.family()}
@@ -89,7 +91,8 @@ class Limits:
                     "array": narrowed and not _survives_32_bits(slot, assumption),
                     "boolean": slot.kind != "bool",
                     "float": slot.kind != "float" and slot.library != "python",
-                    "rank": assumption.value not in (None, len(slot.dims) - len(view.dropped)),
+                    "rank": slot.library != "key"
+                    and assumption.value not in (None, len(slot.dims) - len(view.dropped)),
                     "wide": slot.dtype.endswith(("8", "16")),
                 }
                 if broken.get(assumption.kind):

@@ -74,9 +74,11 @@ class Climber:
 
         for attempt in itertools.takewhile(lambda _: self.can_go_on(reserve), range(_ROUNDS)):
             best, outcome = min(known, key=lambda pair: _distance(pair[1], goal))
-            seen = [pair for site, pairs in outcome.trace.operands.items() if site[0] == line for pair in pairs]
+            compared = _comparisons(outcome, line)
+            seen = [pair for pairs in compared.values() for pair in pairs]
             targets = [number for pair in sorted(seen, key=_gap)[:3] for number in pair]
-            slots = moves.blamed(best, trials.facts, [line] if attempt < 2 and goal[1] != "ran" else [])
+            lines = sorted({line, *(site[0] for site in compared)})
+            slots = moves.blamed(best, trials.facts, lines if attempt < 2 and goal[1] != "ran" else [])
             options = moves.data_moves(best, slots, targets)
             if attempt % 2:
                 found = search.combine(best, options, reaches, 25, trials.job.seed + attempt)
@@ -94,16 +96,25 @@ def _gap(pair: tuple[float, float]) -> float:
     return gap + 1e-6 * math.log1p(abs(pair[0] - pair[1])) if math.isfinite(gap) else 2.0
 
 
+def _comparisons(outcome: Outcome, line: int) -> dict[Site, Sequence[tuple[float, float]]]:
+    """Those of a line, or, for a test of a flag, those of the nearest line above that has any."""
+    operands = outcome.trace.operands
+    nearest = max((site[0] for site, pairs in operands.items() if line - 3 <= site[0] <= line and pairs), default=0)
+    return {site: pairs for site, pairs in operands.items() if site[0] == nearest and pairs}
+
+
 def _distance(outcome: Outcome, goal: Goal) -> tuple[float, ...]:
     """Smaller for a run that came to the goal's line, and whose comparisons there were nearer to flipping."""
     line = goal[0][0]
     arrived = any(site[0] == line for site, _ in outcome.trace.reached)
-    gaps = [_gap(pair) for site, pairs in outcome.trace.operands.items() if site[0] == line for pair in pairs]
+    gaps = [min(map(_gap, pairs)) for pairs in _comparisons(outcome, line).values()]
     furthest = max((site[0] for site, _ in outcome.trace.reached if site[0] <= line), default=0)
     return (
         not arrived,
         -furthest,
         outcome.finite < 1,
-        min(gaps, default=2.0),
+        # The later parts of an `and` are compared only once the earlier ones hold.
+        -len(gaps),
+        gaps[-1] if gaps else 2.0,
         -max(outcome.trace.trips.values(), default=0),
     )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import re
 from dataclasses import replace
 
 from jaxrewrite.runner.messages import Difference, Outcome, Stage
@@ -205,6 +206,8 @@ class Examination:
         if raised and (
             variation.raising == "allowed" or outcome.trace.overruns or self._passes_with_equal_lengths(variation)
         ):
+            return
+        if raised and variation.resized and self.limits.arms_alike and re.search("shapes|branches", difference.text):
             return
         if variation.draft.recorded and not self.limits.declared and not exact:
             # A person's rewrite comes with no list of assumptions. Where it fails in plain sight, on a

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import ast
+from contextlib import suppress
 from dataclasses import replace
 
 from jaxrewrite.api import Block, Blocked, PassedOver, Rewrite, Rule, Site, names, syntax, tidy
+from jaxrewrite_transforms.loops import taps
 from jaxrewrite_transforms.loops.iteration import iteration_of
 from jaxrewrite_transforms.loops.lowering import Lowered, lower_loop
 from jaxrewrite_transforms.loops.normalise import normalised
-from jaxrewrite_transforms.loops.worth import fills_an_array, is_expected, require_worthwhile
+from jaxrewrite_transforms.loops.worth import ROLLING, fills_an_array, is_expected, require_worthwhile
 
 MESSAGES = {
     "slices": ("loop-to-slices", "its steps are independent and elementwise: compute on whole slices"),
@@ -28,14 +30,30 @@ def rewrite_for(site: Site) -> Rewrite | None:
     require_worthwhile(site, loop)
     try:
         site = normalised(site)
-        assert isinstance(site.statement, ast.For)
-        lowered = lower_loop(site, site.statement, iteration_of(site, site.statement))
+        lowered = _with_taps_outermost(site) or _lowered(site)
     except Blocked as obstacle:
         raise PassedOver(loop, obstacle.reason) if is_expected(site, obstacle) else obstacle from None
     rule, advice = MESSAGES[lowered.form]
     depth = 1 + sum(isinstance(node, ast.For) for node in names.walk_scope(loop.body))
     gain = 5.0 * depth + 3 * fills_an_array(loop) + 2 * site.scope.is_traced
     return Rewrite(_placed(site, lowered), f"jit unrolls this loop, and {advice}", rule, lowered.form, gain)
+
+
+def _lowered(site: Site) -> Lowered:
+    loop = site.statement
+    assert isinstance(loop, ast.For)
+    return lower_loop(site.hinting(ROLLING) if taps.shifted_window(loop) else site, loop, iteration_of(site, loop))
+
+
+def _with_taps_outermost(site: Site) -> Lowered | None:
+    assert isinstance(site.statement, ast.For)
+    if taps.KEEP in site.place.hints or not taps.has_tap_loop(site.statement):
+        return None
+    with suppress(Blocked), site.tentatively():
+        if (lowered := _lowered(site.hinting(taps.KEEP))).form != "slices":
+            raise PassedOver(site.statement, "its taps do not become slices")
+        return lowered
+    return None
 
 
 def _placed(site: Site, lowered: Lowered) -> Block:
@@ -64,7 +82,7 @@ def _placed(site: Site, lowered: Lowered) -> Block:
             and (name := syntax.path_of(statement.target))
         ):
             made = site.definition(name)
-            alone = name not in names.reads([*lowered.setup, *run[:position], statement.value])
+            alone = name not in names.reads([*lowered.setup, *run[:position]])
             if (
                 made
                 and alone
@@ -76,7 +94,7 @@ def _placed(site: Site, lowered: Lowered) -> Block:
             ):
                 run, unused = [
                     *run[:position],
-                    ast.Assign([statement.target], statement.value),
+                    ast.Assign([statement.target], syntax.substitute(statement.value, {name: made[1]})),
                     *run[position + 1 :],
                 ], [*unused, made[0]]
     if guard is None:

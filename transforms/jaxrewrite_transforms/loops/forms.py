@@ -92,7 +92,8 @@ def _map_names(step: Step) -> list[str]:
 
 def as_vmap(step: Step) -> Form:
     site = step.site
-    parameters = [_parameter(site, one.target, "row") for one in step.inputs]
+    wishes = ("row", *(f"row_{k + 1}" for k in range(1, len(step.inputs))))
+    parameters = [_parameter(site, one.target, wish) for one, wish in zip(step.inputs, wishes, strict=False)]
     body = step.returning(
         pack([output.value for output in step.outputs]), [s for _, unpack in parameters for s in unpack]
     )

@@ -22,7 +22,7 @@ def tabulated(loop: Loop) -> tuple[Block, Block, list[Input]]:
     """The body with a variable for each risky expression, the statements that make their tables, and the tables."""
     site, index, body = loop.site, loop.steps.index, loop.node.body
     definitions = _definitions(loop)
-    always = set(unconditional(body))
+    always, follow_data = set(unconditional(body)), steered(body, loop.inside)
     chosen: dict[ast.AST, ast.expr] = {}
     covered: set[ast.AST] = set()
     prelude: Block = []
@@ -36,10 +36,8 @@ def tabulated(loop: Loop) -> tuple[Block, Block, list[Input]]:
             continue
         if not (facts.value(node).host and facts.traced(node)) or isinstance(getattr(node, "ctx", None), ast.Store):
             continue
-        if _may_flip(node, body, loop.inside):
-            continue
         whole = syntax.substitute(node, definitions)
-        if not (risk := _risk(whole, facts)):
+        if not (risk := _risk(whole, facts, follow_data)):
             continue
         covered.update(names.walk(node))
         others = names.reads(whole) - {index}
@@ -71,14 +69,14 @@ def require_no_host_arithmetic(site: Site, block: Block, start: Facts) -> None:
     """For a loop with no counter to make a table from."""
     for node, facts in start.visit(block) if not site.options.port else ():
         if isinstance(node, ast.expr) and facts.traced(node) and facts.value(node).host and _risk_of(node, facts):
-            if not _may_flip(node, block, start):
+            if not _may_flip(node, steered(block, start)):
                 raise _too_precise(node)
 
 
-def _may_flip(node: ast.expr, block: Block, start: Facts) -> bool:
+def _may_flip(node: ast.expr, follow_data: frozenset[str]) -> bool:
     """Whether it orders values that follow the data, so that they meet a boundary only by chance."""
     orders = isinstance(node, ast.Compare) and not any(isinstance(op, ast.Eq | ast.NotEq) for op in node.ops)
-    return orders and not steered(block, start).isdisjoint(names.reads(node))
+    return orders and not follow_data.isdisjoint(names.reads(node))
 
 
 def _too_precise(node: ast.expr) -> Blocked:
@@ -109,10 +107,9 @@ def _names_for(node: ast.expr, body: Block) -> list[str]:
     return [f"{pair[0]}_now" for statement in body if (pair := syntax.assigned(statement)) and pair[1] is node]
 
 
-def _risk(expression: ast.expr, facts: Facts) -> str:
-    risks = {
-        _risk_of(node, facts) for node in names.walk(expression) if isinstance(node, ast.expr) and facts.traced(node)
-    }
+def _risk(expression: ast.expr, facts: Facts, follow_data: frozenset[str]) -> str:
+    traced = [node for node in names.walk(expression) if isinstance(node, ast.expr) and facts.traced(node)]
+    risks = {_risk_of(node, facts) for node in traced if not _may_flip(node, follow_data)}
     return "precision" if "precision" in risks else "overflow" if "overflow" in risks else ""
 
 

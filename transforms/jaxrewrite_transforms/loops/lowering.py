@@ -6,7 +6,7 @@ import ast
 from dataclasses import dataclass, replace
 
 from jaxrewrite.api import Block, Blocked, PassedOver, Poly, Site, assign, names, quoted, syntax, tidy
-from jaxrewrite_transforms.loops import blocks, forms, index_arithmetic, outputs, stores
+from jaxrewrite_transforms.loops import blocks, forms, index_arithmetic, outputs, stores, taps
 from jaxrewrite_transforms.loops.carries import carried, changes_type, require_fixed_shapes
 from jaxrewrite_transforms.loops.inputs import Extraction, with_user_names
 from jaxrewrite_transforms.loops.interiors import padded_updates
@@ -128,7 +128,9 @@ def _lift(work: Lifting, has_inner_reduction: bool) -> tuple[list[str], bool, Bl
     loop, site = work.loop, work.loop.site
     outputs.lift_growth(work)
     traced_bounds = loop.has_traced_bounds
-    sequential = traced_bounds or site.prefers("scan")
+    # Stacking a shifted copy of the array for each tap would cost far more than adding them up in turn.
+    rolled = taps.shifted_window(loop.node) is not None
+    sequential = traced_bounds or rolled or site.prefers("scan")
     for name in carried(work.body, loop.live) if not traced_bounds else ():
         stores.lift_own_slots(work, name)
     work.body = _without_dead_code(work)
@@ -146,7 +148,7 @@ def _lift(work: Lifting, has_inner_reduction: bool) -> tuple[list[str], bool, Bl
         stores.lift_additions(work, name, writes)
     for name, kind in totals.items():
         starts_as_scalar = loop.outside.bound[name].rank == 0 and outputs.term_of(work, name).rank != 0
-        if is_map or (starts_as_scalar and not bulky and not site.prefers("general")):
+        if is_map or (starts_as_scalar and not bulky and not rolled and not site.prefers("general")):
             outputs.lift_total(work, name, kind)
     carries = carried(work.body, loop.live)
     end, placeholders = loop.inside.after(work.starts).after(work.body), []
@@ -276,7 +278,13 @@ def _with_traced_bounds(
 
 def _indexes_by_step(loop: Loop, body: Block, inputs: list[Input]) -> bool:
     """Whether tracing the body could fail on an array that is empty because the loop is."""
+    span = loop.outside.poly(loop.steps.stop - loop.steps.start)
     for node, facts in loop.inside.visit(body):
+        if isinstance(node, ast.Subscript) and span:
+            array, parts = facts.value(node.value), enumerate(syntax.index_parts(node.slice))
+            sizes = [array.size(k) for k, part in parts if facts.value(part).kind == "number"]
+            if array.kind != "tuple" and any(size and size.atoms & span.atoms for size in sizes):
+                return True
         if isinstance(node, ast.Call) and loop.steps.index in names.reads(node.args):
             callee = facts.scope.callee(node.func, facts)
             if callee and any(isinstance(part, ast.Subscript) for part in callee.nodes):

@@ -69,7 +69,8 @@ def _carried(first: Value, later: Value) -> Value:
     # A carry keeps its shape, or the loop fails to trace. Only a scalar is expected to grow.
     settled = later if first.rank == 0 or first.kind == "tuple" else replace(first, dtype=later.dtype)
     host = later.host and first.stage == Stage.STATIC
-    return replace(settled.as_traced(), poly=None, host=host)
+    traced = settled.as_traced()
+    return replace(traced, poly=None, host=host, weak=traced.weak or (first.rank == 0 and later.rank != 0))
 
 
 def unconditional(block: Block) -> Iterator[ast.AST]:

@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 import ast
+import math
 import re
 
 from jaxrewrite.api import Blocked, PassedOver, Site, Stage, Update, names, quoted, syntax
+from jaxrewrite_transforms.loops import taps
 from jaxrewrite_transforms.loops.iteration import used_as_object
 
 SHORT = 8
 """A constant loop of at most this many steps costs less unrolled than its rewrite costs to read."""
+MANY_TAPS = 25
+"""From a 5x5 filter up, a rolled loop over shifted slices beats an unrolled one."""
+ROLLING = "rolls taps"
 FEW = re.compile(
     r"(^|_|\.)(ndims?|rank|(n|num)_?(dims?|layers?|levels?|stages?|devices|axes)|depth|levels?|degree|order)$"
 )
@@ -23,13 +28,16 @@ def require_worthwhile(site: Site, loop: ast.For) -> None:
     call = facts.call(loop.iter)
     counted = call is not None and call.qualified == "range"
     exits = [leave for leave in syntax.loop_exits(loop.body) if not isinstance(leave, ast.Continue)]
-    if is_short(site, loop) and not (exits and site.wants_tracing):
+    if taps.KEEP in site.place.hints and taps.is_tap_loop(loop, site.place.varying | site.place.outer):
+        raise PassedOver(loop, "it is rewritten after the loops around it")
+    if is_short(site, loop) and not (exits and site.wants_tracing) and not _has_many_taps(site, loop):
         raise PassedOver(loop, "it is a short loop of constant length")
     if (
         (site.place.loops or (site.scope.transforms and site.scope is not site.scope.top))
         and counted
         and not exits
         and _is_window(site, loop.iter)
+        and ROLLING not in site.place.hints
     ):
         raise PassedOver(loop, "it is a small window inside a rewritten loop, and is fastest unrolled")
     if not _touches_arrays(site, loop):
@@ -44,6 +52,16 @@ def require_worthwhile(site: Site, loop: ast.For) -> None:
 def is_short(site: Site, loop: ast.For) -> bool:
     steps = _constant_steps(site, loop.iter)
     return steps is not None and steps <= SHORT
+
+
+def _has_many_taps(site: Site, loop: ast.For) -> bool:
+    if not taps.shifted_window(loop):
+        return False
+    if ROLLING in site.place.hints:
+        return True
+    nest = [node for node in names.walk_scope([loop]) if isinstance(node, ast.For)]
+    count = math.prod(_constant_steps(site, node.iter) or 1 for node in nest)
+    return count >= MANY_TAPS and not site.place.loops and not site.prefers("unrolled")
 
 
 def _is_item(node: ast.AST, index: set[str]) -> bool:

@@ -11,7 +11,7 @@ from jaxrewrite_transforms.masks import spans
 from jaxrewrite_transforms.masks.bounds import definition, is_nonnegative
 from jaxrewrite_transforms.masks.broadcasting import Operand, lined_up
 from jaxrewrite_transforms.masks.selection import Axis, Dim, Lanes, Rest, Selection, Term, full_of
-from jaxrewrite_transforms.masks.sources import as_mask, by_mask, coordinate, is_idle, is_mask, lanes_of
+from jaxrewrite_transforms.masks.sources import as_mask, as_own_axis, by_mask, coordinate, is_idle, is_mask, lanes_of
 from jaxrewrite_transforms.masks.writer import ALL, DOTS, Writer
 
 
@@ -45,7 +45,15 @@ def slot_of(out: Writer, base: Operand, terms: list[Term], writing: bool = False
         out.refuse(f"the index of {quoted(out.at)} is too involved to follow")
     _require_neighbours(out, parts)
     masks = [k for k, part in enumerate(parts) if is_mask(out, part)]
-    if masks and (len(masks) > 1 or any(_is_positions(out, part) for part in parts)):
+    places = [k for k, part in enumerate(parts) if isinstance(part, Selection)]
+    if (
+        len(places) == 1
+        and not masks
+        and isinstance(base, ast.expr)
+        and (found := as_own_axis(out, base, parts, places[0]))
+    ):
+        base, parts[places[0]] = by_mask(out, base, parts, places[0], found), ALL
+    elif masks and (len(masks) > 1 or any(_is_positions(out, part) for part in parts)):
         for k in masks:
             parts[k] = coordinate(out, moves.thin(out, lanes_of(out, full_of(parts[k]))), 0)
     elif masks and isinstance(base, ast.expr):

@@ -128,6 +128,21 @@ def as_mask(out: Writer, array: ast.expr, parts: list[Term]) -> Lanes | None:
     return None
 
 
+def as_own_axis(out: Writer, array: ast.expr, parts: list[Operand], index: int) -> Lanes | None:
+    """The mask that one part of an index stands for, if that part is `nonzero(mask)[0]` of a vector."""
+    part, others = parts[index], [other for other in parts if isinstance(other, ast.expr)]
+    if not isinstance(part, Selection) or part.coordinate != 0 or len(part.dims) > 1 or part.lanes[0].thick:
+        return None
+    if not all(syntax.is_full_slice(other) or syntax.integer(other) is not None for other in others):
+        return None
+    lanes = part.lanes[0]
+    if (length := out.value(lanes.mask).size()) is None or length != out.value(array).size(index):
+        if out.site.prefers("general"):
+            return None
+        out.assume("other", array, f"axis {index} of {quoted(array)} is as long as {quoted(lanes.mask)}")
+    return lanes
+
+
 def _covers(mask: Value, array: Value) -> bool:
     sizes, others = mask.sizes(), array.sizes()
     if sizes and others and None not in sizes and sizes == others[: len(sizes)]:

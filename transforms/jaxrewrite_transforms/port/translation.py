@@ -80,6 +80,11 @@ class _Translator:
             return self._name(node, facts)
         if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Div):
             return self._quotient(node, facts)
+        if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mult):
+            for mask, other in ((node.left, node.right), (node.right, node.left)):
+                if facts.value(mask).dtype == "bool" and facts.value(other).stage != Stage.STATIC:
+                    why = "times False, JAX makes 0 of a NaN and NumPy does not"
+                    self.site.assume("other", "", f"{quoted(other)} is finite: {why}")
         if isinstance(node, ast.Subscript):
             return self._subscript(node, facts)
         return None

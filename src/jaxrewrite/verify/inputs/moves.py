@@ -221,6 +221,10 @@ def data_moves(draft: Draft, slots: Sequence[Slot], targets: Sequence[float]) ->
                 [*(int(v) + step for v in near[:4] if abs(v) < 1e6 for step in (0, 1, -1)), 0, 1, 2, 5, 12, 40]
             ):
                 add(1, slot, **({"sprinkle": (value,)} if slot.dims else {"centre": value, "style": "plain"}))
+            # A short vector of integers is a position, and a test may need all of its coordinates at once.
+            if slot.dims and math.prod(draft.shape(slot)) <= 3:
+                for value in dict.fromkeys(int(v) + step for v in near[:4] if abs(v) < 1e6 for step in (0, -1)):
+                    add(0, slot, sprinkle=(value,), share=1)
         elif slot.kind == "bool" and not slot.dims:
             add(0, slot, centre=float(not scalar(draft, slot)), style="plain")
         for style in STYLES[slot.kind] if slot.dims else ():

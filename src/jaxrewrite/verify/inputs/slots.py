@@ -69,6 +69,16 @@ def fill(slot: Slot, shape: Shape, bound: int | None, random: np.random.Generato
     data: Any
     if slot.style == "recorded" and slot.recorded is not None:
         data = _resized(slot.recorded, shape)
+        if (
+            slot.kind == "float"
+            and len(shape) > 1
+            and len(shape) == slot.recorded.ndim
+            and shape != slot.recorded.shape
+        ):
+            # Repeated rows would make a matrix singular, which no recorded call was.
+            repeated = np.ones(shape, bool)
+            repeated[tuple(map(slice, slot.recorded.shape))] = False
+            data = np.where(repeated, _short(data * random.uniform(0.5, 1, shape)), data)
         if slot.kind == "int" and bound and slot.recorded.shape != shape and slot.hole.has("index", "selector"):
             data = np.where(data >= bound, data % bound, data)
     elif slot.kind == "key":
