@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import reduce
 from typing import TYPE_CHECKING
 
 from jaxrewrite.analysis import inference
@@ -167,6 +168,8 @@ class Facts:
     def _learning_rank(self, target: ast.expr, value: ast.expr) -> Facts:
         """`rows, cols = x.shape` tells the rank of `x`, and of all that has its shape."""
         match target, value:
+            case ast.Tuple(targets), ast.Tuple(values) if len(targets) == len(values):
+                return reduce(lambda facts, pair: facts._learning_rank(*pair), zip(targets, values, strict=True), self)
             case ast.Tuple(parts), ast.Attribute(array, "shape") if not any(isinstance(p, ast.Starred) for p in parts):
                 known, path = self.value(array), path_of(array)
                 if known.like and path and (known.shape is None or known.basis):

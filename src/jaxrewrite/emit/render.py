@@ -145,6 +145,9 @@ class _Printer:
             # `ast.unparse` puts needless brackets around the later comparisons.
             values = [replace(value, self._literal) for value in node.values]
             return changed(node, values=[load(text(v)) if isinstance(v, ast.Compare) else v for v in values])
+        if isinstance(node, ast.Call) and [*map(type, node.args)] == [ast.GeneratorExp] and not node.keywords:
+            bare = load(text(replace(node.args[0], self._literal))[1:-1])
+            return changed(node, func=replace(node.func, self._literal), args=[bare])
         if isinstance(node, ast.Starred) and isinstance(node.value, ast.BinOp):
             return changed(node, value=load(f"({text(replace(node.value, self._literal))})"))
         if not isinstance(node, ast.Constant) or node.value is ...:

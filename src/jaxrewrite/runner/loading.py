@@ -109,7 +109,7 @@ class Version:
     """One text of the module."""
 
     def __init__(self, name: str, path: str, text: Text, label: str, probe: probes.Probe | None = None) -> None:
-        self.name, self.target, self.probe = name, text.target, probe
+        self.name, self.source, self.target, self.probe = name, text.source, text.target, probe
         self.file = f"{path} ({label})"
         # TorchScript and `inspect` read source through linecache; with no time stamp the entry stays.
         linecache.cache[self.file] = (len(text.source), None, text.source.splitlines(True), self.file)

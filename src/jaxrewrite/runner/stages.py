@@ -123,6 +123,10 @@ class Stages:
                 if self.original_fails_as_written and "while_loop" in str(error):
                     return None  # It had no gradient to lose.
                 raise
+            except NotImplementedError as error:
+                if "scatter_mul" in str(error) and ".multiply(" in sides.old.version.source:
+                    return None  # Nor has the original one, unless it selects nothing.
+                raise
             finite = {path: leaf for path, leaf in slopes.items() if comparing.finite_share({path: leaf}) == 1}
             return self._judge(case, finite, {path: got[path] for path in finite}, original, traced=True)
         return None

@@ -87,12 +87,13 @@ class Limits:
                 return assumption
             for slot in (slot for slot in draft.live() if slot.hole is view.hole):
                 narrowed = slot.library == "numpy" and slot.dtype == "float64" and not (draft.wide or ported)
+                # How many axes an index drops is only a guess, which cannot overrule what was seen.
+                is_direct = slot.library != "key" and not (view.dropped and "as recorded" in assumption.text)
                 broken = {
                     "array": narrowed and not _survives_32_bits(slot, assumption),
                     "boolean": slot.kind != "bool",
                     "float": slot.kind != "float" and slot.library != "python",
-                    "rank": slot.library != "key"
-                    and assumption.value not in (None, len(slot.dims) - len(view.dropped)),
+                    "rank": is_direct and assumption.value not in (None, len(slot.dims) - len(view.dropped)),
                     "wide": slot.dtype.endswith(("8", "16")),
                 }
                 if broken.get(assumption.kind):

@@ -262,7 +262,8 @@ def _best_form(
             # An arm that skips the rest of a loop is there to save the work.
             skips = syntax.is_generated(statement.test) and not statement.body and any(gate.count for gate in gates)
             computes = any(not isinstance(getattr(s, "value", s), ast.Constant | ast.Pass) for arm in arms for s in arm)
-            suits = skips or (costly and not lifts)
+            # `where` broadcasts and promotes, so it is the more general.
+            suits = (skips or (costly and not lifts)) and not (site.place.loops and site.prefers("general"))
             if can_cond and computes and (not site.prefers("where") if suits else site.prefers("cond")):
                 raise PassedOver(statement, "lax.cond suits it better")
             return block, "where"

@@ -7,7 +7,9 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from jaxrewrite.api import Block, Rewrite, Rule, Site, assign, names, syntax, tidy
+from jaxrewrite_transforms.branches.gates import is_singular
 from jaxrewrite_transforms.branches.subexpressions import Occurrence, occurrences
+from jaxrewrite_transforms.loops.iteration import iteration_of
 from jaxrewrite_transforms.loops.lists import CONVERSIONS, STACKS
 
 Listing = ast.ListComp | ast.GeneratorExp
@@ -20,7 +22,7 @@ def rewrite_comprehension(site: Site) -> Rewrite | None:
         if found.hoistable and (spelt := _as_loop(site, found)):
             name, statements = spelt
             found.prelude += statements
-            block = found.replaced_by(_use(found, name))
+            block = found.replaced_by(_at_winner(found, name, statements[-1]) or _use(found, name))
             rewrite = site.delegate([statement for statement in block if not tidy.is_idle(statement)], statements[-1])
             return replace(rewrite, block=tidy.inline(rewrite.block, {name} - site.scope.locals, site.place.live))
     return None
@@ -31,6 +33,24 @@ def _use(found: Occurrence, name: str) -> ast.expr:
     if call and call.name != "sum":
         return syntax.changed(call.node, args=[syntax.load(name), *call.args[1:]])
     return syntax.load(name)
+
+
+def _at_winner(found: Occurrence, name: str, loop: ast.stmt) -> ast.expr | None:
+    """The extreme item, computed once more. A loser's zero cotangent would become NaN where the item is singular."""
+    site, call = found.site, found.facts.call(found.node)
+    added = syntax.appended(loop.body[0]) if isinstance(loop, ast.For) else None
+    if not call or call.qualified not in ("min", "max") or not added or not isinstance(loop, ast.For):
+        return None
+    if not is_singular(added[2], found.facts.in_step(loop, traced=True)):
+        return None
+    steps = iteration_of(site, loop)
+    if steps.reverse:
+        return None
+    winner = site.fresh("winner", "best_index")
+    # A NaN wins only if it comes first, and so does a tie.
+    template = f"items = jnp.stack(items)\nk = jnp.arg{call.name}(jnp.where(jnp.isnan(items), items[0], items))"
+    found.prelude += [*site.code(template, items=name, k=winner), *steps.prelude, *steps.at(site, syntax.load(winner))]
+    return added[2]
 
 
 def _as_loop(site: Site, found: Occurrence) -> tuple[str, Block] | None:
