@@ -19,6 +19,8 @@ def drop_dead(block: Block, live: Iterable[str]) -> Block:
         if isinstance(statement, ast.If):
             body, orelse = (drop_dead(arm, needed) for arm in (statement.body, statement.orelse))
             statement = changed(statement, body=body or [ast.Pass()], orelse=orelse)
+        if isinstance(statement, ast.For) and needed.isdisjoint(binds(statement)) and _only_assigns(statement):
+            continue
         plain = isinstance(statement, ast.Assign) and all(
             isinstance(node, ast.Name | ast.Tuple | ast.List) for node in walk(statement.targets)
         )
@@ -29,6 +31,14 @@ def drop_dead(block: Block, live: Iterable[str]) -> Block:
         kept.append(statement)
         needed = live_before([statement], needed)
     return kept[::-1]
+
+
+def _only_assigns(loop: ast.For) -> bool:
+    return all(
+        isinstance(node, ast.For | ast.If | ast.Pass) or assigned(node)
+        for node in walk(loop)
+        if isinstance(node, ast.stmt)
+    )
 
 
 def inline(block: Block, names: Collection[str], live: Iterable[str] = (), width: int = MAX_INLINED_WIDTH) -> Block:

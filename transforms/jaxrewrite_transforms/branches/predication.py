@@ -88,8 +88,11 @@ class Predication:
     """For an output that both arms set, the temporary that holds the first arm's value."""
 
     constants: dict[str, ast.expr] = field(default_factory=dict)
+    untouched: frozenset[str] = frozenset()
+    """The names that the arms read and neither sets."""
 
     def run(self, yes: Gates, body: Block, no: Gates, orelse: Block) -> Block:
+        self.untouched = names.reads([*body, *orelse]).difference(names.binds([*body, *orelse]))
         set_by_both = {pair[0] for s in orelse if (pair := syntax.assigned(s)) and not is_update(s)}
         set_by_both &= {
             name for name in names.always_binds(body) if len([s for s in orelse if name in names.binds(s)]) == 1
@@ -193,7 +196,8 @@ class Predication:
         facts = self.facts.after(gates.prelude)
         gates.defined(name, value, self.facts)
         self.constants.pop(name, None)
-        if name not in self.outputs and (syntax.literal(value) is not None or truth_value(value, facts) is not None):
+        is_fixed = syntax.literal(value) is not None or truth_value(value, facts) is not None
+        if name not in self.outputs and (is_fixed or (isinstance(value, ast.Name) and value.id in self.untouched)):
             self.constants[name] = value
         if name in self.other_arm:
             first = self.other_arm[name]

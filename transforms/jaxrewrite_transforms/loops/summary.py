@@ -114,7 +114,9 @@ def _with_staged_elements(facts: Facts, loop: ast.For | ast.While) -> Facts:
             sizes += [value for name, value in (callee.arguments(node) or {}).items() if name in needed]
     kept = {syntax.text(node.value) for node in names.walk(sizes) if isinstance(node, ast.Subscript)}
     staged = {syntax.text(node) for node in read if isinstance(node, ast.Name)} - kept - set(names.binds(loop))
-    return facts.binding({name: replace(facts.bound[name], stage=Stage.TRACED) for name in staged & facts.bound.keys()})
+    return facts.binding(
+        {name: replace(facts.bound[name], stage=Stage.TRACED, host=False) for name in staged & facts.bound.keys()}
+    )
 
 
 def steered(block: Block, facts: Facts) -> frozenset[str]:

@@ -57,7 +57,7 @@ def bounded_scan(site: Site, loop: ast.For) -> Block:
         orelse=[],
     )
     statements = [*(steps.prelude if starts else ()), *flags.before, *starts, new, *flags.after]
-    reads_rows = any(isinstance(node, ast.Subscript) for node in names.walk(starts))
+    reads_rows = any(isinstance(node, ast.Subscript) for node in names.walk([*starts, *flags.after]))
     if reads_rows and (guard := steps.has_steps(summary.outside)):
         statements = [*steps.prelude, ast.If(guard, statements[len(steps.prelude) :], loop.orelse)]
     if not site.place.falls_through and syntax.loop_exits(statements):
