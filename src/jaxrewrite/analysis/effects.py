@@ -99,7 +99,8 @@ def _of_call(
         if root_of(function) not in own:
             yield Blocked(node, f"{quoted(function)} changes something that outlives a step", MOVE_IT)
     elif not (
-        isinstance(function, ast.Attribute) and function.attr in ("_replace", "get", "items", "keys", "values", "copy")
+        isinstance(function, ast.Attribute)
+        and function.attr in ("_replace", "get", "items", "keys", "values", "copy", "bit_length")
     ):
         yield _of_unknown(node, facts)
 

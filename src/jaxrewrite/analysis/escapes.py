@@ -22,7 +22,7 @@ def scalar_uses(names: Iterable[str], block: Sequence[ast.stmt], facts: Facts) -
         if not tainted:
             return
         for node, here in facts.visit([statement]):
-            for operand, why in _noticed(node, here):
+            for operand, why in noticed(node, here):
                 if used := tainted.intersection(value_paths(operand, here)):
                     reason = f"`{min(used)}` would become an array, and {quoted(node)} {why}"
                     yield Blocked(node, reason, "convert it there with int(), float() or bool()")
@@ -40,7 +40,7 @@ def result_uses(scope: Scope) -> Iterator[Blocked]:
         if all(part.kind != "number" for part in result.items or [result]):
             continue
         for node, here in caller.entry(with_callers=False).visit(caller.body):
-            for operand, why in _noticed(node, here):
+            for operand, why in noticed(node, here):
                 if operand is call or call in getattr(operand, "values", getattr(operand, "elts", ())):
                     yield Blocked(node, f"its result would become an array, and {quoted(node)} {why}")
             if isinstance(node, ast.Assign) and node.value is call:
@@ -49,7 +49,7 @@ def result_uses(scope: Scope) -> Iterator[Blocked]:
                 yield from scalar_uses(scalars, later, here.after([node]))
 
 
-def _noticed(node: ast.AST, facts: Facts) -> Iterator[tuple[ast.expr, str]]:
+def noticed(node: ast.AST, facts: Facts) -> Iterator[tuple[ast.expr, str]]:
     match node:
         case ast.Compare(left, [ast.Is() | ast.IsNot()], [right]) if not is_constant(right, None):
             yield left, "tests its identity"

@@ -316,9 +316,10 @@ class Facts:
     def closures_in(self, code: Sequence[ast.AST]) -> Iterator[Function]:
         """The local functions that the code refers to by name."""
         for node in walk_scope(code):
-            if isinstance(node, ast.Name) and (value := self.bound.get(node.id)) and value.kind == "callable":
+            if isinstance(node, ast.Name) and (value := self.bound.get(node.id)):
                 if isinstance(function := getattr(value.definition, "node", None), Function):
                     yield function
+                yield from self.scope.wrapped.get(node.id, ())
 
 
 def _root(path: str) -> str:

@@ -170,6 +170,8 @@ TRANSFORMS = frozenset(
 )
 """Each calls the functions that it is given with traced arguments."""
 DIFFERENTIATORS = frozenset({"grad", "value_and_grad", "jacfwd", "jacrev", "jacobian", "hessian", "jvp", "vjp"})
+WRAPPERS = DIFFERENTIATORS | {"jit", "vmap", "pmap", "checkpoint", "remat", "filter_jit", "partial", "vectorize"}
+"""Each returns a function that calls the one that it is given."""
 JAX_NAMES = {"asin": "arcsin", "acos": "arccos", "atan": "arctan", "atan2": "arctan2", "pow": "power"}
 """Where jax.numpy spells a function of `math` in another way."""
 

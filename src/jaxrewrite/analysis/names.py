@@ -77,6 +77,18 @@ def binds(code: Code) -> list[str]:
     return list(found)
 
 
+def changes(code: Code) -> set[str]:
+    """The names that the code binds, and those of the containers that it stores into."""
+    found = set(binds(code))
+    for node in walk_scope(code):
+        if isinstance(node, ast.Attribute | ast.Subscript) and isinstance(node.ctx, ast.Store):
+            holder: ast.expr = node
+            while isinstance(holder, ast.Attribute | ast.Subscript):
+                holder = holder.value
+            found.update([holder.id] if isinstance(holder, ast.Name) else [])
+    return found
+
+
 def reads(code: Code) -> frozenset[str]:
     """The names of this scope, or an outer one, that the code or a closure in it may read."""
     found: set[str] = set()

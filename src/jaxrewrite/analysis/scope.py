@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 from jaxrewrite.analysis import evidence
 from jaxrewrite.analysis.facts import Facts
 from jaxrewrite.analysis.imports import imported_names
-from jaxrewrite.analysis.library import TRANSFORMS
+from jaxrewrite.analysis.library import TRANSFORMS, WRAPPERS
 from jaxrewrite.analysis.names import Function, always_leaves, binds, defaults, parameters, walk, walk_scope
 from jaxrewrite.analysis.obstacles import Blocked
 from jaxrewrite.analysis.syntax import blocks_of, is_generated, keyword, text
@@ -69,6 +69,20 @@ class Scope:
         """The names and attributes that it mentions."""
         named = (node.id if isinstance(node, ast.Name) else getattr(node, "attr", "") for node in self.nodes)
         return frozenset(named)
+
+    @cached_property
+    def wrapped(self) -> dict[str, list[Function]]:
+        """The local functions that a name holds indirectly, as `g` does after `g = jax.grad(loss)`."""
+        found: dict[str, list[Function]] = {}
+        for node in self.own_nodes if self.parent else ():
+            if isinstance(node, ast.FunctionDef):
+                found[node.name] = [node]
+            elif isinstance(node, ast.Assign) and _may_hold_function(node.value):
+                parts = list(walk(node.value, ast.Lambda))
+                inside = [part for part in parts if isinstance(part, ast.Lambda)]
+                named = [f for part in parts if isinstance(part, ast.Name) for f in found.get(part.id, ())]
+                found |= {name: [*inside, *named] for name in binds(node) if inside or named}
+        return {name: held for name, held in found.items() if getattr(held[0], "name", "") != name}
 
     @property
     def top(self) -> Scope:
@@ -344,6 +358,13 @@ class Scope:
         if (names or numbers) and not spelt:
             return set(self.parameters)
         return {name for k, name in enumerate(self.parameters) if name in spelt or k in spelt}
+
+
+def _may_hold_function(value: ast.expr) -> bool:
+    if isinstance(value, ast.Call):
+        word = text(value.func).rpartition(".")[2]
+        return word in WRAPPERS
+    return isinstance(value, ast.List | ast.Tuple | ast.Dict)
 
 
 def _brings_jax(value: Value) -> bool:

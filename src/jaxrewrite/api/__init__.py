@@ -1,6 +1,6 @@
 """All that a rule may import. docs/architecture.md shows how to write one."""
 
-from jaxrewrite.analysis import names, syntax, values
+from jaxrewrite.analysis import names, precision, syntax, values
 from jaxrewrite.analysis.effects import effects, fresh_containers
 from jaxrewrite.analysis.escapes import result_uses
 from jaxrewrite.analysis.facts import Facts
@@ -56,6 +56,7 @@ __all__ = [
     "names",
     "obstacles",
     "pack",
+    "precision",
     "quoted",
     "result_uses",
     "signature",

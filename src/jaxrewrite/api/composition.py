@@ -11,6 +11,7 @@ from jaxrewrite.analysis.escapes import result_uses, scalar_uses
 from jaxrewrite.analysis.facts import Facts
 from jaxrewrite.analysis.names import binds, live_before, reads, walk, walk_scope
 from jaxrewrite.analysis.obstacles import Blocked, PassedOver
+from jaxrewrite.analysis.precision import after_rewriting
 from jaxrewrite.analysis.scope import Scope
 from jaxrewrite.analysis.syntax import BLOCK_FIELDS, Block, changed, header_of, is_generated
 from jaxrewrite.analysis.tracing import CalleeBlocked, obstacles
@@ -194,6 +195,10 @@ def _check_context(site: Site, rewrite: Rewrite) -> None:
         raise Blocked(handler, reason, "test for that case instead of catching it")
     if found := INTROSPECTION & site.scope.words & reads(site.scope.body):
         raise Blocked(site.statement, f"the function calls `{min(found)}`, which can read any variable")
+    for consequence in after_rewriting(site.block, rewrite.block, site.start) if not site.options.port else ():
+        if isinstance(consequence, Blocked):
+            raise consequence
+        site.session.ledger.append(consequence)
     kept = 0
     while kept < min(len(site.following), len(rewrite.block)) and site.block[-1 - kept] is rewrite.block[-1 - kept]:
         kept += 1

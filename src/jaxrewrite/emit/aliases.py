@@ -31,7 +31,8 @@ class Aliases:
             if isinstance(node, ast.FunctionDef | ast.Lambda) and scope.parent:
                 self._shadowed.update(binds(node.body), (arg.arg for arg in parameters(node)))
         run_always = [s for s in top.body if not isinstance(s, ast.If)]
-        undefined = {name: path for name, path in top.imports.items() if name not in top.locals and name in scope.words}
+        spelt = {node.id for node in scope.nodes if isinstance(node, ast.Name)}
+        undefined = {name: path for name, path in top.imports.items() if name not in top.locals and name in spelt}
         known = undefined | imported_names(run_always) | (scope.imports if scope.parent else {})
         self._names = {path: name for name, path in known.items() if name not in self._shadowed}
         self._added: dict[str, Import] = {}

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Collection, Iterable
 
-from jaxrewrite.analysis.names import Comprehension, Function, binds, live_before, reads, walk
+from jaxrewrite.analysis.names import Comprehension, Function, binds, changes, live_before, reads, walk
 from jaxrewrite.analysis.syntax import Block, assigned, changed, literal, path_of, substitute, text
 
 MAX_INLINED_WIDTH = 100
@@ -73,7 +73,7 @@ def _inlined(name: str, value: ast.expr, rest: Block, live: frozenset[str], widt
             if (len(uses) > 1 and not is_trivial(value)) or (not trivial and len(text(result)) > width):
                 return None
             return [*rest[:position], result, *later]
-        if not inputs.union([name]).isdisjoint(binds(statement)):
+        if not inputs.union([name]).isdisjoint(changes(statement)):
             return None
     return None
 

@@ -72,7 +72,8 @@ def truth(site: Site, test: ast.expr, facts: Facts) -> ast.expr:
             return combine(site, truth(site, first, facts), _without_host_division(site, rest, facts), facts)
         case ast.Call(_, [operand]) if facts.qualified(test.func) == "bool":
             return truth(site, operand, facts)
-    return test
+    # Python also takes the truth of an array of one element, whose axes `where` would keep.
+    return site.expr("test.reshape(())", test=test) if site.rank(facts.value(test)) else test
 
 
 def _is_plain_comparison(node: ast.expr) -> bool:

@@ -21,6 +21,9 @@ def risky_definitions(site: Site, tested: frozenset[str]) -> dict[str, ast.expr]
     """
     found: dict[str, ast.expr] = {}
     facts = site.start
+    for statement in reversed(site.before):
+        if (pair := syntax.assigned(statement)) and pair[0] in tested and site.facts.value(pair[1]).dtype == "bool":
+            tested |= tested_values([pair[1]])
     for statement in site.before:
         pair, bound = syntax.assigned(statement), set(names.binds(statement))
         new = None

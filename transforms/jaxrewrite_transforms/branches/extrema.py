@@ -56,6 +56,9 @@ def _of_several(found: Occurrence, name: str, items: list[ast.expr]) -> ast.expr
         if all(found.facts.value(part).dtype == "int" for part in (best, item)):
             best = site.expr(f"jnp.{name}imum(best, item)", best=best, item=item)
         else:
+            if {found.facts.value(part).dtype for part in (best, item)} == {"int", "float"}:
+                if all(syntax.integer(part) is None for part in (best, item)):
+                    site.assume("other", "", f"it does no harm that {quoted(found.node)} is always a float")
             held = found.named(best, "highest" if name == "max" else "lowest", "current"), found.named(
                 item, "candidate", "other"
             )

@@ -10,7 +10,21 @@ import ast
 import re
 from dataclasses import dataclass, field
 
-from jaxrewrite.api import METADATA, OPS, UNLISTED, Block, Facts, Op, Stage, Update, assign, names, syntax
+from jaxrewrite.api import (
+    METADATA,
+    OPS,
+    UNLISTED,
+    Block,
+    Blocked,
+    Facts,
+    Op,
+    Stage,
+    Update,
+    assign,
+    names,
+    quoted,
+    syntax,
+)
 from jaxrewrite_transforms.branches.conditions import Side
 
 LINEAR = Op(linear=True)
@@ -63,6 +77,8 @@ class Gates:
         if self.side.site.marked("ported"):  # NumPy had no gradients to keep finite.
             return node
         value = facts.value(node)
+        if isinstance(node, ast.Lambda | names.Comprehension) and is_singular(node, facts):
+            raise Blocked(node, f"{quoted(node)} could make a gradient NaN where it is skipped", "use lax.cond")
         if isinstance(node, ast.Lambda | names.Comprehension | ast.Slice) or getattr(node, "attr", "") in METADATA:
             return node
         if value.stage == Stage.STATIC and not isinstance(node, ast.BinOp):
@@ -148,7 +164,7 @@ def is_singular(expression: ast.expr, facts: Facts) -> bool:
     """Whether a library function in it has an infinite derivative for some value of a traced operand."""
     for node, here in facts.visit_expression(expression):
         op, operands = _operation(node, here) if isinstance(node, ast.BinOp | ast.Call) else (LINEAR, [])
-        risky = (operands[k] for k in op.singular if k < len(operands) and op not in (UNLISTED, OPS["exp"]))
+        risky = (operands[k] for k in op.singular if k < len(operands) and op is not UNLISTED and op is not OPS["exp"])
         if any(_may_be_float(part, here) and not _is_harmless(part, op, here) for part in risky):
             return True
     return False

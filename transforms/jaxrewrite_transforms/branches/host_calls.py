@@ -29,10 +29,16 @@ def rewrite_host_call(site: Site) -> Rewrite | None:
 
 def _call(found: Occurrence, call: LibraryCall) -> ast.expr | None:
     site, facts = found.site, found.facts
-    if not any(map(facts.traced, call.args)):
+    if not any(facts.traced(arg) and facts.value(arg).kind != "number" for arg in call.args):
         return None
     first = facts.value(call.args[0])
+    if call.qualified in ("math.exp", "math.pow", "math.sinh", "math.cosh"):
+        site.assume("other", "", f"{quoted(call.node)} fits in 32 bits")
+    if call.library == "numpy" and _is_written_to(site):
+        return None
     if call.qualified == "item" and len(call.args) == 1:
+        if first.dtype != "float":
+            site.assume("wide", "", f"{quoted(call.args[0])} has JAX's default precision")
         return call.args[0] if first.rank == 0 else site.expr("x.reshape(())", x=call.args[0])
     if call.library == "builtin" and call.name in CONVERSIONS and len(call.args) == 1:
         if site.dtype(first) == call.name and site.rank(first) == 0:
@@ -58,6 +64,11 @@ def _call(found: Occurrence, call: LibraryCall) -> ast.expr | None:
     )
     new = syntax.changed(call.node, func=site.expr(f"jnp.{twin}"))
     return site.expr("x.astype(int)", x=new) if call.library == "math" and name in ("floor", "ceil", "trunc") else new
+
+
+def _is_written_to(site: Site) -> bool:
+    stores = [n for n in names.walk(site.following) if isinstance(n, ast.Subscript) and isinstance(n.ctx, ast.Store)]
+    return any(syntax.root_of(store) in names.binds(site.statement) for store in stores)
 
 
 def _lookup(found: Occurrence) -> ast.expr | None:

@@ -214,7 +214,10 @@ def _with_own_values(site: Site, statement: ast.If) -> list[Block]:
         own = {name: site.fresh(f"safe_{name}") for name in risky if name in needed}
         for name in own.keys() & names.reads(statement.test):
             site.mark(f"rebuilt {own[name]}")
-        arms.append([*(assign(new, risky[name]) for name, new in own.items()), *syntax.substitute(arm, own)])
+        # The value that an arm leaves alone is one that it computes, too.
+        passed = [n for n in risky if n in names.binds(statement) and n in site.live and n not in names.binds(arm)]
+        rebuilt = [*(assign(new, risky[name]) for name, new in own.items()), *(assign(n, risky[n]) for n in passed)]
+        arms.append([*rebuilt, *syntax.substitute(arm, own)])
     return arms
 
 

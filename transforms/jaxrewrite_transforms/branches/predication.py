@@ -178,7 +178,8 @@ class Predication:
                 return self._emit(gates, syntax.changed(statement, **blocks))
             case ast.Pass():
                 return []
-        touched = [*names.binds(statement), *(syntax.appended(statement) or [""])[:1]]
+        stores = [n for n in names.walk(statement) if isinstance(getattr(n, "ctx", None), ast.Store)]
+        touched = [*map(syntax.root_of, stores), *names.binds(statement), *(syntax.appended(statement) or [""])[:1]]
         if isinstance(statement, ast.While) or self.outputs.intersection(touched):
             raise Blocked(statement, f"{quoted(statement)} cannot be made to depend on traced data")
         return self._emit(gates, statement)
@@ -215,7 +216,9 @@ class Predication:
                 # Where indices repeat, writing back an old value could undo a real write.
                 result = side.select(replace(update, value=gated).node(), syntax.load(name), facts)
         elif total and operand is not value:
-            term = side.select(gated, ast.Constant(NEUTRAL_OPERANDS[type(total[1])]), facts)
+            identity, old = NEUTRAL_OPERANDS[type(total[1])], facts.value(syntax.load(name))
+            is_logical = old.dtype == "bool" and old.kind != "number" and not old.weak
+            term = side.select(gated, ast.Constant(bool(identity) if is_logical else identity), facts)
             result = ast.BinOp(syntax.load(name), total[1], term)
         else:
             result = choose(side, gated, self._old_value(name), facts)

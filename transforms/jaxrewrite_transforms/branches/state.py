@@ -98,6 +98,9 @@ def _may_see_state(node: ast.AST, places: dict[str, ast.Attribute | ast.Subscrip
 
 
 def _refuse_aliases(site: Site, holder: ast.expr) -> None:
+    for node in names.walk_scope(site.statement):
+        if isinstance(node, ast.Assign) and syntax.same(node.value, holder):
+            raise Blocked(node, f"this is another name for {quoted(holder)}, which is changed in place")
     label = site.facts.value(holder).like
     for name in names.reads(site.statement) - {syntax.root_of(holder)}:
         if label and name in site.facts.bound and site.facts.bound[name].like == label:

@@ -99,8 +99,21 @@ def _is_immutable(region: Region, name: str) -> bool:
 def _require_short_loops(region: Region) -> None:
     for node, facts in region.points:
         if isinstance(node, ast.While | ast.For | ast.comprehension) and not is_short_loop(node, facts):
+            if not isinstance(node, ast.While) and _walks_a_tree(region, node.iter):
+                continue
             where = node.iter if isinstance(node, ast.comprehension) else node
             raise Blocked(where, "jit would unroll this Python loop, however long it is", "rewrite it first")
+
+
+def _walks_a_tree(region: Region, iterable: ast.expr) -> bool:
+    """A model's parameters come in a short list, which is meant to be unrolled."""
+    for name in names.reads(iterable).intersection(region.inputs):
+        if seen := region.recorded(name):
+            if all(one.kind in ("list", "tuple") and one.shape[0] <= 4 * SHORT_LOOP for one in seen):
+                return True
+        elif name in ("params", "parameters", "layers"):
+            return True
+    return False
 
 
 def is_short_loop(loop: ast.While | ast.For | ast.comprehension, facts: Facts) -> bool:

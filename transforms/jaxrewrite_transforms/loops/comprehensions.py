@@ -19,6 +19,9 @@ def rewrite_comprehension(site: Site) -> Rewrite | None:
     if not site.in_jax:
         return None
     for found in occurrences(site):
+        # A table that a rule has made is there to keep its arithmetic in Python.
+        if any(site.marked(f"table {name}") for name in names.binds(site.statement)):
+            return None
         if found.hoistable and (spelt := _as_loop(site, found)):
             name, statements = spelt
             found.prelude += statements
@@ -26,6 +29,25 @@ def rewrite_comprehension(site: Site) -> Rewrite | None:
             rewrite = site.delegate([statement for statement in block if not tidy.is_idle(statement)], statements[-1])
             return replace(rewrite, block=tidy.inline(rewrite.block, {name} - site.scope.locals, site.place.live))
     return None
+
+
+def _mapping(found: Occurrence, source: ast.expr) -> ast.expr:
+    """`list(map(f, items))` as a comprehension."""
+    call = found.facts.call(source)
+    if call and call.qualified in ("list", "tuple") and len(call.args) == 1:
+        inner = _mapping(found, call.args[0])
+        return inner if isinstance(inner, Listing) else source
+    if not call or call.qualified != "map" or len(call.args) != 2:
+        return source
+    function, items = call.args
+    if isinstance(function, ast.Lambda) and len(own := names.parameters(function)) == 1 and not function.args.vararg:
+        item, value = own[0].arg, function.body
+    elif syntax.path_of(function):
+        item = found.site.fresh("item")
+        value = ast.Call(function, [syntax.load(item)], [])
+    else:
+        return source
+    return ast.ListComp(value, [ast.comprehension(ast.Name(item, ast.Store()), items, [], 0)])
 
 
 def _use(found: Occurrence, name: str) -> ast.expr:
@@ -56,7 +78,7 @@ def _at_winner(found: Occurrence, name: str, loop: ast.stmt) -> ast.expr | None:
 def _as_loop(site: Site, found: Occurrence) -> tuple[str, Block] | None:
     node, call = found.node, found.facts.call(found.node)
     pair = syntax.assigned(site.statement)
-    source = call.args[0] if call and call.args else None
+    source = _mapping(found, call.args[0]) if call and call.args else None
     if call and source and call.qualified == "sum" and not call.node.keywords:
         value = found.facts.value(source)
         if not isinstance(source, Listing):
@@ -120,7 +142,7 @@ RULE = Rule(
         """,
     statements=(ast.Assign, ast.AugAssign, ast.AnnAssign, ast.Return, ast.Expr),
     apply=rewrite_comprehension,
-    sign=r"\bfor\b|[^.\w]sum\(",
-    trigger=lambda node: isinstance(node, Listing) or (isinstance(node, ast.Name) and node.id == "sum"),
+    sign=r"\bfor\b|[^.\w](sum|map)\(",
+    trigger=lambda node: isinstance(node, Listing) or (isinstance(node, ast.Name) and node.id in ("sum", "map")),
     priority=40,
 )

@@ -58,7 +58,8 @@ def rewrite_contraction(site: Site) -> Rewrite | None:
         index: letter if letter in string.ascii_letters and letter else next(spare) for index, letter in letters.items()
     }
     spec = ",".join("".join(letters[i] for i in own or ()) for own in axes) + "->" + "".join(letters[i] for i in target)
-    sliced = [syntax.subscript(array, cuts(array, own or [])) for array, own in zip(arrays, axes, strict=True)]
+    held = {a: a if facts.value(a).numeric else site.expr("jnp.asarray(x)", x=a) for a in arrays}
+    sliced = [syntax.subscript(held[array], cuts(array, own or [])) for array, own in zip(arrays, axes, strict=True)]
     name, product = syntax.text(update.array), site.fresh("product")
     # A GPU would otherwise round the factors to 10 bits.
     summed = call(

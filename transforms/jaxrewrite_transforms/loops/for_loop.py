@@ -9,7 +9,7 @@ from dataclasses import replace
 from jaxrewrite.api import Block, Blocked, PassedOver, Rewrite, Rule, Site, names, syntax, tidy
 from jaxrewrite_transforms.loops import taps
 from jaxrewrite_transforms.loops.iteration import iteration_of
-from jaxrewrite_transforms.loops.lowering import Lowered, lower_loop
+from jaxrewrite_transforms.loops.lowering import Lowered, lower_loop, require_no_stale_closures
 from jaxrewrite_transforms.loops.normalise import normalised
 from jaxrewrite_transforms.loops.worth import ROLLING, fills_an_array, is_expected, require_worthwhile
 
@@ -29,6 +29,7 @@ def rewrite_for(site: Site) -> Rewrite | None:
         return None
     require_worthwhile(site, loop)
     try:
+        require_no_stale_closures(site, loop)
         site = normalised(site)
         lowered = _with_taps_outermost(site) or _lowered(site)
     except Blocked as obstacle:
@@ -68,7 +69,7 @@ def _placed(site: Site, lowered: Lowered) -> Block:
             and len(run) == 1
             and (pair := syntax.assigned(run[0]))
             and pair[0] == uses.name
-            and not uses.as_pytrees
+            and (uses.notices_emptiness or uses.only_stacked)
         ):
             empty = site.expr("jnp.array([])") if uses.notices_emptiness else None
             run, guard = [syntax.changed(run[0], value=ast.IfExp(guard, pair[1], empty) if empty else pair[1])], None

@@ -149,6 +149,22 @@ def as_scan(step: Step, peel: bool) -> Form:
     return definitions, _peeled(step, function, arrays, options)
 
 
+def _delayed(step: Step) -> list[tuple[str, str]]:
+    """Each carry that starts as a scalar and takes the old value of another, which one step does not yet widen."""
+    found, bound = {}, set[str]()
+    for statement in step.body:
+        for name, value in syntax.definitions_in(statement):
+            first, source = step.loop.outside.bound.get(name), syntax.text(value)
+            if name in step.carries and source in set(step.carries) - bound and first and first.rank == 0:
+                found[name] = source
+        bound.update(names.binds(statement))
+
+    def depth(name: str, seen: int = 0) -> int:
+        return depth(found[name], seen + 1) if name in found and seen < len(found) else seen
+
+    return sorted(found.items(), key=lambda pair: depth(pair[0]))
+
+
 def _peeled(step: Step, function: ast.expr, arrays: list[ast.expr], options: dict[str, ast.expr | bool]) -> Block:
     """The first step runs on its own, and gives the carry the shape and dtype that `scan` needs it to keep."""
     site, state, reverse = step.site, pack(step.carries), step.loop.steps.reverse
@@ -165,6 +181,8 @@ def _peeled(step: Step, function: ast.expr, arrays: list[ast.expr], options: dic
     block += site.code(
         "state, firsts = step(state, one)", state=state, firsts=pack(firsts or ["_"]), step=function, one=one
     )
+    for name, source in _delayed(step):
+        block += site.code("x = jnp.broadcast_to(x, jnp.shape(source))", x=name, source=source)
     block.append(
         assign(
             ast.Tuple([state, step.results], ast.Store()),
@@ -173,5 +191,8 @@ def _peeled(step: Step, function: ast.expr, arrays: list[ast.expr], options: dic
     )
     for output, first in zip(step.outputs, firsts, strict=True):
         joined = "[rest, jnp.array([first])]" if reverse else "[jnp.array([first]), rest]"
-        block += site.code(f"rest = jnp.concatenate({joined})", rest=output.stacked, first=first)
+        value = f"jnp.concatenate({joined})"
+        if output.is_tree:
+            value = f"jax.tree.map(lambda a, b: {value.replace('first', 'a').replace('rest', 'b')}, first, rest)"
+        block += site.code(f"rest = {value}", rest=output.stacked, first=first)
     return block

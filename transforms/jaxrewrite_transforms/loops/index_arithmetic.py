@@ -10,12 +10,9 @@ import ast
 import math
 from collections.abc import Iterator
 
-from jaxrewrite.api import Block, Blocked, Facts, Poly, Site, Stage, call, names, quoted, syntax
+from jaxrewrite.api import Block, Blocked, Facts, Site, Stage, call, names, precision, quoted, syntax
 from jaxrewrite_transforms.loops.iteration import Input
 from jaxrewrite_transforms.loops.summary import Loop, steered, unconditional
-
-TAME_MATH = frozenset({"sin", "cos", "tan", "tanh", "atan", "sqrt", "log", "log2", "log10", "log1p", "fabs"})
-LARGE = 1 << 15
 
 
 def tabulated(loop: Loop) -> tuple[Block, Block, list[Input]]:
@@ -27,7 +24,8 @@ def tabulated(loop: Loop) -> tuple[Block, Block, list[Input]]:
     covered: set[ast.AST] = set()
     prelude: Block = []
     inputs: dict[str, Input] = {}
-    for node, facts in loop.inside.visit(body):
+    for written, facts in loop.inside.visit(body):
+        node = precision.as_expression(written)
         if (
             node in covered
             or not isinstance(node, ast.expr)
@@ -49,6 +47,7 @@ def tabulated(loop: Loop) -> tuple[Block, Block, list[Input]]:
             if key not in inputs:
                 name = site.fresh(*_names_for(node, body), "factor")
                 table = site.fresh(f"{name}_table")
+                site.mark(f"table {table}")
                 prelude += site.code(
                     "table = jnp.array([value for i in steps])",
                     table=table,
@@ -61,27 +60,28 @@ def tabulated(loop: Loop) -> tuple[Block, Block, list[Input]]:
         elif risk == "overflow" and not _grows_with_steps(whole, loop):
             site.assume("other", "", f"{quoted(node)} fits in 32 bits")
         elif not site.options.port:
-            raise _too_precise(node)
+            raise precision.too_precise(node)
     return syntax.replace(body, chosen.get), prelude, list(inputs.values())
 
 
 def require_no_host_arithmetic(site: Site, block: Block, start: Facts) -> None:
     """For a loop with no counter to make a table from."""
-    for node, facts in start.visit(block) if not site.options.port else ():
-        if isinstance(node, ast.expr) and facts.traced(node) and facts.value(node).host and _risk_of(node, facts):
-            if not _may_flip(node, steered(block, start)):
-                raise _too_precise(node)
+    follow_data = steered(block, start)
+    for written, facts in start.visit(block) if not site.options.port else ():
+        node = precision.as_expression(written)
+        if not isinstance(node, ast.expr) or not (facts.traced(node) and facts.value(node).host):
+            continue
+        risk = "" if _may_flip(node, follow_data) else precision.risk_of(node, facts)
+        if risk == "overflow" and not all(facts.traced(p) for p in names.children(node) if isinstance(p, ast.expr)):
+            site.assume("other", "", f"{quoted(node)} fits in 32 bits")
+        elif risk:
+            raise precision.too_precise(node)
 
 
 def _may_flip(node: ast.expr, follow_data: frozenset[str]) -> bool:
     """Whether it orders values that follow the data, so that they meet a boundary only by chance."""
     orders = isinstance(node, ast.Compare) and not any(isinstance(op, ast.Eq | ast.NotEq) for op in node.ops)
     return orders and not follow_data.isdisjoint(names.reads(node))
-
-
-def _too_precise(node: ast.expr) -> Blocked:
-    reason = f"Python computes {quoted(node)} with more precision than traced code would, and the difference could show"
-    return Blocked(node, reason, "compute it from arrays, or from the loop's counter alone")
 
 
 def _definitions(loop: Loop) -> dict[str, ast.expr]:
@@ -109,77 +109,13 @@ def _names_for(node: ast.expr, body: Block) -> list[str]:
 
 def _risk(expression: ast.expr, facts: Facts, follow_data: frozenset[str]) -> str:
     traced = [node for node in names.walk(expression) if isinstance(node, ast.expr) and facts.traced(node)]
-    risks = {_risk_of(node, facts) for node in traced if not _may_flip(node, follow_data)}
+    risks = {precision.risk_of(node, facts) for node in traced if not _may_flip(node, follow_data)}
     return "precision" if "precision" in risks else "overflow" if "overflow" in risks else ""
-
-
-def _risk_of(node: ast.expr, facts: Facts) -> str:
-    def inexact(part: ast.expr) -> bool:
-        value = facts.value(part)
-        computed = not isinstance(part, ast.Subscript)
-        return (
-            value.traced
-            and computed
-            and (value.dtype == "float" or (value.dtype is None and isinstance(node, ast.Compare)))
-        )
-
-    match node:
-        case ast.Compare(left, _, others) if any(map(inexact, (left, *others))):
-            return "precision"
-        case ast.BinOp(left, ast.FloorDiv() | ast.Mod(), right) if "float" in (
-            facts.value(left).dtype,
-            facts.value(right).dtype,
-        ):
-            return "precision"
-        case ast.BinOp(left, ast.Pow() | ast.LShift(), right) if (
-            facts.traced(right) and facts.value(left).dtype == "int"
-        ):
-            alternates = isinstance(node.op, ast.Pow) and syntax.integer(left) == -1 and facts.proves(Poly.parse(right))
-            return "" if alternates or facts.value(right).dtype == "float" else "precision"
-        case ast.BinOp(left, ast.Pow(), right) if facts.value(node).dtype == "int":
-            return "overflow" if facts.proves(Poly.parse(right)) else "precision"
-        case ast.BinOp(left, ast.Mult(), right) if facts.value(node).dtype == "int":
-            large = any(abs(syntax.integer(side) or 0) > LARGE for side in (left, right))
-            return "overflow" if large or (facts.traced(left) and facts.traced(right)) or _doubles(node, facts) else ""
-        case ast.BinOp(left, ast.Add() | ast.Sub(), right):
-            if facts.value(left).dtype == facts.value(right).dtype == "bool":
-                return "precision"
-            reads_host_array = [any(_is_host_item(part, facts) for part in names.walk(side)) for side in (left, right)]
-            return "precision" if isinstance(node.op, ast.Sub) and all(reads_host_array) else ""
-        case ast.Call(function, args):
-            found = facts.call(node)
-            if found is None:
-                return (
-                    "precision"
-                    if facts.scope.callee(function, facts)
-                    and all(facts.value(a).dtype == "int" for a in args if facts.traced(a))
-                    else ""
-                )
-            if found.qualified in ("int", "round") or found.op.jumps:
-                return "precision" if any(facts.value(arg).dtype != "int" for arg in args) else ""
-            return "precision" if found.library == "math" and found.name not in TAME_MATH else ""
-    return ""
-
-
-def _doubles(node: ast.BinOp, facts: Facts) -> bool:
-    """Whether it multiplies a Python integer that passes from step to step."""
-    return any(isinstance(side, ast.Name) and facts.value(side).weak for side in (node.left, node.right))
 
 
 def _grows_with_steps(expression: ast.expr, loop: Loop) -> bool:
     carried = names.live_before(loop.node.body).intersection(names.binds(loop.node.body))
     return not carried.isdisjoint(names.reads(expression))
-
-
-def _is_host_item(node: ast.AST, facts: Facts) -> bool:
-    if not isinstance(node, ast.Subscript | ast.Name) or not facts.traced(node):
-        return False
-    value = facts.value(node.value if isinstance(node, ast.Subscript) else node)
-    return (
-        value.host
-        and value.dtype != "int"
-        and (value.kind == "numpy" or (isinstance(node, ast.Name) and value.dtype is None and not value.weak))
-    )
 
 
 def _may_raise(expression: ast.expr, index: str) -> bool:

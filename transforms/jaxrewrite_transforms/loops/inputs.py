@@ -98,15 +98,16 @@ def _names_for(array: ast.expr, offset: Poly, index: str) -> list[str]:
     return [f"{word}_{index}", *filter(None, [singular])][:: -1 if singular else 1]
 
 
-def with_user_names(body: Block, inputs: list[Input]) -> tuple[Block, list[Input]]:
+def with_user_names(body: Block, inputs: list[Input], carries: list[str]) -> tuple[Block, list[Input]]:
     """Where the body only copies an input to a variable of its own, the input takes that variable's name."""
     for position, one in enumerate(inputs):
         old = syntax.path_of(one.target)
         for statement in body if old and syntax.is_generated(one.target) else ():
             pair = syntax.assigned(statement)
-            if pair and syntax.path_of(pair[1]) == old and pair[0] not in names.live_before(body):
+            if pair and syntax.path_of(pair[1]) == old and pair[0] not in (*names.live_before(body), *carries):
                 rest = [other for other in body if other is not statement]
-                if pair[0] not in _all_binds(rest):
+                is_first = pair[0] not in names.mentions(body[: body.index(statement)]) and old not in names.reads(rest)
+                if is_first or pair[0] not in _all_binds(rest):
                     body = syntax.substitute(rest, {str(old): pair[0]})
                     inputs = [
                         *inputs[:position],

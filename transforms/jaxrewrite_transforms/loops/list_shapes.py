@@ -91,9 +91,12 @@ def _without_dict(site: Site, loop: ast.For, name: str, made: ast.stmt, table: a
         return None
 
     start = site.block.index(made)
-    rest = syntax.replace(site.block[start + 1 :], choose)
-    if name in names.mentions(rest):
+    later = site.block[start + 1 :]
+    end = next((k + 1 for k, s in enumerate(later) if name in names.always_binds([s])), len(later))
+    rest = syntax.replace(later[:end], choose)
+    if name in names.reads(rest) or name in names.binds(rest[:-1]):
         return None
+    rest += later[end:]
     lists = [assign(variable, value) for variable, value in zip(variables.values(), table.values, strict=True)]
     return [*site.block[:start], *lists, *rest], rest[site.block.index(loop) - start - 1]
 

@@ -91,7 +91,8 @@ def _filled(
     new_rest = syntax.replace(rest, choose)
     facts = dict(site.start.after(site.block[: start + 1]).visit(rest))
     dtypes = {site.dtype(facts.get(value, site.facts).value(value)) for value in stored}
-    if "float" not in dtypes and dtypes != {"int"}:
+    is_complex = any(isinstance(getattr(node, "value", 0), complex) for node in names.walk(rest))
+    if is_complex or "bool" in dtypes or ("float" not in dtypes and dtypes != {"int"}):
         raise Blocked(made, f"the dtype of the items of `{name}` is not known", "start from jnp.zeros with a dtype")
     # With its element accesses set aside, the table must be used only in ways that an array allows.
     others = syntax.replace(
@@ -103,7 +104,7 @@ def _filled(
         ),
     )
     uses_of(site.moved([*site.block[: start + 1], *others], made), name)
-    site.assume("other", name, f"the items of `{name}` are scalars")
+    site.assume("other", name, f"the items of `{name}` are real scalars")
     array = site.code(
         "table = jnp.full(shape, fill, dtype=kind)",
         table=name,

@@ -24,6 +24,10 @@ class ListUses:
     grows: bool
     takes_items: bool
     """Whether the items are taken out one by one, so that they have to be arrays already."""
+    only_stacked: bool
+    """Whether every use raises on an empty list."""
+    join: ast.Call | None
+    """Its only use, if that puts items end to end, so that their lengths may differ."""
 
     def simplified(self, site: Site, block: Block, certain: bool) -> Block:
         """The block as it should read now. `certain` says that the name never still holds a list."""
@@ -72,6 +76,9 @@ def uses_of(site: Site, name: str) -> ListUses:
     if "pytrees" in kinds and kinds - {"pytrees", "length"}:
         raise Blocked(site.statement, f"`{name}` is used both as a list of pytrees and as a list of arrays")
     nodes = [node for node in everywhere if node in editable]
+    only = site.facts.call(parents[everywhere[0]]) if len(everywhere) == 1 else None
+    fixed = only and not names.reads([*only.args[1:], *only.node.keywords])
+    join = only.node if only and fixed and only.library == "jax" and only.name in STACKS - {"stack"} else None
     return ListUses(
         name,
         parents,
@@ -80,7 +87,26 @@ def uses_of(site: Site, name: str) -> ListUses:
         "pytrees" in kinds,
         "grows" in kinds,
         bool(kinds & {"items", "reduces"}),
+        kinds == {"stacks"},
+        join,
     )
+
+
+def require_private(site: Site, name: str) -> None:
+    """Raise `Blocked` unless the function has made the list itself, and nothing else holds it yet."""
+    line = syntax.line_of(site.statement)
+    earlier = [node for node in site.scope.own_nodes if getattr(node, "lineno", line) < line]
+    for node in earlier:
+        made = dict(syntax.definitions_in(node)).get(name) if isinstance(node, ast.stmt) else None
+        shared = made is not None and not isinstance(made, ast.List | ast.ListComp | ast.BinOp | ast.Call)
+        holds = isinstance(node, ast.Dict | ast.List | ast.Tuple | ast.Assign | ast.keyword)
+        held = holds and any(syntax.path_of(part) == name and _is_read(part) for part in names.children(node))
+        if shared or held or (isinstance(made, ast.Call) and isinstance(made.func, ast.Attribute) and made.args):
+            raise Blocked(node, f"something else may hold the list `{name}`", "build a new list, and stack it")
+
+
+def _is_read(node: ast.AST) -> bool:
+    return isinstance(getattr(node, "ctx", None), ast.Load)
 
 
 def _until_rebound(name: str, block: Block) -> tuple[Block, bool]:

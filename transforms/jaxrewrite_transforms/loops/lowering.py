@@ -6,6 +6,7 @@ import ast
 from dataclasses import dataclass, replace
 
 from jaxrewrite.api import Block, Blocked, PassedOver, Poly, Site, assign, names, quoted, syntax, tidy
+from jaxrewrite_transforms.branches.gates import is_singular
 from jaxrewrite_transforms.loops import blocks, forms, index_arithmetic, outputs, stores, taps
 from jaxrewrite_transforms.loops.carries import carried, changes_type, require_fixed_shapes
 from jaxrewrite_transforms.loops.inputs import Extraction, with_user_names
@@ -79,8 +80,8 @@ def _require_separable(loop: Loop) -> None:
     site, node = loop.site, loop.node
     grown = {found[0] for statement in names.walk_scope(node.body) if (found := syntax.appended(statement))}
     site.require_pure([node], own=grown)
-    if loop.steps.index in names.binds(node.body) and loop.steps.index in names.reads(node.body) | loop.live:
-        raise Blocked(node, f"the body assigns to the counter `{loop.steps.index}`")
+    if rebound := set(names.binds(node.target)).intersection(names.binds(node.body)) - {"_"}:
+        raise Blocked(node, f"the body assigns to the loop's own variable `{min(rebound)}`")
     for bound in loop.steps.bounds:
         if not loop.is_invariant(bound.node()):
             raise Blocked(
@@ -91,14 +92,15 @@ def _require_separable(loop: Loop) -> None:
 
 def require_no_stale_closures(site: Site, node: ast.For | ast.While) -> None:
     used = site.with_captures(names.reads(node) - set(names.binds(node)))
+    changed = {*names.binds(node), *(found[0] for part in names.walk_scope(node) if (found := syntax.appended(part)))}
     for function in site.facts.closures_in([syntax.load(name) for name in used]):
-        if shared := names.captures(function).intersection(names.binds(node)):
+        if shared := names.captures(function) & changed:
             raise Blocked(
                 function, f"this function reads `{min(shared)}`, which the loop changes", "pass it as an argument"
             )
     if site.scope.parent is None:
         called = [f.node for f in site.scope.module.functions if f.name in names.reads(node)]
-        if shared := names.reads(called).intersection(names.binds(node)):
+        if shared := names.reads(called) & changed:
             raise Blocked(
                 node,
                 f"a function that it calls reads the global `{min(shared)}`, which the loop changes",
@@ -158,6 +160,8 @@ def _lift(work: Lifting, has_inner_reduction: bool) -> tuple[list[str], bool, Bl
                 raise Blocked(
                     loop.node, f"`{name}` has no value of a known shape before the loop", "give it a starting value"
                 )
+            if any(is_singular(v, end) for s in work.body for n, v in syntax.definitions_in(s) if n == name):
+                site.assume("other", "", f"`{name}` has a finite gradient at the steps before the last")
             if is_map or end.bound[name].rank == 0:
                 outputs.lift_last_value(work, name)
             else:
@@ -205,7 +209,7 @@ def _write(
         carries and not work.outputs and not peel and not inputs and steps.step == Poly.of(1) and not steps.reverse
     )
     body = work.body if wants_counter and site.prefers("fori_loop") else extraction.run(work.body)
-    body, inputs = with_user_names(body, [*inputs, *extraction.inputs.values()])
+    body, inputs = with_user_names(body, [*inputs, *extraction.inputs.values()], carries)
     needed = names.live_before(body, [*carries, *(output.value for output in work.outputs)])
     inputs = [one for one in inputs if not needed.isdisjoint(names.mentions(one.target))]
     needs_steps = extraction.needs_steps or _indexes_by_step(loop, body, inputs)

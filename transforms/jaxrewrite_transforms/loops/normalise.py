@@ -13,6 +13,7 @@ from jaxrewrite_transforms.loops import dicts, hulls, list_shapes, list_tables, 
 from jaxrewrite_transforms.loops.iteration import iteration_of
 from jaxrewrite_transforms.loops.named_slices import without_named_slices
 
+MAX_ROUNDS = 8
 Normalised = tuple[Block, ast.stmt]
 """The site's whole block, and the loop in it."""
 
@@ -41,16 +42,34 @@ def _product_as_nest(site: Site, loop: ast.For) -> Normalised | None:
             site.expr("range(first + 1, stop)", first=syntax.text(targets[0]), stop=counted.args[0]),
         ]
     elif found.name == "ndindex":
-        whole = len(found.args) == 1 and len(targets) > 1
-        sizes = [site.expr("shape[k]", shape=found.args[0], k=k) for k in range(len(targets))] if whole else found.args
+        whole = len(found.args) == 1 and (len(targets) > 1 or isinstance(found.args[0], ast.Starred))
+        sizes = (
+            [site.expr("shape[k]", shape=_unstarred(found.args[0]), k=k) for k in range(len(targets))]
+            if whole
+            else found.args
+        )
         sources = [call("range", size) for size in sizes]
     else:
         sources = list(found.args) * (syntax.integer(syntax.keyword(found.node, "repeat")) or 1)
+    if any(isinstance(node, ast.Starred) for node in names.walk(sources)):
+        return None
     if len(sources) != len(targets) or not targets or not names.reads(loop.iter).isdisjoint(names.binds(loop)):
         return None
     pairs = list(zip(targets, sources, strict=True))
     body = reduce(lambda inner, pair: [ast.For(pair[0], pair[1], inner, [])], reversed(pairs[1:]), loop.body)
     return _with(site, syntax.changed(loop, target=pairs[0][0], iter=pairs[0][1], body=body))
+
+
+def _unstarred(node: ast.expr) -> ast.expr:
+    return node.value if isinstance(node, ast.Starred) else node
+
+
+def _targets_left_alone(site: Site, loop: ast.For) -> Normalised | None:
+    """In `for x in xs: x = f(x)`, the second `x` is a variable of the body."""
+    renames = {n: site.fresh(f"{n}_in") for n in names.binds(loop.target) if n in names.binds(loop.body) and n != "_"}
+    copies = [assign(name, new) for name, new in renames.items()]
+    target = syntax.substitute(loop.target, renames)
+    return _with(site, syntax.changed(loop, target=target, body=[*copies, *loop.body])) if renames else None
 
 
 def _slices_written_out(site: Site, loop: ast.For) -> Normalised | None:
@@ -77,6 +96,9 @@ def _counter_in_closed_form(site: Site, loop: ast.For) -> Normalised | None:
         if any(v.kind != "number" or v.dtype != "int" for v in values) or name in names.binds(others) or not others:
             continue
         if not names.reads(statement.value).isdisjoint(names.binds(loop)) or name in names.reads(loop.iter):
+            continue
+        inner = [node for node in names.walk(loop.body) if isinstance(node, names.Function | names.Comprehension)]
+        if name in names.reads(inner):
             continue
         steps, amount = iteration_of(site.aside(), loop), Poly.parse(statement.value)
         if steps.prelude or (
@@ -251,6 +273,7 @@ def _static_bounds(site: Site, loop: ast.For) -> Normalised | None:
 STEPS: tuple[Callable[[Site, ast.For], Normalised | None], ...] = (
     _without_continue,
     _product_as_nest,
+    _targets_left_alone,
     _slices_written_out,
     dicts.rebuilt_at_each_store,
     positions.with_scalar_positions,
@@ -280,7 +303,11 @@ def with_plain_bounds(site: Site) -> Site:
 
 def normalised(site: Site) -> Site:
     """The site of the loop once no step applies."""
-    return _after(site, STEPS * 2)
+    for _ in range(MAX_ROUNDS):
+        before, site = site, _after(site, STEPS)
+        if site is before:
+            break
+    return site
 
 
 def _after(site: Site, steps: Sequence[Callable[[Site, ast.For], Normalised | None]]) -> Site:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from jaxrewrite.api import Block, Blocked, Facts, Value, assign, names, quoted, syntax
 from jaxrewrite_transforms.branches.predication import accumulation
-from jaxrewrite_transforms.loops.lists import ListUses, uses_of
+from jaxrewrite_transforms.loops.lists import ListUses, require_private, uses_of
 from jaxrewrite_transforms.loops.summary import Loop
 
 
@@ -25,6 +25,7 @@ class Output:
     needs_steps: bool = False
     """Whether `finish` is wrong for a loop with no steps."""
     reduces: bool = False
+    is_tree: bool = False
     checks_length: bool = False
     """Whether `finish` raises if there are too few values."""
 
@@ -100,6 +101,8 @@ def lift_growth(work: Lifting) -> None:
         manners = {additions[statement][1] for statement in statements}
         if len(manners) > 1 or (len(statements) > 1 and manners != {"append"}):
             raise Blocked(statements[1], f"`{name}` grows in more than one way")
+        if manners <= {"append", "extend"}:
+            require_private(work.loop.site, name)
         if name not in work.loop.live:
             work.body = [statement for statement in work.body if statement not in statements]
             if name in work.loop.site.scope.parameters or name not in work.loop.outside.bound:
@@ -136,6 +139,12 @@ def _lift_list(work: Lifting, name: str, values: dict[ast.stmt, ast.expr], flat:
             )
         items.append(site.fresh(f"{name}_item"))
         work.put(statement, assign(items[-1], node if plain else site.expr("jnp.asarray(x)", x=node)))
+    if uses and uses.join and not flat and (first.items or len(items) > 1):
+        return _lift_pieces(work, name, items, uses.join)
+    if first.items or len(items) > 1:
+        numbers = all(seed.kind == "number" for seed in first.items or [item])
+        what = "JAX's default precision" if numbers else "one shape"
+        site.assume("wide" if numbers else "other", "", f"the items of `{name}` have {what}")
     if len(items) > 1:
         work.body, flat = [*work.body, *site.code("both = jnp.stack([items])", both=items[0], items=items)], True
     seeded = bool(first.items)
@@ -165,7 +174,24 @@ def _lift_list(work: Lifting, name: str, values: dict[ast.stmt, ast.expr], flat:
         return [] if syntax.path_of(new) == name else [assign(name, new)]
 
     stacked = site.fresh(f"new_{name}", f"more_{name}") if seeded or belongs_to_outer_loop else name
-    work.outputs.append(Output(items[0], stacked, finish, needs_steps=needs_steps or (seeded and not plain_floats)))
+    needs_steps |= seeded and not plain_floats
+    is_tree = bool(uses and uses.as_pytrees)
+    work.outputs.append(Output(items[0], stacked, finish, needs_steps=needs_steps, is_tree=is_tree))
+
+
+def _lift_pieces(work: Lifting, name: str, items: list[str], join: ast.Call) -> None:
+    """Pieces that are put end to end may differ in length. So the list stays one, and gets the loop's as one piece."""
+    site = work.loop.site
+
+    def joined(pieces: ast.expr) -> ast.expr:
+        return ast.Call(join.func, [pieces, *join.args[1:]], join.keywords)
+
+    def finish(stacked: ast.expr) -> Block:
+        return site.code("items.append(piece)", items=name, piece=joined(work.in_order(stacked)))
+
+    if len(items) > 1:
+        work.body = [*work.body, assign(items[0], joined(site.expr("[items]", items=items)))]
+    work.outputs.append(Output(items[0], site.fresh(f"new_{name}"), finish, needs_steps=True))
 
 
 def _lift_array(work: Lifting, statement: ast.stmt, name: str, manner: str, part: ast.expr) -> None:
@@ -231,16 +257,22 @@ def lift_total(work: Lifting, name: str, kind: str) -> None:
         work.put(users[0], assign(value, found[2]))
     else:
         start = 0 if kind == "sum" else 1
-        work.body = [
-            assign(value, ast.Constant(float(start) if first.dtype == "float" else start)),
-            *syntax.substitute(work.body, {name: value}),
-        ]
+        neutral: ast.expr = ast.Constant(float(start) if first.dtype == "float" else start)
+        if first.kind != "number" and first.dtype != "float":
+            neutral = site.expr("jnp.array(start, jnp.result_type(total))", start=start, total=name)
+        work.body = [assign(value, neutral), *syntax.substitute(work.body, {name: value})]
     # jnp.sum widens small integers and counts booleans, where a loop keeps the dtype of the running total.
     plain = (
         site.dtype(term) == "float"
         or (term.dtype == "bool" and first.kind == "number")
         or (term.weak and term.dtype == "int")
     )
+    if term.dtype == "float" and first.kind != "number":
+        observed = site.scope.observed.entries if site.scope.observed else ()
+        dtypes = {*site.scope.top.words, *(seen.dtype for entry in observed for seen in entry.values())}
+        plain = dtypes.isdisjoint(("float16", "bfloat16"))
+        if plain and not observed:
+            site.assume("wide", "", f"what is added to `{name}` has as many bits as it has")
     rank = site.rank(term)
     keeps_shape = rank is not None and (rank == 0 or rank <= (site.rank(first) or 0))
 
@@ -274,5 +306,6 @@ def lift_last_value(work: Lifting, name: str) -> None:
             site.fresh(f"all_{name}"),
             lambda values: site.code(template, name=name, values=values, last=last),
             needs_steps=True,
+            is_tree=not is_array,
         )
     )

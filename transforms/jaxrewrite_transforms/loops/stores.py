@@ -166,6 +166,8 @@ def _through_variable(work: Lifting, write: Write, behind: list[ast.Subscript], 
     work.body = syntax.replace(work.body, replacements.get)
     if behind:
         first = steps.stop - 1 if steps.reverse else steps.start
+        if steps.reverse and steps.step != Poly.of(1):
+            first = Poly.parse(site.expr("range(bounds)[-1]", bounds=steps.bounds))
         work.starts.append(
             assign(previous, _simplified(syntax.substitute(behind[0], {str(steps.index): first.node()})))
         )

@@ -57,6 +57,8 @@ class WholeArrays:
             if pair := syntax.assigned(statement):
                 value = getattr(statement, "value", pair[1])
                 new = self._expression(value, facts) if self._varies(pair[1]) else value
+                if isinstance(statement, ast.AugAssign) and self._varies(pair[1]):
+                    self._expression(syntax.load(pair[0]), facts)
                 if self._varies(pair[1]):
                     self.batched.add(pair[0])
                 elif pair[0] in self.batched:
@@ -112,6 +114,8 @@ class WholeArrays:
             return self._expression(call.args[0], facts)
         if call and call.op.role == "elementwise" and call.library in ("jax", "torch", "method", "builtin"):
             if not any(self._varies(item) for item in call.node.keywords):
+                for item in call.node.keywords:
+                    self._expression(item.value, facts)
                 return call.with_args([self._expression(arg, facts) for arg in call.args])
         is_plain_compare = (
             isinstance(node, ast.Compare)

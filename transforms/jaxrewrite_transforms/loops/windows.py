@@ -135,5 +135,5 @@ def _cut(first: Poly, end: Poly, stride: int, size: Poly | None, facts: Facts) -
     as_written = margin is None or margin < 0 or (margin and len(end.atoms) > 1)
     upper = end.node() if margin is None or as_written else Poly.of(-margin).node() if margin else None
     lower = None if facts.poly(first) == Poly() else first.node()
-    safe = facts.proves(first) and ((margin is not None and margin >= 0) or facts.proves(end))
+    safe = facts.proves(first) and (not as_written or facts.proves(end))
     return ast.Slice(lower, upper, ast.Constant(stride) if stride != 1 else None), not safe

@@ -34,7 +34,7 @@ class Window:
     reach: tuple[ast.expr | None, ast.expr | None] = (None, None)
     """For an unknown fit, the least start and the greatest stop, where they need a check."""
     strides: tuple[ast.expr, ...] = ()
-    """The factors of the loop index that are taken to be positive."""
+    """The factors of the loop index, and the margins, that are taken not to be negative."""
 
 
 def axis_of(parts: Sequence[ast.expr], position: int, facts: Facts) -> int:
@@ -159,7 +159,13 @@ def window_of(array: ast.expr, axis: int, cut: ast.Slice, facts: Facts, before: 
         slope = (start.linear_in(atom) or (Poly(),))[0]
         if not ranges.proves(slope) and not ranges.proves(-slope) and (stride := spelt(slope, facts)):
             ranges, strides = ranges.assuming(slope), [*strides, stride]
-    window, size = Window(cut.lower, length, Fit.INSIDE, strides=tuple(strides)), facts.value(array).size(axis)
+    size = facts.value(array).size(axis)
+    # The room that the loop's own bounds leave at either end is a sum of lengths, and a length is not negative.
+    for room in (ranges.least(start), ranges.least(size - stop) if size else None):
+        if room and room.atoms and all(factor > 0 for _, factor in room.terms) and not ranges.proves(room):
+            if not any(atom.startswith((SIZE, INDEX)) for atom in room.atoms) and (spare := spelt(room, facts)):
+                ranges, strides = ranges.assuming(room), [*strides, spare]
+    window = Window(cut.lower, length, Fit.INSIDE, strides=tuple(strides))
     begins, ends = ranges.proves(start), size is not None and ranges.proves(size - stop)
     if begins and ends:
         return window

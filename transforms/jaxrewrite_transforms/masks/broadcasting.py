@@ -158,6 +158,8 @@ def _without_ones(dims: tuple[Dim, ...], last: int) -> tuple[Dim, ...]:
 def _assume_shared(out: Writer, operand: ast.expr, scalar: bool) -> None:
     """Print that what an operand of unknown rank is made from does not vary with the selected entries."""
     for node in names.walk(operand, (ast.Call, ast.Attribute, ast.Subscript)):
+        if isinstance(node, ast.Call) and out.value(node).rank is None and not syntax.is_generated(node):
+            out.site.assume("other", "", f"{quoted(node)} is the same for every selected entry")
         if isinstance(node, ast.Name | ast.Attribute | ast.Subscript) and syntax.path_of(node):
             if out.value(node).rank is None and out.value(node).stage != Stage.STATIC:
                 if scalar:

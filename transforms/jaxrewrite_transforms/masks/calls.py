@@ -169,6 +169,8 @@ def _general(out: Writer, found: LibraryCall, args: list[Operand]) -> Term | Non
         dims = slot_of(out, first, [args[1]]).result.dims if found.argument(2, "axis") else args[1].dims
         return Selection(found.with_args([full_of(arg) for arg in args]), dims)
     if name in ("allclose", "array_equal") and len(args) == 2:
+        if name == "array_equal" and len({arg.lanes[0].key if isinstance(arg, Selection) else "" for arg in args}) > 1:
+            return None
         test = "isclose" if name == "allclose" else "equal"
         same = elementwise.apply(
             out, test, args, lambda parts: ast.Call(out.expr(f"jnp.{test}"), parts, found.node.keywords)

@@ -104,6 +104,8 @@ def onto(out: Writer, selection: Selection, index: int, target: Lanes) -> Select
         return Selection(selection.full, dims, ramp=selection.ramp)
     if selection.ramp:
         return Selection(position(out, target), dims, ramp=True)
+    if not (source.span or target.span):
+        out.site.assume("other", "", f"the masks that meet in {quoted(out.at)} select equally many entries")
     source = flat_lanes(out, source)
     lanes = lane_at(out, source, position(out, target))
     return Selection(syntax.subscript(selection.full, along(dims, index, lanes)), dims)

@@ -61,7 +61,9 @@ def written_axes(out: Writer, node: ast.expr | None) -> list[int] | None:
 
 def _analysed(out: Writer, found: LibraryCall, selection: Selection) -> Reduction:
     position = axis_position(found.name)
-    if len(found.args) > position + 1 or any(item.arg in ("where", "b", None) for item in found.node.keywords):
+    if len(found.args) > position + 1 or any(
+        item.arg in ("where", "b", "returned", None) for item in found.node.keywords
+    ):
         out.refuse(f"the arguments of {quoted(out.at)} are too involved to follow")
     axes = written_axes(out, found.argument(position, "axis"))
     keeps = syntax.keyword(found.node, "keepdims")
@@ -146,6 +148,9 @@ def _extreme(out: Writer, job: Reduction, which: str, function: ast.expr | None 
     full, mask = out.masked(job.selection)
     if syntax.keyword(job.call.node, "initial"):
         return job.on(full, function, where=mask)
+    if job.call.name.startswith("nan") and out.value(full).dtype not in ("int", "bool"):
+        out.assume("other", full, f"{quoted(full)} holds floats")
+        return job.on(out.expr("jnp.where(mask, x, jnp.nan)", mask=mask, x=full), function)
     worst = out.expr("-jnp.inf" if which == "max" else "jnp.inf")
     dtype = out.site.dtype(out.value(full))
     if dtype != "float":

@@ -9,9 +9,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import reduce
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeGuard
 
-from jaxrewrite.api import Block, Blocked, Facts, Poly, Site, Value, assign, names, quoted, syntax, tidy
+from jaxrewrite.api import Block, Blocked, Facts, Poly, Site, Update, Value, assign, names, quoted, syntax, tidy
 from jaxrewrite_transforms.masks.bounds import definition
 from jaxrewrite_transforms.masks.selection import Axis, Coordinates, Dim, Hints, Lanes, Rest, Restart, Selection
 
@@ -87,7 +87,17 @@ class Writer:
     def key(self, node: ast.AST) -> str:
         """Equal for expressions that have the same value."""
         used = sorted(name for name in names.reads(node) if self.versions[name])
-        return syntax.text(node) + "".join(f" {name}:{self.versions[name]}" for name in used)
+        versions = [f" {name}:{self.versions[name]}" for name in used]
+        draws = [f" at {part.lineno}:{part.col_offset}" for part in names.walk(node) if self._may_differ(part)]
+        return "".join([syntax.text(node), *versions, *draws])
+
+    def _may_differ(self, node: ast.AST) -> TypeGuard[ast.Call]:
+        """Whether it is a call that may give another value each time."""
+        if not isinstance(node, ast.Call) or syntax.is_generated(node) or Update.of(node):
+            return False
+        if found := self.facts.call(node):
+            return found.qualified == "next" or found.qualified.startswith(("numpy.random", "random."))
+        return bool(syntax.path_of(node.func)) and not self.facts.scope.callee(node.func, self.facts)
 
     def refuse(self, reason: str, advice: str = "") -> NoReturn:
         raise Blocked(self.at, reason, advice)
@@ -95,7 +105,7 @@ class Writer:
     def emit(self, statement: ast.stmt) -> None:
         self.block.append(statement)
         self.facts = self.facts.after([statement])
-        self.versions.update(names.binds(statement))
+        self.versions.update(names.changes([statement]))
 
     @property
     def history(self) -> Block:
@@ -112,7 +122,7 @@ class Writer:
         return self._temporary(node, wishes)
 
     def is_settled(self, node: ast.expr) -> bool:
-        return names.reads(node).isdisjoint(names.binds(self.ahead))
+        return names.reads(node).isdisjoint(names.changes(self.ahead))
 
     def _temporary(self, node: ast.expr, wishes: tuple[str, ...]) -> ast.expr:
         key = self.key(node)

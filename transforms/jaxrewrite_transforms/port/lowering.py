@@ -13,7 +13,8 @@ def lowered_body(site: Site, body: Block, facts: Facts) -> Block:
     site.require_pure(body, facts)
     body = site.lower(body, facts, ())
     for node, here in facts_at(body, facts).items():
-        if isinstance(node, ast.For | ast.While | ast.comprehension) and not is_short_loop(node, here):
+        is_table = isinstance(node, ast.comprehension) and syntax.is_generated(node.iter)
+        if isinstance(node, ast.For | ast.While | ast.comprehension) and not is_table and not is_short_loop(node, here):
             raise _why_left(site, node, here, body)
     return _without_scratch(body, facts)
 

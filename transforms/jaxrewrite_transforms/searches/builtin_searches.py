@@ -40,8 +40,10 @@ def _on_array(found: Occurrence) -> ast.expr | None:
     if isinstance(node, ast.Compare):
         items = facts.value(node.comparators[0])
         numbers = bool(items.items) and all(item.rank == 0 for item in items.items or ())
-        if not facts.traced(node) or not (
-            items.numeric or numbers or (items.kind == "unknown" and facts.traced(node.left))
+        if (
+            facts.value(node.left).kind in ("tuple", "list")
+            or not facts.traced(node)
+            or not (items.numeric or numbers or (items.kind == "unknown" and facts.traced(node.left)))
         ):
             return None
         array = node.comparators[0] if items.kind == "array" else site.expr("jnp.asarray(x)", x=node.comparators[0])

@@ -70,7 +70,9 @@ def _rewrite(site: Site, loop: ast.While) -> Rewrite:
     capped = _capped(site, loop)
     if capped and not (site.prefers("while_loop") if capped[1] else site.options.unsafe and not site.prefers("scan")):
         if not capped[1]:
-            site.assume("concrete", syntax.text(capped[2]), f"`{syntax.text(capped[2])}` is known at trace time")
+            site.assume(
+                "concrete", syntax.text(capped[2]), f"`{syntax.text(capped[2])}` is an integer known at trace time"
+            )
         block = site.replacing([capped[0]])
         return Rewrite(
             bounded_scan(site.moved(block, capped[0]), capped[0]),
@@ -100,6 +102,8 @@ def _counter(site: Site, loop: ast.While, test: ast.expr) -> tuple[ast.stmt, str
         or end.traced
         or end.dtype == "float"
     ):
+        return None
+    if isinstance(syntax.literal(site.scope.defaults.get(syntax.text(limit))), float):
         return None
     if not names.reads(limit).isdisjoint(names.binds(loop)) or any(
         isinstance(leave, ast.Continue) for leave in syntax.loop_exits(loop.body)
