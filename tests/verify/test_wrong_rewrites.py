@@ -34,6 +34,7 @@ COMPARISONS = {
     "jittable": ("xs", "return jnp.sqrt(xs)", "return jnp.asarray(np.sqrt(xs))", "works under jit"),
     "nan": ("xs, limit", SEARCH, "return jnp.all(xs <= limit)", "nan in `xs`"),
     "boundary": ("xs, limit", SEARCH, "return ~jnp.any(xs >= limit)", "result was True"),
+    "constant": ("xs", "return xs > 0.3", "return xs >= 0.3", "0.3 in `xs`"),
     "ties": ("xs", "return xs.argmax()", "return len(xs) - 1 - xs[::-1].argmax()", "ties"),
     "empty mask": ("xs, mask", "return xs[mask].mean()", "return (xs * mask).sum() / max(mask.sum(), 1)", "`mask`"),
     "repeated index": ("xs, ids", "return xs.at[ids].add(1.0)", "return xs.at[ids].set(xs[ids] + 1)", "result["),

@@ -110,7 +110,8 @@ def after_rewriting(old: Sequence[ast.stmt], new: Sequence[ast.stmt], start: Fac
             yield Blocked(node, f"{quoted(node.slice)} would become an array, which is no key")
         in_python = turned and all(then.value(a).kind == "number" for a, _ in pairs)
         orders = isinstance(node, ast.Compare) and not isinstance(node.ops[0], ast.Eq | ast.NotEq)
-        if in_python and not orders and (not isinstance(node, ast.Call) or facts.call(node)):
+        exact = isinstance(node, ast.Compare) and all(then.value(a).dtype in ("int", "bool") for a, _ in pairs)
+        if in_python and not (orders or exact) and (not isinstance(node, ast.Call) or facts.call(node)):
             if (risk := risk_of(node, facts)) == "precision":
                 yield too_precise(node)
             elif risk:

@@ -19,6 +19,8 @@ class Rounding(NamedTuple):
     salt: int
     epsilon: float = 0
     """The least size of a nudge, for results that are to be computed in fewer bits."""
+    kept: tuple[float, ...] = ()
+    """Inputs that lie exactly on what they are compared with. Nudging them would excuse `<=` for `<`."""
 
 
 EXACT = Rounding(0)

@@ -131,4 +131,5 @@ def _rounded(value: Value, rounding: Rounding) -> Value:
     if rounding is EXACT or value.library == "python" or value.data is None or value.data.dtype.kind != "f":
         return value
     coarser = Rounding(rounding.salt, max(rounding.epsilon, float(jnp.finfo(value.dtype).eps)))
-    return dataclasses.replace(value, data=np.asarray(jitter(value.data, coarser)))
+    is_kept = np.isin(value.data.astype("float32"), rounding.kept)
+    return dataclasses.replace(value, data=np.where(is_kept, value.data, jitter(value.data, coarser)))

@@ -177,10 +177,12 @@ class Stages:
         if not found:
             self._typical.update({path: size for path, size in sizes.items() if not self._typical.get(path)})
             return None
-        if self._nearly_tied(case, traced):
+        close_calls = self.sides.close_calls(case)
+        if _nearly_tied(case, close_calls, traced):
             raise Inconclusive
+        kept = tuple({float(np.float32(a)) for a, _, _ in close_calls})
         for salt in range(1, _ROUNDINGS + 1):
-            rounding = Rounding(salt, _SINGLE if narrow else 0)
+            rounding = Rounding(salt, _SINGLE if narrow else 0, kept)
             other = self.sides.again(lambda: rerun(rounding))  # noqa: B023 (called at once)
             before, after = want.get(found.path, ""), other.get(found.path, "")
             if not (is_float(before) and is_float(after)) and mismatch({"": before}, {"": after}, tolerance):
@@ -196,14 +198,14 @@ class Stages:
             found = still
         return found
 
-    def _nearly_tied(self, case: Case, traced: bool) -> bool:
-        """Whether the original took a `<` or `>` between computed floats that rounding could flip."""
-        arrays = (v.data for v in case.values.values() if v.data is not None and v.data.dtype.kind == "f")
-        given = {number for data in arrays for number in data.astype("float32").ravel()[:4096].tolist()}
-        return any(
-            traced if python else not {float(np.float32(a)), float(np.float32(b))} <= given
-            for a, b, python in self.sides.close_calls(case)
-        )
+
+def _nearly_tied(case: Case, close_calls: list[tuple[float, float, bool]], traced: bool) -> bool:
+    """Whether the original took a `<` or `>` between computed floats that rounding could flip."""
+    arrays = (v.data for v in case.values.values() if v.data is not None and v.data.dtype.kind == "f")
+    given = {number for data in arrays for number in data.astype("float32").ravel()[:4096].tolist()}
+    return any(
+        traced if python else not {float(np.float32(a)), float(np.float32(b))} <= given for a, b, python in close_calls
+    )
 
 
 def _uses_torch(case: Case) -> bool:

@@ -76,10 +76,9 @@ class Climber:
             best, outcome = min(known, key=lambda pair: _distance(pair[1], goal))
             compared = _comparisons(outcome, line)
             seen = [pair for pairs in compared.values() for pair in pairs]
-            targets = [number for pair in sorted(seen, key=_gap)[:3] for number in pair]
             lines = sorted({line, *(site[0] for site in compared)})
             slots = moves.blamed(best, trials.facts, lines if attempt < 2 and goal[1] != "ran" else [])
-            options = moves.data_moves(best, slots, targets)
+            options = moves.data_moves(best, slots, sorted(seen, key=_gap)[:3])
             if attempt % 2:
                 found = search.combine(best, options, reaches, 25, trials.job.seed + attempt)
             else:

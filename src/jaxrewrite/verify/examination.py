@@ -209,9 +209,9 @@ class Examination:
             return
         if raised and variation.resized and self.limits.arms_alike and re.search("shapes|branches", difference.text):
             return
-        if not self.limits.declared and not exact:
-            # A person's rewrite comes with no list of assumptions. Where it fails in plain sight, on an edge that
-            # neither the code nor a recorded call points to, that one is printed. A silent change never passes.
+        if variation.draft.recorded and not self.limits.declared and not exact:
+            # A person's rewrite comes with no list of assumptions. Where it fails in plain sight, on a
+            # kind of input that no recorded call had, that one is printed. A silent change never passes.
             spoilt = outcome.finite < 1 or any(not math.isfinite(x) for s in variation.draft.live() for x in s.sprinkle)
             if (raised and variation.raising == "degenerate") or (
                 difference.kind == "nan" and spoilt and not self._expects_nan

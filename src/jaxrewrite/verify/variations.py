@@ -223,7 +223,7 @@ class Variations:
             numbers = [float(f"{x:.6g}") for x in dict.fromkeys(x for pair in pairs for x in pair) if math.isfinite(x)]
             slots = [slot for slot in moves.blamed(self.base, self.facts, [line]) if slot.kind == "float"][:4]
             for array, limit in itertools.product(slots, slots):
-                if array.dims and not limit.dims and moves.scalar(self.base, limit) in numbers:
+                if array.dims and not limit.dims and float(f"{moves.scalar(self.base, limit):.6g}") in numbers:
                     level = self.base.with_slots(
                         [array], style="constant", centre=moves.scalar(self.base, limit), scale=1.0
                     )

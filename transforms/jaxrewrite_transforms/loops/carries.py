@@ -22,7 +22,8 @@ def changes_type(site: Site, name: str, first: Value, later: Value) -> bool:
         return True
     if first.dtype == later.dtype == "bool" and first.kind == "number" and not later.rank:
         return False
-    if first.rank == 0 and site.rank(later) != 0:
+    # A weak value of some other rank is an outer loop's carry, which is still a scalar on that loop's first step.
+    if (first.rank == 0 or (first.weak and first.traced)) and site.rank(later) != 0:
         return True
     if first.rank is not None and later.rank is not None and first.rank != later.rank:
         return True

@@ -9,6 +9,7 @@ from jaxrewrite.api import Block, Blocked, PassedOver, Poly, Site, assign, names
 from jaxrewrite_transforms.branches.gates import is_singular
 from jaxrewrite_transforms.loops import blocks, forms, index_arithmetic, outputs, stores, taps
 from jaxrewrite_transforms.loops.carries import carried, changes_type, require_fixed_shapes
+from jaxrewrite_transforms.loops.empty_loops import indexes_by_step, reads_fixed_position
 from jaxrewrite_transforms.loops.inputs import Extraction, with_user_names
 from jaxrewrite_transforms.loops.interiors import padded_updates
 from jaxrewrite_transforms.loops.iteration import Input, Iteration, all_of
@@ -62,7 +63,7 @@ def lower_loop(site: Site, node: ast.For, steps: Iteration, forced_rank: int | N
     stacked = {output.stacked for output in work.outputs}
     run = tidy.inline([*work.starts, *placeholders, *run, *finish], stacked, loop.live)
     needs_steps |= peel or bool(work.starts or tables or tiles) or any(output.needs_steps for output in work.outputs)
-    needs_steps |= not loop.live.isdisjoint(names.binds(node.target))
+    needs_steps |= not loop.live.isdisjoint(names.binds(node.target)) or reads_fixed_position(loop)
     guard = all_of(loop.steps.has_steps(loop.outside) if needs_steps else None, inner_guard)
     if guard and needs_steps and loop.steps.step == Poly.of(1):
         count, span = loop.steps.count(loop.outside), (loop.steps.stop - loop.steps.start).node()
@@ -187,7 +188,10 @@ def _lift(work: Lifting, has_inner_reduction: bool) -> tuple[list[str], bool, Bl
 
 def _without_dead_code(work: Lifting) -> Block:
     needed = work.loop.live | {output.value for output in work.outputs}
-    return tidy.drop_dead(work.body, needed | names.live_before(work.body, needed))
+    # A variable that only feeds itself, as a spent counter does, is dead too.
+    while (more := needed | names.live_before(tidy.drop_dead(work.body, needed), needed)) != needed:
+        needed = more
+    return tidy.drop_dead(work.body, needed)
 
 
 def _write(
@@ -212,7 +216,7 @@ def _write(
     body, inputs = with_user_names(body, [*inputs, *extraction.inputs.values()], carries)
     needed = names.live_before(body, [*carries, *(output.value for output in work.outputs)])
     inputs = [one for one in inputs if not needed.isdisjoint(names.mentions(one.target))]
-    needs_steps = extraction.needs_steps or _indexes_by_step(loop, body, inputs)
+    needs_steps = extraction.needs_steps or indexes_by_step(loop, body, inputs)
     if wants_counter and not inputs:
         site.mark("recompiles")
         return "fori_loop", *forms.as_fori_loop(forms.Step(loop, body, [], carries, [])), needs_steps
@@ -278,30 +282,6 @@ def _with_traced_bounds(
     )
     site.mark("recompiles")
     return "fori_loop", *forms.as_fori_loop(forms.Step(loop, body, [], carries, [])), False
-
-
-def _indexes_by_step(loop: Loop, body: Block, inputs: list[Input]) -> bool:
-    """Whether tracing the body could fail on an array that is empty because the loop is."""
-    span = loop.outside.poly(loop.steps.stop - loop.steps.start)
-    for node, facts in loop.inside.visit(body):
-        if isinstance(node, ast.Subscript) and span:
-            array, parts = facts.value(node.value), enumerate(syntax.index_parts(node.slice))
-            sizes = [array.size(k) for k, part in parts if facts.value(part).kind == "number"]
-            if array.kind != "tuple" and any(size and size.atoms & span.atoms for size in sizes):
-                return True
-        if isinstance(node, ast.Call) and loop.steps.index in names.reads(node.args):
-            callee = facts.scope.callee(node.func, facts)
-            if callee and any(isinstance(part, ast.Subscript) for part in callee.nodes):
-                return True
-    varying = loop.varying.union(
-        *(names.mentions(one.target) for one in inputs), (n.arg for n in names.walk(body) if isinstance(n, ast.arg))
-    )
-    for node in names.walk(body):
-        if isinstance(node, ast.Subscript) and not varying.isdisjoint(names.reads(node.slice)):
-            return True
-        if isinstance(node, ast.Assert) or getattr(node, "attr", "").startswith("dynamic_"):
-            return True
-    return False
 
 
 def _last_targets(loop: Loop) -> Block:

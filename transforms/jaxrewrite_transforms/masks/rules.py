@@ -169,7 +169,7 @@ RULES = (
     ),
     Rule(
         name="mask-dynamic-shape",
-        summary="Reports a result whose shape really depends on the data. There is no automatic fix.",
+        summary="Reports a result whose shape really depends on the data. There is no fix.",
         explanation="No rewrite can return `x[mask]` or `jnp.unique(x)` from a jitted function. Either fix the size, "
         "with `size=` and `fill_value=`, or return the whole array with its mask and select outside jit.",
         example="""

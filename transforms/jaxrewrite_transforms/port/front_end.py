@@ -66,6 +66,9 @@ def _works_on_arrays(scope: Scope) -> bool:
     loops = any(isinstance(node, ast.For | ast.While) for node in scope.nodes)
     changes = any(isinstance(node, ast.AugAssign) for node in scope.nodes)
     imported = "numpy" in {scope.module.scope.imports.get(name) for name in scope.module.scope.locals}
+    # Only NumPy takes a list as an index.
+    if imported and any(isinstance(node.slice, ast.List) for node in indexed):
+        kinds.add("numpy")
     builds = any(isinstance(node, ast.List | ast.Dict | ast.ListComp | ast.JoinedStr) for node in scope.nodes)
     likely = imported and not builds and not kinds & {"list", "dict", "str"}
     if scope.uses_jax or not (likely or kinds & {"numpy", "array"}):

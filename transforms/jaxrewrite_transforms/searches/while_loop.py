@@ -135,7 +135,7 @@ def _capped(site: Site, loop: ast.While) -> tuple[ast.For, bool, ast.expr] | Non
     tests = loop.test.values if isinstance(loop.test, ast.BoolOp) and isinstance(loop.test.op, ast.And) else [loop.test]
     for test in tests if not loop.orelse else ():
         if found := _counter(site, loop, test):
-            others = [other for other in tests if other is not test]
+            counter, (others, body) = _with_own_counter(site, found, [t for t in tests if t is not test], loop.body)
             stop = (
                 site.code(
                     "if not test:\n    break", test=ast.BoolOp(ast.And(), others) if len(others) > 1 else others[0]
@@ -143,11 +143,25 @@ def _capped(site: Site, loop: ast.While) -> tuple[ast.For, bool, ast.expr] | Non
                 if others
                 else []
             )
-            new = ast.For(
-                ast.Name(site.fresh("_", "_step"), ast.Store()), call("range", found[2]), [*stop, *loop.body], []
-            )
+            new = ast.For(ast.Name(counter, ast.Store()), call("range", found[2]), [*stop, *body], [])
             return ast.copy_location(new, loop), site.facts.value(found[3]).stage == Stage.STATIC, found[3]
     return None
+
+
+def _with_own_counter(
+    site: Site, found: tuple[ast.stmt, str, list[Poly], ast.expr], tests: list[ast.expr], body: Block
+) -> tuple[str, tuple[list[ast.expr], Block]]:
+    """Arithmetic on the count reads the `for`'s own counter, so that it can keep Python's precision."""
+    stepping, name, bounds, _ = found
+    others = [*tests, *(statement for statement in body if statement is not stepping)]
+    arithmetic = [node for node in names.walk(others, (ast.Subscript,)) if isinstance(node, ast.BinOp)]
+    if not any(syntax.path_of(side) == name for node in arithmetic for side in (node.left, node.right)):
+        return site.fresh("_", "_step"), (tests, body)
+    counter, position = site.fresh(f"this_{name}"), body.index(stepping)
+    stepped = (Poly.of(counter) + (bounds[2] if len(bounds) == 3 else 1)).node()
+    before = syntax.substitute(body[:position], {name: counter})
+    after = syntax.substitute(body[position + 1 :], {name: stepped})
+    return counter, (syntax.substitute(tests, {name: counter}), [*before, stepping, *after])
 
 
 def _while_loop(site: Site, loop: ast.While) -> Block:

@@ -197,9 +197,12 @@ def restyled(draft: Draft, slots: Sequence[Slot]) -> Iterator[Draft]:
     yield draft.with_slots(floats, scale=0.1)
 
 
-def data_moves(draft: Draft, slots: Sequence[Slot], targets: Sequence[float]) -> list[Move]:
-    """Changes that keep the shapes, likeliest first. `targets` are numbers that a stubborn comparison saw."""
-    targets = [t for t in dict.fromkeys(float(f"{t:.4g}") for t in targets) if math.isfinite(t)][:6]
+def data_moves(draft: Draft, slots: Sequence[Slot], compared: Sequence[tuple[float, float]]) -> list[Move]:
+    """Changes that keep the shapes, likeliest first. `compared` are operands that a stubborn comparison saw."""
+    targets = [t for t in dict.fromkeys(float(f"{t:.4g}") for pair in compared for t in pair) if math.isfinite(t)][:6]
+    # If one side is proportional to an input, one of these factors takes it just past the other.
+    pairs = [(a, b) for a, b in compared[:1] if a and b and math.isfinite(a) and math.isfinite(b)]
+    factors = [ratio * past for a, b in pairs for ratio in (b / a, a / b) for past in (1.01, 0.99)]
     tiers: list[list[Move]] = [[], [], []]
 
     def add(tier: int, slot: Slot, **changes: Any) -> None:
@@ -210,6 +213,11 @@ def data_moves(draft: Draft, slots: Sequence[Slot], targets: Sequence[float]) ->
         if slot.kind == "float":
             for scale in (10.0, 0.1, -1.0, 1e-5, 100.0, 0.0, 3.0, 0.3, 1e-3):
                 add(0 if scale in (10, 0.1, -1) else 1, slot, scale=scale * (slot.scale or 1))
+            for factor in factors:
+                add(0, slot, scale=factor * (slot.scale or 1))
+            # No factor leads away from zero.
+            for centre in (-1.0, 1.0) if 0 in near else ():
+                add(0, slot, centre=centre, scale=1.0, style="plain", sprinkle=())
             for value in near[:8]:
                 for factor in (1.5, 0.6, 1.0):
                     add(0 if factor == 1.5 else 1, slot, centre=value * factor, scale=1.0, style="plain")
