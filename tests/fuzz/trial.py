@@ -89,7 +89,13 @@ def _check_behaviour(source, result, candidate, numpy, seed):
                 want = old(*args)
             except (IndexError, ValueError, TypeError, OverflowError):
                 continue
-            got = new(*twins) if trial or numpy or seed % 2 else _jitted_if_it_can_be(new, twins)
+            try:
+                got = new(*twins) if trial or numpy or seed % 2 else _jitted_if_it_can_be(new, twins)
+            except TypeError as error:
+                # No step of a `while_loop` can run on its own, so it says that it assumes a carry of one shape.
+                if "while_loop body" in str(error) and any("`wide` keeps" in a.text for a in candidate.assumptions):
+                    continue
+                raise
             if same_shapes:
                 want = _widened(want, got)
             assert_same((want, args), (got, twins))

@@ -178,7 +178,7 @@ class Predication:
                 return self._emit(gates, syntax.changed(statement, **blocks))
             case ast.Pass():
                 return []
-        stores = [n for n in names.walk(statement) if isinstance(getattr(n, "ctx", None), ast.Store)]
+        stores = [n for n in names.walk([statement], (ast.FunctionDef,)) if isinstance(getattr(n, "ctx", 0), ast.Store)]
         touched = [*map(syntax.root_of, stores), *names.binds(statement), *(syntax.appended(statement) or [""])[:1]]
         if isinstance(statement, ast.While) or self.outputs.intersection(touched):
             raise Blocked(statement, f"{quoted(statement)} cannot be made to depend on traced data")

@@ -26,6 +26,7 @@ from jaxrewrite_transforms.branches.conditions import on_data, truth
 from jaxrewrite_transforms.branches.state import promote
 from jaxrewrite_transforms.loops.carries import carried, changes_type, require_fixed_shapes
 from jaxrewrite_transforms.loops.index_arithmetic import require_no_host_arithmetic
+from jaxrewrite_transforms.loops.iteration import iteration_of
 from jaxrewrite_transforms.loops.lowering import require_no_stale_closures
 from jaxrewrite_transforms.loops.summary import with_carries
 from jaxrewrite_transforms.loops.worth import is_expected
@@ -81,7 +82,10 @@ def _rewrite(site: Site, loop: ast.While) -> Rewrite:
             "scan",
             7,
         )
-    return Rewrite(_while_loop(site, loop), message + "lax.while_loop", form="while_loop", gain=6)
+    indexes = any(isinstance(node, ast.Subscript) for node in names.walk(loop))
+    # A limit of zero may come with arrays that are too short to trace the body on.
+    guard = iteration_of(site, capped[0]).has_steps(site.facts) if capped and capped[1] and indexes else None
+    return Rewrite(_while_loop(site, loop, guard), message + "lax.while_loop", form="while_loop", gain=6)
 
 
 def _counter(site: Site, loop: ast.While, test: ast.expr) -> tuple[ast.stmt, str, list[Poly], ast.expr] | None:
@@ -164,7 +168,7 @@ def _with_own_counter(
     return counter, (syntax.substitute(tests, {name: counter}), [*before, stepping, *after])
 
 
-def _while_loop(site: Site, loop: ast.While) -> Block:
+def _while_loop(site: Site, loop: ast.While, guard: ast.expr | None) -> Block:
     site.require_pure([loop])
     require_no_stale_closures(site, loop)
     before: Block = []
@@ -205,7 +209,8 @@ def _while_loop(site: Site, loop: ast.While) -> Block:
         unsafe=not (site.scope.is_jitted or site.options.port or site.scope.only_runs_jitted),
     )
     site.mark("recompiles")
-    return completed(site, [*before, *_as_call(site, carries, condition, tidy.drop_dead(body, carries)), *after])
+    *functions, run = _as_call(site, carries, condition, tidy.drop_dead(body, carries))
+    return completed(site, [*before, *functions, ast.If(guard, [run], []) if guard else run, *after])
 
 
 def _as_call(site: Site, carries: list[str], condition: Block, body: Block) -> Block:
