@@ -6,7 +6,6 @@ import ast
 import builtins
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -14,10 +13,11 @@ from jaxrewrite.analysis import evidence
 from jaxrewrite.analysis.facts import Facts
 from jaxrewrite.analysis.imports import imported_names
 from jaxrewrite.analysis.library import TRANSFORMS, WRAPPERS
-from jaxrewrite.analysis.names import Function, always_leaves, binds, defaults, parameters, walk, walk_scope
+from jaxrewrite.analysis.names import Function, binds, defaults, parameters, walk, walk_scope
 from jaxrewrite.analysis.obstacles import Blocked
-from jaxrewrite.analysis.syntax import blocks_of, is_generated, keyword, text
-from jaxrewrite.analysis.values import UNKNOWN, Stage, Value, derived, element, label_for, sequence
+from jaxrewrite.analysis.returns import result_of
+from jaxrewrite.analysis.syntax import is_generated, keyword, text
+from jaxrewrite.analysis.values import UNKNOWN, Stage, Value, derived, label_for
 from jaxrewrite.model import Assumption, Observed
 
 if TYPE_CHECKING:
@@ -342,9 +342,7 @@ class Scope:
         key = tuple(given.get(name, UNKNOWN) for name in self.parameters)
         if key not in self._results or self.parent is not self.module.scope:
             self._results[key] = derived([*given.values(), UNKNOWN])
-            returned = list(_returned(self.body, self.entry(facts, given)))
-            ends = [] if always_leaves(self.body) else [Value(Stage.STATIC, "none")]
-            self._results[key] = _anonymous(element(sequence("tuple", returned + ends)), given)
+            self._results[key] = result_of(self.body, self.entry(facts, given), given)
         return self._results[key]
 
     def static_parameters(self, transform: ast.expr) -> set[str]:
@@ -375,34 +373,3 @@ def _brings_jax(value: Value) -> bool:
 def _is_transform(name: str) -> bool:
     family = name.startswith(("jax.", "flax.", "equinox.")) and not name.startswith("jax.tree")
     return family and name.rpartition(".")[2] in TRANSFORMS
-
-
-def _returned(block: Sequence[ast.stmt], facts: Facts) -> Iterator[Value]:
-    for statement in block:
-        if isinstance(statement, ast.Return):
-            yield facts.value(statement.value or ast.Constant(None))
-        elif not isinstance(statement, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
-            on_data = isinstance(statement, ast.If) and facts.traced(statement.test)
-            for inner in blocks_of(statement):
-                if any(isinstance(node, ast.Return) for node in walk_scope(inner)):
-                    for value in _returned(inner, facts.inside(statement)):
-                        yield replace(value, stage=Stage.TRACED) if on_data else value
-        facts = facts.after([statement])
-
-
-def _anonymous(value: Value, given: Mapping[str, Value]) -> Value:
-    """Without the names of the callee's own unknowns, which stand for other values in each call."""
-    labels = {part.like for part in given.values() if part.like}
-    atoms = {atom for part in given.values() if part.poly for atom in part.poly.atoms}
-
-    def shared(atom: str) -> bool:
-        return atom in atoms or atom[1:].rpartition("[")[0] in labels
-
-    def strip(part: Value) -> Value:
-        sizes = part.sizes()
-        shape = None if sizes is None else tuple(s if s and all(map(shared, s.atoms)) else None for s in sizes)
-        poly = part.poly if part.poly and all(map(shared, part.poly.atoms)) else None
-        items = None if part.items is None else tuple(map(strip, part.items))
-        return replace(part, shape=shape, poly=poly, items=items, like=part.like if part.like in labels else "")
-
-    return strip(value)

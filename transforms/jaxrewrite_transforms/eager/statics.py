@@ -130,7 +130,7 @@ def _steering(region: Region) -> Iterator[str]:
             case ast.Slice():
                 found = [node]
             case ast.If(test) | ast.IfExp(test):
-                found = list(_flags(test))
+                found = list(flags_in(test))
             case ast.Assign(targets, value):
                 wanted = any((facts.scope.top.node, name) in needed for name in names.binds(targets))
                 found = [value] if wanted else []
@@ -141,14 +141,15 @@ def _steering(region: Region) -> Iterator[str]:
             yield from _origin(region, syntax.load(path), facts)
 
 
-def _flags(test: ast.expr) -> Iterator[ast.expr]:
+def flags_in(test: ast.expr) -> Iterator[ast.Name]:
+    """The names whose own truth a test takes."""
     match test:
         case ast.Name():
             yield test
         case ast.UnaryOp(ast.Not(), operand):
-            yield from _flags(operand)
+            yield from flags_in(operand)
         case ast.BoolOp(_, parts):
-            yield from (flag for part in parts for flag in _flags(part))
+            yield from (flag for part in parts for flag in flags_in(part))
 
 
 def _require_hashable(region: Region, name: str, steers: bool, obstacle: Blocked | None) -> None:

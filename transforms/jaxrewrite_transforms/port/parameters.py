@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from jaxrewrite.api import ARRAY_ATTRIBUTES, Block, Facts, Scope, Stage, Value, names, syntax
+from jaxrewrite_transforms.eager.statics import flags_in
 from jaxrewrite_transforms.port.code import dependents, flows, sources, stored, values_read
 
 SCALAR_NAME = re.compile(
@@ -184,22 +185,12 @@ def _needed_on_host(body: Block, facts: Facts) -> Iterator[ast.expr]:
             case ast.If(test, arm) if any(isinstance(part, ast.Raise) for part in arm):
                 yield test
             case ast.If(test) | ast.IfExp(test):
-                yield from (flag for flag in _flags(test) if flag.id in facts.scope.parameters)
+                yield from (flag for flag in flags_in(test) if flag.id in facts.scope.parameters)
             case ast.Call(ast.Attribute(_, "reshape"), args) if not facts.qualified(node.func):
                 yield from args
             case ast.Call() if call := facts.call(node):
                 yield from call.args if call.name == "prange" else call.concrete_arguments()
                 yield from (item.value for item in node.keywords if item.arg == "dtype")
-
-
-def _flags(test: ast.expr) -> Iterator[ast.Name]:
-    match test:
-        case ast.Name():
-            yield test
-        case ast.UnaryOp(ast.Not(), operand):
-            yield from _flags(operand)
-        case ast.BoolOp(_, parts):
-            yield from (flag for part in parts for flag in _flags(part))
 
 
 def _host_sources(wanted: set[str], data: set[str], body: Block) -> set[str]:
