@@ -120,6 +120,14 @@ def test_an_assumption_excuses_only_what_it_says(check):
     assert check(old, new, assumptions=(flat, Assumption("other", "k", "`k` is not negative"))).agreed
 
 
+def test_inputs_stay_sorted_only_if_that_is_assumed(check):
+    old = function("x, grid", "return jnp.searchsorted(grid, x)")
+    new = function("x, grid", "return jnp.sum(grid < x[..., None], axis=-1)")
+    assert check(old, new, assumptions=(Assumption("other", "", "no input holds NaN"),)).status == "differed"
+    told = Assumption("other", "", "no input holds NaN"), Assumption("other", "grid", "`grid` is sorted")
+    assert check(old, new, assumptions=told).agreed
+
+
 def test_the_counterexample_is_small_and_reproduces(check, module, tmp_path):
     old, new = function("xs", "return jnp.cumsum(xs)"), function("xs", "return jnp.cumsum(xs[::-1])")
     verdict = check(old, new)

@@ -19,6 +19,7 @@ _TOPICS = {
     "finite": r"\bNaN|\bfinite",
     "distinct": r"distinct|no repeat|never repeats|does not repeat",
     "not empty": r"not empty|at least one",
+    "sorted": r"is sorted",
     "rank": r"shape|\bax[ie]s\b|scalar|same for every|entry for each",
     "array": r"32 bits",
     "float": r"holds (integers|floats)",
@@ -71,6 +72,7 @@ class Limits:
                     "finite": not np.isfinite(data).all(),
                     "distinct": slot.kind == "int" and np.unique(data).size < data.size,
                     "not empty": not data.size,
+                    "sorted": data.ndim == 1 and bool((data.real[1:] < data.real[:-1]).any()),
                 }
                 if self.forbids(slot, *(topic for topic, is_broken in broken.items() if is_broken)):
                     return False
