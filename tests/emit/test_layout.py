@@ -3,6 +3,9 @@
 import pytest
 from running import rewritten
 
+from jaxrewrite import engine
+from jaxrewrite.model import Candidate, Edit, Import
+
 pytestmark = pytest.mark.usefixtures("strict_engine")
 LOOP = """\
 def f(x,   rate):   # untouched
@@ -57,6 +60,12 @@ def test_the_file_s_own_aliases_are_used(imports, alias, scan, added):
 def test_an_import_goes_after_the_docstring_and_future():
     new = rewritten('"""Doc."""\nfrom __future__ import annotations\n' + IMPORT + LOOP)
     assert new.startswith('"""Doc."""\nfrom __future__ import annotations\nimport jax\n')
+
+
+def test_a_standard_import_is_sorted_among_its_kind():
+    source = "import os\nfrom dataclasses import field\nfrom typing import Any\n\nimport jax\n\nx = 1\n"
+    candidate = Candidate(form="test", edits=(Edit(7, 8, "x = 2\n"),), imports=(Import("functools", "partial"),))
+    assert engine.apply(source, [candidate]).splitlines()[2] == "from functools import partial"
 
 
 def test_new_names_avoid_the_user_s():

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
+import sys
 from collections.abc import Iterable, Sequence
 
 from jaxrewrite.analysis.parsing import parse, split_lines
@@ -65,6 +66,11 @@ def _among(existing: Sequence[ast.Import | ast.ImportFrom], wanted: Import, line
 
     line, source = existing[0].lineno, import_line(wanted) + "\n"
     if wanted.module in STANDARD:
+        standard = [s for s in existing if module(s).partition(".")[0] in sys.stdlib_module_names]
+        place = bool(wanted.name), wanted.module
+        if earlier := [s for s in standard if (isinstance(s, ast.ImportFrom), module(s)) < place]:
+            line = (earlier[-1].end_lineno or 0) + 1
+            return Edit(line, line, source)
         return Edit(line, line, source + "\n" * module(existing[0]).startswith(("jax", "numpy", "flax", "torch")))
     peers = [s for s in existing if module(s).partition(".")[0] in ("jax", "numpy")] or existing[-1:]
     # A file that sets XLA's flags before it imports jax must keep doing so.
