@@ -59,6 +59,8 @@ def assert_agrees(old, new, args):
 @pytest.mark.parametrize("name", AGREE)
 def test_the_port_agrees_with_numpy(name):
     source, args = AGREE[name]
+    if "numba" in source:
+        pytest.importorskip("numba")
     assert_agrees(module(source), ported(module(source)), args)
 
 
