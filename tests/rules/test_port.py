@@ -21,8 +21,10 @@ AGREE = IN_PLACE | STRUCTURED
 @pytest.fixture(autouse=True)
 def x64(monkeypatch):
     monkeypatch.setenv("JAXREWRITE_DEBUG", "1")
-    with jax.enable_x64(True):
-        yield
+    before = jax.config.jax_enable_x64
+    jax.config.update("jax_enable_x64", True)
+    yield
+    jax.config.update("jax_enable_x64", before)
 
 
 def module(source):
