@@ -92,8 +92,9 @@ def _check_behaviour(source, result, candidate, numpy, seed):
             try:
                 got = new(*twins) if trial or numpy or seed % 2 else _jitted_if_it_can_be(new, twins)
             except TypeError as error:
-                # No step of a `while_loop` can run on its own, so it says that it assumes a carry of one shape.
-                if "while_loop body" in str(error) and any("`wide` keeps" in a.text for a in candidate.assumptions):
+                # A loop of traced length cannot run a step on its own, so it prints that it assumes one shape.
+                assumed = candidate.gives_up and any("`wide` keeps" in a.text for a in candidate.assumptions)
+                if assumed and "carry input and carry output" in str(error):
                     continue
                 raise
             if same_shapes:
