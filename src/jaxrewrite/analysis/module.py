@@ -35,6 +35,7 @@ class Module:
         """The top-level functions and the methods."""
         self._collect(tree.body, "", None)
         self._constants: dict[str, Value] = {}
+        self._located: dict[str, tuple[Path, int] | None] = {}
         # A pasted snippet has no imports, and a star import hides them.
         self.scope.imports |= {name: path for name, path in CUSTOMARY.items() if name not in self.scope.locals}
 
@@ -167,7 +168,10 @@ class Module:
         parent, _, name = qualified.rpartition(".")
         if not name or hops > 4 or not Path(self.path).suffix:
             return UNKNOWN
-        other = _project_module(Path(self.path).absolute().parent, parent + "." * (not parent.strip(".")))
+        if parent not in self._located:
+            self._located[parent] = _locate(Path(self.path).absolute().parent, parent + "." * (not parent.strip(".")))
+        found = self._located[parent]
+        other = _read_module(*found) if found else None
         if other is None:
             return UNKNOWN
         if name in other.scope.imports:
@@ -184,7 +188,8 @@ def _statements(block: list[ast.stmt]) -> Iterator[ast.AST]:
     return walk(block, ast.expr)
 
 
-def _project_module(folder: Path, dotted: str) -> Module | None:
+def _locate(folder: Path, dotted: str) -> tuple[Path, int] | None:
+    """The file of a module of the project, and when it was last changed."""
     level = len(dotted) - len(dotted.lstrip("."))
     roots = [folder, *folder.parents]
     if level:
@@ -199,7 +204,7 @@ def _project_module(folder: Path, dotted: str) -> Module | None:
         stem = root.joinpath(*dotted.lstrip(".").split("."))
         for file in (stem.parent / f"{stem.name}.py", stem / "__init__.py"):
             if file.is_file():
-                return _read_module(file, file.stat().st_mtime_ns)
+                return file, file.stat().st_mtime_ns
     return None
 
 

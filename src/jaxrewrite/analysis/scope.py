@@ -44,6 +44,7 @@ class Scope:
         self.effects: list[Blocked | Assumption] | None = None
         """Kept here by the analysis of effects."""
         self._nested: dict[ast.AST, Scope] = {}
+        self._made: list[tuple[ast.Call, Facts]] | None = None
         self._results: dict[tuple[Value, ...], Value] = {}
         self._evidence: dict[bool, Mapping[str, Value]] = {}
 
@@ -182,11 +183,22 @@ class Scope:
         self.calls = []  # What a caller that it calls in turn will see.
         word, found = self.name.rpartition(".")[2], []
         for user in self._users()[:MAX_CALLERS]:
-            for node, facts in user.visit_all(user.entry()):
-                if isinstance(node, ast.Call) and getattr(node.func, "id", getattr(node.func, "attr", "")) == word:
-                    callee = facts.scope.callee(node.func, facts)
-                    found += [(node, facts)] if callee and callee.node is self.node else []
+            for node, facts in user._calls_made(word):
+                callee = facts.scope.callee(node.func, facts)
+                found += [(node, facts)] if callee and callee.node is self.node else []
         return found
+
+    def _calls_made(self, word: str) -> list[tuple[ast.Call, Facts]]:
+        """Its calls of anything by that name. One pass over the body serves all of its callees."""
+        if word not in self._called_words:
+            return []
+        if self._made is None:
+            self._made = [(n, facts) for n, facts in self.visit_all(self.entry()) if isinstance(n, ast.Call)]
+        return [(node, facts) for node, facts in self._made if _called_word(node) == word]
+
+    @cached_property
+    def _called_words(self) -> frozenset[str]:
+        return frozenset(_called_word(node) for node in self.nodes if isinstance(node, ast.Call))
 
     @cached_property
     def watching_handler(self) -> ast.ExceptHandler | None:
@@ -356,6 +368,10 @@ class Scope:
         if (names or numbers) and not spelt:
             return set(self.parameters)
         return {name for k, name in enumerate(self.parameters) if name in spelt or k in spelt}
+
+
+def _called_word(call: ast.Call) -> str:
+    return getattr(call.func, "id", None) or getattr(call.func, "attr", "")
 
 
 def _may_hold_function(value: ast.expr) -> bool:

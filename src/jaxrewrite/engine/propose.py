@@ -69,7 +69,7 @@ def _with_nested(scope: Scope) -> Iterator[str]:
 
 def _read(text: str, options: Options, path: str, observations: Observations | None) -> File | None:
     tree = parse(text, path)
-    if not (options.port or observations or may_hold_arrays(text)):
+    if not (options.port or observations or may_hold_arrays(text, quiet=options.quiet)):
         return None
     rules = [rule for rule in installed_rules() if rule.needs != "port" or options.port]
     lines = split_lines(text)

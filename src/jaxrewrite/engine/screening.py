@@ -12,13 +12,16 @@ from jaxrewrite.api import Rule
 from jaxrewrite.engine.attempts import File
 
 JAX_SIGN = re.compile(r"\bjnp\.|\.at\[|\b(import|from)\s+(jax|flax|equinox|chex)")
+JAX_WORDS = ("jnp.", ".at[", "jax", "flax", "equinox", "chex")
 TORCH_SIGN = re.compile(r"\bimport torch\b")
 TORCH_SEARCH = re.compile(r"\bfor\b.*\b(return|break)\b|\b(any|all|next)\(", re.DOTALL)
 TRANSFORM = re.compile(rf"\b({'|'.join(sorted(TRANSFORMS - {'map'}))}|lax\.map)\b")
 
 
-def may_hold_arrays(text: str) -> bool:
-    return bool(JAX_SIGN.search(text) or TORCH_SIGN.search(text))
+def may_hold_arrays(text: str, *, quiet: bool) -> bool:
+    # Looking for a plain word is far faster than trying a pattern at each position.
+    with_jax = any(word in text for word in JAX_WORDS) and JAX_SIGN.search(text)
+    return bool(with_jax or ((not quiet or "jit.script" in text) and TORCH_SIGN.search(text)))
 
 
 class Screen:

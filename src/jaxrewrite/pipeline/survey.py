@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import functools
+import gc
 import os
 import signal
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from jaxrewrite.engine import propose, worth_recording
@@ -14,7 +15,9 @@ from jaxrewrite.source import Document, read_document
 
 _PARALLEL_FROM_BYTES = 400_000
 """Below this much source, starting processes costs more than it saves."""
+_FILES_PER_FULL_COLLECTION = 16
 _QUIET = Options(quiet=True)
+File = tuple[str, Options]
 
 
 def check(source: str, options: Options = _QUIET, *, path: str = "<string>") -> Proposal:
@@ -39,9 +42,7 @@ def survey_document(document: Document, options: Options, *, watch: bool = False
     return Survey(document.path, proposal, document if notable else None)
 
 
-def survey_files(
-    files: Sequence[tuple[str, Options]], jobs: int, *, watch: bool = False
-) -> Iterator[Survey | SourceError]:
+def survey_files(files: Sequence[File], jobs: int, *, watch: bool = False) -> Iterator[Survey | SourceError]:
     """One answer for each file, in order. A bad file, or a fault of ours on it, is yielded as an error.
 
     With `watch`, a document is also kept if a recording might turn up something in it.
@@ -57,7 +58,9 @@ def survey_files(
     # Forking is unsafe once a progress bar has started its thread.
     pool = ProcessPoolExecutor(min(jobs, len(files)), multiprocessing.get_context("spawn"), _follow_parent)
     try:
-        yield from pool.map(survey, files, chunksize=max(1, min(16, len(files) // (8 * jobs))))
+        yield from pool.map(
+            functools.partial(_in_worker, survey), files, chunksize=max(1, min(16, len(files) // (8 * jobs)))
+        )
     finally:
         pool.shutdown(cancel_futures=True)
 
@@ -75,12 +78,20 @@ def as_source_error(path: str, error: Exception) -> SourceError:
     return InternalError(path, f"internal error ({cause}); JAXREWRITE_DEBUG=1 shows the traceback")
 
 
-def _survey_file(file: tuple[str, Options], *, watch: bool) -> Survey | SourceError:
+def _survey_file(file: File, *, watch: bool) -> Survey | SourceError:
     path, options = file
     try:
         return survey_document(read_document(path), options, watch=watch)
     except Exception as error:
         return as_source_error(path, error)
+
+
+def _in_worker(survey: Callable[[File], Survey | SourceError], file: File) -> Survey | SourceError:
+    """Collects garbage between files: within one, the collector would walk the same live trees again and again."""
+    gc.disable()
+    found = survey(file)
+    gc.collect(2 if gc.get_count()[2] >= _FILES_PER_FULL_COLLECTION else 1)
+    return found
 
 
 def _follow_parent() -> None:
