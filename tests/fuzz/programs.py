@@ -156,6 +156,7 @@ def simple_statement(c):
     line = c.pick(
         lambda: store(c, "out", index(c), value(c)),
         lambda: store(c, "out", index(c), value(c)),
+        lambda: store(c, "out", c.indices[-1] if c.indices else "0", f"out[{index(c)}] + {read(c)}"),
         lambda: f"total {c.pick('+=', '-=')} {value(c)}",
         lambda: f"{name} = {value(c)}",
         lambda: store(c, "grid", f"{index(c)}, {index(c)}", value(c)),

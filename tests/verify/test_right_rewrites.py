@@ -1,5 +1,8 @@
 """What must agree, and what must not be called agreed."""
 
+import shlex
+import sys
+
 import pytest
 
 LOOP = """
@@ -102,3 +105,12 @@ def test_a_flax_layer_that_a_traced_loop_would_share(check):
     )
     assert check(old, head + shared).status == "differed"
     assert check(old, old.replace("range(self.depth)", "range(0, self.depth)")).agreed
+
+
+def test_a_recorded_array_may_have_one_length_on_two_axes(check, checker, project, module):
+    old = "def f(blocks):\n    return jnp.stack([block @ block for block in blocks])\n"
+    path = project / "blocks.py"
+    path.write_text(module(old))
+    call = shlex.join([sys.executable, "-c", "import blocks, jax; blocks.f(jax.numpy.ones((4, 3, 3)))"])
+    recording = checker.record(call, {path: ("f",)})
+    assert check(old, "def f(blocks):\n    return blocks @ blocks\n", recording, "blocks.py").agreed

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from jaxrewrite.analysis.library import Dtype, dtype_named
 from jaxrewrite.analysis.names import parameters, walk
+from jaxrewrite.analysis.parsing import expression_tree
 from jaxrewrite.analysis.syntax import is_generated, text
 from jaxrewrite.analysis.usage import concrete_paths, from_use
 from jaxrewrite.analysis.values import ARRAY, UNKNOWN, Kind, Stage, Value, element, label_for, number, sequence
@@ -100,7 +101,7 @@ def annotated(annotation: ast.expr, scope: Scope) -> Value:
     match annotation:
         case ast.Constant(str(quoted)):
             try:
-                return annotated(ast.parse(quoted.strip(), mode="eval").body, scope)
+                return annotated(expression_tree(quoted.strip()), scope)
             except (SyntaxError, ValueError):
                 return UNKNOWN
         case ast.BinOp(left, ast.BitOr(), ast.Constant(None)):

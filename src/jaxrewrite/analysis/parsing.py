@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
+import threading
 import warnings
 
 from jaxrewrite.model import SourceError
@@ -11,6 +12,7 @@ from jaxrewrite.model import SourceError
 NEWER = "_newer_syntax_"
 """Stands for an expression that this Python cannot parse."""
 MAX_CHARACTERS = 5_000_000
+_PARSING = threading.RLock()
 
 
 def split_lines(source: str) -> list[str]:
@@ -37,7 +39,18 @@ def parse(source: str, path: str) -> ast.Module:
 def _parse(source: str) -> ast.Module:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
+        return module_tree(source)
+
+
+def module_tree(source: str) -> ast.Module:
+    """`ast.parse`, for any thread. In early Python 3.11 and 3.12, two parses at once can raise SystemError."""
+    with _PARSING:
         return ast.parse(source)
+
+
+def expression_tree(source: str) -> ast.expr:
+    with _PARSING:
+        return ast.parse(source, mode="eval").body
 
 
 def _without_newer_syntax(source: str) -> str:

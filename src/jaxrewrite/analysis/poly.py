@@ -6,6 +6,7 @@ import ast
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
+from jaxrewrite.analysis.parsing import expression_tree
 from jaxrewrite.analysis.syntax import integer, text
 
 Monomial = tuple[str, ...]
@@ -114,7 +115,7 @@ class Poly:
 
 def parse_expression(source: str) -> ast.expr:
     """An expression with no place in the user's file."""
-    tree = ast.parse(source, mode="eval").body
+    tree = expression_tree(source)
     for node in ast.walk(tree):
         for name in node._attributes:
             vars(node).pop(name, None)

@@ -7,6 +7,7 @@ from jaxrewrite.analysis.facts import Facts
 from jaxrewrite.analysis.library import JAX_NAMES, METADATA, MUTATORS, OPS, UNLISTED, LibraryCall, Op
 from jaxrewrite.analysis.module import Module
 from jaxrewrite.analysis.obstacles import Blocked, PassedOver, quoted
+from jaxrewrite.analysis.parsing import module_tree
 from jaxrewrite.analysis.poly import Poly
 from jaxrewrite.analysis.scope import Scope
 from jaxrewrite.analysis.syntax import Block, Update
@@ -53,6 +54,7 @@ __all__ = [
     "effects",
     "fresh_containers",
     "is_mask",
+    "module_tree",
     "names",
     "obstacles",
     "pack",

@@ -6,6 +6,7 @@ import ast
 import re
 from collections.abc import Iterator
 
+from jaxrewrite.analysis.parsing import module_tree
 from jaxrewrite.analysis.syntax import BLOCK_FIELDS, Block, blocks_of, is_generated
 from jaxrewrite.emit.render import Layout, render
 from jaxrewrite.model import Edit
@@ -99,7 +100,7 @@ def _starts_line(statement: ast.stmt, layout: Layout) -> bool:
 def _inside(old: ast.stmt, new: ast.stmt, layout: Layout) -> Iterator[Edit]:
     if isinstance(old, ast.FunctionDef) and isinstance(new, ast.FunctionDef):
         if added := new.decorator_list[len(old.decorator_list) :]:
-            stub = ast.parse("def f(): pass").body[0]
+            stub = module_tree("def f(): pass").body[0]
             stub.decorator_list = added  # type: ignore[attr-defined]
             lines = render([stub], range(0), indent_of(old, layout), layout).splitlines(keepends=True)
             yield Edit(old.lineno, old.lineno, "".join(lines[:-2]))

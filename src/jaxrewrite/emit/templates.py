@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any
 
+from jaxrewrite.analysis.parsing import module_tree
 from jaxrewrite.analysis.poly import Poly, parse_expression
 from jaxrewrite.analysis.syntax import Block, changed, map_children, path_of
 from jaxrewrite.emit.aliases import Aliases
@@ -19,7 +20,7 @@ LIBRARIES |= {"partial": "functools.partial", "collections": "collections"}
 
 @cache
 def _parsed(template: str) -> ast.Module:
-    tree = ast.parse(textwrap.dedent(template))
+    tree = module_tree(textwrap.dedent(template))
     for node in ast.walk(tree):
         for name in node._attributes:
             vars(node).pop(name, None)

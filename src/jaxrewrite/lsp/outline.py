@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from jaxrewrite.analysis.parsing import parse
+from jaxrewrite.analysis.parsing import module_tree, parse
 from jaxrewrite.analysis.syntax import blocks_of
 from jaxrewrite.model import SourceError
 from jaxrewrite.source import split_lines
@@ -107,7 +107,7 @@ def _plain_parse(text: str) -> ast.Module | None:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            return ast.parse(text)
+            return module_tree(text)
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return None
 

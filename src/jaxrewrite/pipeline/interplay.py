@@ -7,6 +7,8 @@ import warnings
 from collections import defaultdict
 from collections.abc import Iterable
 
+from jaxrewrite.analysis.parsing import module_tree
+
 
 class Mentions:
     """Who may call whom in a module, judged by names alone."""
@@ -15,7 +17,7 @@ class Mentions:
         self._names: dict[str, set[str]] = defaultdict(set)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            tree = ast.parse(text)
+            tree = module_tree(text)
         for node in ast.walk(tree):
             if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
                 self._names[node.name] |= _mentioned(node)

@@ -13,6 +13,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Self
 
+from jaxrewrite.analysis.parsing import module_tree
 from jaxrewrite.model import Candidate, SourceError
 from jaxrewrite.verify.recording import Recording, real_path, record
 from jaxrewrite.verify.results import CheckerError, CheckSettings, Measurement, Verdict
@@ -192,6 +193,6 @@ def _read(path: str | Path) -> str:
 
 def _parse(text: str, path: str | Path) -> ast.Module:
     try:
-        return ast.parse(text)
+        return module_tree(text)
     except (SyntaxError, ValueError) as error:
         raise SourceError(str(path), getattr(error, "msg", str(error)), getattr(error, "lineno", None)) from None

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from jaxrewrite.analysis import names
+from jaxrewrite.analysis.parsing import module_tree
 from jaxrewrite.runner.messages import Region
 from jaxrewrite.runner.recorder import MODULE, statement_key
 from jaxrewrite.runner.toplevel import Definition, free_in
@@ -122,7 +123,7 @@ def _final(block: Block) -> set[str]:
 
 def _as_function(block: Block, inputs: tuple[str, ...], place: _Place) -> ast.FunctionDef:
     name = place.function.rpartition(".")[2].strip("<>")
-    definition = ast.parse(f"def {name}({', '.join(inputs)}): pass").body[0]
+    definition = module_tree(f"def {name}({', '.join(inputs)}): pass").body[0]
     assert isinstance(definition, ast.FunctionDef)
     definition.body, definition.lineno, definition.end_lineno = (list(block), block[0].lineno, block[-1].end_lineno)
     outer = {p.arg: p.annotation for p in names.parameters(place.outermost)} if place.outermost else {}

@@ -174,11 +174,8 @@ class Variations:
             )
         for slot in arrays:
             if len(set(base.shape(slot))) > 1 and (own := moves.dims_of(base, [slot])):
-                size = (
-                    max(base.shape(slot))
-                    if len(own) == len(slot.dims)
-                    else next(n for n, d in zip(base.shape(slot), slot.dims, strict=True) if d not in own)
-                )
+                fixed = (n for n, dim in zip(base.shape(slot), slot.dims, strict=True) if dim not in own)
+                size = next(fixed, max(base.shape(slot)))
                 families = {base.sizes[dim] for dim in own}
                 yield Variation(
                     base.with_sizes({d: size for d in dims if base.sizes[d] in families}),

@@ -142,7 +142,7 @@ RULE = Rule(
         """,
     statements=(ast.Assign, ast.AugAssign, ast.AnnAssign, ast.Return, ast.Expr),
     apply=rewrite_comprehension,
-    sign=r"(?s)[^.\w]sum\(|(=\s*\[|(stack|array|concatenate|min|max)\().*\b(for|map)\b",
+    sign=r"(?s)[^.\w]sum\(|(=\s*\[|(stack|array|concat(enate)?|min|max)\().*\b(for|map)\b",
     trigger=lambda node: isinstance(node, Listing) or (isinstance(node, ast.Name) and node.id in ("sum", "map")),
     priority=40,
 )

@@ -11,7 +11,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import NoReturn
 
-from jaxrewrite.api import Block, Blocked, Scope, assign, names, quoted, syntax
+from jaxrewrite.api import Block, Blocked, Scope, assign, module_tree, names, quoted, syntax
 from jaxrewrite_transforms.masks.broadcasting import Operand
 from jaxrewrite_transforms.masks.selection import Selection, Term, full_of
 from jaxrewrite_transforms.masks.writer import Writer, may_be_logical
@@ -104,7 +104,7 @@ def _inlined(
     out: Writer, node: ast.Call, callee: Scope, given: dict[str, Operand], run: Run, evaluate: Evaluate
 ) -> Term:
     body = [s for s in callee.body if not (isinstance(s, ast.Expr) and isinstance(s.value, ast.Constant))]
-    *steps, last = ast.parse("\n".join(map(syntax.text, body)) or "pass").body
+    *steps, last = module_tree("\n".join(map(syntax.text, body)) or "pass").body
     for part in ast.walk(ast.Module([*steps, last], [])):
         for attribute in part._attributes:
             vars(part).pop(attribute, None)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from itertools import islice
 from pathlib import Path
 
-from jaxrewrite.api import Blocked, Scope, names, quoted, syntax
+from jaxrewrite.api import Blocked, Scope, module_tree, names, quoted, syntax
 
 MAX_FILES = 400
 IN_PLACE_METHODS = ("fill", "sort", "resize", "put", "itemset", "partition", "setflags")
@@ -100,7 +100,7 @@ def _files_that_import(own: Path, word: str) -> Iterator[tuple[Path, ast.Module]
         try:
             source = path.read_text("utf-8-sig")
             if word in source and own.stem in source and not path.samefile(own):
-                yield path, ast.parse(source)
+                yield path, module_tree(source)
         except (OSError, ValueError, SyntaxError, RecursionError):
             continue
 

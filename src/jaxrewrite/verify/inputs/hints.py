@@ -7,6 +7,7 @@ import contextlib
 import re
 
 from jaxrewrite.analysis import names
+from jaxrewrite.analysis.parsing import expression_tree
 from jaxrewrite.runner.toplevel import TopLevel, dotted, free_in
 from jaxrewrite.verify.inputs.facts import Dim, Hole, Role
 
@@ -65,7 +66,7 @@ class Hints:
                 hole.roles.add("optional")
             case ast.Constant(str(text)):
                 with contextlib.suppress(SyntaxError):
-                    self.annotation(hole, ast.parse(text, mode="eval").body, depth)
+                    self.annotation(hole, expression_tree(text), depth)
             case ast.BinOp(left, ast.BitOr(), right):
                 self.annotation(hole, left, depth)
                 if isinstance(right, ast.Constant):

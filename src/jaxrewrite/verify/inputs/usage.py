@@ -12,6 +12,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from jaxrewrite.analysis import names
+from jaxrewrite.analysis.parsing import module_tree
 from jaxrewrite.runner.toplevel import TopLevel, dotted
 from jaxrewrite.verify.inputs import abstract, library, operators
 from jaxrewrite.verify.inputs.abstract import Part, Val, elementwise, iterate, mixed, of
@@ -43,7 +44,7 @@ class _TooMuch(Exception):
 
 class _Reader:
     def __init__(self, source: str) -> None:
-        tree = ast.parse(source)
+        tree = module_tree(source)
         self.top = TopLevel(tree)
         self.hints = Hints(source, tree, self.top)
         self.facts = Facts()
