@@ -77,6 +77,8 @@ def compile_times(function, name):
     times = {}
     for size in PLOTTED[name]:
         args = kernel_set.INPUTS[name][1](size)
+        # The race has already compiled the largest size.
+        jax.clear_caches()
         times[size] = seconds(lambda args=args: jitted(function, args).lower(*args).compile())
         if times[size] > COMPILE_LIMIT:
             break

@@ -119,7 +119,7 @@ def _widened(want, got):
     return tuple(
         (
             np.broadcast_to(np.asarray(a).astype(b.dtype), b.shape)
-            if isinstance(a, int | float) and hasattr(b, "dtype")
+            if (isinstance(a, int | float) or getattr(a, "weak_type", False)) and hasattr(b, "dtype")
             else a
         )
         for a, b in zip(want, got, strict=True)

@@ -133,7 +133,9 @@ def test_nothing_is_lost_when_it_is_stopped_while_testing(run, project, judge, h
     command = f'if [ -n "$VICTIM" ] && ! grep -q "for i" a.py; then kill -{how.value} $VICTIM; sleep 2; fi'
     arguments = ["migrate", "--write", "--run", command]
     environment = {**os.environ, "PYTHONPATH": str(Path(__file__).parents[1])}
-    done = subprocess.run([sys.executable, "-c", KILLER, *arguments], env=environment, capture_output=True)
+    # A suite that a shell has put in the background passes on an ignored SIGINT.
+    script = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)\n" + KILLER
+    done = subprocess.run([sys.executable, "-c", script, *arguments], env=environment, capture_output=True)
     assert (done.returncode, untouched()) == ((130, set(FILES)) if how == signal.SIGINT else (-9, set()))
     again = run(*arguments)
     assert (again.status, untouched(), judge.checked) == (0, set(), [])
