@@ -35,7 +35,7 @@ class Module:
         """The top-level functions and the methods."""
         self._collect(tree.body, "", None)
         self._constants: dict[str, Value] = {}
-        self._located: dict[str, tuple[Path, int] | None] = {}
+        self._located: dict[str, Path | None] = {}
         # A pasted snippet has no imports, and a star import hides them.
         self.scope.imports |= {name: path for name, path in CUSTOMARY.items() if name not in self.scope.locals}
 
@@ -170,8 +170,9 @@ class Module:
             return UNKNOWN
         if parent not in self._located:
             self._located[parent] = _locate(Path(self.path).absolute().parent, parent + "." * (not parent.strip(".")))
-        found = self._located[parent]
-        other = _read_module(*found) if found else None
+        file = self._located[parent]
+        # This module may outlive an edit to that file, so only its place is remembered.
+        other = _read_module(file, file.stat().st_mtime_ns) if file and file.is_file() else None
         if other is None:
             return UNKNOWN
         if name in other.scope.imports:
@@ -188,8 +189,8 @@ def _statements(block: list[ast.stmt]) -> Iterator[ast.AST]:
     return walk(block, ast.expr)
 
 
-def _locate(folder: Path, dotted: str) -> tuple[Path, int] | None:
-    """The file of a module of the project, and when it was last changed."""
+def _locate(folder: Path, dotted: str) -> Path | None:
+    """The file of a module of the project."""
     level = len(dotted) - len(dotted.lstrip("."))
     roots = [folder, *folder.parents]
     if level:
@@ -204,7 +205,7 @@ def _locate(folder: Path, dotted: str) -> tuple[Path, int] | None:
         stem = root.joinpath(*dotted.lstrip(".").split("."))
         for file in (stem.parent / f"{stem.name}.py", stem / "__init__.py"):
             if file.is_file():
-                return file, file.stat().st_mtime_ns
+                return file
     return None
 
 
