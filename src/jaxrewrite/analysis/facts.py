@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
 from typing import TYPE_CHECKING
@@ -298,6 +298,24 @@ class Facts:
                 for inner in blocks_of(statement):
                     yield from facts.inside(statement).visit(inner) if inner else ()
             facts = facts.after([statement])
+
+    def visit_along(self, block: Sequence[ast.stmt], route: Container[ast.stmt]) -> Iterator[tuple[ast.AST, Facts]]:
+        """Like `visit`, for the expressions of only these statements, which may be in nested functions."""
+        for position, statement in enumerate(block):
+            if statement not in route:
+                continue
+            facts = self.after(block[:position])
+            if isinstance(statement, ast.FunctionDef):
+                yield from self.scope.nested(statement).entry(facts, with_callers=False).visit_along(
+                    statement.body, route
+                )
+                continue
+            at_header = facts.at_loop_head(statement) if isinstance(statement, ast.While) else facts
+            for expression in header_of(statement):
+                yield from at_header.visit_expression(expression)
+            for inner in blocks_of(statement):
+                if any(part in route for part in inner):
+                    yield from facts.inside(statement).visit_along(inner, route)
 
     def visit_expression(self, node: ast.AST) -> Iterator[tuple[ast.AST, Facts]]:
         yield node, self

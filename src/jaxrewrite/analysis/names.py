@@ -3,13 +3,30 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from types import UnionType
+from typing import Any
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 Comprehension = ast.ListComp | ast.SetComp | ast.GeneratorExp | ast.DictComp
 Code = ast.AST | Sequence[ast.AST]
+Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
 NONE: frozenset[str] = frozenset()
+_NAMING = ast.ExceptHandler | ast.MatchAs | ast.MatchStar
+_COMMON_CHILDREN: dict[type, Callable[[Any], list[ast.AST]]] = {
+    ast.Name: lambda node: [],
+    ast.Constant: lambda node: [],
+    ast.Attribute: lambda node: [node.value],
+    ast.keyword: lambda node: [node.value],
+    ast.Expr: lambda node: [node.value],
+    ast.Call: lambda node: [node.func, *node.args, *node.keywords],
+    ast.Subscript: lambda node: [node.value, node.slice],
+    ast.BinOp: lambda node: [node.left, node.op, node.right],
+    ast.Compare: lambda node: [node.left, *node.ops, *node.comparators],
+    ast.Tuple: lambda node: [*node.elts],
+    ast.Assign: lambda node: [*node.targets, node.value],
+    ast.If: lambda node: [node.test, *node.body, *node.orelse],
+}
 
 
 def nodes_of(code: Code) -> Sequence[ast.AST]:
@@ -18,6 +35,8 @@ def nodes_of(code: Code) -> Sequence[ast.AST]:
 
 def children(node: ast.AST) -> list[ast.AST]:
     """Like `ast.iter_child_nodes`, but faster, and without contexts."""
+    if common := _COMMON_CHILDREN.get(type(node)):
+        return common(node)
     found: list[ast.AST] = []
     for field in node._fields:
         value = getattr(node, field, None)
@@ -64,14 +83,16 @@ def binds(code: Code) -> list[str]:
         if isinstance(node, ast.Name):
             if not isinstance(node.ctx, ast.Load):
                 found[node.id] = None
-        elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+        elif common := _COMMON_CHILDREN.get(type(node)):
+            pending += reversed(common(node))
+        elif isinstance(node, Definition):
             found[node.name] = None
         elif isinstance(node, ast.alias):
             found[node.asname or node.name.partition(".")[0]] = None
         elif isinstance(node, Comprehension):
             found.update((n.target.id, None) for n in walk(node) if isinstance(n, ast.NamedExpr))
         elif not isinstance(node, ast.Lambda):
-            if isinstance(node, ast.ExceptHandler | ast.MatchAs | ast.MatchStar) and node.name:
+            if isinstance(node, _NAMING) and node.name:
                 found[node.name] = None
             pending += reversed(children(node))
     return list(found)
@@ -98,6 +119,8 @@ def reads(code: Code) -> frozenset[str]:
         if isinstance(node, ast.Name):
             if not isinstance(node.ctx, ast.Store):
                 found.add(node.id)
+        elif common := _COMMON_CHILDREN.get(type(node)):
+            pending += common(node)
         elif isinstance(node, Function):
             found |= captures(node)
             pending += [*defaults(node).values(), *getattr(node, "decorator_list", ())]

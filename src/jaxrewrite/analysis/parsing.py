@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
+import symtable
 import threading
 import warnings
 
@@ -34,6 +35,19 @@ def parse(source: str, path: str) -> ast.Module:
         raise SourceError(path, "the code is nested too deeply to parse") from None
     except ValueError as error:
         raise SourceError(path, str(error)) from None
+
+
+def check_syntax(source: str, path: str) -> None:
+    """Raise what `parse` would. Most text passes without the cost of building a tree."""
+    try:
+        if len(source) <= MAX_CHARACTERS:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                symtable.symtable(source, "<source>", "exec")
+            return
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        pass
+    parse(source, path)
 
 
 def _parse(source: str) -> ast.Module:

@@ -13,10 +13,10 @@ from jaxrewrite.analysis import evidence
 from jaxrewrite.analysis.facts import Facts
 from jaxrewrite.analysis.imports import imported_names
 from jaxrewrite.analysis.library import TRANSFORMS, WRAPPERS
-from jaxrewrite.analysis.names import Function, binds, defaults, parameters, walk, walk_scope
+from jaxrewrite.analysis.names import Definition, Function, binds, defaults, parameters, walk, walk_scope
 from jaxrewrite.analysis.obstacles import Blocked
 from jaxrewrite.analysis.returns import result_of
-from jaxrewrite.analysis.syntax import is_generated, keyword, text
+from jaxrewrite.analysis.syntax import blocks_of, header_of, is_generated, keyword, text
 from jaxrewrite.analysis.values import UNKNOWN, Stage, Value, derived, label_for
 from jaxrewrite.model import Assumption, Observed
 
@@ -44,7 +44,7 @@ class Scope:
         self.effects: list[Blocked | Assumption] | None = None
         """Kept here by the analysis of effects."""
         self._nested: dict[ast.AST, Scope] = {}
-        self._made: list[tuple[ast.Call, Facts]] | None = None
+        self._on_entry: Facts | None = None
         self._results: dict[tuple[Value, ...], Value] = {}
         self._evidence: dict[bool, Mapping[str, Value]] = {}
 
@@ -189,16 +189,30 @@ class Scope:
         return found
 
     def _calls_made(self, word: str) -> list[tuple[ast.Call, Facts]]:
-        """Its calls of anything by that name. One pass over the body serves all of its callees."""
-        if word not in self._called_words:
+        """Its calls of anything by that name. Only what leads up to them is analysed."""
+        route = self._routes.get(word)
+        if not route:
             return []
-        if self._made is None:
-            self._made = [(n, facts) for n, facts in self.visit_all(self.entry()) if isinstance(n, ast.Call)]
-        return [(node, facts) for node, facts in self._made if _called_word(node) == word]
+        if self._on_entry is None:
+            self._on_entry = self.entry()
+        found = self._on_entry.visit_along(self.body, route)
+        return [(node, facts) for node, facts in found if isinstance(node, ast.Call) and _called_word(node) == word]
 
     @cached_property
-    def _called_words(self) -> frozenset[str]:
-        return frozenset(_called_word(node) for node in self.nodes if isinstance(node, ast.Call))
+    def _routes(self) -> dict[str, set[ast.stmt]]:
+        """For each name that it calls, the statements that hold such a call, at any depth."""
+        found: dict[str, set[ast.stmt]] = {}
+        pending: list[tuple[ast.stmt, ...]] = [(statement,) for statement in self.body]
+        while pending:
+            statement = (route := pending.pop())[-1]
+            if isinstance(statement, ast.FunctionDef) and self.parent:
+                pending += [(*route, inner) for inner in statement.body]
+            elif not isinstance(statement, Definition):
+                pending += [(*route, inner) for block in blocks_of(statement) for inner in block]
+                for node in walk(header_of(statement)):
+                    if isinstance(node, ast.Call):
+                        found.setdefault(_called_word(node), set()).update(route)
+        return found
 
     @cached_property
     def watching_handler(self) -> ast.ExceptHandler | None:
@@ -212,14 +226,6 @@ class Scope:
                         ):
                             return handler
         return None
-
-    def visit_all(self, entry: Facts) -> Iterator[tuple[ast.AST, Facts]]:
-        """Like `Facts.visit` on its body, with the bodies of nested functions too."""
-        for node, facts in entry.visit(self.body):
-            yield node, facts
-            if isinstance(node, ast.FunctionDef) and self.parent:
-                inner = facts.scope.nested(node)
-                yield from inner.visit_all(inner.entry(facts, with_callers=False))
 
     @cached_property
     def is_traced(self) -> bool:

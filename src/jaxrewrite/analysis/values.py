@@ -96,7 +96,7 @@ class Value:
 def revised(value: Value, **fields: Any) -> Value:
     """`dataclasses.replace`, five times as fast. Analysis spends much of its time here."""
     twin = object.__new__(Value)
-    twin.__dict__.update(value.__dict__, **fields)
+    object.__setattr__(twin, "__dict__", value.__dict__ | fields)
     return twin
 
 
@@ -107,7 +107,7 @@ ARRAY = Value(Stage.TRACED, "array", host=False)
 
 
 def number(dtype: Dtype | None, poly: Poly | None = None, stage: Stage = Stage.STATIC) -> Value:
-    return Value(stage, "number", dtype, (), poly=poly)
+    return revised(UNKNOWN, stage=stage, kind="number", dtype=dtype, shape=(), poly=poly)
 
 
 def latest(values: Iterable[Value]) -> Stage:
@@ -116,7 +116,7 @@ def latest(values: Iterable[Value]) -> Stage:
 
 def sequence(kind: Kind, items: Iterable[Value]) -> Value:
     parts = tuple(items)
-    return Value(latest(parts), kind, items=parts, host=all(part.host for part in parts))
+    return revised(UNKNOWN, stage=latest(parts), kind=kind, items=parts, host=all(part.host for part in parts))
 
 
 def promoted(dtypes: Iterable[Dtype | None]) -> Dtype | None:
@@ -128,10 +128,13 @@ def promoted(dtypes: Iterable[Dtype | None]) -> Dtype | None:
 
 def derived(values: Iterable[Value], **fields: Any) -> Value:
     """A value computed from these, of which nothing more is known than `fields`."""
-    parts = list(values)
-    basis = frozenset().union(*(part.basis for part in parts))
-    host, ragged = all(part.host for part in parts), any(part.ragged and part.rank != 0 for part in parts)
-    return revised(Value(latest(parts), host=host, basis=basis, ragged=ragged), **fields)
+    stage, host, ragged, basis = Stage.STATIC, True, False, UNKNOWN.basis
+    for part in values:
+        stage = part.stage if part.stage > stage else stage
+        host = host and part.host
+        ragged = ragged or (part.ragged and part.rank != 0)
+        basis = basis | part.basis if part.basis else basis
+    return revised(UNKNOWN, **{"stage": stage, "host": host, "ragged": ragged, "basis": basis, **fields})
 
 
 def broadcast(values: list[Value], dtype: Dtype | None) -> Value:

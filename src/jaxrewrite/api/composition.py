@@ -32,7 +32,7 @@ def rewrite_block(
     session: Session, block: Block, facts: Facts, place: Place, blocked: list[Blocked] | None = None
 ) -> Block:
     """The block with every site rewritten that can be. Why others could not be is added to `blocked`."""
-    settled: set[ast.stmt] = set()
+    settled = set() if place.required or session.fixed else _without_sites(session, block)
     blocked = [] if blocked is None else blocked
     while (index := next((k for k, statement in enumerate(block) if statement not in settled), None)) is not None:
         site = sites.Site(session, block, index, facts, place)
@@ -45,6 +45,13 @@ def rewrite_block(
             block = site.replacing([_descend(site, blocked)])
             settled.add(block[index])
     return block
+
+
+def _without_sites(session: Session, block: Block) -> set[ast.stmt]:
+    """The statements that no rule could match. Passing over them saves working out what holds there."""
+    if (triggers := session.triggers) is None:
+        return set()
+    return {s for s in block if not any(trigger(node) for node in walk(s) for trigger in triggers)}
 
 
 def require(site: Site) -> Rewrite:

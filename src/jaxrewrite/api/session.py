@@ -6,7 +6,7 @@ import ast
 import builtins
 import copy
 import keyword
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import count
@@ -64,6 +64,8 @@ class Session:
     """Whether a statement must be left alone by a rule."""
     form: str = ""
     """The form to prefer where there is a choice. Empty leaves it to the rules."""
+    triggers: Collection[Callable[[ast.AST], bool]] | None = None
+    """Those of the rules that screening has left for this function. None stands for all."""
     demanded: frozenset[str] = frozenset()
     """The parameters for which a caller that is being rewritten passes traced values."""
     ledger: list[Entry] = field(default_factory=list)

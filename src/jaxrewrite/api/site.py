@@ -129,7 +129,7 @@ class Site:
     def trial(self, function: Scope, demanded: Iterable[str] = ()) -> Site:
         """The site of a top-level function, in a session of its own whose results are thrown away."""
         old = self.session
-        session = Session(function, old.options, old.rules, old.silenced, old.form, frozenset(demanded))
+        session = Session(function, old.options, old.rules, old.silenced, old.form, demanded=frozenset(demanded))
         return composition.whole_function(session)
 
     def delegate(self, block: Block, statement: ast.stmt) -> Rewrite:

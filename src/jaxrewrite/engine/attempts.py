@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from jaxrewrite.analysis.module import Module
@@ -63,6 +63,7 @@ def attempt(
     form: str = "",
     demanded: Mapping[str, Value] | None = None,
     skipped: frozenset[int] = frozenset(),
+    triggers: Collection[Callable[[ast.AST], bool]] | None = None,
 ) -> Attempt:
     """`skipped` holds the lines of sites to leave alone."""
 
@@ -70,7 +71,7 @@ def attempt(
         return getattr(statement, "lineno", 0) in skipped or file.directives.silence(statement, rule)
 
     def start() -> Session:
-        return Session(scope, file.options, file.rules, silenced, form)
+        return Session(scope, file.options, file.rules, silenced, form, triggers)
 
     old: Block = [scope.node] if isinstance(scope.node, ast.stmt) else scope.body
     try:

@@ -8,7 +8,7 @@ from functools import partial
 from typing import TypeVar
 
 from jaxrewrite.analysis.module import Module
-from jaxrewrite.analysis.parsing import parse, split_lines
+from jaxrewrite.analysis.parsing import check_syntax, parse, split_lines
 from jaxrewrite.analysis.scope import Scope
 from jaxrewrite.engine.attempts import File, attempt
 from jaxrewrite.engine.candidates import candidates, findings_of, groups, with_callees
@@ -28,7 +28,7 @@ def propose(
     file = _read(text, options, path, observations)
     if file is None:
         return Proposal()
-    attempts = [attempt(file, scope) for scope in Screen(file).scopes()]
+    attempts = [attempt(file, scope, triggers=triggers) for scope, triggers in Screen(file).scopes()]
     changes = []
     for group in groups(attempts):
         if (whole := with_callees(file, group)) and (findings := findings_of(group)):
@@ -53,7 +53,7 @@ def worth_recording(text: str, options: Options = DEFAULTS, *, path: str = "<str
     file = _read(text, options, path, None)
     if file is None:
         return ()
-    scopes = list(Screen(file).scopes())
+    scopes = [scope for scope, _ in Screen(file).scopes()]
     callers = [
         user for scope in scopes for user in file.module.users.get(scope.name.rpartition(".")[2], ()) if user.parent
     ]
@@ -68,9 +68,10 @@ def _with_nested(scope: Scope) -> Iterator[str]:
 
 
 def _read(text: str, options: Options, path: str, observations: Observations | None) -> File | None:
-    tree = parse(text, path)
     if not (options.port or observations or may_hold_arrays(text, quiet=options.quiet)):
+        check_syntax(text, path)
         return None
+    tree = parse(text, path)
     rules = [rule for rule in installed_rules() if rule.needs != "port" or options.port]
     lines = split_lines(text)
     return File(Module(tree, lines, path, observations), lines, options, rules, Directives(lines, tree))

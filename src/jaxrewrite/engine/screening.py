@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import ast
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
 
 from jaxrewrite.analysis.library import TRANSFORMS
@@ -30,7 +31,8 @@ class Screen:
         self._rules = [rule for rule in file.rules if file.options.enables(rule.name)]
         self._has_jax = bool(JAX_SIGN.search("".join(file.lines)) or file.module.observations)
 
-    def scopes(self) -> Iterator[Scope]:
+    def scopes(self) -> Iterator[tuple[Scope, set[Callable[[ast.AST], bool]]]]:
+        """Each with the triggers of the rules that its text does not rule out."""
         for scope in (*self._module.functions, self._module.scope):
             if self._options.functions and scope.name not in self._options.functions:
                 continue
@@ -38,7 +40,7 @@ class Screen:
             if triggers and any(any(map(trigger, [scope.node, *scope.nodes])) for trigger in triggers):
                 in_jax = self._has_jax and (scope.uses_jax if self._options.quiet else scope.may_use_jax)
                 if self._options.port or in_jax or scope.uses_torch:
-                    yield scope
+                    yield scope, triggers
 
     def _may_apply(self, rule: Rule, scope: Scope) -> bool:
         source, options = self._module.source_of(scope), self._options

@@ -87,7 +87,7 @@ def discover(
 def _walk(
     start: Path, top: Path, above: _Ignores, extra: _Ignores, settings: Settings
 ) -> Iterator[Found | SourceError]:
-    pending = [(top, above, settings)]
+    pending, real_top = [(top, above, settings)], top.resolve()
     while pending:
         folder, ignores, settings = pending.pop()
         try:
@@ -110,7 +110,9 @@ def _walk(
                 continue
             if is_folder:
                 below.append((path, ignores, settings))
-            elif not entry.name.startswith(".") and Path(os.path.realpath(path)).is_relative_to(top.resolve()):
+            elif not entry.name.startswith(".") and (
+                not entry.is_symlink() or Path(os.path.realpath(path)).is_relative_to(real_top)
+            ):
                 relative = path.relative_to(top)
                 yield Found(shown_path(start / relative), settings, False, is_test_file(relative))
         pending += reversed(below)

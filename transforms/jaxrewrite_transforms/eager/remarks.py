@@ -83,7 +83,6 @@ def jit_in_loop(site: Site) -> None:
     # A loop over a few written-out settings means to compile once for each.
     if site.required or isinstance(getattr(loop, "iter", None), ast.Tuple | ast.List):
         return
-    facts = site.facts.inside(loop)
     # What an `if` guards may be compiled only once and kept.
     nodes = list(names.walk(loop.body, (ast.FunctionDef, ast.Lambda, ast.If, ast.For, ast.While)))
     local = {node.name for node in nodes if isinstance(node, ast.FunctionDef)}
@@ -94,7 +93,7 @@ def jit_in_loop(site: Site) -> None:
         if isinstance(node, ast.FunctionDef):
             fresh = node.name in used and "jax.jit" in site.scope.nested(node).decorators
         else:
-            fresh = (node in called or node in kept) and _wraps_fresh_function(node, local, facts)
+            fresh = (node in called or node in kept) and _wraps_fresh_function(node, local, site.start)
         if fresh:
             message = (
                 "jit gets a new function on each step of the loop, so each step compiles again: "
