@@ -12,8 +12,9 @@ from jaxrewrite.analysis.scope import Scope
 from jaxrewrite.api import Rule
 from jaxrewrite.engine.attempts import File
 
-JAX_SIGN = re.compile(r"\bjnp\.|\.at\[|\b(import|from)\s+(jax|flax|equinox|chex)")
-JAX_WORDS = ("jnp.", ".at[", "jax", "flax", "equinox", "chex")
+JAX_PACKAGES = ("jax", "flax", "equinox", "chex")
+JAX_WORDS = ("jnp.", ".at[", *JAX_PACKAGES)
+JAX_SIGN = re.compile(rf"\bjnp\.|\.at\[|\b(import|from)\s+({'|'.join(JAX_PACKAGES)})")
 TORCH_SIGN = re.compile(r"\bimport torch\b")
 TORCH_SEARCH = re.compile(r"\bfor\b.*\b(return|break)\b|\b(any|all|next)\(", re.DOTALL)
 TRANSFORM = re.compile(rf"\b({'|'.join(sorted(TRANSFORMS - {'map'}))}|lax\.map)\b")

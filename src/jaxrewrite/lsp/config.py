@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
 from jaxrewrite.model import Options
 from jaxrewrite.source import Settings, is_excluded, is_test_file, load_settings
-from jaxrewrite.source.settings import DEVICES
+from jaxrewrite.source.settings import FLAG, KEYS, TEXT, Kind
 from jaxrewrite.verify import CheckSettings
 
 SECTION = "jaxrewrite"
@@ -18,25 +18,11 @@ _FOR_THE_CLIENT = ("path", "trace", "trusted")
 _PROJECT_MARKS = ("pyproject.toml", ".git", ".hg")
 _VENV_PYTHON = "Scripts/python.exe" if os.name == "nt" else "bin/python"
 
-_Kind = tuple[Callable[[Any], bool], str]
-_FLAG: _Kind = (lambda value: isinstance(value, bool), "true or false")
-_TEXT: _Kind = (lambda value: isinstance(value, str), "a string")
-_NAMES: _Kind = (
-    lambda value: isinstance(value, list) and all(isinstance(item, str) and item for item in value),
-    "a list of rule names",
-)
-_KEYS: dict[str, _Kind] = {
-    "select": _NAMES,
-    "ignore": _NAMES,
-    "unsafe": _FLAG,
-    "jit": _FLAG,
-    "port": _FLAG,
-    "run": _TEXT,
-    "python": _TEXT,
-    "device": (lambda value: value in DEVICES, '"cpu", "gpu" or "all"'),
-    "interpreter": _TEXT,
-    "quiet": _FLAG,
-    "showRefusals": _FLAG,
+_KEYS: dict[str, Kind] = {
+    **{key: KEYS[key] for key in ("select", "ignore", "unsafe", "jit", "port", "run", "python", "device")},
+    "interpreter": TEXT,
+    "quiet": FLAG,
+    "showRefusals": FLAG,
     "debounce": (lambda value: type(value) is int and 0 <= value <= 10_000, "0 to 10000 milliseconds"),
 }
 

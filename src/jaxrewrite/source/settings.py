@@ -56,21 +56,21 @@ def _is_length(value: object) -> bool:
     return type(value) is int and 20 <= value <= 1000
 
 
-_Kind = tuple[Callable[[object], bool], str]
-_STRINGS: _Kind = (_is_strings, "a list of strings, none empty")
-_FLAG: _Kind = (lambda value: isinstance(value, bool), "true or false")
-_TEXT: _Kind = (lambda value: isinstance(value, str) and bool(value.strip()), "a string")
-_KEYS: dict[str, _Kind] = {
+Kind = tuple[Callable[[object], bool], str]
+_STRINGS: Kind = (_is_strings, "a list of strings, none empty")
+FLAG: Kind = (lambda value: isinstance(value, bool), "true or false")
+TEXT: Kind = (lambda value: isinstance(value, str) and bool(value.strip()), "a string")
+KEYS: dict[str, Kind] = {
     "version": (lambda value: type(value) is int and value == VERSION, f"{VERSION} for this release"),
     "select": _STRINGS,
     "ignore": _STRINGS,
     "exclude": _STRINGS,
     "line-length": (_is_length, "a whole number from 20 to 1000"),
-    "unsafe": _FLAG,
-    "jit": _FLAG,
-    "port": _FLAG,
-    "run": _TEXT,
-    "python": _TEXT,
+    "unsafe": FLAG,
+    "jit": FLAG,
+    "port": FLAG,
+    "run": TEXT,
+    "python": TEXT,
     "device": (lambda value: value in DEVICES, '"cpu", "gpu" or "all"'),
 }
 
@@ -133,11 +133,11 @@ def _validated(table: object, file: Path, text: str) -> dict[str, Any]:
     values: dict[str, Any] = {}
     for spelling, value in table.items():
         key, line = spelling.replace("_", "-"), _line_of(spelling, text)
-        if key not in _KEYS:
-            close = difflib.get_close_matches(key.lower(), _KEYS, 1)
-            hint = f"did you mean {close[0]}?" if close else f"the settings are {', '.join(_KEYS)}"
+        if key not in KEYS:
+            close = difflib.get_close_matches(key.lower(), KEYS, 1)
+            hint = f"did you mean {close[0]}?" if close else f"the settings are {', '.join(KEYS)}"
             raise SourceError(str(file), f"[tool.jaxrewrite] has no setting {spelling!r}; {hint}", line)
-        accepts, wanted = _KEYS[key]
+        accepts, wanted = KEYS[key]
         if not accepts(value):
             raise SourceError(str(file), f"[tool.jaxrewrite] {key} must be {wanted}, not {value!r}", line)
         values[key.replace("-", "_")] = tuple(value) if isinstance(value, list) else value

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from jaxrewrite.api import Block, Blocked, PassedOver, Rewrite, Rule, Site, names, syntax, tidy
-from jaxrewrite_transforms.loops import taps
+from jaxrewrite_transforms.loops import diagonals, taps
 from jaxrewrite_transforms.loops.iteration import iteration_of
 from jaxrewrite_transforms.loops.lowering import Lowered, lower_loop, require_no_stale_closures
 from jaxrewrite_transforms.loops.normalise import normalised
@@ -30,6 +30,9 @@ def rewrite_for(site: Site) -> Rewrite | None:
     require_worthwhile(site, loop)
     try:
         require_no_stale_closures(site, loop)
+        if sweep := diagonals.swept(site):
+            block = site.replacing(site.lower(sweep, site.facts, site.live))
+            return Rewrite(block, f"jit unrolls this loop, and {MESSAGES['scan'][1]}", form=diagonals.FORM)
         site = normalised(site)
         lowered = _with_taps_outermost(site) or _lowered(site)
     except Blocked as obstacle:

@@ -13,6 +13,7 @@ from jaxrewrite_transforms.loops.empty_loops import indexes_by_step, note_skippe
 from jaxrewrite_transforms.loops.inputs import Extraction, with_user_names
 from jaxrewrite_transforms.loops.interiors import padded_updates
 from jaxrewrite_transforms.loops.iteration import Input, Iteration, all_of
+from jaxrewrite_transforms.loops.linear import lift_linear_recurrence
 from jaxrewrite_transforms.loops.outputs import Lifting
 from jaxrewrite_transforms.loops.prefixes import lift_running_total
 from jaxrewrite_transforms.loops.summary import Loop
@@ -140,6 +141,8 @@ def _lift(work: Lifting, has_inner_reduction: bool) -> tuple[list[str], bool, Bl
     work.body = _without_dead_code(work)
     if len(only := carried(work.body, loop.live)) == 1 and not sequential:
         lift_running_total(work, only[0])
+        if carried(work.body, loop.live):
+            lift_linear_recurrence(work, only[0])
     carries = carried(work.body, loop.live)
     totals = {} if traced_bounds else outputs.totals(work)
     scatters = {name: found for name in carries if not sequential and (found := stores.additions(work, name))}
