@@ -44,12 +44,3 @@ def test_the_trace_does_not_grow_with_the_input(path):
         return str(jax.make_jaxpr(partial)(specs)).count(" = ")
 
     assert equations(128) <= equations(64) + 25
-
-
-def test_an_array_that_only_a_branch_reads_is_said_to_need_an_item():
-    source = (
-        "import jax.numpy as jnp\n\n\ndef f(x):\n    gaps = jnp.ones(len(x) - 1)\n    total = 0.0\n"
-        "    for i in range(len(x)):\n        if i > 0:\n            total += gaps[i - 1] * x[i]\n    return total\n"
-    )
-    [change] = engine.propose(source).changes
-    assert any("`gaps` is not empty" in told.text for told in next(change.candidates()).assumptions)

@@ -6,7 +6,7 @@ import ast
 
 from jaxrewrite.api import Block, Poly, names, syntax
 from jaxrewrite_transforms.loops.iteration import Input
-from jaxrewrite_transforms.loops.summary import Loop, unconditional
+from jaxrewrite_transforms.loops.summary import Loop
 
 
 def indexes_by_step(loop: Loop, body: Block, inputs: list[Input]) -> bool:
@@ -52,16 +52,6 @@ def reads_fixed_position(loop: Loop) -> bool:
                 ):
                     return True
     return False
-
-
-def note_skipped_reads(loop: Loop) -> None:
-    """In `if i > 0: x[i - 1]`, `x` may have one item fewer than the loop has steps, and so none."""
-    always = set(unconditional(loop.node.body))
-    for node, facts in loop.inside.visit(loop.node.body):
-        if isinstance(node, ast.Subscript) and node not in always and loop.steps.index in names.reads(node.slice):
-            size, array = facts.value(node.value).size(), syntax.path_of(node.value)
-            if array and size and size.offset < 0 and not loop.inside.ranges.proves(size - 1):
-                loop.site.assume("other", array, f"`{array}` is not empty, even where a branch skips it")
 
 
 def _shares_length(loop: Loop, size: Poly | None) -> bool:

@@ -9,7 +9,7 @@ from jaxrewrite.api import Block, Blocked, PassedOver, Poly, Site, assign, names
 from jaxrewrite_transforms.branches.gates import is_singular
 from jaxrewrite_transforms.loops import blocks, forms, index_arithmetic, outputs, stores, taps
 from jaxrewrite_transforms.loops.carries import carried, changes_type, require_fixed_shapes
-from jaxrewrite_transforms.loops.empty_loops import indexes_by_step, note_skipped_reads, reads_fixed_position
+from jaxrewrite_transforms.loops.empty_loops import indexes_by_step, reads_fixed_position
 from jaxrewrite_transforms.loops.inputs import Extraction, with_user_names
 from jaxrewrite_transforms.loops.interiors import padded_updates
 from jaxrewrite_transforms.loops.iteration import Input, Iteration, all_of
@@ -49,7 +49,6 @@ def lower_loop(site: Site, node: ast.For, steps: Iteration, forced_rank: int | N
     loop = replace(loop, inside=loop.inside.binding(rows), varying=loop.varying.union(rows))
     body = index_arithmetic.with_exact_division(loop, body)
     index_arithmetic.note_counter_type(loop, body)
-    note_skipped_reads(loop)
     reductions = site.marks("reduces")
     body = site.lower(body, loop.inside, names.live_before(body, loop.live) | loop.live, loop.varying)
     body, inner_guard = _without_inner_guard(loop, body)

@@ -9,7 +9,7 @@ from functools import reduce
 from jaxrewrite.api import Block, Blocked, Poly, Site, Update, assign, call, names, syntax
 from jaxrewrite_transforms.branches.exits import folded
 from jaxrewrite_transforms.branches.state import promote
-from jaxrewrite_transforms.loops import dicts, hulls, list_shapes, list_tables, positions, taps
+from jaxrewrite_transforms.loops import dicts, hulls, list_shapes, list_tables, positions, skipped_reads, taps
 from jaxrewrite_transforms.loops.iteration import iteration_of
 from jaxrewrite_transforms.loops.named_slices import without_named_slices
 
@@ -290,6 +290,7 @@ STEPS: tuple[Callable[[Site, ast.For], Normalised | None], ...] = (
     _counter_in_closed_form,
     _recent_items_in_variables,
     taps.with_full_starts,
+    skipped_reads.from_padded_arrays,
 )
 
 
