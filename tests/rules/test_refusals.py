@@ -18,6 +18,21 @@ import numpyro
 """
 
 REFUSED = {
+    "wraps around": """
+        def f(x, n):
+            small = x.astype(jnp.int8)
+            rows = []
+            for i in range(n):
+                rows.append(i * small)  # blocks
+            return jnp.stack(rows)
+        """,
+    "`rate > 0.001` with more precision": """
+        def f(x):
+            rate = 1.0
+            while jnp.sum(rate * x) > 1 and rate > 0.001:  # blocks
+                rate *= 0.1
+            return rate
+        """,
     "jax.debug.print": """
         def f(x):
             total = jnp.zeros(())

@@ -135,7 +135,8 @@ CONCRETE_KEYWORDS = frozenset(
 )
 ARRAY_METHODS = frozenset(
     "sum prod max min any all argmax argmin mean var std ptp copy astype ravel flatten take cumsum cumprod trace "  # noqa: SIM905
-    "diagonal reshape transpose swapaxes squeeze repeat dot argsort nonzero clip round conj abs item tolist".split()
+    "diagonal reshape transpose swapaxes squeeze repeat dot argsort nonzero clip clamp round conj abs item "
+    "tolist".split()
 )
 METADATA = frozenset({"shape", "ndim", "size", "dtype"})
 MUTATORS = frozenset(

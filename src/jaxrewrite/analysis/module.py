@@ -13,7 +13,7 @@ from pathlib import Path
 from jaxrewrite.analysis.names import binds, walk
 from jaxrewrite.analysis.parsing import parse, split_lines
 from jaxrewrite.analysis.scope import Scope
-from jaxrewrite.analysis.syntax import assigned, blocks_of, changed, replace, text
+from jaxrewrite.analysis.syntax import blocks_of, changed, definitions_in, replace, text
 from jaxrewrite.analysis.values import UNKNOWN, Stage, Value
 from jaxrewrite.model import Observations, SourceError
 
@@ -109,7 +109,7 @@ class Module:
 
     @cached_property
     def _definitions(self) -> dict[str, ast.expr]:
-        return dict(filter(None, map(assigned, self.tree.body)))
+        return dict(pair for statement in self.tree.body for pair in definitions_in(statement))
 
     def value_of(self, name: str) -> Value:
         if name not in self._constants:

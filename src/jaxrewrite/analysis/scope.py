@@ -240,6 +240,15 @@ class Scope:
         seen = bool(self.observed and self.observed.traced_calls)
         return seen or self.parent.is_traced or any(facts.scope.is_traced for _, facts in self.calls)
 
+    @cached_property
+    def tests_arrays(self) -> bool:
+        """Whether Python takes the truth of a traced value in it."""
+        return any(
+            isinstance(node, ast.If | ast.IfExp | ast.While)
+            and (facts.at_loop_head(node) if isinstance(node, ast.While) else facts).traced(node.test)
+            for node, facts in self.entry().visit(self.body)
+        )
+
     @property
     def is_jitted(self) -> bool:
         """Whether it, or a function around it, has a `jit` of its own."""
@@ -266,8 +275,14 @@ class Scope:
             return False
         if (self.parent.parent and self.parent.uses_jax) or self.transforms or evidence.names_jax_arrays(self):
             return True
-        helpers = [self.outer_value(word).definition for word in self.words if word.isidentifier()]
+        outer = [self.outer_value(word) for word in self.words if word.isidentifier()]
+        if any(value.kind == "array" and not value.host for value in outer):
+            return True
+        helpers = [value.definition for value in outer]
         helpers.append(self.module.method(self.owner, "__init__"))
+        # The methods that it may call, on itself or on an object that it makes.
+        classes = [cls for cls in (self.owner, *helpers) if isinstance(cls, ast.ClassDef)]
+        helpers += [f for f in self.module.functions if f.owner in classes and f.name.rpartition(".")[2] in self.words]
         if any(isinstance(helper, Scope) and helper.uses_jax for helper in helpers):
             return True
         if not any(user.uses_jax for user in self._users()[:MAX_CALLERS]):

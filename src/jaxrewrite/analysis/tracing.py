@@ -36,7 +36,8 @@ def obstacles(block: Sequence[ast.stmt], facts: Facts) -> Iterator[Finding]:
     """Each obstacle to tracing the block, and each assumption that there are no others."""
     for node, here in facts.visit(block):
         for test in _truth_tested(node):
-            if here.traced(test) and here.value(test).kind not in ("list", "tuple", "dict"):
+            value = (here.at_loop_head(node) if isinstance(node, ast.While) else here).value(test)
+            if value.traced and value.kind not in ("list", "tuple", "dict"):
                 yield _on_truth(node, test)
         match node:
             case ast.Compare(left, [ast.In() | ast.NotIn()], [right]) if here.traced(node):

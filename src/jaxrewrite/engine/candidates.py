@@ -68,10 +68,14 @@ def _variants(file: File, first: Sequence[Attempt]) -> Iterator[tuple[str, Seque
     marks = (mark.name for mark in _entries(with_callees(file, first), Mark))
     forms = [name.removeprefix("form:") for name in marks if name.startswith("form:")]
     # The general form assumes least, so it is the likeliest to agree where the first choice did not.
+    partial = []
     for form in sorted(forms, key=lambda form: form != "general"):
         attempts = [attempt(file, done.scope, form) for done in first]
         if {finding.line for finding in findings_of(attempts)} >= set(lines):
             yield form, attempts
+        elif findings_of(attempts):
+            partial.append((form, attempts))
+    yield from partial
     if 1 < len(lines) <= MAX_SUBSETS:
         subsets = [{line} for line in lines] + [set(lines) - {line} for line in lines if len(lines) > 2]
         for skipped in subsets:

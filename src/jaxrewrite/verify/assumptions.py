@@ -132,6 +132,8 @@ def _take_for_granted(assumption: Assumption, view: View) -> None:
             hole.roles.add("float")
         case "rank" if assumption.value is not None:
             view.exactly(assumption.value)
+        case "array" if hole.element and hole.element.parts and not hole.has("list", "mapping"):
+            hole.roles.add("array")
         case "array" if not hole.keys and not hole.attributes and "list" not in assumption.text:
             hole.roles -= {"list", "numpy"}
             hole.roles.update(["array"] if hole.parts or hole.element else [])

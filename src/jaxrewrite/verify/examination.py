@@ -54,7 +54,9 @@ class Examination:
             note = f"Values for {invented} were generated, because defining them would mean running the script."
             self.evidence.notes += [note] * (note not in self.evidence.notes)
         start = self.trials.spent
-        variations = Variations(base.draft, base.outcome, self.trials.facts, self.limits)
+        variations = Variations(
+            base.draft, base.outcome, self.trials.facts, self.limits, region=self.trials.subject.statement is not None
+        )
         self._expects_nan = variations.expects_nan
         for count, variation in enumerate(
             itertools.islice(variations, _MOST_VARIATIONS if thorough else _LEAST_VARIATIONS)
@@ -133,7 +135,7 @@ class Examination:
             raise Unreachable(
                 f"no input was found on which the original runs; the nearest stopped{where}: {error}", _HOW_TO_RECORD
             )
-        if self._rewrite_raises(fit.draft):
+        if self._is_unmeant(fit.draft):
             # The original may take more kinds of input than were ever meant, and this may be one of those.
             live = fit.draft.live()
             rivals = moves.interleave(
@@ -146,9 +148,18 @@ class Examination:
                 self.fitter.attempt,
                 itertools.islice((d for d in rivals if not self.limits.broken_by(d, ported=True)), 10),
             ):
-                if rival.score[:-1] >= fit.score[:-1] and not self._rewrite_raises(rival.draft):
+                if rival.score[:-1] >= fit.score[:-1] and not self._is_unmeant(rival.draft):
                     return rival
         return fit
+
+    def _is_unmeant(self, draft: Draft) -> bool:
+        """Whether the rewrite raises, or differs where the original never tried its shapes on a selected entry."""
+        outcome = self.trials.run(draft, EAGER)
+        if outcome.status != "returned" or not outcome.difference:
+            return outcome.status != "returned"
+        tags = {tag for _, tag in outcome.trace.reached}
+        shapes = re.search(r"was \w+\[[\d,]*\], and is now", outcome.difference.text)
+        return outcome.difference.kind == "raised" or bool(shapes and "none" in tags and "some" not in tags)
 
     def _rewrite_raises(self, draft: Draft) -> bool:
         outcome = self.trials.run(draft, EAGER)

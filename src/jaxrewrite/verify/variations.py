@@ -35,7 +35,9 @@ class Variation:
 
 
 class Variations:
-    def __init__(self, base: Draft, outcome: Outcome, facts: Facts, limits: Limits) -> None:
+    def __init__(self, base: Draft, outcome: Outcome, facts: Facts, limits: Limits, *, region: bool) -> None:
+        """The inputs of a `region` are variables, which may not be of whatever kind a caller likes."""
+        self.region = region
         self.base, self.outcome, self.facts, self.limits = base, outcome, facts, limits
         self.floats = base.live("float", arrays=True)
         recorded = (slot.recorded for slot in self.floats if slot.recorded is not None)
@@ -267,7 +269,7 @@ class Variations:
                 yield Variation(
                     base.with_slots([b], same_as=a.path), f"one array as both `{a.path}` and `{b.path}`", EAGER
                 )
-        for slot in moves.guessed(base.live("bool", arrays=True)):
+        for slot in moves.guessed(base.live("bool", arrays=True)) if not self.region else ():
             if slot.hole.has("selector") and not (
                 slot.hole.has("mask") or slot.hole.named("mask") or limits.forbids(slot, "boolean")
             ):

@@ -3,45 +3,11 @@
 from __future__ import annotations
 
 import ast
-import re
 from dataclasses import dataclass
 from functools import reduce
 
-from jaxrewrite.api import Facts, Site, Stage, names, syntax, value_paths
-
-ORDERINGS = (ast.Lt, ast.LtE, ast.Gt, ast.GtE)
-
-
-def on_data(site: Site, test: ast.expr, facts: Facts) -> bool:
-    """Whether a test is one to rewrite: traced, or an ordering of arguments that look like data and not settings."""
-    value = facts.value(test)
-    if value.kind in ("list", "tuple", "dict", "str", "none"):
-        return False
-    if value.stage != Stage.OPEN or syntax.is_generated(test):
-        return value.traced
-    compares = [node for node in names.walk(test) if isinstance(node, ast.Compare)]
-    return (
-        bool(compares)
-        and all(isinstance(node.ops[0], ORDERINGS) for node in compares)
-        and looks_like_data(site, test, facts)
-    )
-
-
-def looks_like_data(site: Site, node: ast.expr, facts: Facts) -> bool:
-    if site.options.quiet and not site.scope.is_traced:
-        return False
-    elements = [part.value for part in names.walk(node) if isinstance(part, ast.Subscript) and not syntax.path_of(part)]
-    paths = {*value_paths(node, facts), *(path for part in elements for path in value_paths(part, facts))}
-    values = {path: facts.bound.get(path) for path in paths if path in facts.bound or not path.isidentifier()}
-    unsettled = {path: value for path, value in values.items() if value is None or value.stage == Stage.OPEN}
-    return bool(unsettled) and all(
-        value
-        and path.isidentifier()
-        and path not in site.scope.defaults
-        and value.dtype in (None, "float")
-        and not re.search(r"^(n|num|k|i|j)(_|$)|(size|count|steps?|len|length|dim|epoch|iter\w*|idx|index)$", path)
-        for path, value in unsettled.items()
-    )
+from jaxrewrite.api import Facts, Site, names, syntax
+from jaxrewrite_transforms.branches.data_tests import ORDERINGS, on_data
 
 
 def is_boolean(node: ast.expr, facts: Facts) -> bool:
@@ -63,6 +29,12 @@ def truth(site: Site, test: ast.expr, facts: Facts) -> ast.expr:
                 ast.Compare(a, [op], [b]) for a, op, b in zip([left, *rights], ops, rights, strict=False)
             ]
             return reduce(lambda a, b: ast.BinOp(a, ast.BitAnd(), b), links[1:], links[0] if links else test)
+        case ast.Compare(
+            left, [ast.In() | ast.NotIn() as within], [ast.Tuple(items) | ast.List(items) | ast.Set(items)]
+        ) if (items and syntax.path_of(left) and not facts.traced(test)):
+            matches = [site.expr("a == b", a=left, b=item) for item in items]
+            found = reduce(lambda a, b: ast.BinOp(a, ast.BitOr(), b), matches)
+            return found if isinstance(within, ast.In) else site.expr("jnp.logical_not(test)", test=found)
         case ast.BoolOp(op, [first, *others]):
             rest = truth(site, others[0] if len(others) == 1 else ast.BoolOp(op, others), facts)
             if not on_data(site, first, facts) and not _is_plain_comparison(first):

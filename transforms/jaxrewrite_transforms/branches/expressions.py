@@ -6,7 +6,8 @@ import ast
 from functools import partial
 
 from jaxrewrite.api import Rewrite, Rule, Site, names, quoted, syntax
-from jaxrewrite_transforms.branches.conditions import Side, is_boolean, name_for, on_data, truth
+from jaxrewrite_transforms.branches.conditions import Side, is_boolean, name_for, truth
+from jaxrewrite_transforms.branches.data_tests import keeps_python_values, on_data
 from jaxrewrite_transforms.branches.earlier_values import reads_for_value, risky_definitions, tested_values
 from jaxrewrite_transforms.branches.gates import Gates
 from jaxrewrite_transforms.branches.predication import choose
@@ -33,7 +34,9 @@ def _asks_truth(node: ast.AST) -> bool:
 def _converted(site: Site, found: Occurrence) -> ast.expr | None:
     node, facts = found.node, found.facts
     if isinstance(node, ast.IfExp):
-        if not on_data(site, node.test, facts) or not any(map(facts.traced, (node.test, node.body, node.orelse))):
+        if not on_data(site, node.test, facts):
+            return None
+        if not any(map(facts.traced, (node.test, node.body, node.orelse))) and keeps_python_values(site):
             return None
         return selected(site, found, node.test, node.body, node.orelse)
     if isinstance(node, ast.BoolOp):

@@ -9,7 +9,7 @@ from __future__ import annotations
 import ast
 
 from jaxrewrite.api import Rewrite, Rule, Site, Stage, names, quoted, syntax
-from jaxrewrite_transforms.branches.conditions import looks_like_data
+from jaxrewrite_transforms.branches.data_tests import is_meant_for_jit, looks_like_data
 from jaxrewrite_transforms.branches.earlier_values import risky_definitions
 from jaxrewrite_transforms.branches.expressions import selected
 from jaxrewrite_transforms.branches.gates import is_singular
@@ -20,7 +20,7 @@ def rewrite_extremum(site: Site) -> Rewrite | None:
     if not site.wants_tracing:
         return None
     everything = list(occurrences(site))
-    among_arrays = any(found.facts.traced(found.node) for found in everything)
+    among_arrays = is_meant_for_jit(site) or any(found.facts.traced(found.node) for found in everything)
     for found in everything:
         call = found.facts.call(found.node) if _is_extremum(found.node) else None
         if call is None or call.library != "builtin" or call.node.keywords:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+from collections.abc import Container
 from dataclasses import replace
 
 from jaxrewrite.api import (
@@ -25,12 +26,14 @@ from jaxrewrite.api import (
     syntax,
     tidy,
 )
-from jaxrewrite_transforms.branches.conditions import name_for, on_data, truth
+from jaxrewrite_transforms.branches.conditions import name_for, truth
+from jaxrewrite_transforms.branches.data_tests import keeps_python_values, on_data
 from jaxrewrite_transforms.branches.earlier_values import reads_for_value, risky_definitions, tested_values
 from jaxrewrite_transforms.branches.exits import folded
 from jaxrewrite_transforms.branches.predication import is_update, predicated
 from jaxrewrite_transforms.branches.state import promote
 
+NO_COND = "no lax.cond"
 MAX_GATES = 2
 """Beyond this many replaced inputs, `lax.cond` reads better than `jnp.where`."""
 
@@ -41,13 +44,24 @@ def rewrite_if(site: Site) -> Rewrite | None:
     if not site.wants_tracing or not on_data(site, statement.test, site.facts):
         return None
     try:
-        return _rewrite(site, statement)
+        return _in_either_way(site, statement)
     except Blocked as obstacle:
         if site.facts.traced(statement.test) and (
             site.required or site.scope.is_traced or not _only_reports(statement)
         ):
             raise
         raise PassedOver(statement, obstacle.reason) from None
+
+
+def _in_either_way(site: Site, statement: ast.If) -> Rewrite:
+    """A `lax.cond` inside an arm cannot be given harmless inputs, so the second try does without."""
+    try:
+        with site.tentatively():
+            return _rewrite(site, statement)
+    except Blocked:
+        if NO_COND in site.place.hints or sum(isinstance(node, ast.If) for node in names.walk_scope(statement)) < 2:
+            raise
+        return _rewrite(site.hinting(NO_COND), statement)
 
 
 def _only_reports(statement: ast.If) -> bool:
@@ -77,7 +91,7 @@ def _rewrite(site: Site, statement: ast.If) -> Rewrite:
         return site.delegate(
             site.replacing([*promotion.loads, promotion.statement, *promotion.stores]), promotion.statement
         )
-    if sunk := _sunk(site, statement):
+    if sunk := _sunk(site, statement) or _sunk_append(site, statement):
         rewrite = site.delegate(site.replacing(sunk), sunk[0])
         return replace(
             rewrite,
@@ -153,6 +167,39 @@ def _sunk(site: Site, statement: ast.If) -> Block | None:
     return [syntax.replace(statement, values.get), syntax.replace(model, {written[0][1]: syntax.load(name)}.get)]
 
 
+def _sunk_append(site: Site, statement: ast.If) -> Block | None:
+    """Where every arm adds one item to a list, wherever it does so, the list grows after the branch."""
+    appends = {node: found for node in names.walk_scope(statement) if (found := syntax.appended(node))}
+    for name in reversed(dict.fromkeys(found[0] for found in appends.values())):
+        own = {node: found[2] for node, found in appends.items() if found[:2] == (name, "append")}
+        mentions = sum(isinstance(node, ast.Name) and node.id == name for node in names.walk(statement))
+        if (
+            mentions == len(own)
+            and _times_run([statement], own) == 1
+            and site.facts.value(syntax.load(name)).kind == "list"
+        ):
+            item = site.fresh(name.removesuffix("s"), f"{name}_entry")
+            new = syntax.replace(statement, {node: assign(item, value) for node, value in own.items()}.get)
+            return [new, *site.code("items.append(item)", items=name, item=item)]
+    return None
+
+
+def _times_run(block: Block, chosen: Container[ast.AST]) -> int | None:
+    """How many of these statements run, if that is the same on every path."""
+    total = 0
+    for statement in block:
+        if isinstance(statement, ast.If):
+            count = _times_run(statement.body, chosen)
+            if count is None or count != _times_run(statement.orelse, chosen):
+                return None
+            total += count
+        elif statement in chosen:
+            total += 1
+        elif any(node in chosen for node in names.walk(statement)):
+            return None
+    return total
+
+
 def _last_statements(block: Block) -> list[ast.stmt | None]:
     last = block[-1] if block else None
     return _last_statements(last.body) + _last_statements(last.orelse) if isinstance(last, ast.If) else [last]
@@ -189,10 +236,15 @@ def _converted(site: Site, statement: ast.If) -> Rewrite:
     ):
         head, test = [], pair[1]
     facts = facts.after(head)
+    _note_skipped_elements(site, statement)
     body, orelse = _with_own_values(site, statement)
     arms = site.lower(body, facts, outputs), site.lower(orelse, facts, outputs)
     ends = [facts.after(arm) for arm in arms]
-    if not facts.traced(test) and not any(end.traced(syntax.load(name)) for end in ends for name in outputs):
+    if (
+        not facts.traced(test)
+        and not any(end.traced(syntax.load(name)) for end in ends for name in outputs)
+        and keeps_python_values(site)
+    ):
         raise PassedOver(statement, "it works on Python values")
     for name in outputs:
         _check_alike(site, name, [end.bound[name] for end in ends if name in end.bound])
@@ -203,6 +255,19 @@ def _converted(site: Site, statement: ast.If) -> Rewrite:
     starts = [made for name in outputs if (made := site.definition(name)) and syntax.literal(made[1]) is not None]
     unread = [start for start, _ in starts if names.live_before(block, site.live).isdisjoint(names.binds(start))]
     return Rewrite([s for s in site.replacing(block) if s not in unread], message, f"branch-to-{form}", form, gain=3)
+
+
+def _note_skipped_elements(site: Site, statement: ast.If) -> None:
+    """Both arms are traced, so an argument that only they index has to have an item even if they never run."""
+    if site.place.loops:
+        return
+    in_arms = set(names.walk([*statement.body, *statement.orelse]))
+    indexed = [node for node in site.scope.nodes if isinstance(node, ast.Subscript)]
+    elsewhere = {syntax.path_of(node.value) for node in indexed if node not in in_arms}
+    for node in indexed:
+        name = syntax.path_of(node.value)
+        if name in site.scope.parameters and name not in elsewhere and syntax.integer(node.slice) is not None:
+            site.assume("other", str(name), f"`{name}` is not empty, even where a branch skips it")
 
 
 def _with_own_values(site: Site, statement: ast.If) -> list[Block]:
@@ -235,7 +300,8 @@ def _check_alike(site: Site, name: str, values: list[Value]) -> None:
     if len(sizes) == 2 and sizes[0] and sizes[1] and (sizes[0] - sizes[1]).constant:
         raise Blocked(site.statement, f"the length of `{name}` depends on which arm runs")
     same_shape = ranks == {0} or (len({value.like for value in values}) == 1 and values[0].like)
-    if len(values) > 1 and not (same_shape and len(dtypes) == 1):
+    same_dtype = len(dtypes) == 1 and not (None in dtypes and len(settled) < len(values))
+    if len(values) > 1 and not (same_shape and same_dtype):
         what = f"`{name}`" if name in site.scope.locals else "the result"
         site.assume("stable", name, f"{what} has one shape and dtype, whichever arm of a branch runs")
 
@@ -249,7 +315,7 @@ def _best_form(
         for name in outputs
     )
     # Outside jit, each `lax.cond` that Python reaches is compiled afresh.
-    can_cond &= not site.place.in_python_loop or site.scope.is_traced
+    can_cond &= (not site.place.in_python_loop or site.scope.is_traced) and NO_COND not in site.place.hints
     if any(getattr(node, "attr", "") == "while_loop" for node in names.walk([*arms[0], *arms[1]])):
         if not can_cond:
             raise Blocked(statement, "a loop inside it might not end if it ran where the original skips it")

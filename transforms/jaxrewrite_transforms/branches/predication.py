@@ -252,4 +252,12 @@ def predicated(
     gates = [Gates.of(Side(site, test, taken), written, passing[taken]) for taken in (True, False)]
     work = Predication(site, outputs, facts)
     block = tidy.drop_dead(work.run(gates[0], arms[0], gates[1], arms[1]), outputs)
-    return (tidy.inline(block, {name for name in work.temporaries if not name.startswith("safe_")}, outputs), gates)
+    block = tidy.inline(block, {name for name in work.temporaries if not name.startswith("safe_")}, outputs)
+    return syntax.replace(block, _without_idle_choice), gates
+
+
+def _without_idle_choice(node: ast.AST) -> ast.expr | None:
+    match node:
+        case ast.Call(ast.Attribute(_, "where"), [_, ast.Name(yes) as same, ast.Name(no)]) if yes == no:
+            return same if syntax.is_generated(node) else None
+    return None

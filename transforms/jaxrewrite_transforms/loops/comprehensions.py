@@ -52,7 +52,7 @@ def _mapping(found: Occurrence, source: ast.expr) -> ast.expr:
 
 def _use(found: Occurrence, name: str) -> ast.expr:
     call = found.facts.call(found.node)
-    if call and call.name != "sum":
+    if call and call.name not in ("sum", "list"):
         return syntax.changed(call.node, args=[syntax.load(name), *call.args[1:]])
     return syntax.load(name)
 
@@ -99,8 +99,9 @@ def _as_loop(site: Site, found: Occurrence) -> tuple[str, Block] | None:
         and (stacks or (call.qualified in ("min", "max") and len(call.args) == 1 and not call.node.keywords))
     ):
         return _listed(site, source, site.fresh("rows", "values", "items"))
-    if isinstance(node, ast.ListComp) and pair and pair[1] is node:
-        return _listed(site, node, site.fresh(f"{pair[0]}_items") if pair[0] in names.reads(node) else pair[0])
+    listing = _mapping(found, node) if call and call.qualified == "list" else node
+    if isinstance(listing, ast.ListComp) and pair and pair[1] is node:
+        return _listed(site, listing, site.fresh(f"{pair[0]}_items") if pair[0] in names.reads(node) else pair[0])
     return None
 
 
@@ -142,7 +143,7 @@ RULE = Rule(
         """,
     statements=(ast.Assign, ast.AugAssign, ast.AnnAssign, ast.Return, ast.Expr),
     apply=rewrite_comprehension,
-    sign=r"(?s)[^.\w]sum\(|(=\s*\[|(stack|array|concat(enate)?|min|max)\().*\b(for|map)\b",
+    sign=r"(?s)[^.\w]sum\(|(=\s*\[|(stack|list|array|concat(enate)?|min|max)\().*\b(for|map)\b",
     trigger=lambda node: isinstance(node, Listing) or (isinstance(node, ast.Name) and node.id in ("sum", "map")),
     priority=40,
 )

@@ -72,10 +72,30 @@ def require_no_host_arithmetic(site: Site, block: Block, start: Facts) -> None:
         if not isinstance(node, ast.expr) or not (facts.traced(node) and facts.value(node).host):
             continue
         risk = "" if _may_flip(node, follow_data) else precision.risk_of(node, facts)
+        if risk and _is_geometric_limit(node, block):
+            site.assume("other", "", f"the two sides of {quoted(node)} never meet to within rounding")
+            continue
         if risk == "overflow" and not all(facts.traced(p) for p in names.children(node) if isinstance(p, ast.expr)):
             site.assume("other", "", f"{quoted(node)} fits in 32 bits")
         elif risk:
             raise precision.too_precise(node)
+
+
+def _is_geometric_limit(node: ast.expr, block: Block) -> bool:
+    """`step > 1e-3` with `step *= 0.5`. Such a product meets a round limit only if its factor is a power of ten."""
+    varying = names.reads(node).intersection(names.binds(block))
+    if len(varying) != 1 or not _may_flip(node, varying):
+        return False
+    statements = [s for s in names.walk_scope(block) if isinstance(s, ast.stmt) and not syntax.blocks_of(s)]
+    for statement in (s for s in statements if not varying.isdisjoint(names.binds(s))):
+        match syntax.assigned(statement):
+            case name, ast.BinOp(left, ast.Mult() | ast.Div(), right) if name in map(syntax.path_of, (left, right)):
+                factor = syntax.literal(right if syntax.path_of(left) == name else left)
+                if factor is not None and (factor <= 0 or math.log10(factor).is_integer()):
+                    return False
+            case _:
+                return False
+    return True
 
 
 def _may_flip(node: ast.expr, follow_data: frozenset[str]) -> bool:
@@ -189,15 +209,3 @@ def _rounded_divisions(block: Block, start: Facts) -> Iterator[tuple[ast.BinOp, 
                     divisor = syntax.literal(part.right)
                     if here.traced(part.left) and not (divisor and abs(math.frexp(divisor)[0]) == 0.5):
                         yield part, here
-
-
-def note_counter_type(loop: Loop, body: Block) -> None:
-    """A traced counter is a 32-bit array, where Python's took the dtype of whatever it met."""
-    for node, facts in loop.inside.visit(body):
-        if isinstance(node, ast.BinOp):
-            values = [facts.value(side) for side in (node.left, node.right)]
-            if any(v.host and v.traced and not v.weak for v in values) and any(not v.host for v in values):
-                loop.site.assume(
-                    "wide", "", "arrays that meet the loop's counter in arithmetic have JAX's default precision"
-                )
-                return

@@ -23,7 +23,7 @@ from jaxrewrite.api import (
 )
 
 RAGGED_NAME = re.compile(
-    r"(^|_)(layers?|params?|blocks?|modules?|loader|dataloader|dataset|batches|files?|paths?|names?|keys_list|fns|funcs|"
+    r"(^|_)(layers?|params?|blocks|modules?|loader|dataloader|dataset|batches|files?|paths|names?|keys_list|fns|funcs|"
     r"functions|models|stages|leaves|trees|configs?|items|specs|ops|list|lists|iter|iterator|gen|stream)$"
 )
 
@@ -59,8 +59,10 @@ class Iteration:
         return [self.stop] if self.start == Poly() else [self.start, self.stop]
 
     def count(self, facts: Facts) -> ast.expr:
-        if self.step == Poly.of(1) and facts.proves(self.stop - self.start):
-            return (self.stop - self.start).node()
+        span = (self.stop - self.start).node()
+        is_length = (found := facts.call(span)) and found.qualified == "len"
+        if self.step == Poly.of(1) and (is_length or facts.proves(self.stop - self.start)):
+            return span
         return (
             call("max", self.stop - self.start, 0)
             if self.step == Poly.of(1)
@@ -195,7 +197,7 @@ def _require_array_like(site: Site, loop: ast.For, target: ast.expr, iterable: a
     path = syntax.path_of(iterable)
     if path is None and not site.facts.traced(iterable):
         raise PassedOver(iterable, f"nothing shows that {quoted(iterable)} is an array")
-    if path and RAGGED_NAME.search(re.findall(r"\w+", path)[-1].lower()):
+    if path and RAGGED_NAME.search(re.findall(r"\w+", path)[-1].lower()) and not _taken_whole(site, path):
         raise PassedOver(iterable, f"{quoted(iterable)} looks like a collection of separate things")
     items = set(names.binds(target))
     if why := used_as_object(site, loop.body, lambda node: getattr(node, "id", None) in items):
@@ -207,6 +209,17 @@ def _require_array_like(site: Site, loop: ast.For, target: ast.expr, iterable: a
     if len(items) > 1 and products and carried:
         advice = "annotate it as an array, or let --run record a call"
         raise Blocked(iterable, f"{quoted(iterable)} may be a list of layers of different sizes", advice)
+
+
+def _taken_whole(site: Site, path: str) -> bool:
+    """Whether the function hands it to a part of jax.numpy that takes no list."""
+    calls = filter(None, map(site.facts.call, site.scope.nodes))
+    return any(
+        found.qualified.startswith("jax.numpy.")
+        and (found.op.role in ("elementwise", "reduction") or found.name.endswith("_like"))
+        and path in map(syntax.path_of, found.args[:1])
+        for found in calls
+    )
 
 
 def used_as_object(site: Site, body: Block, is_item: Callable[[ast.AST], bool]) -> str | None:

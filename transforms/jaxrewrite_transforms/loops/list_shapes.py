@@ -127,6 +127,47 @@ def lists_for_tuples(site: Site, loop: ast.For) -> Normalised | None:
     return None
 
 
+def lists_for_fields(site: Site, loop: ast.For) -> Normalised | None:
+    """`fits.append(fit)` and then `[fit["slope"] for fit in fits]` fills a list for each field that is picked."""
+    for statement in loop.body:
+        found = syntax.appended(statement)
+        made = site.definition(found[0]) if found and found[1] == "append" else None
+        if not found or not made or syntax.text(made[1]) != "[]":
+            continue
+        name, record = found[0], site.fresh("record", f"{found[0]}_item")
+        picks = {node: field for node in names.walk(site.following) if (field := _field(node, name, record))}
+        if not picks or name in site.place.live or sum(name in names.mentions(s) for s in loop.body) > 1:
+            continue
+        if name in names.mentions(
+            [found[2], *syntax.replace(site.following, dict.fromkeys(picks, syntax.load("_")).get)]
+        ):
+            continue
+        # Each pick gets a list of its own, as it did before.
+        columns = {
+            node: site.fresh(f"{name}_" + re.findall(r"\w+", syntax.text(field))[-1]) for node, field in picks.items()
+        }
+        added = [assign(record, found[2])]
+        for node, column in columns.items():
+            added += site.code("column.append(item)", column=column, item=picks[node])
+        new = syntax.replace(loop, {statement: added}.get)
+        before = [*(s for s in site.before if s is not made[0]), *(assign(column, "[]") for column in columns.values())]
+        following = syntax.replace(site.following, {node: syntax.load(column) for node, column in columns.items()}.get)
+        return [*before, new, *following], new
+    return None
+
+
+def _field(node: ast.AST, name: str, record: str) -> ast.expr | None:
+    """What `[item.field for item in name]` or `[item["key"] for item in name]` takes, as a part of `record`."""
+    match node:
+        case ast.ListComp(
+            ast.Attribute() | ast.Subscript() as value, [ast.comprehension(ast.Name(item), ast.Name(source), [])]
+        ):
+            if source == name and syntax.path_of(value) and syntax.root_of(value) == item:
+                field: ast.expr = syntax.substitute(value, {item: record})
+                return field
+    return None
+
+
 def _columns(site: Site, loop: ast.For, name: str, item: ast.expr) -> tuple[list[str], Block] | None:
     """A name for each column of a list of tuples, and the statements after the loop, reading those instead."""
     match [statement for statement in site.following if name in names.mentions(statement)]:

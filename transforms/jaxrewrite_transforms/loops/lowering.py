@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from jaxrewrite.api import Block, Blocked, PassedOver, Poly, Site, assign, names, quoted, syntax, tidy
 from jaxrewrite_transforms.branches.gates import is_singular
-from jaxrewrite_transforms.loops import blocks, forms, index_arithmetic, outputs, stores, taps
+from jaxrewrite_transforms.loops import blocks, forms, index_arithmetic, narrow, outputs, stores, taps
 from jaxrewrite_transforms.loops.carries import carried, changes_type, require_fixed_shapes
 from jaxrewrite_transforms.loops.empty_loops import indexes_by_step, reads_fixed_position
 from jaxrewrite_transforms.loops.inputs import Extraction, with_user_names
@@ -48,7 +48,7 @@ def lower_loop(site: Site, node: ast.For, steps: Iteration, forced_rank: int | N
     rows = {syntax.text(one.target): row for one, row in tiles.items()}
     loop = replace(loop, inside=loop.inside.binding(rows), varying=loop.varying.union(rows))
     body = index_arithmetic.with_exact_division(loop, body)
-    index_arithmetic.note_counter_type(loop, body)
+    narrow.note_counter_type(loop, body)
     reductions = site.marks("reduces")
     body = site.lower(body, loop.inside, names.live_before(body, loop.live) | loop.live, loop.varying)
     body, inner_guard = _without_inner_guard(loop, body)
@@ -134,16 +134,17 @@ def _lift(work: Lifting, has_inner_reduction: bool) -> tuple[list[str], bool, Bl
     traced_bounds = loop.has_traced_bounds
     # Stacking a shifted copy of the array for each tap would cost far more than adding them up in turn.
     rolled = taps.shifted_window(loop.node) is not None
+    rounds = narrow.has_short_floats(site)
     sequential = traced_bounds or rolled or site.prefers("scan")
     for name in carried(work.body, loop.live) if not traced_bounds else ():
         stores.lift_own_slots(work, name)
     work.body = _without_dead_code(work)
-    if len(only := carried(work.body, loop.live)) == 1 and not sequential:
+    if len(only := carried(work.body, loop.live)) == 1 and not sequential and not rounds:
         lift_running_total(work, only[0])
         if carried(work.body, loop.live):
             lift_linear_recurrence(work, only[0])
     carries = carried(work.body, loop.live)
-    totals = {} if traced_bounds else outputs.totals(work)
+    totals = {} if traced_bounds or rounds else outputs.totals(work)
     scatters = {name: found for name in carries if not sequential and (found := stores.additions(work, name))}
     # Stacking what each step adds costs memory in proportion to the steps, which an inner loop would square.
     bulky = has_inner_reduction and any(

@@ -72,6 +72,30 @@ def _targets_left_alone(site: Site, loop: ast.For) -> Normalised | None:
     return _with(site, syntax.changed(loop, target=target, body=[*copies, *loop.body])) if renames else None
 
 
+def _tuple_unpacked(site: Site, loop: ast.For) -> Normalised | None:
+    """`for pair in zip(a, b)` gets a variable for each array."""
+    found = site.facts.call(loop.iter)
+    if not found or found.qualified != "zip" or not isinstance(loop.target, ast.Name) or len(found.args) < 2:
+        return None
+    name = loop.target.id
+    if any(isinstance(arg, ast.Starred) for arg in found.args) or name in site.live or name in names.binds(loop.body):
+        return None
+    parts: list[ast.expr] = [syntax.load(site.fresh(f"{name}_{k}")) for k in range(len(found.args))]
+
+    def choose(node: ast.AST) -> ast.AST | list[ast.expr] | None:
+        match node:
+            case ast.Starred(ast.Name(read)) if read == name:
+                return parts
+            case ast.Subscript(ast.Name(read), ast.Constant(int(k))) if read == name and k < len(parts):
+                return parts[k]
+        return node if isinstance(node, names.Function | names.Comprehension) else None
+
+    body = syntax.replace(loop.body, choose)
+    packed = [assign(name, ast.Tuple(parts, ast.Load()))] if name in names.reads(body) else []
+    target = ast.Tuple([ast.Name(syntax.text(part), ast.Store()) for part in parts], ast.Store())
+    return _with(site, syntax.changed(loop, target=target, body=[*packed, *body]))
+
+
 def _slices_written_out(site: Site, loop: ast.For) -> Normalised | None:
     new = syntax.changed(loop, body=without_named_slices(loop.body, site.facts))
     return None if new is loop else _with(site, new)
@@ -273,6 +297,7 @@ def _static_bounds(site: Site, loop: ast.For) -> Normalised | None:
 STEPS: tuple[Callable[[Site, ast.For], Normalised | None], ...] = (
     _without_continue,
     _product_as_nest,
+    _tuple_unpacked,
     _targets_left_alone,
     _slices_written_out,
     dicts.rebuilt_at_each_store,
@@ -281,6 +306,7 @@ STEPS: tuple[Callable[[Site, ast.For], Normalised | None], ...] = (
     list_shapes.appends_for_inserts,
     list_shapes.lists_out_of_dict,
     list_shapes.lists_for_tuples,
+    list_shapes.lists_for_fields,
     list_tables.as_arrays,
     _state_in_variables,
     _sizes_named,

@@ -267,12 +267,8 @@ def lift_total(work: Lifting, name: str, kind: str) -> None:
         or (term.dtype == "bool" and first.kind == "number")
         or (term.weak and term.dtype == "int")
     )
-    if term.dtype == "float" and first.kind != "number":
-        observed = site.scope.observed.entries if site.scope.observed else ()
-        dtypes = {*site.scope.top.words, *(seen.dtype for entry in observed for seen in entry.values())}
-        plain = dtypes.isdisjoint(("float16", "bfloat16"))
-        if plain and not observed:
-            site.assume("wide", "", f"what is added to `{name}` has as many bits as it has")
+    if term.dtype in ("float", None) and first.kind != "number" and first.dtype != "int" and not site.scope.observed:
+        site.assume("other", "", f"`{name}` and what is added to it are not 16-bit floats")
     rank = site.rank(term)
     keeps_shape = rank is not None and (rank == 0 or rank <= (site.rank(first) or 0))
 

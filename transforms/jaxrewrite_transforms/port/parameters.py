@@ -235,8 +235,9 @@ def _ranks(body: Block, scope: Scope, passed: list[tuple[ast.expr, Parameters, s
                     need(node, 0)
                 case ast.Assign([ast.Tuple(parts)], ast.Attribute(array, "shape")):
                     need(array, len(parts))
-                case ast.Assign([ast.Name(name)], value):
-                    need(value, found.get(name, 0))
+                case ast.Assign():
+                    for name, value in syntax.definitions_in(node):
+                        need(value, found.get(name, 0))
                 case ast.For(target, iterable) | ast.comprehension(target, iterable):
                     for item, array in _items(target, iterable, facts):
                         need(array, found.get(syntax.path_of(item) or "", 0) + 1)

@@ -20,7 +20,7 @@ ALONG_AN_AXIS = frozenset({"softmax", "log_softmax", "cumsum", "sum", "mean", "a
 
 @dataclass
 class _WholeTensors(WholeArrays):
-    """Also takes what reduces a whole element, or works along one of its last axes."""
+    """Also takes what reduces a whole element, picks an entry of it, or works along one of its last axes."""
 
     reduced: set[ast.AST] = field(default_factory=set)
 
@@ -38,6 +38,10 @@ class _WholeTensors(WholeArrays):
 
     def _expression(self, node: ast.expr, facts: Facts) -> ast.expr:
         site = self.loop.site
+        if isinstance(node, ast.Subscript) and self._varies(node.value) and syntax.integer(node.slice) is not None:
+            self.reduced.add(node)
+            self.needs_steps = True
+            return site.expr("rows[:, k]", rows=self._expression(node.value, facts), k=node.slice)
         if not isinstance(node, ast.Call) or not isinstance(node.func, ast.Attribute) or not self._varies(node):
             return super()._expression(node, facts)
         is_method, name = not facts.qualified(node.func), node.func.attr

@@ -22,7 +22,8 @@ from jaxrewrite.api import (
     syntax,
     tidy,
 )
-from jaxrewrite_transforms.branches.conditions import on_data, truth
+from jaxrewrite_transforms.branches.conditions import truth
+from jaxrewrite_transforms.branches.data_tests import on_data
 from jaxrewrite_transforms.branches.state import promote
 from jaxrewrite_transforms.loops.carries import carried, changes_type, require_fixed_shapes
 from jaxrewrite_transforms.loops.index_arithmetic import require_no_host_arithmetic

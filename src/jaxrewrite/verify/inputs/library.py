@@ -202,6 +202,10 @@ def _array(facts: Facts, name: str, last: str, args: list[Val], keywords: Keywor
             nested = first.items[0].items
             return abstract.array_of([Dim(len(first.items)), *([Dim(len(nested))] if nested else [])], first.taint)
         return first if last in _SAME_VALUE else Val(first.taint, () if last == "astype" else first.views)
+    if len(args) == 1 and last in ("flatnonzero", "nonzero", "where") and first.boolean:
+        # As an index, the positions of a mask do what the mask would.
+        first.needs_rank(1)
+        return first if last == "flatnonzero" else Val(first.taint, element=first)
     if last in _ELEMENTWISE or last in _TESTS or last == "where" or last.startswith("logical_"):
         facts.expects_nan |= last in ("isnan", "isfinite", "isinf", "nan_to_num")
         for arg in args:

@@ -27,7 +27,8 @@ def binary(facts: Facts, op: ast.operator, left: Val, right: Val) -> Val:
     integral = logical and int in (type(left.constant), type(right.constant))
     for side in (left, right):
         side.mark("integer" if integral or isinstance(op, ast.LShift | ast.RShift) else "mask" if logical else "number")
-    result = replace(elementwise(facts, [left, right]), boolean=logical and not integral)
+    both = isinstance(op, ast.Mult | ast.Add) and left.boolean and right.boolean
+    result = replace(elementwise(facts, [left, right]), boolean=both or (logical and not integral))
     if type(left.constant) is int and type(right.constant) is int and type(op) in _FOLD and right.constant:
         return Val(constant=_FOLD[type(op)](left.constant, right.constant))
     if isinstance(op, ast.Div | ast.Pow):
