@@ -126,6 +126,8 @@ def _library(call: LibraryCall, facts: Facts) -> Value:
         return derived(everything, kind="list", host=False)
     if call.qualified.startswith("jax.tree") and call.name.endswith(("map", "reduce")):
         return Value(Stage.TRACED, host=False)
+    if call.qualified.startswith(("functools.", "operator.")):
+        return derived([*everything, UNKNOWN])
     if call.library == "other" or call.qualified.startswith(("jax.tree", "jax.debug")):
         return derived([*everything, UNKNOWN], host=not call.qualified.startswith("jax."))
     if call.name in ("shape", "ndim", "size") and call.args:

@@ -52,6 +52,8 @@ def _effects(
                 yield Blocked(node, f"{quoted(node)} changes a variable of another scope", "return the new value")
             case ast.Yield() | ast.YieldFrom() | ast.Await():
                 yield Blocked(node, "it hands control back to its caller part-way")
+            case ast.Match() | ast.NamedExpr() if stack:
+                pass  # What they bind stays in the callee.
             case ast.Try() | ast.With() | ast.Delete() | ast.ClassDef() | ast.Match() | ast.NamedExpr():
                 if not (isinstance(node, ast.With) and "named_scope" in text(node.items[0])):
                     yield Blocked(node, f"{quoted(node)} would run once, at trace time", MOVE_IT)

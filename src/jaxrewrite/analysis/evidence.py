@@ -186,11 +186,17 @@ def _from_callers(scope: Scope) -> Iterator[tuple[str, Value]]:
             yield name, Value(max(common.stage, Stage.OPEN), container)
         elif any(value.kind == "numpy" for value in values):
             yield name, Value(kind="numpy")
-        elif common.traced and common.dtype == "bool" and common.rank != 0:
+        elif (common.traced or name in _used_as_index(scope)) and common.dtype == "bool" and common.rank != 0:
             told = Assumption("boolean", name, f"`{name}` is a boolean array, as its callers pass", scope.name)
             yield name, replace(ARRAY, dtype="bool", basis=frozenset([told]))
         elif common.traced:
             yield name, ARRAY if common.numeric else Value(Stage.TRACED, host=False)
+
+
+def _used_as_index(scope: Scope) -> set[str]:
+    return {
+        text(node.slice) for node in scope.nodes if isinstance(node, ast.Subscript) and isinstance(node.slice, ast.Name)
+    }
 
 
 def _from_transforms(scope: Scope) -> Iterator[tuple[str, Stage]]:

@@ -29,7 +29,16 @@ def risk_of(node: ast.expr, facts: Facts) -> str:
             and (value.dtype == "float" or (value.dtype is None and isinstance(node, ast.Compare)))
         )
 
+    def is_whole(part: ast.expr) -> bool:
+        """An integer, or an argument that is plainly meant to be one."""
+        dtype = facts.value(part).dtype
+        return dtype == "int" or (dtype is None and syntax.path_of(part) in facts.scope.parameters)
+
     match node:
+        case ast.Compare(left, _, [right]) if "int" in (facts.value(left).dtype, facts.value(right).dtype) and all(
+            is_whole(side) and syntax.literal(side) is None for side in (left, right)
+        ):
+            return ""
         case ast.Compare(left, _, others) if any(map(inexact, (left, *others))):
             return "precision"
         case ast.BinOp(left, ast.FloorDiv() | ast.Mod(), right) if "float" in (
@@ -62,7 +71,7 @@ def risk_of(node: ast.expr, facts: Facts) -> str:
                     else ""
                 )
             if found.qualified in ("int", "round") or found.op.jumps:
-                return "precision" if any(facts.value(arg).dtype != "int" for arg in args) else ""
+                return "precision" if any(facts.value(arg).dtype not in ("int", "bool") for arg in args) else ""
             return "precision" if found.library == "math" and found.name not in TAME_MATH else ""
     return ""
 

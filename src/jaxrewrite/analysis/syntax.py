@@ -173,6 +173,15 @@ def changed(node: Node, **fields: Any) -> Node:
     return twin
 
 
+def as_generated(block: Block) -> Block:
+    """A second copy of the user's statements, with no place in the source, and so with none of their comments."""
+    twin = copy.deepcopy(block)
+    for node in walk(twin):
+        for name in node._attributes:
+            vars(node).pop(name, None)
+    return twin
+
+
 def _identical(old: Any, new: Any) -> bool:
     if isinstance(old, list) and isinstance(new, list):
         return len(old) == len(new) and all(a is b for a, b in zip(old, new, strict=True))

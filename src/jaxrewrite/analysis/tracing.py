@@ -67,6 +67,8 @@ def _truth_tested(node: ast.AST) -> list[ast.expr]:
     match node:
         case ast.If(test) | ast.While(test) | ast.IfExp(test) | ast.Assert(test) | ast.UnaryOp(ast.Not(), test):
             return [test]
+        case ast.Match(subject, cases):
+            return [subject, *(case.guard for case in cases if case.guard)]
         case ast.BoolOp(_, values):
             return values[:-1]
         case ast.Compare(_, [_, _, *_]):

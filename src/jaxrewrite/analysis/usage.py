@@ -88,6 +88,8 @@ def from_use(scope: Scope) -> Iterator[tuple[str, Value]]:
                         on_host.append((where, Value(kind="numpy")))
                 elif call and call.qualified == "range":
                     yield from ((where, number("int", stage=Stage.OPEN)) for where in map(path, args) if where)
+                    summed = (term for arg in args if not path(arg) for term in _terms_of(arg, definitions))
+                    yield from ((where, Value(dtype="int")) for where in map(path, summed) if where)
                 elif isinstance(function, ast.Name) and (where := path(function)):
                     yield where, Value(Stage.STATIC, "callable")
     yield from ((where, value) for node, value in _ranks_from_use(scope) if (where := path(node)))
@@ -104,6 +106,9 @@ def _terms_of(index: ast.expr, definitions: Mapping[str, ast.expr]) -> Iterator[
     """What an index adds up or multiplies. If any of it were a float, the index would be one."""
     if isinstance(index, ast.BinOp) and isinstance(index.op, ast.Add | ast.Sub | ast.Mult):
         yield from (term for side in (index.left, index.right) for term in _terms_of(side, definitions))
+    elif isinstance(index, ast.Call) and text(index.func) in ("min", "max") and len(index.args) > 1:
+        # An operand that is only a name may be an infinity that stands for no limit.
+        yield from (term for arg in index.args if isinstance(arg, ast.BinOp) for term in _terms_of(arg, definitions))
     elif isinstance(index, ast.Name) and index.id in definitions:
         yield from _terms_of(definitions[index.id], {n: v for n, v in definitions.items() if n != index.id})
     else:

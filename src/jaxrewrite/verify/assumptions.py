@@ -130,6 +130,8 @@ def _take_for_granted(assumption: Assumption, view: View) -> None:
             hole.roles.add("mask")
         case "float" if not hole.has("count", "slice", "index"):
             hole.roles.add("float")
+        case "concrete" if hole.parts:
+            hole.roles.add("tuple")
         case "rank" if assumption.value is not None:
             view.exactly(assumption.value)
         case "array" if hole.element and hole.element.parts and not hole.has("list", "mapping"):

@@ -36,7 +36,8 @@ def risky_definitions(site: Site, tested: frozenset[str]) -> dict[str, ast.expr]
             name: value for name, value in found.items() if name not in bound and bound.isdisjoint(names.reads(value))
         }
         if pair and new and pair[0] not in names.reads(new) and facts.value(pair[1]).dtype in ("float", None):
-            if len(syntax.text(new)) <= MAX_REPEATED_WIDTH:
+            has_scope = any(isinstance(node, ast.Lambda | names.Comprehension) for node in names.walk(new))
+            if len(syntax.text(new)) <= MAX_REPEATED_WIDTH and not has_scope:
                 found[pair[0]] = new
             elif pair[0] in tested and pair[0] in site.scope.locals:
                 site.assume("other", "", f"`{pair[0]}` has a finite gradient where a branch discards it")

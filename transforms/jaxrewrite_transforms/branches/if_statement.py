@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Container
 from dataclasses import replace
 
 from jaxrewrite.api import (
@@ -14,7 +13,6 @@ from jaxrewrite.api import (
     Rewrite,
     Rule,
     Site,
-    Update,
     Value,
     assign,
     define,
@@ -26,10 +24,12 @@ from jaxrewrite.api import (
     syntax,
     tidy,
 )
+from jaxrewrite_transforms.branches import sinking
 from jaxrewrite_transforms.branches.conditions import name_for, truth
 from jaxrewrite_transforms.branches.data_tests import keeps_python_values, on_data
 from jaxrewrite_transforms.branches.earlier_values import reads_for_value, risky_definitions, tested_values
 from jaxrewrite_transforms.branches.exits import folded
+from jaxrewrite_transforms.branches.plain_tests import as_plain_if, with_plain_ifs
 from jaxrewrite_transforms.branches.predication import is_update, predicated
 from jaxrewrite_transforms.branches.state import promote
 
@@ -40,11 +40,16 @@ MAX_GATES = 2
 
 def rewrite_if(site: Site) -> Rewrite | None:
     statement = site.statement
-    assert isinstance(statement, ast.If)
-    if not site.wants_tracing or not on_data(site, statement.test, site.facts):
+    if not site.wants_tracing:
         return None
+    if plain := as_plain_if(statement):
+        return rewrite_if(site.moved(site.replacing(plain), plain[-1]))
+    if not isinstance(statement, ast.If) or not on_data(site, statement.test, site.facts):
+        return None
+    statement = with_plain_ifs([statement])[0]
+    assert isinstance(statement, ast.If)
     try:
-        return _in_either_way(site, statement)
+        return _in_either_way(site.moved(site.replacing([statement]), statement), statement)
     except Blocked as obstacle:
         if site.facts.traced(statement.test) and (
             site.required or site.scope.is_traced or not _only_reports(statement)
@@ -91,7 +96,7 @@ def _rewrite(site: Site, statement: ast.If) -> Rewrite:
         return site.delegate(
             site.replacing([*promotion.loads, promotion.statement, *promotion.stores]), promotion.statement
         )
-    if sunk := _sunk(site, statement) or _sunk_append(site, statement):
+    if sunk := sinking.sunk(site, statement):
         rewrite = site.delegate(site.replacing(sunk), sunk[0])
         return replace(
             rewrite,
@@ -150,66 +155,6 @@ def _without_inner_returns(site: Site, block: Block) -> Block:
             return [*block[:position], *site.lower(block[position:], facts, ())]
         facts = facts.after([statement])
     return block
-
-
-def _sunk(site: Site, statement: ast.If) -> Block | None:
-    """Where every arm ends by writing to one place, the write moves after the branch and the arms pick its value."""
-    lasts = _last_statements([statement])
-    if not lasts or not all(lasts):
-        return None
-    written = [_written(last) for last in lasts if last]
-    if not all(written) or len({found[0] for found in written if found}) > 1:
-        return None
-    name = site.fresh("value", "entry")
-    values = {last: assign(name, found[1]) for last, found in zip(lasts, written, strict=True) if found}
-    model = lasts[0]
-    assert model and written[0]
-    return [syntax.replace(statement, values.get), syntax.replace(model, {written[0][1]: syntax.load(name)}.get)]
-
-
-def _sunk_append(site: Site, statement: ast.If) -> Block | None:
-    """Where every arm adds one item to a list, wherever it does so, the list grows after the branch."""
-    appends = {node: found for node in names.walk_scope(statement) if (found := syntax.appended(node))}
-    for name in reversed(dict.fromkeys(found[0] for found in appends.values())):
-        own = {node: found[2] for node, found in appends.items() if found[:2] == (name, "append")}
-        mentions = sum(isinstance(node, ast.Name) and node.id == name for node in names.walk(statement))
-        if (
-            mentions == len(own)
-            and _times_run([statement], own) == 1
-            and site.facts.value(syntax.load(name)).kind == "list"
-        ):
-            item = site.fresh(name.removesuffix("s"), f"{name}_entry")
-            new = syntax.replace(statement, {node: assign(item, value) for node, value in own.items()}.get)
-            return [new, *site.code("items.append(item)", items=name, item=item)]
-    return None
-
-
-def _times_run(block: Block, chosen: Container[ast.AST]) -> int | None:
-    """How many of these statements run, if that is the same on every path."""
-    total = 0
-    for statement in block:
-        if isinstance(statement, ast.If):
-            count = _times_run(statement.body, chosen)
-            if count is None or count != _times_run(statement.orelse, chosen):
-                return None
-            total += count
-        elif statement in chosen:
-            total += 1
-        elif any(node in chosen for node in names.walk(statement)):
-            return None
-    return total
-
-
-def _last_statements(block: Block) -> list[ast.stmt | None]:
-    last = block[-1] if block else None
-    return _last_statements(last.body) + _last_statements(last.orelse) if isinstance(last, ast.If) else [last]
-
-
-def _written(statement: ast.stmt) -> tuple[str, ast.expr] | None:
-    if update := Update.in_place(statement):
-        return syntax.text(replace(update, value=ast.Constant(0)).node()), update.value
-    found = syntax.appended(statement)
-    return (found[0], found[2]) if found and found[1] == "append" else None
 
 
 def _converted(site: Site, statement: ast.If) -> Rewrite:
@@ -386,10 +331,10 @@ def _rule(name: str, summary: str, explanation: str, example: str) -> Rule:
         summary=summary,
         explanation=explanation,
         example=example,
-        statements=(ast.If,),
+        statements=(ast.If, ast.Match),
         apply=rewrite_if,
         traced_only=True,
-        trigger=lambda node: isinstance(node, ast.If),
+        trigger=lambda node: isinstance(node, ast.If | ast.Match),
         priority=30,
     )
 

@@ -60,8 +60,21 @@ def promote(site: Site) -> Promotion | None:
     for path, name in variables.items():
         if name in needed and name not in first_use and path not in facts.bound and not _is_read(site, path):
             raise Blocked(places[path], f"{quoted(places[path])} may not exist before this", "give it a starting value")
-    loads = [assign(name, places[path]) for path, name in variables.items() if name in needed]
+    loads = [assign(name, _first_value(site, places[path])) for path, name in variables.items() if name in needed]
     return Promotion(loads, rewritten, [assign(places[path], name) for path, name in variables.items()])
+
+
+def _first_value(site: Site, place: ast.Attribute | ast.Subscript) -> ast.expr:
+    """The entry, or the number that it was just written out as, which shows that a carry starts as a scalar."""
+    made = site.definition(syntax.text(place.value))
+    if made and isinstance(table := made[1], ast.Dict) and isinstance(place, ast.Subscript) and all(table.keys):
+        for key, value in reversed(list(zip(table.keys, table.values, strict=True))):
+            if not isinstance(key, ast.Constant):
+                break
+            if syntax.same(key, place.slice):
+                is_fixed = names.reads(value).isdisjoint(site.scope.locals) and site.scope.parent
+                return value if is_fixed and site.facts.value(value).kind == "number" else place
+    return place
 
 
 def _variable(site: Site, path: str) -> str:

@@ -129,7 +129,8 @@ def _names_for(node: ast.expr, body: Block) -> list[str]:
 
 def _risk(expression: ast.expr, facts: Facts, follow_data: frozenset[str]) -> str:
     traced = [node for node in names.walk(expression) if isinstance(node, ast.expr) and facts.traced(node)]
-    risks = {precision.risk_of(node, facts) for node in traced if not _may_flip(node, follow_data)}
+    on_host = [node for node in traced if facts.value(node).host and not _may_flip(node, follow_data)]
+    risks = {precision.risk_of(node, facts) for node in on_host}
     return "precision" if "precision" in risks else "overflow" if "overflow" in risks else ""
 
 

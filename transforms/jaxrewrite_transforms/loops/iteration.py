@@ -136,7 +136,7 @@ def _iteration(site: Site, loop: ast.For, target: ast.expr, iterable: ast.expr) 
         return _zipped(site, sources, strict=syntax.is_constant(syntax.keyword(found.node, "strict"), True))
     array = _as_array(site, loop, target, iterable)
     prelude: tuple[ast.stmt, ...] = ()
-    if isinstance(iterable, ast.Call) or not names.reads(iterable).isdisjoint(names.binds(loop)):
+    if isinstance(iterable, ast.Call | ast.BinOp) or not names.reads(iterable).isdisjoint(names.binds(loop)):
         held = site.fresh(*(f"{name}s" for name in [getattr(target, "id", "")] if len(name) > 1), "items")
         prelude, array, iterable = (assign(held, array),), syntax.load(held), syntax.load(held)
     return Iteration(Poly(), Poly.parse(call("len", iterable)), inputs=(Input(target, array),), prelude=prelude)
@@ -195,7 +195,7 @@ def _as_array(site: Site, loop: ast.For, target: ast.expr, iterable: ast.expr) -
 def _require_array_like(site: Site, loop: ast.For, target: ast.expr, iterable: ast.expr) -> None:
     """With no better evidence, go by the name and by what the body does with an item."""
     path = syntax.path_of(iterable)
-    if path is None and not site.facts.traced(iterable):
+    if path is None and not site.facts.traced(iterable) and not _is_arithmetic(iterable):
         raise PassedOver(iterable, f"nothing shows that {quoted(iterable)} is an array")
     if path and RAGGED_NAME.search(re.findall(r"\w+", path)[-1].lower()) and not _taken_whole(site, path):
         raise PassedOver(iterable, f"{quoted(iterable)} looks like a collection of separate things")
@@ -209,6 +209,15 @@ def _require_array_like(site: Site, loop: ast.For, target: ast.expr, iterable: a
     if len(items) > 1 and products and carried:
         advice = "annotate it as an array, or let --run record a call"
         raise Blocked(iterable, f"{quoted(iterable)} may be a list of layers of different sizes", advice)
+
+
+def _is_arithmetic(node: ast.expr) -> bool:
+    """Whether it is made with an operator that no list or set has."""
+    if not isinstance(node, ast.BinOp):
+        return False
+    scales = any(isinstance(getattr(side, "value", 0), float | complex) for side in (node.left, node.right))
+    own = scales or isinstance(node.op, ast.Div | ast.Pow | ast.MatMult)
+    return own or _is_arithmetic(node.left) or _is_arithmetic(node.right)
 
 
 def _taken_whole(site: Site, path: str) -> bool:

@@ -6,10 +6,20 @@ import ast
 from collections.abc import Callable, Sequence
 from functools import reduce
 
-from jaxrewrite.api import Block, Blocked, Poly, Site, Update, assign, call, names, syntax
+from jaxrewrite.api import Block, Poly, Site, Update, assign, call, names, syntax
 from jaxrewrite_transforms.branches.exits import folded
+from jaxrewrite_transforms.branches.plain_tests import with_plain_ifs
 from jaxrewrite_transforms.branches.state import promote
-from jaxrewrite_transforms.loops import dicts, hulls, list_shapes, list_tables, positions, skipped_reads, taps
+from jaxrewrite_transforms.loops import (
+    dicts,
+    histories,
+    hulls,
+    list_shapes,
+    list_tables,
+    positions,
+    skipped_reads,
+    taps,
+)
 from jaxrewrite_transforms.loops.iteration import iteration_of
 from jaxrewrite_transforms.loops.named_slices import without_named_slices
 
@@ -26,6 +36,11 @@ def _without_continue(site: Site, loop: ast.For) -> Normalised | None:
     if not syntax.loop_exits(loop.body):
         return _with(site, syntax.changed(loop, orelse=[]), after=loop.orelse) if loop.orelse else None
     return _with(site, syntax.changed(loop, body=folded(loop.body, lambda _: [])))
+
+
+def _ifs_written_plainly(site: Site, loop: ast.For) -> Normalised | None:
+    new = syntax.changed(loop, body=with_plain_ifs(loop.body))
+    return None if new is loop else _with(site, new)
 
 
 def _product_as_nest(site: Site, loop: ast.For) -> Normalised | None:
@@ -168,71 +183,6 @@ def _ragged_tail_apart(site: Site, loop: ast.For) -> Normalised | None:
     return _with(site, whole, after=tail)
 
 
-def _recent_items_in_variables(site: Site, loop: ast.For) -> Normalised | None:
-    """`items[-1]`, read from a list that the loop appends to, is a carry."""
-    for position, statement in enumerate(loop.body):
-        found = syntax.appended(statement)
-        seeds = site.facts.value(syntax.load(found[0])).items if found and found[1] == "append" else None
-        if not found or not seeds:
-            continue
-        name = found[0]
-        lags = {}
-        for k, other in enumerate(loop.body):
-            for node in names.walk(other):
-                if (
-                    isinstance(node, ast.Subscript)
-                    and syntax.path_of(node.value) == name
-                    and isinstance(node.ctx, ast.Load)
-                ):
-                    lags[node] = _lag(site, loop, node.slice, len(seeds) + (k > position))
-        if not lags:
-            continue
-        if (
-            not all(lag and lag <= len(seeds) for lag in lags.values())
-            or sum(bool((a := syntax.appended(s)) and a[0] == name) for s in names.walk(loop.body)) > 1
-        ):
-            raise Blocked(
-                next(iter(lags)), f"it reads `{name}` while that is still growing", "fill an array of fixed size"
-            )
-        recent = [
-            site.fresh(wish, f"{name}_back")
-            for wish in ("latest", "previous", "earlier", "earliest")[: max(filter(None, lags.values()))]
-        ]
-        if max(filter(None, lags.values())) > len(recent):
-            return None
-        shift = [
-            (
-                assign(
-                    ast.Tuple([syntax.load(n) for n in recent]),
-                    ast.Tuple([found[2], *map(syntax.load, recent[:-1])], ast.Load()),
-                )
-                if len(recent) > 1
-                else assign(recent[0], found[2])
-            )
-        ]
-        body = [
-            *loop.body[:position],
-            *shift,
-            *site.code("items.append(item)", items=name, item=recent[0]),
-            *loop.body[position + 1 :],
-        ]
-        body = syntax.replace(body, {node: syntax.load(recent[(lag or 1) - 1]) for node, lag in lags.items()}.get)
-        starts = [assign(variable, site.expr("items[k]", items=name, k=-1 - k)) for k, variable in enumerate(recent)]
-        return _with(site, syntax.changed(loop, body=body), starts)
-    return None
-
-
-def _lag(site: Site, loop: ast.For, index: ast.expr, length_at_first_step: int) -> int | None:
-    """How far from the end of the list an index is."""
-    if (constant := syntax.integer(index)) is not None:
-        return -constant if constant < 0 else None
-    steps = iteration_of(site.aside(), loop)
-    if not steps.index or steps.reverse or steps.step != Poly.of(1) or isinstance(index, ast.Slice):
-        return None
-    lag = (Poly.of(steps.index) - steps.start + length_at_first_step - Poly.parse(index)).constant
-    return lag if lag and lag > 0 else None
-
-
 def _bounds_named(site: Site, loop: ast.For) -> Normalised | None:
     """`range(len(x))` is read once, even if the body goes on to change `x`."""
     found = site.facts.call(loop.iter)
@@ -295,6 +245,7 @@ def _static_bounds(site: Site, loop: ast.For) -> Normalised | None:
 
 
 STEPS: tuple[Callable[[Site, ast.For], Normalised | None], ...] = (
+    _ifs_written_plainly,
     _without_continue,
     _product_as_nest,
     _tuple_unpacked,
@@ -314,7 +265,9 @@ STEPS: tuple[Callable[[Site, ast.For], Normalised | None], ...] = (
     _bounds_named,
     _ragged_tail_apart,
     _counter_in_closed_form,
-    _recent_items_in_variables,
+    histories.recent_items_in_variables,
+    histories.recent_rows_in_a_window,
+    histories.kept_at_every_step,
     taps.with_full_starts,
     skipped_reads.from_padded_arrays,
 )

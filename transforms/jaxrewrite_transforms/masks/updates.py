@@ -34,6 +34,12 @@ def updated(out: Writer, update: Update, base: Operand, parts: list[Term], value
     else:
         array = out.named(base, "target", "result")
     slot = slot_of(out, array, parts, writing=True)
+    if update.method in ("divide", "power") and slot.result.lanes:
+        # On integers these truncate their operand, and may give floats.
+        if (dtype := out.site.dtype(out.value(full_of(base)))) in ("int", "bool"):
+            out.refuse(f"{quoted(out.at)} is not of floats")
+        if dtype is None:
+            out.assume("other", update.array, f"{quoted(update.array)} holds floats")
     if not slot.result.lanes:
         if isinstance(value, Selection):
             out.refuse(f"{quoted(out.at)} stores a selection in a slot of fixed size")

@@ -5,10 +5,12 @@ from __future__ import annotations
 import ast
 from dataclasses import replace
 
-from jaxrewrite.api import Block, Blocked, Rewrite, Rule, Site, assign, quoted, syntax, tidy
+from jaxrewrite.api import Block, Blocked, PassedOver, Rewrite, Rule, Site, assign, quoted, syntax, tidy
 from jaxrewrite_transforms.branches.subexpressions import STATEMENTS, Occurrence, occurrences
 from jaxrewrite_transforms.loops.comprehensions import Listing, nest
 from jaxrewrite_transforms.searches.libraries import JAX, library_of
+
+_FAILS = "{} asks Python for the truth of each element, which fails under jit"
 
 
 def rewrite_builtin(site: Site) -> Rewrite | None:
@@ -19,12 +21,18 @@ def rewrite_builtin(site: Site) -> Rewrite | None:
         if not _is_search(found.node):
             continue
         if library is JAX and (whole := _on_array(found)):
-            message = f"{quoted(found.node)} asks Python for the truth of each element, which fails under jit"
-            return Rewrite(found.replaced_by(whole), message, form="any", gain=4)
+            return Rewrite(found.replaced_by(whole), _FAILS.format(quoted(found.node)), form="any", gain=4)
         if found.hoistable and (spelt := _as_loop(found, flat=library is JAX)):
             name, statements = spelt
             found.prelude += statements
-            rewrite = site.delegate(found.replaced_by(syntax.load(name)), statements[-1])
+            try:
+                with site.tentatively():
+                    rewrite = site.delegate(found.replaced_by(syntax.load(name)), statements[-1])
+            except PassedOver:
+                found.prelude = []
+                if library is not JAX or not (whole := _unrolled(found)):
+                    raise
+                return Rewrite(found.replaced_by(whole), _FAILS.format(quoted(found.node)), form="any", gain=4)
             return replace(rewrite, block=tidy.inline(rewrite.block, [name], site.place.live))
     return None
 
@@ -57,6 +65,20 @@ def _on_array(found: Occurrence) -> ast.expr | None:
         return None
     plain = facts.value(call.args[0]).kind == "array"
     return site.expr(f"jnp.{call.name}(x)" if plain else f"jnp.{call.name}(jnp.asarray(x))", x=call.args[0])
+
+
+def _unrolled(found: Occurrence) -> ast.expr | None:
+    """Over a few separate things, such as the leaves of a pytree, the loop stays and only its verdict is traced."""
+    call = found.facts.call(found.node)
+    source = call.args[0] if call and call.name != "next" else None
+    if not call or not isinstance(source, Listing):
+        return None
+    inside = found.facts.in_comprehension(source)
+    if not inside.traced(source.elt) or any(inside.traced(test) for one in source.generators for test in one.ifs):
+        return None
+    found.site.require_pure([ast.Return(source)], found.facts)
+    tests = ast.ListComp(source.elt, source.generators)
+    return found.site.expr(f"jnp.{call.name}(jnp.array(tests))", tests=tests)
 
 
 def _as_loop(found: Occurrence, flat: bool) -> tuple[str, Block] | None:

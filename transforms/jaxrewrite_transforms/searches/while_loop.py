@@ -49,6 +49,8 @@ def rewrite_while(site: Site) -> Rewrite | None:
 def _rewrite(site: Site, loop: ast.While) -> Rewrite:
     if counted := _as_for(site, loop):
         return site.delegate(*counted)
+    if peeled := _after_first_step(site, loop):
+        return site.delegate(*peeled)
     facts = site.facts.inside(loop)
     tests = [(loop.test, facts)] + [
         (n.test, f) for n, f in facts.visit(loop.body) if isinstance(n, ast.If) and syntax.loop_exits([n])
@@ -133,6 +135,21 @@ def _as_for(site: Site, loop: ast.While) -> tuple[Block, ast.stmt] | None:
     made = site.definition(found[1])
     unused = made[0] if made and found[1] not in names.reads(new.iter) else None
     return [statement for statement in site.replacing([new]) if statement is not unused], new
+
+
+def _after_first_step(site: Site, loop: ast.While) -> tuple[Block, ast.stmt] | None:
+    """`while last is None or ...` is sure of its first step, which gives `last` a value."""
+    match loop.test:
+        case ast.BoolOp(ast.Or(), [ast.Compare(ast.Name(name), [ast.Is()], [ast.Constant(None)]), *others]):
+            once = site.facts.after(loop.body)
+        case _:
+            return None
+    if site.facts.value(syntax.load(name)).kind != "none" or syntax.loop_exits(loop.body):
+        return None
+    if not all(facts.value(syntax.load(name)).numeric for facts in (once, once.after(loop.body))):
+        return None
+    rest = syntax.changed(loop, test=others[0] if len(others) == 1 else ast.BoolOp(ast.Or(), others))
+    return site.replacing([*syntax.as_generated(loop.body), rest]), rest
 
 
 def _capped(site: Site, loop: ast.While) -> tuple[ast.For, bool, ast.expr] | None:

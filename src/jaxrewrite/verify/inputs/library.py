@@ -72,6 +72,10 @@ def call(facts: Facts, name: str, args: list[Val], keywords: Keywords) -> Val:
     everything = mixed([*args, *keywords.values()])
     if not args:
         return replace(everything, fields=keywords if last == "dict" else {})
+    if last == "namedtuple" and args[1:]:
+        spelt = [str(item.constant) for item in args[1].items or [args[1]]]
+        order = " ".join(spelt).replace(",", " ").split()
+        return Val(call=lambda more, named: _record(dict(zip(order, more, strict=False)) | named))
     for keyword, value in keywords.items():
         if keyword in ("shape", "axis", "length", "num", "size", "num_segments", "minlength"):
             value.mark_all("count")
@@ -86,6 +90,10 @@ def call(facts: Facts, name: str, args: list[Val], keywords: Keywords) -> Val:
         or _array(facts, name, last, args, keywords)
         or everything
     )
+
+
+def _record(fields: Keywords) -> Val:
+    return Val(mixed(fields.values()).taint, items=tuple(fields.values()), cls="namedtuple", fields=fields)
 
 
 def _random(last: str, args: list[Val], everything: Val) -> Val:
@@ -222,6 +230,8 @@ def _array(facts: Facts, name: str, last: str, args: list[Val], keywords: Keywor
             first.needs_rank(1)
             return Val(first.taint)
         return replace(elementwise(facts, args), boolean=last in _TESTS or last.startswith("logical_"))
+    if last in ("arange", "linspace"):
+        return abstract.array_of([abstract.dim_of(first) if len(args) == 1 else None], mixed(args).taint)
     if last in _MAKES_ARRAY:
         first.mark_all("count")
         if first.shape_of:

@@ -107,7 +107,8 @@ def fewer_axes(draft: Draft, slots: Sequence[Slot]) -> Iterator[Draft]:
 
 def other_kinds(draft: Draft, slots: Sequence[Slot]) -> Iterator[Draft]:
     kinds: tuple[Kind, ...] = ("int", "bool", "float")
-    return (with_kind(draft, s, kind) for kind in kinds for s in guessed(slots) if kind != s.kind and not s.hole.dtype)
+    open_ = [s for s in guessed(slots) if not s.hole.dtype and not (s.kind == "int" and s.hole.named("positions"))]
+    return (with_kind(draft, slot, kind) for kind in kinds for slot in open_ if kind != slot.kind)
 
 
 def other_choices(draft: Draft, *, guesses_only: bool = False) -> Iterator[Draft]:
