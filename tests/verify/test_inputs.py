@@ -38,6 +38,12 @@ def shapes(source, name="f"):
         ("def g(r):\n return r[1]\ndef f(a):\n return jax.vmap(g)(a)", {"a": "float32[4,4]"}),
         ('def f(a: Int8[Array, "n 3"]):\n return a', {"a": "int8[4,3]"}),
         ('def f(a):\n """a: (trips, 2) stations"""', {"a": "float32[4,2]"}),
+        ("def f(w, v):\n return w[:, jnp.flatnonzero(v > 1)].sum(axis=1)", {"w": "float32[4,4]", "v": "float32[4]"}),
+        ("def f(n, dt):\n return (jnp.arange(n) * dt)[0]", {"n": "3", "dt": "0.1"}),
+        (
+            "from collections import namedtuple\nP = namedtuple('P', 'x v')\ndef f(a):\n return P(0, a).v[0, 0]",
+            {"a": "float32[4,4]"},
+        ),
         ("def f(a, s):\n return a * s\nf(jnp.ones((90, 80, 3)), 0.25)", {"a": "float32[4,4,4]", "s": "0.25"}),
     ],
 )

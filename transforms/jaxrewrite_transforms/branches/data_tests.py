@@ -41,7 +41,7 @@ def looks_like_data(site: Site, node: ast.expr, facts: Facts) -> bool:
 
 def is_meant_for_jit(site: Site) -> bool:
     """Whether the function has a test of arrays. Fixing only that would leave it failing on its other arguments."""
-    return not site.place.loops and site.scope.tests_arrays
+    return not site.place.loops and not site.options.quiet and site.scope.tests_arrays
 
 
 def keeps_python_values(site: Site) -> bool:

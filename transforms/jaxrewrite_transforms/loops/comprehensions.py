@@ -192,10 +192,16 @@ def _folded(found: Occurrence, call: LibraryCall) -> tuple[str, Block] | None:
         function, source, start, operator = call.node.func, call.args[0], ast.Constant(1), "*"
     else:
         return None
+    source = _mapping(found, source)
+    if isinstance(source, Listing):
+        over_arrays = found.facts.in_comprehension(source).traced(source.elt) or call.name == "reduce"
+    else:
+        # `reduce` mostly folds a Python list of separate things.
+        over_arrays = found.facts.value(source).kind == "array"
     applied = None if operator else _applied(found, function, 2)
-    if not operator and not applied:
+    if not over_arrays or not (operator or applied):
         return None
-    if not isinstance(source := _mapping(found, source), Listing):
+    if not isinstance(source, Listing):
         item = site.fresh("item", "other")
         source = ast.GeneratorExp(syntax.load(item), [ast.comprehension(_target([item]), source, [], 0)])
 

@@ -26,6 +26,7 @@ RAGGED_NAME = re.compile(
     r"(^|_)(layers?|params?|blocks|modules?|loader|dataloader|dataset|batches|files?|paths|names?|keys_list|fns|funcs|"
     r"functions|models|stages|leaves|trees|configs?|items|specs|ops|list|lists|iter|iterator|gen|stream)$"
 )
+DOUBTFUL_NAME = re.compile(r"(^|_)(path|block)$")
 
 
 @dataclass(frozen=True)
@@ -197,7 +198,9 @@ def _require_array_like(site: Site, loop: ast.For, target: ast.expr, iterable: a
     path = syntax.path_of(iterable)
     if path is None and not site.facts.traced(iterable) and not _is_arithmetic(iterable):
         raise PassedOver(iterable, f"nothing shows that {quoted(iterable)} is an array")
-    if path and RAGGED_NAME.search(re.findall(r"\w+", path)[-1].lower()) and not _taken_whole(site, path):
+    word = re.findall(r"\w+", path or "_")[-1].lower()
+    is_ragged = RAGGED_NAME.search(word) or (site.options.quiet and DOUBTFUL_NAME.search(word))
+    if path and is_ragged and not _taken_whole(site, path):
         raise PassedOver(iterable, f"{quoted(iterable)} looks like a collection of separate things")
     items = set(names.binds(target))
     if why := used_as_object(site, loop.body, lambda node: getattr(node, "id", None) in items):

@@ -74,7 +74,10 @@ def _unrolled(found: Occurrence) -> ast.expr | None:
     if not call or not isinstance(source, Listing):
         return None
     inside = found.facts.in_comprehension(source)
-    if not inside.traced(source.elt) or any(inside.traced(test) for one in source.generators for test in one.ifs):
+    verdict = inside.value(source.elt)
+    if (verdict.kind, verdict.dtype) != ("array", "bool") or any(
+        inside.traced(test) for one in source.generators for test in one.ifs
+    ):
         return None
     found.site.require_pure([ast.Return(source)], found.facts)
     tests = ast.ListComp(source.elt, source.generators)
