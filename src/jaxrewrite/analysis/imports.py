@@ -3,9 +3,19 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Iterator, Sequence
 
 from jaxrewrite.analysis.syntax import blocks_of
+
+_JAX_PACKAGES = ("jax", "flax", "equinox", "chex")
+_JAX_WORDS = ("jnp.", ".at[", *_JAX_PACKAGES)
+_JAX_SIGN = re.compile(rf"\bjnp\.|\.at\[|\b(import|from)\s+({'|'.join(_JAX_PACKAGES)})")
+
+
+def has_jax_sign(text: str) -> bool:
+    # Looking for a plain word is far faster than trying a pattern at each position.
+    return any(word in text for word in _JAX_WORDS) and bool(_JAX_SIGN.search(text))
 
 
 def import_statements(block: Sequence[ast.stmt]) -> Iterator[ast.Import | ast.ImportFrom]:

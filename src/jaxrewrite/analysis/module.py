@@ -10,6 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property, lru_cache
 from pathlib import Path
 
+from jaxrewrite.analysis.imports import has_jax_sign
 from jaxrewrite.analysis.names import binds, walk
 from jaxrewrite.analysis.parsing import parse, split_lines
 from jaxrewrite.analysis.scope import Scope
@@ -27,7 +28,7 @@ class Module:
         self, tree: ast.Module, lines: Sequence[str], path: str = "<string>", observations: Observations | None = None
     ) -> None:
         self.tree, self.path, self.observations = tree, path, observations or {}
-        self.lines = lines
+        self.lines, self._is_edited = lines, False
         self._sources: dict[Scope, str] = {}
         self.scope = Scope(self, tree, None, "<module>")
         self.classes: dict[str, ast.ClassDef] = {}
@@ -60,7 +61,7 @@ class Module:
             return new.get(node, node) if isinstance(node, ast.FunctionDef | ast.expr) else None
 
         module = Module(replace(self.tree, choose), self.lines, self.path, observations)
-        module.scope.imports = self.scope.imports
+        module.scope.imports, module._is_edited = self.scope.imports, True
         module._sources = {scope: text(scope.node) for scope in module.functions if [scope.node] in new.values()}
         return module
 
@@ -89,6 +90,11 @@ class Module:
             )
             self._sources[scope] = "".join(line for first, last in spans for line in self.lines[first - 1 : last])
         return self._sources[scope]
+
+    @cached_property
+    def mentions_jax(self) -> bool:
+        """If not, none of its functions is followed any further in search of JAX."""
+        return self._is_edited or bool(self.observations) or has_jax_sign("".join(self.lines))
 
     @cached_property
     def has_walrus(self) -> bool:

@@ -269,6 +269,8 @@ class Scope:
     def uses_jax(self) -> bool:
         """Whether there is a sign that it works on JAX arrays."""
         self.uses_jax = False
+        if not self.module.mentions_jax:
+            return False
         if self.updates_with_at or self.names_jax:
             return True
         if self.parent is None:

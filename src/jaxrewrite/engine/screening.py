@@ -5,32 +5,28 @@ from __future__ import annotations
 import ast
 import re
 from collections.abc import Callable, Iterator
-from functools import cached_property
+from functools import cached_property, lru_cache
 
+from jaxrewrite.analysis.imports import has_jax_sign
 from jaxrewrite.analysis.library import TRANSFORMS
 from jaxrewrite.analysis.scope import Scope
 from jaxrewrite.api import Rule
 from jaxrewrite.engine.attempts import File
 
-JAX_PACKAGES = ("jax", "flax", "equinox", "chex")
-JAX_WORDS = ("jnp.", ".at[", *JAX_PACKAGES)
-JAX_SIGN = re.compile(rf"\bjnp\.|\.at\[|\b(import|from)\s+({'|'.join(JAX_PACKAGES)})")
 TORCH_SIGN = re.compile(r"\bimport torch\b")
 TORCH_SEARCH = re.compile(r"\bfor\b.*\b(return|break)\b|\b(any|all|next)\(", re.DOTALL)
 TRANSFORM = re.compile(rf"\b({'|'.join(sorted(TRANSFORMS - {'map'}))}|lax\.map)\b")
 
 
 def may_hold_arrays(text: str, *, quiet: bool) -> bool:
-    # Looking for a plain word is far faster than trying a pattern at each position.
-    with_jax = any(word in text for word in JAX_WORDS) and JAX_SIGN.search(text)
-    return bool(with_jax or ((not quiet or "jit.script" in text) and TORCH_SIGN.search(text)))
+    return bool(has_jax_sign(text) or ((not quiet or "jit.script" in text) and TORCH_SIGN.search(text)))
 
 
 class Screen:
     def __init__(self, file: File) -> None:
         self._file, self._module, self._options = file, file.module, file.options
         self._rules = [rule for rule in file.rules if file.options.enables(rule.name)]
-        self._has_jax = bool(JAX_SIGN.search("".join(file.lines)) or file.module.observations)
+        self._has_jax = file.module.mentions_jax
 
     def scopes(self) -> Iterator[tuple[Scope, set[Callable[[ast.AST], bool]]]]:
         """Each with the triggers of the rules that its text does not rule out."""
@@ -50,11 +46,7 @@ class Screen:
             return rule.name.startswith("search-") and scripted and bool(TORCH_SEARCH.search(source))
         if not options.quiet or scope.observed or (rule.needs and getattr(options, rule.needs)):
             return True
-        return (
-            not rule.needs
-            and bool(re.search(rule.sign, source))
-            and (not rule.traced_only or scope in self._maybe_traced)
-        )
+        return not rule.needs and _matches(rule.sign, source) and (not rule.traced_only or scope in self._maybe_traced)
 
     @cached_property
     def _maybe_traced(self) -> set[Scope]:
@@ -68,3 +60,9 @@ class Screen:
             found.update(reached)
             pending += reached
         return found
+
+
+@lru_cache(maxsize=16)
+def _matches(sign: str, source: str) -> bool:
+    """Several rules have one sign."""
+    return bool(re.search(sign, source))

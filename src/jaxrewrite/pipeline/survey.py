@@ -15,7 +15,7 @@ from jaxrewrite.source import Document, read_document
 
 _PARALLEL_FROM_BYTES = 400_000
 """Below this much source, starting processes costs more than it saves."""
-_FILES_PER_FULL_COLLECTION = 16
+_OBJECTS_PER_COLLECTION, _COLLECTIONS_PER_FULL_ONE = 20_000, 8
 _QUIET = Options(quiet=True)
 File = tuple[str, Options]
 
@@ -90,7 +90,9 @@ def _in_worker(survey: Callable[[File], Survey | SourceError], file: File) -> Su
     """Collects garbage between files: within one, the collector would walk the same live trees again and again."""
     gc.disable()
     found = survey(file)
-    gc.collect(2 if gc.get_count()[2] >= _FILES_PER_FULL_COLLECTION else 1)
+    new_objects, _, collections = gc.get_count()
+    if new_objects > _OBJECTS_PER_COLLECTION:
+        gc.collect(2 if collections >= _COLLECTIONS_PER_FULL_ONE else 1)
     return found
 
 

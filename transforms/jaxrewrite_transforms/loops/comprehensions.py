@@ -264,7 +264,7 @@ RULE = Rule(
         """,
     statements=(ast.Assign, ast.AugAssign, ast.AnnAssign, ast.Return, ast.Expr),
     apply=rewrite_comprehension,
-    sign=r"(?s)[^.\w]sum\(|\breduce\(|key=|(=\s*\[|(stack|list|zip|prod|array|concat(enate)?|min|max)\().*\b(for|map)\b",
+    sign=r"(?s)\A(?=.*(stack|array|concat\w*|sum|prod|min|max|reduce)\()(?=.*(\b(for|map)\b|[^.\w]sum\(|reduce\(|key=))",
     trigger=_may_iterate,
     priority=40,
 )

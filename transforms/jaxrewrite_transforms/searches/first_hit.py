@@ -25,8 +25,9 @@ from jaxrewrite_transforms.searches.tensors import tensor_hits
 def rewrite_search(site: Site) -> Rewrite | None:
     loop = site.statement
     assert isinstance(loop, ast.For)
-    library = library_of(site)
-    if library is None or all(isinstance(leave, ast.Continue) for leave in syntax.loop_exits(loop.body)):
+    if all(isinstance(leave, ast.Continue) for leave in syntax.loop_exits(loop.body)) or not (
+        library := library_of(site)
+    ):
         return None
     if library is JAX:
         require_worthwhile(site, loop)
