@@ -21,6 +21,29 @@ IN_PLACE = {
         """,
         (WIDE,),
     ),
+    "what is assigned into is a view, of any rank": (
+        """
+        def f(a):
+            out = np.empty_like(a)
+            for k in range(len(a)):
+                plane = out[k]
+                plane[:] = a[k] - k
+            return out
+        """,
+        (np.arange(24.0).reshape(2, 3, 4),),
+    ),
+    "views that are named in one statement": (
+        """
+        def f(start, pairs):
+            table = np.array(start)
+            for i, j in pairs:
+                u, v = table[i], table[j]
+                u += np.dot(u, v) * v
+                v -= u
+            return table
+        """,
+        (WIDE, np.array([[0, 1], [1, 1]])),
+    ),
     "rows that a loop walks are views": (
         """
         def f(a, scale):

@@ -4,6 +4,7 @@ import itertools
 from pathlib import Path
 
 import jax
+import jax.numpy as jnp
 import pytest
 from running import assert_same_behaviour, load, with_some_traced
 
@@ -44,3 +45,14 @@ def test_the_trace_does_not_grow_with_the_input(path):
         return str(jax.make_jaxpr(partial)(specs)).count(" = ")
 
     assert equations(128) <= equations(64) + 25
+
+
+def test_the_general_form_keeps_the_gradient_of_a_share_of_nothing():
+    source = (
+        "import jax.numpy as jnp\n\n\ndef f(x, budget):\n    high = x > 5\n"
+        "    return x.at[high].set(budget * x[high] / x[high].sum())\n"
+    )
+    [general] = (one for one in engine.propose(source).changes[0].candidates() if one.form == "general")
+    old, new = load(source, "before").f, load(engine.apply(source, [general]), "after").f
+    for x in ([1.0, 2.0], [6.0, 1.0, 7.0]):
+        assert_same_behaviour(old, new, (jnp.array(x), jnp.array(3.0)))

@@ -66,6 +66,11 @@ def test_the_port_agrees_with_numpy(name):
     assert_agrees(module(source), ported(module(source)), args)
 
 
+def test_a_masked_assignment_shows_numpy_in_a_file_without_imports():
+    source = "def f(a, floor):\n    a = a.copy()\n    low = a < floor\n    a[low] = floor[low]\n    return a\n"
+    assert_agrees(source, ported(source), (np.array([1.0, 5.0]), np.array([2.0, 3.0])))
+
+
 REFUSED = {
     "hidden state": "def f(n):\n    return np.random.rand(n)",
     "no twin": "def f(x):\n    return np.lib.stride_tricks.sliding_window_view(x, 2)",

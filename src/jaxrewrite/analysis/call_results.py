@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from jaxrewrite.analysis.library import Dtype, LibraryCall, dtype_named
 from jaxrewrite.analysis.poly import SIZE, Poly
-from jaxrewrite.analysis.syntax import Update, integer, is_constant, keyword, text
+from jaxrewrite.analysis.syntax import Update, integer, is_constant, keyword, path_of, text
 from jaxrewrite.analysis.values import (
     ARRAY,
     ORDERED,
@@ -45,6 +45,8 @@ def result_of(node: ast.Call, facts: Facts) -> Value:
     function = facts.value(node.func)
     if isinstance(function.definition, ast.ClassDef):
         return derived(arguments, kind="object", definition=function.definition)
+    if function.kind == "callable" and not function.host and path_of(node.func):
+        return Value(Stage.TRACED, host=False)
     match node.func:
         case ast.Attribute(ast.Subscript(ast.Attribute(source, "at"), index), "get"):
             return revised(facts.value(ast.Subscript(source, index, ast.Load())), stage=Stage.TRACED, kind="array")
@@ -152,7 +154,7 @@ def _library(call: LibraryCall, facts: Facts) -> Value:
     if call.name in ("item", "tolist"):
         return derived(values, kind="number" if call.name == "item" else "list", dtype=values[0].dtype)
     if call.library == "jax" and call.name in ("jit", "vmap", "grad", "value_and_grad", "checkpoint"):
-        return Value(Stage.STATIC, "callable")
+        return Value(Stage.STATIC, "callable", host=call.name == "checkpoint")
     if call.qualified == "jax.lax.scan" or (call.library == "jax" and call.name in STRUCTURED):
         return _control_flow(call, values, facts)
     result = revised(_shaped(call, values, facts), dtype=_dtype(call, values, facts), poly=None, items=None, weak=False)

@@ -54,9 +54,12 @@ def apply(
     lined, dims = lined_up(out, operands)
     op = op or _operation(out, name, lined)
     for k, operand in enumerate(lined):
-        if not isinstance(operand, Selection) or not out.differentiable:
+        if not out.differentiable:
             continue
-        if k in op.singular and not _is_harmless(name, op, operand):
+        if not isinstance(operand, Selection):
+            if name == "divide" and k == 1 and op is not LINEAR and out.site.prefers("general"):
+                lined[k] = _unless_empty(out, operand, lined)
+        elif k in op.singular and not _is_harmless(name, op, operand):
             lined[k] = out.filled(operand, 0 if name in GROWING else op.safe)
         elif name == "power" and k == 1 and operand.fill is None:
             lined[k] = out.filled(operand, 0)
@@ -72,6 +75,14 @@ def apply(
     finite = all(s.finite or out.value(s.full).dtype in ("int", "bool") for s in selections)
     finite = finite and (out.differentiable or op.linear)
     return Selection(build([full_of(o) for o in lined]), dims, fill, exact and fill is not None, finite)
+
+
+def _unless_empty(out: Writer, divisor: ast.expr, operands: Sequence[Operand]) -> ast.expr:
+    """A divisor that all entries share, such as their sum, may be zero where there are none."""
+    for lanes in (lanes for operand in operands if isinstance(operand, Selection) for lanes in operand.lanes):
+        out.mask_uses += 1
+        divisor = out.expr("jnp.where(jnp.any(mask), x, 1)", mask=lanes.mask, x=divisor)
+    return divisor
 
 
 def _operation(out: Writer, name: str, operands: Sequence[Operand]) -> Op:

@@ -69,6 +69,12 @@ def _works_on_arrays(scope: Scope) -> bool:
     # Only NumPy takes a list as an index.
     if imported and any(isinstance(node.slice, ast.List) for node in indexed):
         kinds.add("numpy")
+    # Nor does anything else take a comparison, once JAX and PyTorch are ruled out.
+    values = dict(pair for node in scope.nodes if isinstance(node, ast.stmt) for pair in syntax.definitions_in(node))
+    stores = [node.slice for node in indexed if isinstance(node.ctx, ast.Store)]
+    masks = any(isinstance(values.get(syntax.text(index), index), ast.Compare) for index in stores)
+    if masks and "torch" not in scope.module.scope.imports.values() and "dict" not in kinds:
+        kinds.add("numpy")
     builds = any(isinstance(node, ast.List | ast.Dict | ast.ListComp | ast.JoinedStr) for node in scope.nodes)
     likely = imported and not builds and not kinds & {"list", "dict", "str"}
     if scope.uses_jax or not (likely or kinds & {"numpy", "array"}):

@@ -55,10 +55,25 @@ def is_view(node: ast.expr, facts: Facts, body: Block, name: str = "") -> bool:
             parts = syntax.index_parts(index)
             keeps_axis = any(isinstance(p, ast.Slice) or syntax.is_constant(p, ...) for p in parts)
             basic = all(is_basic(part, facts) for part in parts)
-            return basic and _is_place(base, facts, body) and (keeps_axis or bool(facts.value(node).rank))
+            return (
+                basic
+                and _is_place(base, facts, body)
+                and (keeps_axis or bool(facts.value(node).rank) or _is_stored_into(name, body))
+            )
         case ast.Call(ast.Attribute(ast.Name(base), "ravel" | "reshape"), _, []):
             return _is_contiguous(base, facts, body)
     return False
+
+
+def _is_stored_into(name: str, body: Block) -> bool:
+    """Whether a variable that is bound once is assigned into, which no single element allows."""
+    bindings = [
+        node
+        for node in names.walk(body)
+        if isinstance(node, ast.Assign | ast.For) and name in names.binds(getattr(node, "target", node))
+    ]
+    stores = (node for node in _subscripts(body) if isinstance(node.ctx, ast.Store))
+    return len(bindings) == 1 and any(syntax.path_of(node.value) == name for node in stores)
 
 
 def _is_place(node: ast.expr, facts: Facts, body: Block) -> bool:

@@ -28,7 +28,7 @@ _REDUCTIONS = words("""
     sum mean max min amax amin prod std var any all norm argmax argmin median average logsumexp
 """)
 _TAKES_ARRAY = words("""
-    reshape ravel flatten pad argsort diff nonzero argwhere flatnonzero outer convolve unique
+    reshape ravel flatten pad argsort diff nonzero argwhere flatnonzero outer convolve unique corrcoef cov
 """)
 _TESTS = words("isnan isfinite isinf isclose greater less equal not_equal")
 _MAKES_ARRAY = {"zeros", "ones", "empty", "full"}
@@ -98,6 +98,8 @@ def _record(fields: Keywords) -> Val:
 
 def _random(last: str, args: list[Val], everything: Val) -> Val:
     args[0].mark(*(("integer", "scalar") if last in ("PRNGKey", "key") else ("key",)))
+    if last in ("permutation", "shuffle") and args[1:] and args[1].view and not args[1].view.hole.named("count"):
+        args[1].view.likely(1)
     if last in ("split", "normal", "uniform", "randint", "exponential") and args[1:]:
         args[1].mark_all("count")
         if args[1].items and last != "split":
