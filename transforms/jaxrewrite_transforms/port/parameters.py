@@ -240,7 +240,7 @@ def _ranks(body: Block, scope: Scope, passed: list[tuple[ast.expr, Parameters, s
                         need(value, found.get(name, 0))
                 case ast.For(target, iterable) | ast.comprehension(target, iterable):
                     for item, array in _items(target, iterable, facts):
-                        need(array, found.get(syntax.path_of(item) or "", 0) + 1)
+                        need(array, found.get(syntax.path_of(item) or "", int(isinstance(item, ast.Tuple))) + 1)
                 case ast.BinOp(left, ast.MatMult(), right):
                     need(left, 1)
                     need(right, 1)
