@@ -24,6 +24,7 @@ from jaxrewrite.pipeline.outcomes import Outcome
 from jaxrewrite.pipeline.rewriter import Rewriter
 from jaxrewrite.source import Document
 from jaxrewrite.verify import Checker, CheckerError, CheckSettings
+from jaxrewrite.verify.processes import end_descendants
 
 
 @dataclass(frozen=True)
@@ -100,3 +101,4 @@ def main() -> None:
             report = Report(failed=[str(error)])
         signal.signal(signal.SIGINT, signal.SIG_IGN)
         send(report=asdict(report))
+    end_descendants()

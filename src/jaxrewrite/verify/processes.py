@@ -88,3 +88,12 @@ def end(process: subprocess.Popen[bytes], *, grace: float = 0) -> None:
             member.kill()
     process.kill()
     process.wait()
+
+
+def end_descendants() -> None:
+    """For a process that is about to exit. An interrupt can fall between the start of a child and its being noted."""
+    family = psutil.Process().children(recursive=True)
+    for member in family:
+        with contextlib.suppress(psutil.Error):
+            member.kill()
+    psutil.wait_procs(family, timeout=2)
