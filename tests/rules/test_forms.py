@@ -6,7 +6,7 @@ from pathlib import Path
 import jax
 import jax.numpy as jnp
 import pytest
-from running import assert_same_behaviour, load, with_some_traced
+from running import assert_same_behaviour, load, rewritten, with_some_traced
 
 from jaxrewrite import engine
 
@@ -56,3 +56,28 @@ def test_the_general_form_keeps_the_gradient_of_a_share_of_nothing():
     old, new = load(source, "before").f, load(engine.apply(source, [general]), "after").f
     for x in ([1.0, 2.0], [6.0, 1.0, 7.0]):
         assert_same_behaviour(old, new, (jnp.array(x), jnp.array(3.0)))
+
+
+@pytest.mark.parametrize(
+    ("steps", "neighbour", "length"), [("reversed(range(n))", "i + 1", 3), ("range(n)", "i - 1", 1)]
+)
+def test_a_neighbour_past_the_end_may_be_the_row_just_written(steps, neighbour, length):
+    source = (
+        "import jax.numpy as jnp\n\n\ndef f(x):\n    n = len(x)\n    out, total = jnp.zeros(n), 0.0\n"
+        f"    for i in {steps}:\n        out = out.at[i].set(x[i])\n        total += out[{neighbour}]\n"
+        "    return out, total\n"
+    )
+    result = rewritten(source)
+    assert "for i in" not in result
+    assert_same_behaviour(load(source, "before").f, load(result, "after").f, (jnp.arange(1.0, length + 1),))
+
+
+def test_a_later_loop_may_reuse_the_counter_of_a_while_loop():
+    source = (
+        "import jax.numpy as jnp\n\n\ndef f(x):\n    i, total = 0, 0.0\n"
+        "    while i < len(x) and total < 2:\n        total += jnp.abs(x[i])\n        i += 1\n"
+        "    for i in range(len(x)):\n        total += jnp.sum(x[:i])\n    return total\n"
+    )
+    result = rewritten(source)
+    assert "while" not in result
+    assert_same_behaviour(load(source, "before").f, load(result, "after").f, (jnp.array([1.5, 1.0, 3.0]),))

@@ -6,7 +6,7 @@ import ast
 from collections.abc import Iterable, Iterator, Sequence
 
 from jaxrewrite.analysis.facts import Facts
-from jaxrewrite.analysis.names import binds
+from jaxrewrite.analysis.names import binds, walk
 from jaxrewrite.analysis.obstacles import Blocked, quoted
 from jaxrewrite.analysis.scope import Scope
 from jaxrewrite.analysis.syntax import assigned, index_parts, is_constant
@@ -21,9 +21,15 @@ def scalar_uses(names: Iterable[str], block: Sequence[ast.stmt], facts: Facts) -
     for statement in block:
         if not tainted:
             return
+        # Inside a later loop, its own variables hide those of the same names.
+        hidden, inside = (
+            (binds(statement.target), set(walk(statement.body))) if isinstance(statement, ast.For) else ([], set())
+        )
         for node, here in facts.visit([statement]):
             for operand, why in noticed(node, here):
-                if used := tainted.intersection(value_paths(operand, here)):
+                if used := tainted.intersection(value_paths(operand, here)).difference(
+                    hidden if node in inside else ()
+                ):
                     reason = f"`{min(used)}` would become an array, and {quoted(node)} {why}"
                     yield Blocked(node, reason, "convert it there with int(), float() or bool()")
             if isinstance(node, ast.stmt) and (pair := assigned(node)) and here.value(pair[1]).host:

@@ -131,6 +131,9 @@ def lift_own_slots(work: Lifting, name: str) -> bool:
                 continue
             if len(writes) > 1 or distance not in (0, 1) or not _same_elsewhere(work, write, parts):
                 return False
+            # Past an end, the row before wraps or clamps, perhaps onto the one that this step has just written.
+            if distance and not earlier and not _is_inside(work, write, parts):
+                return False
             (behind if distance else ahead).append(read)
     if behind or ahead:
         if writes[0].update.method not in ("set", "add"):
@@ -141,6 +144,12 @@ def lift_own_slots(work: Lifting, name: str) -> bool:
         _defer(work, write, cut)
     work.frozen.add(name)
     return True
+
+
+def _is_inside(work: Lifting, write: Write, parts: list[ast.expr]) -> bool:
+    axis = moving_part(write.update.index, work.loop) or 0
+    row, size = write.facts.poly(parts[axis]), write.facts.value(write.update.array).size(axis)
+    return row is not None and size is not None and all(map(write.facts.ranges.proves, (row, size - 1 - row)))
 
 
 def _same_elsewhere(work: Lifting, write: Write, parts: list[ast.expr]) -> bool:
