@@ -81,3 +81,14 @@ def test_a_later_loop_may_reuse_the_counter_of_a_while_loop():
     result = rewritten(source)
     assert "while" not in result
     assert_same_behaviour(load(source, "before").f, load(result, "after").f, (jnp.array([1.5, 1.0, 3.0]),))
+
+
+def test_a_cond_does_not_trace_an_element_that_a_callee_tests_in_python():
+    source = (
+        "import jax.numpy as jnp\n\n\ndef fold(n):\n    return n if n > 1 else -n\n\n\n"
+        "def f(x, y):\n    out = jnp.ones(2)\n    if jnp.sum(y) > 0:\n        out = out * fold(x[0])\n    return out\n"
+    )
+    result = rewritten(source, functions=("f",))
+    assert "if jnp.sum" not in result
+    args = jnp.array([2.0]), jnp.ones(2)
+    assert_same_behaviour(load(source, "before").f, load(result, "after").f, args, jit=False, gradients=False)

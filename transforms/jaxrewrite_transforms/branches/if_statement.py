@@ -6,6 +6,7 @@ import ast
 from dataclasses import replace
 
 from jaxrewrite.api import (
+    Assumption,
     Block,
     Blocked,
     Facts,
@@ -13,11 +14,13 @@ from jaxrewrite.api import (
     Rewrite,
     Rule,
     Site,
+    Stage,
     Value,
     assign,
     define,
     fresh_containers,
     names,
+    obstacles,
     pack,
     quoted,
     signature,
@@ -261,6 +264,7 @@ def _best_form(
     )
     # Outside jit, each `lax.cond` that Python reaches is compiled afresh.
     can_cond &= (not site.place.in_python_loop or site.scope.is_traced) and NO_COND not in site.place.hints
+    can_cond = can_cond and _survives_staging([*arms[0], *arms[1]], facts)
     if any(getattr(node, "attr", "") == "while_loop" for node in names.walk([*arms[0], *arms[1]])):
         if not can_cond:
             raise Blocked(statement, "a loop inside it might not end if it ran where the original skips it")
@@ -286,6 +290,21 @@ def _best_form(
             raise
         site.prefers("where")
         return _cond(site, facts, test, arms, outputs), "cond"
+
+
+def _survives_staging(block: Block, facts: Facts) -> bool:
+    """Inside `lax.cond`, even `x[0]` of a concrete array is traced, and Python can no longer test it."""
+    indexed = {
+        syntax.path_of(node.value)
+        for node in names.walk(block)
+        if isinstance(node, ast.Subscript) and not syntax.path_of(node)
+    }
+    staged = {
+        name: replace(value, stage=Stage.TRACED)
+        for name, value in facts.bound.items()
+        if name in indexed and value.kind == "unknown" and value.stage == Stage.OPEN
+    }
+    return not staged or all(isinstance(found, Assumption) for found in obstacles(block, facts.binding(staged)))
 
 
 def _same_type(site: Site, left: Value, right: Value) -> bool:
