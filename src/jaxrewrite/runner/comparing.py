@@ -175,8 +175,7 @@ def _wrong(path: str, a: Any, b: Any, tolerance: Tolerance) -> Any:
         scale = max(magnitude(x), tolerance.typical.get(path, 0) / 10)
         allowed = relative * (np.abs(x) + scale / 10) + _NOISE_MARGIN * tolerance.noise.get(path, 0)
         # Whether an infinity that meets another becomes NaN depends on the order of a sum.
-        # So does its sign, in a result that has already broken down.
-        either_nan = ~np.isfinite(x) & ~np.isfinite(y) & (np.isnan(x).any() | np.isnan(y))
+        either_nan = ~np.isfinite(x) & ~np.isfinite(y) & (np.isnan(x) | np.isnan(y))
         return np.asarray(~((np.isfinite(x) & (np.abs(x - y) <= allowed)) | (x == y) | either_nan))
     return np.asarray(np.asarray(a) != np.asarray(b))
 
