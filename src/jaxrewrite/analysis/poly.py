@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from jaxrewrite.analysis.parsing import expression_tree
-from jaxrewrite.analysis.syntax import integer, text
+from jaxrewrite.analysis.syntax import forget_places, integer, text
 
 Monomial = tuple[str, ...]
 SIZE = "#"
@@ -116,7 +116,5 @@ class Poly:
 def parse_expression(source: str) -> ast.expr:
     """An expression with no place in the user's file."""
     tree = expression_tree(source)
-    for node in ast.walk(tree):
-        for name in node._attributes:
-            vars(node).pop(name, None)
+    forget_places(tree)
     return tree

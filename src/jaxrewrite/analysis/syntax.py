@@ -176,10 +176,15 @@ def changed(node: Node, **fields: Any) -> Node:
 def as_generated(block: Block) -> Block:
     """A second copy of the user's statements, with no place in the source, and so with none of their comments."""
     twin = copy.deepcopy(block)
-    for node in walk(twin):
+    forget_places(twin)
+    return twin
+
+
+def forget_places(code: Code) -> None:
+    """Make a tree that nothing else holds yet count as generated."""
+    for node in walk(code):
         for name in node._attributes:
             vars(node).pop(name, None)
-    return twin
 
 
 def _identical(old: Any, new: Any) -> bool:

@@ -10,7 +10,7 @@ from typing import Any
 
 from jaxrewrite.analysis.parsing import module_tree
 from jaxrewrite.analysis.poly import Poly, parse_expression
-from jaxrewrite.analysis.syntax import Block, changed, map_children, path_of
+from jaxrewrite.analysis.syntax import Block, changed, forget_places, map_children, path_of
 from jaxrewrite.emit.aliases import Aliases
 
 Part = ast.AST | Poly | str | int | Sequence[Any]
@@ -21,9 +21,7 @@ LIBRARIES |= {"partial": "functools.partial", "collections": "collections"}
 @cache
 def _parsed(template: str) -> ast.Module:
     tree = module_tree(textwrap.dedent(template))
-    for node in ast.walk(tree):
-        for name in node._attributes:
-            vars(node).pop(name, None)
+    forget_places(tree)
     return tree
 
 

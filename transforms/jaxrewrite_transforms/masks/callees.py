@@ -105,9 +105,7 @@ def _inlined(
 ) -> Term:
     body = [s for s in callee.body if not (isinstance(s, ast.Expr) and isinstance(s.value, ast.Constant))]
     *steps, last = module_tree("\n".join(map(syntax.text, body)) or "pass").body
-    for part in ast.walk(ast.Module([*steps, last], [])):
-        for attribute in part._attributes:
-            vars(part).pop(attribute, None)
+    syntax.forget_places([*steps, last])
     outer = names.reads(body) - callee.locals
     if callee.owner or callee.module is not out.site.scope.module or not out.hoists or len(steps) > MAX_INLINED:
         _refuse(out, node)
