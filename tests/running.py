@@ -14,9 +14,9 @@ from jaxrewrite import engine
 from jaxrewrite.model import Options
 
 
-def rewritten(source, **options):
+def rewritten(source, observations=None, **options):
     """The source with the first candidate of each change, unless that is unsafe and `unsafe` is not given."""
-    proposal = engine.propose(source, Options(**options))
+    proposal = engine.propose(source, Options(**options), observations=observations)
     firsts = [next(change.candidates()) for change in proposal.changes]
     return engine.apply(source, [first for first in firsts if options.get("unsafe") or not first.unsafe])
 

@@ -1,4 +1,4 @@
-"""Programs that break a careless rule. Each must be left alone or keep its behaviour."""
+"""Programs that break a careless rule. Each is rewritten and keeps its behaviour, or says why it is left alone."""
 
 import ast
 from pathlib import Path
@@ -8,6 +8,8 @@ from running import assert_same_behaviour, load, rewritten
 
 from fuzz.programs import HEAD
 from fuzz.trial import try_program
+from jaxrewrite import engine
+from jaxrewrite.model import Options
 
 FIXTURES = Path(__file__).parent / "fixtures"
 
@@ -19,12 +21,21 @@ def generated_programs():
         yield pytest.param(head + ast.get_source_segment(source, node).replace(node.name, "f", 1) + "\n", id=node.name)
 
 
-def written_programs():
-    for name in ("loops", "branches_and_masks"):
-        source = (FIXTURES / f"{name}.py").read_text()
-        module = load(source, name)
-        for function, args in module.CALLS:
-            yield pytest.param(source, function, args, function in getattr(module, "SINGULAR", ()), id=function)
+SOURCES = [(FIXTURES / f"{name}.py").read_text() for name in ("loops", "branches_and_masks")]
+WRITTEN = [(source, vars(load(source, "written"))) for source in SOURCES]
+
+
+def rewritten_programs():
+    for source, module in WRITTEN:
+        for function, args in module["CALLS"]:
+            if function not in (*module["REFUSED"], *module.get("NO_SITE", ())):
+                yield pytest.param(source, function, args, function in module.get("SINGULAR", ()), id=function)
+
+
+def refused_programs():
+    for source, module in WRITTEN:
+        yield from (pytest.param(source, name, [why], id=name) for name, why in module["REFUSED"].items())
+        yield from (pytest.param(source, name, [], id=name) for name in sorted(module.get("NO_SITE", ())))
 
 
 @pytest.mark.parametrize("source", list(generated_programs()))
@@ -33,8 +44,19 @@ def test_a_generated_program_keeps_its_behaviour(source):
     assert try_program(source, numpy="jnp." not in source, seed=6, thorough=False)
 
 
-@pytest.mark.parametrize(("source", "name", "args", "gradients"), list(written_programs()))
+@pytest.mark.parametrize(("source", "name", "args", "gradients"), list(rewritten_programs()))
 def test_a_written_program_keeps_its_behaviour(source, name, args, gradients):
-    old, new = (getattr(load(text), name) for text in (source, rewritten(source, functions=(name,))))
+    result = rewritten(source, functions=(name,))
+    assert result != source
+    old, new = (getattr(load(text), name) for text in (source, result))
     old, new = (getattr(function, "__wrapped__", function) for function in (old, new))
     assert_same_behaviour(old, new, args, jit=False, gradients=gradients)
+
+
+@pytest.mark.parametrize(("source", "name", "reasons"), list(refused_programs()))
+def test_a_written_program_is_left_alone_for_its_reason(source, name, reasons):
+    proposal = engine.propose(source, Options(functions=(name,)))
+    given = [refusal.reason for refusal in (*proposal.refusals, *proposal.passed_over)]
+    assert not proposal.changes
+    assert bool(given) == bool(reasons)
+    assert all(reason in given[0] for reason in reasons)

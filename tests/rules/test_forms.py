@@ -1,16 +1,13 @@
 """Every form that is offered for a fixture behaves as the original does, not only the first."""
 
-import itertools
-from pathlib import Path
-
 import jax
 import jax.numpy as jnp
 import pytest
 from running import assert_same_behaviour, load, rewritten, with_some_traced
+from snapshots import FIXTURES, each_fixture, name_of, options_of, snapshot_of
 
 from jaxrewrite import engine
-
-FIXTURES = Path(__file__).parents[2] / "fixtures"
+from jaxrewrite.model import Options
 
 
 @pytest.mark.parametrize(
@@ -22,29 +19,67 @@ FIXTURES = Path(__file__).parents[2] / "fixtures"
         ("branch-to-cond/costly_arm", {"cond", "where"}),
     ],
 )
-def test_other_forms(name, forms):
-    source = (FIXTURES / f"{name}.before.py").read_text()
-    candidates = list(engine.propose(source).changes[0].candidates())
-    assert {candidate.form for candidate in candidates} >= forms
-    for candidate in candidates[1:]:
-        old, new = load(source, "before"), load(engine.apply(source, [candidate]), "after")
-        for (original, args), (changed, _) in itertools.islice(zip(old.calls(), new.calls(), strict=True), 1):
-            assert_same_behaviour(original, changed, args, gradients=False)
+def test_the_forms_that_are_offered(name, forms):
+    [source] = (before.read_text() for before in FIXTURES if name_of(before) == name)
+    assert {candidate.form for candidate in engine.propose(source).changes[0].candidates()} >= forms
 
 
-@pytest.mark.parametrize("path", sorted(FIXTURES.glob("loop-*/*.after.py")), ids=lambda path: path.name[:-9])
-def test_the_trace_does_not_grow_with_the_input(path):
+def other_forms(source):
+    """The source with one change in a form other than its first, and the other changes in their first."""
+    changes = [list(change.candidates()) for change in engine.propose(source, Options(**options_of(source))).changes]
+    for candidates in changes:
+        firsts = [others[0] for others in changes if others is not candidates]
+        yield from ((candidate.form, engine.apply(source, [*firsts, candidate])) for candidate in candidates[1:])
+
+
+@each_fixture
+def test_every_form_that_is_offered(before):
+    source = before.read_text()
+    if "import torch" in source:
+        pytest.importorskip("torch")
+    original, args = next(load(source, "before").calls())
+    for form, text in other_forms(source):
+        changed, _ = next(load(text, "after").calls())
+        try:
+            # A form that fixes only some sites, or that has a jit of its own, need not trace as a whole.
+            assert_same_behaviour(original, getattr(changed, "__wrapped__", changed), args, gradients=False, jit=False)
+        except Exception as error:
+            error.add_note(f"as {form}:\n{text}")
+            raise
+
+
+def longer_axes(args, factor):
+    """Only the longest axes grow, since short ones may have to match constants."""
+    longest = max(size for arg in args if isinstance(arg, jax.Array) for size in arg.shape)
+    return resized(args, lambda shape: [size * factor if size == longest else size for size in shape])
+
+
+def more_steps(args, factor):
+    counts = [arg * factor if type(arg) is int else arg for arg in args]
+    return resized(counts, lambda shape: [*(size * factor for size in shape[:1]), *shape[1:]])
+
+
+def resized(args, shape_of):
+    return [jax.ShapeDtypeStruct(shape_of(a.shape), a.dtype) if isinstance(a, jax.Array) else a for a in args]
+
+
+def equations(path, grown, factor):
     function, args = next(load(path.read_text()).calls())
-    partial, arrays = with_some_traced(function, args, lambda arg: isinstance(arg, jax.Array))
+    partial, specs = with_some_traced(function, grown(args, factor), lambda a: isinstance(a, jax.ShapeDtypeStruct))
+    return str(jax.make_jaxpr(partial)(specs)).count(" = ")
 
-    def equations(factor):
-        # Only the longest axes grow, since short ones may have to match constants.
-        longest = max(size for array in arrays for size in array.shape)
-        shapes = [tuple(size * factor if size == longest else size for size in array.shape) for array in arrays]
-        specs = [jax.ShapeDtypeStruct(shape, array.dtype) for shape, array in zip(shapes, arrays, strict=True)]
-        return str(jax.make_jaxpr(partial)(specs)).count(" = ")
 
-    assert equations(128) <= equations(64) + 25
+@pytest.mark.parametrize("before", [path for path in FIXTURES if path.parent.name.startswith("loop-")], ids=name_of)
+def test_the_trace_no_longer_grows_with_the_input(before):
+    def shows_the_fault(grown):
+        try:
+            return equations(before, grown, 2) > equations(before, grown, 1)
+        except jax.errors.ConcretizationTypeError:
+            return True
+
+    grown = next(filter(shows_the_fault, (longer_axes, more_steps)))
+    for after in (snapshot_of(before, kind) for kind in ("after", "recorded")):
+        assert not after.exists() or equations(after, grown, 128) <= equations(after, grown, 64) + 25
 
 
 def test_the_general_form_keeps_the_gradient_of_a_share_of_nothing():
