@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+from jaxrewrite.assumptions import Assumption
+
 
 class SourceError(Exception):
     """Input that cannot be read or parsed. Its text is one line that is fit to show."""
@@ -67,32 +69,6 @@ class Refusal:
     blocking_line: int
     reason: str
     advice: str = ""
-
-
-AssumptionKind = Literal[
-    "array",  # `subject` is an array, not a list, a dict or a NumPy array of wider precision
-    "boolean",  # `subject` is a boolean array
-    "float",  # `subject` holds floats
-    "wide",  # arrays that meet the loop index are not 8 or 16 bits wide
-    "rank",  # `subject` has `value` axes
-    "length",  # `subject` is long enough for the indices that the code uses on it
-    "stable",  # `subject` has one shape and dtype, on every step or on both sides of a branch
-    "pure",  # the callable `subject` has no effects and can be traced
-    "concrete",  # `subject` is known at trace time
-    "other",
-]
-
-
-@dataclass(frozen=True)
-class Assumption:
-    """Something that a rewrite relies on and that analysis cannot prove. The checker stays inside it."""
-
-    kind: AssumptionKind
-    subject: str
-    """A name or a path such as `self.w`, as spelt in `function`."""
-    text: str
-    function: str = ""
-    value: int | None = None
 
 
 @dataclass(frozen=True, order=True)

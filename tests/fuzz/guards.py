@@ -2,9 +2,9 @@
 
 from unittest import mock
 
-from jaxrewrite_transforms.branches.gates import Gates
-from jaxrewrite_transforms.loops import index_arithmetic, stores
-from jaxrewrite_transforms.loops.iteration import Iteration
+from jaxrewrite_transforms.shared.iteration.steps import Iteration
+from jaxrewrite_transforms.shared.lowering import index_arithmetic, stores
+from jaxrewrite_transforms.shared.predication.gates import Gates
 
 from jaxrewrite.analysis.facts import Facts
 

@@ -10,8 +10,10 @@ import numpy as np
 from running import assert_same, gradient, load
 
 from jaxrewrite import engine
+from jaxrewrite.assumptions import Predicate
 from jaxrewrite.model import Options
 
+ONE_SHAPE = (Predicate.SIDES_ALIKE, Predicate.ITEMS_ALIKE, Predicate.ARRAY_OR_ROWS)
 ALIASES = {"jnp": "xp", "jax": "jx"}
 RENAMES = {"total": "acc", "out": "buffer", "x": "signal", "i": "row", "n": "length", "grid": "board", "found": "kept"}
 
@@ -78,7 +80,7 @@ def _check_text(source, result, options, is_first, thorough):
 
 def _check_behaviour(source, result, candidate, numpy, seed):
     old, new = load(source, "before").f, load(result, "after").f
-    same_shapes = any(told.kind == "stable" or "one shape" in told.text for told in candidate.assumptions)
+    same_shapes = any(told.kind == "stable" or told.predicate in ONE_SHAPE for told in candidate.assumptions)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         for n, trial in ((5, 0), (seed % 3, 1)):
@@ -93,7 +95,9 @@ def _check_behaviour(source, result, candidate, numpy, seed):
                 got = new(*twins) if trial or numpy or seed % 2 else _jitted_if_it_can_be(new, twins)
             except TypeError as error:
                 # A loop of traced length cannot run a step on its own, so it prints that it assumes one shape.
-                assumed = candidate.gives_up and any("`wide` keeps" in a.text for a in candidate.assumptions)
+                assumed = candidate.gives_up and any(
+                    (a.predicate, a.subject) == (Predicate.STABLE_CARRY, "wide") for a in candidate.assumptions
+                )
                 if assumed and "carry input and carry output" in str(error):
                     continue
                 raise

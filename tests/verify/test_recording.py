@@ -6,7 +6,8 @@ from pathlib import Path
 import jax
 import pytest
 
-from jaxrewrite.model import Assumption, Candidate, Seen
+from jaxrewrite.assumptions import Assumption
+from jaxrewrite.model import Candidate, Seen
 from jaxrewrite.verify import Checker, CheckSettings, Recording
 
 LIBRARY = """

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from jaxrewrite.model import Assumption
+from jaxrewrite.assumptions import Assumption, Predicate
 
 
 def function(signature, body, decorator=""):
@@ -117,15 +117,28 @@ def test_an_assumption_excuses_only_what_it_says(check):
     flat = Assumption("rank", "xs", "`xs` has 1 axis", "f", 1)
     unrelated = Assumption("other", "", "nothing else changes `xs`")
     assert "`k` = -1" in check(old, new, assumptions=(flat, unrelated)).reason
-    assert check(old, new, assumptions=(flat, Assumption("other", "k", "`k` is not negative"))).agreed
+    assert check(old, new, assumptions=(flat, Assumption.that(Predicate.NOT_NEGATIVE, "k"))).agreed
+
+
+def test_a_free_form_assumption_excuses_nothing(check):
+    old = function("xs, k", "return xs[:k].sum()")
+    new = function("xs, k", "return jnp.where(jnp.arange(len(xs)) < k, xs, 0).sum()")
+    told = Assumption("rank", "xs", "`xs` has 1 axis", "f", 1), Assumption("other", "k", "`k` is not negative")
+    assert "`k` = -1" in check(old, new, assumptions=told).reason
+
+
+def test_a_finite_gradient_is_no_reason_to_leave_out_nan(check):
+    old, new = function("xs", "return jnp.where(xs > 0, xs, 0)"), function("xs", "return jnp.maximum(xs, 0)")
+    told = Assumption.that(Predicate.FINITE_GRADIENT_EARLIER, "xs")
+    assert "nan in `xs`" in check(old, new, assumptions=(told,), gives_up="gradients").reason
 
 
 def test_inputs_stay_sorted_only_if_that_is_assumed(check):
     old = function("x, grid", "return jnp.searchsorted(grid, x)")
     new = function("x, grid", "return jnp.sum(grid < x[..., None], axis=-1)")
-    assert check(old, new, assumptions=(Assumption("other", "", "no input holds NaN"),)).status == "differed"
-    told = Assumption("other", "", "no input holds NaN"), Assumption("other", "grid", "`grid` is sorted")
-    assert check(old, new, assumptions=told).agreed
+    finite = tuple(Assumption.that(Predicate.FINITE_FACTOR, name) for name in ("x", "grid"))
+    assert check(old, new, assumptions=finite).status == "differed"
+    assert check(old, new, assumptions=(*finite, Assumption.that(Predicate.SORTED, "grid"))).agreed
 
 
 def test_the_counterexample_is_small_and_reproduces(check, module, tmp_path):

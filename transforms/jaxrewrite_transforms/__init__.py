@@ -1,5 +1,5 @@
 """The rules that come with jaxrewrite."""
 
-from jaxrewrite_transforms import branches, eager, loops, masks, port, searches
+from jaxrewrite_transforms import branches, eager, loops, masks, port, searches, whiles
 
-RULES = (*loops.RULES, *searches.RULES, *branches.RULES, *masks.RULES, *eager.RULES, *port.RULES)
+RULES = (*loops.RULES, *searches.RULES, *whiles.RULES, *branches.RULES, *masks.RULES, *eager.RULES, *port.RULES)

@@ -14,7 +14,7 @@ from jaxrewrite.analysis.obstacles import Blocked, quoted
 from jaxrewrite.analysis.parsing import NEWER
 from jaxrewrite.analysis.scope import Scope
 from jaxrewrite.analysis.syntax import Update, assigned, path_of, root_of, text
-from jaxrewrite.model import Assumption
+from jaxrewrite.assumptions import Assumption, Predicate
 
 EFFECTFUL_NAME = re.compile(
     r"(^|_)(print|log(ger|ging)?$|debug|warn(ing)?|info|plot|show|save|write|dump|record|report|notify|emit|callback|"
@@ -58,9 +58,7 @@ def _effects(
                 if not (isinstance(node, ast.With) and "named_scope" in text(node.items[0])):
                     yield Blocked(node, f"{quoted(node)} would run once, at trace time", MOVE_IT)
             case ast.Attribute(ctx=ast.Store()) | ast.Subscript(ctx=ast.Store()) if root_of(node) not in own:
-                yield Blocked(
-                    node, f"it stores to {quoted(node)}, which outlives a step", "keep the value in a variable"
-                )
+                yield Blocked(node, f"it stores to {quoted(node)}, which outlives it", "keep the value in a variable")
             case ast.AugAssign(ast.Name(name)) if name not in own and here.value(node.target).kind in ("list", "numpy"):
                 yield Blocked(node, f"it changes `{name}` in place", f"write `{name} = {name} + ...` if a copy will do")
             case ast.Expr(ast.Call() as call) if root_of(call.func) not in own and not _is_check(call, here):
@@ -99,7 +97,7 @@ def _of_call(
         yield from _of_library(call)
     elif isinstance(function, ast.Attribute) and function.attr in MUTATORS and _is_container(function, facts):
         if root_of(function) not in own:
-            yield Blocked(node, f"{quoted(function)} changes something that outlives a step", MOVE_IT)
+            yield Blocked(node, f"{quoted(function)} changes something that outlives it", MOVE_IT)
     elif not (
         isinstance(function, ast.Attribute)
         and function.attr in ("_replace", "get", "items", "keys", "values", "copy", "bit_length")
@@ -171,7 +169,7 @@ def _of_unknown(node: ast.Call, facts: Facts) -> Blocked | Assumption:
         return _layer(node)
     if EFFECTFUL_NAME.search(words[-1]) or any(word in ("rng", "logger", "random") for word in words[:-1]):
         return Blocked(node, f"{quoted(node.func)} probably has an effect", MOVE_IT)
-    return Assumption("pure", subject, f"`{subject}` has no effects and can be traced", scope.name)
+    return Assumption.that(Predicate.PURE, subject, function=scope.name)
 
 
 def fresh_containers(block: Sequence[ast.stmt], facts: Facts) -> frozenset[str]:

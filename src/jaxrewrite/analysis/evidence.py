@@ -14,7 +14,8 @@ from jaxrewrite.analysis.parsing import expression_tree
 from jaxrewrite.analysis.syntax import is_generated, text
 from jaxrewrite.analysis.usage import concrete_paths, from_use
 from jaxrewrite.analysis.values import ARRAY, UNKNOWN, Kind, Stage, Value, element, label_for, number, sequence
-from jaxrewrite.model import Assumption, Seen
+from jaxrewrite.assumptions import Assumption, Predicate
+from jaxrewrite.model import Seen
 
 if TYPE_CHECKING:
     from jaxrewrite.analysis.scope import Scope
@@ -158,13 +159,10 @@ def recorded(path: str, samples: Sequence[Mapping[str, Seen]], scope: Scope) -> 
     dtype, rank = dtypes.pop() if len(dtypes) == 1 else None, ranks.pop() if len(ranks) == 1 else None
     basis = set()
     if dtype in ("float", "bool"):
-        holds = "holds floats" if dtype == "float" else "is boolean"
-        basis.add(
-            Assumption("float" if dtype == "float" else "boolean", path, f"`{path}` {holds}, as recorded", scope.name)
-        )
+        holds = Predicate.FLOAT if dtype == "float" else Predicate.BOOLEAN
+        basis.add(Assumption.that(holds, path, function=scope.name, source="recording"))
     if rank is not None:
-        has = {0: "is a scalar", 1: "has 1 axis"}.get(rank, f"has {rank} axes")
-        basis.add(Assumption("rank", path, f"`{path}` {has}, as recorded", scope.name, rank))
+        basis.add(Assumption.that(Predicate.RANK, path, function=scope.name, value=rank, source="recording"))
     value = ARRAY if kinds <= {"jax", "torch"} else Value(kind="numpy") if "numpy" in kinds else Value(kind="number")
     stage = Stage.STATIC if kinds == {"bool"} else Stage.TRACED if "jax" in kinds else value.stage
     # A Python int is often passed where a float is meant.
@@ -187,7 +185,7 @@ def _from_callers(scope: Scope) -> Iterator[tuple[str, Value]]:
         elif any(value.kind == "numpy" for value in values):
             yield name, Value(kind="numpy")
         elif (common.traced or name in _used_as_index(scope)) and common.dtype == "bool" and common.rank != 0:
-            told = Assumption("boolean", name, f"`{name}` is a boolean array, as its callers pass", scope.name)
+            told = Assumption.that(Predicate.BOOLEAN, name, function=scope.name, source="callers")
             yield name, replace(ARRAY, dtype="bool", basis=frozenset([told]))
         elif common.traced:
             yield name, ARRAY if common.numeric else Value(Stage.TRACED, host=False)

@@ -6,6 +6,7 @@ import ast
 
 from jaxrewrite.analysis.names import Code
 from jaxrewrite.analysis.syntax import line_of, text
+from jaxrewrite.assumptions import excerpt
 
 
 class Blocked(Exception):
@@ -27,5 +28,4 @@ class PassedOver(Blocked):
 
 def quoted(node: ast.AST) -> str:
     """A short excerpt for a message."""
-    source = text(node).partition("\n")[0]
-    return f"`{source if len(source) <= 48 else source[:45] + '...'}`"
+    return excerpt(text(node))

@@ -11,7 +11,7 @@ from jaxrewrite.analysis.facts import Facts
 from jaxrewrite.analysis.obstacles import Blocked, quoted
 from jaxrewrite.analysis.poly import Poly
 from jaxrewrite.analysis.values import Value
-from jaxrewrite.model import Assumption
+from jaxrewrite.assumptions import Assumption, Predicate
 
 TAME_MATH = frozenset({"sin", "cos", "tan", "tanh", "atan", "sqrt", "log", "log2", "log10", "log1p", "fabs"})
 LARGE = 1 << 15
@@ -124,7 +124,7 @@ def after_rewriting(old: Sequence[ast.stmt], new: Sequence[ast.stmt], start: Fac
             if (risk := risk_of(node, facts)) == "precision":
                 yield too_precise(node)
             elif risk:
-                yield Assumption("other", "", f"{quoted(was)} fits in 32 bits", facts.scope.name)
+                yield Assumption.that(Predicate.FITS_32_BITS, syntax.text(was), function=facts.scope.name)
 
 
 def _is_array(value: Value) -> bool:

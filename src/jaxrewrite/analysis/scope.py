@@ -18,7 +18,8 @@ from jaxrewrite.analysis.obstacles import Blocked
 from jaxrewrite.analysis.returns import result_of
 from jaxrewrite.analysis.syntax import blocks_of, header_of, is_generated, keyword, text
 from jaxrewrite.analysis.values import UNKNOWN, Stage, Value, derived, label_for
-from jaxrewrite.model import Assumption, Observed
+from jaxrewrite.assumptions import Assumption
+from jaxrewrite.model import Observed
 
 if TYPE_CHECKING:
     from jaxrewrite.analysis.module import Module

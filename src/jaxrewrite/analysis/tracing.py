@@ -13,7 +13,7 @@ from jaxrewrite.analysis.obstacles import Blocked, quoted
 from jaxrewrite.analysis.scope import MAX_CALL_DEPTH, Scope
 from jaxrewrite.analysis.syntax import index_parts, is_generated, keyword, path_of
 from jaxrewrite.analysis.values import Stage, Value
-from jaxrewrite.model import Assumption
+from jaxrewrite.assumptions import Assumption, Predicate
 
 FORCING_BUILTINS = ("int", "float", "bool", "complex", "round", "str", "repr", "format", "slice")
 COMPARING_BUILTINS = ("min", "max", "any", "all", "sorted", "next")
@@ -102,7 +102,7 @@ def _of_subscript(node: ast.Subscript, facts: Facts) -> Iterator[Finding]:
     if not facts.traced(node.slice):
         return
     if base.kind == "unknown" and (path := (path_of(node.value) or "").removesuffix(".at")):
-        yield Assumption("array", path, f"`{path}` is a JAX array", facts.scope.name)
+        yield Assumption.that(Predicate.ARRAY, path, function=facts.scope.name)
     elif base.kind not in ("array", "unknown") and not (base.kind == "numpy" and base.traced):
         what = {"numpy": "NumPy array", "str": "string"}.get(base.kind, base.kind)
         yield Blocked(

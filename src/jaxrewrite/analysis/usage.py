@@ -23,7 +23,7 @@ from jaxrewrite.analysis.syntax import (
     text,
 )
 from jaxrewrite.analysis.values import ARRAY, Stage, Value, number
-from jaxrewrite.model import Assumption
+from jaxrewrite.assumptions import Assumption, Predicate
 
 if TYPE_CHECKING:
     from jaxrewrite.analysis.scope import Scope
@@ -77,7 +77,7 @@ def from_use(scope: Scope) -> Iterator[tuple[str, Value]]:
                     if not counters.isdisjoint(map(path_of, terms)):
                         yield from ((where, Value(dtype="int")) for where in map(path, terms) if where)
                     for where in filter(None, map(path, _masks_in(part, definitions))):
-                        told = Assumption("boolean", where, f"`{where}` is a boolean array", scope.name)
+                        told = Assumption.that(Predicate.BOOLEAN, where, function=scope.name, source="name")
                         yield where, replace(ARRAY, dtype="bool", basis=frozenset([told]))
             case ast.BinOp(left, ast.MatMult(), right):
                 yield from ((where, ARRAY) for where in map(path, (left, right)) if where)
@@ -140,8 +140,7 @@ def _ranks_from_use(scope: Scope) -> Iterator[tuple[ast.expr, Value]]:
     }
 
     def ranked(node: ast.expr, rank: int) -> tuple[ast.expr, Value]:
-        has = "has 1 axis" if rank else "is a scalar"
-        told = Assumption("rank", text(node), f"`{text(node)}` {has}", scope.name, rank)
+        told = Assumption.that(Predicate.RANK, text(node), function=scope.name, value=rank, source="use")
         return node, Value(shape=(None,) * rank, basis=frozenset([told]))
 
     for loop in loops:

@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from jaxrewrite.analysis.library import Dtype
 from jaxrewrite.analysis.poly import SIZE, Poly
-from jaxrewrite.model import Assumption
+from jaxrewrite.assumptions import Assumption
 
 
 class Stage(IntEnum):

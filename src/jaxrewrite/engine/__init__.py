@@ -1,7 +1,7 @@
 """Finds sites, composes rules and ranks candidates. It never imports jax or runs the user's code."""
 
 from jaxrewrite.emit.patch import apply, line_edits
+from jaxrewrite.engine.descriptions import rules
 from jaxrewrite.engine.propose import propose, worth_recording
-from jaxrewrite.engine.registry import rules
 
 __all__ = ["apply", "line_edits", "propose", "rules", "worth_recording"]

@@ -13,15 +13,16 @@ from jaxrewrite.analysis.scope import Scope
 from jaxrewrite.analysis.syntax import Block, changed
 from jaxrewrite.analysis.values import Value
 from jaxrewrite.api import Rule
-from jaxrewrite.api.composition import port_function, rewrite_block, rewrite_function
-from jaxrewrite.api.session import Demand, Session
-from jaxrewrite.api.site import Place
 from jaxrewrite.emit.aliases import import_line
 from jaxrewrite.emit.render import Layout
 from jaxrewrite.emit.splice import indent_of, splice
 from jaxrewrite.emit.templates import expand
 from jaxrewrite.engine.directives import Directives
 from jaxrewrite.model import Edit, Import, Options, Refusal
+from jaxrewrite.rewriting import composition
+from jaxrewrite.rewriting.composition import port_function, rewrite_block, rewrite_function
+from jaxrewrite.rewriting.session import Demand, Session
+from jaxrewrite.rewriting.site import Place
 
 MAX_NESTING = 16
 MAX_STATEMENTS = 2000
@@ -71,7 +72,7 @@ def attempt(
         return getattr(statement, "lineno", 0) in skipped or file.directives.silence(statement, rule)
 
     def start() -> Session:
-        return Session(scope, file.options, file.rules, silenced, form, triggers)
+        return Session(composition, scope, file.options, file.rules, silenced, form, triggers)
 
     old: Block = [scope.node] if isinstance(scope.node, ast.stmt) else scope.body
     try:

@@ -8,9 +8,10 @@ from typing import TypeVar
 
 from jaxrewrite.analysis.scope import Scope
 from jaxrewrite.analysis.values import Value
-from jaxrewrite.api.session import Cost, Mark, Note
+from jaxrewrite.assumptions import Assumption
 from jaxrewrite.engine.attempts import Attempt, File, attempt, edits_of, is_debugging
-from jaxrewrite.model import Assumption, Candidate, Finding
+from jaxrewrite.model import Candidate, Finding
+from jaxrewrite.rewriting.session import Cost, Mark, Note
 
 Kept = TypeVar("Kept")
 MAX_SUBSETS = 4

@@ -7,7 +7,6 @@ text when typing pauses, so the result ends up as that of `check`. Rewrites neve
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -16,8 +15,6 @@ from jaxrewrite.lsp.mentions import Mentions
 from jaxrewrite.lsp.outline import MODULE, Outline
 from jaxrewrite.model import Finding, Options, Refusal, SourceError
 
-_CITED_LINE = re.compile(r"\blines? \d")
-"""A message that cites a line is out of date once that line moves."""
 _EDITED_AT_ONCE = 12
 _DOUBTFUL_AT_ONCE = 6
 _MOST_BATCHES = 50
@@ -73,11 +70,8 @@ class Index:
         self._by_unit = {name: marks for name, marks in self._by_unit.items() if name in same}
         self.edited = (self.edited | changed) & new.keys()
         moved = any(old[name].lines != new[name].lines for name in same)
-        citing = {
-            name
-            for name, marks in self._by_unit.items()
-            if moved and any(_CITED_LINE.search(mark.message) for _, mark in marks)
-        }
+        # The reason why a site has no fix may cite another line.
+        citing = {name for name, marks in self._by_unit.items() if moved and not all(mark.fixable for _, mark in marks)}
         self._mentions = Mentions(new, {name: old[name] for name in changed & old.keys()})
         doubtful = self.doubtful | citing | self._mentions.affected_by(changed)
         self.doubtful = doubtful & (new.keys() - self.edited)

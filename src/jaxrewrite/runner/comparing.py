@@ -107,6 +107,8 @@ class Mismatch:
     """Whether the original had a NaN wherever they differ."""
     only_nan: bool = False
     """Whether the rewrite has a NaN wherever it differs."""
+    in_form: bool = False
+    """Whether two arrays differ in shape or dtype."""
 
 
 @dataclasses.dataclass
@@ -125,7 +127,7 @@ def mismatch(want: View, got: View, tolerance: Tolerance) -> Mismatch | None:
     """The first difference, with one of structure, shape or dtype ahead of any in values."""
     for path, a in want.items():
         if problem := _form_problem(path, a, got.get(path, "nothing"), tolerance.narrow):
-            return Mismatch(path, problem)
+            return Mismatch(path, problem, in_form=isinstance(a, np.ndarray))
     if added := [path for path in got if path not in want]:
         return Mismatch(added[0], f"{added[0]} is set only by the rewrite")
     wrong = {path: _wrong(path, a, got[path], tolerance) for path, a in want.items() if not isinstance(a, str)}

@@ -175,6 +175,10 @@ class Difference:
     text: str
     kind: Literal["result", "nan", "raised", "still fails"] = "result"
     """`nan` is the same result but for more NaNs. What `still fails` under jit failed before too."""
+    in_form: bool = False
+    """Whether an array has another shape or dtype."""
+    error: str = ""
+    """What the rewrite raised, in the words of JAX or Python."""
 
 
 @dataclass(frozen=True)
@@ -209,6 +213,8 @@ class Outcome:
     """`refused` is the user's own `raise` or `assert`; `failed` is an incidental error."""
     trace: Trace = field(default_factory=Trace)
     error: str = ""
+    in_module: bool = False
+    """Whether the error is that of a top-level statement, so that no other input would avoid it."""
     error_sites: tuple[Site, ...] = ()
     """The frames of the error that lie in the module, outermost first."""
     finite: float = 1.0

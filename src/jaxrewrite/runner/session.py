@@ -97,8 +97,8 @@ class Session:
         sides, deliberate = self.sides, is_deliberate(error, self.project)
         outcome = Outcome("refused" if deliberate else "failed", sides.probe.trace, one_line(error, 400))
         outcome.error_sites = error_sites(error, sides.old.version)
-        if isinstance(error, NameError):
-            outcome.error = sides.old.version.failures.get(error.name or "", outcome.error)
+        if isinstance(error, NameError) and (cause := sides.old.version.failures.get(error.name or "")):
+            outcome.error, outcome.in_module = cause, True
         if not deliberate or not trial.stages:
             return outcome
         sides.announce(False)
@@ -121,7 +121,7 @@ class Session:
             self.sides.announce(False)
             try:
                 if found := getattr(self.stages, stage)(trial, want, outcome):
-                    return Difference(stage, found.text, "nan" if found.only_nan else "result")
+                    return Difference(stage, found.text, "nan" if found.only_nan else "result", found.in_form)
             except Inconclusive:
                 if stage == trial.stages[0]:
                     raise
@@ -134,5 +134,5 @@ class Session:
                 doing = {"gradient": " when differentiated", "repeat": " on a second call"}.get(stage, "")
                 stuck = stage == "eager" and needs_concrete_values(error) and self.stages.original_fails_as_written
                 text = f"the rewrite raises{doing}: {one_line(error)}"
-                return Difference(stage, text, "still fails" if stuck else "raised")
+                return Difference(stage, text, "still fails" if stuck else "raised", error=one_line(error))
         return None

@@ -3,28 +3,20 @@
 from __future__ import annotations
 
 import ast
+import itertools
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from jaxrewrite.model import Assumption
+from jaxrewrite.assumptions import Assumption, AssumptionKind, Excluded, Predicate
 from jaxrewrite.runner.messages import Items, Overrun, Site, Table
 from jaxrewrite.verify.inputs.drafts import Draft
 from jaxrewrite.verify.inputs.facts import Facts, Hole, View
 from jaxrewrite.verify.inputs.slots import Slot
 
-_TOPICS = {
-    "not negative": r"not negative|is positive",
-    "finite": r"\bNaN|\bfinite",
-    "distinct": r"distinct|no repeat|never repeats|does not repeat",
-    "not empty": r"not empty|at least one",
-    "sorted": r"is sorted",
-    "rank": r"shape|\bax[ie]s\b|scalar|same for every|entry for each",
-    "array": r"32 bits",
-    "float": r"holds (integers|floats)",
-}
-"""What a free-form assumption rules out is read from its wording. Other words excuse nothing."""
+_ON_VALUES: tuple[Excluded, ...] = ("negative", "non-finite", "empty", "unsorted")
+_ON_ARMS = (Predicate.ARMS_ALIKE, Predicate.RESULTS_ALIKE)
 
 
 class Limits:
@@ -33,46 +25,36 @@ class Limits:
         """Whether all that is assumed is listed, so that anything else may be varied."""
         self.bounded: dict[Site, Assumption] = {}
         """The subscripts that are assumed to stay inside their arrays."""
-        self.arms_alike = any(told.kind == "stable" and "arm" in told.text for told in assumptions or ())
+        self.arms_alike = any(told.predicate in _ON_ARMS for told in assumptions or ())
         """Whether other sizes may give the arms of a branch unequal shapes, which the rewrite may then refuse."""
         self._direct: list[tuple[Assumption, View]] = []
-        self._reached: dict[str, set[Hole]] = {}
-        everything = {hole for root in facts.holes.values() for hole in root.family()}
+        self._reached: dict[AssumptionKind | Excluded, set[Hole]] = {}
         for assumption in assumptions or ():
             scope = (assumption.function or function).rpartition(".")[2].strip("<>")
-            taint, view = facts.spelt.get((scope, assumption.subject), (frozenset[Hole](), None))
-            named = re.findall(r"\w+", " ".join(re.findall(r"`(.*?)`", assumption.text)))
-            topics = [
-                t
-                for t, words in _TOPICS.items()
-                if re.search(words, assumption.text) and assumption.kind in ("other", "length")
-            ]
-            for name in [*re.findall(r"\w+", assumption.subject) * (not taint), *named * bool(topics)]:
-                taint |= facts.spelt.get((scope, name), (frozenset(), None))[0]
-            holes = {part for hole in taint for part in hole.family()} if assumption.subject or taint else everything
-            for topic in (assumption.kind, *topics):
-                self._reached.setdefault(topic, set()).update(holes)
+            view = facts.spelt.get((scope, assumption.subject), (None, None))[1]
+            self._reached.setdefault(assumption.kind, set()).update(_inputs_of(assumption.subject, scope, facts))
+            for excluded, subject in itertools.product(assumption.predicate.excludes, assumption.subjects):
+                self._reached.setdefault(excluded, set()).update(_inputs_of(subject, scope, facts))
             if assumption.kind == "length":
                 self.bounded |= dict.fromkeys(_subscripts(tree, assumption.subject), assumption)
             if view:
                 self._direct.append((assumption, view))
                 _take_for_granted(assumption, view)
 
-    def forbids(self, slot: Slot, *topics: str) -> bool:
-        """Whether an assumption of one of these kinds, or on one of these topics, bears on the slot."""
+    def forbids(self, slot: Slot, *topics: AssumptionKind | Excluded) -> bool:
+        """Whether an assumption of one of these kinds, or that excludes one of these inputs, bears on the slot."""
         return any(slot.hole in self._reached.get(topic, ()) for topic in topics)
 
     def allows(self, draft: Draft) -> bool:
         for slot in draft.live():
-            if self.forbids(slot, *_TOPICS) and (data := draft.value(slot).data) is not None:
-                broken = {
-                    "not negative": slot.kind != "key"
+            if self.forbids(slot, *_ON_VALUES) and (data := draft.value(slot).data) is not None:
+                broken: dict[Excluded, bool] = {
+                    "negative": slot.kind != "key"
                     and bool((data.real < 0).any())
                     and (slot.kind == "int" or not slot.dims),
-                    "finite": not np.isfinite(data).all(),
-                    "distinct": slot.kind == "int" and np.unique(data).size < data.size,
-                    "not empty": not data.size,
-                    "sorted": data.ndim == 1 and bool((data.real[1:] < data.real[:-1]).any()),
+                    "non-finite": not np.isfinite(data).all(),
+                    "empty": not data.size,
+                    "unsorted": data.ndim == 1 and bool((data.real[1:] < data.real[:-1]).any()),
                 }
                 if self.forbids(slot, *(topic for topic, is_broken in broken.items() if is_broken)):
                     return False
@@ -85,12 +67,12 @@ class Limits:
         nodes = dict((*draft.positional, *draft.keywords))
         for assumption, view in self._direct:
             listed = isinstance(nodes.get(view.hole.path), Items | Table) and not view.dropped
-            if assumption.kind == "array" and listed and "list" not in assumption.text:
+            if assumption.kind == "array" and listed and assumption.predicate is not Predicate.ARRAY_OR_ROWS:
                 return assumption
             for slot in (slot for slot in draft.live() if slot.hole is view.hole):
                 narrowed = slot.library == "numpy" and slot.dtype == "float64" and not (draft.wide or ported)
                 # How many axes an index drops is only a guess, which cannot overrule what was seen.
-                is_direct = slot.library != "key" and not (view.dropped and "as recorded" in assumption.text)
+                is_direct = slot.library != "key" and not (view.dropped and assumption.source == "recording")
                 broken = {
                     "array": narrowed and not _survives_32_bits(slot, assumption),
                     "boolean": slot.kind != "bool",
@@ -107,9 +89,19 @@ class Limits:
         return next((self.bounded[o.site] for o in overruns if o.site in self.bounded and not o.sliced), None)
 
 
+def _inputs_of(expression: str, scope: str, facts: Facts) -> set[Hole]:
+    """The inputs that reach an expression, with all their parts."""
+
+    def reaching(spelling: str) -> frozenset[Hole]:
+        return facts.spelt.get((scope, spelling), (frozenset(), None))[0]
+
+    holes = reaching(expression) or frozenset().union(*map(reaching, re.findall(r"\w+", expression)))
+    return {part for hole in holes for part in hole.family()}
+
+
 def _survives_32_bits(slot: Slot, assumption: Assumption) -> bool:
     return (
-        "32 bits" in assumption.text
+        assumption.predicate is Predicate.ARRAY_OR_NARROW
         and slot.recorded is not None
         and bool((slot.recorded.astype("float32") == slot.recorded).all())
     )
@@ -136,6 +128,6 @@ def _take_for_granted(assumption: Assumption, view: View) -> None:
             view.exactly(assumption.value)
         case "array" if hole.element and hole.element.parts and not hole.has("list", "mapping"):
             hole.roles.add("array")
-        case "array" if not hole.keys and not hole.attributes and "list" not in assumption.text:
+        case "array" if not hole.keys and not hole.attributes and assumption.predicate is not Predicate.ARRAY_OR_ROWS:
             hole.roles -= {"list", "numpy"}
             hole.roles.update(["array"] if hole.parts or hole.element else [])

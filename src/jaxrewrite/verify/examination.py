@@ -127,7 +127,7 @@ class Examination:
             # The code may fix a large number of steps itself.
             self.trials.fuel *= 10
             fit = self.fitter.attempt(fit.draft)
-        if not fit.runs and fit.outcome.error.startswith("line "):
+        if not fit.runs and fit.outcome.in_module:
             raise Unreachable(fit.outcome.error)
         if not fit.runs:
             error = fit.outcome.error[:200]
@@ -158,8 +158,8 @@ class Examination:
         if outcome.status != "returned" or not outcome.difference:
             return outcome.status != "returned"
         tags = {tag for _, tag in outcome.trace.reached}
-        shapes = re.search(r"was \w+\[[\d,]*\], and is now", outcome.difference.text)
-        return outcome.difference.kind == "raised" or bool(shapes and "none" in tags and "some" not in tags)
+        selected_nothing = "none" in tags and "some" not in tags
+        return outcome.difference.kind == "raised" or (outcome.difference.in_form and selected_nothing)
 
     def _rewrite_raises(self, draft: Draft) -> bool:
         outcome = self.trials.run(draft, EAGER)
@@ -218,7 +218,7 @@ class Examination:
             variation.raising == "allowed" or outcome.trace.overruns or self._passes_with_equal_lengths(variation)
         ):
             return
-        if raised and variation.resized and self.limits.arms_alike and re.search("shapes|branches", difference.text):
+        if raised and variation.resized and self.limits.arms_alike and re.search("shapes|branches", difference.error):
             return
         if variation.draft.recorded and not self.limits.declared and not exact:
             # A person's rewrite comes with no list of assumptions. Where it fails in plain sight, on a

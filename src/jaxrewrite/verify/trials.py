@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from jaxrewrite.model import Assumption
+from jaxrewrite.assumptions import Assumption
 from jaxrewrite.runner.messages import Failure, Library, Load, Loaded, Outcome, Peek, Snapshot, Stage, Text, Trial
 from jaxrewrite.runner.recorder import MODULE
 from jaxrewrite.runner.toplevel import TopLevel, free_in

@@ -279,7 +279,7 @@ class Variations:
                 slot.library == "numpy"
                 and base.array_library == "jax"
                 and slot.dtype == "float64"
-                and not limits.forbids(slot, "array")
+                and not limits.forbids(slot, "array", "64-bit values")
             ):
                 yield Variation(
                     base.with_slots([slot], style="far", centre=None),
@@ -289,8 +289,12 @@ class Variations:
         if not limits.declared or base.recorded:
             return
         for slot in moves.guessed(self.floats)[:2]:
-            if not slot.hole.has("float") and not slot.hole.dtype and not limits.forbids(slot, "float", "stable"):
+            if (
+                not slot.hole.has("float")
+                and not slot.hole.dtype
+                and not limits.forbids(slot, "float", "stable", "other dtypes")
+            ):
                 yield Variation(moves.with_kind(base, slot, "int"), f"integers in `{slot.path}`", EAGER, "allowed")
-        open_rank = [slot for slot in self.floats if not limits.forbids(slot, "rank", "stable")]
+        open_rank = [slot for slot in self.floats if not limits.forbids(slot, "rank", "stable", "other ranks")]
         for draft in itertools.islice(moves.more_axes(base, open_rank), 2):
             yield Variation(draft, "one more axis", EAGER, "allowed")

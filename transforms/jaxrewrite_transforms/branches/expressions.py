@@ -5,13 +5,13 @@ from __future__ import annotations
 import ast
 from functools import partial
 
-from jaxrewrite.api import Rewrite, Rule, Site, names, quoted, syntax
-from jaxrewrite_transforms.branches.conditions import Side, is_boolean, name_for, truth
-from jaxrewrite_transforms.branches.data_tests import keeps_python_values, on_data
-from jaxrewrite_transforms.branches.earlier_values import reads_for_value, risky_definitions, tested_values
-from jaxrewrite_transforms.branches.gates import Gates
-from jaxrewrite_transforms.branches.predication import choose
-from jaxrewrite_transforms.branches.subexpressions import STATEMENTS, Occurrence, occurrences
+from jaxrewrite.api import Predicate, Rewrite, Rule, Site, names, quoted, syntax
+from jaxrewrite_transforms.shared.predication.arms import choose
+from jaxrewrite_transforms.shared.predication.conditions import Side, is_boolean, name_for, truth
+from jaxrewrite_transforms.shared.predication.data_tests import keeps_python_values, on_data
+from jaxrewrite_transforms.shared.predication.earlier_values import reads_for_value, risky_definitions, tested_values
+from jaxrewrite_transforms.shared.predication.gates import Gates
+from jaxrewrite_transforms.shared.subexpressions import STATEMENTS, Occurrence, occurrences
 
 
 def rewrite_expression(site: Site) -> Rewrite | None:
@@ -73,7 +73,7 @@ def selected(site: Site, found: Occurrence, written: ast.expr, yes: ast.expr, no
         arms.append(gates.gate(arm, found.facts))
         found.add(gates.take_prelude())
     if isinstance(found.node, ast.IfExp) and {found.facts.value(arm).rank for arm in arms} != {0}:
-        site.assume("other", "", f"both sides of {quoted(found.node)} have one shape")
+        site.rely_on(Predicate.SIDES_ALIKE, found.node)
     side = Side(site, test, True)
     return (side.select if isinstance(found.node, ast.Call) else partial(choose, side))(arms[0], arms[1], found.facts)
 

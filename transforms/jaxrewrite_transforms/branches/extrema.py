@@ -8,12 +8,12 @@ from __future__ import annotations
 
 import ast
 
-from jaxrewrite.api import Rewrite, Rule, Site, Stage, names, quoted, syntax
-from jaxrewrite_transforms.branches.data_tests import is_meant_for_jit, looks_like_data
-from jaxrewrite_transforms.branches.earlier_values import risky_definitions
+from jaxrewrite.api import Predicate, Rewrite, Rule, Site, Stage, names, quoted, syntax
 from jaxrewrite_transforms.branches.expressions import selected
-from jaxrewrite_transforms.branches.gates import is_singular
-from jaxrewrite_transforms.branches.subexpressions import STATEMENTS, Occurrence, occurrences
+from jaxrewrite_transforms.shared.predication.data_tests import is_meant_for_jit, looks_like_data
+from jaxrewrite_transforms.shared.predication.earlier_values import risky_definitions
+from jaxrewrite_transforms.shared.predication.gates import is_singular
+from jaxrewrite_transforms.shared.subexpressions import STATEMENTS, Occurrence, occurrences
 
 
 def rewrite_extremum(site: Site) -> Rewrite | None:
@@ -58,7 +58,7 @@ def _of_several(found: Occurrence, name: str, items: list[ast.expr]) -> ast.expr
         else:
             if {found.facts.value(part).dtype for part in (best, item)} == {"int", "float"}:
                 if all(syntax.integer(part) is None for part in (best, item)):
-                    site.assume("other", "", f"it does no harm that {quoted(found.node)} is always a float")
+                    site.rely_on(Predicate.FLOAT_WILL_DO, found.node)
             held = found.named(best, "highest" if name == "max" else "lowest", "current"), found.named(
                 item, "candidate", "other"
             )

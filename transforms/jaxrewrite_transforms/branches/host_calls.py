@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import ast
 
-from jaxrewrite.api import JAX_NAMES, OPS, LibraryCall, Rewrite, Rule, Site, names, quoted, syntax
-from jaxrewrite_transforms.branches.subexpressions import STATEMENTS, Occurrence, occurrences
+from jaxrewrite.api import JAX_NAMES, OPS, LibraryCall, Predicate, Rewrite, Rule, Site, names, quoted, syntax
+from jaxrewrite_transforms.shared.subexpressions import STATEMENTS, Occurrence, occurrences
 
 WITHOUT_TWIN = frozenset({"erf", "erfc", "prod", "remainder", "nonzero", "unique", "argwhere", "sort", "isclose"})
 CONVERSIONS = {
@@ -33,12 +33,12 @@ def _call(found: Occurrence, call: LibraryCall) -> ast.expr | None:
         return None
     first = facts.value(call.args[0])
     if call.qualified in ("math.exp", "math.pow", "math.sinh", "math.cosh"):
-        site.assume("other", "", f"{quoted(call.node)} fits in 32 bits")
+        site.rely_on(Predicate.FITS_32_BITS, call.node)
     if call.library == "numpy" and _is_written_to(site):
         return None
     if call.qualified == "item" and len(call.args) == 1:
         if first.dtype != "float":
-            site.assume("wide", "", f"{quoted(call.args[0])} has JAX's default precision")
+            site.rely_on(Predicate.DEFAULT_PRECISION, call.args[0])
         return call.args[0] if first.rank == 0 else site.expr("x.reshape(())", x=call.args[0])
     if call.library == "builtin" and call.name in CONVERSIONS and len(call.args) == 1:
         if site.dtype(first) == call.name and site.rank(first) == 0:
@@ -85,7 +85,7 @@ def _lookup(found: Occurrence) -> ast.expr | None:
     if (base.kind == "numpy" and not base.traced) or (
         base.kind in ("list", "tuple") and alike and not any(isinstance(n, ast.Slice) for n in names.walk(node.slice))
     ):
-        found.site.assume("length", syntax.text(node.value), f"every index into {quoted(node.value)} is in range")
+        found.site.rely_on(Predicate.INDICES_IN_RANGE, node.value)
         return syntax.changed(node, value=found.site.expr("jnp.asarray(x)", x=node.value))
     return None
 

@@ -11,6 +11,7 @@ from jaxrewrite.api import (
     Blocked,
     Facts,
     PassedOver,
+    Predicate,
     Rewrite,
     Rule,
     Site,
@@ -28,13 +29,13 @@ from jaxrewrite.api import (
     tidy,
 )
 from jaxrewrite_transforms.branches import sinking
-from jaxrewrite_transforms.branches.conditions import name_for, truth
-from jaxrewrite_transforms.branches.data_tests import keeps_python_values, on_data
-from jaxrewrite_transforms.branches.earlier_values import reads_for_value, risky_definitions, tested_values
-from jaxrewrite_transforms.branches.exits import folded
-from jaxrewrite_transforms.branches.plain_tests import as_plain_if, with_plain_ifs
-from jaxrewrite_transforms.branches.predication import is_update, predicated
-from jaxrewrite_transforms.branches.state import promote
+from jaxrewrite_transforms.shared.predication.arms import is_update, predicated
+from jaxrewrite_transforms.shared.predication.conditions import name_for, truth
+from jaxrewrite_transforms.shared.predication.data_tests import keeps_python_values, on_data
+from jaxrewrite_transforms.shared.predication.earlier_values import reads_for_value, risky_definitions, tested_values
+from jaxrewrite_transforms.shared.predication.exits import folded
+from jaxrewrite_transforms.shared.predication.plain_tests import as_plain_if, with_plain_ifs
+from jaxrewrite_transforms.shared.predication.state import promote
 
 NO_COND = "no lax.cond"
 MAX_GATES = 2
@@ -215,7 +216,7 @@ def _note_skipped_elements(site: Site, statement: ast.If) -> None:
     for node in indexed:
         name = syntax.path_of(node.value)
         if name in site.scope.parameters and name not in elsewhere and syntax.integer(node.slice) is not None:
-            site.assume("other", str(name), f"`{name}` is not empty, even where a branch skips it")
+            site.rely_on(Predicate.NOT_EMPTY, name)
 
 
 def _with_own_values(site: Site, statement: ast.If) -> list[Block]:
@@ -250,8 +251,7 @@ def _check_alike(site: Site, name: str, values: list[Value]) -> None:
     same_shape = ranks == {0} or (len({value.like for value in values}) == 1 and values[0].like)
     same_dtype = len(dtypes) == 1 and not (None in dtypes and len(settled) < len(values))
     if len(values) > 1 and not (same_shape and same_dtype):
-        what = f"`{name}`" if name in site.scope.locals else "the result"
-        site.assume("stable", name, f"{what} has one shape and dtype, whichever arm of a branch runs")
+        site.rely_on(Predicate.ARMS_ALIKE if name in site.scope.locals else Predicate.RESULTS_ALIKE, name)
 
 
 def _best_form(

@@ -6,9 +6,10 @@ import ast
 from collections.abc import Sequence
 
 from jaxrewrite.api import Blocked, PassedOver, Rewrite, Rule, Scope, Site, Update, names, syntax, value_paths
-from jaxrewrite_transforms.eager import hazards
-from jaxrewrite_transforms.eager.own_function import jit_decorator, with_loops_moved
-from jaxrewrite_transforms.eager.region import Region
+from jaxrewrite_transforms.eager.own_function import with_loops_moved
+from jaxrewrite_transforms.shared.jitting import hazards
+from jaxrewrite_transforms.shared.jitting.region import Region
+from jaxrewrite_transforms.shared.jitting.statics import jit_decorator
 
 OFTEN = 100
 """Compiling takes about as long as dispatching a few operations this many times."""

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable
 from dataclasses import replace
 
-from jaxrewrite.api import Block, Facts, LibraryCall, Poly, Rewrite, Rule, Site, names, quoted, syntax
+from jaxrewrite.api import Block, Facts, LibraryCall, Poly, Predicate, Rewrite, Rule, Site, names, quoted, syntax
 from jaxrewrite_transforms.eager.views import View, view_of
 
 STRETCHES = ("broadcast_to", "tile", "repeat")
@@ -131,7 +131,7 @@ def _is_jax(view: View, node: ast.expr, site: Site, facts: Facts) -> bool:
     """Whether the base is a JAX array, as the chain's result is."""
     base, path = facts.value(view.base), syntax.path_of(view.base)
     if base.kind == "unknown" and path and facts.traced(node):
-        site.assume("array", path, f"`{path}` is a JAX array")
+        site.rely_on(Predicate.ARRAY, path)
         return True
     return base.kind == "array" and site.scope.uses_jax
 
@@ -197,7 +197,7 @@ def _has_length(
         return value.rank == rank and value.size(position) == wanted
     if path is None or wanted not in (value.size(position), value.size(position - rank)):
         return False
-    site.assume("rank", path, f"`{path}` has {rank} axes", rank)
+    site.rely_on(Predicate.RANK, path, value=rank)
     return True
 
 
@@ -207,8 +207,7 @@ def _assume_length(view: View, position: int, site: Site) -> bool:
     assert axis.size is not None
     if site.prefers("general"):
         return False
-    text = f"axis {axis.source} of {quoted(view.base)} has length {quoted(axis.size)}, not 1"
-    site.assume("length", syntax.text(view.base), text)
+    site.rely_on(Predicate.NOT_STRETCHED, view.base, axis.size, value=axis.source)
     return True
 
 
@@ -250,8 +249,7 @@ def _label_survives(
     sharer = next(((other, k) for other, k in sharers if not _is_view(other)), None)
     if sharer is None or axis.size is None or site.prefers("general"):
         return sharer is not None and axis.size is None
-    text = f"axis {sharer[1]} of {quoted(sharer[0])} has length {quoted(axis.size)}, not 1"
-    site.assume("length", syntax.text(sharer[0]), text)
+    site.rely_on(Predicate.NOT_STRETCHED, sharer[0], axis.size, value=sharer[1])
     return True
 
 

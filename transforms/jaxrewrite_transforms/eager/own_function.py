@@ -6,21 +6,15 @@ Outside `jit`, lax compiles a body again whenever it gets a new closure, which i
 from __future__ import annotations
 
 import ast
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from jaxrewrite.api import METADATA, Block, Blocked, Facts, Scope, Site, assign, call, define, names, pack, syntax, tidy
-from jaxrewrite_transforms.eager import hazards
-from jaxrewrite_transforms.eager.region import Region
+from jaxrewrite_transforms.shared.jitting import hazards
+from jaxrewrite_transforms.shared.jitting.region import Region
+from jaxrewrite_transforms.shared.jitting.statics import jit_decorator
 
 CONTROL_FLOW = ("scan", "fori_loop", "while_loop", "cond", "switch", "map")
-
-
-def jit_decorator(site: Site, static: Sequence[str]) -> ast.expr:
-    if not static:
-        return site.expr("jax.jit")
-    return site.expr("partial(jax.jit, static_argnames=NAMES)", NAMES=pack([ast.Constant(n) for n in static]))
 
 
 def with_loops_moved(site: Site, scope: Scope) -> Block:

@@ -6,7 +6,7 @@ import ast
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from jaxrewrite.api import Facts, LibraryCall, Poly, Site, syntax
+from jaxrewrite.api import Facts, LibraryCall, Poly, Predicate, Site, syntax
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,7 @@ def _ranked(node: ast.expr, rank: int, site: Site, facts: Facts) -> View | None:
     path = syntax.path_of(node)
     if path is None:
         return None
-    site.assume("rank", path, f"`{path}` has {'1 axis' if rank == 1 else f'{rank} axes'}", rank)
+    site.rely_on(Predicate.RANK, path, value=rank)
     return View(node, tuple(map(Axis, range(rank))))
 
 

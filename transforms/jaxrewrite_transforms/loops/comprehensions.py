@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable
 from dataclasses import replace
 
 from jaxrewrite.api import Block, Blocked, LibraryCall, Rewrite, Rule, Site, assign, names, syntax, tidy
-from jaxrewrite_transforms.branches.gates import is_singular
-from jaxrewrite_transforms.branches.subexpressions import Occurrence, occurrences
-from jaxrewrite_transforms.loops.iteration import iteration_of
-from jaxrewrite_transforms.loops.lists import CONVERSIONS, STACKS
+from jaxrewrite_transforms.shared.iteration.lists import CONVERSIONS, STACKS
+from jaxrewrite_transforms.shared.iteration.nesting import Listing, nest
+from jaxrewrite_transforms.shared.iteration.steps import iteration_of
+from jaxrewrite_transforms.shared.predication.gates import is_singular
+from jaxrewrite_transforms.shared.subexpressions import Occurrence, occurrences
 
-Listing = ast.ListComp | ast.GeneratorExp
 FOLDS = ("sum", "math.prod", "functools.reduce")
 # A NaN wins only if it comes first, and so does a tie.
 _WINNER = "items = jnp.stack(items)\nk = jnp.arg{}(jnp.where(jnp.isnan(items), items[0], items))"
@@ -224,20 +223,6 @@ def _listed(site: Site, source: Listing, name: str) -> tuple[str, Block]:
         )
 
     return name, [assign(name, "[]"), *nest(site, source, append)]
-
-
-def nest(site: Site, source: Listing, innermost: Callable[[ast.expr], Block]) -> Block:
-    """The loops of a comprehension. Its variables are private, so those that the function uses too are renamed."""
-    own = names.binds([generator.target for generator in source.generators])
-    shared = site.live | names.reads(site.statement)
-    renames = {name: site.fresh(f"{name}_") for name in own if name in shared}
-    block = innermost(syntax.substitute(source.elt, renames))
-    for position, generator in reversed(list(enumerate(source.generators))):
-        for test in reversed(generator.ifs):
-            block = [ast.If(syntax.substitute(test, renames), block, [])]
-        iterable = syntax.substitute(generator.iter, renames) if position else generator.iter
-        block = [ast.For(syntax.substitute(generator.target, renames), iterable, block, [])]
-    return block
 
 
 def _may_iterate(node: ast.AST) -> bool:

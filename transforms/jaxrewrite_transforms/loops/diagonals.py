@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 
 from jaxrewrite.api import Block, Facts, Poly, Site, Update, names, syntax, tidy
-from jaxrewrite_transforms.loops.iteration import all_of, iteration_of
+from jaxrewrite_transforms.shared.iteration.steps import all_of, iteration_of
 
 FORM = "anti-diagonals"
 # Clipping makes the lanes beyond a diagonal's ends repeat its end cells, so none needs a mask.

@@ -5,9 +5,9 @@ from __future__ import annotations
 import ast
 import string
 
-from jaxrewrite.api import Rewrite, Rule, Site, Update, assign, call, names, quoted, syntax, tidy
-from jaxrewrite_transforms.branches.predication import accumulation
-from jaxrewrite_transforms.loops.worth import require_worthwhile
+from jaxrewrite.api import Predicate, Rewrite, Rule, Site, Update, assign, call, names, syntax, tidy
+from jaxrewrite_transforms.shared.iteration.worth import require_worthwhile
+from jaxrewrite_transforms.shared.predication.arms import accumulation
 
 
 def rewrite_contraction(site: Site) -> Rewrite | None:
@@ -47,9 +47,7 @@ def rewrite_contraction(site: Site) -> Rewrite | None:
     def cuts(array: ast.expr, own: list[str]) -> list[ast.expr]:
         whole = [facts.value(array).size(axis) == facts.poly(sizes[index]) for axis, index in enumerate(own)]
         if not all(whole):
-            site.assume(
-                "length", syntax.text(array), f"{quoted(array)} is long enough for every index that the loop uses on it"
-            )
+            site.rely_on(Predicate.LONG_ENOUGH, array)
         return [ast.Slice(None, None if full else sizes[index]) for full, index in zip(whole, own, strict=True)]
 
     letters = {index: index if len(index) == 1 else "" for index in sizes}

@@ -7,11 +7,12 @@ from contextlib import suppress
 from dataclasses import replace
 
 from jaxrewrite.api import Block, Blocked, PassedOver, Rewrite, Rule, Site, names, syntax, tidy
-from jaxrewrite_transforms.loops import diagonals, taps
-from jaxrewrite_transforms.loops.iteration import iteration_of
-from jaxrewrite_transforms.loops.lowering import Lowered, lower_loop, require_no_stale_closures
-from jaxrewrite_transforms.loops.normalise import normalised
-from jaxrewrite_transforms.loops.worth import ROLLING, fills_an_array, is_expected, require_worthwhile
+from jaxrewrite_transforms.loops import diagonals
+from jaxrewrite_transforms.shared.iteration import taps
+from jaxrewrite_transforms.shared.iteration.normalise import normalised
+from jaxrewrite_transforms.shared.iteration.steps import iteration_of
+from jaxrewrite_transforms.shared.iteration.worth import ROLLING, fills_an_array, is_expected, require_worthwhile
+from jaxrewrite_transforms.shared.lowering.loop import Lowered, lower_loop, require_no_stale_closures
 
 MESSAGES = {
     "slices": ("loop-to-slices", "its steps are independent and elementwise: compute on whole slices"),

@@ -6,7 +6,7 @@ import ast
 import re
 from collections.abc import Sequence
 
-from jaxrewrite.api import Poly, Stage, names, quoted, syntax
+from jaxrewrite.api import Poly, Predicate, Stage, names, quoted, syntax
 from jaxrewrite_transforms.masks.bounds import definition
 from jaxrewrite_transforms.masks.lanes import flattened, onto, position
 from jaxrewrite_transforms.masks.selection import Axis, Dim, Lanes, Rest, Selection
@@ -159,13 +159,13 @@ def _assume_shared(out: Writer, operand: ast.expr, scalar: bool) -> None:
     """Print that what an operand of unknown rank is made from does not vary with the selected entries."""
     for node in names.walk(operand, (ast.Call, ast.Attribute, ast.Subscript)):
         if isinstance(node, ast.Call) and out.value(node).rank is None and not syntax.is_generated(node):
-            out.site.assume("other", "", f"{quoted(node)} is the same for every selected entry")
+            out.site.rely_on(Predicate.SAME_FOR_EACH_ENTRY, node)
         if isinstance(node, ast.Name | ast.Attribute | ast.Subscript) and syntax.path_of(node):
             if out.value(node).rank is None and out.value(node).stage != Stage.STATIC:
                 if scalar:
-                    out.assume("rank", node, f"{quoted(node)} is a scalar", 0)
+                    out.rely_on(Predicate.RANK, node, value=0)
                 else:
-                    out.assume("other", node, f"{quoted(node)} is the same for every selected entry")
+                    out.rely_on(Predicate.SAME_FOR_EACH_ENTRY, node)
 
 
 def _unit_axes(out: Writer, operand: ast.expr) -> list[bool] | None:
@@ -200,5 +200,5 @@ def as_entries(out: Writer, target: Selection, value: ast.expr) -> Operand:
         return Selection(spread(out, value, 1, 1, lanes), target.dims)
     if (lanes.span and lanes.span.window) or bool(PLURAL.search(path)) == out.site.prefers("entries"):
         return value
-    out.assume("other", value, f"{quoted(value)} has an entry for each selected one")
+    out.rely_on(Predicate.ONE_FOR_EACH_ENTRY, value)
     return Selection(spread(out, value, 2, 2, lanes), target.dims)

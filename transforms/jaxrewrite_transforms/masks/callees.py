@@ -11,7 +11,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import NoReturn
 
-from jaxrewrite.api import Block, Blocked, Scope, assign, module_tree, names, quoted, syntax
+from jaxrewrite.api import Block, Blocked, Predicate, Scope, assign, module_tree, names, quoted, syntax
 from jaxrewrite_transforms.masks.broadcasting import Operand
 from jaxrewrite_transforms.masks.selection import Selection, Term, full_of
 from jaxrewrite_transforms.masks.writer import Writer, may_be_logical
@@ -19,7 +19,6 @@ from jaxrewrite_transforms.masks.writer import Writer, may_be_logical
 FILLS = (None, 1, 0, 0.5)
 MAX_DEPTH = 4
 MAX_INLINED = 8
-Run = Callable[[Writer, Block], None]
 Evaluate = Callable[[Writer, ast.expr], Term]
 
 
@@ -27,15 +26,15 @@ class _Examined(Exception):
     """Undoes the names and assumptions of a trial."""
 
 
-def called(out: Writer, node: ast.Call, callee: Scope, given: dict[str, Operand], run: Run, evaluate: Evaluate) -> Term:
+def called(out: Writer, node: ast.Call, callee: Scope, given: dict[str, Operand], evaluate: Evaluate) -> Term:
     if out.depth >= MAX_DEPTH or any(not name.endswith("jit") for name in callee.decorators if name != "staticmethod"):
         out.refuse(f"{quoted(node.func)} is given a selection, and it is not clear what it does with it")
     out.site.require_pure([ast.Return(_with(node, callee, {n: full_of(o) for n, o in given.items()}))], out.facts)
     for fill in FILLS if out.differentiable else FILLS[:1]:
-        if result := _entrywise(out, node, callee, given, fill, run):
+        if result := _entrywise(out, node, callee, given, fill):
             for operand in given.values():
                 if isinstance(operand, ast.expr) and syntax.path_of(operand) and out.value(operand).rank is None:
-                    out.assume("other", operand, f"{quoted(operand)} is the same for every selected entry")
+                    out.rely_on(Predicate.SAME_FOR_EACH_ENTRY, operand)
             filled = {
                 name: full_of(
                     out.filled(o, fill)
@@ -45,7 +44,7 @@ def called(out: Writer, node: ast.Call, callee: Scope, given: dict[str, Operand]
                 for name, o in given.items()
             }
             return Selection(_with(node, callee, filled), result.dims, finite=result.finite)
-    return _inlined(out, node, callee, given, run, evaluate)
+    return _inlined(out, node, callee, given, evaluate)
 
 
 def _needs(out: Writer, selection: Selection, fill: float | None, body: Block, name: str) -> bool:
@@ -62,7 +61,7 @@ def _with(node: ast.Call, callee: Scope, given: dict[str, ast.expr]) -> ast.Call
 
 
 def _entrywise(
-    out: Writer, node: ast.Call, callee: Scope, given: dict[str, Operand], fill: float | None, run: Run
+    out: Writer, node: ast.Call, callee: Scope, given: dict[str, Operand], fill: float | None
 ) -> Selection | None:
     """What the callee returns, if it never needs the mask once the dropped lanes hold `fill`."""
     whole = _with(node, callee, {name: full_of(operand) for name, operand in given.items()})
@@ -86,7 +85,7 @@ def _entrywise(
             trial.selections[name] = filled if _needs(out, operand, fill, callee.body, name) else inside
     with suppress(_Examined), out.site.tentatively():
         try:
-            run(trial, callee.body)
+            out.run(trial, callee.body)
         except Blocked as obstacle:
             if fill is FILLS[-1] or not out.differentiable:
                 raise obstacle.within(node, callee.module is out.site.scope.module) from None
@@ -100,9 +99,7 @@ def _entrywise(
     return Selection(whole, results[0].dims, finite=all(result.finite for result in results))
 
 
-def _inlined(
-    out: Writer, node: ast.Call, callee: Scope, given: dict[str, Operand], run: Run, evaluate: Evaluate
-) -> Term:
+def _inlined(out: Writer, node: ast.Call, callee: Scope, given: dict[str, Operand], evaluate: Evaluate) -> Term:
     body = [s for s in callee.body if not (isinstance(s, ast.Expr) and isinstance(s.value, ast.Constant))]
     *steps, last = module_tree("\n".join(map(syntax.text, body)) or "pass").body
     syntax.forget_places([*steps, last])
@@ -140,7 +137,7 @@ def _inlined(
             out.selections[local] = replace(operand, full=syntax.load(local), variable="")
     steps, result = syntax.substitute(steps, renamed), syntax.substitute(last.value, renamed)
     with out.using(depth=out.depth + 1, ahead=[ast.Return(result), *out.ahead]):
-        run(out, steps)
+        out.run(out, steps)
         return evaluate(out, result)
 
 

@@ -6,7 +6,7 @@ import ast
 from collections.abc import Callable
 from dataclasses import replace
 
-from jaxrewrite.api import OPS, LibraryCall, Op, call, quoted, syntax
+from jaxrewrite.api import OPS, LibraryCall, Op, Predicate, call, quoted, syntax
 from jaxrewrite_transforms.masks import elementwise, products, reductions, shapes
 from jaxrewrite_transforms.masks import lanes as moves
 from jaxrewrite_transforms.masks.bounds import is_nonnegative, size_of
@@ -80,7 +80,7 @@ def _as_index(out: Writer, found: LibraryCall) -> list[Term] | None:
     if name == "delete" and out.facts.traced(args[1]) and out.site.rank(out.value(args[1])) == 0:
         if not written and out.site.rank(out.value(args[0])) != 1:
             out.check(out.expr("x.ndim == 1", x=args[0]))
-            out.assume("rank", args[0], f"{quoted(args[0])} has 1 axis", 1)
+            out.rely_on(Predicate.RANK, args[0], value=1)
         inside = is_nonnegative(args[1], out.facts, out.history)
         return [*lead, out.expr(f"jnp.arange(n) != {'k' if inside else 'k % n'}", n=size, k=args[1])]
     if name in ("dynamic_slice", "dynamic_slice_in_dim") and len(args) > 2:
@@ -100,7 +100,7 @@ def _located(out: Writer, found: LibraryCall, lanes: Lanes) -> Term:
         case "extract" | "compress":
             axes = reductions.written_axes(out, found.argument(2, "axis"))
             array = found.args[1] if axes else out.expr("jnp.ravel(x)", x=found.args[1])
-            out.assume("length", array, f"{quoted(lanes.mask)} has an entry for each of {quoted(found.args[1])}")
+            out.rely_on(Predicate.MASK_COVERS, array, lanes.mask, found.args[1])
             if axes and axes[0] < 0:
                 out.refuse(f"{quoted(out.at)} counts its axis from the end")
             return slot_of(out, array, [*[ALL] * (axes or [0])[0], moves.flat_lanes(out, lanes).mask]).result

@@ -5,8 +5,8 @@ from __future__ import annotations
 import ast
 from typing import Any
 
-from jaxrewrite.api import LibraryCall, Update, names, quoted, syntax
-from jaxrewrite_transforms.masks import callees, calls, elementwise, products, shapes, statements, updates
+from jaxrewrite.api import LibraryCall, Predicate, Update, names, quoted, syntax
+from jaxrewrite_transforms.masks import callees, calls, elementwise, products, shapes, updates
 from jaxrewrite_transforms.masks.broadcasting import Operand
 from jaxrewrite_transforms.masks.indexing import slot_of
 from jaxrewrite_transforms.masks.selection import Coordinates, Escapes, Selection, Term, is_plain, or_plain
@@ -128,7 +128,7 @@ def _binary(out: Writer, node: ast.BinOp) -> Term:
     left, right = operand(out, node.left), operand(out, node.right)
     if isinstance(left, ast.expr) and isinstance(right, ast.expr):
         if isinstance(node.op, ast.Mult) and _counts(out, left) and _counts(out, right):
-            out.assume("other", node, f"{quoted(node)}, a product of counts, fits in 32 bits")
+            out.rely_on(Predicate.FITS_32_BITS, node)
         return syntax.changed(node, left=left, right=right)
     if isinstance(node.op, ast.MatMult):
         return products.matrix_product(
@@ -240,7 +240,7 @@ def _call(out: Writer, node: ast.Call) -> Term:
     if callee and callee.arguments(node) is not None:
         given = dict(zip(callee.positional, args, strict=False)) | named
         if len(operands := {n: t for n, t in given.items() if isinstance(t, ast.expr | Selection)}) == len(given):
-            return callees.called(out, new, callee, operands, statements.run_all, evaluate)
+            return callees.called(out, new, callee, operands, evaluate)
     raise Escapes(
         node,
         f"{quoted(node.func)} is given a selection, and may depend on which entries are there",

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from dataclasses import dataclass, replace
 
-from jaxrewrite.api import Poly, quoted, syntax
+from jaxrewrite.api import Poly, Predicate, quoted, syntax
 from jaxrewrite_transforms.masks import lanes as moves
 from jaxrewrite_transforms.masks import spans
 from jaxrewrite_transforms.masks.bounds import definition, is_nonnegative
@@ -34,7 +34,7 @@ def slot_of(out: Writer, base: Operand, terms: list[Term], writing: bool = False
             and syntax.path_of(base)
             and syntax.root_of(base) in out.facts.scope.parameters
         ):
-            out.assume("array", base, f"{quoted(base)} is a JAX array")
+            out.rely_on(Predicate.ARRAY, base)
         elif out.value(base).kind not in ("array", "unknown"):
             base = out.expr("jnp.asarray(x)", x=base)
         if lanes := as_mask(out, base, terms):
@@ -214,7 +214,7 @@ def _axes_of_index(out: Writer, part: ast.expr) -> tuple[Dim, ...]:
     if value.rank or value.kind in ("list", "tuple"):
         out.refuse(f"{quoted(out.at)} mixes a selection with an array of indices", "index in two steps")
     if out.site.rank(value) is None:
-        out.assume("rank", part, f"{quoted(part)} is a scalar", 0)
+        out.rely_on(Predicate.RANK, part, value=0)
     return ()
 
 

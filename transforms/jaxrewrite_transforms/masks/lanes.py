@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from dataclasses import replace
 
-from jaxrewrite.api import Poly, quoted, syntax
+from jaxrewrite.api import Poly, Predicate, quoted, syntax
 from jaxrewrite_transforms.masks.selection import Axis, Dim, Lanes, Rest, Selection, Span
 from jaxrewrite_transforms.masks.writer import ALL, DOTS, Writer
 
@@ -57,7 +57,7 @@ def thin(out: Writer, lanes: Lanes) -> Lanes:
     """The lanes, with a check that their mask has one axis."""
     if lanes.rank is None:
         out.check(out.expr("mask.ndim == 1", mask=lanes.mask))
-        out.assume("rank", lanes.mask, f"{quoted(lanes.mask)} has 1 axis", 1)
+        out.rely_on(Predicate.RANK, lanes.mask, value=1)
     elif lanes.thick:
         out.refuse(f"{quoted(lanes.mask)} selects along several axes at once", "flatten the mask and the array")
     return replace(lanes, rank=1)
@@ -105,7 +105,7 @@ def onto(out: Writer, selection: Selection, index: int, target: Lanes) -> Select
     if selection.ramp:
         return Selection(position(out, target), dims, ramp=True)
     if not (source.span or target.span):
-        out.site.assume("other", "", f"the masks that meet in {quoted(out.at)} select equally many entries")
+        out.site.rely_on(Predicate.EQUAL_COUNTS, out.at)
     source = flat_lanes(out, source)
     lanes = lane_at(out, source, position(out, target))
     return Selection(syntax.subscript(selection.full, along(dims, index, lanes)), dims)
@@ -118,7 +118,7 @@ def _coincide(out: Writer, source: Lanes, target: Lanes) -> bool:
     if mine.window or theirs.window:
         return mine.window == theirs.window
     if mine.tail and mine.tail == theirs.tail and not out.site.prefers("general"):
-        out.assume("other", out.at, f"the arrays that {quoted(out.at)} slices from one start have one length")  # type: ignore[arg-type]
+        out.rely_on(Predicate.EQUAL_TAILS, out.at)
         return True
     return False
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from dataclasses import dataclass, replace
 
-from jaxrewrite.api import LibraryCall, call, quoted, syntax
+from jaxrewrite.api import LibraryCall, Predicate, call, quoted, syntax
 from jaxrewrite_transforms.masks import lanes as moves
 from jaxrewrite_transforms.masks.broadcasting import Operand
 from jaxrewrite_transforms.masks.selection import Axis, Dim, Lanes, Selection, or_plain
@@ -149,7 +149,7 @@ def _extreme(out: Writer, job: Reduction, which: str, function: ast.expr | None 
     if syntax.keyword(job.call.node, "initial"):
         return job.on(full, function, where=mask)
     if job.call.name.startswith("nan") and out.value(full).dtype not in ("int", "bool"):
-        out.assume("other", full, f"{quoted(full)} holds floats")
+        out.rely_on(Predicate.FLOAT_VALUES, full)
         return job.on(out.expr("jnp.where(mask, x, jnp.nan)", mask=mask, x=full), function)
     worst = out.expr("-jnp.inf" if which == "max" else "jnp.inf")
     dtype = out.site.dtype(out.value(full))

@@ -7,12 +7,12 @@ from contextlib import suppress
 from dataclasses import replace
 
 from jaxrewrite.api import OPS, Blocked, PassedOver, Rewrite, Rule, Site, names, syntax
-from jaxrewrite_transforms.branches.subexpressions import STATEMENTS, occurrences
 from jaxrewrite_transforms.masks.bounds import Fit
 from jaxrewrite_transforms.masks.flow import rewrite_selections
 from jaxrewrite_transforms.masks.selection import Escapes
 from jaxrewrite_transforms.masks.sources import SIZED_CALLS, may_select
 from jaxrewrite_transforms.masks.windows import accesses, rewrite_window
+from jaxrewrite_transforms.shared.subexpressions import STATEMENTS, occurrences
 
 
 def rewrite(site: Site) -> Rewrite | None:

@@ -6,7 +6,7 @@ import ast
 import re
 from dataclasses import replace
 
-from jaxrewrite.api import Facts, Stage, Value, quoted, syntax
+from jaxrewrite.api import Facts, Predicate, Stage, Value, syntax
 from jaxrewrite_transforms.masks import lanes as moves
 from jaxrewrite_transforms.masks import spans
 from jaxrewrite_transforms.masks.bounds import axis_of, is_array
@@ -52,7 +52,7 @@ def _is_traced_mask(part: ast.expr, facts: Facts) -> bool:
 def lanes_of(out: Writer, mask: ast.expr) -> Lanes:
     value = out.value(mask)
     if out.site.dtype(value) is None:
-        out.assume("boolean", mask, f"{quoted(mask)} is a boolean array")
+        out.rely_on(Predicate.BOOLEAN, mask)
     key = out.key(mask)
     negated = isinstance(mask, ast.UnaryOp) and syntax.path_of(mask.operand) and out.is_settled(mask)
     return Lanes(key, mask if negated else out.kept(mask, "mask", "keep", "selected"), out.site.rank(value))
@@ -85,7 +85,7 @@ def _trailing(out: Writer, array: ast.expr, lanes: Lanes, lead: int) -> int | No
     if (rank := out.site.rank(value)) is not None and (lanes.rank or rank == lead + 1):
         return max(rank - lead - (lanes.rank or 1), 0)
     if gained and max(gained) + lead == -1 and not lead:
-        out.assume("other", array, f"{quoted(lanes.mask)} has one axis fewer than {quoted(array)}")
+        out.rely_on(Predicate.ONE_AXIS_MORE, array, lanes.mask)
         return 1
     return None
 
@@ -116,9 +116,7 @@ def as_mask(out: Writer, array: ast.expr, parts: list[Term]) -> Lanes | None:
     if len(parts) == 1 and isinstance(parts[0], Coordinates):
         lanes = parts[0].lanes
         if not _covers(out.value(lanes.mask), out.value(array)):
-            out.assume(
-                "other", array, f"{quoted(array)} is as long as {quoted(lanes.mask)} on the axes that they share"
-            )
+            out.rely_on(Predicate.AS_LONG_AS_MASK, array, lanes.mask)
         return lanes
     found = [part for part in parts if isinstance(part, Selection)]
     if len(found) == len(parts) and [part.coordinate for part in found] == list(range(len(parts))):
@@ -139,7 +137,7 @@ def as_own_axis(out: Writer, array: ast.expr, parts: list[Operand], index: int) 
     if (length := out.value(lanes.mask).size()) is None or length != out.value(array).size(index):
         if out.site.prefers("general"):
             return None
-        out.assume("other", array, f"axis {index} of {quoted(array)} is as long as {quoted(lanes.mask)}")
+        out.rely_on(Predicate.AXIS_AS_LONG_AS_MASK, array, lanes.mask, value=index)
     return lanes
 
 

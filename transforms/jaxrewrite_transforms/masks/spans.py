@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from functools import reduce
 
-from jaxrewrite.api import Poly, quoted, syntax
+from jaxrewrite.api import Poly, Predicate, quoted, syntax
 from jaxrewrite_transforms.masks.bounds import (
     Fit,
     definition,
@@ -133,7 +133,7 @@ def bounded(out: Writer, array: ast.expr, axis: int, cut: ast.Slice) -> tuple[La
     window = window_of(array, axis, cut, out.facts, out.history)
     if window and window.fit == Fit.DATA:
         if not _nonnegative(out, start):
-            out.assume("length", array, f"{quoted(start)} is not negative")
+            out.rely_on(Predicate.START_NOT_NEGATIVE, array, start)
     elif not _nonnegative(out, cut.lower) or not (_nonnegative(out, stop) or _assumed_after(out, start, stop, length)):
         return None
     steps = out.kept(out.expr("jnp.arange(n)", n=length), "offsets", "steps")
@@ -173,7 +173,7 @@ def counted(out: Writer, length: ast.expr) -> Lanes | None:
     for term in out.selections.values():
         for lanes in term.lanes if isinstance(term, Selection) else ():
             if lanes.span and lanes.key.startswith(f"{out.key(ast.Slice(None, length))} of "):
-                out.assume("other", length, f"{quoted(length)} is no more than the length of what it slices")
+                out.rely_on(Predicate.WITHIN_ITS_ARRAY, length)
                 return lanes
     poly = out.facts.poly(length)
     most = spelt(out.facts.ranges.greatest(poly), out.facts) if poly is not None else None
@@ -192,7 +192,7 @@ def _sliced_to(out: Writer, length: ast.expr) -> ast.expr | None:
         match node:
             case ast.Subscript(ast.Name(name) as array, ast.Slice(None, ast.expr() as stop, None)):
                 if syntax.same(stop, length) and name in out.facts.bound and name not in out.selections:
-                    out.assume("length", array, f"`{name}` has at least {quoted(length)} entries")
+                    out.rely_on(Predicate.AT_LEAST_AS_LONG, array, length)
                     return size_of(array, 0)
     return None
 

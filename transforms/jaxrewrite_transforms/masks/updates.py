@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from dataclasses import replace
 
-from jaxrewrite.api import Update, call, quoted, syntax
+from jaxrewrite.api import Predicate, Update, call, quoted, syntax
 from jaxrewrite_transforms.masks import elementwise
 from jaxrewrite_transforms.masks.bounds import axis_of, definition, size_of
 from jaxrewrite_transforms.masks.broadcasting import Operand, as_entries, lined_up
@@ -39,7 +39,7 @@ def updated(out: Writer, update: Update, base: Operand, parts: list[Term], value
         if (dtype := out.site.dtype(out.value(full_of(base)))) in ("int", "bool"):
             out.refuse(f"{quoted(out.at)} is not of floats")
         if dtype is None:
-            out.assume("other", update.array, f"{quoted(update.array)} holds floats")
+            out.rely_on(Predicate.FLOAT_VALUES, update.array)
     if not slot.result.lanes:
         if isinstance(value, Selection):
             out.refuse(f"{quoted(out.at)} stores a selection in a slot of fixed size")

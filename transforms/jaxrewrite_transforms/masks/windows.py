@@ -8,9 +8,9 @@ from __future__ import annotations
 import ast
 from dataclasses import dataclass
 
-from jaxrewrite.api import Blocked, Facts, Poly, Rewrite, Site, Update, call, names, quoted, syntax
-from jaxrewrite_transforms.branches.subexpressions import Occurrence, occurrences
+from jaxrewrite.api import Blocked, Facts, Poly, Predicate, Rewrite, Site, Update, call, names, quoted, syntax
 from jaxrewrite_transforms.masks.bounds import Fit, Window, axis_of, is_array, size_of, window_of
+from jaxrewrite_transforms.shared.subexpressions import Occurrence, occurrences
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,7 @@ def rewrite_window(site: Site, access: Access) -> Rewrite:
     found = access.found
     site.require_pure([ast.Return(access.slot)], found.facts)
     if found.facts.value(access.array).kind == "unknown" and (path := syntax.path_of(access.array)):
-        site.assume("array", path, f"`{path}` is a JAX array")
+        site.rely_on(Predicate.ARRAY, path)
     for position, window in access.windows.items():
         _secure(site, access, position, window)
     new = _written(site, access, access.update) if access.update else _read(site, access)
@@ -93,10 +93,10 @@ def rewrite_window(site: Site, access: Access) -> Rewrite:
 def _secure(site: Site, access: Access, position: int, window: Window) -> None:
     """Print what is not proved about the window's place, and check at trace time what can be."""
     for stride in window.strides:
-        site.assume("other", syntax.text(stride), f"{quoted(stride)} is not negative")
+        site.rely_on(Predicate.NOT_NEGATIVE, stride)
     if window.fit in (Fit.INSIDE, Fit.LEAVES):
         return
-    site.assume("length", syntax.text(access.array), f"{quoted(access.slot)} lies inside the array")
+    site.rely_on(Predicate.SLICE_INSIDE, access.array, access.slot)
     first, last = window.reach
     size = size_of(access.array, access.axis(position))
     tests = [site.expr("first >= 0", first=first)] if first else []
@@ -162,7 +162,7 @@ def _index_arrays(site: Site, access: Access) -> list[ast.expr] | None:
         return None
     for k in points:
         if not _is_scalar(site, parts[k], facts):
-            site.assume("rank", syntax.text(parts[k]), f"{quoted(parts[k])} is a scalar", 0)
+            site.rely_on(Predicate.RANK, parts[k], value=0)
     for later, (position, window) in enumerate(reversed(access.windows.items())):
         steps = site.expr("jnp.arange(n)", n=window.length)
         steps = syntax.subscript(steps, [ast.Slice(), *[ast.Constant(None)] * later])

@@ -5,13 +5,27 @@ from __future__ import annotations
 import ast
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import reduce
 from typing import Any, NoReturn, TypeGuard
 
-from jaxrewrite.api import Block, Blocked, Facts, Poly, Site, Update, Value, assign, names, quoted, syntax, tidy
+from jaxrewrite.api import (
+    Block,
+    Blocked,
+    Facts,
+    Poly,
+    Predicate,
+    Site,
+    Update,
+    Value,
+    assign,
+    names,
+    quoted,
+    syntax,
+    tidy,
+)
 from jaxrewrite_transforms.masks.bounds import definition
 from jaxrewrite_transforms.masks.selection import Axis, Coordinates, Dim, Hints, Lanes, Rest, Restart, Selection
 
@@ -49,6 +63,8 @@ class Writer:
     hints: Hints
     at: ast.AST
     """The user's code that is being worked on."""
+    run: Callable[[Writer, Block], None]
+    """Writes a block of statements, such as those of a callee."""
     data_windows: bool = False
     """Whether a window whose start is data counts as a selection."""
     block: Block = field(default_factory=list)
@@ -156,9 +172,9 @@ class Writer:
         finally:
             vars(self).update(saved)
 
-    def assume(self, kind: Any, subject: ast.expr, text: str, value: int | None = None) -> None:
+    def rely_on(self, predicate: Predicate, *subjects: ast.AST, value: int | None = None) -> None:
         if self.returns is None:
-            self.site.assume(kind, syntax.text(subject), text, value)
+            self.site.rely_on(predicate, *subjects, value=value)
 
     def check(self, test: ast.expr) -> None:
         """Have a guess about shapes raise at trace time if it is wrong."""
@@ -177,7 +193,10 @@ class Writer:
             rank = sum(ranks, Poly.of(count + len(known) - len(ranks)))
             test = self.expr(f"x.ndim {'>=' if more else '=='} rank", x=full, rank=rank)
             self.check(test)
-            self.assume("other" if rank.constant is None else "rank", full, f"{quoted(test)}", rank.constant)
+            if more or rank.constant is None:
+                self.rely_on(Predicate.ASSERTED_SHAPES, full, test)
+            else:
+                self.rely_on(Predicate.ASSERTED_RANK, full, value=rank.constant)
         return (*([Rest(origin, count)] if more else []), *[Axis.PLAIN] * count)
 
     def settle(self, rest: Dim, count: int, *, more: bool = False, guessed: bool = False) -> NoReturn:

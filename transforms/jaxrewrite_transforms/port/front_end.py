@@ -6,7 +6,20 @@ import ast
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
-from jaxrewrite.api import Block, Blocked, Facts, Module, PassedOver, Scope, Site, names, quoted, syntax, tidy
+from jaxrewrite.api import (
+    Block,
+    Blocked,
+    Facts,
+    Module,
+    PassedOver,
+    Predicate,
+    Scope,
+    Site,
+    names,
+    quoted,
+    syntax,
+    tidy,
+)
 from jaxrewrite_transforms.port.aliases import Conflict, Sharing
 from jaxrewrite_transforms.port.buffers import separated
 from jaxrewrite_transforms.port.code import HOST_LIBRARIES, facts_at, stored
@@ -184,7 +197,7 @@ class FrontEnd:
             for name in scope.parameters:
                 site.rank(scope.entry().bound[name])
         for name in parameters.strides:
-            site.assume("other", name, f"`{name}` is positive")
+            site.rely_on(Predicate.POSITIVE, name)
         return Pure(scope, parameters, interface, [*start, *body], presumed, scopes)
 
 
@@ -256,8 +269,7 @@ def _guards(site: Site, parameters: Parameters, presumed: tuple[str, ...]) -> Bl
     tests: Block = []
     for name in presumed:
         rank = parameters.ranks[name]
-        has = {0: "is a scalar", 1: "has 1 axis"}.get(rank, f"has {rank} axes")
-        site.assume("rank", name, f"`{name}` {has}; the function asserts it", rank)
+        site.rely_on(Predicate.ASSERTED_RANK, name, value=rank)
         template = "assert x.ndim == rank" if rank else "assert jnp.ndim(x) == rank"
         tests += site.code(template, x=name, rank=rank)
     return tests

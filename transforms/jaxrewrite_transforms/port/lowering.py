@@ -5,8 +5,8 @@ from __future__ import annotations
 import ast
 
 from jaxrewrite.api import Block, Blocked, Facts, Site, names, syntax, tidy
-from jaxrewrite_transforms.eager.hazards import is_short_loop
 from jaxrewrite_transforms.port.code import facts_at
+from jaxrewrite_transforms.shared.jitting.hazards import is_short_loop
 
 
 def lowered_body(site: Site, body: Block, facts: Facts) -> Block:

@@ -8,8 +8,8 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from jaxrewrite.api import ARRAY_ATTRIBUTES, Block, Facts, Scope, Stage, Value, names, syntax
-from jaxrewrite_transforms.eager.statics import flags_in
 from jaxrewrite_transforms.port.code import dependents, flows, sources, stored, values_read
+from jaxrewrite_transforms.shared.jitting.statics import flags_in
 
 SCALAR_NAME = re.compile(
     r"^(t|n|k|i|j|d[txyz]|time|step|count|total|lr|rate|alpha|beta|gamma|omega|nu|eps|tol|scale)_?\d?$"

@@ -14,6 +14,7 @@ from jaxrewrite.api import (
     Cost,
     Demand,
     PassedOver,
+    Predicate,
     Rewrite,
     Rule,
     Scope,
@@ -23,14 +24,14 @@ from jaxrewrite.api import (
     result_uses,
     syntax,
 )
-from jaxrewrite_transforms.eager import hazards
-from jaxrewrite_transforms.eager.own_function import jit_decorator
-from jaxrewrite_transforms.eager.region import Region
 from jaxrewrite_transforms.port import callers
 from jaxrewrite_transforms.port.front_end import NUMBA, FrontEnd, Pure, calls_in, is_numpy
 from jaxrewrite_transforms.port.lowering import lowered_body
 from jaxrewrite_transforms.port.parameters import SCALAR_NAME
 from jaxrewrite_transforms.port.results import wrapper_body
+from jaxrewrite_transforms.shared.jitting import hazards
+from jaxrewrite_transforms.shared.jitting.region import Region
+from jaxrewrite_transforms.shared.jitting.statics import jit_decorator
 
 
 def port(site: Site) -> Rewrite | None:
@@ -164,7 +165,7 @@ class _Porter:
             # JAX may still be reading a NumPy argument after the call has returned.
             if scope.owner or not self._has_hasty_caller(scope):
                 if pure.parameters.arrays:
-                    site.assume("other", "", "no caller changes an argument before it has used the result")
+                    site.rely_on(Predicate.ARGUMENTS_LEFT_ALONE)
                 return [syntax.changed(function, body=[*documentation, *function.body])]
             function = syntax.changed(function, name=interface.pure_name)
         known = scope.entry().bound
@@ -172,7 +173,7 @@ class _Porter:
         apart |= {name for name in pure.presumed if not pure.parameters.ranks[name]}
         others = [n for n in scope.parameters if n not in apart and known[n].kind in ("array", "numpy", "unknown")]
         for name in [name for name in others if name not in pure.parameters.arrays and SCALAR_NAME.match(name)]:
-            site.assume("other", name, f"`{name}` is not a view of an array that the function writes to")
+            site.rely_on(Predicate.NOT_A_VIEW, name)
             others.remove(name)
         shared = sorted(names.reads(original.body) - scope.locals)
         others += [

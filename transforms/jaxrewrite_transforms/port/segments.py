@@ -9,7 +9,7 @@ import ast
 from dataclasses import dataclass, field
 from typing import Any
 
-from jaxrewrite.api import Block, Facts, Poly, Site, names, quoted, syntax, tidy
+from jaxrewrite.api import Block, Facts, Poly, Predicate, Site, names, syntax, tidy
 from jaxrewrite_transforms.port.code import dependents, in_place_of, values_read
 
 
@@ -84,7 +84,7 @@ class Segments:
             self.vectors.update(
                 name for array in flat if facts.value(array).rank is None for name in names.reads(array)
             )
-            self.site.assume("length", syntax.text(flat[0]), f"the bounds of {quoted(cut)} are not negative")
+            self.site.rely_on(Predicate.BOUNDS_NOT_NEGATIVE, flat[0], cut)
             sliced = next(p.value for p in names.walk(node) if isinstance(p, ast.Subscript) and p.slice is cut)
             loop = self.site.code(
                 """

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from jaxrewrite.api import Block, Blocked, Facts, LibraryCall, Site, Stage, names, quoted, syntax
+from jaxrewrite.api import Block, Blocked, Facts, LibraryCall, Predicate, Site, Stage, names, quoted, syntax
 from jaxrewrite_transforms.port.code import HOST_LIBRARIES, dependents, facts_at, flows, sources, values_read
 from jaxrewrite_transforms.port.twins import TAKE_SEQUENCES, WIDEST, twin_of
 
@@ -83,8 +83,7 @@ class _Translator:
         if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mult):
             for mask, other in ((node.left, node.right), (node.right, node.left)):
                 if facts.value(mask).dtype == "bool" and facts.value(other).stage != Stage.STATIC:
-                    why = "times False, JAX makes 0 of a NaN and NumPy does not"
-                    self.site.assume("other", "", f"{quoted(other)} is finite: {why}")
+                    self.site.rely_on(Predicate.FINITE_FACTOR, other)
         if isinstance(node, ast.Subscript):
             return self._subscript(node, facts)
         return None
@@ -114,7 +113,7 @@ class _Translator:
         if is_ours and self._stays_on_host(call, facts):
             return call.node
         for grid in call.args[SORTED_ARGUMENT[call.name] :][:1] if call.name in SORTED_ARGUMENT else ():
-            self.site.assume("other", syntax.text(grid), f"{quoted(grid)} is sorted and holds no NaN")
+            self.site.rely_on(Predicate.SORTED, grid)
         args = [self._argument(call, position, facts) for position in range(len(call.args))]
         keywords = [
             syntax.changed(item, arg=RENAMED_KEYWORDS.get(item.arg or "", item.arg), value=self._setting(item.value))
@@ -198,7 +197,7 @@ class _Translator:
         if any(INTEGER_DATA.search(name) for name in unknown):
             return True
         if unknown:
-            self.site.assume("other", "", "no argument holds integers of fewer than 64 bits")
+            self.site.rely_on(Predicate.NO_SHORT_INTEGERS)
         return False
 
     def _quotient(self, node: ast.BinOp, facts: Facts) -> ast.expr:

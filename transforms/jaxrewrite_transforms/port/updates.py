@@ -8,7 +8,20 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from jaxrewrite.api import Block, Blocked, Facts, LibraryCall, Site, Update, assign, is_mask, names, quoted, syntax
+from jaxrewrite.api import (
+    Block,
+    Blocked,
+    Facts,
+    LibraryCall,
+    Predicate,
+    Site,
+    Update,
+    assign,
+    is_mask,
+    names,
+    quoted,
+    syntax,
+)
 from jaxrewrite_transforms.port.code import (
     array_of,
     facts_at,
@@ -141,8 +154,7 @@ class _Updater:
         array = self._done(place.value)
         if not is_whole(place.slice):
             if any(facts.value(part).rank and not is_mask(part, facts) for part in syntax.index_parts(place.slice)):
-                text = f"where {quoted(place.slice)} repeats a position, the last write wins, as it does on" " a CPU"
-                self.site.assume("other", syntax.text(place.slice), text)
+                self.site.rely_on(Predicate.LAST_WRITE_WINS, place.slice)
             return Update(array, self._index(place.slice), "set", self._fitted(name, value, facts)).node()
         update, call = Update.of(value), facts.call(value)
         source = update.array if update else call.args[0] if call and call.name in ("sort", "fill_diagonal") else None

@@ -1,5 +1,5 @@
-"""Loops that can end early: searches, `break` on convergence, and `while`."""
+"""Loops and builtins that stop at their first hit."""
 
-from jaxrewrite_transforms.searches import builtin_searches, early_exit, first_hit, while_loop
+from jaxrewrite_transforms.searches import builtin_searches, first_hit
 
-RULES = (first_hit.RULE, early_exit.RULE, builtin_searches.RULE, *while_loop.RULES)
+RULES = (first_hit.RULE, builtin_searches.RULE)

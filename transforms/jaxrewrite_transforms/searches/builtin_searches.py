@@ -6,9 +6,9 @@ import ast
 from dataclasses import replace
 
 from jaxrewrite.api import Block, Blocked, PassedOver, Rewrite, Rule, Site, assign, quoted, syntax, tidy
-from jaxrewrite_transforms.branches.subexpressions import STATEMENTS, Occurrence, occurrences
-from jaxrewrite_transforms.loops.comprehensions import Listing, nest
 from jaxrewrite_transforms.searches.libraries import JAX, library_of
+from jaxrewrite_transforms.shared.iteration.nesting import Listing, nest
+from jaxrewrite_transforms.shared.subexpressions import STATEMENTS, Occurrence, occurrences
 
 _FAILS = "{} asks Python for the truth of each element, which fails under jit"
 

@@ -10,16 +10,16 @@ import ast
 from dataclasses import replace
 
 from jaxrewrite.api import Block, Blocked, Facts, PassedOver, Rewrite, Rule, Site, assign, names, syntax, tidy
-from jaxrewrite_transforms.branches.conditions import is_boolean, truth, truth_value
-from jaxrewrite_transforms.loops.iteration import all_of, iteration_of
-from jaxrewrite_transforms.loops.lowering import lower_loop
-from jaxrewrite_transforms.loops.normalise import as_nest, with_plain_bounds
-from jaxrewrite_transforms.loops.summary import Loop
-from jaxrewrite_transforms.loops.worth import is_expected, require_worthwhile
-from jaxrewrite_transforms.searches.flags import completed, require_traced_exit
 from jaxrewrite_transforms.searches.libraries import JAX, Library, library_of
 from jaxrewrite_transforms.searches.paths import Paths
 from jaxrewrite_transforms.searches.tensors import tensor_hits
+from jaxrewrite_transforms.shared.iteration.flags import completed, require_traced_exit
+from jaxrewrite_transforms.shared.iteration.normalise import as_nest, with_plain_bounds
+from jaxrewrite_transforms.shared.iteration.steps import all_of, iteration_of
+from jaxrewrite_transforms.shared.iteration.summary import Loop
+from jaxrewrite_transforms.shared.iteration.worth import is_expected, require_worthwhile
+from jaxrewrite_transforms.shared.lowering.loop import lower_loop
+from jaxrewrite_transforms.shared.predication.conditions import is_boolean, truth, truth_value
 
 
 def rewrite_search(site: Site) -> Rewrite | None:

@@ -7,7 +7,7 @@ from collections.abc import Container, Iterator
 from dataclasses import dataclass
 
 from jaxrewrite.api import Block, names, syntax
-from jaxrewrite_transforms.branches.exits import folded
+from jaxrewrite_transforms.shared.predication.exits import folded
 
 
 @dataclass(frozen=True)

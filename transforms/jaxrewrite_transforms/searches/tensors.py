@@ -6,12 +6,12 @@ import ast
 from dataclasses import dataclass, field
 from functools import reduce
 
-from jaxrewrite.api import Block, Blocked, Facts, assign, names, quoted, syntax, tidy
-from jaxrewrite_transforms.loops.iteration import Input
-from jaxrewrite_transforms.loops.summary import Loop
-from jaxrewrite_transforms.loops.whole_arrays import NotElementwise, WholeArrays
+from jaxrewrite.api import Block, Blocked, Facts, Predicate, assign, names, quoted, syntax, tidy
 from jaxrewrite_transforms.searches.libraries import TORCH
 from jaxrewrite_transforms.searches.paths import Paths
+from jaxrewrite_transforms.shared.iteration.steps import Input
+from jaxrewrite_transforms.shared.iteration.summary import Loop
+from jaxrewrite_transforms.shared.lowering.whole_arrays import NotElementwise, WholeArrays
 
 ROW_REDUCTIONS = {"max": "amax", "min": "amin", "amax": "amax", "amin": "amin"}
 ROW_REDUCTIONS |= {name: name for name in ("sum", "mean", "any", "all", "prod", "std", "var", "argmax", "argmin")}
@@ -52,7 +52,7 @@ class _WholeTensors(WholeArrays):
             return super()._expression(node, facts)
         whole = self._expression(operand, facts)
         if len(names.reads(operand) - {self.loop.steps.index, "torch"}) > 1:
-            site.assume("other", "", f"the tensors in {quoted(operand)} have the same number of axes, or are scalars")
+            site.rely_on(Predicate.TENSORS_ALIKE, operand)
         if along:
             self.reduced.update([node] if "softmax" not in name and name != "cumsum" else [])
             result: ast.expr = syntax.replace(node, {operand: whole}.get)

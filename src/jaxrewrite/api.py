@@ -1,0 +1,71 @@
+"""All that a rule may import. docs/architecture.md shows how to write one."""
+
+from jaxrewrite.analysis import names, precision, syntax, values
+from jaxrewrite.analysis.effects import effects, fresh_containers
+from jaxrewrite.analysis.escapes import result_uses
+from jaxrewrite.analysis.facts import Facts
+from jaxrewrite.analysis.library import JAX_NAMES, METADATA, MUTATORS, OPS, UNLISTED, LibraryCall, Op
+from jaxrewrite.analysis.module import Module
+from jaxrewrite.analysis.obstacles import Blocked, PassedOver, quoted
+from jaxrewrite.analysis.parsing import module_tree
+from jaxrewrite.analysis.poly import Poly
+from jaxrewrite.analysis.scope import Scope
+from jaxrewrite.analysis.syntax import Block, Update
+from jaxrewrite.analysis.tracing import is_mask, obstacles
+from jaxrewrite.analysis.usage import ARRAY_ATTRIBUTES, concrete_paths, value_paths
+from jaxrewrite.analysis.values import Stage, Value
+from jaxrewrite.assumptions import Assumption, Predicate
+from jaxrewrite.emit import tidy
+from jaxrewrite.emit.templates import assign, call, define, pack, signature
+from jaxrewrite.model import Seen
+from jaxrewrite.rewriting.rule import Rewrite, Rule
+from jaxrewrite.rewriting.session import Cost, Demand
+from jaxrewrite.rewriting.site import Site
+
+__all__ = [
+    "ARRAY_ATTRIBUTES",
+    "JAX_NAMES",
+    "METADATA",
+    "MUTATORS",
+    "OPS",
+    "UNLISTED",
+    "Assumption",
+    "Block",
+    "Blocked",
+    "Cost",
+    "Demand",
+    "Facts",
+    "LibraryCall",
+    "Module",
+    "Op",
+    "PassedOver",
+    "Poly",
+    "Predicate",
+    "Rewrite",
+    "Rule",
+    "Scope",
+    "Seen",
+    "Site",
+    "Stage",
+    "Update",
+    "Value",
+    "assign",
+    "call",
+    "concrete_paths",
+    "define",
+    "effects",
+    "fresh_containers",
+    "is_mask",
+    "module_tree",
+    "names",
+    "obstacles",
+    "pack",
+    "precision",
+    "quoted",
+    "result_uses",
+    "signature",
+    "syntax",
+    "tidy",
+    "value_paths",
+    "values",
+]

@@ -1,0 +1,150 @@
+"""What a rewrite relies on and analysis cannot prove. Code reads the predicate; the sentence is only printed."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import Enum
+from typing import Literal
+
+AssumptionKind = Literal[
+    "array",  # `subject` is an array, not a list, a dict or a NumPy array of wider precision
+    "boolean",  # `subject` is a boolean array
+    "float",  # `subject` holds floats
+    "wide",  # arrays that meet the loop index are not 8 or 16 bits wide
+    "rank",  # `subject` has `value` axes
+    "length",  # `subject` is long enough for the indices that the code uses on it
+    "stable",  # `subject` has one shape and dtype, on every step or on both sides of a branch
+    "pure",  # the callable `subject` has no effects and can be traced
+    "concrete",  # `subject` is known at trace time
+    "other",
+]
+
+Source = Literal["rule", "use", "name", "callers", "recording"]
+
+Excluded = Literal["negative", "non-finite", "empty", "unsorted", "other ranks", "other dtypes", "64-bit values"]
+"""A kind of input that a predicate rules out for its subjects, and that the checker therefore does not try."""
+
+_LONGEST_EXCERPT = 48
+
+
+class Predicate(Enum):
+    """Each has a kind, a sentence about its subjects and its number `n`, and the inputs that it rules out."""
+
+    ARRAY = "array", "{0} is a JAX array"
+    ARRAY_OR_ROWS = "array", "{0} is an array, or a list of arrays of one shape"
+    ARRAY_OR_NARROW = "array", "{0} is a JAX array, or loses nothing in 32 bits"
+    BOOLEAN = "boolean", "{0} is a boolean array"
+    FLOAT = "float", "{0} holds floats"
+    RANK = "rank", "{0} {axes}"
+    ASSERTED_RANK = "rank", "{0} {axes}; the function asserts it"
+    PURE = "pure", "{0} has no effects and can be traced"
+    STATELESS = "pure", "{0} is a function whose result depends only on its arguments"
+    STATIC_INTEGER = "concrete", "{0} is an integer known at trace time"
+    STATIC_ARGUMENT = "concrete", "{0} is a hashable Python value that seldom changes: each new value compiles again"
+
+    LONG_ENOUGH = "length", "{0} is long enough for every index that the loop uses on it"
+    INDICES_IN_RANGE = "length", "every index into {0} is in range"
+    SLICE_INSIDE = "length", "{1} lies inside the array"
+    START_NOT_NEGATIVE = "length", "{1} is not negative", "negative"
+    BOUNDS_NOT_NEGATIVE = "length", "the bounds of {1} are not negative", "negative"
+    AT_LEAST_AS_LONG = "length", "{0} has at least {1} entries"
+    MASK_COVERS = "length", "{1} has an entry for each of {2}", "other ranks"
+    NOT_STRETCHED = "length", "axis {n} of {0} has length {1}, not 1", "other ranks"
+
+    STABLE_CARRY = "stable", "{0} keeps its shape and dtype from step to step"
+    ARMS_ALIKE = "stable", "{0} has one shape and dtype, whichever arm of a branch runs"
+    RESULTS_ALIKE = "stable", "the result has one shape and dtype, whichever arm of a branch runs"
+
+    DEFAULT_PRECISION = "wide", "{0} has JAX's default precision"
+    ITEMS_OF_DEFAULT_PRECISION = "wide", "the items of {0} have JAX's default precision"
+    COUNTER_MEETS_WIDE = "wide", "arrays that meet the loop's counter in arithmetic have JAX's default precision"
+
+    POSITIVE = "other", "{0} is positive", "negative"
+    NOT_NEGATIVE = "other", "{0} is not negative", "negative"
+    NOT_EMPTY = "other", "{0} is not empty, even where a branch skips it", "empty"
+    FINITE_FACTOR = "other", "{0} is finite: times False, JAX makes 0 of a NaN and NumPy does not", "non-finite"
+    SORTED = "other", "{0} is sorted and holds no NaN", "unsorted", "non-finite"
+    INTEGERS = "other", "{0} holds integers", "other dtypes"
+    FLOAT_VALUES = "other", "{0} holds floats", "other dtypes"
+    FITS_32_BITS = "other", "{0} fits in 32 bits", "64-bit values"
+
+    SAME_FOR_EACH_ENTRY = "other", "{0} is the same for every selected entry", "other ranks"
+    ONE_FOR_EACH_ENTRY = "other", "{0} has an entry for each selected one", "other ranks"
+    ONE_AXIS_MORE = "other", "{1} has one axis fewer than {0}", "other ranks"
+    AS_LONG_AS_MASK = "other", "{0} is as long as {1} on the axes that they share", "other ranks"
+    AXIS_AS_LONG_AS_MASK = "other", "axis {n} of {0} is as long as {1}", "other ranks"
+    ASSERTED_SHAPES = "other", "{1}", "other ranks"
+    SIDES_ALIKE = "other", "both sides of {0} have one shape", "other ranks"
+    ITEMS_ALIKE = "other", "the items of {0} have one shape", "other ranks"
+    SCALAR_ITEMS = "other", "the items of {0} are real scalars", "other ranks"
+    TENSORS_ALIKE = "other", "the tensors in {0} have the same number of axes, or are scalars", "other ranks"
+
+    EQUAL_COUNTS = "other", "the masks that meet in {0} select equally many entries"
+    EQUAL_TAILS = "other", "the arrays that {0} slices from one start have one length"
+    WITHIN_ITS_ARRAY = "other", "{0} is no more than the length of what it slices"
+    ENOUGH_ROWS = "other", "{0} starts with no fewer rows than the {n} that a step reads"
+    ENOUGH_STEPS = "other", "the loop runs long enough to add an item to {0}"
+    FINITE_GRADIENT_IF_DISCARDED = "other", "{0} has a finite gradient where a branch discards it"
+    FINITE_GRADIENT_EARLIER = "other", "{0} has a finite gradient at the steps before the last"
+    FINITE_GRADIENT_BETWEEN = "other", "what is added to {0} has a finite gradient at the steps between, too"
+    NO_TIE = "other", "the two sides of {0} never meet to within rounding"
+    PRODUCT_IN_RANGE = "other", "the product of the factors of {0} over a run of steps does not overflow"
+    NO_SHORT_FLOATS = "other", "{0} and what is added to it are not 16-bit floats"
+    NO_SHORT_INTEGERS = "other", "no argument holds integers of fewer than 64 bits"
+    FLOAT_WILL_DO = "other", "it does no harm that {0} is always a float"
+    LAST_WRITE_WINS = "other", "where {0} repeats a position, the last write wins, as it does on a CPU"
+    NOT_A_VIEW = "other", "{0} is not a view of an array that the function writes to"
+    ARGUMENTS_LEFT_ALONE = "other", "no caller changes an argument before it has used the result"
+    CONSTANT = "other", "nothing changes {0}"
+    CONSTANT_ELSEWHERE = "other", "no other file changes {0}"
+    KEY_ORDER_UNUSED = "other", "no caller relies on the order of the keys in the result, which jit sorts"
+    DEFAULT_KEYS = "other", "random keys are of JAX's default kind: under vmap, `rbg` keys draw other numbers"
+
+    FREE_FORM = "other", ""
+    """Printed as its rule worded it. It excuses nothing."""
+
+    def __init__(self, kind: AssumptionKind, sentence: str, *excludes: Excluded) -> None:
+        self.kind, self.sentence, self.excludes = kind, sentence, excludes
+
+
+_OF_KIND = {predicate.kind: predicate for predicate in reversed(Predicate)} | {"other": Predicate.FREE_FORM}
+_SOURCES: dict[Source, str] = {"callers": ", as its callers pass", "recording": ", as recorded"}
+
+
+@dataclass(frozen=True)
+class Assumption:
+    """The checker stays inside it. `Assumption.that` makes one; one that is built field by field goes by its kind."""
+
+    kind: AssumptionKind
+    subject: str
+    """A name or a path such as `self.w`, as spelt in `function`."""
+    text: str
+    function: str = ""
+    value: int | None = None
+    predicate: Predicate = Predicate.FREE_FORM
+    others: tuple[str, ...] = ()
+    """The expressions that it relates its subject to."""
+    source: Source = "rule"
+
+    def __post_init__(self) -> None:
+        if self.predicate is Predicate.FREE_FORM:
+            object.__setattr__(self, "predicate", _OF_KIND.get(self.kind, Predicate.FREE_FORM))
+
+    @classmethod
+    def that(
+        cls, predicate: Predicate, *subjects: str, function: str = "", value: int | None = None, source: Source = "rule"
+    ) -> Assumption:
+        axes = {0: "is a scalar", 1: "has 1 axis"}.get(value or 0, f"has {value} axes")
+        text = predicate.sentence.format(*map(excerpt, subjects), n=value, axes=axes) + _SOURCES.get(source, "")
+        subject, *others = subjects or ("",)
+        return cls(predicate.kind, subject, text, function, value, predicate, tuple(others), source)
+
+    @property
+    def subjects(self) -> tuple[str, ...]:
+        return tuple(filter(None, (self.subject, *self.others)))
+
+
+def excerpt(code: str) -> str:
+    """The start of some code, quoted for a message."""
+    line = code.partition("\n")[0]
+    return f"`{line if len(line) <= _LONGEST_EXCERPT else line[: _LONGEST_EXCERPT - 3] + '...'}`"

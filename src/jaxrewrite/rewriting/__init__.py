@@ -1,0 +1,1 @@
+"""The driver that composes rules. It knows no rule by name."""

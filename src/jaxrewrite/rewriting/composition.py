@@ -1,0 +1,267 @@
+"""Walks a block and applies the rules, outermost statement first. Rules call back into this for their parts."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+from jaxrewrite.analysis.escapes import result_uses, scalar_uses
+from jaxrewrite.analysis.facts import Facts
+from jaxrewrite.analysis.names import binds, live_before, reads, walk, walk_scope
+from jaxrewrite.analysis.obstacles import Blocked, PassedOver
+from jaxrewrite.analysis.precision import after_rewriting
+from jaxrewrite.analysis.scope import Scope
+from jaxrewrite.analysis.syntax import BLOCK_FIELDS, Block, changed, header_of, is_generated
+from jaxrewrite.analysis.tracing import CalleeBlocked, obstacles
+from jaxrewrite.analysis.values import UNKNOWN, Stage, Value, derived
+from jaxrewrite.model import Refusal
+from jaxrewrite.rewriting.rule import Rewrite, Rule
+from jaxrewrite.rewriting.session import Demand, Mark, Session
+from jaxrewrite.rewriting.site import Place, Site
+
+MAX_EFFORT = 600
+INTROSPECTION = frozenset({"locals", "eval", "exec", "vars"})
+
+
+def rewrite_block(
+    session: Session, block: Block, facts: Facts, place: Place, blocked: list[Blocked] | None = None
+) -> Block:
+    """The block with every site rewritten that can be. Why others could not be is added to `blocked`."""
+    settled = set() if place.required or session.fixed else _without_sites(session, block)
+    blocked = [] if blocked is None else blocked
+    while (index := next((k for k, statement in enumerate(block) if statement not in settled), None)) is not None:
+        site = Site(session, block, index, facts, place)
+        if rewrite := _attempt(site, blocked):
+            if rewrite.message and not place.required and not is_generated(site.statement):
+                finding = replace(site.finding(rewrite.rule, rewrite.message), gain=rewrite.gain)
+                session.fixed.append((finding, rewrite.form))
+            block = rewrite.block
+        else:
+            block = site.replacing([_descend(site, blocked)])
+            settled.add(block[index])
+    return block
+
+
+def _without_sites(session: Session, block: Block) -> set[ast.stmt]:
+    """The statements that no rule could match. Passing over them saves working out what holds there."""
+    if (triggers := session.triggers) is None:
+        return set()
+    return {s for s in block if not any(trigger(node) for node in walk(s) for trigger in triggers)}
+
+
+def require(site: Site) -> Rewrite:
+    blocked: list[Blocked] = []
+    if rewrite := _attempt(site, blocked, report=False):
+        return rewrite
+    raise blocked[0] if blocked else PassedOver(site.statement, "no rule applies to it")
+
+
+def lower(session: Session, block: Block, facts: Facts, place: Place) -> Block:
+    blocked: list[Blocked] = []
+    block = rewrite_block(session, block, facts, place, blocked)
+    for found in obstacles(block, facts):
+        if isinstance(found, Blocked):
+            # A rule that tried to remove the obstacle knows more about it than the obstacle does.
+            raise next((b for b in blocked if not isinstance(b, PassedOver)), found)
+        if isinstance(found, CalleeBlocked):
+            _demand(session, found, facts)
+        else:
+            session.ledger.append(found)
+    return block
+
+
+def _demand(session: Session, need: CalleeBlocked, facts: Facts) -> None:
+    callee = need.callee
+    if callee.module.path != session.scope.module.path:
+        raise Blocked(need.call, need.obstacle.reason, f"rewrite {callee.module.path} first")
+    if callee.parent is not callee.module.scope or not isinstance(callee.node, ast.FunctionDef):
+        raise need.obstacle
+    # Other calls may pass other shapes, so all that the callee's rewrite learns is what is traced.
+    given = {name: _only_stage(value) for name, value in need.given.items() if value.traced}
+    trial = session.for_function(callee)
+    trial.effort = session.effort + 20
+    try:
+        rewrite_function(trial, given)
+    except Blocked as blocked:
+        raise blocked.within(need.call, same_file=True) from None
+    session.ledger.append(Demand(callee, given))
+
+
+def _only_stage(value: Value) -> Value:
+    return Value(Stage.TRACED, "array" if value.numeric else "unknown", host=value.host)
+
+
+def whole_function(session: Session) -> Site:
+    """The site of the session's function in its module."""
+    function, top = session.scope.node, session.scope.module.scope
+    assert isinstance(function, ast.stmt)
+    return Site(session, [function], 0, top.entry(), Place(falls_through=False))
+
+
+def port_function(session: Session) -> Block | None:
+    """What a `port` rule makes of the function. Such a rule sees it first, and lowers its statements itself."""
+    site = whole_function(session)
+    rewrite = _attempt(site, [], porting=True)
+    if rewrite:
+        finding = replace(site.finding(rewrite.rule, rewrite.message), gain=rewrite.gain)
+        session.fixed.append((finding, rewrite.form))
+    return rewrite.block if rewrite else None
+
+
+def rewrite_function(session: Session, demanded: Mapping[str, Value] | None = None) -> Block:
+    """The new body of the session's function. If arguments are `demanded`, it must be traceable with them."""
+    scope = session.scope
+    if demanded is None:
+        return rewrite_block(session, scope.body, scope.entry(), place_of(scope))
+    entry = scope.entry()
+    facts = entry.binding({name: entry.bound[name].as_traced() for name in demanded if name in entry.bound})
+    return lower(session, scope.body, facts, replace(place_of(scope), required=True))
+
+
+def place_of(scope: Scope) -> Place:
+    if scope.parent is None:
+        # Other modules may import a global, so whatever was bound before a loop is kept after it.
+        return Place(reads([function.node for function in scope.module.functions]), falls_through=False)
+    shared = [
+        name for node in walk_scope(scope.body) if isinstance(node, ast.Global | ast.Nonlocal) for name in node.names
+    ]
+    return Place(frozenset(shared))
+
+
+def _candidates(site: Site) -> Iterator[Rule]:
+    """The rules to try on a statement, one for each function that they share."""
+    tried, statement = set(), site.statement
+    nodes: list[ast.AST] | None = None
+    for rule in site.session.rules:
+        if isinstance(statement, rule.statements) and rule.apply not in tried and _allowed(site, rule.name):
+            if nodes is None:
+                whole = isinstance(statement, ast.FunctionDef)
+                nodes = list(walk(statement)) if whole else [statement, *walk(header_of(statement))]
+            if any(map(rule.trigger, nodes)):
+                tried.add(rule.apply)
+                yield rule
+
+
+def _allowed(site: Site, name: str) -> bool:
+    # `--select` chooses the sites. What a chosen site needs inside it comes along, unless it is ignored.
+    wanted = not name.startswith(site.options.ignore) if site.required else site.options.enables(name)
+    return wanted and not site.session.silenced(site.statement, name)
+
+
+def _attempt(site: Site, blocked: list[Blocked], report: bool = True, porting: bool = False) -> Rewrite | None:
+    session, refused = site.session, None
+    for rule in _candidates(site):
+        if (rule.needs == "port") != porting:
+            continue
+        mark = len(session.ledger)
+        try:
+            rewrite = rule.apply(site)
+            if rewrite and _allowed(site, rewrite.rule or rule.name):
+                _check_context(site, rewrite)
+                return replace(rewrite, rule=rewrite.rule or rule.name)
+        except Blocked as obstacle:
+            if refused is None or (isinstance(refused[1], PassedOver) and not isinstance(obstacle, PassedOver)):
+                refused = rule, obstacle
+        # A rule that changes nothing in this form may still have offered another.
+        session.ledger[mark:] = [entry for entry in session.ledger[mark:] if entry == Mark("form:jit")]
+    if refused:
+        blocked.append(refused[1])
+        if report and not site.required and not is_generated(site.statement):
+            _report(site, *refused)
+    return None
+
+
+def _report(site: Site, rule: Rule, obstacle: Blocked) -> None:
+    where = site.finding(rule.name, "")
+    refusal = Refusal(
+        rule=rule.name,
+        line=where.line,
+        end_line=where.end_line,
+        column=where.column,
+        function=where.function,
+        blocking_line=obstacle.line or where.line,
+        reason=obstacle.reason,
+        advice=obstacle.advice,
+    )
+    (site.session.passed_over if isinstance(obstacle, PassedOver) else site.session.refusals).append(refusal)
+
+
+def _check_context(site: Site, rewrite: Rewrite) -> None:
+    """What every rewrite owes to the code around it."""
+    site.session.effort += 1
+    if site.session.effort > MAX_EFFORT:
+        raise Blocked(site.statement, "the function has too many nested sites to analyse", "split it up")
+    if isinstance(site.statement, ast.FunctionDef):
+        return
+    if handler := site.place.handler or site.scope.watching_handler:
+        reason = "an `except` clause may rely on an error that the rewrite would not raise"
+        raise Blocked(handler, reason, "test for that case instead of catching it")
+    if found := INTROSPECTION & site.scope.words & reads(site.scope.body):
+        raise Blocked(site.statement, f"the function calls `{min(found)}`, which can read any variable")
+    for consequence in after_rewriting(site.block, rewrite.block, site.start) if not site.options.port else ():
+        if isinstance(consequence, Blocked):
+            raise consequence
+        site.session.ledger.append(consequence)
+    kept = 0
+    while kept < min(len(site.following), len(rewrite.block)) and site.block[-1 - kept] is rewrite.block[-1 - kept]:
+        kept += 1
+    old, new = site.block[: len(site.block) - kept], rewrite.block[: len(rewrite.block) - kept]
+    was, now = site.start.after(old), site.start.after(new)
+    live = live_before(site.block[len(old) :], site.place.live)
+    scalars = [
+        name
+        for name in binds(old[site.index :])
+        if name in live
+        and was.bound.get(name, UNKNOWN).kind == "number"
+        and now.bound.get(name, UNKNOWN).kind != "number"
+    ]
+    for obstacle in scalar_uses(scalars, [*site.block[len(old) :], *site.place.later], was):
+        raise obstacle
+    if not site.required and (scalars or any(isinstance(node, ast.Return) for node in walk_scope(old[site.index :]))):
+        for obstacle in result_uses(site.scope):
+            raise obstacle
+
+
+def _descend(site: Site, blocked: list[Blocked]) -> ast.stmt:
+    statement, place = site.statement, site.place
+    if isinstance(statement, ast.FunctionDef):
+        return _descend_function(site, statement) if site.scope.parent else statement
+    if not isinstance(statement, ast.If | ast.For | ast.While | ast.With | ast.Try):
+        return statement
+    inner = replace(place, live=site.live, later=(*site.following, *place.later))
+    if not isinstance(statement, ast.If):
+        inner = replace(inner, falls_through=False)
+    places = dict.fromkeys(BLOCK_FIELDS, inner)
+    if isinstance(statement, ast.For | ast.While):
+        again = site.with_captures(live_before([statement], site.live) | site.live)
+        places["body"] = replace(inner, live=again, later=(statement, *inner.later), in_python_loop=True)
+    if isinstance(statement, ast.Try):
+        inner = replace(inner, live=site.live | reads(statement))
+        places = dict.fromkeys(BLOCK_FIELDS, inner) | {
+            "body": replace(inner, handler=next(iter(statement.handlers), place.handler))
+        }
+    facts = site.facts.inside(statement)
+    blocks = {name: getattr(statement, name) for name in BLOCK_FIELDS if getattr(statement, name, None)}
+    return changed(
+        statement,
+        **{name: rewrite_block(site.session, block, facts, places[name], blocked) for name, block in blocks.items()},
+    )
+
+
+def _descend_function(site: Site, function: ast.FunctionDef) -> ast.stmt:
+    if is_generated(function):
+        return function
+    inner = site.scope.nested(function)
+    # By the time that it is called, a variable that it closes over may hold something else.
+    later = [*site.following, *site.place.later]
+    at_end = site.facts.after(later)
+    stale = {
+        name: derived([value, site.facts.bound.get(name, value)], kind=value.kind, definition=value.definition)
+        for name in binds(later)
+        if (value := at_end.bound.get(name))
+    }
+    place = replace(place_of(inner), required=site.required)
+    return changed(
+        function, body=rewrite_block(site.session, function.body, inner.entry(site.facts.binding(stale)), place)
+    )

@@ -1,0 +1,51 @@
+"""What a rule is, and what it returns."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from jaxrewrite.analysis.syntax import Block
+
+if TYPE_CHECKING:
+    from jaxrewrite.rewriting.site import Site
+
+
+@dataclass(frozen=True)
+class Rewrite:
+    block: Block
+    """The whole block that the site is in, as it should be. Statements that stay must be the same objects."""
+    message: str
+    """What is wrong with the code as it is, and what becomes of it. Empty if it only completes another site's fix."""
+    rule: str = ""
+    """Needed only where several rules share one function."""
+    form: str = ""
+    gain: float = 1.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rule:
+    """A rewrite of one kind of statement.
+
+    `apply` returns None where the rule does not match, and raises `Blocked` where it matches but may not be used.
+    """
+
+    name: str
+    summary: str
+    explanation: str
+    example: str
+    """A small module that the rule applies to."""
+    statements: tuple[type[ast.stmt], ...]
+    apply: Callable[[Site], Rewrite | None]
+    trigger: Callable[[ast.AST], bool]
+    """A cheap test of syntax alone. A function is analysed only if some node in it passes some rule's trigger."""
+    sign: str = ""
+    """A regular expression. `check` and `migrate` skip a function whose text matches that of no rule."""
+    traced_only: bool = False
+    """Whether `check` and `migrate` want it only in code that may be traced."""
+    priority: int = 50
+    """Lower is tried first."""
+    needs: str = ""
+    """The option that turns it on, such as `port`."""

@@ -1,0 +1,134 @@
+"""The state of one attempt to rewrite one function: what was done, what it relies on and what it costs."""
+
+from __future__ import annotations
+
+import ast
+import builtins
+import copy
+import keyword
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from itertools import count
+from typing import TYPE_CHECKING, Protocol
+
+from jaxrewrite.analysis.facts import Facts
+from jaxrewrite.analysis.names import mentions
+from jaxrewrite.analysis.scope import Scope
+from jaxrewrite.analysis.syntax import Block
+from jaxrewrite.analysis.values import Value
+from jaxrewrite.assumptions import Assumption
+from jaxrewrite.emit.aliases import Aliases
+from jaxrewrite.model import Finding, Options, Refusal
+from jaxrewrite.rewriting.rule import Rewrite, Rule
+
+if TYPE_CHECKING:
+    from jaxrewrite.rewriting.site import Place, Site
+
+
+@dataclass(frozen=True)
+class Note:
+    text: str
+
+
+@dataclass(frozen=True)
+class Cost:
+    """What a rewrite gives up."""
+
+    text: str
+    unsafe: bool
+
+
+@dataclass(frozen=True)
+class Mark:
+    """A fact about the whole rewrite, such as `recompiles` or `ported`, or a form that it could also take."""
+
+    name: str
+
+
+@dataclass(frozen=True)
+class Demand:
+    """A callee that must be rewritten too, so that it can be traced with these arguments."""
+
+    callee: Scope
+    given: Mapping[str, Value]
+
+
+@dataclass(frozen=True)
+class Name:
+    name: str
+
+
+Entry = Assumption | Note | Cost | Mark | Demand | Name
+
+
+class Driver(Protocol):
+    """How a rule calls back into the composition of all rules."""
+
+    def require(self, site: Site) -> Rewrite: ...
+
+    def lower(self, session: Session, block: Block, facts: Facts, place: Place) -> Block: ...
+
+    def whole_function(self, session: Session) -> Site: ...
+
+
+@dataclass
+class Session:
+    driver: Driver
+    scope: Scope
+    options: Options
+    rules: Sequence[Rule]
+    silenced: Callable[[ast.stmt, str], bool]
+    """Whether a statement must be left alone by a rule."""
+    form: str = ""
+    """The form to prefer where there is a choice. Empty leaves it to the rules."""
+    triggers: Collection[Callable[[ast.AST], bool]] | None = None
+    """Those of the rules that screening has left for this function. None stands for all."""
+    demanded: frozenset[str] = frozenset()
+    """The parameters for which a caller that is being rewritten passes traced values."""
+    ledger: list[Entry] = field(default_factory=list)
+    """Undone when the rule that added to it gives up."""
+    fixed: list[tuple[Finding, str]] = field(default_factory=list)
+    """Each site that was rewritten, with its form."""
+    remarks: list[Finding] = field(default_factory=list)
+    refusals: list[Refusal] = field(default_factory=list)
+    passed_over: list[Refusal] = field(default_factory=list)
+    effort: int = 0
+    """How many statements have been rewritten, counting attempts that were undone."""
+
+    def __post_init__(self) -> None:
+        self.aliases = Aliases(self.scope)
+        self._taken: set[str] | None = None
+
+    def for_function(self, scope: Scope) -> Session:
+        """A new one, with the same rules and choices."""
+        return Session(self.driver, scope, self.options, self.rules, self.silenced, self.form)
+
+    def copy(self) -> Session:
+        twin = copy.copy(self)
+        twin.ledger = list(self.ledger)
+        return twin
+
+    def fresh(self, *wishes: str) -> str:
+        if self._taken is None:
+            self._taken = mentions(self.scope.node) | {
+                *keyword.kwlist,
+                *dir(builtins),
+                *self.scope.module.scope.imports,
+            }
+            self._taken |= self.scope.module.scope.locals
+        taken = self._taken | {entry.name for entry in self.ledger if isinstance(entry, Name)}
+        numbered = (f"{wishes[0]}_{number}" for number in count(2))
+        name = next((wish for wish in wishes if wish not in taken), None) or next(n for n in numbered if n not in taken)
+        self.ledger.append(Name(name))
+        return name
+
+    @contextmanager
+    def tentatively(self) -> Iterator[None]:
+        """Undo what the body adds to the ledger if it raises."""
+        mark = len(self.ledger)
+        try:
+            yield
+        except Exception:
+            del self.ledger[mark:]
+            raise

@@ -1,0 +1,255 @@
+"""A statement as a rule sees it: its block, what is known there, and the means to build its replacement."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from jaxrewrite.analysis.effects import effects
+from jaxrewrite.analysis.facts import Facts
+from jaxrewrite.analysis.library import Dtype
+from jaxrewrite.analysis.names import captures, live_before, mentions, reads
+from jaxrewrite.analysis.obstacles import Blocked
+from jaxrewrite.analysis.scope import Scope
+from jaxrewrite.analysis.syntax import Block, assigned, line_of, load, text
+from jaxrewrite.analysis.values import Value
+from jaxrewrite.assumptions import Assumption, AssumptionKind, Predicate
+from jaxrewrite.emit.templates import Part, expand
+from jaxrewrite.model import Finding, Options
+from jaxrewrite.rewriting.rule import Rewrite
+from jaxrewrite.rewriting.session import Cost, Mark, Note, Session
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where a block stands."""
+
+    live: frozenset[str] = frozenset()
+    """The names that may be read after its end."""
+    later: tuple[ast.stmt, ...] = ()
+    """Every statement of the function that may run after its end."""
+    falls_through: bool = True
+    """Whether `later` is exactly what runs next, up to the end of the function."""
+    required: bool = False
+    """Whether it is about to be traced, so that whatever blocks tracing has to be rewritten."""
+    in_python_loop: bool = False
+    loops: int = 0
+    """How many rewritten loops are around it."""
+    varying: frozenset[str] = frozenset()
+    """The names that differ from step to step of the innermost of them."""
+    outer: frozenset[str] = frozenset()
+    """The same for those around it."""
+    hints: frozenset[str] = frozenset()
+    """What a rule around it asks of the rules inside."""
+    handler: ast.AST | None = None
+    """An `except` clause that watches it."""
+
+
+@dataclass(frozen=True)
+class Site:
+    session: Session
+    block: Block
+    index: int
+    start: Facts
+    """What holds at the start of the block."""
+    place: Place
+
+    @property
+    def statement(self) -> ast.stmt:
+        return self.block[self.index]
+
+    @property
+    def before(self) -> Block:
+        return self.block[: self.index]
+
+    @property
+    def following(self) -> Block:
+        return self.block[self.index + 1 :]
+
+    @cached_property
+    def facts(self) -> Facts:
+        """What holds just before the statement."""
+        return self.start.after(self.before)
+
+    @cached_property
+    def live(self) -> frozenset[str]:
+        """The names that may be read after the statement."""
+        return self.with_captures(live_before(self.following, self.place.live))
+
+    def with_captures(self, names: Iterable[str]) -> frozenset[str]:
+        """These names, and those that the local functions among them read when they are called."""
+        found, pending = set(names), list(names)
+        while pending:
+            for function in self.facts.closures_in([load(pending.pop())]):
+                pending += captures(function) - found
+                found |= captures(function)
+        return frozenset(found)
+
+    @property
+    def scope(self) -> Scope:
+        return self.start.scope
+
+    @property
+    def options(self) -> Options:
+        return self.session.options
+
+    @property
+    def required(self) -> bool:
+        return self.place.required
+
+    @property
+    def in_jax(self) -> bool:
+        """Whether the code works on JAX arrays. A weak sign is enough in a file that the user has named."""
+        return self.required or (self.scope.uses_jax if self.options.quiet else self.scope.may_use_jax)
+
+    @property
+    def wants_tracing(self) -> bool:
+        """Whether to rewrite code whose only fault is that `jit` would refuse it."""
+        return self.required or (self.in_jax and (not self.options.quiet or self.scope.is_traced))
+
+    def prefers(self, form: str) -> bool:
+        """Offer `form` as an alternative candidate. True in the attempt that builds that candidate."""
+        self.session.ledger.append(Mark(f"form:{form}"))
+        return self.session.form == form
+
+    def replacing(self, statements: Sequence[ast.stmt]) -> Block:
+        """The block with these in place of the statement."""
+        return [*self.before, *statements, *self.following]
+
+    def moved(self, block: Block, statement: ast.stmt) -> Site:
+        """The site of a statement in another version of this block."""
+        return replace(self, block=block, index=next(k for k, other in enumerate(block) if other is statement))
+
+    def hinting(self, *hints: str) -> Site:
+        return replace(self, place=replace(self.place, hints=self.place.hints.union(hints)))
+
+    def trial(self, function: Scope, demanded: Iterable[str] = ()) -> Site:
+        """The site of a top-level function, in a session of its own whose results are thrown away."""
+        session = self.session.for_function(function)
+        session.demanded = frozenset(demanded)
+        return self.session.driver.whole_function(session)
+
+    def delegate(self, block: Block, statement: ast.stmt) -> Rewrite:
+        """Have the rules rewrite a statement of another version of this block. Raises `Blocked` if none does."""
+        return self.session.driver.require(self.moved(block, statement))
+
+    def lower(self, block: Block, facts: Facts, live: Iterable[str], varying: Iterable[str] | None = None) -> Block:
+        """Rewrite a block so that it can be traced. Raises `Blocked` if that cannot be done.
+
+        For the body of a loop, `varying` names what differs from step to step.
+        """
+        return self.session.driver.lower(self.session, block, facts, self.inside(block, facts, live, varying).place)
+
+    def inside(self, block: Block, facts: Facts, live: Iterable[str], varying: Iterable[str] | None = None) -> Site:
+        """The site of the first statement of a block that is about to be traced."""
+        place = replace(self.place, live=frozenset(live), later=(), falls_through=varying is None, required=True)
+        if varying is not None:
+            place = replace(place, loops=place.loops + 1, varying=frozenset(varying), outer=place.outer | place.varying)
+        return Site(self.session, block, 0, facts, place)
+
+    def definition(self, name: str) -> tuple[ast.stmt, ast.expr] | None:
+        """The earlier statement of this block that gave a name its value, if nothing has used the name since."""
+        for statement in reversed(self.before):
+            if (pair := assigned(statement)) and pair[0] == name and name not in reads(statement):
+                return statement, pair[1]
+            if name in mentions(statement):
+                break
+        return None
+
+    def marks(self, name: str) -> int:
+        """How often a mark has been set so far."""
+        return self.session.ledger.count(Mark(name))
+
+    def require_pure(self, block: Sequence[ast.stmt], facts: Facts | None = None, own: Iterable[str] = ()) -> None:
+        """Raise `Blocked` at the first effect, other than a change to the containers named in `own`."""
+        for found in effects(block, facts or self.facts, frozenset(own)):
+            if isinstance(found, Blocked):
+                raise found
+            self.session.ledger.append(found)
+
+    def tentatively(self) -> AbstractContextManager[None]:
+        return self.session.tentatively()
+
+    def code(self, template: str, /, **parts: Part) -> Block:
+        return expand(template, parts, self.session.aliases)
+
+    def expr(self, template: str, /, **parts: Part) -> ast.expr:
+        statement = self.code(template, **parts)[0]
+        assert isinstance(statement, ast.Expr)
+        return statement.value
+
+    def fresh(self, *wishes: str) -> str:
+        """The first of these names that is not in use, or else the first with a number."""
+        return self.session.fresh(*wishes)
+
+    def parameter(self, wish: str) -> str:
+        """A name for a parameter that is unpacked at once, which several functions can share."""
+        return self.fresh(wish) if wish in self.scope.top.words or wish in self.scope.top.locals else wish
+
+    def aside(self) -> Site:
+        """The same site, for a look ahead that takes no names and notes no assumptions."""
+        return replace(self, session=self.session.copy())
+
+    def rely_on(self, predicate: Predicate, *subjects: ast.AST | str, value: int | None = None) -> None:
+        """Have an assumption printed, and the check stay inside it."""
+        spelt = (subject if isinstance(subject, str) else text(subject) for subject in subjects)
+        self.session.ledger.append(Assumption.that(predicate, *spelt, function=self._function, value=value))
+
+    def assume(self, kind: AssumptionKind, subject: str, text: str, value: int | None = None) -> None:
+        """An assumption in the rule's own words. The check goes by `kind` alone, and `other` excuses nothing."""
+        self.session.ledger.append(Assumption(kind, subject, text, self._function, value))
+
+    @property
+    def _function(self) -> str:
+        # A rule on a whole function has its site in the module.
+        return self.scope.name if self.scope.parent else self.session.scope.name
+
+    def rank(self, value: Value) -> int | None:
+        """The value's rank, noting the evidence that this relies on."""
+        self.session.ledger += self._basis(value, ("rank",)) if value.rank is not None else ()
+        return value.rank
+
+    def dtype(self, value: Value) -> Dtype | None:
+        """The value's class of dtype, noting the evidence that this relies on."""
+        self.session.ledger += self._basis(value, ("float", "boolean")) if value.dtype else ()
+        return value.dtype
+
+    @staticmethod
+    def _basis(value: Value, kinds: tuple[str, ...]) -> Iterator[Assumption]:
+        return iter(
+            sorted(
+                (told for told in value.basis if told.kind in kinds),
+                key=lambda told: (told.subject, told.kind, told.source),
+            )
+        )
+
+    def note(self, text: str) -> None:
+        self.session.ledger.append(Note(text))
+
+    def mark(self, name: str) -> None:
+        """Set a flag of the candidate: `ported`, or `recompiles` if a call outside `jit` compiles something afresh."""
+        self.session.ledger.append(Mark(name))
+
+    def marked(self, name: str) -> bool:
+        return Mark(name) in self.session.ledger
+
+    def give_up(self, what: str, *, unsafe: bool = True) -> None:
+        self.session.ledger.append(Cost(what, unsafe))
+
+    def remark(self, rule: str, message: str, at: ast.AST | None = None, gain: float = 1.0) -> None:
+        """Report a finding that has no fix."""
+        if self.options.enables(rule) and not self.session.silenced(self.statement, rule):
+            self.session.remarks.append(replace(self.finding(rule, message, at), fixable=False, gain=gain))
+
+    def finding(self, rule: str, message: str, at: ast.AST | None = None) -> Finding:
+        node = at or self.statement
+        line = line_of(node) or line_of(self.block) or 1
+        end, column = getattr(node, "end_lineno", None) or line, getattr(node, "col_offset", 0)
+        if isinstance(node, ast.FunctionDef):
+            end = line
+        return Finding(
+            rule=rule, line=line, end_line=end, column=column, message=message, function=self.session.scope.name
+        )

@@ -1,0 +1,1 @@
+"""What several rule families use. Families import this, and never each other."""

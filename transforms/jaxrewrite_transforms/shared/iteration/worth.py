@@ -1,0 +1,136 @@
+"""Which loops are fine as they are."""
+
+from __future__ import annotations
+
+import ast
+import math
+import re
+
+from jaxrewrite.api import Blocked, PassedOver, Site, Stage, Update, names, quoted, syntax
+from jaxrewrite_transforms.shared.iteration import taps
+from jaxrewrite_transforms.shared.iteration.steps import used_as_object
+
+SHORT = 8
+"""A constant loop of at most this many steps costs less unrolled than its rewrite costs to read."""
+MANY_TAPS = 25
+"""From a 5x5 filter up, a rolled loop over shifted slices beats an unrolled one."""
+ROLLING = "rolls taps"
+FEW = re.compile(
+    r"(^|_|\.)(ndims?|rank|(n|num)_?(dims?|layers?|levels?|stages?|devices|axes)|depth|levels?|degree|order)$"
+)
+REFERENCE = re.compile(r"(^|_)(test|tests|reference|ref|naive|slow|plot|benchmark)(_|$)", re.IGNORECASE)
+
+
+def require_worthwhile(site: Site, loop: ast.For) -> None:
+    if not site.in_jax:
+        raise PassedOver(loop, "nothing shows that it works on JAX arrays")
+    facts = site.facts
+    call = facts.call(loop.iter)
+    counted = call is not None and call.qualified == "range"
+    exits = [leave for leave in syntax.loop_exits(loop.body) if not isinstance(leave, ast.Continue)]
+    if taps.KEEP in site.place.hints and taps.is_tap_loop(loop, site.place.varying | site.place.outer):
+        raise PassedOver(loop, "it is rewritten after the loops around it")
+    if is_short(site, loop) and not (exits and site.wants_tracing) and not _has_many_taps(site, loop):
+        raise PassedOver(loop, "it is a short loop of constant length")
+    if (
+        (site.place.loops or (site.scope.transforms and site.scope is not site.scope.top))
+        and counted
+        and not exits
+        and _is_window(site, loop.iter)
+        and ROLLING not in site.place.hints
+    ):
+        raise PassedOver(loop, "it is a small window inside a rewritten loop, and is fastest unrolled")
+    if not _touches_arrays(site, loop):
+        raise PassedOver(loop, "it works on Python values")
+    index = set(names.binds(loop.target))
+    if counted and (why := used_as_object(site, loop.body, lambda node: _is_item(node, index))):
+        raise PassedOver(loop, why)
+    if site.options.quiet and not site.required:
+        _require_of_interest(site, loop)
+
+
+def is_short(site: Site, loop: ast.For) -> bool:
+    steps = _constant_steps(site, loop.iter)
+    return steps is not None and steps <= SHORT
+
+
+def _has_many_taps(site: Site, loop: ast.For) -> bool:
+    if not taps.shifted_window(loop):
+        return False
+    if ROLLING in site.place.hints:
+        return True
+    nest = [node for node in names.walk_scope([loop]) if isinstance(node, ast.For)]
+    count = math.prod(_constant_steps(site, node.iter) or 1 for node in nest)
+    return count >= MANY_TAPS and not site.place.loops and not site.prefers("unrolled")
+
+
+def _is_item(node: ast.AST, index: set[str]) -> bool:
+    return (
+        isinstance(node, ast.Subscript)
+        and getattr(node.value, "attr", "") != "at"
+        and not index.isdisjoint(names.reads(node.slice))
+    )
+
+
+def _constant_steps(site: Site, iterable: ast.expr) -> int | None:
+    call = site.facts.call(iterable)
+    if call and call.qualified in ("enumerate", "reversed", "zip") and call.args:
+        return _constant_steps(site, call.args[0])
+    if call and call.qualified == "range":
+        bounds = [poly.constant if (poly := site.facts.poly(arg)) else None for arg in call.args]
+        known = [bound for bound in bounds if bound is not None]
+        return len(range(*known)) if len(known) == len(bounds) and known[2:] != [0] else None
+    size = site.facts.value(iterable).size()
+    return size.constant if size else None
+
+
+def _is_window(site: Site, iterable: ast.expr) -> bool:
+    """`range(-r, r + 1)`."""
+    bounds = [site.facts.poly(arg) for arg in getattr(iterable, "args", ())]
+    if len(bounds) != 2 or bounds[0] is None or bounds[1] is None or site.facts.traced(iterable):
+        return False
+    return (bounds[0] + bounds[1]).constant == 1 and (bounds[1].constant or 0) <= SHORT
+
+
+def _touches_arrays(site: Site, loop: ast.For) -> bool:
+    if site.required or site.facts.traced(loop.iter):
+        return True
+    walked = site.facts.call(loop.iter)
+    walks_data = not (walked and walked.qualified == "range") and site.facts.value(loop.iter).stage != Stage.STATIC
+    for node, facts in site.facts.visit([loop]):
+        if isinstance(node, ast.Name | ast.Call) and facts.traced(node):
+            return True
+        if isinstance(node, ast.Subscript) and facts.value(node).stage == Stage.OPEN and not syntax.path_of(node):
+            walks_data = True
+        if isinstance(node, ast.Call) and syntax.path_of(node.func) in site.scope.parameters:
+            walks_data = True
+    carried = names.live_before(loop.body).intersection(names.binds(loop.body))
+    iterates_argument = any(site.facts.value(syntax.load(name)).stage == Stage.OPEN for name in carried)
+    return (walks_data or iterates_argument) and (not site.options.quiet or site.scope.is_traced)
+
+
+def _require_of_interest(site: Site, loop: ast.For) -> None:
+    """The filter of `check` and `migrate`, whose readers did not ask about this loop."""
+    if REFERENCE.search(site.scope.top.name.rpartition(".")[2]):
+        raise PassedOver(loop, "it is in a test or a reference implementation")
+    call = site.facts.call(loop.iter)
+    if call and call.qualified == "range":
+        for bound in call.args:
+            spelt = [syntax.text(node) for node in names.walk(bound) if isinstance(node, ast.Name | ast.Attribute)]
+            if any(FEW.search(word) for word in spelt) or re.search(r"len\(\S*shape\)", syntax.text(bound)):
+                raise PassedOver(loop, f"{quoted(bound)} counts axes, layers or levels, which are few")
+        if len(call.args) == 3 and re.search(r"chunk|batch|block", syntax.text(call.args[2])):
+            raise PassedOver(loop, "it works in chunks, probably to save memory")
+    for node in names.walk_scope(loop.body):
+        if isinstance(node, ast.Attribute | ast.Subscript) and isinstance(node.ctx, ast.Store):
+            if syntax.root_of(node) in site.scope.parameters:
+                raise PassedOver(loop, f"it stores to {quoted(node)}, which outlives the call")
+
+
+def is_expected(site: Site, obstacle: Blocked) -> bool:
+    """Whether a refusal is not worth a stranger's attention."""
+    return site.options.quiet and not site.required and not isinstance(obstacle, PassedOver)
+
+
+def fills_an_array(loop: ast.For) -> bool:
+    return any(Update.of(node) for node in names.walk_scope(loop.body))

@@ -1,0 +1,1 @@
+"""What must hold before code goes under `jit`."""

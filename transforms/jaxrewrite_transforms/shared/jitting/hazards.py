@@ -1,0 +1,256 @@
+"""What must hold before code goes under `jit`, where it runs once and gets copies of its arguments."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Sequence
+
+from jaxrewrite.api import ARRAY_ATTRIBUTES, METADATA, Blocked, Facts, Predicate, Value, effects, names, quoted, syntax
+from jaxrewrite_transforms.shared.jitting.frozen import require_constant_globals
+from jaxrewrite_transforms.shared.jitting.region import Region
+from jaxrewrite_transforms.shared.jitting.rounding import require_same_arithmetic
+from jaxrewrite_transforms.shared.jitting.statics import static_inputs, traced_facts
+
+SHORT_LOOP = 8
+INTEGER_NAME = re.compile(
+    r"^[ijkmnt]\d?$|(^|_)(idx|idxs|ind|inds|index|indexes|indices|ids?|pos|positions?|rows?|cols?|labels?|targets|"
+    r"tokens|order|perm|permutation|step|src|dst|senders|receivers|edges|faces|actions?)(_|\d?$)"
+)
+ARRAY_PARTS = METADATA | {"T", "mT", "at", "real", "imag"}
+PYTREE_BASES = ("NamedTuple", "flax.struct.", "equinox.Module", "register_dataclass", "register_pytree", "chex.")
+ORDERED_USES = ("list", "tuple", "enumerate", "zip", "iter", "next", "sum", "reversed", "map")
+
+
+def check(region: Region, known_static: Sequence[str] = ()) -> list[str]:
+    """The inputs that must be static. Raises `Blocked` at the first hazard."""
+    ported = region.site.marked("ported")
+    functions = _require_no_effects(region)
+    require_constant_globals(region)
+    static = static_inputs(region, [*known_static, *functions])
+    traced = [name for name in region.inputs if name not in static]
+    for name in traced:
+        _require_tree_of_arrays(region, name)
+    _require_traceable_uses(region, traced)
+    if not ported:  # There the user has asked for JAX's arithmetic, and each array is converted on entry anyway.
+        _require_arguments_unchanged(region)
+        _require_short_loops(region)
+        _require_integer_indices(region)
+        require_same_arithmetic(region, static)
+    for node, facts in region.points:
+        if isinstance(node, ast.Return) and node.value and facts.scope is region.scope:
+            _require_array_result(region, node.value, facts, static)
+    return static
+
+
+def _require_no_effects(region: Region) -> list[str]:
+    """Returns the inputs that are functions, which have to be static."""
+    functions = []
+    for found in effects(region.block, region.facts):
+        if isinstance(found, Blocked):
+            blocked = Blocked(
+                [], f"under jit the body runs only once, and {found.reason}", "jit the part that only computes"
+            )
+            blocked.line = found.line
+            raise blocked
+        # A traced loop has to take the function to be pure as it is, so then jit adds little to the risk.
+        traced_already = region.site.marked("recompiles") or region.site.marked("ported")
+        if not (traced_already and found.subject in region.inputs and _is_lasting(region, found.subject)):
+            raise Blocked(region.block, f"`{found.subject}` may have effects or state, which jit would freeze")
+        region.site.rely_on(Predicate.STATELESS, found.subject)
+        functions.append(found.subject)
+    return functions
+
+
+def _is_lasting(region: Region, name: str) -> bool:
+    """Whether the callers at hand pass top-level functions, which are the same objects on each call."""
+    scope = region.scope
+    passed = [((scope.arguments(call) or {}).get(name), facts) for call, facts in scope.calls]
+    plain = all(seen.kind in ("callable", "none") for seen in region.recorded(name))
+    return plain and all(
+        value is None or facts.qualified(value) or syntax.path_of(value) in scope.module.by_name
+        for value, facts in passed
+    )
+
+
+def _require_arguments_unchanged(region: Region) -> None:
+    shared = {name for name in region.inputs if not _is_immutable(region, name)}
+    for node, facts in region.points:
+        if isinstance(node, ast.AugAssign) and syntax.root_of(node.target) in shared:
+            reason = (
+                f"{quoted(node)} changes the caller's array if that is a NumPy array, and under jit it" " would not"
+            )
+            raise Blocked(node, reason, "write it as a plain assignment")
+        if isinstance(node, ast.Assign) and facts.scope is region.scope:
+            if syntax.root_of(node.value) in shared:
+                shared.update(names.binds(node.targets))
+            elif node in region.block:
+                shared.difference_update(names.binds(node.targets))
+
+
+def _is_immutable(region: Region, name: str) -> bool:
+    if name not in region.scope.parameters or region.facts.value(syntax.load(name)).kind == "number":
+        return True
+    seen, hint = region.recorded(name), region.annotation(name)
+    declared = hint is not None and (region.facts.qualified(hint) or "").startswith("jax")
+    return declared or (bool(seen) and all(one.kind in ("jax", "int", "float") for one in seen))
+
+
+def _require_short_loops(region: Region) -> None:
+    for node, facts in region.points:
+        if isinstance(node, ast.While | ast.For | ast.comprehension) and not is_short_loop(node, facts):
+            if not isinstance(node, ast.While) and _walks_a_tree(region, node.iter):
+                continue
+            where = node.iter if isinstance(node, ast.comprehension) else node
+            raise Blocked(where, "jit would unroll this Python loop, however long it is", "rewrite it first")
+
+
+def _walks_a_tree(region: Region, iterable: ast.expr) -> bool:
+    """A model's parameters come in a short list, which is meant to be unrolled."""
+    for name in names.reads(iterable).intersection(region.inputs):
+        if seen := region.recorded(name):
+            if all(one.kind in ("list", "tuple") and one.shape[0] <= 4 * SHORT_LOOP for one in seen):
+                return True
+        elif name in ("params", "parameters", "layers"):
+            return True
+    return False
+
+
+def is_short_loop(loop: ast.While | ast.For | ast.comprehension, facts: Facts) -> bool:
+    steps = None if isinstance(loop, ast.While) else _steps(loop.iter, facts)
+    return steps is not None and steps <= SHORT_LOOP
+
+
+def _steps(iterable: ast.expr, facts: Facts) -> int | None:
+    call = facts.call(iterable)
+    if call and call.qualified in ("enumerate", "reversed", "zip") and call.args:
+        return _steps(call.args[0], facts)
+    if call and call.qualified == "range":
+        if any(getattr(part, "attr", "") == "ndim" for part in names.walk(iterable)):
+            return SHORT_LOOP
+        bounds = [poly.constant if (poly := facts.poly(arg)) else None for arg in call.args]
+        ends = [poly for poly in map(facts.poly, call.args) if poly is not None]
+        if None in bounds and len(ends) == 2 and (ends[0] + ends[1]).constant == 1:
+            return SHORT_LOOP  # `range(-r, r + 1)`: a window, which the loop rules leave unrolled on purpose.
+        known = [bound for bound in bounds if bound is not None]
+        return len(range(*known)) if known == bounds and known[2:] != [0] else None
+    size = facts.value(iterable).size()
+    return size.constant if size else None
+
+
+def _require_tree_of_arrays(region: Region, name: str) -> None:
+    is_tree = _is_declared_tree(region, region.facts.value(syntax.load(name)))
+    for path, seen in region.recorded_parts(name):
+        if seen.kind in ("str", "callable", "torch") or (seen.kind == "object" and not is_tree):
+            raise Blocked(region.block, f"`{path}` is not an array, so jit cannot take `{name}` as an argument")
+    default = region.scope.defaults.get(name)
+    if (
+        default is not None
+        and not isinstance(default, ast.Constant)
+        and region.scope.module.scope.entry().value(default).kind in ("callable", "object")
+    ):
+        raise Blocked(default, f"the default of `{name}` is not an array, so jit cannot take it")
+    is_tree |= any(seen.kind == "tuple" for seen in region.recorded(name))
+    for node, facts in region.points:
+        if isinstance(node, ast.Attribute) and syntax.path_of(node.value) == name and not is_tree:
+            value = facts.value(node.value)
+            if not value.numeric and value.kind != "dict" and node.attr not in (*ARRAY_PARTS, *ARRAY_ATTRIBUTES):
+                reason = f"`{name}` may be a plain object, which jit cannot take as an argument"
+                raise Blocked(node, reason, "annotate it with a NamedTuple or another pytree class")
+
+
+def _is_declared_tree(region: Region, value: Value) -> bool:
+    bases = region.scope.module.ancestry(value.definition)
+    return any(mark in base for base in bases for mark in PYTREE_BASES)
+
+
+def _require_traceable_uses(region: Region, traced: Sequence[str]) -> None:
+    """Uses that raise no error under `jit`, but mean something else there."""
+    for node, facts in traced_facts(region, traced).visit(region.block):
+        call = facts.call(node)
+        if (
+            call
+            and call.qualified in ("isinstance", "type", "hasattr", "jax.numpy.isscalar")
+            and call.args
+            and facts.traced(call.args[0])
+        ):
+            raise Blocked(node, f"{quoted(node)} would see a tracer")
+        if call and call.qualified == "jax.lax.fori_loop":
+            for bound in call.args[:2]:
+                if facts.traced(bound) and not region.facts.traced(bound) and not region.site.marked("ported"):
+                    reason = f"{quoted(bound)} would be traced, and such a loop has no reverse-mode gradient"
+                    raise Blocked(bound, reason, "jit it yourself, with that argument static")
+    for node, facts in region.points:
+        walked: list[ast.expr] = []
+        match node:
+            case ast.Call(ast.Attribute(base, "items" | "keys" | "values")):
+                walked = [base]
+            case ast.Call(function, args) if facts.qualified(function) in ORDERED_USES:
+                walked = [arg for arg in args if facts.value(arg).kind == "dict"]
+        for part in walked:
+            if facts.value(part).stage > 0 and not names.reads(part).isdisjoint({*traced, *facts.scope.parameters}):
+                reason = f"jit rebuilds {quoted(part)} with its keys sorted, which changes their order"
+                raise Blocked(node, reason, "pass a list or a tuple")
+
+
+def _require_integer_indices(region: Region) -> None:
+    for node, facts in region.points:
+        if not isinstance(node, ast.Subscript) or facts.value(node.value).kind in ("dict", "list", "tuple"):
+            continue
+        for part in syntax.index_parts(node.slice):
+            value = facts.value(part)
+            if syntax.is_generated(facts.scope.node):
+                continue  # It is in the body of a lax loop, and so is traced with or without jit.
+            if value.stage == 0 or value.rank == 0 or isinstance(part, ast.Slice):
+                continue
+            # What a few recorded calls passed does not show that no caller passes a mask.
+            given = syntax.root_of(part) in facts.scope.parameters
+            computed = isinstance(part, ast.BinOp) and not isinstance(part.op, ast.BitAnd | ast.BitOr | ast.BitXor)
+            if computed or (value.dtype == "int" and not given) or syntax.is_generated(part):
+                continue
+            if value.dtype == "bool" or not INTEGER_NAME.search(syntax.root_of(part) or ""):
+                reason = f"{quoted(part)} may be a boolean mask, and jit cannot index with one"
+                raise Blocked(node, reason, "use jnp.where for a mask, or name it as indices")
+            region.site.rely_on(Predicate.INTEGERS, part)
+
+
+def _require_array_result(region: Region, result: ast.expr, facts: Facts, static: Sequence[str]) -> None:
+    value = facts.value(result)
+    if isinstance(result, ast.Tuple | ast.List):
+        parts = result.elts
+    elif isinstance(result, ast.Dict):
+        parts = result.values
+    elif isinstance(result, ast.Call) and value.kind == "object" and _is_declared_tree(region, value):
+        parts = [*result.args, *(item.value for item in result.keywords)]
+    else:
+        parts = []
+        if syntax.path_of(result) in static or not _holds_only_arrays(region, value):
+            raise Blocked(result, f"{quoted(result)} is not a JAX array, and jit returns nothing else")
+    for part in parts:
+        _require_array_result(region, part, facts, static)
+    if value.kind == "dict":
+        _require_keyed_access(region, result)
+
+
+def _holds_only_arrays(region: Region, value: Value) -> bool:
+    if value.items is not None:
+        return all(_holds_only_arrays(region, item) for item in value.items)
+    if value.kind == "object":
+        return _is_declared_tree(region, value)
+    if value.kind == "number":
+        return region.site.marked("ported")
+    return value.kind == "none" or (value.kind in ("array", "unknown", "list", "tuple", "dict") and value.stage > 0)
+
+
+def _require_keyed_access(region: Region, result: ast.expr) -> None:
+    keys = [getattr(key, "value", None) for key in getattr(result, "keys", [None])]
+    if all(isinstance(key, str) for key in keys) and keys == sorted(map(str, keys)):
+        return
+    for call, facts in region.scope.calls:
+        caller = list(names.walk(facts.scope.body))
+        held = [n for node in caller if isinstance(node, ast.Assign) and node.value is call for n in names.binds(node)]
+        keyed = {node.value for node in caller if isinstance(node, ast.Subscript)}
+        uses = [n for n in caller if isinstance(n, ast.Name) and n.id in held and isinstance(n.ctx, ast.Load)]
+        if not keyed.issuperset(uses if held else [call]):
+            raise Blocked(call, "jit returns the dict with its keys sorted, and this caller may notice")
+    region.site.rely_on(Predicate.KEY_ORDER_UNUSED)

@@ -1,0 +1,193 @@
+"""Which arguments `jit` must treat as static, and whether they can be.
+
+Only what the original already needs at trace time is made static, since a caller may trace the rest.
+"""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+
+from jaxrewrite.api import (
+    Assumption,
+    Blocked,
+    Facts,
+    Predicate,
+    Site,
+    Stage,
+    Value,
+    names,
+    obstacles,
+    pack,
+    syntax,
+    value_paths,
+)
+from jaxrewrite_transforms.shared.jitting.region import Region
+
+HASHABLE = frozenset({"bool", "int", "float", "str", "none", "tuple", "callable"})
+PASS_A_PYTHON_VALUE = "if it is always a Python number, annotate it as one"
+
+
+def static_inputs(region: Region, known: Collection[str] = ()) -> list[str]:
+    """Raises `Blocked` if the region cannot be traced, whichever inputs are static."""
+    arrays = [name for name in region.inputs if _is_array(region, name) and name not in known]
+    if obstacle := _first_obstacle(region, arrays):
+        raise obstacle
+    steering = set(_steering(region))
+    known = [*known, *_loop_bounds(region)]
+    static = []
+    for name in region.inputs:
+        if name in arrays:
+            continue
+        obstacle = _first_obstacle(region, [*arrays, name])
+        if obstacle or name in known or _is_label(region, name):
+            _require_hashable(region, name, name in steering or name in known, obstacle)
+            static.append(name)
+    for found in obstacles(region.block, traced_facts(region, set(region.inputs).difference(static))):
+        if not isinstance(found, Assumption):
+            raise found if isinstance(found, Blocked) else found.obstacle
+    return static
+
+
+def traced_facts(region: Region, traced: Collection[str]) -> Facts:
+    """What holds at the start of the region if just these inputs are traced."""
+
+    def staged(path: str, value: Value) -> Value:
+        root = path.partition(".")[0].partition("[")[0]
+        if root in traced or path in traced:
+            return value.as_traced()
+        return replace(value, stage=Stage.STATIC) if root in region.inputs else value
+
+    return replace(region.facts, bound={path: staged(path, v) for path, v in region.facts.bound.items()})
+
+
+def _first_obstacle(region: Region, traced: Collection[str]) -> Blocked | None:
+    for found in obstacles(region.block, traced_facts(region, traced)):
+        if not isinstance(found, Assumption):
+            return found if isinstance(found, Blocked) else found.obstacle
+    return None
+
+
+def _loop_bounds(region: Region) -> Iterator[str]:
+    """What a `range` needed before it became a `fori_loop`. Traced, it would cost the loop its gradient."""
+    for node, facts in region.points:
+        if (
+            isinstance(node, ast.Call)
+            and syntax.is_generated(node)
+            and facts.qualified(node.func) == "jax.lax.fori_loop"
+        ):
+            bounds = [bound for bound in node.args[:2] if not facts.traced(bound)]
+            yield from (path for bound in bounds for path in value_paths(bound, facts))
+
+
+def _is_array(region: Region, name: str) -> bool:
+    value = region.facts.value(syntax.load(name))
+    return value.kind in ("array", "numpy") or value.traced
+
+
+def _is_label(region: Region, name: str) -> bool:
+    """Whether it is something that cannot be traced, or is told apart in a way that a tracer would fail."""
+    if region.facts.value(syntax.load(name)).kind == "str":
+        return True
+    default = region.scope.defaults.get(name)
+    if default is not None and (region.facts.qualified(default) or "").rpartition(".")[2].startswith(
+        ("float", "int", "uint", "bfloat", "bool", "complex")
+    ):
+        return True
+    return name in _labels(region)
+
+
+def _labels(region: Region) -> Iterator[str]:
+    for node, facts in region.points:
+        found: list[ast.expr] = []
+        match node:
+            case ast.Compare(left, [ast.Is() | ast.IsNot()], [right]):
+                found = [] if syntax.is_constant(right, None) else [left]
+            case ast.Compare(left, _, [right]) if _holds_text(right) or _holds_text(left):
+                found = [left, right] if not _is_membership(node) else [left]
+            case ast.Subscript(base, index) if facts.value(base).kind == "dict":
+                found = [index]
+            case ast.Call(_, _, keywords) if facts.qualified(node.func):
+                words = ("dtype", "mode", "method", "padding", "precision", "indexing", "side", "order")
+                found = [item.value for item in keywords if item.arg in words]
+        yield from (name for part in found if isinstance(part, ast.Name) for name in _origin(region, part, facts))
+
+
+def _is_membership(node: ast.Compare) -> bool:
+    return isinstance(node.ops[0], ast.In | ast.NotIn)
+
+
+def _holds_text(node: ast.expr) -> bool:
+    return any(isinstance(getattr(part, "value", 0), str) for part in getattr(node, "elts", [node]))
+
+
+def _origin(region: Region, node: ast.Name, facts: Facts) -> list[str]:
+    """The input that a name stands for, in the region itself or in a callee that it was passed to."""
+    if facts.scope.top is region.scope.top:
+        return [node.id] if node.id in region.inputs else []
+    passed = [
+        (facts.scope.arguments(call) or {}).get(node.id)
+        for call, here in region.points
+        if isinstance(call, ast.Call) and here.scope.callee(call.func, here) is facts.scope
+    ]
+    return [name.id for name in passed if isinstance(name, ast.Name) and name.id in region.inputs]
+
+
+def _steering(region: Region) -> Iterator[str]:
+    """The inputs that are used as a size, a bound, an axis or a flag, which are plainly Python values."""
+    needed: set[tuple[ast.AST, str]] = set()
+    for node, facts in reversed(region.points):
+        found: list[ast.expr] = []
+        match node:
+            case ast.Slice():
+                found = [node]
+            case ast.If(test) | ast.IfExp(test):
+                found = list(flags_in(test))
+            case ast.Assign(targets, value):
+                wanted = any((facts.scope.top.node, name) in needed for name in names.binds(targets))
+                found = [value] if wanted else []
+            case ast.Call() if (call := facts.call(node)) and not (call.name == "arange" and len(call.args) > 2):
+                found = call.concrete_arguments()
+        for path in (path for part in found for path in value_paths(part, facts)):
+            needed.add((facts.scope.top.node, path))
+            yield from _origin(region, syntax.load(path), facts)
+
+
+def flags_in(test: ast.expr) -> Iterator[ast.Name]:
+    """The names whose own truth a test takes."""
+    match test:
+        case ast.Name():
+            yield test
+        case ast.UnaryOp(ast.Not(), operand):
+            yield from flags_in(operand)
+        case ast.BoolOp(_, parts):
+            yield from (flag for part in parts for flag in flags_in(part))
+
+
+def _require_hashable(region: Region, name: str, steers: bool, obstacle: Blocked | None) -> None:
+    seen, value = region.recorded(name), region.facts.value(syntax.load(name))
+    default = region.scope.defaults.get(name)
+    where = region.block[0]
+    if value.kind in ("list", "dict") or isinstance(default, ast.List | ast.Dict):
+        raise obstacle or Blocked(where, f"`{name}` would have to be static, and cannot be hashed")
+    if odd := next((one.kind for one in seen if one.kind not in HASHABLE), None):
+        if obstacle:
+            raise obstacle
+        if odd != "object":  # Such as a dtype.
+            raise Blocked(where, f"`{name}` would have to be static, and a recorded call passes a {odd} value")
+    declared = value.kind in ("number", "str") or (default is not None and not syntax.is_constant(default, None))
+    if obstacle and not (seen or declared or steers):
+        obstacle.advice = f"`{name}` could be static: {PASS_A_PYTHON_VALUE}"
+        raise obstacle
+    if len({one.scalar for one in seen if one.kind == "float"}) > 1:
+        reason = f"`{name}` would have to be static, and each new float would compile the function again"
+        raise Blocked(where, reason, "use it only in jax.numpy arithmetic, so that it can be traced")
+    if value.kind not in ("str", "callable"):
+        region.site.rely_on(Predicate.STATIC_ARGUMENT, name)
+
+
+def jit_decorator(site: Site, static: Sequence[str]) -> ast.expr:
+    if not static:
+        return site.expr("jax.jit")
+    return site.expr("partial(jax.jit, static_argnames=NAMES)", NAMES=pack([ast.Constant(n) for n in static]))

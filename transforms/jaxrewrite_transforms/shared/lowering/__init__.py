@@ -1,0 +1,1 @@
+"""From a plain loop to slices, `vmap` or a scan."""

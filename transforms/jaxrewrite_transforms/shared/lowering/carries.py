@@ -1,0 +1,91 @@
+"""The variables that pass from step to step, and whether `scan` can take them as they start."""
+
+from __future__ import annotations
+
+import ast
+
+from jaxrewrite.api import Block, Blocked, Facts, Predicate, Site, Value, names, syntax, values
+
+PYTREE_BASES = ("NamedTuple", "struct.", "register_", "equinox.Module", "chex.dataclass", "pytree")
+
+
+def carried(body: Block, live: frozenset[str]) -> list[str]:
+    """Those that a step reads before it sets them, and those that outlive the loop and that a step may leave alone."""
+    needed = names.live_before(body, live)
+    return [name for name in names.binds(body) if name in needed]
+
+
+def changes_type(site: Site, name: str, first: Value, later: Value) -> bool:
+    """Whether the first step may give a carry another structure, shape or dtype. Raises if no loop could carry it."""
+    _require_pytree(site, name, first, later)
+    if first.kind == "none" or (first.kind == "unknown" and syntax.is_constant(site.scope.defaults.get(name), None)):
+        return True
+    if first.dtype == later.dtype == "bool" and first.kind == "number" and not later.rank:
+        return False
+    # A weak value of some other rank is an outer loop's carry, which is still a scalar on that loop's first step.
+    if (first.rank == 0 or (first.weak and first.traced)) and site.rank(later) != 0:
+        return True
+    if first.rank is not None and later.rank is not None and first.rank != later.rank:
+        return True
+    promotes = first.kind == "number" and first.dtype != "bool"
+    if first.dtype in ("bool", "int") and later.dtype != first.dtype and not promotes:
+        return True
+    if first.items is not None and any(item.rank == 0 or item.kind == "none" for item in first.items):
+        return True
+    if not (first.rank == 0 and (promotes or first.dtype == later.dtype)) and not (
+        first.like and first.like == later.like and first.dtype == "float"
+    ):
+        site.rely_on(Predicate.STABLE_CARRY, name)
+        return site.prefers("general")
+    return False
+
+
+def _require_pytree(site: Site, name: str, first: Value, later: Value) -> None:
+    for value in (first, later):
+        if value.kind in ("str", "callable", "range"):
+            raise Blocked(
+                site.statement, f"`{name}` is a {value.kind} that changes from step to step, and only arrays can"
+            )
+        if value.kind == "object" and isinstance(value.definition, ast.ClassDef):
+            ancestry = " ".join(site.scope.module.ancestry(value.definition))
+            if not any(word in ancestry for word in PYTREE_BASES) and "register_" not in " ".join(
+                site.scope.module.scope.words
+            ):
+                advice = "make it a NamedTuple, or register it with jax.tree_util"
+                raise Blocked(site.statement, f"`{name}` is a `{value.definition.name}`, which is not a pytree", advice)
+    sizes = first.size(), later.size()
+    if (sizes[0] and sizes[1] and (sizes[0] - sizes[1]).constant) or (first.kind == "list" and later.items is None):
+        raise Blocked(
+            site.statement, f"the length of `{name}` changes from step to step", "fill an array of fixed size"
+        )
+    if first.kind == "dict" and first.definition != values.ORDERED:
+        for node in site.scope.nodes:
+            walked = node.iter if isinstance(node, ast.For | ast.comprehension) else node
+            if (isinstance(node, ast.For | ast.comprehension) and syntax.path_of(walked) == name) or syntax.path_of(
+                node
+            ) in (f"{name}.values", f"{name}.items"):
+                raise Blocked(walked, f"JAX would sort the keys of `{name}`, and this depends on their order")
+
+
+def require_fixed_shapes(site: Site, body: Block, carries: list[str], facts: Facts) -> None:
+    """Refuse the usual ways in which an array gets longer or shorter at each step."""
+    for statement in body:
+        pair = syntax.assigned(statement)
+        if not pair or pair[0] not in carries:
+            continue
+        name, value = pair
+        call = facts.call(value)
+        parts = [part for arg in call.args for part in getattr(arg, "elts", [arg])] if call else []
+        grows = (
+            call
+            and call.name in ("concatenate", "append", "vstack", "hstack", "kron", "convolve", "pad", "diff")
+            and name in map(syntax.path_of, parts)
+        )
+        cuts = (
+            [part for part in syntax.index_parts(value.slice) if isinstance(part, ast.Slice)]
+            if isinstance(value, ast.Subscript) and syntax.path_of(value.value) == name
+            else []
+        )
+        shrinks = any(cut.lower or cut.upper or syntax.integer(cut.step) not in (None, -1) for cut in cuts)
+        if (grows or shrinks) and sum(name in names.binds(other) for other in body) == 1:
+            raise Blocked(statement, f"the shape of `{name}` changes from step to step", "fill an array of fixed size")

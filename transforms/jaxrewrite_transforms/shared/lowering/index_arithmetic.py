@@ -1,0 +1,212 @@
+"""Arithmetic that tracing would change.
+
+Python computes on a loop's counter with exact integers and 64-bit floats, and JAX with 32 bits. Where that could show,
+the expression stays in Python, as a table with a row for each step.
+"""
+
+from __future__ import annotations
+
+import ast
+import math
+from collections.abc import Iterator
+
+from jaxrewrite.api import Block, Blocked, Facts, Predicate, Site, Stage, call, names, precision, quoted, syntax
+from jaxrewrite_transforms.shared.iteration.steps import Input
+from jaxrewrite_transforms.shared.iteration.summary import Loop, steered, unconditional
+
+
+def tabulated(loop: Loop) -> tuple[Block, Block, list[Input]]:
+    """The body with a variable for each risky expression, the statements that make their tables, and the tables."""
+    site, index, body = loop.site, loop.steps.index, loop.node.body
+    definitions = _definitions(loop)
+    always, follow_data = set(unconditional(body)), steered(body, loop.inside)
+    chosen: dict[ast.AST, ast.expr] = {}
+    covered: set[ast.AST] = set()
+    prelude: Block = []
+    inputs: dict[str, Input] = {}
+    for written, facts in loop.inside.visit(body):
+        node = precision.as_expression(written)
+        if (
+            node in covered
+            or not isinstance(node, ast.expr)
+            or isinstance(node, ast.Name | ast.Slice | ast.Tuple | ast.List)
+        ):
+            continue
+        if not (facts.value(node).host and facts.traced(node)) or isinstance(getattr(node, "ctx", None), ast.Store):
+            continue
+        whole = syntax.substitute(node, definitions)
+        if not (risk := _risk(whole, facts, follow_data)):
+            continue
+        covered.update(names.walk(node))
+        others = names.reads(whole) - {index}
+        alone = (
+            index and loop.varying.isdisjoint(others) and not any(facts.traced(syntax.load(name)) for name in others)
+        )
+        if alone and (node in always or not _may_raise(whole, str(index))):
+            key = syntax.text(whole)
+            if key not in inputs:
+                name = site.fresh(*_names_for(node, body), "factor")
+                table = site.fresh(f"{name}_table")
+                site.mark(f"table {table}")
+                prelude += site.code(
+                    "table = jnp.array([value for i in steps])",
+                    table=table,
+                    value=whole,
+                    i=str(index),
+                    steps=call("range", loop.steps.bounds),
+                )
+                inputs[key] = Input(ast.Name(name, ast.Store()), syntax.load(table))
+            chosen[node] = syntax.load(syntax.text(inputs[key].target))
+        elif risk == "overflow" and not _grows_with_steps(whole, loop):
+            site.rely_on(Predicate.FITS_32_BITS, node)
+        elif not site.options.port:
+            raise precision.too_precise(node)
+    return syntax.replace(body, chosen.get), prelude, list(inputs.values())
+
+
+def require_no_host_arithmetic(site: Site, block: Block, start: Facts) -> None:
+    """For a loop with no counter to make a table from."""
+    follow_data = steered(block, start)
+    for written, facts in start.visit(block) if not site.options.port else ():
+        node = precision.as_expression(written)
+        if not isinstance(node, ast.expr) or not (facts.traced(node) and facts.value(node).host):
+            continue
+        risk = "" if _may_flip(node, follow_data) else precision.risk_of(node, facts)
+        if risk and _is_geometric_limit(node, block):
+            site.rely_on(Predicate.NO_TIE, node)
+            continue
+        if risk == "overflow" and not all(facts.traced(p) for p in names.children(node) if isinstance(p, ast.expr)):
+            site.rely_on(Predicate.FITS_32_BITS, node)
+        elif risk:
+            raise precision.too_precise(node)
+
+
+def _is_geometric_limit(node: ast.expr, block: Block) -> bool:
+    """`step > 1e-3` with `step *= 0.5`. Such a product meets a round limit only if its factor is a power of ten."""
+    varying = names.reads(node).intersection(names.binds(block))
+    if len(varying) != 1 or not _may_flip(node, varying):
+        return False
+    statements = [s for s in names.walk_scope(block) if isinstance(s, ast.stmt) and not syntax.blocks_of(s)]
+    for statement in (s for s in statements if not varying.isdisjoint(names.binds(s))):
+        match syntax.assigned(statement):
+            case name, ast.BinOp(left, ast.Mult() | ast.Div(), right) if name in map(syntax.path_of, (left, right)):
+                factor = syntax.literal(right if syntax.path_of(left) == name else left)
+                if factor is not None and (factor <= 0 or math.log10(factor).is_integer()):
+                    return False
+            case _:
+                return False
+    return True
+
+
+def _may_flip(node: ast.expr, follow_data: frozenset[str]) -> bool:
+    """Whether it orders values that follow the data, so that they meet a boundary only by chance."""
+    orders = isinstance(node, ast.Compare) and not any(isinstance(op, ast.Eq | ast.NotEq) for op in node.ops)
+    return orders and not follow_data.isdisjoint(names.reads(node))
+
+
+def _definitions(loop: Loop) -> dict[str, ast.expr]:
+    """The body's variables that are functions of the counter alone."""
+    found: dict[str, ast.expr] = {}
+    body = loop.node.body
+    for statement in body:
+        if (pair := syntax.assigned(statement)) and pair[0] not in names.live_before(body):
+            value = syntax.substitute(pair[1], found)
+            once = sum(pair[0] in names.binds(other) for other in body) == 1
+            if (
+                once
+                and loop.varying.isdisjoint(names.reads(value) - {loop.steps.index})
+                and loop.inside.value(value).host
+            ):
+                found[pair[0]] = value
+    return found
+
+
+def _names_for(node: ast.expr, body: Block) -> list[str]:
+    if isinstance(node, ast.Compare | ast.BoolOp):
+        return ["active"]
+    return [f"{pair[0]}_now" for statement in body if (pair := syntax.assigned(statement)) and pair[1] is node]
+
+
+def _risk(expression: ast.expr, facts: Facts, follow_data: frozenset[str]) -> str:
+    traced = [node for node in names.walk(expression) if isinstance(node, ast.expr) and facts.traced(node)]
+    on_host = [node for node in traced if facts.value(node).host and not _may_flip(node, follow_data)]
+    risks = {precision.risk_of(node, facts) for node in on_host}
+    return "precision" if "precision" in risks else "overflow" if "overflow" in risks else ""
+
+
+def _grows_with_steps(expression: ast.expr, loop: Loop) -> bool:
+    carried = names.live_before(loop.node.body).intersection(names.binds(loop.node.body))
+    return not carried.isdisjoint(names.reads(expression))
+
+
+def _may_raise(expression: ast.expr, index: str) -> bool:
+    """Whether it could fail on a step where the original does not evaluate it."""
+    for node in names.walk(expression):
+        if (
+            isinstance(node, ast.BinOp)
+            and isinstance(node.op, ast.Div | ast.FloorDiv | ast.Mod)
+            and not syntax.literal(node.right)
+        ):
+            return True
+        if isinstance(node, ast.Subscript) and index in names.reads(node):
+            return True
+        if (
+            isinstance(node, ast.Call)
+            and index in names.reads(node)
+            and syntax.text(node.func) not in ("int", "round", "abs", "min", "max")
+        ):
+            return True
+    return False
+
+
+def with_exact_division(loop: Loop, body: Block) -> Block:
+    """XLA turns division by a constant into multiplication by its reciprocal, so that `floor(41 / 41)` can be 0.
+
+    Where such a quotient reaches a rounding or an `==`, a barrier hides the divisor from the compiler.
+    """
+    if loop.site.scope.is_jitted:
+        return body
+    barriers: dict[ast.AST, ast.expr] = {}
+    for division, _ in _rounded_divisions(body, loop.inside):
+        if loop.is_invariant(division.right) and "optimization_barrier" not in syntax.text(division.right):
+            barriers[division.right] = loop.site.expr("lax.optimization_barrier(divisor)", divisor=division.right)
+    for node, facts in loop.inside.visit(body):
+        if isinstance(node, ast.Call) and (callee := facts.scope.callee(node.func, facts)) and not callee.is_jitted:
+            for division, inner in _rounded_divisions(callee.body, callee.entry(facts, callee.given_by(node, facts))):
+                if inner.value(division.right).stage == Stage.STATIC:
+                    reason = f"once compiled, {quoted(division)} can fall on the other side of a whole number"
+                    raise Blocked(division, reason, "use `//`").within(node, callee.module is facts.scope.module)
+    result: Block = syntax.replace(body, barriers.get)
+    return result
+
+
+def _rounded_divisions(block: Block, start: Facts) -> Iterator[tuple[ast.BinOp, Facts]]:
+    values = {
+        pair[0]: pair[1]
+        for node in names.walk_scope(block)
+        if isinstance(node, ast.stmt) and (pair := syntax.assigned(node))
+    }
+    everywhere = dict(start.visit(block))
+    for node, facts in everywhere.items():
+        found = facts.call(node)
+        to_integer = (
+            found
+            and (found.qualified in ("int", "round") or found.name in ("astype", "int32", "int64"))
+            and facts.value(found.node).dtype == "int"
+        )
+        if found and (found.op.jumps or to_integer):
+            pending: list[ast.AST] = list(found.args[:1])
+        elif isinstance(node, ast.Compare) and isinstance(node.ops[0], ast.Eq | ast.NotEq):
+            pending = [node]
+        else:
+            continue
+        seen: set[str] = set()
+        while pending:
+            for part in names.walk(pending.pop(), (ast.Subscript,)):
+                if isinstance(part, ast.Name) and part.id in values and part.id not in seen:
+                    seen.add(part.id)
+                    pending.append(values[part.id])
+                if isinstance(part, ast.BinOp) and isinstance(part.op, ast.Div) and (here := everywhere.get(part)):
+                    divisor = syntax.literal(part.right)
+                    if here.traced(part.left) and not (divisor and abs(math.frexp(divisor)[0]) == 0.5):
+                        yield part, here

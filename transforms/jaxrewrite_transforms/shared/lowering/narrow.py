@@ -1,0 +1,68 @@
+"""Dtypes of 8 or 16 bits, as recorded or as the code names them. They round and wrap where wider ones do not."""
+
+from __future__ import annotations
+
+import ast
+
+from jaxrewrite.api import Block, Blocked, Predicate, Site, names, quoted, syntax
+from jaxrewrite_transforms.shared.iteration.summary import Loop
+
+_FLOATS = frozenset({"float16", "bfloat16"})
+_INTEGERS = frozenset({"int8", "uint8", "int16", "uint16"})
+
+
+def has_short_floats(site: Site) -> bool:
+    """A running total in 16 bits rounds at each step, and stalls where `sum` and `cumsum` go on."""
+    return bool(_recorded(site, _FLOATS)) or _names_one(site.scope.top.body, _FLOATS)
+
+
+def note_counter_type(loop: Loop, body: Block) -> None:
+    """A traced counter is a 32-bit array, where Python's took the dtype of whatever it met."""
+    site, narrow = loop.site, None
+    for node, facts in loop.inside.visit(body):
+        if not isinstance(node, ast.BinOp):
+            continue
+        for counter, other in ((node.left, node.right), (node.right, node.left)):
+            mine, theirs = facts.value(counter), facts.value(other)
+            if not (mine.host and mine.traced and not mine.weak) or theirs.host:
+                continue
+            narrow = _short_integers(site) if narrow is None else narrow
+            if facts.value(node).dtype != "float" and _carries(other, narrow):
+                reason = f"{quoted(node)} wraps around in fewer than 32 bits, and with a traced counter it would not"
+                raise Blocked(node, reason, f"widen {quoted(other)} with astype first")
+            site.rely_on(Predicate.COUNTER_MEETS_WIDE)
+
+
+def _short_integers(site: Site) -> set[str]:
+    """The variables that may hold them."""
+    found = _recorded(site, _INTEGERS)
+    flows = [(n.target, n.iter) for n in site.scope.nodes if isinstance(n, ast.For | ast.comprehension)]
+    flows += [(target, n.value) for n in site.scope.nodes if isinstance(n, ast.Assign) for target in n.targets]
+    while more := {name for target, value in flows if _carries(value, found) for name in names.binds(target)} - found:
+        found |= more
+    return found
+
+
+def _carries(node: ast.AST, narrow: set[str]) -> bool:
+    match node:
+        case ast.Call(ast.Attribute(_, "astype"), args) if "dtype" not in syntax.text(ast.Tuple(args)):
+            return _names_one(args, _INTEGERS)
+        case ast.Attribute(_, "shape" | "size" | "ndim") | ast.Call(ast.Name("len" | "int")):
+            return False
+        case ast.Subscript(array):
+            return _carries(array, narrow)
+    spelt = syntax.path_of(node) in narrow or _word(node) in _INTEGERS
+    return spelt or any(_carries(child, narrow) for child in names.children(node))
+
+
+def _recorded(site: Site, dtypes: frozenset[str]) -> set[str]:
+    entries = site.scope.observed.entries if site.scope.observed else ()
+    return {path for entry in entries for path, seen in entry.items() if seen.dtype in dtypes}
+
+
+def _names_one(code: names.Code, dtypes: frozenset[str]) -> bool:
+    return any(_word(node) in dtypes for node in names.walk(code))
+
+
+def _word(node: ast.AST) -> object:
+    return node.value if isinstance(node, ast.Constant) else getattr(node, "attr", getattr(node, "id", None))
