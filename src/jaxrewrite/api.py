@@ -1,11 +1,12 @@
 """All that a rule may import. docs/architecture.md shows how to write one."""
 
-from jaxrewrite.analysis import names, precision, syntax, values
+from jaxrewrite.analysis import library, names, precision, syntax, values
 from jaxrewrite.analysis.effects import effects, fresh_containers
 from jaxrewrite.analysis.escapes import result_uses
 from jaxrewrite.analysis.facts import Facts
 from jaxrewrite.analysis.library import JAX_NAMES, METADATA, MUTATORS, OPS, UNLISTED, LibraryCall, Op
 from jaxrewrite.analysis.module import Module
+from jaxrewrite.analysis.naming import Named
 from jaxrewrite.analysis.obstacles import Blocked, PassedOver, quoted
 from jaxrewrite.analysis.parsing import module_tree
 from jaxrewrite.analysis.poly import Poly
@@ -37,6 +38,7 @@ __all__ = [
     "Facts",
     "LibraryCall",
     "Module",
+    "Named",
     "Op",
     "PassedOver",
     "Poly",
@@ -56,6 +58,7 @@ __all__ = [
     "effects",
     "fresh_containers",
     "is_mask",
+    "library",
     "module_tree",
     "names",
     "obstacles",

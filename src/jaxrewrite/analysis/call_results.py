@@ -212,8 +212,7 @@ def _settled(value: Value) -> Value:
 
 
 def _dtype(call: LibraryCall, values: list[Value], facts: Facts) -> Dtype | None:
-    position = {"zeros": 1, "ones": 1, "empty": 1, "full": 2, "astype": 1, "array": 1, "asarray": 1, "full_like": 2}
-    given = call.argument(position.get(call.name, 1 if call.op.role == "like" else 99), "dtype")
+    given = call.dtype_argument()
     if given is not None:
         return facts.value(given).dtype or dtype_named(text(given))
     if call.qualified == "jax.random.split":

@@ -7,29 +7,24 @@ import re
 from collections.abc import Iterator, Sequence
 
 from jaxrewrite.analysis.facts import Facts
-from jaxrewrite.analysis.library import IMPURE_PARTS, MUTATORS, PURE_BUILTINS, PURE_MODULES, LibraryCall
-from jaxrewrite.analysis.module import LAYER_LIBRARIES
+from jaxrewrite.analysis.library import (
+    HOST_RANDOM,
+    IMPURE_PARTS,
+    LAYER_LIBRARIES,
+    MUTATORS,
+    PURE_BUILTINS,
+    PURE_EXTRAS,
+    PURE_MODULES,
+    LibraryCall,
+)
 from jaxrewrite.analysis.names import Function, walk, walk_scope
+from jaxrewrite.analysis.naming import Named
 from jaxrewrite.analysis.obstacles import Blocked, quoted
 from jaxrewrite.analysis.parsing import NEWER
 from jaxrewrite.analysis.scope import Scope
 from jaxrewrite.analysis.syntax import Update, assigned, path_of, root_of, text
 from jaxrewrite.assumptions import Assumption, Predicate
 
-EFFECTFUL_NAME = re.compile(
-    r"(^|_)(print|log(ger|ging)?$|debug|warn(ing)?|info|plot|show|save|write|dump|record|report|notify|emit|callback|"
-    r"hook|progress|next|read|fetch|rngs?|make_rng|sow|param|variable|rand[a-z]*|tick|time|sleep)(_|$)"
-)
-HOST_RANDOM = ("numpy.random", "random.", "secrets.", "torch.rand")
-PURE_EXTRAS = (
-    "scipy.special",
-    "scipy.linalg",
-    "torch.",
-    "equinox.filter_",
-    "equinox.apply_updates",
-    "dataclasses.replace",
-    "collections.OrderedDict",
-)
 MOVE_IT = "move it out of the loop or branch, or collect the values and handle them afterwards"
 
 
@@ -167,7 +162,7 @@ def _of_unknown(node: ast.Call, facts: Facts) -> Blocked | Assumption:
     in_layer = scope.module.is_layer(scope.top.owner) or any("compact" in name for name in scope.top.decorators)
     if in_layer and words[-1] != "apply":
         return _layer(node)
-    if EFFECTFUL_NAME.search(words[-1]) or any(word in ("rng", "logger", "random") for word in words[:-1]):
+    if Named.EFFECT.fits(words[-1]) or any(map(Named.STATEFUL_OBJECT.fits, words[:-1])):
         return Blocked(node, f"{quoted(node.func)} probably has an effect", MOVE_IT)
     return Assumption.that(Predicate.PURE, subject, function=scope.name)
 

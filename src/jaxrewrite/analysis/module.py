@@ -11,6 +11,7 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 
 from jaxrewrite.analysis.imports import has_jax_sign
+from jaxrewrite.analysis.library import LAYER_LIBRARIES
 from jaxrewrite.analysis.names import binds, walk
 from jaxrewrite.analysis.parsing import parse, split_lines
 from jaxrewrite.analysis.scope import Scope
@@ -19,8 +20,6 @@ from jaxrewrite.analysis.values import UNKNOWN, Stage, Value
 from jaxrewrite.model import Observations, SourceError
 
 CUSTOMARY = {"jax": "jax", "jnp": "jax.numpy", "lax": "jax.lax", "np": "numpy"}
-LAYER_LIBRARIES = ("flax.", "haiku.", "objax.")
-"""Their layers are numbered, or draw keys and update state, each time that Python reaches them."""
 
 
 class Module:

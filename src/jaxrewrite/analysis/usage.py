@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from jaxrewrite.analysis.facts import Facts
 from jaxrewrite.analysis.library import ARRAY_METHODS, METADATA
 from jaxrewrite.analysis.names import binds, children, reads, walk
+from jaxrewrite.analysis.naming import Named, last_word
 from jaxrewrite.analysis.syntax import (
     assigned,
     definitions_in,
@@ -28,11 +29,6 @@ from jaxrewrite.assumptions import Assumption, Predicate
 if TYPE_CHECKING:
     from jaxrewrite.analysis.scope import Scope
 
-MASK_NAME = re.compile(
-    r"(^|_)(mask|masks|valid|keep|alive|active|visible|enabled|done|completed|finished|ok|inside)(_|$)" r"|^(is|has)_",
-    re.IGNORECASE,
-)
-INDEX_NAME = re.compile(r"(^|_)(idx|idxs|ind|inds|index|indices|ids?|pos|positions|rows?|cols?)$", re.IGNORECASE)
 ARRAY_ATTRIBUTES = (ARRAY_METHODS - {"copy"}) | {"shape", "ndim", "size", "dtype", "at", "T"}
 
 
@@ -53,7 +49,7 @@ def from_use(scope: Scope) -> Iterator[tuple[str, Value]]:
     on_host: list[tuple[str, Value]] = []
     definitions = dict(pair for node in scope.nodes if isinstance(node, ast.stmt) and (pair := assigned(node)))
 
-    counters = _counters(scope)
+    counters, selectors = _counters(scope), set(_shared_selectors(scope))
 
     def path(node: ast.AST) -> str | None:
         fresh = getattr(node, "lineno", 0) <= last_line.get(root_of(node) or "", 1 << 30)
@@ -76,7 +72,7 @@ def from_use(scope: Scope) -> Iterator[tuple[str, Value]]:
                     terms = list(_terms_of(part, definitions))
                     if not counters.isdisjoint(map(path_of, terms)):
                         yield from ((where, Value(dtype="int")) for where in map(path, terms) if where)
-                    for where in filter(None, map(path, _masks_in(part, definitions))):
+                    for where in filter(None, map(path, _masks_in(part, definitions, part in selectors))):
                         told = Assumption.that(Predicate.BOOLEAN, where, function=scope.name, source="name")
                         yield where, replace(ARRAY, dtype="bool", basis=frozenset([told]))
             case ast.BinOp(left, ast.MatMult(), right):
@@ -224,8 +220,18 @@ def _masks_in(index: ast.expr, definitions: Mapping[str, ast.expr], sure: bool =
 
 
 def _is_mask_name(path: str) -> bool:
-    word = re.findall(r"\w+", path)[-1]
-    return bool(MASK_NAME.search(word)) and not INDEX_NAME.search(word)
+    return Named.MASK.fits(last_word(path)) and not Named.POSITIONS.fits(last_word(path))
+
+
+def _shared_selectors(scope: Scope) -> Iterator[ast.expr]:
+    """What is named for a state, as `infected` is, and picks from several arrays as their only index."""
+    picks: dict[str, dict[str, ast.expr]] = {}
+    for node in scope.nodes:
+        if isinstance(node, ast.Subscript) and (index := path_of(node.slice)):
+            picks.setdefault(index, {})[text(node.value)] = node.slice
+    for index, arrays in picks.items():
+        if len(arrays) > 1 and Named.STATE_OF_EACH.fits(last_word(index)):
+            yield from arrays.values()
 
 
 def concrete_paths(scope: Scope) -> set[str]:

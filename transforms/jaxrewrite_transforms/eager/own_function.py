@@ -9,12 +9,25 @@ import ast
 from dataclasses import dataclass, field
 from typing import Any
 
-from jaxrewrite.api import METADATA, Block, Blocked, Facts, Scope, Site, assign, call, define, names, pack, syntax, tidy
+from jaxrewrite.api import (
+    METADATA,
+    Block,
+    Blocked,
+    Facts,
+    Scope,
+    Site,
+    assign,
+    call,
+    define,
+    library,
+    names,
+    pack,
+    syntax,
+    tidy,
+)
 from jaxrewrite_transforms.shared.jitting import hazards
 from jaxrewrite_transforms.shared.jitting.region import Region
 from jaxrewrite_transforms.shared.jitting.statics import jit_decorator
-
-CONTROL_FLOW = ("scan", "fori_loop", "while_loop", "cond", "switch", "map")
 
 
 def with_loops_moved(site: Site, scope: Scope) -> Block:
@@ -127,6 +140,6 @@ def _compiles(block: Block, facts: Facts) -> bool:
     return any(
         isinstance(node, ast.Call)
         and syntax.is_generated(node)
-        and (facts.qualified(node.func) or "").removeprefix("jax.lax.") in CONTROL_FLOW
+        and (facts.qualified(node.func) or "").removeprefix("jax.lax.") in library.CONTROL_FLOW
         for node in names.walk(block)
     )

@@ -5,11 +5,11 @@ from __future__ import annotations
 import ast
 from collections.abc import Sequence
 
-from jaxrewrite.api import Assumption, Facts, Rule, Scope, Site, names, obstacles, quoted, syntax
+from jaxrewrite.api import Assumption, Facts, Rule, Scope, Site, library, names, obstacles, quoted, syntax
 
 CLOCKS = ("time", "perf_counter", "monotonic", "process_time", "default_timer", "time_ns", "perf_counter_ns")
 WAITS = frozenset({"block_until_ready", "device_get", "effects_barrier", "item", "tolist", "print"})
-FRESH_WRAPPERS = ("partial", "grad", "value_and_grad", "vmap", "jacfwd", "jacrev", "hessian", "checkpoint")
+FRESH_WRAPPERS = library.WRAPPERS - {"jit", "pjit", "filter_jit"}
 
 
 def unblocked_timing(site: Site) -> None:

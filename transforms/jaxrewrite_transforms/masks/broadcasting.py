@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import ast
-import re
 from collections.abc import Sequence
 
-from jaxrewrite.api import Poly, Predicate, Stage, names, quoted, syntax
+from jaxrewrite.api import Named, Poly, Predicate, Stage, names, quoted, syntax
 from jaxrewrite_transforms.masks.bounds import definition
 from jaxrewrite_transforms.masks.lanes import flattened, onto, position
 from jaxrewrite_transforms.masks.selection import Axis, Dim, Lanes, Rest, Selection
 from jaxrewrite_transforms.masks.writer import Writer
 
 Operand = ast.expr | Selection
-PLURAL = re.compile(r"(values|vals|updates|entries|items|replacements)$")
 
 
 def lined_up(out: Writer, operands: Sequence[Operand], fixed: bool = False) -> tuple[list[Operand], tuple[Dim, ...]]:
@@ -196,9 +194,9 @@ def as_entries(out: Writer, target: Selection, value: ast.expr) -> Operand:
     if out.value(value).rank is not None or not path or len(target.lanes) > 1 or target.front:
         return value
     lanes = target.lanes[0]
-    if len(target.dims) == 1 and PLURAL.search(path):
+    if len(target.dims) == 1 and Named.ENTRIES.fits(path):
         return Selection(spread(out, value, 1, 1, lanes), target.dims)
-    if (lanes.span and lanes.span.window) or bool(PLURAL.search(path)) == out.site.prefers("entries"):
+    if (lanes.span and lanes.span.window) or Named.ENTRIES.fits(path) == out.site.prefers("entries"):
         return value
     out.rely_on(Predicate.ONE_FOR_EACH_ENTRY, value)
     return Selection(spread(out, value, 2, 2, lanes), target.dims)

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import ast
-import re
 from dataclasses import replace
 
-from jaxrewrite.api import Facts, Predicate, Stage, Value, syntax
+from jaxrewrite.api import Facts, Named, Predicate, Stage, Value, syntax
 from jaxrewrite_transforms.masks import lanes as moves
 from jaxrewrite_transforms.masks import spans
 from jaxrewrite_transforms.masks.bounds import axis_of, is_array
@@ -15,9 +14,6 @@ from jaxrewrite_transforms.masks.selection import Axis, Coordinates, Dim, Lanes,
 from jaxrewrite_transforms.masks.writer import Writer
 
 SIZED_CALLS = ("arange", "delete", "dynamic_slice", "dynamic_slice_in_dim")
-
-
-MASK_NAME = re.compile(r"(^|_)mask$")
 
 
 def is_mask(out: Writer, part: Term) -> bool:
@@ -42,7 +38,7 @@ def _is_traced_mask(part: ast.expr, facts: Facts) -> bool:
     value = facts.value(part)
     if value.dtype is None and value.kind in ("array", "unknown") and not value.ragged and value.rank != 0:
         # A variable that the function itself calls a mask, and gets from code that cannot be seen into.
-        return isinstance(part, ast.Name) and part.id in facts.bound and bool(MASK_NAME.search(part.id))
+        return isinstance(part, ast.Name) and part.id in facts.bound and Named.PLAINLY_MASK.fits(part.id)
     if value.dtype != "bool" or value.kind not in ("array", "unknown") or value.stage == Stage.STATIC:
         return False
     root = syntax.root_of(part)

@@ -10,10 +10,9 @@ import ast
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 
-from jaxrewrite.api import METADATA, Block, Facts, names, syntax
+from jaxrewrite.api import METADATA, Block, Facts, library, names, syntax
 from jaxrewrite_transforms.port.code import array_of, facts_at, stored
 from jaxrewrite_transforms.port.results import Interface
-from jaxrewrite_transforms.port.twins import VIEWS
 
 Pairs = frozenset[frozenset[str]]
 CALLER = "@"
@@ -159,7 +158,7 @@ class Sharing:
             copies = not syntax.is_constant(syntax.keyword(node, "copy"), False)
             if call.name == "einsum" and len(call.args) > 2:
                 return NONE
-            shares = call.name in (HOLDERS if call.library == "builtin" else VIEWS) or not copies
+            shares = call.name in (HOLDERS if call.library == "builtin" else library.VIEWS) or not copies
             return self._roots([*call.args, *arguments], facts) if shares else NONE
         if callee := facts.scope.callee(node.func, facts):
             given = callee.arguments(node)

@@ -7,11 +7,9 @@ from collections.abc import Callable, Iterator
 from itertools import islice
 from pathlib import Path
 
-from jaxrewrite.api import Blocked, Scope, module_tree, names, quoted, syntax
+from jaxrewrite.api import Blocked, Scope, library, module_tree, names, quoted, syntax
 
 MAX_FILES = 400
-IN_PLACE_METHODS = ("fill", "sort", "resize", "put", "itemset", "partition", "setflags")
-IN_PLACE_FUNCTIONS = ("at", "copyto", "put", "putmask", "place", "fill_diagonal", "shuffle", "put_along_axis")
 Writes = Callable[[ast.Call], list[ast.expr]]
 
 
@@ -49,8 +47,8 @@ def _written(code: list[ast.stmt], passed: Writes) -> Iterator[tuple[ast.AST, as
         elif isinstance(node, ast.Call):
             arrays = [*passed(node), *(item.value for item in node.keywords if item.arg == "out")]
             if isinstance(node.func, ast.Attribute):
-                arrays += [node.func.value] if node.func.attr in IN_PLACE_METHODS else []
-                arrays += node.args[:1] if node.func.attr in IN_PLACE_FUNCTIONS else []
+                arrays += [node.func.value] if node.func.attr in library.IN_PLACE_METHODS else []
+                arrays += node.args[:1] if node.func.attr in library.IN_PLACE_FUNCTIONS else []
             yield from ((node, array) for array in arrays)
 
 

@@ -7,13 +7,10 @@ import re
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 
-from jaxrewrite.api import ARRAY_ATTRIBUTES, Block, Facts, Scope, Stage, Value, names, syntax
+from jaxrewrite.api import ARRAY_ATTRIBUTES, Block, Facts, Named, Scope, Stage, Value, names, syntax
 from jaxrewrite_transforms.port.code import dependents, flows, sources, stored, values_read
 from jaxrewrite_transforms.shared.jitting.statics import flags_in
 
-SCALAR_NAME = re.compile(
-    r"^(t|n|k|i|j|d[txyz]|time|step|count|total|lr|rate|alpha|beta|gamma|omega|nu|eps|tol|scale)_?\d?$"
-)
 CONTAINERS = ("str", "callable", "dict", "object", "tuple")
 
 
@@ -32,7 +29,7 @@ class Parameters:
 
     def is_doubtful(self, name: str, body: Block) -> bool:
         """Whether nothing shows if a parameter is a number or an array."""
-        if self.ranks.get(name) != 0 or name in self.static or SCALAR_NAME.match(name):
+        if self.ranks.get(name) != 0 or name in self.static or Named.SCALAR.fits(name):
             return False
         return _compared(body).isdisjoint(dependents({name}, body))
 
@@ -161,7 +158,7 @@ def _changed_in_place(scope: Scope, body: Block, scalars: Collection[str]) -> It
     compared = _compared(body)
     for node in names.walk_scope(body):
         for name in _whole(target) if (target := stored(node)) else ():
-            if name in scope.parameters and name not in {*scalars, *compared} and not SCALAR_NAME.match(name):
+            if name in scope.parameters and name not in {*scalars, *compared} and not Named.SCALAR.fits(name):
                 yield name
 
 

@@ -13,6 +13,7 @@ from jaxrewrite.api import (
     Blocked,
     Cost,
     Demand,
+    Named,
     PassedOver,
     Predicate,
     Rewrite,
@@ -27,7 +28,6 @@ from jaxrewrite.api import (
 from jaxrewrite_transforms.port import callers
 from jaxrewrite_transforms.port.front_end import NUMBA, FrontEnd, Pure, calls_in, is_numpy
 from jaxrewrite_transforms.port.lowering import lowered_body
-from jaxrewrite_transforms.port.parameters import SCALAR_NAME
 from jaxrewrite_transforms.port.results import wrapper_body
 from jaxrewrite_transforms.shared.jitting import hazards
 from jaxrewrite_transforms.shared.jitting.region import Region
@@ -172,7 +172,7 @@ class _Porter:
         apart = {*interface.written, *pure.parameters.scalars, *pure.parameters.static}
         apart |= {name for name in pure.presumed if not pure.parameters.ranks[name]}
         others = [n for n in scope.parameters if n not in apart and known[n].kind in ("array", "numpy", "unknown")]
-        for name in [name for name in others if name not in pure.parameters.arrays and SCALAR_NAME.match(name)]:
+        for name in [name for name in others if name not in pure.parameters.arrays and Named.SCALAR.fits(name)]:
             site.rely_on(Predicate.NOT_A_VIEW, name)
             others.remove(name)
         shared = sorted(names.reads(original.body) - scope.locals)

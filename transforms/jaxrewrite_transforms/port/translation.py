@@ -3,14 +3,25 @@
 from __future__ import annotations
 
 import ast
-import re
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from jaxrewrite.api import Block, Blocked, Facts, LibraryCall, Predicate, Site, Stage, names, quoted, syntax
+from jaxrewrite.api import (
+    Block,
+    Blocked,
+    Facts,
+    LibraryCall,
+    Named,
+    Predicate,
+    Site,
+    Stage,
+    library,
+    names,
+    quoted,
+    syntax,
+)
 from jaxrewrite_transforms.port.code import HOST_LIBRARIES, dependents, facts_at, flows, sources, values_read
-from jaxrewrite_transforms.port.twins import TAKE_SEQUENCES, WIDEST, twin_of
 
 HOST_ONLY = ("flat", "flags", "strides", "view", "resize", "tofile", "tobytes", "itemset", "setflags", "base")
 RENAMED_KEYWORDS = {"a_min": "min", "a_max": "max", "newshape": "shape"}
@@ -19,8 +30,6 @@ SORTED_ARGUMENT = {"interp": 1, "searchsorted": 0, "digitize": 1}
 """On anything else, NumPy's search and JAX's end in different places."""
 SORT_FUNCTIONS = ("sort", "argsort")
 NARROW_TYPES = ("bool", "bool_", "int8", "int16", "int32", "uint8", "uint16", "uint32")
-INTEGER_DATA = re.compile(r"img|image|pixel|frame|count|label|spin|board|mask|cells|raw|pcm|rgb|gr[ae]y|votes")
-DTYPE_WORDS = {"float64": "float", "int64": "int", "complex128": "complex", "double": "float"}
 
 
 def translated(site: Site, block: Block, facts: Facts) -> Block:
@@ -100,7 +109,7 @@ class _Translator:
         if dotted.startswith("numpy.random"):
             advice = "draw the numbers in the caller and pass them in, or use jax.random with a key"
             raise Blocked(node, f"{quoted(node)} has hidden state, and JAX would draw other numbers", advice)
-        if (twin := twin_of(dotted)) is None:
+        if (twin := library.twin_of(dotted)) is None:
             raise Blocked(node, f"{quoted(node)} has no twin in JAX", "move that step out of the function")
         return self.site.expr(twin)
 
@@ -120,8 +129,8 @@ class _Translator:
             for item in call.node.keywords
             if not self._is_idle(call, item)
         ]
-        if call.name in WIDEST and len(args) == 1:
-            return self.site.expr("jnp.asarray(x, dtype=wide)", x=args[0], wide=WIDEST[call.name])
+        if call.name in library.WIDEST and len(args) == 1:
+            return self.site.expr("jnp.asarray(x, dtype=wide)", x=args[0], wide=library.WIDEST[call.name])
         if dtype := self._missing_dtype(call, facts):
             keywords.append(ast.keyword("dtype", syntax.load(dtype)))
         if call.library == "method":
@@ -140,13 +149,13 @@ class _Translator:
             return False
         if call.op.role == "reduction":
             return bool(values) and values[0].kind == "tuple"
-        scalar = call.op.role == "elementwise" or call.name in ("around", "gcd", "lcm", *WIDEST)
+        scalar = call.op.role == "elementwise" or call.name in ("around", "gcd", "lcm", *library.WIDEST)
         return scalar and all(value.kind != "list" and not value.rank for value in values)
 
     def _argument(self, call: LibraryCall, position: int, facts: Facts) -> ast.expr:
         given = call.args[position]
         new: ast.expr = self._setting(given)
-        is_data = given not in call.concrete_arguments() and not (position == 0 and call.name in TAKE_SEQUENCES)
+        is_data = given not in call.concrete_arguments() and not (position == 0 and call.name in library.TAKE_SEQUENCES)
         kinds = ("list", "range") if position or call.library == "other" else ("list", "tuple", "range")
         if is_data and facts.value(given).kind in kinds and not isinstance(given, ast.Starred):
             return self.site.expr("jnp.array(x)", x=new)
@@ -157,7 +166,9 @@ class _Translator:
         return new
 
     def _setting(self, node: ast.expr) -> ast.expr:
-        word = DTYPE_WORDS.get(node.value) if isinstance(node, ast.Constant) and isinstance(node.value, str) else None
+        word = (
+            library.WIDEST.get(node.value) if isinstance(node, ast.Constant) and isinstance(node.value, str) else None
+        )
         return syntax.load(word) if word else self._done(node)
 
     def _is_idle(self, call: LibraryCall, item: ast.keyword) -> bool:
@@ -194,7 +205,7 @@ class _Translator:
         unknown = [
             n for n in given if entry.bound[n].kind == "array" and not entry.bound[n].dtype and entry.bound[n].rank != 0
         ]
-        if any(INTEGER_DATA.search(name) for name in unknown):
+        if any(Named.SHORT_INTEGERS.fits(name) for name in unknown):
             return True
         if unknown:
             self.site.rely_on(Predicate.NO_SHORT_INTEGERS)

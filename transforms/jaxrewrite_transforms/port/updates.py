@@ -35,8 +35,7 @@ from jaxrewrite_transforms.port.code import (
 from jaxrewrite_transforms.port.views import is_view
 
 METHODS = {ast.Add: "add", ast.Sub: "add", ast.Mult: "multiply"}
-DTYPE_POSITION = {"zeros": 1, "ones": 1, "full": 2, "array": 1, "asarray": 1, "astype": 1, "full_like": 2}
-DTYPE_POSITION |= {"zeros_like": 1, "ones_like": 1}
+CONVERSIONS = ("array", "asarray", "astype")
 FLOAT_BY_DEFAULT = ("zeros", "ones", "eye", "identity", "linspace")
 
 
@@ -234,11 +233,17 @@ class _Updater:
         if len(made) != 1 or name in self.entry.scope.parameters or made[0] not in self.facts:
             return None
         call = self.facts[made[0]].call(made[0])
-        return call if call and call.name in (*DTYPE_POSITION, *FLOAT_BY_DEFAULT) and call.args else None
+        return (
+            call
+            if call
+            and (call.op.role in ("constructor", "like") or call.name in (*CONVERSIONS, *FLOAT_BY_DEFAULT))
+            and call.args
+            else None
+        )
 
     def _dtype(self, name: str) -> ast.expr:
         made = self._constructor(name)
-        stated = made.argument(DTYPE_POSITION.get(made.name, 99), "dtype") if made else None
+        stated = made.dtype_argument() if made else None
         if stated is not None and names.reads(stated).isdisjoint(self.definitions):
             return stated
         if made and stated is None and made.name in FLOAT_BY_DEFAULT:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import ast
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal
+
+from jaxrewrite.analysis.naming import is_guessed
 
 Role = Literal[
     "array",  # has a shape, or is reduced
@@ -40,26 +41,6 @@ Role = Literal[
     "numpy",
     "torch",
 ]
-
-_NAMES = {
-    "key": r"(\w+_)?(key|rng|prng|subkey)s?|(key|rng)_\w+",
-    "mask": r"(\w+_)?(mask|valid|keep|alive|active|done|ok|flag)s?(_\w+)?|(is|has)_\w+|\w+[^e]ed|seen|known|present",
-    "count": r"[nmk]|(n|num|max|min)_?(\w*(steps|iters?|iterations|rounds|sweeps)|_\w+s)|(n|num)_\w+"
-    r"|\w+_(size|count|len)|steps|count|size|length|depth|width|order|window|stride|axis|dim|seed",
-    "positions": r"(\w+_)?(idx|ids|idxs|indices|inds|index|labels|tokens|edges|perm|rows|cols)",
-    "scalar": r"\w*(tol|eps|epsilon|rate|limit|threshold|thresh|scale|alpha|beta|gamma|decay|factor|cutoff"
-    r"|radius|cap|temperature|margin|sigma|damping|discount|momentum|floor|gain|strength)"
-    r"|d[txyz]|lr|h|tau|lam|mu|omega",
-    "matrix": r"w\w?|w_\w+|[a-fmpqr]|\w*(weights?|kernel|mat|matrix|proj|cov|transition)",
-    "tolerance": r"\w*(tol|eps|epsilon|tolerance)",
-    "small": r"d[txyz]|\w*(lr|rate|step_size)|h",
-    "vector": r"\w*(vec|vector|state|bias|guess)|[xyuvbh]0?",
-    "window": r"\w*(kernel|taps|window|stencil|filter|footprint)s?",
-    "sorted": r"\w*(times|knots|grid|edges|bins|breaks|stamps|thresholds)|ts|xp",
-    "state": r"\w*(state|carry|params|layers|weights)",
-    "bytes": r"\w*(bytes?|uint8)\w*",
-    "plural": r"\w*[^su]s|\w*(arr|array|vec|vector|data|batch|signal|series)|[xyuv]0?",
-}
 
 
 class Dim:
@@ -124,7 +105,7 @@ class Hole:
         return self.axes.setdefault(position, Dim())
 
     def named(self, kind: str) -> bool:
-        return bool(re.fullmatch(_NAMES[kind], self.name.lower()))
+        return is_guessed(self.name, kind)
 
     def has(self, *roles: Role) -> bool:
         return not self.roles.isdisjoint(roles)

@@ -12,6 +12,7 @@ from jaxrewrite.api import (
     Block,
     Blocked,
     Facts,
+    Named,
     PassedOver,
     Poly,
     Predicate,
@@ -22,12 +23,6 @@ from jaxrewrite.api import (
     quoted,
     syntax,
 )
-
-RAGGED_NAME = re.compile(
-    r"(^|_)(layers?|params?|blocks|modules?|loader|dataloader|dataset|batches|files?|paths|names?|keys_list|fns|funcs|"
-    r"functions|models|stages|leaves|trees|configs?|items|specs|ops|list|lists|iter|iterator|gen|stream)$"
-)
-DOUBTFUL_NAME = re.compile(r"(^|_)(path|block)$")
 
 
 @dataclass(frozen=True)
@@ -200,7 +195,7 @@ def _require_array_like(site: Site, loop: ast.For, target: ast.expr, iterable: a
     if path is None and not site.facts.traced(iterable) and not _is_arithmetic(iterable):
         raise PassedOver(iterable, f"nothing shows that {quoted(iterable)} is an array")
     word = re.findall(r"\w+", path or "_")[-1].lower()
-    is_ragged = RAGGED_NAME.search(word) or (site.options.quiet and DOUBTFUL_NAME.search(word))
+    is_ragged = Named.COLLECTION.fits(word) or (site.options.quiet and Named.MAYBE_COLLECTION.fits(word))
     if path and is_ragged and not _taken_whole(site, path):
         raise PassedOver(iterable, f"{quoted(iterable)} looks like a collection of separate things")
     items = set(names.binds(target))

@@ -6,7 +6,7 @@ import ast
 import math
 import re
 
-from jaxrewrite.api import Blocked, PassedOver, Site, Stage, Update, names, quoted, syntax
+from jaxrewrite.api import Blocked, Named, PassedOver, Site, Stage, Update, names, quoted, syntax
 from jaxrewrite_transforms.shared.iteration import taps
 from jaxrewrite_transforms.shared.iteration.steps import used_as_object
 
@@ -15,10 +15,6 @@ SHORT = 8
 MANY_TAPS = 25
 """From a 5x5 filter up, a rolled loop over shifted slices beats an unrolled one."""
 ROLLING = "rolls taps"
-FEW = re.compile(
-    r"(^|_|\.)(ndims?|rank|(n|num)_?(dims?|layers?|levels?|stages?|devices|axes)|depth|levels?|degree|order)$"
-)
-REFERENCE = re.compile(r"(^|_)(test|tests|reference|ref|naive|slow|plot|benchmark)(_|$)", re.IGNORECASE)
 
 
 def require_worthwhile(site: Site, loop: ast.For) -> None:
@@ -111,15 +107,15 @@ def _touches_arrays(site: Site, loop: ast.For) -> bool:
 
 def _require_of_interest(site: Site, loop: ast.For) -> None:
     """The filter of `check` and `migrate`, whose readers did not ask about this loop."""
-    if REFERENCE.search(site.scope.top.name.rpartition(".")[2]):
+    if Named.REFERENCE.fits(site.scope.top.name.rpartition(".")[2]):
         raise PassedOver(loop, "it is in a test or a reference implementation")
     call = site.facts.call(loop.iter)
     if call and call.qualified == "range":
         for bound in call.args:
             spelt = [syntax.text(node) for node in names.walk(bound) if isinstance(node, ast.Name | ast.Attribute)]
-            if any(FEW.search(word) for word in spelt) or re.search(r"len\(\S*shape\)", syntax.text(bound)):
+            if any(Named.FEW.fits(word) for word in spelt) or re.search(r"len\(\S*shape\)", syntax.text(bound)):
                 raise PassedOver(loop, f"{quoted(bound)} counts axes, layers or levels, which are few")
-        if len(call.args) == 3 and re.search(r"chunk|batch|block", syntax.text(call.args[2])):
+        if len(call.args) == 3 and Named.CHUNK.fits(syntax.text(call.args[2])):
             raise PassedOver(loop, "it works in chunks, probably to save memory")
     for node in names.walk_scope(loop.body):
         if isinstance(node, ast.Attribute | ast.Subscript) and isinstance(node.ctx, ast.Store):

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import ast
 
-from jaxrewrite.api import MUTATORS, Blocked, Facts, Predicate, Scope, names, quoted, syntax
+from jaxrewrite.api import MUTATORS, Blocked, Facts, Predicate, Scope, library, names, quoted, syntax
 from jaxrewrite_transforms.shared.jitting.region import Region
 
 PASS_IT = "pass it as an argument"
-LIBRARIES = ("jax", "numpy", "math", "scipy", "functools", "itertools", "operator", "einops", "optax", "chex")
+LIBRARIES = (*library.PURE_MODULES, "scipy")
 
 
 def require_constant_globals(region: Region) -> None:

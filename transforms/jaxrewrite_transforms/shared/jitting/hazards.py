@@ -3,22 +3,29 @@
 from __future__ import annotations
 
 import ast
-import re
 from collections.abc import Sequence
 
-from jaxrewrite.api import ARRAY_ATTRIBUTES, METADATA, Blocked, Facts, Predicate, Value, effects, names, quoted, syntax
+from jaxrewrite.api import (
+    ARRAY_ATTRIBUTES,
+    METADATA,
+    Blocked,
+    Facts,
+    Named,
+    Predicate,
+    Value,
+    effects,
+    library,
+    names,
+    quoted,
+    syntax,
+)
 from jaxrewrite_transforms.shared.jitting.frozen import require_constant_globals
 from jaxrewrite_transforms.shared.jitting.region import Region
 from jaxrewrite_transforms.shared.jitting.rounding import require_same_arithmetic
 from jaxrewrite_transforms.shared.jitting.statics import static_inputs, traced_facts
 
 SHORT_LOOP = 8
-INTEGER_NAME = re.compile(
-    r"^[ijkmnt]\d?$|(^|_)(idx|idxs|ind|inds|index|indexes|indices|ids?|pos|positions?|rows?|cols?|labels?|targets|"
-    r"tokens|order|perm|permutation|step|src|dst|senders|receivers|edges|faces|actions?)(_|\d?$)"
-)
 ARRAY_PARTS = METADATA | {"T", "mT", "at", "real", "imag"}
-PYTREE_BASES = ("NamedTuple", "flax.struct.", "equinox.Module", "register_dataclass", "register_pytree", "chex.")
 ORDERED_USES = ("list", "tuple", "enumerate", "zip", "iter", "next", "sum", "reversed", "map")
 
 
@@ -111,7 +118,7 @@ def _walks_a_tree(region: Region, iterable: ast.expr) -> bool:
         if seen := region.recorded(name):
             if all(one.kind in ("list", "tuple") and one.shape[0] <= 4 * SHORT_LOOP for one in seen):
                 return True
-        elif name in ("params", "parameters", "layers"):
+        elif Named.MODEL_PARAMETERS.fits(name):
             return True
     return False
 
@@ -161,7 +168,7 @@ def _require_tree_of_arrays(region: Region, name: str) -> None:
 
 def _is_declared_tree(region: Region, value: Value) -> bool:
     bases = region.scope.module.ancestry(value.definition)
-    return any(mark in base for base in bases for mark in PYTREE_BASES)
+    return any(mark in base for base in bases for mark in library.PYTREE_BASES)
 
 
 def _require_traceable_uses(region: Region, traced: Sequence[str]) -> None:
@@ -208,7 +215,7 @@ def _require_integer_indices(region: Region) -> None:
             computed = isinstance(part, ast.BinOp) and not isinstance(part.op, ast.BitAnd | ast.BitOr | ast.BitXor)
             if computed or (value.dtype == "int" and not given) or syntax.is_generated(part):
                 continue
-            if value.dtype == "bool" or not INTEGER_NAME.search(syntax.root_of(part) or ""):
+            if value.dtype == "bool" or not Named.INTEGERS.fits(syntax.root_of(part) or ""):
                 reason = f"{quoted(part)} may be a boolean mask, and jit cannot index with one"
                 raise Blocked(node, reason, "use jnp.where for a mask, or name it as indices")
             region.site.rely_on(Predicate.INTEGERS, part)

@@ -6,13 +6,12 @@ import ast
 import re
 from collections.abc import Iterator, Sequence
 
-from jaxrewrite.api import Blocked, Facts, Predicate, names, quoted, syntax, value_paths
+from jaxrewrite.api import Blocked, Facts, Named, Predicate, names, quoted, syntax, value_paths
 from jaxrewrite_transforms.shared.jitting.region import Region
 
 EXACT_IN_FLOAT32 = 2**24
 NEAR_ONE = 9e-4
 LARGE_FACTOR = 2**15
-WIDE_NAME = re.compile(r"stamp|epoch_|unix|posix|julian|(^|_)(mjd|jd|utc)(_|$)", re.IGNORECASE)
 FUSED_CALLS = ("divide", "true_divide", "mean", "average", "var", "std", "linspace", "reciprocal", "deg2rad")
 
 
@@ -90,7 +89,7 @@ def _require_narrow(region: Region, name: str) -> None:
         )
     else:
         described = re.search(rf"\b{name}\b.*(numpy|float64|int64)", documentation, re.IGNORECASE)
-        wide = bool(value.kind == "numpy" or described or WIDE_NAME.search(name))
+        wide = bool(value.kind == "numpy" or described or Named.CLOCK_TIME.fits(name))
     use = next(_bare_uses(region, name), None)
     if wide and use:
         reason = f"{quoted(use)} is computed in 64 bits, and jit would first round `{name}` to 32"

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import ast
 
-from jaxrewrite.api import Block, Blocked, Facts, Predicate, Site, Value, names, syntax, values
-
-PYTREE_BASES = ("NamedTuple", "struct.", "register_", "equinox.Module", "chex.dataclass", "pytree")
+from jaxrewrite.api import Block, Blocked, Facts, Predicate, Site, Value, library, names, syntax, values
 
 
 def carried(body: Block, live: frozenset[str]) -> list[str]:
@@ -48,7 +46,7 @@ def _require_pytree(site: Site, name: str, first: Value, later: Value) -> None:
             )
         if value.kind == "object" and isinstance(value.definition, ast.ClassDef):
             ancestry = " ".join(site.scope.module.ancestry(value.definition))
-            if not any(word in ancestry for word in PYTREE_BASES) and "register_" not in " ".join(
+            if not any(word in ancestry for word in library.PYTREE_BASES) and "register_" not in " ".join(
                 site.scope.module.scope.words
             ):
                 advice = "make it a NamedTuple, or register it with jax.tree_util"

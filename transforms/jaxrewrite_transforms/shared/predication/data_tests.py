@@ -3,17 +3,11 @@
 from __future__ import annotations
 
 import ast
-import re
 
-from jaxrewrite.api import Facts, Site, Stage, Value, names, syntax, value_paths
+from jaxrewrite.api import Facts, Named, Site, Stage, Value, names, syntax, value_paths
 
 ORDERINGS = (ast.Lt, ast.LtE, ast.Gt, ast.GtE)
 SETTINGS_STAY = "arguments tested in Python"
-_SETTING = re.compile(
-    r"^(n|num)(_|$)|(^|_)(size|len|length|n?dims?|axis|order|degree|mode|kind|method|type|version|depth|rank)$"
-)
-_COUNTER = re.compile(r"^(k|i|j)(_|$)|(size|count|steps?|len|length|dim|epoch|iter\w*|idx|index)$")
-_CHOICE = re.compile(r"(^|_)(action|move|label|token)$")
 
 
 def on_data(site: Site, test: ast.expr, facts: Facts) -> bool:
@@ -30,13 +24,13 @@ def on_data(site: Site, test: ast.expr, facts: Facts) -> bool:
     if all(isinstance(node.ops[0], ORDERINGS) for node in compares) and looks_like_data(site, written, facts):
         return True
     candidates = _arguments(site, written, facts)
-    return (any(map(_CHOICE.search, candidates)) or (bool(candidates) and is_meant_for_jit(site))) and _widens(site)
+    return (any(map(Named.CHOICE.fits, candidates)) or (bool(candidates) and is_meant_for_jit(site))) and _widens(site)
 
 
 def looks_like_data(site: Site, node: ast.expr, facts: Facts) -> bool:
     """Whether it reads an argument that may be a float and is not named like a counter."""
     found = _arguments(site, node, facts)
-    return bool(found) and all(v.dtype in (None, "float") and not _COUNTER.search(name) for name, v in found.items())
+    return bool(found) and all(v.dtype in (None, "float") and not Named.COUNTER.fits(name) for name, v in found.items())
 
 
 def is_meant_for_jit(site: Site) -> bool:
@@ -84,6 +78,6 @@ def _arguments(site: Site, node: ast.expr, facts: Facts) -> dict[str, Value]:
     elements = [part.value for part in names.walk(node) if isinstance(part, ast.Subscript) and not syntax.path_of(part)]
     paths = {*value_paths(node, facts), *(path for part in elements for path in value_paths(part, facts))}
     found = {path: value for path in paths if (value := facts.bound.get(path)) and value.stage == Stage.OPEN}
-    if any(map(_SETTING.search, found)):
+    if any(map(Named.SETTING.fits, found)):
         return {}
     return {path: value for path, value in found.items() if path.isidentifier() and path not in site.scope.defaults}

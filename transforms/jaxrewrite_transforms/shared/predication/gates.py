@@ -7,7 +7,6 @@ derivative is NaN. So whatever could be singular there, or could hold what the t
 from __future__ import annotations
 
 import ast
-import re
 from dataclasses import dataclass, field
 
 from jaxrewrite.api import (
@@ -17,6 +16,7 @@ from jaxrewrite.api import (
     Block,
     Blocked,
     Facts,
+    Named,
     Op,
     Stage,
     Update,
@@ -172,7 +172,7 @@ def is_singular(expression: ast.expr, facts: Facts) -> bool:
 
 def _may_be_float(node: ast.expr, facts: Facts) -> bool:
     value = facts.value(node)
-    is_key = re.search(r"key|rng", syntax.path_of(node) or "")
+    is_key = Named.RANDOM_KEY.fits(syntax.path_of(node) or "")
     plain = value.numeric or value.kind == "unknown"
     return plain and value.stage != Stage.STATIC and value.dtype in (None, "float") and not is_key
 

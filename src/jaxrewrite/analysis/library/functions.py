@@ -1,4 +1,4 @@
-"""One table of what the functions of jax, NumPy, math and torch are. They share their short names."""
+"""What the functions of jax, NumPy, math and torch are. They share their short names."""
 
 from __future__ import annotations
 
@@ -130,6 +130,9 @@ SETTINGS: dict[str, dict[int, str]] = {
 }
 """More arguments that must be known at trace time, by position and by keyword."""
 
+_DTYPE_POSITION = dict.fromkeys(("zeros", "ones", "empty", "astype", "array", "asarray"), 1)
+_DTYPE_POSITION |= {"zeros_like": 1, "ones_like": 1, "empty_like": 1, "full": 2, "full_like": 2}
+
 CONCRETE_KEYWORDS = frozenset(
     {"axis", "axes", "shape", "size", "num", "length", "reps", "num_classes", "num_segments", "keepdims", "ord"}
 )
@@ -139,40 +142,6 @@ ARRAY_METHODS = frozenset(
     "tolist".split()
 )
 METADATA = frozenset({"shape", "ndim", "size", "dtype"})
-MUTATORS = frozenset(
-    "append extend insert pop popitem remove clear update setdefault add discard sort reverse fill put write "  # noqa: SIM905
-    "writelines appendleft popleft send close".split()
-)
-PURE_BUILTINS = frozenset(
-    "abs all any bool complex dict divmod enumerate float getattr hasattr int isinstance len list map max min pow "  # noqa: SIM905
-    "range reversed round slice sorted str sum tuple type zip".split()
-)
-PURE_MODULES = ("jax", "numpy", "math", "cmath", "operator", "functools", "itertools", "optax", "einops", "chex")
-IMPURE_PARTS = (
-    "numpy.random",
-    "numpy.save",
-    "numpy.load",
-    "numpy.testing",
-    "numpy.copyto",
-    "numpy.put",
-    "numpy.fill_diagonal",
-    "jax.debug",
-    "jax.config",
-    "jax.profiler",
-    "jax.device_get",
-    "jax.block_until_ready",
-    "jax.experimental.io_callback",
-    "jax.numpy.save",
-    "jax.numpy.load",
-)
-TRANSFORMS = frozenset(
-    "jit vmap pmap grad value_and_grad jacfwd jacrev jacobian hessian checkpoint remat jvp vjp filter_jit "  # noqa: SIM905
-    "filter_vmap scan fori_loop while_loop cond switch map associative_scan odeint".split()
-)
-"""Each calls the functions that it is given with traced arguments."""
-DIFFERENTIATORS = frozenset({"grad", "value_and_grad", "jacfwd", "jacrev", "jacobian", "hessian", "jvp", "vjp"})
-WRAPPERS = DIFFERENTIATORS | {"jit", "vmap", "pmap", "checkpoint", "remat", "filter_jit", "partial", "vectorize"}
-"""Each returns a function that calls the one that it is given."""
 JAX_NAMES = {"asin": "arcsin", "acos": "arccos", "atan": "arctan", "atan2": "arctan2", "pow": "power"}
 """Where jax.numpy spells a function of `math` in another way."""
 
@@ -201,6 +170,9 @@ class LibraryCall:
 
     def argument(self, position: int, name: str) -> ast.expr | None:
         return self.args[position] if position < len(self.args) else keyword(self.node, name)
+
+    def dtype_argument(self) -> ast.expr | None:
+        return self.argument(_DTYPE_POSITION.get(self.name, 99), "dtype")
 
     def concrete_arguments(self) -> list[ast.expr]:
         if self.library in ("builtin", "other"):
