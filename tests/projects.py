@@ -111,7 +111,7 @@ class Judge:
 def judge(monkeypatch):
     judge = Judge()
 
-    def check(self, path, old_text, new_text, candidate=None, recording=None):
+    def check(self, path, old_text, new_text, candidate=None, recording=None, others=None):
         judge.checked.append(Path(path).name)
         return judge.verdict(Path(path).name, candidate)
 

@@ -1,11 +1,10 @@
 """All that a rule may import. docs/architecture.md shows how to write one."""
 
 from jaxrewrite.analysis import library, names, precision, syntax, values
+from jaxrewrite.analysis.demands.reader import demanded_ranks
 from jaxrewrite.analysis.effects import effects, fresh_containers
-from jaxrewrite.analysis.escapes import result_uses
 from jaxrewrite.analysis.facts import Facts
 from jaxrewrite.analysis.library import JAX_NAMES, METADATA, MUTATORS, OPS, UNLISTED, LibraryCall, Op
-from jaxrewrite.analysis.module import Module
 from jaxrewrite.analysis.naming import Named
 from jaxrewrite.analysis.obstacles import Blocked, PassedOver, quoted
 from jaxrewrite.analysis.parsing import module_tree
@@ -19,6 +18,8 @@ from jaxrewrite.assumptions import Assumption, Predicate
 from jaxrewrite.emit import tidy
 from jaxrewrite.emit.templates import assign, call, define, pack, signature
 from jaxrewrite.model import Seen
+from jaxrewrite.project.modules import Module
+from jaxrewrite.project.results import result_uses
 from jaxrewrite.rewriting.rule import Rewrite, Rule
 from jaxrewrite.rewriting.session import Cost, Demand
 from jaxrewrite.rewriting.site import Site
@@ -55,6 +56,7 @@ __all__ = [
     "call",
     "concrete_paths",
     "define",
+    "demanded_ranks",
     "effects",
     "fresh_containers",
     "is_mask",

@@ -125,6 +125,8 @@ class Assumption:
     others: tuple[str, ...] = ()
     """The expressions that it relates its subject to."""
     source: Source = "rule"
+    path: str = ""
+    """The file of `function`, once it is part of a candidate."""
 
     def __post_init__(self) -> None:
         if self.predicate is Predicate.FREE_FORM:

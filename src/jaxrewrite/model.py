@@ -55,6 +55,11 @@ class Finding:
     fixable: bool = True
     gain: float = 1.0
     """A rough rank: higher is likely to gain more."""
+    path: str = ""
+
+    @property
+    def place(self) -> tuple[str, int]:
+        return self.path, self.line
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -89,9 +94,22 @@ class Import:
     alias: str = ""
 
 
+@dataclass(frozen=True)
+class Patch:
+    """The part of a candidate that is in one file. Its edits refer to the original text and exclude the imports."""
+
+    path: str
+    edits: tuple[Edit, ...]
+    imports: tuple[Import, ...] = ()
+    functions: tuple[str, ...] = ()
+    """Those that rules have rewritten."""
+    converting: tuple[str, ...] = ()
+    """The functions whose only edit turns a result back into the Python scalar that it was."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Candidate:
-    """One way to make a change. Its edits refer to the original text and exclude the imports."""
+    """One way to make a change. `edits` and `imports` are those in the file of its first site."""
 
     form: str
     """A short label for a menu, such as `vmap`, `scan` or `fori_loop`."""
@@ -111,6 +129,9 @@ class Candidate:
     """Whether a call outside `jit` compiles a loop afresh each time."""
     ported: bool = False
     """Whether it turns NumPy code into JAX, so that results become JAX arrays."""
+    path: str = ""
+    patches: tuple[Patch, ...] = ()
+    """All its edits, file by file."""
 
 
 @dataclass(frozen=True)
@@ -121,6 +142,12 @@ class Change:
     functions: tuple[str, ...]
     candidates: Callable[[], Iterator[Candidate]] = field(compare=False, repr=False)
     """Yields distinct candidates, best first. Each is built and formatted only when asked for."""
+    paths: tuple[str, ...] = ()
+    """The files that it may edit, that of its first site first."""
+    places: frozenset[tuple[str, str]] = frozenset()
+    """The file and the name of each function that it edits."""
+    reach: Callable[[], frozenset[tuple[str, str]]] = field(default=frozenset, compare=False, repr=False)
+    """The same for all that those may call."""
 
 
 @dataclass(frozen=True)
@@ -149,6 +176,8 @@ class Seen:
     shape: tuple[int, ...] = ()
     traced: bool = False
     scalar: bool | int | float | str | None = None
+    made_by: str = ""
+    """The class of an object, or a function itself: `file:qualified name`, or a dotted name in a library."""
 
 
 @dataclass(frozen=True)
@@ -162,6 +191,8 @@ class Observed:
     `ast.unparse` would: `x`, `self.w`, `params['w']`."""
     exits: tuple[Mapping[str, Seen], ...] = ()
     """For each sampled call, the local variables when it ended."""
+    default_keys: str = ""
+    """The program's `jax_default_prng_impl`."""
 
 
 Observations = Mapping[str, Observed]

@@ -2,9 +2,9 @@ import ast
 
 import pytest
 
-from jaxrewrite.analysis.module import Module
 from jaxrewrite.analysis.names import live_before
 from jaxrewrite.analysis.values import Stage
+from jaxrewrite.project.modules import Module
 
 
 def value_of(expression, signature="x", body="pass"):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from typing import TYPE_CHECKING
 
-from jaxrewrite.analysis.library import Dtype, LibraryCall, dtype_named
+from jaxrewrite.analysis.library import UNLISTED, Dtype, LibraryCall, dtype_named
 from jaxrewrite.analysis.poly import SIZE, Poly
 from jaxrewrite.analysis.syntax import Update, integer, is_constant, keyword, path_of, text
 from jaxrewrite.analysis.values import (
@@ -17,10 +17,12 @@ from jaxrewrite.analysis.values import (
     Stage,
     Value,
     broadcast,
+    container,
     derived,
     element,
     kin_of,
     number,
+    opaque,
     promoted,
     revised,
     sequence,
@@ -29,6 +31,7 @@ from jaxrewrite.analysis.values import (
 if TYPE_CHECKING:
     from jaxrewrite.analysis.facts import Facts
 
+ARRAY_MODULES = ("jax.numpy.", "jax.nn.", "jax.lax.", "jax.random.", "jax.scipy.", "jax.ops.", "jax.image.")
 STRUCTURED = frozenset({"cond", "switch", "while_loop", "fori_loop", "vjp", "jvp", "optimization_barrier", "map"})
 TUPLE_RESULTS = frozenset({"nonzero", "meshgrid", "ix_", "unravel_index", "eigh", "eig", "svd", "qr", "top_k"})
 
@@ -36,7 +39,9 @@ TUPLE_RESULTS = frozenset({"nonzero", "meshgrid", "ix_", "unravel_index", "eigh"
 def result_of(node: ast.Call, facts: Facts) -> Value:
     if update := Update.of(node):
         array = facts.value(update.array)
-        return revised(array, stage=Stage.TRACED, kind="array", host=False, poly=None, items=None, weak=False)
+        return revised(
+            array, stage=Stage.TRACED, kind="array", host=False, poly=None, items=None, weak=False, doubtful=False
+        )
     arguments = [facts.value(arg) for arg in (*node.args, *(item.value for item in node.keywords))]
     if callee := facts.scope.callee(node.func, facts):
         return callee.result(node, facts)
@@ -44,7 +49,7 @@ def result_of(node: ast.Call, facts: Facts) -> Value:
         return _builtin(call, facts) if call.library == "builtin" else _library(call, facts)
     function = facts.value(node.func)
     if isinstance(function.definition, ast.ClassDef):
-        return derived(arguments, kind="object", definition=function.definition)
+        return container("object", arguments, definition=function.definition)
     if function.kind == "callable" and not function.host and path_of(node.func):
         return Value(Stage.TRACED, host=False)
     match node.func:
@@ -52,16 +57,18 @@ def result_of(node: ast.Call, facts: Facts) -> Value:
             return revised(facts.value(ast.Subscript(source, index, ast.Load())), stage=Stage.TRACED, kind="array")
         case ast.Attribute(base, "_replace" | "replace" | "copy"):
             whole = facts.value(base)
-            return derived([whole, *arguments], kind=whole.kind, definition=whole.definition)
+            return container(whole.kind, [whole, *arguments], definition=whole.definition)
         case ast.Attribute(base, "size") if len(node.args) == 1 and (axis := integer(node.args[0])) is not None:
             return number("int", facts.value(base).size(axis))
         case ast.Attribute(base, "items" | "keys" | "values"):
-            return derived([facts.value(base)], kind="dict")
+            return derived([facts.value(base)], kind="dict", outline=facts.value(base).outline)
         case ast.Call() if (inner := facts.call(node.func)) and inner.library == "jax":
             if inner.name == "vmap" and inner.args and len(inner.node.args) == 1:
                 return _mapped(inner, node, facts)
             return Value(Stage.TRACED, host=False)
-    return derived([function, *arguments, UNKNOWN])
+    # A function that a caller passes, such as a loss or a step, makes arrays of arrays.
+    is_passed = isinstance(node.func, ast.Name) and node.func.id in facts.scope.top.parameters
+    return derived([function, *arguments, UNKNOWN]) if is_passed else opaque([function, *arguments])
 
 
 def _mapped(vmap: LibraryCall, node: ast.Call, facts: Facts) -> Value:
@@ -111,12 +118,14 @@ def _builtin(call: LibraryCall, facts: Facts) -> Value:
             kind: Kind = "list" if call.name == "list" else "tuple"
             return derived(values, kind=kind, items=first.items if values else ())
         case "dict":
-            return derived([*values, *(facts.value(item.value) for item in call.node.keywords)], kind="dict")
+            return container("dict", [*values, *(facts.value(item.value) for item in call.node.keywords)])
         case "str" | "repr":
             return Value(Stage.STATIC, "str")
         case "zip" | "enumerate" | "reversed" | "sorted" | "map":
-            return derived(values, kind="list")
-    return derived([*values, UNKNOWN])
+            return container("list", values)
+        case "getattr" if first.stage == Stage.STATIC:
+            return opaque(values[2:]) if any(value.traced for value in values) else Value(Stage.STATIC)
+    return opaque(values)
 
 
 def _library(call: LibraryCall, facts: Facts) -> Value:
@@ -129,9 +138,9 @@ def _library(call: LibraryCall, facts: Facts) -> Value:
     if call.qualified.startswith("jax.tree") and call.name.endswith(("map", "reduce")):
         return Value(Stage.TRACED, host=False)
     if call.qualified.startswith(("functools.", "operator.")):
-        return derived([*everything, UNKNOWN])
+        return opaque(everything)
     if call.library == "other" or call.qualified.startswith(("jax.tree", "jax.debug")):
-        return derived([*everything, UNKNOWN], host=not call.qualified.startswith("jax."))
+        return opaque(everything, host=not call.qualified.startswith("jax."))
     if call.name in ("shape", "ndim", "size") and call.args:
         return facts.value(ast.Attribute(call.args[0], call.name, ast.Load()))
     if call.name in (
@@ -170,7 +179,8 @@ def _library(call: LibraryCall, facts: Facts) -> Value:
     if call.library == "method":
         kind: Kind = "numpy" if values[0].kind == "numpy" else "array"
         return revised(result, kind=kind, stage=derived(everything).stage, host=values[0].host)
-    return revised(result, kind="array", stage=Stage.TRACED, host=False)
+    is_array = call.op is not UNLISTED or call.qualified.startswith(ARRAY_MODULES)
+    return revised(result, kind="array", stage=Stage.TRACED, host=False, doubtful=not is_array)
 
 
 def _control_flow(call: LibraryCall, values: list[Value], facts: Facts) -> Value:

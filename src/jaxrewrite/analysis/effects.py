@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import re
 from collections.abc import Iterator, Sequence
+from itertools import islice
 
 from jaxrewrite.analysis.facts import Facts
 from jaxrewrite.analysis.library import (
@@ -16,6 +17,8 @@ from jaxrewrite.analysis.library import (
     PURE_EXTRAS,
     PURE_MODULES,
     LibraryCall,
+    is_stateless_layer,
+    transform_named,
 )
 from jaxrewrite.analysis.names import Function, walk, walk_scope
 from jaxrewrite.analysis.naming import Named
@@ -25,6 +28,7 @@ from jaxrewrite.analysis.scope import Scope
 from jaxrewrite.analysis.syntax import Update, assigned, path_of, root_of, text
 from jaxrewrite.assumptions import Assumption, Predicate
 
+_READING_METHODS = ("_replace", "get", "items", "keys", "values", "copy", "bit_length")
 MOVE_IT = "move it out of the loop or branch, or collect the values and handle them afterwards"
 
 
@@ -61,6 +65,10 @@ def _effects(
                 yield Blocked(node, f"{quoted(call.func)} is called for its effect", MOVE_IT)
             case ast.Call():
                 yield from _of_call(node, here, own, stack)
+            case ast.Attribute(base, name, ast.Load()) if not here.qualified(node):
+                yield from _of_hidden_call(node, base, name, here, stack)
+            case ast.Subscript(base, ctx=ast.Load()) if here.value(base).kind in ("unknown", "object"):
+                yield from _of_hidden_call(node, base, "__getitem__", here, stack)
             case ast.FunctionDef():
                 yield from _of_function(here.scope.nested(node), None, here, stack)
             case ast.Name(ctx=ast.Load()) if isinstance(function := here.value(node).definition, Scope):
@@ -73,31 +81,87 @@ def _is_check(call: ast.Call, facts: Facts) -> bool:
     return bool(re.match(r"chex\.assert_(shape|rank|type|equal_shape)", name) or facts.scope.callee(call.func, facts))
 
 
+def _of_hidden_call(
+    node: ast.expr, base: ast.expr, name: str, facts: Facts, stack: tuple[Scope, ...]
+) -> Iterator[Blocked | Assumption]:
+    """Reading a property, or an item of an object, runs a method."""
+    scope, is_item = facts.scope, isinstance(node, ast.Subscript)
+    named = scope.project.classes.members_named(scope.module, name)
+    if not any(is_item or member.is_property for member in named):
+        return
+    origins = scope.project.origins
+    if is_item and not origins.of(base, scope):
+        return  # Nearly all that is indexed is an array.
+    for member in origins.members(base, name, scope):
+        if any(word.endswith("cached_property") for word in member.decorators) and member.uses_jax:
+            yield Blocked(node, f"{quoted(node)} would keep a tracer as its cached value", "read it once beforehand")
+        elif is_item or member.is_property:
+            yield from _of_function(member, ast.Call(node, [], []), facts, stack)
+
+
 def _of_call(
     node: ast.Call, facts: Facts, own: frozenset[str], stack: tuple[Scope, ...]
 ) -> Iterator[Blocked | Assumption]:
-    function = node.func
-    if Update.of(node) or isinstance(function, ast.Call | ast.Lambda):
+    function, scope = node.func, facts.scope
+    if Update.of(node) or isinstance(function, ast.Lambda):
         return
-    if callee := facts.scope.callee(function, facts):
+    if isinstance(function, ast.Call):
+        yield from _of_targets(node, function, facts, stack)
+        return
+    if callee := scope.callee(function, facts):
         yield from _of_function(callee, node, facts, stack)
+        if root_of(function) in scope.top.parameters and root_of(function) != scope.top.receiver:
+            yield Assumption.that(Predicate.PURE, text(function), function=scope.name)
         return
-    module, made = facts.scope.module, facts.value(function).definition
-    if isinstance(made, ast.ClassDef):
+    module, made = scope.module, facts.value(function).definition
+    if isinstance(made, ast.ClassDef) and facts.value(function).kind == "callable":
         if module.is_layer(made):
             yield _layer(node)
         elif initialiser := module.method(made, "__init__"):
             yield from _of_function(initialiser, node, facts, stack)
     elif call := facts.call(node):
         yield from _of_library(call)
+        if transform_named(call.qualified) or call.qualified in ("map", "functools.reduce"):
+            handed = (arg for arg in node.args if path_of(arg) and not facts.value(arg).numeric)
+            yield from (found for arg in islice(handed, 3) for found in _of_targets(node, arg, facts, stack))
     elif isinstance(function, ast.Attribute) and function.attr in MUTATORS and _is_container(function, facts):
         if root_of(function) not in own:
             yield Blocked(node, f"{quoted(function)} changes something that outlives it", MOVE_IT)
-    elif not (
-        isinstance(function, ast.Attribute)
-        and function.attr in ("_replace", "get", "items", "keys", "values", "copy", "bit_length")
-    ):
+    elif not (isinstance(function, ast.Attribute) and function.attr in _READING_METHODS):
+        yield from _of_targets(node, function, facts, stack)
         yield _of_unknown(node, facts)
+
+
+def _of_targets(
+    node: ast.Call, function: ast.expr, facts: Facts, stack: tuple[Scope, ...]
+) -> Iterator[Blocked | Assumption]:
+    """The effects of all that the project shows a called expression to be: overrides, and what callers pass."""
+    scope, origins = facts.scope, facts.scope.project.origins
+    found = origins.of(function, scope)
+    call = (
+        ast.copy_location(ast.Call(function, [], []), node) if hasattr(node, "lineno") else ast.Call(function, [], [])
+    )
+    if not found and isinstance(function, ast.Attribute):
+        for member in origins.members(function.value, function.attr, scope):
+            yield from (e for e in _of_function(member, call, facts, stack) if isinstance(e, Blocked))
+    for origin in found:
+        if callee := origins.function_in(origin):
+            is_linen = any(wrapper.name == "apply" for wrapper in origin.wrappers)
+            yield from () if is_linen else _of_function(callee, call, facts, stack)
+        elif origin.is_instance and origin.dotted.startswith(LAYER_LIBRARIES):
+            yield from () if is_stateless_layer(origin.dotted) else [_layer(call)]
+        elif _is_impure(origin.dotted) or getattr(origin.what, "attr", "") in MUTATORS - {"update", "add", "sort"}:
+            what = (
+                f"`{origin.dotted}`"
+                if origin.dotted
+                else quoted(origin.what) if isinstance(origin.what, ast.AST) else ""
+            )
+            yield Blocked(call, f"{quoted(function)} may be {what}, which has an effect", MOVE_IT)
+
+
+def _is_impure(dotted: str) -> bool:
+    is_stateful = dotted.startswith(("flax.nnx.Rngs", "flax.nnx.rnglib", "logging.", "time."))
+    return is_stateful or dotted.startswith((*HOST_RANDOM, *IMPURE_PARTS)) or dotted in ("print", "next", "input")
 
 
 def _is_container(method: ast.Attribute, facts: Facts) -> bool:
@@ -110,7 +174,7 @@ def _of_function(
 ) -> Iterator[Blocked | Assumption]:
     if callee in stack or not isinstance(callee.node, Function):
         return
-    if callee.effects is None or callee.parent is not callee.module.scope:
+    if callee.effects is None or callee.parent is not callee.module.scope or isinstance(callee.node, ast.Lambda):
         entry = callee.entry(facts, {})
         own = fresh_containers(callee.body, entry) | set(
             callee.parameters[:1] if callee.name.endswith("__init__") else ()
@@ -160,7 +224,9 @@ def _of_unknown(node: ast.Call, facts: Facts) -> Blocked | Assumption:
     if subject == NEWER:
         return Blocked(node, "it holds syntax that is newer than this Python", "run jaxrewrite on a newer Python")
     in_layer = scope.module.is_layer(scope.top.owner) or any("compact" in name for name in scope.top.decorators)
-    if in_layer and words[-1] != "apply":
+    origins = scope.project.origins.of(node.func, scope) if in_layer else ()
+    is_stateless = origins and all(is_stateless_layer(origin.dotted) for origin in origins)
+    if in_layer and words[-1] != "apply" and not is_stateless:
         return _layer(node)
     if Named.EFFECT.fits(words[-1]) or any(map(Named.STATEFUL_OBJECT.fits, words[:-1])):
         return Blocked(node, f"{quoted(node.func)} probably has an effect", MOVE_IT)

@@ -4,15 +4,30 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 from jaxrewrite.analysis.facts import Facts
 from jaxrewrite.analysis.names import binds, walk
 from jaxrewrite.analysis.obstacles import Blocked, quoted
-from jaxrewrite.analysis.scope import Scope
-from jaxrewrite.analysis.syntax import assigned, index_parts, is_constant
+from jaxrewrite.analysis.syntax import Update, assigned, index_parts, integer, is_constant
 from jaxrewrite.analysis.usage import value_paths
 
 NOTICING_BUILTINS = ("isinstance", "type", "str", "repr", "hash", "format", "round", "set")
+LARGE = 1 << 15
+"""Two integers below this have a product that fits in 32 bits."""
+
+
+_BY_KEY = ("get", "setdefault", "add", "discard")
+_BY_TYPE = (ast.MatchSingleton, ast.MatchClass)
+
+
+class Notice(NamedTuple):
+    """An operand that gives another result as an array than as a Python scalar."""
+
+    operand: ast.expr
+    why: str
+    only_if_traced: bool = False
+    """Whether a concrete array would do, and a tracer raises."""
 
 
 def scalar_uses(names: Iterable[str], block: Sequence[ast.stmt], facts: Facts) -> Iterator[Blocked]:
@@ -26,7 +41,9 @@ def scalar_uses(names: Iterable[str], block: Sequence[ast.stmt], facts: Facts) -
             (binds(statement.target), set(walk(statement.body))) if isinstance(statement, ast.For) else ([], set())
         )
         for node, here in facts.visit([statement]):
-            for operand, why in noticed(node, here):
+            # Where tracing has begun, such a use failed before too, and is a site of its own.
+            notices = (one for one in noticed(node, here) if not (one.only_if_traced and here.scope.is_traced))
+            for operand, why, _ in notices:
                 if used := tainted.intersection(value_paths(operand, here)).difference(
                     hidden if node in inside else ()
                 ):
@@ -39,48 +56,55 @@ def scalar_uses(names: Iterable[str], block: Sequence[ast.stmt], facts: Facts) -
         facts = facts.after([statement])
 
 
-def result_uses(scope: Scope) -> Iterator[Blocked]:
-    """The uses, by callers in the same file, that need the function's result to stay a Python scalar."""
-    for call, facts in scope.calls:
-        caller, result = facts.scope, facts.value(call)
-        if all(part.kind != "number" for part in result.items or [result]):
-            continue
-        for node, here in caller.entry(with_callers=False).visit(caller.body):
-            for operand, why in noticed(node, here):
-                if operand is call or call in getattr(operand, "values", getattr(operand, "elts", ())):
-                    yield Blocked(node, f"its result would become an array, and {quoted(node)} {why}")
-            if isinstance(node, ast.Assign) and node.value is call:
-                later = [s for s in caller.body if getattr(s, "end_lineno", 0) > (node.end_lineno or 0)]
-                scalars = [n for n in binds(node) if here.after([node]).bound[n].kind == "number"]
-                yield from scalar_uses(scalars, later, here.after([node]))
-
-
-def noticed(node: ast.AST, facts: Facts) -> Iterator[tuple[ast.expr, str]]:
+def noticed(node: ast.AST, facts: Facts) -> Iterator[Notice]:
     match node:
         case ast.Compare(left, [ast.Is() | ast.IsNot()], [right]) if not is_constant(right, None):
-            yield left, "tests its identity"
+            yield from (Notice(side, "tests its identity") for side in (left, right))
         case ast.Compare(left, [ast.In() | ast.NotIn()], [right]):
             if isinstance(right, ast.Set) or facts.value(right).kind == "dict":
-                yield left, "hashes it"
+                yield Notice(left, "hashes it")
         case ast.Dict(keys):
-            yield from ((key, "uses it as a key") for key in keys if key)
+            yield from (Notice(key, "uses it as a key") for key in keys if key)
+        case ast.DictComp(key) | ast.SetComp(key):
+            yield Notice(key, "hashes it")
         case ast.Set(items):
-            yield from ((item, "hashes it") for item in items)
+            yield from (Notice(item, "hashes it") for item in items)
+        case ast.Match(subject, cases) if any(isinstance(case.pattern, _BY_TYPE) for case in cases):
+            yield Notice(subject, "tells the two apart")
         case ast.Subscript(base, index):
-            if facts.value(base).kind in ("dict", "list", "tuple", "str", "numpy"):
-                yield index, "needs it in Python"
-            yield from (
-                (part, "needs it at trace time")
-                for part in index_parts(index)
-                if isinstance(part, ast.Slice) and not facts.traced(part)
-            )
+            if (kind := facts.value(base).kind) in ("dict", "list", "tuple", "str", "numpy"):
+                yield Notice(index, "needs it in Python", only_if_traced=kind != "dict")
+            cuts = (part for part in index_parts(index) if isinstance(part, ast.Slice) and not facts.traced(part))
+            yield from (Notice(cut, "needs it at trace time", only_if_traced=True) for cut in cuts)
         case ast.FormattedValue(value) if facts.value(value).dtype not in ("int", "bool") or node.conversion != -1:
-            yield value, "formats it"
+            yield Notice(value, "formats it")
+        case ast.BinOp():
+            yield from (Notice(factor, "could pass 32 bits") for factor in _overflowing(node, facts))
         case ast.Call() if call := facts.call(node):
-            if (call.library == "builtin" and call.name in NOTICING_BUILTINS) or call.qualified.startswith(
-                ("json.", "yaml.")
-            ):
-                yield from ((argument, "tells the two apart") for argument in call.args)
+            is_serialiser = call.qualified.startswith(("json.", "yaml."))
+            if is_serialiser or (call.library == "builtin" and call.name in NOTICING_BUILTINS):
+                yield from (Notice(argument, "tells the two apart") for argument in call.args)
             if call.qualified == "print":
-                yield from ((a, "prints it") for a in call.args if facts.value(a).dtype not in ("int", "bool"))
-            yield from ((argument, "needs it at trace time") for argument in call.concrete_arguments())
+                yield from (Notice(a, "prints it") for a in call.args if facts.value(a).dtype not in ("int", "bool"))
+            yield from (Notice(one, "needs it at trace time", only_if_traced=True) for one in call.concrete_arguments())
+        case ast.Call(ast.Attribute(_, method), [key, *_]) if method in _BY_KEY and not Update.of(node):
+            yield Notice(key, "may hash it")
+
+
+def _overflowing(node: ast.BinOp, facts: Facts) -> list[ast.expr]:
+    """The operands of a product of Python integers that a count of ordinary size would take past 32 bits."""
+    value = facts.value(node)
+    if value.kind != "number" or value.dtype == "float":
+        return []
+    if isinstance(node.op, ast.Pow | ast.LShift):
+        return [] if isinstance(node.op, ast.Pow) and integer(node.right) in (0, 1, 2) else [node.left, node.right]
+    factors = _factors(node)
+    constants = [poly.constant if (poly := facts.poly(factor)) else None for factor in factors]
+    is_large = any(abs(constant or 0) > LARGE for constant in constants)
+    return factors if len(factors) > 1 and (is_large or constants.count(None) > 2) else []
+
+
+def _factors(node: ast.expr) -> list[ast.expr]:
+    if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mult):
+        return [*_factors(node.left), *_factors(node.right)]
+    return [node]

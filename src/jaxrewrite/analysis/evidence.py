@@ -13,7 +13,7 @@ from jaxrewrite.analysis.names import parameters, walk
 from jaxrewrite.analysis.parsing import expression_tree
 from jaxrewrite.analysis.syntax import is_generated, text
 from jaxrewrite.analysis.usage import concrete_paths, from_use
-from jaxrewrite.analysis.values import ARRAY, UNKNOWN, Kind, Stage, Value, element, label_for, number, sequence
+from jaxrewrite.analysis.values import ARRAY, UNKNOWN, Kind, Stage, Value, label_for, number, revised
 from jaxrewrite.assumptions import Assumption, Predicate
 from jaxrewrite.model import Seen
 
@@ -33,21 +33,37 @@ def gather(scope: Scope, with_callers: bool) -> dict[str, Value]:
             name: Value(Stage.TRACED, host=False).labelled(label_for(name, scope.node)) for name in scope.parameters
         }
     found: dict[str, Value] = {}
-    concrete = concrete_paths(scope)
     sources = [from_use(scope), _from_initialiser(scope), _from_declarations(scope), _from_recording(scope)]
-    for source in [*sources, _from_callers(scope)] if with_callers else sources:
+    for source in sources:
         for path, value in source:
-            found[path] = merged(found.get(path, UNKNOWN), value)
-    for path in concrete:
+            # Only a caller or a transformation can show that what looks like an array is a tracer.
+            found[path] = merged(
+                found.get(path, UNKNOWN), revised(value, doubtful=value.traced and source is not sources[-1])
+            )
+    for name, value in scope.project.from_callers(scope) if with_callers else ():
+        found[name] = _uncontested(merged(found.get(name, UNKNOWN), value), scope)
+    for path in concrete_paths(scope):
         known = found.get(path, UNKNOWN)
         if known.rank == 0 or known.kind in ("unknown", "number"):
-            found[path] = replace(known, stage=Stage.STATIC)
-    for name, stage in _from_transforms(scope):
+            found[path] = known if known.surely_traced and scope.is_traced else replace(known, stage=Stage.STATIC)
+    for name, (stage, is_sure) in _from_roots(scope).items():
         known = found.get(name, UNKNOWN)
-        found[name] = replace(known.as_traced(), host=False) if stage == Stage.TRACED else replace(known, stage=stage)
-    if scope.owner and len(scope.positional) < len(scope.parameters) and "staticmethod" not in scope.decorators:
-        found[scope.parameters[0]] = Value(Stage.OPEN, "object", definition=scope.owner)
+        traced = replace(known.as_traced(), host=False, doubtful=not is_sure)
+        found[name] = traced if stage == Stage.TRACED else replace(known, stage=stage, doubtful=False)
+    if scope.receiver:
+        stage = Stage.TRACED if found.get(scope.receiver, UNKNOWN).surely_traced else Stage.OPEN
+        found[scope.receiver] = Value(stage, "object", host=stage != Stage.TRACED, definition=scope.owner)
     return {path: value.labelled(label_for(path, scope.node)) for path, value in found.items()}
+
+
+def _uncontested(value: Value, scope: Scope) -> Value:
+    """Without what a name, a use or a recording suggests and a call in the project contradicts."""
+    broken = {told for told in value.basis if scope.project.breaking_call(told, scope)}
+    if any(told.kind == "rank" for told in broken):
+        value = revised(value, shape=None)
+    if any(told.kind != "rank" for told in broken):
+        value = revised(value, dtype=None)
+    return revised(value, basis=value.basis - broken)
 
 
 def merged(old: Value, new: Value) -> Value:
@@ -56,7 +72,8 @@ def merged(old: Value, new: Value) -> Value:
         stage = new.stage if new.stage != Stage.OPEN else old.stage
         ranked = replace(old, shape=new.shape, basis=old.basis | new.basis) if old.shape is None else old
         known = replace(ranked, stage=stage, host=old.host and new.host, dtype=old.dtype or new.dtype)
-        return replace(known, poly=new.poly, like=new.like or old.like)
+        doubtful = new.doubtful if new.stage != Stage.OPEN else old.doubtful
+        return replace(known, poly=new.poly, like=new.like or old.like, doubtful=doubtful)
     if not (new.numeric and (old.numeric or old.kind == "unknown")):
         return new
     fills = (new.dtype is None and old.dtype) or (new.shape is None and old.shape is not None)
@@ -161,59 +178,33 @@ def recorded(path: str, samples: Sequence[Mapping[str, Seen]], scope: Scope) -> 
     if dtype in ("float", "bool"):
         holds = Predicate.FLOAT if dtype == "float" else Predicate.BOOLEAN
         basis.add(Assumption.that(holds, path, function=scope.name, source="recording"))
+    if dtype == "int" and kinds != {"int"}:
+        basis.add(Assumption.that(Predicate.INTEGERS, path, function=scope.name, source="recording"))
     if rank is not None:
         basis.add(Assumption.that(Predicate.RANK, path, function=scope.name, value=rank, source="recording"))
     value = ARRAY if kinds <= {"jax", "torch"} else Value(kind="numpy") if "numpy" in kinds else Value(kind="number")
     stage = Stage.STATIC if kinds == {"bool"} else Stage.TRACED if "jax" in kinds else value.stage
     # A Python int is often passed where a float is meant.
     dtype = None if kinds == {"int"} else dtype
+    value = replace(value, doubtful=stage == Stage.TRACED and not any(one.traced for one in seen))
     return replace(
         value, stage=stage, dtype=dtype, shape=None if rank is None else (None,) * rank, basis=frozenset(basis)
     )
 
 
-def _from_callers(scope: Scope) -> Iterator[tuple[str, Value]]:
-    """Callers say what a parameter may be. Others may call too, so they settle neither its rank nor its value."""
-    passed = [scope.given_by(call, facts) for call, facts in scope.calls]
-    for name in scope.parameters:
-        values = [given[name] for given in passed if name in given and given[name].kind != "none"]
-        if not values:
-            continue
-        common = element(sequence("tuple", values))
-        if container := next((value.kind for value in values if value.kind in ("list", "tuple", "dict")), None):
-            yield name, Value(max(common.stage, Stage.OPEN), container)
-        elif any(value.kind == "numpy" for value in values):
-            yield name, Value(kind="numpy")
-        elif (common.traced or name in _used_as_index(scope)) and common.dtype == "bool" and common.rank != 0:
-            told = Assumption.that(Predicate.BOOLEAN, name, function=scope.name, source="callers")
-            yield name, replace(ARRAY, dtype="bool", basis=frozenset([told]))
-        elif common.traced:
-            yield name, ARRAY if common.numeric else Value(Stage.TRACED, host=False)
+def _from_roots(scope: Scope) -> dict[str, tuple[Stage, bool]]:
+    """Each parameter that a transformation traces or keeps static, and whether that is certain."""
+    found: dict[str, tuple[Stage, bool]] = {}
+    for root in scope.summary.roots:
+        for name, stage in root.stages.items():
+            if stage == Stage.STATIC or name not in scope.defaults:
+                found[name] = max(found.get(name, (stage, False)), (stage, root.transform.traces))
+    return found
 
 
-def _used_as_index(scope: Scope) -> set[str]:
-    return {
-        text(node.slice) for node in scope.nodes if isinstance(node, ast.Subscript) and isinstance(node.slice, ast.Name)
-    }
-
-
-def _from_transforms(scope: Scope) -> Iterator[tuple[str, Stage]]:
-    for name, node in scope.transforms:
-        if name in ("jit", "pmap", "checkpoint", "remat"):
-            static = scope.static_parameters(node)
-            for parameter in scope.parameters:
-                if parameter in static or parameter not in scope.defaults:
-                    yield parameter, Stage.STATIC if parameter in static else Stage.TRACED
-        elif name in ("vmap", "filter_vmap", "filter_jit"):
-            axes = (
-                [*node.args[1:2], *(k.value for k in node.keywords if k.arg == "in_axes")]
-                if isinstance(node, ast.Call)
-                else []
-            )
-            listed = axes[0].elts if axes and isinstance(axes[0], ast.Tuple | ast.List) else []
-            unmapped = {p for p, axis in zip(scope.positional, listed, strict=False) if text(axis) == "None"}
-            mapped = [p for p in scope.positional if p not in unmapped and p not in scope.defaults]
-            yield from ((parameter, Stage.TRACED) for parameter in mapped if name != "filter_jit")
-        else:
-            traced = scope.positional[:1] if "grad" in name or "jac" in name else scope.positional
-            yield from ((parameter, Stage.TRACED) for parameter in traced if parameter not in scope.defaults)
+def is_array_only_as_recorded(scope: Scope, name: str) -> bool:
+    """Whether nothing in the function itself shows that a parameter is the array that a recording saw."""
+    entries = scope.observed.entries if scope.observed else ()
+    if recorded(name, entries, scope).kind != "array" or any(root.transform.traces for root in scope.summary.roots):
+        return False
+    return not any(path == name and value.numeric for path, value in (*from_use(scope), *_from_declarations(scope)))

@@ -14,7 +14,20 @@ from jaxrewrite.analysis.names import Comprehension, Function, always_leaves, bi
 from jaxrewrite.analysis.poly import Poly
 from jaxrewrite.analysis.ranges import Ranges
 from jaxrewrite.analysis.syntax import blocks_of, header_of, loop_exits, path_of, root_of
-from jaxrewrite.analysis.values import UNKNOWN, Stage, Value, derived, element, join, label_for, number, sequence
+from jaxrewrite.analysis.values import (
+    ARRAY,
+    UNKNOWN,
+    Stage,
+    Value,
+    chosen_by,
+    container,
+    derived,
+    element,
+    join,
+    label_for,
+    number,
+    sequence,
+)
 
 if TYPE_CHECKING:
     from jaxrewrite.analysis.scope import Scope
@@ -32,6 +45,7 @@ class Facts:
     """How many calls deep the analysis is."""
     _values: dict[ast.AST, Value] = field(default_factory=dict, init=False, repr=False)
     _successors: dict[ast.AST, Facts] = field(default_factory=dict, init=False, repr=False)
+    _entries: dict[ast.AST, Facts] = field(default_factory=dict, init=False, repr=False)
     _heads: dict[tuple[ast.AST, bool], Facts] = field(default_factory=dict, init=False, repr=False)
     _steps: dict[tuple[ast.AST, bool], Facts] = field(default_factory=dict, init=False, repr=False)
 
@@ -113,14 +127,14 @@ class Facts:
             return replace(self, bound={**self.bound, path: labelled})
         return self._mutating(target, value)
 
-    def _mutating(self, container: ast.expr, value: Value) -> Facts:
-        name = root_of(container)
+    def _mutating(self, holder: ast.expr, value: Value) -> Facts:
+        name = root_of(holder)
         if name is None or name not in self.bound:
             return self
         old = self.bound[name]
         if old.numeric:
             return self.binding({name: replace(old, stage=max(old.stage, value.stage))})
-        return self.binding({name: derived([old, value], kind=old.kind, definition=old.definition)})
+        return self.binding({name: container(old.kind, [old, value], definition=old.definition)})
 
     def after(self, block: Iterable[ast.stmt]) -> Facts:
         facts = self
@@ -151,7 +165,7 @@ class Facts:
                 return self.binding({name: inference.closure(statement, self)})
             case ast.If(test, body, orelse):
                 arms = [self.after(arm) for arm in (body, orelse) if not always_leaves(arm)] or [self]
-                return arms[0].joined(arms[-1], statement, self.value(test).traced)
+                return arms[0].joined(arms[-1], statement, self.value(test))
             case ast.For() | ast.While():
                 at_head = self.at_loop_head(statement)
                 return at_head.joined(at_head.after(statement.orelse), statement)
@@ -182,13 +196,14 @@ class Facts:
                     return replace(self, bound={**self.bound, **ranked})
         return self
 
-    def joined(self, other: Facts, node: ast.AST, on_data: bool = False) -> Facts:
-        """What holds where two paths meet. `on_data` says that a traced value chose between them."""
+    def joined(self, other: Facts, node: ast.AST, on_data: Value | bool = False) -> Facts:
+        """What holds where two paths meet. `on_data` is the test that chose between them, or says that it is traced."""
         bound = {**self.bound, **other.bound}
+        test = on_data if isinstance(on_data, Value) else ARRAY if on_data else UNKNOWN
         for path, value in bound.items():
             if (mine := self.bound.get(path, value)) is not value and mine != value:
                 merged = join(mine, value).labelled(label_for(path, node))
-                bound[path] = replace(merged, stage=Stage.TRACED) if on_data else merged
+                bound[path] = chosen_by(test, merged)
         for path in self.bound.keys() ^ other.bound.keys():
             if not path.isidentifier():
                 bound[path] = derived([bound[path], UNKNOWN], kind=bound[path].kind)
@@ -209,7 +224,7 @@ class Facts:
             for statement in loop.body if loop_exits(loop.body) else ():
                 inside = inside.after([statement]) if not isinstance(statement, ast.If) else inside
                 for arm in blocks_of(statement) if isinstance(statement, ast.If) else ():
-                    widened = widened.joined(inside.after(arm), loop, inside.traced(getattr(statement, "test", None)))
+                    widened = widened.joined(inside.after(arm), loop, inside.value(header_of(statement)[0]))
             settled = all(widened.bound[path] == value for path, value in facts.bound.items())
             facts = widened
             if settled:
@@ -257,7 +272,7 @@ class Facts:
         source = self.value(iterable)
         if source.kind == "dict" and (view := getattr(getattr(iterable, "func", None), "attr", "keys")) != "values":
             key = Value(Stage.STATIC)
-            return self.storing(target, sequence("tuple", [key, derived([source])]) if view == "items" else key)
+            return self.storing(target, sequence("tuple", [key, element(source)]) if view == "items" else key)
         if traced and source.kind in ("unknown", "numpy"):
             source = replace(source, kind="array", host=source.kind == "numpy")
         item = element(source)
@@ -317,6 +332,12 @@ class Facts:
                 if any(part in route for part in inner):
                     yield from facts.inside(statement).visit_along(inner, route)
 
+    def in_function(self, function: Function) -> Facts:
+        """What holds at the start of a function that is defined here."""
+        if function not in self._entries:
+            self._entries[function] = self.scope.nested(function).entry(self)
+        return self._entries[function]
+
     def visit_expression(self, node: ast.AST) -> Iterator[tuple[ast.AST, Facts]]:
         yield node, self
         for child in children(node):
@@ -326,7 +347,7 @@ class Facts:
     def for_child(self, node: ast.AST, child: ast.AST) -> Facts:
         """What holds in a part of an expression, which differs inside a lambda or a comprehension."""
         if isinstance(node, ast.Lambda) and child is node.body:
-            return self.scope.nested(node).entry(self)
+            return self.in_function(node)
         if isinstance(node, Comprehension):
             return self.in_comprehension(node)
         return self

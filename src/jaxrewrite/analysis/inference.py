@@ -17,8 +17,11 @@ from jaxrewrite.analysis.values import (
     Stage,
     Value,
     broadcast,
+    chosen_by,
+    container,
     derived,
     element,
+    entry_of,
     join,
     kin_of,
     number,
@@ -29,6 +32,7 @@ from jaxrewrite.analysis.values import (
 
 if TYPE_CHECKING:
     from jaxrewrite.analysis.facts import Facts
+    from jaxrewrite.analysis.scope import Scope
 
 NUMBER_NAMES = ("pi", "e", "inf", "nan", "tau", "euler_gamma")
 CONTAINERS = ("list", "tuple", "str", "dict")
@@ -68,8 +72,7 @@ def infer(node: ast.expr, facts: Facts) -> Value:
         case ast.BoolOp(_, parts):
             return element(sequence("tuple", map(facts.value, parts)))
         case ast.IfExp(test, body, orelse):
-            value = join(facts.value(body), facts.value(orelse))
-            return revised(value, stage=Stage.TRACED) if facts.traced(test) else value
+            return chosen_by(facts.value(test), join(facts.value(body), facts.value(orelse)))
         case ast.Tuple(parts) | ast.List(parts):
             kind: Kind = "tuple" if isinstance(node, ast.Tuple) else "list"
             value = sequence(kind, map(facts.value, parts))
@@ -77,7 +80,8 @@ def infer(node: ast.expr, facts: Facts) -> Value:
         case ast.ListComp(item) | ast.GeneratorExp(item):
             return derived([facts.in_comprehension(node).value(item)], kind="list")
         case ast.Dict(_, parts):
-            return derived(map(facts.value, parts), kind="dict")
+            entries = sequence("tuple", map(facts.value, parts))
+            return container("dict", entries.items or (), outline=element(entries))
         case ast.DictComp(_, item):
             return derived([facts.in_comprehension(node).value(item)], kind="dict")
         case ast.JoinedStr():
@@ -102,7 +106,12 @@ def _constant(constant: object) -> Value:
 
 
 def _attribute(node: ast.Attribute, facts: Facts) -> Value:
-    if facts.qualified(node):
+    if qualified := facts.qualified(node):
+        if (own := facts.scope.module.imported(qualified)) is not UNKNOWN:
+            return own
+        holder = facts.value(node.value).definition
+        if method := facts.scope.module.method(holder, node.attr):
+            return Value(Stage.STATIC, "callable", definition=method)
         if node.attr in NUMBER_NAMES:
             return number("float")
         return Value(Stage.STATIC, "none" if node.attr == "newaxis" else "unknown")
@@ -128,12 +137,30 @@ def _attribute(node: ast.Attribute, facts: Facts) -> Value:
                 return revised(base, poly=None)
     if method := facts.scope.module.method(base.definition, node.attr):
         return Value(Stage.STATIC, "callable", definition=method)
-    return _part(base, node.attr)
+    if getter := _getter(node, facts):
+        return getter.result(ast.Call(node, [], []), facts)
+    part = _part(base, node.attr)
+    # Other pytrees, and arrays themselves, have attributes that stay static.
+    return revised(part, doubtful=True) if part.surely_traced and not _is_named_tuple(node.value, facts) else part
+
+
+def _getter(node: ast.Attribute, facts: Facts) -> Scope | None:
+    scope = facts.scope
+    if not any(member.is_property for member in scope.project.classes.members_named(scope.module, node.attr)):
+        return None
+    calls = scope.project.graph.at(node, scope)
+    return calls[0].callee if len(calls) == 1 else None
+
+
+def _is_named_tuple(node: ast.expr, facts: Facts) -> bool:
+    scope = facts.scope
+    classes = [origin.what for origin in scope.project.origins.of(node, scope)] if scope.is_traced else []
+    return any(name.endswith("NamedTuple") for cls in classes for name in scope.module.ancestry(cls))
 
 
 def _part(base: Value, name: str) -> Value:
     """An attribute or an entry of a structure."""
-    part = derived([base, UNKNOWN] if base.kind == "object" else [base])
+    part = derived([base, UNKNOWN] if base.kind == "object" else [base], sometimes=entry_of(base).possible_container)
     return part.labelled(f"{base.like}.{name}") if base.like else part
 
 
@@ -152,7 +179,7 @@ def _subscript(node: ast.Subscript, facts: Facts) -> Value:
         if base.items and position is not None and -len(base.items) <= position < len(base.items):
             return base.items[position]
         item = element(base)
-        return revised(item, stage=Stage.TRACED, poly=None) if index.traced else item
+        return revised(chosen_by(index, item), poly=None) if index.traced else item
     kind: Kind = "array" if base.kind == "unknown" and index.traced else base.kind
     parts = index_parts(node.slice)
     result = derived([base, index], kind=kind, dtype=base.dtype, host=base.host and kind != "array")
@@ -243,6 +270,8 @@ def _binary(left: Value, op: ast.operator, right: Value) -> Value:
             return revised(result, poly=left.poly - right.poly)
         case ast.Mult() if len(left.poly.terms) * len(right.poly.terms) <= 16:
             return revised(result, poly=left.poly * right.poly)
+        case ast.Pow() if (base := left.poly.constant) is not None and 0 < (power := right.poly.constant or 0) <= 64:
+            return revised(result, poly=Poly.of(base**power)) if abs(base) < 1 << 16 else result
         case ast.FloorDiv():
             return revised(result, poly=quotient(left.poly, right.poly))
         case ast.Mod():

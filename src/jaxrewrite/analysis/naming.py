@@ -25,6 +25,7 @@ class Named(Enum):
     # Of arrays
     MASK = "(?i)" + _word("masks?|valid|keep|alive|active|visible|enabled|done|ok|inside") + "|^(is|has)_"
     PLAINLY_MASK = _last("mask")
+    HOLDS_MASKS = "mask"
     STATE_OF_EACH = _last("(?!sort|select|pick|shuffl|permut|sampl|rank|order|match|mapp|assign)[a-z]{2,}[^e_]ed")
     """A participle such as `infected`, unless it tells of choosing or ordering, which gives positions."""
     POSITIONS = "(?i)" + _last("idxs?|inds?|index|indices|ids?|pos|positions|rows?|cols?")
@@ -40,6 +41,7 @@ class Named(Enum):
 
     # Of scalars
     SCALAR = r"^(t|n|k|i|j|d[txyz]|time|step|count|total|lr|rate|alpha|beta|gamma|omega|nu|eps|tol|scale)_?\d?$"
+    REAL = r"(^|\W|_)(d[txyzrs]|h|lr|rate|alpha|beta|gamma|omega|theta|eps|scale|decay|delta|freq\w*)(_|\W|\d?$)"
     SETTING = r"^(n|num)(_|$)|" + _last(
         "size|len|length|n?dims?|axis|order|degree|mode|kind|method|type|version|depth|rank"
     )
@@ -71,6 +73,7 @@ class Named(Enum):
 GUESSES = {
     "key": r"(\w+_)?(key|rng|prng|subkey)s?|(key|rng)_\w+",
     "mask": r"(\w+_)?(mask|valid|keep|alive|active|done|ok|flag)s?(_\w+)?|(is|has)_\w+|\w+[^e]ed|seen|known|present",
+    "plain mask": r"\w*mask|is_\w*",
     "count": r"[nmk]|(n|num|max|min)_?(\w*(steps|iters?|iterations|rounds|sweeps)|_\w+s)|(n|num)_\w+"
     r"|\w+_(size|count|len)|steps|count|size|length|depth|width|order|window|stride|axis|dim|seed",
     "positions": r"(\w+_)?(idx|ids|idxs|indices|inds|index|labels|tokens|edges|perm|rows|cols)",

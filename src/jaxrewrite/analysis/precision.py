@@ -6,6 +6,7 @@ import ast
 from collections.abc import Iterator, Sequence
 
 from jaxrewrite.analysis import names, syntax
+from jaxrewrite.analysis.escapes import LARGE as LARGE
 from jaxrewrite.analysis.escapes import noticed
 from jaxrewrite.analysis.facts import Facts
 from jaxrewrite.analysis.obstacles import Blocked, quoted
@@ -14,7 +15,6 @@ from jaxrewrite.analysis.values import Value
 from jaxrewrite.assumptions import Assumption, Predicate
 
 TAME_MATH = frozenset({"sin", "cos", "tan", "tanh", "atan", "sqrt", "log", "log2", "log10", "log1p", "fabs"})
-LARGE = 1 << 15
 
 
 def risk_of(node: ast.expr, facts: Facts) -> str:
@@ -112,8 +112,8 @@ def after_rewriting(old: Sequence[ast.stmt], new: Sequence[ast.stmt], start: Fac
             continue
         pairs = list(zip(_operands(was), _operands(node), strict=False))
         turned = [b for a, b in pairs if then.value(a).kind == "number" and _is_array(facts.value(b))]
-        for operand, why in noticed(node, facts) if turned else ():
-            if operand in turned and ("trace time" not in why) and not isinstance(node, ast.Subscript):
+        for operand, why, only_if_traced in noticed(node, facts) if turned else ():
+            if operand in turned and not only_if_traced and not isinstance(node, ast.Subscript):
                 yield Blocked(node, f"{quoted(operand)} would become an array, and {quoted(node)} {why}")
         if isinstance(node, ast.Subscript) and node.slice in turned and facts.value(node.value).kind == "dict":
             yield Blocked(node, f"{quoted(node.slice)} would become an array, which is no key")

@@ -9,7 +9,7 @@ from dataclasses import replace
 from jaxrewrite.analysis.facts import Facts
 from jaxrewrite.analysis.names import always_leaves, walk_scope
 from jaxrewrite.analysis.syntax import blocks_of
-from jaxrewrite.analysis.values import Stage, Value, element, sequence
+from jaxrewrite.analysis.values import UNKNOWN, Stage, Value, chosen_by, element, sequence
 
 
 def result_of(body: Sequence[ast.stmt], entry: Facts, given: Mapping[str, Value]) -> Value:
@@ -22,11 +22,11 @@ def _returned(block: Sequence[ast.stmt], facts: Facts) -> Iterator[Value]:
         if isinstance(statement, ast.Return):
             yield facts.value(statement.value or ast.Constant(None))
         elif not isinstance(statement, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
-            on_data = isinstance(statement, ast.If) and facts.traced(statement.test)
+            test = facts.value(statement.test) if isinstance(statement, ast.If) else UNKNOWN
             for inner in blocks_of(statement):
                 if any(isinstance(node, ast.Return) for node in walk_scope(inner)):
                     for value in _returned(inner, facts.inside(statement)):
-                        yield replace(value, stage=Stage.TRACED) if on_data else value
+                        yield chosen_by(test, value)
         facts = facts.after([statement])
 
 

@@ -1,10 +1,9 @@
-"""One function, lambda or module body: its names, who calls it, and what holds on entry."""
+"""One function, lambda or module body: its names, what holds on entry, and what its calls stand for."""
 
 from __future__ import annotations
 
 import ast
 import builtins
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -12,21 +11,21 @@ from typing import TYPE_CHECKING
 from jaxrewrite.analysis import evidence
 from jaxrewrite.analysis.facts import Facts
 from jaxrewrite.analysis.imports import imported_names
-from jaxrewrite.analysis.library import TRANSFORMS, WRAPPERS
+from jaxrewrite.analysis.library import DESCRIBED_LIBRARIES, WRAPPERS
 from jaxrewrite.analysis.names import Definition, Function, binds, defaults, parameters, walk, walk_scope
 from jaxrewrite.analysis.obstacles import Blocked
 from jaxrewrite.analysis.returns import result_of
-from jaxrewrite.analysis.syntax import blocks_of, header_of, is_generated, keyword, text
-from jaxrewrite.analysis.values import UNKNOWN, Stage, Value, derived, label_for
+from jaxrewrite.analysis.syntax import is_generated, path_of, text
+from jaxrewrite.analysis.values import UNKNOWN, Stage, Value, derived, label_for, opaque, revised
 from jaxrewrite.assumptions import Assumption
 from jaxrewrite.model import Observed
 
 if TYPE_CHECKING:
-    from jaxrewrite.analysis.module import Module
+    from jaxrewrite.project.modules import Module
+    from jaxrewrite.project.summaries import Summary
 
 MAX_CALL_DEPTH = 4
-MAX_CALLERS = 6
-NOT_INLINED = frozenset({"jax", "numpy", "math", "torch", "scipy", "flax", "functools", "itertools"})
+_MAX_CALLER_DEPTH = 10
 
 
 class Scope:
@@ -39,15 +38,23 @@ class Scope:
         owner: ast.ClassDef | None = None,
     ) -> None:
         self.module, self.node, self.parent, self.name, self.owner = module, node, parent, name, owner
+        self.project, self.word = module.project, name.rpartition(".")[2]
+        self.original = self
+        """The function as the user wrote it, if this is a rewritten one."""
         self.body: list[ast.stmt] = [ast.Return(node.body)] if isinstance(node, ast.Lambda) else node.body
         self.parameters = [] if isinstance(node, ast.Module) else [arg.arg for arg in parameters(node)]
         self.defaults = {} if isinstance(node, ast.Module) else defaults(node)
         self.effects: list[Blocked | Assumption] | None = None
         """Kept here by the analysis of effects."""
         self._nested: dict[ast.AST, Scope] = {}
-        self._on_entry: Facts | None = None
-        self._results: dict[tuple[Value, ...], Value] = {}
-        self._evidence: dict[bool, Mapping[str, Value]] = {}
+        self._results: dict[tuple[object, ...], Value] = {}
+        self._evidence: dict[bool, Mapping[str, Value] | None] = {}
+        self._entries: dict[bool, Facts] = {}
+
+    @cached_property
+    def summary(self) -> Summary:
+        """What the project knows of it."""
+        return self.project.summary(self) if self.original is self else self.original.summary
 
     @cached_property
     def imports(self) -> dict[str, str]:
@@ -92,6 +99,32 @@ class Scope:
         return self.parent.top if self.parent and self.parent.parent else self
 
     @property
+    def unit(self) -> Scope:
+        """The same, or the module for what stands among its own statements."""
+        top = self.top
+        return top if top.original.node in self.module.by_node else self.module.scope
+
+    @cached_property
+    def receiver(self) -> str | None:
+        """The parameter that holds a method's object or class."""
+        return next(iter(self.parameters), None) if self.owner and "staticmethod" not in self.decorators else None
+
+    @property
+    def is_property(self) -> bool:
+        return any(name.endswith("property") for name in self.decorators)
+
+    @cached_property
+    def _shared(self) -> frozenset[str]:
+        declarations = (s for s in walk(self.body, ast.expr | Definition) if isinstance(s, ast.Global | ast.Nonlocal))
+        return frozenset(name for statement in declarations for name in statement.names) if self.parent else frozenset()
+
+    def owner_of(self, name: str) -> Scope | None:
+        """The scope whose variable a name is here."""
+        if name in self.locals and name not in self._shared:
+            return self
+        return self.parent.owner_of(name) if self.parent else None
+
+    @property
     def observed(self) -> Observed | None:
         return self.module.observations.get(self.name)
 
@@ -102,12 +135,19 @@ class Scope:
             return None
         if self.parent:
             return self.parent.qualified(name)
-        return name if hasattr(builtins, name) else None
+        return name if hasattr(builtins, name) else self.module.starred(name)
+
+    def dotted(self, node: ast.expr) -> str | None:
+        """The dotted name of something imported, such as `jax.numpy.sum`, or the name of a builtin."""
+        if isinstance(node, ast.Attribute):
+            base = self.dotted(node.value)
+            return f"{base}.{node.attr}" if base else None
+        return self.qualified(node.id) if isinstance(node, ast.Name) else None
 
     def outer_value(self, name: str) -> Value:
         """The value of a name that no statement of this function has bound."""
         if qualified := self.qualified(name):
-            known = UNKNOWN if qualified.partition(".")[0] in NOT_INLINED else self.module.imported(qualified)
+            known = self.module.imported(qualified)
             return Value(Stage.STATIC) if known is UNKNOWN else known
         if self.parent is None:
             return self.module.value_of(name)
@@ -115,7 +155,7 @@ class Scope:
 
     def nested(self, node: Function) -> Scope:
         if node not in self._nested:
-            known = next((f for f in self.module.functions if f.node is node), None) if not self.parent else None
+            known = None if self.parent else self.module.by_node.get(node)
             prefix = f"{self.name}." if self.parent else ""
             self._nested[node] = known or Scope(self.module, node, self, prefix + getattr(node, "name", "<lambda>"))
         return self._nested[node]
@@ -124,7 +164,7 @@ class Scope:
         """Let a rewritten top-level function keep the name and class of the one that it came from."""
         if node is not original.node:
             self._nested[node] = Scope(self.module, node, self, original.name, original.owner)
-            self._nested[node].calls = original.calls
+            self._nested[node].original = original
 
     @cached_property
     def uses_torch(self) -> bool:
@@ -138,108 +178,37 @@ class Scope:
 
     @property
     def only_runs_jitted(self) -> bool:
-        """Whether each call of it in its module is from a function with a `jit` of its own."""
-        return bool(self.calls) and all(facts.scope.is_jitted for _, facts in self.calls)
+        return self.summary.only_runs_jitted
 
     @cached_property
     def decorators(self) -> dict[str, ast.expr]:
         """By dotted name, looking through `functools.partial`."""
         found = {}
         for decorator in getattr(self.node, "decorator_list", ()):
-            facts, function = self.module.scope.entry(), decorator
+            function = decorator
             if isinstance(decorator, ast.Call):
-                partial = facts.qualified(decorator.func) == "functools.partial" and decorator.args
+                partial = self.module.scope.dotted(decorator.func) == "functools.partial" and decorator.args
                 function = decorator.args[0] if partial else decorator.func
-            found[facts.qualified(function) or text(function)] = decorator
+            found[self.module.scope.dotted(function) or text(function)] = decorator
         return found
 
-    @cached_property
+    @property
     def transforms(self) -> list[tuple[str, ast.expr]]:
         """The transformations, such as `jit` or `scan`, that are applied to it, each with its call."""
-        found = [(name.rpartition(".")[2], node) for name, node in self.decorators.items() if _is_transform(name)]
-        for user in self._users():
-            for node in user.nodes:
-                if isinstance(node, ast.Call) and any(self._is_named_by(arg) for arg in node.args):
-                    name = Facts(user, {}).qualified(node.func) or ""
-                    if _is_transform(name) or name.startswith("jax.tree"):
-                        found.append(("tree" if name.startswith("jax.tree") else name.rpartition(".")[2], node))
-        return found
+        return [(root.transform.name, root.transform.node) for root in self.summary.roots]
 
-    def _is_named_by(self, node: ast.expr) -> bool:
-        if isinstance(node, ast.Call) and text(node.func).endswith("partial") and node.args:
-            return False
-        spelt = node.attr if isinstance(node, ast.Attribute) and self.owner else getattr(node, "id", None)
-        return node is self.node or spelt == self.name.rpartition(".")[2]
-
-    def _users(self) -> Sequence[Scope]:
-        if self.parent is None:
-            return ()
-        if self.parent.parent or isinstance(self.node, ast.Lambda):
-            return [self.parent]
-        return [user for user in self.module.users.get(self.name.rpartition(".")[2], ()) if user is not self]
-
-    @cached_property
+    @property
     def calls(self) -> list[tuple[ast.Call, Facts]]:
-        """Where its own module calls it."""
-        self.calls = []  # What a caller that it calls in turn will see.
-        word, found = self.name.rpartition(".")[2], []
-        for user in self._users()[:MAX_CALLERS]:
-            for node, facts in user._calls_made(word):
-                callee = facts.scope.callee(node.func, facts)
-                found += [(node, facts)] if callee and callee.node is self.node else []
-        return found
+        """Where the project calls it, directly or through a `jit`."""
+        return [(call.node, call.facts) for call in self.summary.plain_calls]
 
-    def _calls_made(self, word: str) -> list[tuple[ast.Call, Facts]]:
-        """Its calls of anything by that name. Only what leads up to them is analysed."""
-        route = self._routes.get(word)
-        if not route:
-            return []
-        if self._on_entry is None:
-            self._on_entry = self.entry()
-        found = self._on_entry.visit_along(self.body, route)
-        return [(node, facts) for node, facts in found if isinstance(node, ast.Call) and _called_word(node) == word]
-
-    @cached_property
-    def _routes(self) -> dict[str, set[ast.stmt]]:
-        """For each name that it calls, the statements that hold such a call, at any depth."""
-        found: dict[str, set[ast.stmt]] = {}
-        pending: list[tuple[ast.stmt, ...]] = [(statement,) for statement in self.body]
-        while pending:
-            statement = (route := pending.pop())[-1]
-            if isinstance(statement, ast.FunctionDef) and self.parent:
-                pending += [(*route, inner) for inner in statement.body]
-            elif not isinstance(statement, Definition):
-                pending += [(*route, inner) for block in blocks_of(statement) for inner in block]
-                for node in walk(header_of(statement)):
-                    if isinstance(node, ast.Call):
-                        found.setdefault(_called_word(node), set()).update(route)
-        return found
-
-    @cached_property
+    @property
     def watching_handler(self) -> ast.ExceptHandler | None:
-        """An `except` clause around one of its calls that could catch an error of shapes or indices."""
-        for call, facts in self.calls:
-            for node in facts.scope.nodes:
-                if isinstance(node, ast.Try) and call in walk(node.body):
-                    for handler in node.handlers:
-                        if handler.type is None or re.search(
-                            r"\b(Value|Index|Type|ZeroDivision)Error", text(handler.type)
-                        ):
-                            return handler
-        return None
+        return self.summary.watching_handler
 
-    @cached_property
+    @property
     def is_traced(self) -> bool:
-        """Whether there is a sign that it runs under `jit`, `vmap`, `scan` or the like."""
-        self.is_traced = False
-        if self.parent is None:
-            return False
-        if any(name not in ("grad", "value_and_grad", "tree") for name, _ in self.transforms) or is_generated(
-            self.node
-        ):
-            return True
-        seen = bool(self.observed and self.observed.traced_calls)
-        return seen or self.parent.is_traced or any(facts.scope.is_traced for _, facts in self.calls)
+        return self.summary.is_traced
 
     @cached_property
     def tests_arrays(self) -> bool:
@@ -253,7 +222,9 @@ class Scope:
     @property
     def is_jitted(self) -> bool:
         """Whether it, or a function around it, has a `jit` of its own."""
-        return any(name.endswith("jit") for name, _ in self.transforms) or bool(self.parent and self.parent.is_jitted)
+        return any(root.transform.compiles for root in self.summary.roots) or bool(
+            self.parent and self.parent.is_jitted
+        )
 
     @property
     def updates_with_at(self) -> bool:
@@ -271,7 +242,7 @@ class Scope:
         """Whether there is a sign that it works on JAX arrays."""
         self.uses_jax = False
         if not self.module.mentions_jax:
-            return False
+            return self.is_traced
         if self.updates_with_at or self.names_jax:
             return True
         if self.parent is None:
@@ -285,15 +256,12 @@ class Scope:
         helpers.append(self.module.method(self.owner, "__init__"))
         # The methods that it may call, on itself or on an object that it makes.
         classes = [cls for cls in (self.owner, *helpers) if isinstance(cls, ast.ClassDef)]
-        helpers += [f for f in self.module.functions if f.owner in classes and f.name.rpartition(".")[2] in self.words]
+        helpers += [f for f in self.module.functions if f.owner in classes and f.word in self.words]
         if any(isinstance(helper, Scope) and helper.uses_jax for helper in helpers):
             return True
-        if not any(user.uses_jax for user in self._users()[:MAX_CALLERS]):
-            return False
-        return any(
-            facts.scope.is_traced or any(_brings_jax(facts.value(arg)) for arg in call.args)
-            for call, facts in self.calls
-        )
+        if self.is_traced or not any(call.caller.uses_jax for call in self.summary.callers):
+            return self.is_traced
+        return any(_brings_jax(value) for _, given in self.summary.passed for value in given.values())
 
     @cached_property
     def may_use_jax(self) -> bool:
@@ -311,36 +279,72 @@ class Scope:
         self, outer: Facts | None = None, given: Mapping[str, Value] | None = None, with_callers: bool = True
     ) -> Facts:
         """What holds at its first statement. `given` is what one call passes; `outer` is what it closes over."""
-        with_callers = with_callers and given is None
-        if with_callers not in self._evidence:
-            self._evidence[with_callers] = {}
-            self._evidence[with_callers] = evidence.gather(self, with_callers)
-        own = dict(self._evidence[with_callers])
+        with_callers = with_callers and given is None and self._has_evidence(with_callers=True)
+        is_plain = outer is None and given is None
+        if is_plain and with_callers in self._entries:
+            return self._entries[with_callers]
+        is_known = self._has_evidence(with_callers)
+        own = dict(self._evidence[with_callers] or {})
         for name, value in (given or {}).items():
             own[name] = evidence.merged(own.get(name, UNKNOWN), value).labelled(label_for(name, self.node))
         own |= {name: UNKNOWN.labelled(label_for(name, self.node)) for name in self.parameters if name not in own}
         if outer is None:
-            return Facts(self, own)
+            return (
+                self._entries.setdefault(with_callers, Facts(self, own)) if is_plain and is_known else Facts(self, own)
+            )
         if self.parent is self.module.scope and not isinstance(self.node, ast.Lambda):
             return Facts(self, own, depth=outer.depth + 1)
-        hidden = outer.binding(dict.fromkeys(self.locals, UNKNOWN)).bound
+        around = outer if self._sees(outer.scope) else self.summary.closure
+        hidden = around.binding(dict.fromkeys(self.locals, UNKNOWN)).bound
         visible = {path: value for path, value in hidden.items() if path not in self.locals}
-        return Facts(self, visible | own, outer.unsure - self.locals, outer.ranges, outer.depth + 1)
+        if self.parent and self.is_traced and not is_generated(self.node) and not self.parent.is_traced:
+            # What it closes over was computed before tracing began.
+            visible |= {path: revised(value, doubtful=True) for path, value in visible.items() if value.traced}
+        return Facts(self, visible | own, around.unsure - self.locals, around.ranges, outer.depth + 1)
+
+    def _has_evidence(self, with_callers: bool) -> bool:
+        """Gathers it if need be. There is none while that is going on, as in a function that calls itself."""
+        if with_callers not in self._evidence:
+            if with_callers and self.project.depth >= _MAX_CALLER_DEPTH:
+                return False
+            self._evidence[with_callers] = None
+            self.project.depth += with_callers
+            try:
+                self._evidence[with_callers] = evidence.gather(self, with_callers)
+            finally:
+                self.project.depth -= with_callers
+        return self._evidence[with_callers] is not None
+
+    def _sees(self, user: Scope | None) -> bool:
+        """Whether code in that scope has this function's closure variables in sight."""
+        return user is not None and (user is self.parent or self._sees(user.parent if user is not user.top else None))
 
     @cached_property
     def at_end(self) -> Facts:
         self.at_end = Facts(self, {})  # What a method that it calls in turn will see.
-        return self.entry(with_callers=False).after(self.body)
+        return self.entry().after(self.body)
 
     def callee(self, function: ast.expr, facts: Facts) -> Scope | None:
-        """The function of the project that an expression stands for."""
+        """The function of the project that an expression stands for, if it can be only one."""
         qualified = facts.qualified(function)
-        if qualified and (qualified.partition(".")[0] in NOT_INLINED or "." not in qualified):
+        if qualified and (qualified.partition(".")[0] in DESCRIBED_LIBRARIES or "." not in qualified):
             return None
-        value = self.module.imported(qualified) if qualified else facts.value(function)
-        if value.kind == "object":
-            return self.module.method(value.definition, "__call__")
-        return value.definition if isinstance(value.definition, Scope) else None
+        value = facts.value(function)
+        found = self.module.method(value.definition, "__call__") if value.kind == "object" else value.definition
+        if isinstance(found, Scope) and not (found.owner and self.project.classes.overrides(found)):
+            return found
+        if qualified or isinstance(found, ast.ClassDef) or not self._may_be_method(function):
+            return None
+        origins = self.project.origins.of(function, facts.scope)
+        methods = {None if origin.wrappers else self.project.origins.function_in(origin) for origin in origins}
+        method = methods.pop() if len(methods) == 1 else None
+        return method if method and method.receiver and method.word != "__init__" else None
+
+    def _may_be_method(self, function: ast.expr) -> bool:
+        named = self.project.classes.members_named
+        if isinstance(function, ast.Attribute) and named(self.module, function.attr):
+            return True
+        return bool(path_of(function) and named(self.module, "__call__"))
 
     @property
     def positional(self) -> list[str]:
@@ -348,7 +352,7 @@ class Scope:
         if isinstance(self.node, ast.Module):
             return []
         names = [arg.arg for arg in (*self.node.args.posonlyargs, *self.node.args.args)]
-        return names[1:] if self.owner and "staticmethod" not in self.decorators else names
+        return names[1:] if self.receiver else names
 
     def arguments(self, call: ast.Call) -> dict[str, ast.expr] | None:
         """What a call passes for each parameter, defaults aside, or None if `*` or `**` hides that."""
@@ -360,11 +364,17 @@ class Scope:
     def given_by(self, call: ast.Call, facts: Facts) -> dict[str, Value]:
         arguments = self.arguments(call)
         if arguments is None:
-            mixed = Value(derived(map(facts.value, call.args)).stage)
-            return dict.fromkeys(self.positional, mixed)
+            stage = derived(map(facts.value, call.args)).stage
+            return dict.fromkeys(self.positional, Value(stage, doubtful=stage == Stage.TRACED))
         at_definition = self.module.scope.entry()
         left_out = {name: at_definition.value(node) for name, node in self.defaults.items() if name not in arguments}
-        return left_out | {name: facts.value(node) for name, node in arguments.items()}
+        return left_out | {name: facts.value(node) for name, node in arguments.items()} | self.receiver_in(call, facts)
+
+    def receiver_in(self, call: ast.Call, facts: Facts) -> dict[str, Value]:
+        """A method's object, if all of it is traced, as a pytree is that has passed through `jit`."""
+        owner = call.func.value if isinstance(call.func, ast.Attribute) and call.func.attr == self.word else call.func
+        is_traced = self.receiver and self.word != "__init__" and facts.value(owner).surely_traced
+        return {str(self.receiver): Value(Stage.TRACED, host=False)} if is_traced else {}
 
     def result(self, call: ast.Call, facts: Facts) -> Value:
         return self._result(self.given_by(call, facts), facts)
@@ -374,28 +384,17 @@ class Scope:
 
     def _result(self, given: Mapping[str, Value], facts: Facts) -> Value:
         if facts.depth >= MAX_CALL_DEPTH - 1 and not is_generated(self.node):
-            return derived([*given.values(), UNKNOWN])
-        key = tuple(given.get(name, UNKNOWN) for name in self.parameters)
+            return opaque(given.values())
+        key = (facts.depth, *(given.get(name, UNKNOWN) for name in self.parameters))
         if key not in self._results or self.parent is not self.module.scope:
-            self._results[key] = derived([*given.values(), UNKNOWN])
+            self._results[key] = opaque(given.values())
             self._results[key] = result_of(self.body, self.entry(facts, given), given)
         return self._results[key]
 
     def static_parameters(self, transform: ast.expr) -> set[str]:
         """The parameters that a `jit` call or decorator marks as static."""
-        if not isinstance(transform, ast.Call):
-            return set()
-        names, numbers = keyword(transform, "static_argnames"), keyword(transform, "static_argnums")
-        spelt = [
-            node.value for part in (names, numbers) if part for node in walk(part) if isinstance(node, ast.Constant)
-        ]
-        if (names or numbers) and not spelt:
-            return set(self.parameters)
-        return {name for k, name in enumerate(self.parameters) if name in spelt or k in spelt}
-
-
-def _called_word(call: ast.Call) -> str:
-    return getattr(call.func, "id", None) or getattr(call.func, "attr", "")
+        stages = (root.stages for root in self.summary.roots if root.transform.node is transform)
+        return {name for one in stages for name, stage in one.items() if stage == Stage.STATIC}
 
 
 def _may_hold_function(value: ast.expr) -> bool:
@@ -408,8 +407,3 @@ def _may_hold_function(value: ast.expr) -> bool:
 def _brings_jax(value: Value) -> bool:
     function = value.definition
     return value.traced or (isinstance(function, Scope) and function.names_jax)
-
-
-def _is_transform(name: str) -> bool:
-    family = name.startswith(("jax.", "flax.", "equinox.")) and not name.startswith("jax.tree")
-    return family and name.rpartition(".")[2] in TRANSFORMS

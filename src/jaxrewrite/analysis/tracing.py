@@ -11,7 +11,7 @@ from jaxrewrite.analysis.library import LibraryCall
 from jaxrewrite.analysis.names import walk_scope
 from jaxrewrite.analysis.obstacles import Blocked, quoted
 from jaxrewrite.analysis.scope import MAX_CALL_DEPTH, Scope
-from jaxrewrite.analysis.syntax import index_parts, is_generated, keyword, path_of
+from jaxrewrite.analysis.syntax import Update, index_parts, is_generated, keyword, path_of
 from jaxrewrite.analysis.values import Stage, Value
 from jaxrewrite.assumptions import Assumption, Predicate
 
@@ -116,6 +116,11 @@ def _of_call(node: ast.Call, facts: Facts) -> Iterator[Finding]:
             yield from _of_callee(callee, callee.given_by(node, facts), node, facts)
     elif call := facts.call(node):
         yield from _of_library(call, facts)
+    elif facts.depth < MAX_CALL_DEPTH and not Update.of(node):
+        project = facts.scope.project
+        for edge in project.graph.at(node, facts.scope):
+            if not is_generated(edge.callee.node) and edge.callee.word != "__init__":
+                yield from _of_callee(edge.callee, project.given_by(edge, facts), node, facts)
     for argument in node.args:
         passed = facts.scope.callee(argument, facts) if isinstance(argument, ast.Name | ast.Attribute) else None
         if passed and passed.top is not facts.scope.top and facts.depth < MAX_CALL_DEPTH:

@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from jaxrewrite.analysis.scope import Scope
 
 ARRAY_ATTRIBUTES = (ARRAY_METHODS - {"copy"}) | {"shape", "ndim", "size", "dtype", "at", "T"}
+_LOCATORS = ("numpy.where", "numpy.nonzero", "numpy.flatnonzero", "numpy.argwhere")
 
 
 def _own_path(scope: Scope, node: ast.AST) -> str | None:
@@ -95,7 +96,7 @@ def from_use(scope: Scope) -> Iterator[tuple[str, Value]]:
 def _counters(scope: Scope) -> set[str]:
     loops = (node for node in scope.nodes if isinstance(node, ast.For | ast.comprehension))
     calls = ((loop, loop.iter.func) for loop in loops if isinstance(loop.iter, ast.Call))
-    return {text(loop.target) for loop, function in calls if Facts(scope, {}).qualified(function) == "range"}
+    return {text(loop.target) for loop, function in calls if scope.dotted(function) == "range"}
 
 
 def _terms_of(index: ast.expr, definitions: Mapping[str, ast.expr]) -> Iterator[ast.expr]:
@@ -215,7 +216,7 @@ def _masks_in(index: ast.expr, definitions: Mapping[str, ast.expr], sure: bool =
             if where in definitions:
                 others = {name: value for name, value in definitions.items() if name != where}
                 yield from _masks_in(definitions[where], others, sure)
-        case ast.Subscript(array) if sure or "mask" in (path_of(array) or ""):
+        case ast.Subscript(array) if sure or Named.HOLDS_MASKS.fits(path_of(array) or ""):
             yield from _masks_in(array, definitions, sure)
 
 
@@ -224,13 +225,15 @@ def _is_mask_name(path: str) -> bool:
 
 
 def _shared_selectors(scope: Scope) -> Iterator[ast.expr]:
-    """What is named for a state, as `infected` is, and picks from several arrays as their only index."""
+    """Indices that are masks: those that `where` also turns into positions, and states such as `infected`."""
+    calls = (node for node in scope.nodes if isinstance(node, ast.Call) and len(node.args) == 1)
+    located = {text(call.args[0]) for call in calls if (scope.dotted(call.func) or "").endswith(_LOCATORS)}
     picks: dict[str, dict[str, ast.expr]] = {}
     for node in scope.nodes:
         if isinstance(node, ast.Subscript) and (index := path_of(node.slice)):
             picks.setdefault(index, {})[text(node.value)] = node.slice
     for index, arrays in picks.items():
-        if len(arrays) > 1 and Named.STATE_OF_EACH.fits(last_word(index)):
+        if index in located or (len(arrays) > 1 and Named.STATE_OF_EACH.fits(last_word(index))):
             yield from arrays.values()
 
 

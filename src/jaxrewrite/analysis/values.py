@@ -6,7 +6,9 @@ import ast
 from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import IntEnum
+from itertools import count
 from typing import Any, Literal
+from weakref import WeakKeyDictionary
 
 from jaxrewrite.analysis.library import Dtype
 from jaxrewrite.analysis.poly import SIZE, Poly
@@ -51,6 +53,12 @@ class Value:
     """The labels of arrays that it was computed from, each with how many axes it has at least gained since."""
     ragged: bool = False
     """Whether its shape may depend on the data, unless it is a scalar."""
+    doubtful: bool = False
+    """Whether it only counts as traced because traced values went into code, or a container, that it came out of."""
+    sometimes: Kind | None = None
+    """The container that it is on some paths, where its kind differs between them."""
+    outline: Value | None = None
+    """How the values of a dict were nested when it was written down. It may have changed since."""
 
     @property
     def rank(self) -> int | None:
@@ -61,8 +69,16 @@ class Value:
         return self.stage == Stage.TRACED
 
     @property
+    def surely_traced(self) -> bool:
+        return self.stage == Stage.TRACED and not self.doubtful
+
+    @property
     def numeric(self) -> bool:
         return self.kind in ("number", "array", "numpy")
+
+    @property
+    def possible_container(self) -> Kind | None:
+        return self.kind if self.kind in ("list", "tuple", "dict") else self.sometimes
 
     def size(self, axis: int = 0) -> Poly | None:
         """The length of an axis, or of a list."""
@@ -90,7 +106,7 @@ class Value:
         items = None if self.items is None else tuple(item.as_traced() for item in self.items)
         kind = "array" if self.numeric else self.kind
         weak = self.weak or self.kind == "number"
-        return revised(self, stage=Stage.TRACED, kind=kind, items=items, weak=weak)
+        return revised(self, stage=Stage.TRACED, kind=kind, items=items, weak=weak, doubtful=False)
 
 
 def revised(value: Value, **fields: Any) -> Value:
@@ -116,7 +132,31 @@ def latest(values: Iterable[Value]) -> Stage:
 
 def sequence(kind: Kind, items: Iterable[Value]) -> Value:
     parts = tuple(items)
-    return revised(UNKNOWN, stage=latest(parts), kind=kind, items=parts, host=all(part.host for part in parts))
+    stage, host = latest(parts), all(part.host for part in parts)
+    return revised(UNKNOWN, stage=stage, kind=kind, items=parts, host=host, doubtful=_is_mixed(parts))
+
+
+def container(kind: Kind, values: Iterable[Value], **fields: Any) -> Value:
+    """A dict, a list or an object that holds these, at places that are not kept apart."""
+    parts = tuple(values)
+    return derived(parts, kind=kind, doubtful=_is_mixed(parts), **fields)
+
+
+def _is_mixed(parts: tuple[Value, ...]) -> bool:
+    return any(part.traced for part in parts) and not all(part.surely_traced for part in parts)
+
+
+def opaque(values: Iterable[Value], **fields: Any) -> Value:
+    """What code that is not analysed makes of these."""
+    result = derived([*values, UNKNOWN], **fields)
+    return revised(result, doubtful=result.traced)
+
+
+def chosen_by(test: Value, value: Value) -> Value:
+    """A value that depends on which way a test went."""
+    if not test.traced:
+        return value
+    return revised(value, stage=Stage.TRACED, doubtful=test.doubtful and not value.surely_traced)
 
 
 def promoted(dtypes: Iterable[Dtype | None]) -> Dtype | None:
@@ -129,12 +169,16 @@ def promoted(dtypes: Iterable[Dtype | None]) -> Dtype | None:
 def derived(values: Iterable[Value], **fields: Any) -> Value:
     """A value computed from these, of which nothing more is known than `fields`."""
     stage, host, ragged, basis = Stage.STATIC, True, False, UNKNOWN.basis
+    sure = False
     for part in values:
+        sure = sure or (part.stage == Stage.TRACED and not part.doubtful)
         stage = part.stage if part.stage > stage else stage
         host = host and part.host
         ragged = ragged or (part.ragged and part.rank != 0)
         basis = basis | part.basis if part.basis else basis
-    return revised(UNKNOWN, **{"stage": stage, "host": host, "ragged": ragged, "basis": basis, **fields})
+    doubtful = stage == Stage.TRACED and not sure
+    known = {"stage": stage, "host": host, "ragged": ragged, "basis": basis, "doubtful": doubtful}
+    return revised(UNKNOWN, **(known | fields))
 
 
 def broadcast(values: list[Value], dtype: Dtype | None) -> Value:
@@ -183,7 +227,19 @@ def join(left: Value, right: Value) -> Value:
         items=items,
         weak=left.weak or right.weak or (left.kind != right.kind and "number" in (left.kind, right.kind)),
         definition=left.definition if left.definition is right.definition else None,
+        sometimes=(left.possible_container or right.possible_container) if kind == "unknown" else None,
     )
+
+
+def entry_of(mapping: Value) -> Value:
+    """A value of a dict."""
+
+    def outlined(outline: Value) -> Value:
+        if outline.kind == "tuple" and outline.items:
+            return sequence("tuple", map(outlined, outline.items))
+        return derived([mapping], sometimes=outline.possible_container)
+
+    return outlined(mapping.outline or UNKNOWN)
 
 
 def element(value: Value) -> Value:
@@ -199,9 +255,18 @@ def element(value: Value) -> Value:
         sizes = value.sizes()
         like = f"{value.like}[:]" if value.like and value.kind != "unknown" else ""
         return derived([value], kind=value.kind, dtype=value.dtype, shape=sizes[1:] if sizes else None, like=like)
-    return derived([value])
+    return entry_of(value) if value.kind == "dict" else derived([value])
+
+
+_SERIALS: WeakKeyDictionary[ast.AST, int] = WeakKeyDictionary()
+_NEXT_SERIAL = count()
 
 
 def label_for(name: str, node: ast.AST) -> str:
-    """A name for the unknown that this node gives, the same on every pass over it."""
-    return f"{name}@{id(node):x}"
+    """A name for the unknown that this node gives, the same on every pass over it.
+
+    Labels are sorted, so they go by the order of first use: an address would differ from run to run, and be reused.
+    """
+    if (serial := _SERIALS.get(node)) is None:
+        serial = _SERIALS[node] = next(_NEXT_SERIAL)
+    return f"{name}@{serial:010x}"

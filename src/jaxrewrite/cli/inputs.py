@@ -24,6 +24,7 @@ class Inputs:
         self.failed = False
         """Whether the exit status should be 2: a file that was asked for by name could not be handled."""
         self.problems: list[str] = []
+        self.errors: list[SourceError] = []
         self._named: set[str] = set()
         tests = []
         on_disk = [path for path in paths if path != "-"]
@@ -50,6 +51,7 @@ class Inputs:
         fatal = fatal or isinstance(error, InternalError) or error.path in self._named
         self.failed |= fatal
         self.problems.append(str(error))
+        self.errors.append(error)
         (self._console.error if fatal else self._console.warn)(error)
 
     def report_cells(self, document: Document) -> None:

@@ -146,7 +146,7 @@ def _tell(console: Console, migration: Migration, inputs: Inputs, verbose: bool)
         inputs.report(error)
     for result in migration.results:
         if not migration.write:
-            verdicts.show_patch(console, result, result.accepted)
+            verdicts.show_patch(console, result, [one for one in (*result.outcomes, *result.shared) if one.accepted])
         # The report has the diffs of offers and the tables of times.
         brief = replace(result, outcomes=tuple(replace(one, timing=None) for one in result.outcomes))
         verdicts.say_result(console, brief, in_diff=brief.outcomes, verbose=verbose)

@@ -13,6 +13,7 @@ from jaxrewrite.cli import options, verdicts
 from jaxrewrite.cli.console import Console
 from jaxrewrite.cli.inputs import Inputs
 from jaxrewrite.cli.options import Shared, Sizes
+from jaxrewrite.migrate.tree import Stopped, Tree
 from jaxrewrite.model import SourceError
 from jaxrewrite.pipeline.judging import Policy
 from jaxrewrite.pipeline.outcomes import Result
@@ -73,9 +74,9 @@ def rewrite(
 
     results = []
     with Checker(shared.check_settings(settings)) as checker, console.working():
-        rewriter = Rewriter(checker, policy, console.progress)
+        rewriter = Rewriter(checker, policy, console.progress, spreads=inputs.stdin is None)
         if command := shared.command(settings):
-            verdicts.say_recording(console, rewriter.record(command, jobs), [job[0].path for job in jobs])
+            verdicts.say_recording(console, rewriter.record(command, jobs))
         with contextlib.closing(rewriter.rewrite(jobs)) as answers:
             for answer in answers:
                 if isinstance(answer, SourceError):
@@ -85,7 +86,7 @@ def rewrite(
                 _deliver(answer, inputs, console, write=write, verbose=shared.verbose)
     if write:
         # Only now: a check that imports a sibling module must find it as it was.
-        results = [result for result in results if _write(result, inputs, console)]
+        results = _written(results, inputs, console)
     if results or not inputs.failed:
         verdicts.say_summary(console, results, written=write)
     return 2 if inputs.failed else int(check_only and any(result.accepted for result in results))
@@ -117,19 +118,23 @@ def _is_stdin(result: Result, inputs: Inputs) -> bool:
 
 def _deliver(result: Result, inputs: Inputs, console: Console, *, write: bool, verbose: bool) -> None:
     states = ("accepted",) if write else ("accepted", "unchecked")
-    shown = [outcome for outcome in result.outcomes if outcome.state in states]
+    shown = [outcome for outcome in (*result.outcomes, *result.shared) if outcome.state in states]
     if not (write and _is_stdin(result, inputs)):
         verdicts.show_patch(console, result, shown)
     verdicts.say_result(console, result, in_diff=shown, verbose=verbose)
 
 
-def _write(result: Result, inputs: Inputs, console: Console) -> bool:
-    if _is_stdin(result, inputs):
+def _written(results: list[Result], inputs: Inputs, console: Console) -> list[Result]:
+    """Writes each change to all of its files or to none. Returns the results of the files that could be written."""
+    on_disk = [result for result in results if not _is_stdin(result, inputs)]
+    for result in (result for result in results if result not in on_disk):
         console.emit(result.content())
-    elif result.accepted:
-        try:
-            replace_file(result.document.path, result.document.content, result.content())
-        except SourceError as error:
-            inputs.report(error, fatal=True)
-            return False
-    return True
+    tree = Tree(on_disk, replace_file, inputs.errors)
+    try:
+        tree.set(tree.rewrites)
+    except Stopped as error:
+        inputs.failed = True
+        console.error(str(error))
+    for problem in [problem for problem in tree.skipped.values() if problem not in inputs.errors]:
+        inputs.report(problem, fatal=True)
+    return [tree.settled(result) for result in results if result.document.path not in tree.skipped]

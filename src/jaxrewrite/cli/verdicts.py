@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from jaxrewrite.cli.console import Console, count
 from jaxrewrite.cli.findings import say_refusals
@@ -18,10 +18,10 @@ COLOURS = {"agreed": "green", "differed": "red", "unchecked": "yellow"}
 _OUTPUT_LINES = 8
 
 
-def say_recording(console: Console, recording: Recording | None, paths: Iterable[str]) -> None:
+def say_recording(console: Console, recording: Recording | None) -> None:
     if recording is None:
         return
-    observed = [seen for path in paths for seen in recording.observations(os.path.abspath(path)).values()]
+    observed = [seen for path in recording.paths for seen in recording.observations(path).values()]
     calls = [total for seen in observed if (total := seen.eager_calls + seen.traced_calls)]
     if recording.status != 0:
         ending = "ran out of time" if recording.status is None else f"exited with status {recording.status}"

@@ -44,7 +44,7 @@ def verify(console: Console, /, old: str, new: str, function: str | None, **give
         if command := shared.command(settings):
             console.progress(f"running {command}")
             recording = checker.record(command, {os.path.abspath(old): ()})
-            verdicts.say_recording(console, recording, [old])
+            verdicts.say_recording(console, recording)
         console.progress("comparing")
         verdict = checker.compare(os.path.abspath(old), os.path.abspath(new), function, recording)
     where = f"{verdict.function}: " if verdict.function else ""

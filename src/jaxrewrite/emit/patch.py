@@ -9,12 +9,12 @@ from collections.abc import Iterable, Sequence
 
 from jaxrewrite.analysis.parsing import parse, split_lines
 from jaxrewrite.emit.aliases import import_line
-from jaxrewrite.model import Candidate, Edit, Import
+from jaxrewrite.model import Candidate, Edit, Import, Patch
 
 STANDARD = ("functools", "math")
 
 
-def line_edits(text: str, candidates: Iterable[Candidate]) -> list[Edit]:
+def line_edits(text: str, candidates: Iterable[Candidate | Patch]) -> list[Edit]:
     """Sorted edits that do not overlap, for candidates of different changes."""
     chosen, lines = list(candidates), split_lines(text)
     edits = sorted((edit for candidate in chosen for edit in candidate.edits), key=lambda edit: (edit.start, edit.stop))
@@ -29,7 +29,7 @@ def line_edits(text: str, candidates: Iterable[Candidate]) -> list[Edit]:
     return [_with_line_ends(edit, lines) for edit in merged]
 
 
-def apply(text: str, candidates: Iterable[Candidate]) -> str:
+def apply(text: str, candidates: Iterable[Candidate | Patch]) -> str:
     lines = split_lines(text)
     for edit in reversed(line_edits(text, candidates)):
         lines[edit.start - 1 : edit.stop - 1] = [edit.text]

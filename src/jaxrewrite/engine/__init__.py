@@ -2,6 +2,6 @@
 
 from jaxrewrite.emit.patch import apply, line_edits
 from jaxrewrite.engine.descriptions import rules
-from jaxrewrite.engine.propose import propose, worth_recording
+from jaxrewrite.engine.propose import Asked, Engine, propose
 
-__all__ = ["apply", "line_edits", "propose", "rules", "worth_recording"]
+__all__ = ["Asked", "Engine", "apply", "line_edits", "propose", "rules"]

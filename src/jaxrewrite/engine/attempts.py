@@ -4,21 +4,22 @@ from __future__ import annotations
 
 import ast
 import os
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 
-from jaxrewrite.analysis.module import Module
 from jaxrewrite.analysis.obstacles import Blocked
 from jaxrewrite.analysis.scope import Scope
 from jaxrewrite.analysis.syntax import Block, changed
 from jaxrewrite.analysis.values import Value
-from jaxrewrite.api import Rule
 from jaxrewrite.emit.aliases import import_line
 from jaxrewrite.emit.render import Layout
 from jaxrewrite.emit.splice import indent_of, splice
 from jaxrewrite.emit.templates import expand
-from jaxrewrite.engine.directives import Directives
-from jaxrewrite.model import Edit, Import, Options, Refusal
+from jaxrewrite.engine.conversions import converted
+from jaxrewrite.engine.workspace import File, Workspace
+from jaxrewrite.model import Edit, Import, Refusal
+from jaxrewrite.project.modules import Module
+from jaxrewrite.project.results import Conversion
 from jaxrewrite.rewriting import composition
 from jaxrewrite.rewriting.composition import port_function, rewrite_block, rewrite_function
 from jaxrewrite.rewriting.session import Demand, Session
@@ -29,21 +30,15 @@ MAX_STATEMENTS = 2000
 
 
 @dataclass(frozen=True)
-class File:
-    module: Module
-    lines: Sequence[str]
-    options: Options
-    rules: Sequence[Rule]
-    directives: Directives
-
-
-@dataclass(frozen=True)
 class Attempt:
     """One function, or the module's own body, as the rules would have it."""
 
+    workspace: Workspace
+    file: File
     session: Session
     old: Block
     new: Block
+    only_converts: bool = False
 
     @property
     def scope(self) -> Scope:
@@ -57,28 +52,45 @@ class Attempt:
     def demands(self) -> list[Demand]:
         return [entry for entry in self.session.ledger if isinstance(entry, Demand)]
 
+    @property
+    def conversions(self) -> list[Conversion]:
+        return [entry for entry in self.session.ledger if isinstance(entry, Conversion)]
+
+    @property
+    def companions(self) -> list[Scope]:
+        """The other functions that have to change with it."""
+        return [*(demand.callee for demand in self.demands), *(one.caller.unit for one in self.conversions)]
+
+    def file_of(self, module: Module) -> File:
+        return self.workspace.open(module, self.file.options)
+
 
 def attempt(
+    workspace: Workspace,
     file: File,
     scope: Scope,
     form: str = "",
     demanded: Mapping[str, Value] | None = None,
-    skipped: frozenset[int] = frozenset(),
+    skipped: frozenset[tuple[str, int]] = frozenset(),
     triggers: Collection[Callable[[ast.AST], bool]] | None = None,
+    conversions: Collection[Conversion] = (),
 ) -> Attempt:
-    """`skipped` holds the lines of sites to leave alone."""
+    """`skipped` holds the places of sites to leave alone. The rules see the function with its `conversions` made."""
 
-    def silenced(statement: ast.stmt, rule: str) -> bool:
-        return getattr(statement, "lineno", 0) in skipped or file.directives.silence(statement, rule)
+    def is_silenced(function: Scope, statement: ast.stmt, rule: str) -> bool:
+        # A port works on a module of its own making, which has the lines of this file.
+        home = file if function.module.file == file.module.file else workspace.open(function.module, file.options)
+        is_skipped = (function.module.path, getattr(statement, "lineno", 0)) in skipped
+        return is_skipped or home.directives.silence(statement, rule)
 
     def start() -> Session:
-        return Session(composition, scope, file.options, file.rules, silenced, form, triggers)
+        return Session(composition, scope, file.options, file.rules, is_silenced, form, triggers)
 
-    old: Block = [scope.node] if isinstance(scope.node, ast.stmt) else scope.body
+    old = _statements(scope, scope.body)
     try:
         _check_size(scope)
         session = start()
-        return Attempt(session, old, _rewritten(session, demanded))
+        return Attempt(workspace, file, session, old, _rewritten(session, demanded, converted(scope.body, conversions)))
     except Blocked as obstacle:
         reason, advice = obstacle.reason, obstacle.advice
     except Exception as error:
@@ -88,7 +100,18 @@ def attempt(
     session, line = start(), old[0].lineno
     where = {"line": line, "end_line": line, "column": 0, "blocking_line": line}
     session.refusals.append(Refusal(rule="analysis", function=scope.name, reason=reason, advice=advice, **where))
-    return Attempt(session, old, old)
+    return Attempt(workspace, file, session, old, old)
+
+
+def converting(workspace: Workspace, file: File, scope: Scope, conversions: Collection[Conversion]) -> Attempt:
+    """A caller with its conversions, and nothing else changed."""
+    session = Session(composition, scope, file.options, (), lambda *_: True)
+    new = _statements(scope, converted(scope.body, conversions))
+    return Attempt(workspace, file, session, _statements(scope, scope.body), new, only_converts=True)
+
+
+def _statements(scope: Scope, body: Block) -> Block:
+    return [changed(scope.node, body=body)] if isinstance(scope.node, ast.stmt) else body
 
 
 def is_debugging() -> bool:
@@ -120,15 +143,15 @@ def _nesting(block: Block) -> int:
     return max(depths)
 
 
-def _rewritten(session: Session, demanded: Mapping[str, Value] | None) -> Block:
+def _rewritten(session: Session, demanded: Mapping[str, Value] | None, body: Block) -> Block:
     function = session.scope.node
     if session.options.port and isinstance(function, ast.FunctionDef):
         session.demanded = frozenset(demanded or ())
         if ported := port_function(session):
             return ported
-    body = rewrite_function(session, demanded)
+    body = rewrite_function(session, demanded, body)
     if not isinstance(function, ast.FunctionDef):
-        return body if isinstance(function, ast.Module) else [changed(function, body=body)]  # type: ignore[list-item]
+        return _statements(session.scope, body)
     # Rules for a whole function, such as adding `jit`, see it after the rules for its statements.
     function = changed(function, body=body)
     top = session.scope.module.scope
@@ -136,7 +159,7 @@ def _rewritten(session: Session, demanded: Mapping[str, Value] | None) -> Block:
     return rewrite_block(session, [function], top.entry(), Place(falls_through=False))
 
 
-def edits_of(file: File, done: Attempt) -> tuple[list[Edit], list[Import]]:
+def edits_of(done: Attempt) -> tuple[list[Edit], list[Import]]:
     new, imports = done.new, done.session.aliases.needed_by(done.new)
     function = new[-1] if done.scope.parent else None
     if isinstance(function, ast.FunctionDef) and imports and not function.decorator_list:
@@ -149,7 +172,7 @@ def edits_of(file: File, done: Attempt) -> tuple[list[Edit], list[Import]]:
         if own and len(new) == 1:
             added = expand("\n".join(map(import_line, imports)), {}, done.session.aliases)
             new, imports = [changed(function, body=[*function.body[: own[0]], *added, *function.body[own[0] :]])], []
-    layout = Layout(file.lines, file.options.line_length, "    ")
+    layout = Layout(done.file.module.lines, done.file.options.line_length, "    ")
     return list(splice(done.old, new, replace(layout, unit=next(_units(done.old, layout), "    ")))), imports
 
 

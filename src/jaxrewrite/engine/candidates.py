@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import TypeVar
@@ -9,20 +10,22 @@ from typing import TypeVar
 from jaxrewrite.analysis.scope import Scope
 from jaxrewrite.analysis.values import Value
 from jaxrewrite.assumptions import Assumption
-from jaxrewrite.engine.attempts import Attempt, File, attempt, edits_of, is_debugging
-from jaxrewrite.model import Candidate, Finding
+from jaxrewrite.engine.attempts import Attempt, attempt, converting, edits_of, is_debugging
+from jaxrewrite.model import Candidate, Finding, Patch
+from jaxrewrite.project.results import Conversion
 from jaxrewrite.rewriting.session import Cost, Mark, Note
 
 Kept = TypeVar("Kept")
+Skipped = frozenset[tuple[str, int]]
 MAX_SUBSETS = 4
 
 
 def groups(attempts: Sequence[Attempt]) -> list[list[Attempt]]:
-    """The attempts that change something, with those that share a callee put together."""
+    """The attempts that change something, with those that need the same function changed put together."""
     found: list[tuple[set[Scope], list[Attempt]]] = []
     for done in attempts:
         if done.differs:
-            scopes, members = {done.scope, *(demand.callee for demand in done.demands)}, [done]
+            scopes, members = {done.scope, *done.companions}, [done]
             for other in [group for group in found if group[0] & scopes]:
                 found.remove(other)
                 scopes, members = scopes | other[0], other[1] + members
@@ -30,92 +33,128 @@ def groups(attempts: Sequence[Attempt]) -> list[list[Attempt]]:
     return [members for _, members in found]
 
 
-def with_callees(file: File, attempts: Sequence[Attempt], form: str = "") -> list[Attempt]:
-    """These attempts, callers first, with each callee that they need rewritten for all that they pass it."""
+def with_companions(attempts: Sequence[Attempt], form: str = "", skipped: Skipped = frozenset()) -> list[Attempt]:
+    """These attempts, callers first, with each callee that they need rewritten and each caller that has to convert."""
     done = {one.scope: one for one in attempts}
     asked: dict[Scope, dict[str, Value]] = {}
-    pending = [demand for one in attempts for demand in one.demands]
+    pending = [(one, demand) for one in attempts for demand in one.demands]
     while pending:
-        demand = pending.pop(0)
-        if demand.callee not in asked or demand.given.keys() - asked[demand.callee].keys():
-            asked[demand.callee] = asked.get(demand.callee, {}) | dict(demand.given)
-            done.pop(demand.callee, None)
-            done[demand.callee] = attempt(file, demand.callee, form, asked[demand.callee])
-            pending += done[demand.callee].demands
-    return list(done.values()) if all(done[callee].differs for callee in asked) else []
+        asker, demand = pending.pop(0)
+        callee = demand.callee
+        if callee not in asked or demand.given.keys() - asked[callee].keys():
+            asked[callee] = asked.get(callee, {}) | dict(demand.given)
+            done.pop(callee, None)
+            done[callee] = attempt(asker.workspace, asker.file_of(callee.module), callee, form, asked[callee])
+            pending += [(done[callee], further) for further in done[callee].demands]
+    if not all(done[callee].differs for callee in asked):
+        return []
+    wanted: dict[Scope, dict[Conversion, Attempt]] = defaultdict(dict)
+    for one in done.values():
+        for conversion in one.conversions if one.differs else ():
+            wanted[conversion.caller.unit][conversion] = one
+    for caller, conversions in wanted.items():
+        asker = next(iter(conversions.values()))
+        workspace, file = asker.workspace, asker.file_of(caller.module)
+        if caller in done and done[caller].differs:
+            done[caller] = attempt(workspace, file, caller, form, asked.get(caller), skipped, conversions=conversions)
+        else:
+            done[caller] = converting(workspace, file, caller, conversions)
+    return list(done.values())
 
 
 def findings_of(attempts: Sequence[Attempt]) -> tuple[Finding, ...]:
-    found = {(finding.line, finding.rule): finding for done in attempts for finding, _ in done.session.fixed}
+    found = {(finding.place, finding.rule): finding for done in attempts for finding, _ in done.session.fixed}
     return tuple(found[key] for key in sorted(found))
 
 
-def candidates(file: File, first: Sequence[Attempt]) -> Iterator[Candidate]:
+def candidates(first: Sequence[Attempt]) -> Iterator[Candidate]:
     seen, unsafe = set(), []
-    for form, attempts in _variants(file, first):
-        candidate = _candidate(file, first, with_callees(file, attempts, form), form)
-        if candidate and candidate.edits not in seen:
-            seen.add(candidate.edits)
-            if candidate.unsafe and not file.options.unsafe:
+    for form, skipped, attempts in _variants(first):
+        candidate = _candidate(first, with_companions(attempts, form, skipped), form)
+        if candidate and candidate.patches not in seen:
+            seen.add(candidate.patches)
+            if candidate.unsafe and not first[0].file.options.unsafe:
                 unsafe.append(candidate)
             else:
                 yield candidate
     yield from unsafe
 
 
-def _variants(file: File, first: Sequence[Attempt]) -> Iterator[tuple[str, Sequence[Attempt]]]:
-    yield "", first
-    lines = [finding.line for finding in findings_of(first)]
-    marks = (mark.name for mark in _entries(with_callees(file, first), Mark))
+def _variants(first: Sequence[Attempt]) -> Iterator[tuple[str, Skipped, Sequence[Attempt]]]:
+    def again(form: str = "", skipped: Skipped = frozenset()) -> tuple[str, Skipped, Sequence[Attempt]]:
+        return form, skipped, [attempt(done.workspace, done.file, done.scope, form, skipped=skipped) for done in first]
+
+    yield "", frozenset(), first
+    places = [finding.place for finding in findings_of(first)]
+    marks = (mark.name for mark in _entries(with_companions(first), Mark))
     forms = [name.removeprefix("form:") for name in marks if name.startswith("form:")]
     # The general form assumes least, so it is the likeliest to agree where the first choice did not.
     partial = []
-    for form in sorted(forms, key=lambda form: form != "general"):
-        attempts = [attempt(file, done.scope, form) for done in first]
-        if {finding.line for finding in findings_of(attempts)} >= set(lines):
-            yield form, attempts
-        elif findings_of(attempts):
-            partial.append((form, attempts))
+    for variant in map(again, sorted(forms, key=lambda form: form != "general")):
+        fixed = {finding.place for finding in findings_of(variant[2])}
+        if fixed >= set(places):
+            yield variant
+        elif fixed:
+            partial.append(variant)
     yield from partial
-    if 1 < len(lines) <= MAX_SUBSETS:
-        subsets = [{line} for line in lines] + [set(lines) - {line} for line in lines if len(lines) > 2]
-        for skipped in subsets:
-            yield "", [attempt(file, done.scope, skipped=frozenset(skipped)) for done in first]
+    if 1 < len(places) <= MAX_SUBSETS:
+        subsets = [{place} for place in places] + [set(places) - {place} for place in places if len(places) > 2]
+        yield from (again(skipped=frozenset(skipped)) for skipped in subsets)
 
 
 def _entries(attempts: Sequence[Attempt], kind: type[Kept]) -> tuple[Kept, ...]:
     return tuple(dict.fromkeys(entry for done in attempts for entry in done.session.ledger if isinstance(entry, kind)))
 
 
-def _candidate(file: File, first: Sequence[Attempt], attempts: Sequence[Attempt], form: str) -> Candidate | None:
-    attempts = [done for done in attempts if done.differs]
+def _patch(attempts: Sequence[Attempt]) -> Patch | None:
+    """Of attempts in one file. None if they cannot be written there."""
     try:
-        built = [edits_of(file, done) for done in attempts]
+        built = [edits_of(done) for done in attempts]
     except ValueError:
         if is_debugging():
             raise
         return None
+    file = attempts[0].file
     edits = sorted((edit for own, _ in built for edit in own), key=lambda edit: (edit.start, edit.stop))
     if not edits or any(file.directives.protect(edit.start, edit.stop) for edit in edits):
         return None
+    imports = sorted({wanted for _, imports in built for wanted in imports})
+    rewritten = tuple(done.scope.name for done in attempts if not done.only_converts)
+    only_converting = tuple(done.scope.name for done in attempts if done.only_converts)
+    return Patch(file.module.path, tuple(edits), tuple(imports), rewritten, only_converting)
+
+
+def _candidate(first: Sequence[Attempt], attempts: Sequence[Attempt], form: str) -> Candidate | None:
+    attempts = [done for done in attempts if done.differs]
+    by_file: dict[str, list[Attempt]] = defaultdict(list)
+    for done in attempts:
+        by_file[done.file.module.path].append(done)
+    patches = {path: patch for path, own in by_file.items() if (patch := _patch(own))}
+    if not patches or len(patches) < len(by_file):
+        return None
+    home = findings_of(first)[0].path
+    own = patches.get(home, Patch(home, ()))
     marks, costs = {mark.name for mark in _entries(attempts, Mark)}, _entries(attempts, Cost)
     forms = dict.fromkeys(name for done in attempts for _, name in done.session.fixed if name)
     # A callee that is rewritten on demand reports no sites of its own, so those of its first attempt stand in.
     demanded = {demand.callee for done in attempts for demand in done.demands}
     reporting = [*attempts, *(done for done in first if done.scope in demanded)]
-    candidate = Candidate(
+    told = (replace(one, path=path) for path, those in by_file.items() for one in _entries(those, Assumption))
+    return Candidate(
         form=form or ", ".join(forms) or "rewrite",
-        edits=tuple(edits),
-        imports=tuple(sorted({wanted for _, imports in built for wanted in imports})),
+        path=home,
+        edits=own.edits,
+        imports=own.imports,
+        patches=tuple(patches.values()),
         findings=findings_of(reporting),
-        functions=tuple(done.scope.name for done in attempts),
-        assumptions=_entries(attempts, Assumption),
+        functions=tuple(done.scope.name for done in attempts if not done.only_converts),
+        assumptions=tuple(told),
         notes=tuple(note.text for note in _entries(attempts, Note)),
         gives_up="; ".join(cost.text for cost in costs),
         unsafe=any(cost.unsafe for cost in costs),
         ported="ported" in marks,
+        recompiles=any(map(_recompiles, attempts)),
     )
-    return replace(candidate, recompiles=any(_recompiles(done) for done in attempts))
 
 
 def _recompiles(done: Attempt) -> bool:

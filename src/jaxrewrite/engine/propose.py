@@ -1,63 +1,164 @@
-"""From a file's text to all that there is to say about it."""
+"""From the text of files to all that there is to say about them."""
 
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterable, Iterator
-from functools import partial
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache, partial
+from pathlib import Path
 from typing import TypeVar
 
-from jaxrewrite.analysis.module import Module
-from jaxrewrite.analysis.parsing import check_syntax, parse, split_lines
+from jaxrewrite.analysis.parsing import check_syntax, split_lines
 from jaxrewrite.analysis.scope import Scope
-from jaxrewrite.engine.attempts import File, attempt
-from jaxrewrite.engine.candidates import candidates, findings_of, groups, with_callees
-from jaxrewrite.engine.directives import Directives
-from jaxrewrite.engine.registry import installed_rules
+from jaxrewrite.engine.attempts import Attempt, attempt, is_debugging
+from jaxrewrite.engine.candidates import candidates, findings_of, groups, with_companions
 from jaxrewrite.engine.screening import Screen, may_hold_arrays
-from jaxrewrite.model import Change, Finding, Observations, Options, Proposal, Refusal
+from jaxrewrite.engine.workspace import File, Workspace
+from jaxrewrite.model import Change, Finding, Observations, Options, Proposal, Refusal, SourceError
+from jaxrewrite.project.files import Files, real, tree_of
+from jaxrewrite.project.modules import Module, files_around
+from jaxrewrite.project.program import Project
+from jaxrewrite.source import Document
 
 Located = TypeVar("Located", Finding, Refusal)
 DEFAULTS = Options()
 
 
-def propose(
-    text: str, options: Options = DEFAULTS, *, path: str = "<string>", observations: Observations | None = None
-) -> Proposal:
-    """Raises `SourceError` if the text cannot be parsed."""
-    file = _read(text, options, path, observations)
-    if file is None:
-        return Proposal()
-    attempts = [attempt(file, scope, triggers=triggers) for scope, triggers in Screen(file).scopes()]
-    changes = []
-    for group in groups(attempts):
-        if (whole := with_callees(file, group)) and (findings := findings_of(group)):
-            changes.append(Change(findings, tuple(done.scope.name for done in whole), partial(candidates, file, group)))
-    sessions = [done.session for done in attempts]
-    fixable = [finding for change in changes for finding in change.findings]
+@dataclass(frozen=True)
+class Asked:
+    """A file to work on."""
+
+    path: str
+    text: str
+    options: Options = DEFAULTS
+
+
+class Engine:
+    """Works on any number of files of one project. With `spreads`, a change may also edit files that it needs."""
+
+    def __init__(
+        self,
+        asked: Sequence[Asked],
+        files: Files | None = None,
+        observations: Callable[[Path], Observations | None] = lambda _: None,
+        *,
+        spreads: bool = False,
+    ) -> None:
+        self.asked = sorted(asked, key=lambda one: real(one.path))
+        self.project = Project(files or files_around(asked[0].path), Module, observations, spreads=spreads)
+        self.project.texts = {real(one.path): (one.path, one.text) for one in asked}
+        self.errors: dict[str, Exception] = {}
+        """By path: why a file could not be parsed, or a fault of ours that cost it."""
+        self._workspace = Workspace()
+
+    def proposals(self) -> dict[str, Proposal]:
+        """By path. A change that spans files is in the proposal of its first site's."""
+        attempts: list[Attempt] = []
+        for file, screened in self._screened():
+            attempts += [attempt(self._workspace, file, scope, triggers=triggers) for scope, triggers in screened]
+        changes: list[Change] = []
+        for group in groups(attempts):
+            with self._blaming(group[0].scope.module.path):
+                changes += filter(None, [self._change(group)])
+        paths = dict.fromkeys([*(one.path for one in self.asked), *(done.scope.module.path for done in attempts)])
+        return {path: _proposal(path, attempts, changes) for path in paths if path not in self.errors}
+
+    def other_documents(self) -> list[Document]:
+        """The files that were not asked for, and that the proposals speak of or edit."""
+        others = (module.file for module in self._workspace.modules if module.file not in self.project.texts)
+        return list(filter(None, map(self.project.files.document, others)))
+
+    def worth_recording(self) -> dict[str, tuple[str, ...]]:
+        """By path, the qualified names of the functions whose calls could inform or check a rewrite."""
+        scopes = [scope for _, screened in self._screened() for scope, _ in screened]
+        callers = [call.caller.unit for scope in scopes for call in scope.summary.callers]
+        found: dict[str, dict[str, None]] = {}
+        for scope in (
+            *scopes,
+            *(caller for caller in callers if caller.parent and self.project.may_edit(caller.module)),
+        ):
+            found.setdefault(scope.module.path, {}).update(dict.fromkeys(_with_nested(scope)))
+        return {path: tuple(names) for path, names in found.items()}
+
+    def _screened(self) -> Iterator[tuple[File, list[tuple[Scope, Collection[Callable[[ast.AST], bool]]]]]]:
+        for one in self.asked:
+            with self._blaming(one.path):
+                if file := self._open(one):
+                    yield file, list(Screen(file).scopes())
+
+    @contextmanager
+    def _blaming(self, path: str) -> Iterator[None]:
+        """What goes wrong with one file costs only that file."""
+        try:
+            yield
+        except Exception as error:
+            if is_debugging() and not isinstance(error, SourceError):
+                raise
+            self.errors[path] = error
+
+    def _open(self, one: Asked) -> File | None:
+        project, path, options = self.project, real(one.path), one.options
+        observed = project.observations(path)
+        is_of_interest = options.port or observed or may_hold_arrays(one.text, quiet=options.quiet)
+        if not (is_of_interest or project.files.is_used_with_jax(path)):
+            check_syntax(one.text, one.path)
+            return None
+        try:
+            module = project.modules.get(path) or Module(
+                tree_of(one.text), split_lines(one.text), one.path, observed, project
+            )
+        except SourceError as error:
+            raise SourceError(one.path, error.cause, error.line) from None
+        return self._workspace.open(module, options)
+
+    def _change(self, group: Sequence[Attempt]) -> Change | None:
+        whole, findings = with_companions(group), findings_of(group)
+        if not whole or not findings:
+            return None
+        scopes = [done.scope for done in whole]
+        paths = tuple(dict.fromkeys([findings[0].path, *(scope.module.path for scope in scopes)]))
+        reach = cache(
+            lambda: _places(
+                call.callee for s in self.project.graph.reached_from(scopes) for call in self.project.graph.callees(s)
+            )
+        )
+        functions = tuple(done.scope.name for done in whole if not done.only_converts)
+        return Change(findings, functions, partial(candidates, group), paths, _places(scopes), reach)
+
+
+def _places(scopes: Iterable[Scope]) -> frozenset[tuple[str, str]]:
+    return frozenset((scope.module.path, scope.unit.name) for scope in scopes)
+
+
+def _proposal(path: str, attempts: Sequence[Attempt], changes: Sequence[Change]) -> Proposal:
+    sessions = [done.session for done in attempts if done.scope.module.path == path]
+    fixable = [finding for change in changes for finding in change.findings if finding.path == path]
 
     def untouched(items: Iterable[Located]) -> list[Located]:
         return [item for item in items if not any(finding.line == item.line for finding in fixable)]
 
     remarks = untouched(remark for session in sessions for remark in session.remarks)
+    own = (change for change in changes if change.paths[0] == path)
     return Proposal(
-        changes=tuple(sorted(changes, key=lambda change: change.findings[0].line)),
+        changes=tuple(sorted(own, key=lambda change: change.findings[0].line)),
         findings=_in_order([*fixable, *remarks]),
         refusals=_in_order(untouched(refusal for session in sessions for refusal in session.refusals)),
         passed_over=_in_order(untouched(passed for session in sessions for passed in session.passed_over)),
     )
 
 
-def worth_recording(text: str, options: Options = DEFAULTS, *, path: str = "<string>") -> tuple[str, ...]:
-    """The qualified names of the functions whose calls could inform or check a rewrite."""
-    file = _read(text, options, path, None)
-    if file is None:
-        return ()
-    scopes = [scope for scope, _ in Screen(file).scopes()]
-    callers = [
-        user for scope in scopes for user in file.module.users.get(scope.name.rpartition(".")[2], ()) if user.parent
-    ]
-    return tuple(dict.fromkeys(name for scope in (*scopes, *callers) for name in _with_nested(scope)))
+def propose(
+    text: str, options: Options = DEFAULTS, *, path: str = "<string>", observations: Observations | None = None
+) -> Proposal:
+    """For one file, which is the only one that its changes edit. Raises `SourceError` if it cannot be parsed."""
+    observed: Mapping[Path, Observations | None] = {real(path): observations}
+    engine = Engine([Asked(path, text, options)], observations=observed.get)
+    proposals = engine.proposals()
+    if path in engine.errors:
+        raise engine.errors[path]
+    return proposals[path]
 
 
 def _with_nested(scope: Scope) -> Iterator[str]:
@@ -65,16 +166,6 @@ def _with_nested(scope: Scope) -> Iterator[str]:
     for node in scope.own_nodes if scope.parent else ():
         if isinstance(node, ast.FunctionDef):
             yield from _with_nested(scope.nested(node))
-
-
-def _read(text: str, options: Options, path: str, observations: Observations | None) -> File | None:
-    if not (options.port or observations or may_hold_arrays(text, quiet=options.quiet)):
-        check_syntax(text, path)
-        return None
-    tree = parse(text, path)
-    rules = [rule for rule in installed_rules() if rule.needs != "port" or options.port]
-    lines = split_lines(text)
-    return File(Module(tree, lines, path, observations), lines, options, rules, Directives(lines, tree))
 
 
 def _in_order(items: Iterable[Located]) -> tuple[Located, ...]:

@@ -5,17 +5,16 @@ from __future__ import annotations
 import ast
 import re
 from collections.abc import Callable, Iterator
-from functools import cached_property, lru_cache
+from functools import cache, lru_cache
 
 from jaxrewrite.analysis.imports import has_jax_sign
-from jaxrewrite.analysis.library import TRANSFORMS
+from jaxrewrite.analysis.names import Function
 from jaxrewrite.analysis.scope import Scope
 from jaxrewrite.api import Rule
-from jaxrewrite.engine.attempts import File
+from jaxrewrite.engine.workspace import File
 
 TORCH_SIGN = re.compile(r"\bimport torch\b")
 TORCH_SEARCH = re.compile(r"\bfor\b.*\b(return|break)\b|\b(any|all|next)\(", re.DOTALL)
-TRANSFORM = re.compile(rf"\b({'|'.join(sorted(TRANSFORMS - {'map'}))}|lax\.map)\b")
 
 
 def may_hold_arrays(text: str, *, quiet: bool) -> bool:
@@ -26,7 +25,7 @@ class Screen:
     def __init__(self, file: File) -> None:
         self._file, self._module, self._options = file, file.module, file.options
         self._rules = [rule for rule in file.rules if file.options.enables(rule.name)]
-        self._has_jax = file.module.mentions_jax
+        self._is_traced = cache(_holds_traced_code)
 
     def scopes(self) -> Iterator[tuple[Scope, set[Callable[[ast.AST], bool]]]]:
         """Each with the triggers of the rules that its text does not rule out."""
@@ -35,31 +34,24 @@ class Screen:
                 continue
             triggers = {rule.trigger for rule in self._rules if self._may_apply(rule, scope)}
             if triggers and any(any(map(trigger, [scope.node, *scope.nodes])) for trigger in triggers):
-                in_jax = self._has_jax and (scope.uses_jax if self._options.quiet else scope.may_use_jax)
+                in_jax = scope.uses_jax if self._options.quiet or not self._module.mentions_jax else scope.may_use_jax
                 if self._options.port or in_jax or scope.uses_torch:
                     yield scope, triggers
 
     def _may_apply(self, rule: Rule, scope: Scope) -> bool:
         source, options = self._module.source_of(scope), self._options
-        if not (self._has_jax or options.port):
+        if not (self._module.mentions_jax or options.port or scope.is_traced):
             scripted = not options.quiet or "jit.script" in source
             return rule.name.startswith("search-") and scripted and bool(TORCH_SEARCH.search(source))
         if not options.quiet or scope.observed or (rule.needs and getattr(options, rule.needs)):
             return True
-        return not rule.needs and _matches(rule.sign, source) and (not rule.traced_only or scope in self._maybe_traced)
+        return not rule.needs and _matches(rule.sign, source) and (not rule.traced_only or self._is_traced(scope))
 
-    @cached_property
-    def _maybe_traced(self) -> set[Scope]:
-        """Each function near which a transformation is named, and all that those mention."""
-        module = self._module
-        pending = [scope for scope in (*module.functions, module.scope) if TRANSFORM.search(module.source_of(scope))]
-        found = set(pending)
-        while pending:
-            words = module.identifiers(pending.pop())
-            reached = [f for f in module.functions if f not in found and f.name.rpartition(".")[2] in words]
-            found.update(reached)
-            pending += reached
-        return found
+
+def _holds_traced_code(scope: Scope) -> bool:
+    """Whether it is traced, or a function inside it is."""
+    inner = (node for node in scope.own_nodes if isinstance(node, Function) and node not in scope.module.by_node)
+    return scope.is_traced or any(_holds_traced_code(scope.nested(node)) for node in inner)
 
 
 @lru_cache(maxsize=16)

@@ -16,6 +16,7 @@ import cattrs
 from jaxrewrite.model import Candidate, SourceError
 from jaxrewrite.source import write_atomically
 from jaxrewrite.verify import Checker, CheckSettings, Measurement, Recording, Verdict
+from jaxrewrite.verify.checker import Others
 
 FOLDER = ".jaxrewrite_cache"
 VERSION = 1
@@ -91,12 +92,14 @@ class CachingChecker(Checker):
         new_text: str,
         candidate: Candidate | None = None,
         recording: Recording | None = None,
+        *,
+        others: Others | None = None,
     ) -> Verdict:
-        key = digest("check", str(path), old_text, new_text, candidate)
+        key = digest("check", str(path), old_text, new_text, candidate, others)
         if known := self.cache.get(key, Verdict):
             self.reused += 1
             return known
-        verdict = super().check(path, old_text, new_text, candidate, recording)
+        verdict = super().check(path, old_text, new_text, candidate, recording, others=others)
         if verdict.status != "unchecked":
             self.cache.put(key, verdict)
         return verdict

@@ -46,20 +46,32 @@ def commit(root: Path, tree: Tree, kept: Sequence[Key], clean: set[str], by: Gro
     """Commit the rewrites in the files of `clean`. The tree ends with all of `kept`, whatever happens."""
     groups: dict[str, list[Key]] = defaultdict(list)
     applied: list[Key] = []
-    for file, index in kept:
-        result = tree.results[file]
-        name = result.document.path if by == "file" else result.outcomes[index].rules[0]
-        (groups[name] if result.document.path in clean else applied).append((file, index))
+    for keys in _sharing_files(tree, kept):
+        paths = sorted({path for key in keys for path in tree.paths(key)})
+        for key in keys:
+            name = ", ".join(paths) if by == "file" else tree.outcome(key).rules[0]
+            (groups[name] if clean.issuperset(paths) else applied).append(key)
     try:
         for name, group in sorted(groups.items()):
             applied += group
             tree.set(applied if by == "rule" else kept)
-            paths = sorted({_real(root, tree.results[file].document.path) for file, _ in group})
+            paths = sorted({_real(root, path) for key in group for path in tree.paths(key)})
             subject = f"Rewrite slow JAX in {name}" if by == "file" else f"Rewrite slow JAX by rule {name}"
             git(root, "commit", "--quiet", "-m", subject, "-m", _body(tree, group), "--", *paths)
     finally:
         tree.set(kept)
     return len(groups)
+
+
+def _sharing_files(tree: Tree, kept: Sequence[Key]) -> list[list[Key]]:
+    """The rewrites, in sets that have no file in common. No commit holds half of a rewrite."""
+    found: list[tuple[set[str], list[Key]]] = []
+    for key in kept:
+        paths = set(tree.paths(key))
+        joined = [other for other in found if other[0] & paths]
+        found = [other for other in found if other not in joined]
+        found.append((paths.union(*(own for own, _ in joined)), [*(k for _, keys in joined for k in keys), key]))
+    return [keys for _, keys in found]
 
 
 def _real(root: Path, path: str) -> str:
@@ -68,8 +80,7 @@ def _real(root: Path, path: str) -> str:
 
 def _body(tree: Tree, group: Sequence[Key]) -> str:
     lines = []
-    for file, index in group:
-        outcome = tree.results[file].outcomes[index]
+    for outcome in map(tree.outcome, group):
         lines.append(f"- {outcome.function} ({', '.join(outcome.rules)}): {outcome.verdict}")
         lines += [f"  Assumes {assumption}" for assumption in wording.assumptions(outcome)]
     return "\n".join(lines)

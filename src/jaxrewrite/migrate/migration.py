@@ -59,7 +59,7 @@ class Migration:
                 commits.require_repository(self.root)
             cache = Cache(self.state, self._fingerprint(jobs), fresh=self.fresh)
             with CachingChecker(self.settings, cache) as checker:
-                rewriter = Rewriter(checker, self.policy, self.progress)
+                rewriter = Rewriter(checker, self.policy, self.progress, spreads=True)
                 if self.command and (targets := rewriter.targets(jobs)):
                     rewriter.recording = self._record(checker, cache, self.command, targets)
                 with contextlib.closing(rewriter.rewrite(jobs)) as answers:
@@ -112,8 +112,8 @@ class Migration:
 
     def _apply(self, checker: Checker) -> None:
         journal = Journal.new(self.root, self.state)
-        tree = Tree(self.results, journal)
-        changing = [result.document.path for result in self.results if result.accepted]
+        tree = Tree(self.results, journal.replace, self.errors)
+        changing = sorted({path for key in tree.rewrites for path in tree.paths(key)})
         clean = commits.committed_files(self.root, changing) if self.commit else set()
         try:
             tree.set(tree.rewrites)
@@ -129,13 +129,11 @@ class Migration:
             raise
         self.written = True
         reasons = {key: _blame(broken) for key, broken in culprits.items()}
-        self.results = [
-            _after(file, result, reasons, tree.skipped.get(file)) for file, result in enumerate(self.results)
-        ]
-        self.errors += tree.skipped.values()
+        self.results = [_after(file, tree.settled(result), reasons) for file, result in enumerate(self.results)]
+        self.errors += [error for error in tree.skipped.values() if error not in self.errors]
         if self.commit:
             self.say(f"Commits made: {commits.commit(self.root, tree, kept, clean, self.commit)}.")
-            for path in sorted({tree.results[file].document.path for file, _ in kept} - clean):
+            for path in sorted({path for key in kept for path in tree.paths(key)} - clean):
                 self.say(f"{path} is rewritten but not committed: it holds other uncommitted work.")
 
     def _tested(self, checker: Checker, tree: Tree) -> tuple[list[Key], dict[Key, list[str]]]:
@@ -159,11 +157,9 @@ def _blame(broken: Sequence[str]) -> str:
     return f"it broke {', '.join(broken[:_NAMED_TESTS])}{more}"
 
 
-def _after(file: int, result: Result, reasons: dict[Key, str], skipped: SourceError | None) -> Result:
-    outcomes = list(result.outcomes)
-    for index, outcome in enumerate(outcomes):
-        if skipped and outcome.accepted:
-            outcomes[index] = replace(outcome, state="held", reason=f"the file {skipped.cause}")
-        elif (file, index) in reasons:
-            outcomes[index] = replace(outcome, state="undone", reason=reasons[file, index])
+def _after(file: int, result: Result, reasons: dict[Key, str]) -> Result:
+    outcomes = (
+        replace(outcome, state="undone", reason=reasons[file, index]) if (file, index) in reasons else outcome
+        for index, outcome in enumerate(result.outcomes)
+    )
     return replace(result, outcomes=tuple(outcomes))

@@ -14,7 +14,7 @@ import jaxrewrite
 from jaxrewrite.migrate.migration import Migration
 from jaxrewrite.model import Finding, Refusal, SourceError
 from jaxrewrite.pipeline import timing, wording
-from jaxrewrite.pipeline.outcomes import Outcome, Result
+from jaxrewrite.pipeline.outcomes import Outcome, Result, whole_diff
 from jaxrewrite.source import Place, read_bytes
 from jaxrewrite.verify import Timing
 
@@ -124,7 +124,7 @@ class Report:
             stopped=migration.stopped,
         )
         results = migration.results
-        rewrites = [_rewrite(result, one, migration.written) for result in results for one in result.outcomes]
+        rewrites = [_rewrite(result, one, migration) for result in results for one in result.outcomes]
         return cls(
             version=VERSION,
             jaxrewrite=jaxrewrite.__version__,
@@ -194,11 +194,11 @@ def _ordered(rewrites: Iterable[Rewrite]) -> tuple[Rewrite, ...]:
     return tuple(sorted(rewrites, key=lambda one: (list(LABELS).index(one.status), one.order)))
 
 
-def _rewrite(result: Result, outcome: Outcome, written: bool) -> Rewrite:
+def _rewrite(result: Result, outcome: Outcome, migration: Migration) -> Rewrite:
     document = result.document
     place = document.place(outcome.line)
     before, after = timing.pair(outcome.timing) or (None, None)
-    done: Status = "written" if written else "proposed"
+    done: Status = "written" if migration.written else "proposed"
     return Rewrite(
         path=document.path,
         cell=place.cell,
@@ -213,7 +213,7 @@ def _rewrite(result: Result, outcome: Outcome, written: bool) -> Rewrite:
         details=outcome.verdict.details(),
         assumptions=tuple(wording.assumptions(outcome)),
         notes=tuple(wording.notes(outcome, document)),
-        diff=result.diff([outcome]),
+        diff=whole_diff(outcome, migration.results),
         ported=outcome.candidate.ported,
         before=before,
         after=after,
@@ -238,5 +238,6 @@ def _left(result: Result) -> Iterator[LeftAlone]:
 
     yield from (entry(one, one.reason, one.blocking_line, one.advice) for one in result.refusals)
     yield from (entry(finding, finding.message) for finding in result.advisories)
-    for outcome in result.outcomes:
-        yield from (entry(finding, wording.why_left(outcome, finding)) for finding in outcome.left)
+    for outcome in (*result.outcomes, *result.shared):
+        own = (finding for finding in outcome.left if finding.path in ("", result.document.path))
+        yield from (entry(finding, wording.why_left(outcome, finding)) for finding in own)

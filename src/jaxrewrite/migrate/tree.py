@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import replace
 
-from jaxrewrite.migrate.journal import Journal
 from jaxrewrite.migrate.suite import SuiteRun
 from jaxrewrite.model import SourceError
-from jaxrewrite.pipeline.outcomes import Result
+from jaxrewrite.pipeline.outcomes import Outcome, Result
 
 Key = tuple[int, int]
 """A rewrite: the index of its result, and of its outcome there."""
@@ -18,12 +18,15 @@ class Stopped(Exception):
 
 
 class Tree:
-    def __init__(self, results: Sequence[Result], journal: Journal) -> None:
+    def __init__(
+        self, results: Sequence[Result], write: Callable[[str, bytes, bytes], None], errors: Iterable[SourceError] = ()
+    ) -> None:
         self.results = results
-        self.skipped: dict[int, SourceError] = {}
+        self.skipped = {error.path: error for error in errors}
         """Files that were never written, and why."""
-        self._journal = journal
-        self._on_disk: dict[int, bytes] = {}
+        self._write = write
+        """Replaces the old bytes of a file with new ones."""
+        self._on_disk: dict[str, bytes] = {}
 
     @property
     def rewrites(self) -> list[Key]:
@@ -32,24 +35,46 @@ class Tree:
             (file, index)
             for file, result in enumerate(self.results)
             for index, outcome in enumerate(result.outcomes)
-            if outcome.accepted and file not in self.skipped
+            if outcome.accepted and not self.obstacle(outcome)
         ]
 
+    def outcome(self, key: Key) -> Outcome:
+        return self.results[key[0]].outcomes[key[1]]
+
+    def paths(self, key: Key) -> list[str]:
+        return [patch.path for patch in self.outcome(key).candidate.patches]
+
+    def obstacle(self, outcome: Outcome) -> SourceError | None:
+        """Why one of the files of a rewrite cannot be written."""
+        return next((self.skipped[one.path] for one in outcome.candidate.patches if one.path in self.skipped), None)
+
+    def settled(self, result: Result) -> Result:
+        """With the rewrites held back that could not be written."""
+
+        def held(outcome: Outcome) -> Outcome:
+            if not (outcome.accepted and (skipped := self.obstacle(outcome))):
+                return outcome
+            which = "the file" if skipped.path == result.document.path else skipped.path
+            return replace(outcome, state="held", reason=f"{which} {skipped.cause}")
+
+        return replace(result, outcomes=tuple(map(held, result.outcomes)))
+
     def set(self, applied: Collection[Key]) -> None:
-        """Make the files hold just these rewrites."""
-        wanted = frozenset(applied)
-        for file, result in enumerate(self.results):
-            content = result.content(one for index, one in enumerate(result.outcomes) if (file, index) in wanted)
-            current = self._on_disk.get(file, result.document.content)
-            if content == current or file in self.skipped:
+        """Make the files hold just these rewrites. One that cannot go into all of its files goes into none."""
+        outcomes = [outcome for outcome in map(self.outcome, applied) if not self.obstacle(outcome)]
+        for result in self.results:
+            path, content = result.document.path, result.content(outcomes)
+            current = self._on_disk.get(path, result.document.content)
+            if content == current:
                 continue
             try:
-                self._journal.replace(result.document.path, current, content)
-                self._on_disk[file] = content
+                self._write(path, current, content)
+                self._on_disk[path] = content
             except SourceError as error:
-                if file in self._on_disk:
+                if path in self._on_disk:
                     raise Stopped(str(error)) from None
-                self.skipped[file] = error
+                self.skipped[path] = error
+                return self.set(applied)
 
 
 def sift(

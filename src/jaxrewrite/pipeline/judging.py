@@ -1,23 +1,23 @@
-"""The checks and timings that decide one file's changes."""
+"""The checks and timings that decide each change."""
 
 from __future__ import annotations
 
+import os
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from jaxrewrite.engine import apply
-from jaxrewrite.model import Candidate, Change, Observations, Options, Proposal
+from jaxrewrite.model import Candidate, Change, Observations, Options
 from jaxrewrite.pipeline import timing
-from jaxrewrite.pipeline.interplay import Mentions
-from jaxrewrite.pipeline.outcomes import Attempt, Outcome, Result
+from jaxrewrite.pipeline.outcomes import Attempt, Outcome
 from jaxrewrite.pipeline.selection import select, without_recompiling_first
 from jaxrewrite.source import Document
 from jaxrewrite.verify import Checker, Measurement, Recording, Verdict
 
 Progress = Callable[[str, int, int], None]
-_ENGINE = threading.RLock()
+ENGINE_LOCK = threading.RLock()
 """The engine fills its caches lazily, and several threads ask it for candidates."""
 _TRIES_AFTER_SLOWER = 2
 
@@ -40,10 +40,9 @@ class Policy:
 
 @dataclass(frozen=True, kw_only=True)
 class Judging:
-    document: Document
+    documents: Mapping[str, Document]
+    """By path, all that the changes may edit."""
     options: Options
-    proposal: Proposal
-    observations: Observations | None
     checker: Checker
     recording: Recording | None
     policy: Policy
@@ -52,33 +51,36 @@ class Judging:
 
     def choose(self, change: Change) -> Outcome | None:
         """Check candidates until one agrees. Any number of threads may do this at once."""
-        seen = [observed for name, observed in (self.observations or {}).items() if name in change.functions]
+        seen = [one for path, name in change.places if (one := self._observations(path).get(name))]
         only_traced = any(one.traced_calls for one in seen) and not any(one.eager_calls for one in seen)
         candidates = self._candidates(change)
         if self.policy.never_slower and not only_traced:
             candidates = without_recompiling_first(candidates)
         return self._select(change, candidates)
 
-    def conclude(self, chosen: Iterable[Outcome | None]) -> Result:
-        """Time what `choose` gave for each change. Raises `SourceError` if the file cannot hold it."""
-        pairs = zip(self.proposal.changes, chosen, strict=True)
-        outcomes = [self._never_slower(change, self._timed(outcome)) for change, outcome in pairs if outcome]
-        result = Result(
-            document=self.document,
-            outcomes=tuple(sorted(self._together(outcomes), key=lambda outcome: outcome.line)),
-            refusals=self.proposal.refusals,
-            advisories=tuple(finding for finding in self.proposal.findings if not finding.fixable),
-            passed_over=self.proposal.passed_over,
-        )
-        with _ENGINE:
-            result.content(result.outcomes)
-        return result
+    def settle(self, change: Change, chosen: Outcome) -> Outcome:
+        """Time what `choose` gave, and hold it back if the policy says so."""
+        return self._never_slower(change, self._timed(chosen))
+
+    def together(self, outcome: Outcome, callees: Sequence[Candidate]) -> Outcome:
+        """Check a caller's change again with its callees' changes in place, as it will be written."""
+        if not (callees and outcome.accepted and outcome.verdict.agreed):
+            return outcome
+        self.progress(f"checking {outcome.function} with its callees", 0, 0)
+        verdict = self._check(outcome.candidate, callees)
+        if verdict.status != "differed":
+            return outcome
+        reason = f"together with the rewrite of {callees[0].functions[0]}, {verdict.reason}"
+        return replace(outcome, state="differed", verdict=replace(verdict, reason=reason))
+
+    def _observations(self, path: str) -> Observations:
+        return self.recording.observations(Path(path).absolute()) if self.recording else {}
 
     def _candidates(self, change: Change) -> Iterator[Candidate]:
-        with _ENGINE:
+        with ENGINE_LOCK:
             remaining = change.candidates()
         while not self.stopping.is_set():
-            with _ENGINE:
+            with ENGINE_LOCK:
                 candidate = next(remaining, None)
             if candidate is None:
                 return
@@ -95,31 +97,30 @@ class Judging:
         )
 
     def _check(self, candidate: Candidate, others: Sequence[Candidate] = ()) -> Verdict:
-        old, new = self._text(*others), self._text(candidate, *others)
-        return self.checker.check(Path(self.document.path).absolute(), old, new, candidate, self.recording)
-
-    def _text(self, *candidates: Candidate) -> str:
-        with _ENGINE:
-            return apply(self.document.text, candidates) if candidates else self.document.text
-
-    def _together(self, outcomes: list[Outcome]) -> list[Outcome]:
-        """Check a caller's change again with its callees' changes in place, as it will be written."""
-        agreed = [index for index, one in enumerate(outcomes) if one.accepted and one.verdict.agreed]
-        if not agreed or len(outcomes) < 2:
-            return outcomes
-        mentions = Mentions(self.document.text)
-        for index in agreed:
-            outcome = outcomes[index]
-            others = [one.candidate for one in outcomes if one.accepted and one is not outcome]
-            callees = [one for one in others if mentions.reaches(outcome.candidate.functions, one.functions)]
-            if not callees:
+        """Each file's functions are compared, with all the other files as they were and as they will be."""
+        old, new = self._texts(others, beside=candidate), self._texts([candidate, *others])
+        verdicts = []
+        for patch in candidate.patches:
+            # A conversion gives back the very value that the original had.
+            if not patch.functions:
                 continue
-            self.progress(f"checking {outcome.function} with its callees", 0, 0)
-            verdict = self._check(outcome.candidate, callees)
-            if verdict.status == "differed":
-                reason = f"together with the rewrite of {callees[0].functions[0]}, {verdict.reason}"
-                outcomes[index] = replace(outcome, state="differed", verdict=replace(verdict, reason=reason))
-        return outcomes
+            told = tuple(one for one in candidate.assumptions if one.kind != "length" or one.path in ("", patch.path))
+            part = replace(candidate, assumptions=told, patches=(patch,))
+            around = {os.path.realpath(path): (old[path], new[path]) for path in new if path != patch.path}
+            where = Path(patch.path).absolute()
+            verdicts.append(
+                self.checker.check(where, old[patch.path], new[patch.path], part, self.recording, others=around)
+            )
+            if verdicts[-1].status == "differed":
+                break
+        return combined(verdicts)
+
+    def _texts(self, candidates: Sequence[Candidate], beside: Candidate | None = None) -> dict[str, str]:
+        """The files that these edit, as they would be, and the other files of `beside` as they are."""
+        patches = [patch for candidate in candidates for patch in candidate.patches]
+        paths = dict.fromkeys(patch.path for patch in (*patches, *(beside.patches if beside else ())))
+        with ENGINE_LOCK:
+            return {path: apply(self.documents[path].text, [p for p in patches if p.path == path]) for path in paths}
 
     def _timed(self, outcome: Outcome) -> Outcome:
         if outcome.rivals:
@@ -133,7 +134,7 @@ class Judging:
         """`first` unless it is slower; then another form or fewer sites, if those are not."""
         if not (self.policy.never_slower and first.accepted):
             return first
-        if not (why := timing.slowdown(first.candidate, first.timing, self.observations)):
+        if not (why := self._slowdown(first)):
             return first
         held = replace(first, state="held", reason=why)
         tried = {first.candidate, *(attempt.candidate for attempt in (*first.passed, *first.rivals))}
@@ -144,9 +145,18 @@ class Judging:
             if other is None or not other.verdict.agreed:
                 break
             other = self._timed(other)
-            if timing.pair(other.timing) and not timing.slowdown(other.candidate, other.timing, self.observations):
+            if timing.pair(other.timing) and not self._slowdown(other):
                 return replace(other, passed=(Attempt(first.candidate, first.verdict, why), *other.passed))
         return held
+
+    def _slowdown(self, outcome: Outcome) -> str:
+        seen = {
+            name: one
+            for patch in outcome.candidate.patches
+            for name, one in self._observations(patch.path).items()
+            if name in patch.functions
+        }
+        return timing.slowdown(outcome.candidate, outcome.timing, seen)
 
     def _tuned(self, outcome: Outcome) -> Outcome:
         attempts = [Attempt(outcome.candidate, outcome.verdict), *outcome.rivals]
@@ -161,14 +171,37 @@ class Judging:
 
     def _measure(self, function: str, versions: Mapping[str, Candidate], *, original: bool) -> Measurement:
         self.progress(f"timing {function}", 0, 0)
+        first = next(iter(versions.values()))
+        path = next(patch.path for patch in first.patches if function in patch.functions)
+        texts = {label: self._texts([candidate], beside=first) for label, candidate in versions.items()}
+        edited = dict.fromkeys(other for one in texts.values() for other in one if other != path)
+        before = {other: self.documents[other].text for other in edited}
+        around = {
+            os.path.realpath(p): (text, *(one.get(p, text) for one in texts.values())) for p, text in before.items()
+        }
         return self.checker.measure(
-            Path(self.document.path).absolute(),
-            self.document.text,
-            {label: self._text(candidate) for label, candidate in versions.items()},
+            Path(path).absolute(),
+            self.documents[path].text,
+            {label: one[path] for label, one in texts.items()},
             function,
             self.recording,
+            others=around,
             sizes=self.policy.sizes,
             original=original,
             eager=original,
             progress=lambda doing, done, total: self.progress(f"{function}: {doing}", done, total),
         )
+
+
+def combined(verdicts: Sequence[Verdict]) -> Verdict:
+    """The worst of the verdicts on the files of one change, with the inputs of all."""
+    worst = min(verdicts, key=lambda verdict: ("differed", "unchecked", "agreed").index(verdict.status))
+    if len(verdicts) == 1 or not worst.agreed:
+        return worst
+    return replace(
+        worst,
+        recorded=sum(verdict.recorded for verdict in verdicts),
+        generated=sum(verdict.generated for verdict in verdicts),
+        notes=tuple(dict.fromkeys(note for verdict in verdicts for note in verdict.notes)),
+        seconds=sum(verdict.seconds for verdict in verdicts),
+    )

@@ -53,7 +53,8 @@ class Outcome:
     @property
     def line(self) -> int:
         """Of its first site."""
-        return min((finding.line for finding in self.candidate.findings), default=self.candidate.edits[0].start)
+        own = [finding.line for finding in self.candidate.findings if finding.path == self.candidate.path]
+        return min(own or [edit.start for edit in self.candidate.edits], default=1)
 
     @property
     def rules(self) -> tuple[str, ...]:
@@ -70,6 +71,8 @@ class Result:
     advisories: tuple[Finding, ...] = ()
     """Findings that have no fix."""
     passed_over: tuple[Refusal, ...] = ()
+    shared: tuple[Outcome, ...] = ()
+    """The outcomes of other files' results that edit this file too."""
 
     @property
     def accepted(self) -> tuple[Outcome, ...]:
@@ -98,5 +101,13 @@ class Result:
         return readable_diff(self.document.text, apply_edits(self.document.text, self._edits(outcomes)))
 
     def _edits(self, outcomes: Iterable[Outcome] | None) -> list[Edit]:
-        candidates = [outcome.candidate for outcome in (self.accepted if outcomes is None else outcomes)]
-        return line_edits(self.document.text, candidates) if candidates else []
+        chosen = [one for one in (*self.outcomes, *self.shared) if one.accepted] if outcomes is None else outcomes
+        patches = [patch for one in chosen for patch in one.candidate.patches if patch.path == self.document.path]
+        return line_edits(self.document.text, patches) if patches else []
+
+
+def whole_diff(outcome: Outcome, results: Iterable[Result]) -> str:
+    """The hunks of an outcome, each file's under its name if there are several."""
+    paths = [patch.path for patch in outcome.candidate.patches]
+    own = {result.document.path: result.diff([outcome]) for result in results if result.document.path in paths}
+    return "".join(f"--- {path}\n" * (len(paths) > 1) + own[path] for path in paths if path in own)

@@ -44,7 +44,7 @@ def select(
             continue
         attempt = Attempt(candidate, judge(candidate))
         (agreed if attempt.verdict.agreed else failed).append(attempt)
-        if agreed and not rivals and _sites(candidate) >= {finding.line for finding in findings}:
+        if agreed and not rivals and _sites(candidate) >= {finding.place for finding in findings}:
             break
         if not agreed and (_lacks_inputs(attempt.verdict) or len(failed) >= MAX_CHECKS):
             break
@@ -62,7 +62,7 @@ def select(
         state=state,
         candidate=chosen.candidate,
         verdict=chosen.verdict,
-        left=tuple(finding for finding in findings if finding.line not in _sites(chosen.candidate)),
+        left=tuple(finding for finding in findings if finding.place not in _sites(chosen.candidate)),
         passed=tuple(attempt for attempt in (*failed, *wider[:1]) if attempt is not chosen),
         rivals=tuple(agreed[1:]),
     )
@@ -80,9 +80,9 @@ def without_recompiling_first(candidates: Iterator[Candidate]) -> Iterator[Candi
         yield from postponed
 
 
-def _sites(candidate: Candidate) -> frozenset[int]:
+def _sites(candidate: Candidate) -> frozenset[tuple[str, int]]:
     """By line, since another form of one site may come under another rule."""
-    return frozenset(finding.line for finding in candidate.findings)
+    return frozenset(finding.place for finding in candidate.findings)
 
 
 def _worth_checking(candidate: Candidate, failed: list[Attempt]) -> bool:

@@ -6,16 +6,20 @@ import functools
 import gc
 import os
 import signal
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
-from jaxrewrite.engine import propose, worth_recording
+from jaxrewrite.engine import Asked, Engine, propose
 from jaxrewrite.model import Options, Proposal, SourceError
+from jaxrewrite.pipeline.projects import by_project
+from jaxrewrite.project.files import Files
 from jaxrewrite.source import Document, read_document
 
 _PARALLEL_FROM_BYTES = 400_000
 """Below this much source, starting processes costs more than it saves."""
-_OBJECTS_PER_COLLECTION, _COLLECTIONS_PER_FULL_ONE = 20_000, 8
+_BATCH_BYTES = 300_000
+"""The trees and facts of a batch stay in memory together."""
 _QUIET = Options(quiet=True)
 File = tuple[str, Options]
 
@@ -35,32 +39,59 @@ class Survey:
     """Kept only if there is something to say about it."""
 
 
-def survey_document(document: Document, options: Options, *, watch: bool = False) -> Survey:
-    proposal = replace(check(document.text, options, path=document.path), changes=())
-    notable = proposal != Proposal() or bool(document.notebook and document.notebook.unparsed)
-    notable = notable or bool(watch and worth_recording(document.text, options, path=document.path))
+def survey_document(document: Document, options: Options) -> Survey:
+    return _survey(document, check(document.text, options, path=document.path))
+
+
+def _survey(document: Document, proposal: Proposal, is_watched: bool = False) -> Survey:
+    proposal = replace(proposal, changes=())
+    notable = is_watched or proposal != Proposal() or bool(document.notebook and document.notebook.unparsed)
     return Survey(document.path, proposal, document if notable else None)
 
 
+@dataclass(frozen=True)
+class _Batch:
+    """Files that share one model of their project."""
+
+    root: Path | None
+    files: tuple[File, ...]
+    size: int
+
+
+def _batches(files: Sequence[File]) -> list[_Batch]:
+    """Neighbours go together. Neither the order of the files nor the number of processes changes a batch."""
+    options, batches = dict(files), []
+    for root, paths in by_project(options).items():
+        own: list[File] = []
+        size = 0
+        for path in sorted(paths, key=lambda path: os.path.split(os.path.realpath(path))):
+            own.append((path, options[path]))
+            size += os.path.getsize(path) if os.path.isfile(path) else 0
+            if size >= _BATCH_BYTES:
+                batches.append(_Batch(root, tuple(own), size))
+                own, size = [], 0
+        batches += [_Batch(root, tuple(own), size)] * bool(own)
+    return batches
+
+
 def survey_files(files: Sequence[File], jobs: int, *, watch: bool = False) -> Iterator[Survey | SourceError]:
-    """One answer for each file, in order. A bad file, or a fault of ours on it, is yielded as an error.
+    """One answer for each file. A bad file, or a fault of ours on it, is yielded as an error.
 
     With `watch`, a document is also kept if a recording might turn up something in it.
     """
-    survey = functools.partial(_survey_file, watch=watch)
-    size = sum(os.path.getsize(path) for path, _ in files if os.path.isfile(path))
-    if jobs == 1 or len(files) < 2 or size < _PARALLEL_FROM_BYTES:
-        yield from map(survey, files)
+    batches = _batches(files)
+    if jobs == 1 or len(batches) < 2 or sum(batch.size for batch in batches) < _PARALLEL_FROM_BYTES:
+        listings = functools.cache(Files)
+        yield from (found for batch in batches for found in _survey_batch(batch, listings(batch.root), watch))
         return
     import multiprocessing
     from concurrent.futures import ProcessPoolExecutor
 
     # Forking is unsafe once a progress bar has started its thread.
-    pool = ProcessPoolExecutor(min(jobs, len(files)), multiprocessing.get_context("spawn"), _follow_parent)
+    pool = ProcessPoolExecutor(min(jobs, len(batches)), multiprocessing.get_context("spawn"), _follow_parent)
     try:
-        yield from pool.map(
-            functools.partial(_in_worker, survey), files, chunksize=max(1, min(16, len(files) // (8 * jobs)))
-        )
+        for found in pool.map(functools.partial(_in_worker, watch=watch), batches):
+            yield from found
     finally:
         pool.shutdown(cancel_futures=True)
 
@@ -78,21 +109,33 @@ def as_source_error(path: str, error: Exception) -> SourceError:
     return InternalError(path, f"internal error ({cause}); JAXREWRITE_DEBUG=1 shows the traceback")
 
 
-def _survey_file(file: File, *, watch: bool) -> Survey | SourceError:
-    path, options = file
-    try:
-        return survey_document(read_document(path), options, watch=watch)
-    except Exception as error:
-        return as_source_error(path, error)
+def _survey_batch(batch: _Batch, files: Files, watch: bool) -> list[Survey | SourceError]:
+    found: list[Survey | SourceError] = []
+    documents = {}
+    for path, _ in batch.files:
+        try:
+            documents[path] = read_document(path)
+        except Exception as error:
+            found.append(as_source_error(path, error))
+    asked = [Asked(path, documents[path].text, options) for path, options in batch.files if path in documents]
+    if not asked:
+        return found
+    engine = Engine(asked, files, spreads=True)
+    proposals, watched = engine.proposals(), engine.worth_recording() if watch else {}
+    for path, document in documents.items():
+        fault = engine.errors.get(path)
+        found.append(as_source_error(path, fault) if fault else _survey(document, proposals[path], path in watched))
+    return found
 
 
-def _in_worker(survey: Callable[[File], Survey | SourceError], file: File) -> Survey | SourceError:
-    """Collects garbage between files: within one, the collector would walk the same live trees again and again."""
+_listing_in_worker = functools.lru_cache(maxsize=1)(Files)
+
+
+def _in_worker(batch: _Batch, watch: bool) -> list[Survey | SourceError]:
+    """Collects garbage between batches: within one, the collector would walk the same live trees again and again."""
     gc.disable()
-    found = survey(file)
-    new_objects, _, collections = gc.get_count()
-    if new_objects > _OBJECTS_PER_COLLECTION:
-        gc.collect(2 if collections >= _COLLECTIONS_PER_FULL_ONE else 1)
+    found = _survey_batch(batch, _listing_in_worker(batch.root), watch)
+    gc.collect()
     return found
 
 

@@ -29,8 +29,12 @@ def notes(outcome: Outcome, document: Document, *, verbose: bool = False) -> lis
         lines.append(f"it gives up {candidate.gives_up}")
     if candidate.recompiles and outcome.state not in ("held", "differed"):
         lines.append("call it under jax.jit: outside jit it compiles its loop on every call, which can be slower")
+    for patch in candidate.patches if outcome.state != "differed" else ():
+        users = ", ".join("the top-level code" if name == "<module>" else f"`{name}`" for name in patch.converting)
+        lines += [f"its result is now an array, which {users} in {patch.path} converts back"] * bool(users)
     for finding in outcome.left:
-        where = f"{document.path}:{document.place(finding.line)}"
+        is_here = finding.path in ("", document.path)
+        where = f"{document.path}:{document.place(finding.line)}" if is_here else f"{finding.path}:{finding.line}"
         lines.append(f"the site at {where} is left as it is: {why_left(outcome, finding)}")
     if outcome.timing and not pair(outcome.timing):
         lines.append(f"not timed: {outcome.timing.problem}")
@@ -41,7 +45,7 @@ def notes(outcome: Outcome, document: Document, *, verbose: bool = False) -> lis
 
 def why_left(outcome: Outcome, finding: Finding) -> str:
     """Why the chosen candidate does not fix one of its function's sites."""
-    tried = next((one for one in outcome.passed if finding.line in [f.line for f in one.candidate.findings]), None)
+    tried = next((one for one in outcome.passed if finding.place in [f.place for f in one.candidate.findings]), None)
     if tried is None:
         return "no form that includes it could be used"
     if tried.candidate.unsafe and tried.verdict.status == "unchecked":

@@ -6,22 +6,19 @@ import ast
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-from jaxrewrite.analysis.escapes import result_uses, scalar_uses
 from jaxrewrite.analysis.facts import Facts
 from jaxrewrite.analysis.names import binds, live_before, reads, walk, walk_scope
 from jaxrewrite.analysis.obstacles import Blocked, PassedOver
-from jaxrewrite.analysis.precision import after_rewriting
 from jaxrewrite.analysis.scope import Scope
 from jaxrewrite.analysis.syntax import BLOCK_FIELDS, Block, changed, header_of, is_generated
 from jaxrewrite.analysis.tracing import CalleeBlocked, obstacles
-from jaxrewrite.analysis.values import UNKNOWN, Stage, Value, derived
+from jaxrewrite.analysis.values import Stage, Value, derived
 from jaxrewrite.model import Refusal
+from jaxrewrite.project.results import returned_scalars
+from jaxrewrite.rewriting import obligations
 from jaxrewrite.rewriting.rule import Rewrite, Rule
 from jaxrewrite.rewriting.session import Demand, Mark, Session
 from jaxrewrite.rewriting.site import Place, Site
-
-MAX_EFFORT = 600
-INTROSPECTION = frozenset({"locals", "eval", "exec", "vars"})
 
 
 def rewrite_block(
@@ -73,18 +70,19 @@ def lower(session: Session, block: Block, facts: Facts, place: Place) -> Block:
 
 def _demand(session: Session, need: CalleeBlocked, facts: Facts) -> None:
     callee = need.callee
-    if callee.module.path != session.scope.module.path:
+    if not callee.project.may_edit(callee.module):
         raise Blocked(need.call, need.obstacle.reason, f"rewrite {callee.module.path} first")
-    if callee.parent is not callee.module.scope or not isinstance(callee.node, ast.FunctionDef):
+    if callee is not callee.unit or not isinstance(callee.node, ast.FunctionDef):
         raise need.obstacle
     # Other calls may pass other shapes, so all that the callee's rewrite learns is what is traced.
     given = {name: _only_stage(value) for name, value in need.given.items() if value.traced}
     trial = session.for_function(callee)
     trial.effort = session.effort + 20
     try:
-        rewrite_function(trial, given)
+        rewrite_function(trial, given, callee.body)
+        obligations.to_callers(session, callee, returned_scalars(callee), exempt=[session.scope])
     except Blocked as blocked:
-        raise blocked.within(need.call, same_file=True) from None
+        raise blocked.within(need.call, same_file=callee.module is session.scope.module) from None
     session.ledger.append(Demand(callee, given))
 
 
@@ -109,14 +107,14 @@ def port_function(session: Session) -> Block | None:
     return rewrite.block if rewrite else None
 
 
-def rewrite_function(session: Session, demanded: Mapping[str, Value] | None = None) -> Block:
+def rewrite_function(session: Session, demanded: Mapping[str, Value] | None, body: Block) -> Block:
     """The new body of the session's function. If arguments are `demanded`, it must be traceable with them."""
     scope = session.scope
     if demanded is None:
-        return rewrite_block(session, scope.body, scope.entry(), place_of(scope))
+        return rewrite_block(session, body, scope.entry(), place_of(scope))
     entry = scope.entry()
     facts = entry.binding({name: entry.bound[name].as_traced() for name in demanded if name in entry.bound})
-    return lower(session, scope.body, facts, replace(place_of(scope), required=True))
+    return lower(session, body, facts, replace(place_of(scope), required=True))
 
 
 def place_of(scope: Scope) -> Place:
@@ -158,7 +156,7 @@ def _attempt(site: Site, blocked: list[Blocked], report: bool = True, porting: b
         try:
             rewrite = rule.apply(site)
             if rewrite and _allowed(site, rewrite.rule or rule.name):
-                _check_context(site, rewrite)
+                obligations.meet(site, rewrite, mark)
                 return replace(rewrite, rule=rewrite.rule or rule.name)
         except Blocked as obstacle:
             if refused is None or (isinstance(refused[1], PassedOver) and not isinstance(obstacle, PassedOver)):
@@ -185,42 +183,6 @@ def _report(site: Site, rule: Rule, obstacle: Blocked) -> None:
         advice=obstacle.advice,
     )
     (site.session.passed_over if isinstance(obstacle, PassedOver) else site.session.refusals).append(refusal)
-
-
-def _check_context(site: Site, rewrite: Rewrite) -> None:
-    """What every rewrite owes to the code around it."""
-    site.session.effort += 1
-    if site.session.effort > MAX_EFFORT:
-        raise Blocked(site.statement, "the function has too many nested sites to analyse", "split it up")
-    if isinstance(site.statement, ast.FunctionDef):
-        return
-    if handler := site.place.handler or site.scope.watching_handler:
-        reason = "an `except` clause may rely on an error that the rewrite would not raise"
-        raise Blocked(handler, reason, "test for that case instead of catching it")
-    if found := INTROSPECTION & site.scope.words & reads(site.scope.body):
-        raise Blocked(site.statement, f"the function calls `{min(found)}`, which can read any variable")
-    for consequence in after_rewriting(site.block, rewrite.block, site.start) if not site.options.port else ():
-        if isinstance(consequence, Blocked):
-            raise consequence
-        site.session.ledger.append(consequence)
-    kept = 0
-    while kept < min(len(site.following), len(rewrite.block)) and site.block[-1 - kept] is rewrite.block[-1 - kept]:
-        kept += 1
-    old, new = site.block[: len(site.block) - kept], rewrite.block[: len(rewrite.block) - kept]
-    was, now = site.start.after(old), site.start.after(new)
-    live = live_before(site.block[len(old) :], site.place.live)
-    scalars = [
-        name
-        for name in binds(old[site.index :])
-        if name in live
-        and was.bound.get(name, UNKNOWN).kind == "number"
-        and now.bound.get(name, UNKNOWN).kind != "number"
-    ]
-    for obstacle in scalar_uses(scalars, [*site.block[len(old) :], *site.place.later], was):
-        raise obstacle
-    if not site.required and (scalars or any(isinstance(node, ast.Return) for node in walk_scope(old[site.index :]))):
-        for obstacle in result_uses(site.scope):
-            raise obstacle
 
 
 def _descend(site: Site, blocked: list[Blocked]) -> ast.stmt:

@@ -20,6 +20,7 @@ from jaxrewrite.analysis.values import Value
 from jaxrewrite.assumptions import Assumption
 from jaxrewrite.emit.aliases import Aliases
 from jaxrewrite.model import Finding, Options, Refusal
+from jaxrewrite.project.results import Conversion
 from jaxrewrite.rewriting.rule import Rewrite, Rule
 
 if TYPE_CHECKING:
@@ -59,7 +60,7 @@ class Name:
     name: str
 
 
-Entry = Assumption | Note | Cost | Mark | Demand | Name
+Entry = Assumption | Note | Cost | Mark | Demand | Conversion | Name
 
 
 class Driver(Protocol):
@@ -78,8 +79,8 @@ class Session:
     scope: Scope
     options: Options
     rules: Sequence[Rule]
-    silenced: Callable[[ast.stmt, str], bool]
-    """Whether a statement must be left alone by a rule."""
+    is_silenced: Callable[[Scope, ast.stmt, str], bool]
+    """Whether a statement of a function must be left alone by a rule."""
     form: str = ""
     """The form to prefer where there is a choice. Empty leaves it to the rules."""
     triggers: Collection[Callable[[ast.AST], bool]] | None = None
@@ -102,7 +103,10 @@ class Session:
 
     def for_function(self, scope: Scope) -> Session:
         """A new one, with the same rules and choices."""
-        return Session(self.driver, scope, self.options, self.rules, self.silenced, self.form)
+        return Session(self.driver, scope, self.options, self.rules, self.is_silenced, self.form)
+
+    def silenced(self, statement: ast.stmt, rule: str) -> bool:
+        return self.is_silenced(self.scope, statement, rule)
 
     def copy(self) -> Session:
         twin = copy.copy(self)

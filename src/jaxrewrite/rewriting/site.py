@@ -214,7 +214,7 @@ class Site:
 
     def dtype(self, value: Value) -> Dtype | None:
         """The value's class of dtype, noting the evidence that this relies on."""
-        self.session.ledger += self._basis(value, ("float", "boolean")) if value.dtype else ()
+        self.session.ledger += self._basis(value, ("float", "boolean", "other")) if value.dtype else ()
         return value.dtype
 
     @staticmethod
@@ -251,5 +251,11 @@ class Site:
         if isinstance(node, ast.FunctionDef):
             end = line
         return Finding(
-            rule=rule, line=line, end_line=end, column=column, message=message, function=self.session.scope.name
+            rule=rule,
+            line=line,
+            end_line=end,
+            column=column,
+            message=message,
+            function=self.session.scope.name,
+            path=self.session.scope.module.path,
         )

@@ -29,7 +29,10 @@ def materialise(value: Value) -> Any:
     if value.library == "python":
         return value.data.item()
     if value.library == "key":
-        return jax.random.wrap_key_data(jax.device_put(value.data.astype("uint32")))
+        # The default kind of key has two words, and the `rbg` kinds have four.
+        default = jax.config.values["jax_default_prng_impl"]
+        kind = "threefry2x32" if value.shape[-1] == 2 else default if "rbg" in default else "rbg"
+        return jax.random.wrap_key_data(jax.device_put(value.data.astype("uint32")), impl=kind)
     if value.library == "torch":
         torch = importlib.import_module("torch")
         return torch.tensor(value.data).to(getattr(torch, value.dtype))

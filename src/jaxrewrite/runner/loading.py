@@ -36,11 +36,19 @@ def one_line(error: BaseException, limit: int = 200) -> str:
     return f"{type(error).__name__}: {text}" if text else type(error).__name__
 
 
+def remember(source: str, file: str) -> str:
+    """TorchScript and `inspect` read source through linecache; with no time stamp the entry stays."""
+    linecache.cache[file] = (len(source), None, source.splitlines(True), file)
+    return file
+
+
 class Project:
     """Makes the project's own modules importable, freshly each time and without their top-level work."""
 
     def __init__(self) -> None:
         self.folders: tuple[str, ...] = ()
+        self.texts: dict[str, str] = {}
+        """What to import in place of the files at these paths."""
         self._imported: set[str] = set()
         sys.meta_path.insert(sys.meta_path.index(PathFinder), self)
 
@@ -58,13 +66,32 @@ class Project:
         importlib.invalidate_caches()
         return ".".join(parts).removesuffix(".__init__")
 
+    @contextlib.contextmanager
+    def apart(self, texts: dict[str, str], modules: dict[str, ModuleType]) -> Iterator[None]:
+        """Let one version import the project from its own texts. What it imports is kept in `modules`."""
+        if self.texts is texts:
+            yield
+            return
+        outer = self.texts, self._take_out()
+        self.texts = texts
+        sys.modules.update(modules)
+        try:
+            yield
+        finally:
+            modules.update(self._take_out())
+            self.texts = outer[0]
+            sys.modules.update(outer[1])
+
+    def _take_out(self) -> dict[str, ModuleType]:
+        return {name: sys.modules.pop(name) for name in self._imported if name in sys.modules}
+
     def owns(self, file: str) -> bool:
         return file.startswith(self.folders) and not re.search(r"(site|dist)-packages|lib.python3", file)
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
         spec = PathFinder.find_spec(name, path)
         if spec and spec.origin and type(spec.loader) is SourceFileLoader and self.owns(spec.origin):
-            spec.loader = _CalmLoader(name, spec.origin)
+            spec.loader = _CalmLoader(name, spec.origin, self.texts.get(os.path.realpath(spec.origin)))
             self._imported.add(name)
         elif spec and spec.origin is None and any(map(self.owns, spec.submodule_search_locations or ())):
             self._imported.add(name)
@@ -72,8 +99,13 @@ class Project:
 
 
 class _CalmLoader(SourceFileLoader):
+    def __init__(self, fullname: str, path: str, text: str | None) -> None:
+        super().__init__(fullname, path)
+        self._text = text
+
     def get_code(self, fullname: str) -> CodeType:
-        tree = ast.parse(self.get_data(self.path), self.path)
+        file = self.path if self._text is None else remember(self._text, f"{self.path} (text {hash(self._text):x})")
+        tree = ast.parse(self.get_data(self.path) if self._text is None else self._text, file)
         top = TopLevel(tree)
         tree.body = [s for i, s in enumerate(top.statements) if self._defines(top, i)]
         # What depends on dropped work is dropped with it.
@@ -82,7 +114,7 @@ class _CalmLoader(SourceFileLoader):
             if not isinstance(statement, Definition) and free_in(statement) & lost:
                 tree.body.remove(statement)
                 lost |= bound_by(statement)
-        return compile(tree, self.path, "exec", dont_inherit=True)
+        return compile(tree, file, "exec", dont_inherit=True)
 
     @staticmethod
     def _defines(top: TopLevel, index: int) -> bool:
@@ -108,11 +140,12 @@ def _with_region(tree: ast.Module, region: Region) -> ast.FunctionDef:
 class Version:
     """One text of the module."""
 
-    def __init__(self, name: str, path: str, text: Text, label: str, probe: probes.Probe | None = None) -> None:
+    def __init__(
+        self, project: Project, name: str, path: str, text: Text, label: str, probe: probes.Probe | None = None
+    ) -> None:
         self.name, self.source, self.target, self.probe = name, text.source, text.target, probe
-        self.file = f"{path} ({label})"
-        # TorchScript and `inspect` read source through linecache; with no time stamp the entry stays.
-        linecache.cache[self.file] = (len(text.source), None, text.source.splitlines(True), self.file)
+        self.file = remember(text.source, f"{path} ({label})")
+        self._project, self._others, self._modules = project, dict(text.others), dict[str, ModuleType]()
         try:
             tree = ast.parse(text.source, self.file)
         except SyntaxError as error:
@@ -141,11 +174,20 @@ class Version:
             module.partition(".")[0] for module in self.top.imports.values()
         }:
             # The package may import this module in turn, and must not meet it half built.
-            with contextlib.suppress(Exception):
+            with contextlib.suppress(Exception), self._own_imports():
                 importlib.import_module(package)
+
+    def _own_imports(self) -> contextlib.AbstractContextManager[None]:
+        """Importing twice can fail, as when a module registers a name. So versions share all that they can."""
+        return self._project.apart(self._others, self._modules) if self._others else contextlib.nullcontext()
 
     @contextlib.contextmanager
     def current(self) -> Iterator[None]:
+        with self._own_imports(), self._under_its_name():
+            yield
+
+    @contextlib.contextmanager
+    def _under_its_name(self) -> Iterator[None]:
         """Let pickles and dataclasses find this version under the module's name."""
         before = sys.modules.get(self.name)
         if before is not None and self.name.partition(".")[0] in (*sys.stdlib_module_names, "jax", "numpy"):

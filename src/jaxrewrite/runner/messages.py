@@ -114,6 +114,8 @@ class Text:
 
     source: str
     target: str | Region
+    others: tuple[tuple[str, str], ...] = ()
+    """The path and the text of each other file that differs between the versions."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -125,6 +127,8 @@ class Load:
     versions: tuple[Text, ...]
     search_path: tuple[str, ...] = ()
     x64: bool | None = None
+    settings: tuple[tuple[str, Any], ...] = ()
+    """Those of `jax.config` under which the program ran."""
     ported: bool = False
 
 

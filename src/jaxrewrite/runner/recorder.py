@@ -15,7 +15,7 @@ import time
 import zlib
 from collections.abc import Callable, Mapping
 from importlib.machinery import SourceFileLoader
-from types import CodeType
+from types import CodeType, FunctionType, MethodType
 from typing import IO, Any
 
 from .capture import Capture, dtype_name, is_tracer, library_of, walk
@@ -28,6 +28,16 @@ MODULE = "<module>"
 _FIRST_CALLS, _MOST_CALLS = 3, 8
 _SECONDS_PER_CALL = 2.0
 _MOST_BYTES = 256 << 20
+_JAX_SETTINGS = (
+    "jax_enable_x64",
+    "jax_default_prng_impl",
+    "jax_threefry_partitionable",
+    "jax_default_matmul_precision",
+    "jax_numpy_rank_promotion",
+    "jax_numpy_dtype_promotion",
+    "jax_debug_nans",
+    "jax_debug_infs",
+)
 
 
 def statement_key(statement: ast.stmt) -> int:
@@ -151,7 +161,16 @@ def _describe(value: Any) -> tuple[Any, ...]:
     for kind in (list, tuple, dict):
         if isinstance(value, kind):
             return kind.__name__, "", (len(value),), False, None
-    return "none" if value is None else "callable" if callable(value) else "object", "", (), False, None
+    if value is None:
+        return "none", "", (), False, None
+    return "callable" if callable(value) else "object", "", (), False, None, _maker_of(value)
+
+
+def _maker_of(value: Any) -> str:
+    maker = value if isinstance(value, FunctionType | MethodType) else type(value)
+    file = getattr(sys.modules.get(maker.__module__), "__file__", None) or ""
+    is_installed = not file or "-packages" in file or file.startswith(os.path.dirname(os.__file__))
+    return f"{maker.__module__}.{maker.__qualname__}" if is_installed else f"{file}:{maker.__qualname__}"
 
 
 def _seen(variables: Mapping[str, Any], most: int = 200) -> dict[str, tuple[Any, ...]]:
@@ -174,6 +193,7 @@ class Recorder:
         self.signatures: dict[tuple[str, str], list[object]] = {}
         self.modules: dict[str, _Call] = {}
         self.stored: set[object] = set()
+        self.settings: dict[str, Any] = {}
         self.calls = itertools.count()
 
     def compile(self, path: str) -> CodeType | None:
@@ -238,6 +258,18 @@ class Recorder:
 
         return self.safely(count_and_sample)
 
+    def note_settings(self) -> dict[str, Any]:
+        """They hold for the snapshots that follow."""
+        settings: dict[str, Any] = {}
+        with contextlib.suppress(Exception):
+            values = {name: getattr(sys.modules["jax"].config, name, None) for name in _JAX_SETTINGS}
+            settings = {name: getattr(value, "value", value) for name, value in values.items() if value is not None}
+        settings["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "")
+        if settings != self.settings:
+            self.settings = settings
+            self.write("settings", settings)
+        return settings
+
     def store(self, value: Value) -> object:
         """Write an array once, however many snapshots hold it."""
         data = b"" if value.data is None else value.data.tobytes()
@@ -281,9 +313,7 @@ class _Call:
         start, recorder = time.perf_counter(), self.recorder
         taken = Capture(scope, self.known).snapshot(variables)
         keys = {path: recorder.store(value) for path, value in taken.values.items()}
-        x64 = None
-        with contextlib.suppress(Exception):
-            x64 = bool(sys.modules["jax"].config.jax_enable_x64)
+        x64 = recorder.note_settings().get("jax_enable_x64")
         search_path = tuple(os.path.abspath(entry) for entry in sys.path)
         recorder.write("snapshot", self.path, self.name, key, taken.nodes, keys, seen, x64, search_path)
         self.seconds += time.perf_counter() - start

@@ -43,7 +43,7 @@ class Sides:
         name = project.enter(load.path, load.root, load.search_path)
         for index, text in enumerate(load.versions):
             announce(index == 0)
-            version = Version(name, load.path, text, f"version {index}", None if index else self.probe)
+            version = Version(project, name, load.path, text, f"version {index}", None if index else self.probe)
             if fatal := version.top.fatal():
                 raise LoadError(fatal)
             with running(version):

@@ -118,6 +118,8 @@ class _Worker:
         os.chdir(request.root)
         if request.x64 is not None:
             jax.config.update("jax_enable_x64", request.x64)
+        for name, value in request.settings:
+            jax.config.update(name, value)
         try:
             self.session = Session(request, self.project, self.devices, self.announce)
         except LoadError as error:

@@ -58,11 +58,11 @@ def is_excluded(path: str | Path, settings: Settings) -> bool:
 
 
 def discover(
-    paths: Iterable[str], *, exclude: tuple[str, ...] = (), force_exclude: bool = False
+    paths: Iterable[str], *, exclude: tuple[str, ...] = (), force_exclude: bool = False, depth: int | None = None
 ) -> Iterator[Found | SourceError]:
     """Each file once, in a fixed order. A named file escapes the excludes unless `force_exclude` is set.
 
-    A path that cannot be listed is yielded as an error. Wrong settings are raised.
+    A path that cannot be listed is yielded as an error. Wrong settings are raised. `depth` limits the folders entered.
     """
     seen: set[str] = set()
     settings_in = functools.cache(load_settings)
@@ -71,7 +71,7 @@ def discover(
         absolute = Path(os.path.abspath(path))
         found: Iterable[Found | SourceError]
         if os.path.isdir(absolute):
-            found = _walk(Path(path), absolute, _ignores_above(absolute), extra, settings_in(absolute))
+            found = _walk(Path(path), absolute, _ignores_above(absolute), extra, settings_in(absolute), depth)
         else:
             settings = settings_in(absolute.parent)
             if force_exclude and (is_excluded(absolute, settings) or _ignored(absolute, False, extra)):
@@ -85,7 +85,7 @@ def discover(
 
 
 def _walk(
-    start: Path, top: Path, above: _Ignores, extra: _Ignores, settings: Settings
+    start: Path, top: Path, above: _Ignores, extra: _Ignores, settings: Settings, depth: int | None
 ) -> Iterator[Found | SourceError]:
     pending, real_top = [(top, above, settings)], top.resolve()
     while pending:
@@ -109,7 +109,7 @@ def _walk(
             if _ignored(path, is_folder, ignores + extra) or is_excluded(path, settings):
                 continue
             if is_folder:
-                below.append((path, ignores, settings))
+                below += [(path, ignores, settings)] * (depth is None or len(path.parts) - len(top.parts) <= depth)
             elif not entry.name.startswith(".") and (
                 not entry.is_symlink() or Path(os.path.realpath(path)).is_relative_to(real_top)
             ):

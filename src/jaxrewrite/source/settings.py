@@ -18,7 +18,7 @@ from jaxrewrite.source.files import read_bytes
 VERSION = 1
 DEVICES = ("cpu", "gpu", "all")
 _RUFF_FILES = (".ruff.toml", "ruff.toml")
-_ROOT_MARKS = ("pyproject.toml", *_RUFF_FILES, ".git", ".hg")
+ROOT_MARKS = ("pyproject.toml", *_RUFF_FILES, ".git", ".hg")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -86,7 +86,7 @@ def load_settings(start: str | Path) -> Settings:
     root: Path | None = None
     line_length: int | None = None
     for parent in (folder, *folder.parents):
-        marks = {name for name in _ROOT_MARKS if os.path.exists(parent / name)}
+        marks = {name for name in ROOT_MARKS if os.path.exists(parent / name)}
         root = root or (parent if marks else None)
         file = parent / "pyproject.toml"
         text, content = _read_toml(file) if file.name in marks else ("", {})

@@ -9,18 +9,21 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
+from jaxrewrite.analysis.demands.holes import Demands, Hole, View
 from jaxrewrite.assumptions import Assumption, AssumptionKind, Excluded, Predicate
 from jaxrewrite.runner.messages import Items, Overrun, Site, Table
 from jaxrewrite.verify.inputs.drafts import Draft
-from jaxrewrite.verify.inputs.facts import Facts, Hole, View
 from jaxrewrite.verify.inputs.slots import Slot
 
 _ON_VALUES: tuple[Excluded, ...] = ("negative", "non-finite", "empty", "unsorted")
 _ON_ARMS = (Predicate.ARMS_ALIKE, Predicate.RESULTS_ALIKE)
+_ON_MASK_LENGTHS = (Predicate.AS_LONG_AS_MASK, Predicate.AXIS_AS_LONG_AS_MASK)
 
 
 class Limits:
-    def __init__(self, assumptions: Sequence[Assumption] | None, facts: Facts, function: str, tree: ast.Module) -> None:
+    def __init__(
+        self, assumptions: Sequence[Assumption] | None, facts: Demands, function: str, tree: ast.Module
+    ) -> None:
         self.declared = assumptions is not None
         """Whether all that is assumed is listed, so that anything else may be varied."""
         self.bounded: dict[Site, Assumption] = {}
@@ -40,6 +43,8 @@ class Limits:
             if view:
                 self._direct.append((assumption, view))
                 _take_for_granted(assumption, view)
+            if assumption.predicate in _ON_MASK_LENGTHS:
+                _join_axes(assumption, scope, facts)
 
     def forbids(self, slot: Slot, *topics: AssumptionKind | Excluded) -> bool:
         """Whether an assumption of one of these kinds, or that excludes one of these inputs, bears on the slot."""
@@ -89,7 +94,7 @@ class Limits:
         return next((self.bounded[o.site] for o in overruns if o.site in self.bounded and not o.sliced), None)
 
 
-def _inputs_of(expression: str, scope: str, facts: Facts) -> set[Hole]:
+def _inputs_of(expression: str, scope: str, facts: Demands) -> set[Hole]:
     """The inputs that reach an expression, with all their parts."""
 
     def reaching(spelling: str) -> frozenset[Hole]:
@@ -131,3 +136,9 @@ def _take_for_granted(assumption: Assumption, view: View) -> None:
         case "array" if not hole.keys and not hole.attributes and assumption.predicate is not Predicate.ARRAY_OR_ROWS:
             hole.roles -= {"list", "numpy"}
             hole.roles.update(["array"] if hole.parts or hole.element else [])
+
+
+def _join_axes(assumption: Assumption, scope: str, facts: Demands) -> None:
+    array, mask = (facts.shapes.get((scope, subject)) for subject in assumption.subjects)
+    if array and mask:
+        array.axis(assumption.value or 0).join(mask.axis(0))

@@ -8,7 +8,7 @@ import tempfile
 import threading
 import time
 import tokenize
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Self
@@ -18,6 +18,8 @@ from jaxrewrite.model import Candidate, SourceError
 from jaxrewrite.verify.recording import Recording, real_path, record
 from jaxrewrite.verify.results import CheckerError, CheckSettings, Measurement, Verdict
 from jaxrewrite.verify.workers import Interrupted, Pool, WorkerLost
+
+Others = Mapping[str, Sequence[str]]
 
 
 class Checker:
@@ -76,10 +78,15 @@ class Checker:
         new_text: str,
         candidate: Candidate | None = None,
         recording: Recording | None = None,
+        *,
+        others: Others | None = None,
     ) -> Verdict:
-        """Compare two texts of the module at `path`, which need not exist or hold either of them."""
+        """Compare two texts of the module at `path`, which need not exist or hold either of them.
+
+        `others` has the old and the new text of other files that change with it, by their real paths.
+        """
         try:
-            return self._verdict(path, old_text, new_text, candidate, None, recording)
+            return self._verdict(path, old_text, new_text, candidate, None, recording, others or {})
         except SourceError as error:
             return Verdict(status="unchecked", reason=f"line {error.line} cannot be run by this Python: {error.cause}")
 
@@ -96,7 +103,7 @@ class Checker:
         """
         old_text, new_text = _read(old_path), _read(new_path)
         _parse(new_text, new_path)
-        return self._verdict(old_path, old_text, new_text, None, function, recording)
+        return self._verdict(old_path, old_text, new_text, None, function, recording, {})
 
     def measure(
         self,
@@ -107,6 +114,7 @@ class Checker:
         recording: Recording | None = None,
         *,
         sizes: Mapping[str, tuple[int, ...] | int | float] | None = None,
+        others: Others | None = None,
         original: bool = True,
         eager: bool = True,
         progress: Callable[[str, int, int], None] | None = None,
@@ -114,7 +122,8 @@ class Checker:
         """Time `function` in each of `versions` (`{label: text}`), and in `old_text` as `original`.
 
         `sizes` gives parameters a shape or a value; the key `*` with a number sets every free dimension.
-        Without it the largest recorded call is used. To tune, pass `original=False, eager=False`.
+        `others` has the old text of each other file that changes, and its text in each version.
+        Without `sizes` the largest recorded call is used. To tune, pass `original=False, eager=False`.
         `progress` gets what is being done, the steps finished and the steps in all.
         """
         from jaxrewrite.verify import measuring
@@ -128,7 +137,8 @@ class Checker:
                 why = changes.obstacle(function) if function in changes.before else "it is no function of the module"
                 return Measurement(function=function, problem=f"it cannot be timed, as {why}")
             real = real_path(path, self.settings.root)
-            job = Job(path=real, texts=texts, changes=changes, seed=self.settings.seed)
+            around = {other: (own[0], *own) for other, own in (others or {}).items()}
+            job = Job(path=real, texts=texts, others=around, changes=changes, seed=self.settings.seed)
             with self._pool.worker(timing=True) as worker:
                 trials = Trials(
                     job, changes.whole(function), recording.calls(real, function) if recording else [], worker
@@ -146,6 +156,7 @@ class Checker:
         candidate: Candidate | None,
         function: str | None,
         recording: Recording | None,
+        others: Others,
     ) -> Verdict:
         start = time.monotonic()
         self._pool.warm_up()
@@ -163,6 +174,8 @@ class Checker:
         job = Job(
             path=real_path(path, self.settings.root),
             texts=(old_text, new_text),
+            others=others,
+            converting=tuple(name for patch in (candidate.patches if candidate else ()) for name in patch.converting),
             changes=changes,
             assumptions=candidate.assumptions if candidate else None,
             ported=candidate.ported if candidate else changes.is_port(),

@@ -48,6 +48,9 @@ class RecordedCall:
     snapshot: Snapshot
     x64: bool | None
     search_path: tuple[str, ...]
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    """Those of `jax.config` that bear on results."""
+    xla_flags: str = ""
 
 
 @dataclass
@@ -58,6 +61,7 @@ class _Function:
     exits: list[dict[str, Seen]] = field(default_factory=list)
     calls: dict[int | None, list[RecordedCall]] = field(default_factory=dict)
     """By the statement before which they were taken; None for the function's entry."""
+    default_keys: str = ""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -92,9 +96,15 @@ class Recording:
                 sum(traced for _, traced in seen.counts.values()),
                 tuple(seen.entries[:_MOST_SAMPLES]),
                 tuple(seen.exits[:_MOST_SAMPLES]),
+                seen.default_keys,
             )
             for name, seen in self._files.get(real_path(path, self.root), {}).items()
         }
+
+    @property
+    def paths(self) -> list[str]:
+        """The files in which something was seen."""
+        return list(self._files)
 
     def calls(self, path: str | Path, function: str, statement: int | None = None) -> list[RecordedCall]:
         seen = self._files.get(real_path(path, self.root), {}).get(function)
@@ -104,11 +114,13 @@ class Recording:
     def _files(self) -> dict[str, dict[str, _Function]]:
         files: dict[str, dict[str, _Function]] = collections.defaultdict(lambda: collections.defaultdict(_Function))
         for file in sorted(self.directory.glob("*.calls"), key=lambda file: file.stem.rpartition("-")[2]):
-            values = {}
+            values, settings, xla_flags = {}, dict[str, Any](), ""
             for record in _records(file):
                 match record:
                     case ("value", key, value):
                         values[key] = value
+                    case ("settings", settings):
+                        xla_flags = settings.pop("XLA_FLAGS")
                     case ("counts", counts):
                         for (path, name), pair in counts.items():
                             files[path][name].counts[file.name] = pair
@@ -117,7 +129,9 @@ class Recording:
                     case ("snapshot", path, name, statement, nodes, keys, seen, x64, search_path):
                         function = files[path][name]
                         snapshot = Snapshot(nodes, {leaf: values[key] for leaf, key in keys.items()})
-                        function.calls.setdefault(statement, []).append(RecordedCall(snapshot, x64, search_path))
+                        call = RecordedCall(snapshot, x64, search_path, settings, xla_flags)
+                        function.calls.setdefault(statement, []).append(call)
+                        function.default_keys = settings.get("jax_default_prng_impl", "")
                         if statement is None:
                             function.entries.append(_seen(seen))
                         elif seen:

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import ast
 import time
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+from jaxrewrite.analysis.demands.reader import read_usage
 from jaxrewrite.assumptions import Assumption
 from jaxrewrite.runner.messages import Failure, Library, Load, Loaded, Outcome, Peek, Snapshot, Stage, Text, Trial
 from jaxrewrite.runner.recorder import MODULE
@@ -16,7 +17,6 @@ from jaxrewrite.verify.assumptions import Limits
 from jaxrewrite.verify.changes import Changes, Subject
 from jaxrewrite.verify.inputs.drafts import Draft, fingerprint
 from jaxrewrite.verify.inputs.guessing import Guesser
-from jaxrewrite.verify.inputs.usage import read_usage
 from jaxrewrite.verify.recording import RecordedCall
 from jaxrewrite.verify.workers import Worker, WorkerLost
 
@@ -41,6 +41,10 @@ class Job:
 
     path: str
     texts: tuple[str, ...]
+    others: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """The texts, version by version, of the other files that change."""
+    converting: tuple[str, ...] = ()
+    """The functions that only convert a result back, and need not be run."""
     changes: Changes
     assumptions: tuple[Assumption, ...] | None = None
     """None for a rewrite made by hand, which comes with no list of them."""
@@ -88,9 +92,17 @@ class Trials:
         self._load = Load(
             path=job.path,
             root=str(worker.settings.root.resolve()),
-            versions=(Text(job.texts[0], subject.old), *(Text(text, subject.new) for text in job.texts[1:])),
+            versions=tuple(
+                Text(
+                    text,
+                    subject.new if k else subject.old,
+                    tuple((path, texts[k]) for path, texts in job.others.items()),
+                )
+                for k, text in enumerate(job.texts)
+            ),
             search_path=calls[0].search_path if calls else (),
             x64=calls[0].x64 if calls else None,
+            settings=tuple(calls[0].settings.items()) if calls else (),
             ported=job.ported,
         )
         try:

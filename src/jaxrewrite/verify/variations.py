@@ -10,11 +10,11 @@ from typing import Literal
 
 import numpy as np
 
+from jaxrewrite.analysis.demands.holes import Demands
 from jaxrewrite.runner.messages import Outcome, Stage
 from jaxrewrite.verify.assumptions import Limits
 from jaxrewrite.verify.inputs import moves
 from jaxrewrite.verify.inputs.drafts import Draft
-from jaxrewrite.verify.inputs.facts import Facts
 from jaxrewrite.verify.inputs.slots import Slot
 
 EAGER: tuple[Stage, ...] = ("eager",)
@@ -35,7 +35,7 @@ class Variation:
 
 
 class Variations:
-    def __init__(self, base: Draft, outcome: Outcome, facts: Facts, limits: Limits, *, region: bool) -> None:
+    def __init__(self, base: Draft, outcome: Outcome, facts: Demands, limits: Limits, *, region: bool) -> None:
         """The inputs of a `region` are variables, which may not be of whatever kind a caller likes."""
         self.region = region
         self.base, self.outcome, self.facts, self.limits = base, outcome, facts, limits

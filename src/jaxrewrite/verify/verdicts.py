@@ -40,7 +40,8 @@ class Inquiry:
                 function
             ]
         else:
-            self.changed = [*changes.functions, *[MODULE] * bool(changes.replaced(MODULE))]
+            edited = [*changes.functions, *[MODULE] * bool(changes.replaced(MODULE))]
+            self.changed = [name for name in edited if name not in job.converting]
             self.changed += [
                 name
                 for name in changes.readers_of_changed_globals()

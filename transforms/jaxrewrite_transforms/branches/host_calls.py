@@ -41,7 +41,8 @@ def _call(found: Occurrence, call: LibraryCall) -> ast.expr | None:
             site.rely_on(Predicate.DEFAULT_PRECISION, call.args[0])
         return call.args[0] if first.rank == 0 else site.expr("x.reshape(())", x=call.args[0])
     if call.library == "builtin" and call.name in CONVERSIONS and len(call.args) == 1:
-        if site.dtype(first) == call.name and site.rank(first) == 0:
+        # The user wrote the cast for the calls that need it, which a recording or a caller may not show.
+        if first.dtype == call.name and all(told.kind == "rank" for told in first.basis) and site.rank(first) == 0:
             return call.args[0]
         return site.expr(CONVERSIONS[call.name], x=call.args[0])
     if call.library == "builtin" and call.name == "round" and len(call.args) == 1:

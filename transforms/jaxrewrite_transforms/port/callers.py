@@ -4,12 +4,9 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable, Iterator
-from itertools import islice
-from pathlib import Path
 
-from jaxrewrite.api import Blocked, Scope, library, module_tree, names, quoted, syntax
+from jaxrewrite.api import Blocked, Scope, library, names, quoted, syntax
 
-MAX_FILES = 400
 Writes = Callable[[ast.Call], list[ast.expr]]
 
 
@@ -72,44 +69,20 @@ def _holder(node: ast.expr) -> str | None:
 
 def require_no_writer_elsewhere(scope: Scope) -> None:
     """Raises `Blocked` if another file of the project writes to the function's result."""
-    word = scope.name.rpartition(".")[2]
-    for path, tree in _files_that_import(Path(scope.module.path), word):
-        functions = [node.body for node in names.walk(tree) if isinstance(node, ast.FunctionDef)]
-        top = [s for s in tree.body if not isinstance(s, ast.FunctionDef | ast.ClassDef)]
-        for code in (*functions, top):
-            for node in names.walk(code):
-                named = isinstance(node, ast.Call) and getattr(node.func, "attr", getattr(node.func, "id", "")) == word
-                if isinstance(node, ast.Call) and named and (at := writes_to_result(node, code, lambda _: [])):
-                    raise refusal(scope.node, at, f"{path.name}:{syntax.line_of(at)}")
+    for call, caller in calls_of(scope):
+        if caller.module is not scope.module and (at := writes_to_result(call, own_code(caller), lambda _: [])):
+            raise refusal(scope.node, at, f"{caller.module.file.name}:{syntax.line_of(at)}")
+
+
+def calls_of(scope: Scope) -> list[tuple[ast.Call, Scope]]:
+    """Each with the top-level function, or the module, that it is in."""
+    return [(call.node, call.caller.unit) for call in scope.summary.callers if not call.is_handed]
+
+
+def own_code(scope: Scope) -> list[ast.stmt]:
+    return [s for s in scope.body if scope.parent or not isinstance(s, ast.FunctionDef | ast.ClassDef)]
 
 
 def refusal(where: ast.AST, write: ast.AST, place: str) -> Blocked:
     reason = f"its result would be a JAX array, and a caller writes to it: {quoted(write)} at {place}"
     return Blocked(where, reason, "wrap that call in np.array(...)")
-
-
-def _files_that_import(own: Path, word: str) -> Iterator[tuple[Path, ast.Module]]:
-    if not own.is_file():
-        return
-    folders = [own.absolute().parent, *own.absolute().parent.parents]
-    marked = (folder for folder in folders[:4] if (folder / "pyproject.toml").is_file())
-    root = next(marked, None) or next(f for f in folders if not (f / "__init__.py").is_file())
-    for path in islice(_python_files(root, 4), MAX_FILES):
-        try:
-            source = path.read_text("utf-8-sig")
-            if word in source and own.stem in source and not path.samefile(own):
-                yield path, module_tree(source)
-        except (OSError, ValueError, SyntaxError, RecursionError):
-            continue
-
-
-def _python_files(folder: Path, depth: int) -> Iterator[Path]:
-    try:
-        entries = sorted(folder.iterdir())
-    except OSError:
-        return
-    yield from (entry for entry in entries if entry.suffix == ".py")
-    for entry in entries if depth else ():
-        is_source = entry.is_dir() and not entry.is_symlink() and entry.name.isidentifier()
-        if is_source and entry.name != "node_modules" and not (entry / "pyvenv.cfg").exists():
-            yield from _python_files(entry, depth - 1)

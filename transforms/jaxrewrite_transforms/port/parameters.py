@@ -7,7 +7,7 @@ import re
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 
-from jaxrewrite.api import ARRAY_ATTRIBUTES, Block, Facts, Named, Scope, Stage, Value, names, syntax
+from jaxrewrite.api import ARRAY_ATTRIBUTES, Block, Facts, Named, Scope, Stage, Value, demanded_ranks, names, syntax
 from jaxrewrite_transforms.port.code import dependents, flows, sources, stored, values_read
 from jaxrewrite_transforms.shared.jitting.statics import flags_in
 
@@ -59,7 +59,7 @@ class Parameters:
 def classify(scope: Scope, body: Block, callees: Mapping[Scope, Parameters]) -> Parameters:
     facts = scope.entry()
     passed = list(_passed(scope, callees))
-    ranks = _ranks(body, scope, passed)
+    ranks = _ranks(scope, passed)
     scalars = {name for name in scope.parameters if _is_scalar(scope, name, facts.bound[name])}
     used_as_arrays = {*_array_uses(body, facts), *_changed_in_place(scope, body, scalars)}
     used_as_arrays |= {name for value, callee, p in passed if p in callee.arrays for name in _whole(value)}
@@ -197,59 +197,12 @@ def _host_sources(wanted: set[str], data: set[str], body: Block) -> set[str]:
     return sources(wanted, on_host)
 
 
-def _ranks(body: Block, scope: Scope, passed: list[tuple[ast.expr, Parameters, str]]) -> dict[str, int]:
-    """For each name, the most axes that the code indexes it by, directly or through its rows and copies."""
-    facts, found = scope.entry(), dict[str, int]()
-    read = {n.id for n in names.walk(body) if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Load)}
-
-    def need(node: ast.expr, rank: int) -> None:
-        match node:
-            case ast.Name(name):
-                found[name] = max(found.get(name, 0), rank)
-            case ast.Subscript(ast.Attribute(array, "shape"), index):
-                axis = syntax.integer(index) or 0
-                need(array, axis + 1 if axis >= 0 else -axis)
-            case ast.Subscript(array, index) if not isinstance(getattr(index, "value", 0), str):
-                parts = [part for part in syntax.index_parts(index) if not syntax.is_constant(part, ...)]
-                new = sum(facts.value(part).kind == "none" for part in parts)
-                kept = sum(isinstance(part, ast.Slice) for part in parts)
-                need(array, len(parts) - new + max(rank - kept - new, 0))
-            case ast.Attribute(array, "T") | ast.Call(ast.Attribute(array, "copy" | "astype")) if not facts.qualified(
-                array
-            ):
-                need(array, rank)
-            case ast.Call(function, [array, *_]) if (facts.qualified(function) or "").endswith(
-                ("_like", ".copy", ".array", ".asarray")
-            ):
-                need(array, rank)
-
-    for _ in range(3):
-        for value, callee, parameter in passed:
-            need(value, callee.ranks.get(parameter, 0))
-        for node in names.walk(body):
-            match node:
-                case ast.Subscript():
-                    need(node, 0)
-                case ast.Assign([ast.Tuple(parts)], ast.Attribute(array, "shape")):
-                    need(array, len(parts))
-                case ast.Assign():
-                    for name, value in syntax.definitions_in(node):
-                        need(value, found.get(name, 0))
-                case ast.For(target, iterable) | ast.comprehension(target, iterable):
-                    for item, array in _items(target, iterable, facts):
-                        need(array, found.get(syntax.path_of(item) or "", int(isinstance(item, ast.Tuple))) + 1)
-                case ast.BinOp(left, ast.MatMult(), right):
-                    need(left, 1)
-                    need(right, 1)
-                case ast.AugAssign(ast.Name(name)) if name not in read:
-                    need(node.target, 1)  # Only a view is changed and never looked at.
-                case ast.Call() if (call := facts.call(node)) and call.args and call.library != "math":
-                    reduces = call.op.role == "reduction" or call.name in ("len", "dot", "outer", "sort")
-                    for array in call.args[: 2 if call.name in ("dot", "outer") else 1] if reduces else ():
-                        need(
-                            array,
-                            (2 if call.op.role == "reduction" and syntax.integer(call.argument(1, "axis")) == 1 else 1),
-                        )
+def _ranks(scope: Scope, passed: list[tuple[ast.expr, Parameters, str]]) -> dict[str, int]:
+    assert isinstance(scope.node, ast.FunctionDef)
+    found = demanded_ranks("".join(scope.module.lines), scope.node)
+    # Those demands stop at the file's edge.
+    for value, callee, parameter in passed:
+        found |= {name: max(found[name], callee.ranks.get(parameter, 0)) for name in _whole(value) if name in found}
     return found
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -127,7 +126,7 @@ class _Porter:
         if returns_jax:
             callers.require_no_writer_elsewhere(scope)
         for call, caller in _calls_of(scope):
-            write = callers.writes_to_result(call, _own_code(caller), partial(self._passed, caller))
+            write = callers.writes_to_result(call, callers.own_code(caller), partial(self._passed, caller))
             if any(name in NUMBA for name in caller.decorators):
                 reason = f"`{caller.name}` is compiled by Numba, which cannot call JAX"
                 refusal = Blocked(call, reason, "port that function too")
@@ -190,7 +189,7 @@ class _Porter:
 
     def _has_hasty_caller(self, scope: Scope) -> bool:
         return any(
-            callers.writes_to_argument(call, _own_code(caller), partial(self._passed, caller))
+            callers.writes_to_argument(call, callers.own_code(caller), partial(self._passed, caller))
             for call, caller in _calls_of(scope)
             if not self._will_be_ported(caller)
         )
@@ -226,16 +225,9 @@ class _Porter:
         return ast.FunctionDef(name, original.args, [note, *body], decorators, None)  # type: ignore[call-overload, no-any-return, unused-ignore]
 
 
-def _calls_of(scope: Scope) -> Iterator[tuple[ast.Call, Scope]]:
-    word = scope.name.rpartition(".")[2]
-    for user in scope.module.users.get(word, ()):
-        for node in user.nodes:
-            if isinstance(node, ast.Call) and getattr(node.func, "attr", getattr(node.func, "id", "")) == word:
-                yield node, user
-
-
-def _own_code(scope: Scope) -> Block:
-    return [s for s in scope.body if scope.parent or not isinstance(s, ast.FunctionDef | ast.ClassDef)]
+def _calls_of(scope: Scope) -> list[tuple[ast.Call, Scope]]:
+    """Those in its own file."""
+    return [(call, caller) for call, caller in callers.calls_of(scope) if caller.module is scope.module]
 
 
 def _stored_to(scope: Scope) -> tuple[str, ...]:

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from jaxrewrite.analysis.demands.holes import Hole
 from jaxrewrite.runner.messages import Case, Instance, Items, Leaf, Library, Node, Pickled, Table, Value
-from jaxrewrite.verify.inputs.facts import Hole
 from jaxrewrite.verify.inputs.slots import Kind, Slot, fill
 
 

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import ast
-import contextlib
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from jaxrewrite.analysis.demands.choices import kind_of, literal_value, rank_of
+from jaxrewrite.analysis.demands.holes import Demands, Dim, Hole, View
 from jaxrewrite.runner.messages import FlaxVariables, Instance, Items, Leaf, Library, Snapshot, Source, StandIn, Table
 from jaxrewrite.verify.inputs.drafts import Axis, Choice, Draft, default_dtype
-from jaxrewrite.verify.inputs.facts import Dim, Facts, Hole, View
-from jaxrewrite.verify.inputs.slots import Kind, Slot
+from jaxrewrite.verify.inputs.slots import Slot
 
 SIZE = 4
 """Most axes start at one length, so that few operations have to be compiled."""
@@ -26,57 +26,6 @@ class Signature:
     globals: tuple[str, ...] = ()
     star: str | None = None
     double_star: str | None = None
-
-
-def _literal(node: ast.expr | None) -> Any:
-    with contextlib.suppress(ValueError, TypeError):
-        return ast.literal_eval(node) if node else None
-    return None
-
-
-def kind_of(hole: Hole) -> Kind:
-    example = _literal(hole.example)
-    plain = not hole.has("number", "array", "float", "matrix", "vector") and not hole.least_rank
-    if hole.has("key") or (hole.named("key") and plain and example is None):
-        return "key"
-    if hole.dtype:
-        return "int" if "int" in hole.dtype else "float"
-    if type(example) is bool:
-        return "bool"
-    if type(example) is float or (hole.has("float") and not hole.has("count")):
-        return "float"
-    if hole.has("count", "slice", "integer") or (hole.has("index") and not hole.has("mask") and not hole.named("mask")):
-        return "int"
-    if hole.has("selector"):
-        counted = hole.has("number", "discrete", "scalar") or hole.named("positions") or hole.named("count")
-        return "bool" if hole.has("mask") or hole.named("mask") or not counted else "int"
-    if hole.has("mask", "index") or (hole.has("flag", "tested") and not hole.has("number")):
-        return "bool"
-    if hole.name.lower().endswith("mask") or hole.name.lower().startswith("is_"):
-        return "bool"
-    return (
-        "int"
-        if type(example) is int or hole.has("discrete") or hole.named("bytes") or (hole.named("count") and plain)
-        else "float"
-    )
-
-
-def rank_of(hole: Hole) -> int:
-    if hole.rank is not None:
-        return max(hole.rank, hole.least_rank)
-    if hole.has("invertible"):
-        return max(2, hole.least_rank)
-    if hole.has("scalar", "count", "flag") or type(_literal(hole.example)) in (int, float, bool):
-        return hole.least_rank
-    rank, kind = max(hole.least_rank, hole.likely_rank), kind_of(hole)
-    weights = hole.has("left") or hole.named("matrix") or hole.path.endswith("]")
-    looped = any(dim.root.looped for dim in hole.axes.values())
-    if hole.has("matrix") and not (hole.has("vector") or hole.named("vector") or looped) and weights:
-        return max(rank, 2)
-    several = hole.has("array", "tested") or (hole.named("plural") and not hole.named("scalar") and kind != "key")
-    several |= kind == "bool" and hole.has("selector", "mask", "index")
-    several |= hole.has("discrete") and hole.named("positions")
-    return max(rank, int(several))
 
 
 class _Dims:
@@ -102,7 +51,7 @@ class _Dims:
         return known or (self.name(dim, f"made {len(self.names)}") if dim.root.fixed else None)
 
 
-def _line_up(facts: Facts, ranks: Mapping[Hole, int]) -> None:
+def _line_up(facts: Demands, ranks: Mapping[Hole, int]) -> None:
     """With the ranks chosen, join the axes that are one axis, or that meet."""
 
     def axis(view: View, from_back: int) -> Dim | None:
@@ -149,7 +98,7 @@ def _stack_parts(hole: Hole) -> None:
 
 
 class Guesser:
-    def __init__(self, facts: Facts, signature: Signature, library: Library, wide: bool) -> None:
+    def __init__(self, facts: Demands, signature: Signature, library: Library, wide: bool) -> None:
         self.facts, self.signature, self.library, self.wide = facts, signature, library, wide
         for root in facts.holes.values():
             for hole in list(root.family()):
@@ -232,7 +181,7 @@ class Guesser:
         return Choice(path, (Source("None"), *options), hole)
 
     def _required(self, hole: Hole, path: str) -> Any:
-        example = _literal(hole.example)
+        example = literal_value(hole.example)
         given = (Source(ast.unparse(hole.example)),) if hole.example else ()
         if hole.has("flax"):
             return FlaxVariables()
@@ -262,7 +211,7 @@ class Guesser:
         return Leaf(path)
 
     def _slot(self, hole: Hole, path: str) -> Slot:
-        kind, rank, example = kind_of(hole), rank_of(hole), _literal(hole.example)
+        kind, rank, example = kind_of(hole), rank_of(hole), literal_value(hole.example)
         dims = tuple(self.dims.name(hole.axis(k), f"{path}.{k}") for k in range(rank))
         library: Library = "torch" if hole.has("torch") else "numpy" if hole.has("numpy", "written") else self.library
         if kind == "key":

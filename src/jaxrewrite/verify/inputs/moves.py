@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
+from jaxrewrite.analysis.demands.holes import Demands
 from jaxrewrite.runner.messages import Overrun
 from jaxrewrite.verify.inputs.drafts import Draft, default_dtype
-from jaxrewrite.verify.inputs.facts import Facts
 from jaxrewrite.verify.inputs.guessing import SIZE
 from jaxrewrite.verify.inputs.slots import STYLES, Kind, Slot
 
@@ -27,7 +27,7 @@ _HAS_TOO_MANY_AXES = re.compile(
 _NEEDS_INTEGERS = re.compile(r"integer|[Ss]hapes must be|dtype|unsupported operand|bool")
 
 
-def blamed(draft: Draft, facts: Facts, lines: Iterable[int]) -> list[Slot]:
+def blamed(draft: Draft, facts: Demands, lines: Iterable[int]) -> list[Slot]:
     """The slots that reach the first of these lines that any does, or else all."""
     live = draft.live()
     for line in lines:

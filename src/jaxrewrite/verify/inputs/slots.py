@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from jaxrewrite.analysis.demands.holes import Hole
+from jaxrewrite.analysis.library import Dtype
 from jaxrewrite.runner.messages import Library
-from jaxrewrite.verify.inputs.facts import Hole
 
-Kind = Literal["float", "int", "bool", "key"]
+Kind = Dtype
 Shape = tuple[int, ...]
 
 STYLES: dict[Kind, tuple[str, ...]] = {

@@ -6,7 +6,7 @@ import ast
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from jaxrewrite.api import Block, Facts, Site, Stage, Value, concrete_paths, names, syntax
+from jaxrewrite.api import Block, Facts, Site, Stage, Value, concrete_paths, names, syntax, values
 from jaxrewrite_transforms.shared.iteration.steps import Iteration
 
 
@@ -50,14 +50,14 @@ class Loop:
 def with_carries(outside: Facts, node: ast.For | ast.While) -> Facts:
     """What holds at the start of a step, with each variable that passes from step to step traced."""
     head = _with_staged_elements(outside, node).at_loop_head(node, traced=True)
-    values = {}
+    carries = {}
     for name in names.binds(node.body):
         if first := outside.bound.get(name):
-            values[name] = _carried(first, head.bound[name])
+            carries[name] = _carried(first, head.bound[name])
     return head.binding(
         {
-            name: value.labelled(f"{name} carried at {id(node)}")
-            for name, value in values.items()
+            name: value.labelled(values.label_for(f"{name} carried", node))
+            for name, value in carries.items()
             if name not in head.unsure
         }
     )

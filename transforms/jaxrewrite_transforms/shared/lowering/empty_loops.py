@@ -11,7 +11,8 @@ from jaxrewrite_transforms.shared.iteration.summary import Loop
 
 def indexes_by_step(loop: Loop, body: Block, inputs: list[Input]) -> bool:
     """Whether tracing the body could fail on an array that is empty because the loop is."""
-    for node, facts in loop.inside.visit(body):
+    nested = (node for node in names.walk(body) if isinstance(node, ast.FunctionDef))
+    for node, facts in loop.inside.visit([*body, *(statement for inner in nested for statement in inner.body)]):
         if isinstance(node, ast.Subscript):
             array, parts = facts.value(node.value), enumerate(syntax.index_parts(node.slice))
             sizes = [array.size(k) for k, part in parts if facts.value(part).kind == "number"]

@@ -37,6 +37,14 @@ class Step:
         """The number of steps, where no input is sure to have it."""
         return None if any(one.exact for one in self.inputs) else self.loop.steps.count(self.loop.outside)
 
+    @property
+    def is_identity(self) -> bool:
+        """Whether it only gives off the rows of one array."""
+        if len(self.inputs) != 1 or len(self.outputs) != 1 or self.outputs[0].is_tree or self.length:
+            return False
+        first = self.returning(syntax.load(self.outputs[0].value), [])[0]
+        return isinstance(first, ast.Return) and syntax.text(first.value or first) == syntax.text(self.inputs[0].target)
+
     def returning(self, value: ast.expr, prologue: Block) -> Block:
         body = tidy.drop_dead([*self.body, ast.Return(value)], ())
         made_here = [output.value for output in self.outputs if output.value not in self.site.scope.locals]

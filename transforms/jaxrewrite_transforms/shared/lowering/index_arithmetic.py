@@ -10,9 +10,25 @@ import ast
 import math
 from collections.abc import Iterator
 
-from jaxrewrite.api import Block, Blocked, Facts, Predicate, Site, Stage, call, names, precision, quoted, syntax
+from jaxrewrite.api import (
+    Block,
+    Blocked,
+    Facts,
+    Named,
+    Poly,
+    Predicate,
+    Site,
+    Stage,
+    call,
+    names,
+    precision,
+    quoted,
+    syntax,
+)
 from jaxrewrite_transforms.shared.iteration.steps import Input
 from jaxrewrite_transforms.shared.iteration.summary import Loop, steered, unconditional
+
+_CUTS = ast.FloorDiv | ast.Mod | ast.RShift | ast.BitAnd
 
 
 def tabulated(loop: Loop) -> tuple[Block, Block, list[Input]]:
@@ -22,6 +38,7 @@ def tabulated(loop: Loop) -> tuple[Block, Block, list[Input]]:
     always, follow_data = set(unconditional(body)), steered(body, loop.inside)
     chosen: dict[ast.AST, ast.expr] = {}
     covered: set[ast.AST] = set()
+    indices = _index_arithmetic(body)
     prelude: Block = []
     inputs: dict[str, Input] = {}
     for written, facts in loop.inside.visit(body):
@@ -35,7 +52,9 @@ def tabulated(loop: Loop) -> tuple[Block, Block, list[Input]]:
         if not (facts.value(node).host and facts.traced(node)) or isinstance(getattr(node, "ctx", None), ast.Store):
             continue
         whole = syntax.substitute(node, definitions)
-        if not (risk := _risk(whole, facts, follow_data)):
+        if not (risk := _risk(whole, facts, follow_data) or _scaling_risk(whole, facts, node in indices)):
+            if node not in indices and (factor := _integer_factor(node, facts)) and not _is_real(factor, facts):
+                site.rely_on(Predicate.FITS_32_BITS, node)
             continue
         covered.update(names.walk(node))
         others = names.reads(whole) - {index}
@@ -132,6 +151,45 @@ def _risk(expression: ast.expr, facts: Facts, follow_data: frozenset[str]) -> st
     on_host = [node for node in traced if facts.value(node).host and not _may_flip(node, follow_data)]
     risks = {precision.risk_of(node, facts) for node in on_host}
     return "precision" if "precision" in risks else "overflow" if "overflow" in risks else ""
+
+
+def _integer_factor(node: ast.AST, facts: Facts) -> ast.expr | None:
+    """What the counter is multiplied by, if that may be a Python integer of any size."""
+    if not (isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mult)):
+        return None
+    for counter, factor in ((node.left, node.right), (node.right, node.left)):
+        mine, theirs = facts.value(counter), facts.value(factor)
+        is_open = theirs.dtype in ("int", None) and theirs.kind in ("unknown", "number") and not theirs.traced
+        size = theirs.poly
+        is_small = size and (size.plainly_nonnegative if size.atoms else abs(size.constant or 0) <= precision.LARGE)
+        if mine.traced and mine.host and mine.dtype == "int" and is_open and not is_small:
+            return factor
+    return None
+
+
+def _is_real(factor: ast.expr, facts: Facts) -> bool:
+    return facts.value(factor).dtype is None and Named.REAL.fits(syntax.text(factor))
+
+
+def _scaling_risk(expression: ast.expr, facts: Facts, is_index: bool) -> str:
+    """A product that is cut down again, as a clock's or a hash's is, is meant to grow past 32 bits."""
+    scope = facts.scope.original
+    for node in names.walk(expression):
+        if (factor := _integer_factor(node, facts)) and syntax.path_of(factor):
+            known = [*scope.project.origins.integers(factor, scope), (facts.poly(factor) or Poly()).constant or 0]
+            if max(map(abs, known)) > precision.LARGE:
+                return "precision"
+    cuts = (n for n in names.walk(expression) if isinstance(n, ast.BinOp) and isinstance(n.op, _CUTS) and not is_index)
+    return "overflow" if any(_integer_factor(part, facts) for cut in cuts for part in names.walk(cut.left)) else ""
+
+
+def _index_arithmetic(body: Block) -> set[ast.AST]:
+    """What goes into a subscript, and so is no larger than an array is long."""
+    found = {part for node in names.walk(body) if isinstance(node, ast.Subscript) for part in names.walk(node.slice)}
+    for name, value in reversed([pair for s in body for pair in syntax.definitions_in(s)]):
+        if any(isinstance(node, ast.Name) and node.id == name for node in found):
+            found.update(names.walk(value))
+    return found
 
 
 def _grows_with_steps(expression: ast.expr, loop: Loop) -> bool:

@@ -9,7 +9,7 @@ from jaxrewrite.api import Block, Blocked, PassedOver, Poly, Predicate, Site, as
 from jaxrewrite_transforms.shared.iteration import taps
 from jaxrewrite_transforms.shared.iteration.steps import Input, Iteration, all_of
 from jaxrewrite_transforms.shared.iteration.summary import Loop
-from jaxrewrite_transforms.shared.lowering import blocks, forms, index_arithmetic, narrow, outputs, stores
+from jaxrewrite_transforms.shared.lowering import blocks, forms, index_arithmetic, keys, narrow, outputs, stores
 from jaxrewrite_transforms.shared.lowering.carries import carried, changes_type, require_fixed_shapes
 from jaxrewrite_transforms.shared.lowering.empty_loops import indexes_by_step, reads_fixed_position
 from jaxrewrite_transforms.shared.lowering.inputs import Extraction, with_user_names
@@ -210,6 +210,7 @@ def _write(
         return _with_traced_bounds(work, inputs, carries, peel)
     # A batched division is compiled with the reciprocal, barrier or not.
     one_by_one = any(getattr(node, "attr", "") == "optimization_barrier" for node in names.walk(work.body))
+    one_by_one = one_by_one or (not carries and not keys.may_be_batched(loop, work.body))
     mapped = not carries and site.session.form != "scan"
     if mapped and not one_by_one and (direct := _on_whole_arrays(work, inputs)):
         return "slices", [], *direct
@@ -233,6 +234,8 @@ def _write(
         any(isinstance(n, ast.For) for n in names.walk(body))
         and any(getattr(n, "attr", "") == "vmap" for n in names.walk(body))
     )
+    if mapped and step.is_identity:
+        return "slices", [], site.code("y = jnp.array(x)", y=step.results, x=step.leading_arrays()[0]), needs_steps
     if mapped and not one_by_one and (step.length or (site.prefers("vmap") if heavy else not site.prefers("lax.map"))):
         return "vmap", *forms.as_vmap(step), needs_steps
     site.mark("recompiles")
@@ -262,7 +265,25 @@ def _on_whole_arrays(work: Lifting, inputs: list[Input]) -> tuple[Block, bool] |
         [o.stacked for o in work.outputs],
         width=400,
     )
-    return block, direct.needs_steps
+    return _as_new_arrays(work, block), direct.needs_steps
+
+
+def _as_new_arrays(work: Lifting, block: Block) -> Block:
+    """A closing `stack` made a new JAX array, where slices of a NumPy argument and arithmetic on them do not."""
+    site, start = work.loop.site, work.loop.outside
+    stacked, result = {output.stacked for output in work.outputs if output.was_list}, Block()
+    given = (name for name in site.scope.parameters if name in names.reads(block))
+    arrays = [name for name in given if start.value(syntax.load(name)).kind == "array"]
+    for statement in block:
+        match syntax.assigned(statement):
+            case name, value if name in stacked and not start.after(result).value(value).surely_traced:
+                if isinstance(value, ast.Name | ast.Attribute | ast.Subscript):
+                    statement = syntax.changed(statement, value=site.expr("jnp.array(x)", x=value))
+                    arrays = []
+                for array in arrays:
+                    site.rely_on(Predicate.ARRAY, array)
+        result.append(statement)
+    return result
 
 
 def _with_traced_bounds(

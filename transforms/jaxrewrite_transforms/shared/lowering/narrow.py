@@ -1,4 +1,4 @@
-"""Dtypes of 8 or 16 bits, as recorded or as the code names them. They round and wrap where wider ones do not."""
+"""Dtypes of 8 or 16 bits, as they are passed or as the code names them. They round and wrap where wider ones do not."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ _INTEGERS = frozenset({"int8", "uint8", "int16", "uint16"})
 
 def has_short_floats(site: Site) -> bool:
     """A running total in 16 bits rounds at each step, and stalls where `sum` and `cumsum` go on."""
-    return bool(_recorded(site, _FLOATS)) or _names_one(site.scope.top.body, _FLOATS)
+    return bool(_passed(site, _FLOATS)) or _names_one(site.scope.top.body, _FLOATS)
 
 
 def note_counter_type(loop: Loop, body: Block) -> None:
@@ -35,7 +35,7 @@ def note_counter_type(loop: Loop, body: Block) -> None:
 
 def _short_integers(site: Site) -> set[str]:
     """The variables that may hold them."""
-    found = _recorded(site, _INTEGERS)
+    found = _passed(site, _INTEGERS)
     flows = [(n.target, n.iter) for n in site.scope.nodes if isinstance(n, ast.For | ast.comprehension)]
     flows += [(target, n.value) for n in site.scope.nodes if isinstance(n, ast.Assign) for target in n.targets]
     while more := {name for target, value in flows if _carries(value, found) for name in names.binds(target)} - found:
@@ -55,9 +55,22 @@ def _carries(node: ast.AST, narrow: set[str]) -> bool:
     return spelt or any(_carries(child, narrow) for child in names.children(node))
 
 
-def _recorded(site: Site, dtypes: frozenset[str]) -> set[str]:
-    entries = site.scope.observed.entries if site.scope.observed else ()
-    return {path for entry in entries for path, seen in entry.items() if seen.dtype in dtypes}
+def _passed(site: Site, dtypes: frozenset[str]) -> set[str]:
+    """The parameters that a recording or a call in the project shows to be so narrow."""
+    scope = site.scope.original
+    entries = scope.observed.entries if scope.observed else ()
+    found = {path for entry in entries for path, seen in entry.items() if seen.dtype in dtypes}
+    for name in scope.parameters:
+        makers = (origin.what for origin in scope.project.origins.of_variable(scope, name))
+        if any(isinstance(maker, ast.Call) and _names_one(_type_arguments(maker), dtypes) for maker in makers):
+            found.add(name)
+    return found
+
+
+def _type_arguments(call: ast.Call) -> list[ast.AST]:
+    """The parts of a call that may name the dtype of its result."""
+    parts = [call.func, *call.args, *(item.value for item in call.keywords)]
+    return [ast.Constant(str(_word(part))) for part in parts]
 
 
 def _names_one(code: names.Code, dtypes: frozenset[str]) -> bool:

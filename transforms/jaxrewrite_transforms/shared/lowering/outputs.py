@@ -28,6 +28,7 @@ class Output:
     is_tree: bool = False
     checks_length: bool = False
     """Whether `finish` raises if there are too few values."""
+    was_list: bool = False
 
 
 @dataclass
@@ -153,7 +154,7 @@ def _lift_list(work: Lifting, name: str, values: dict[ast.stmt, ast.expr], flat:
     stacked = site.fresh(f"new_{name}", f"more_{name}") if seeded or belongs_to_outer_loop else name
     needs_steps |= seeded and not plain_floats
     is_tree = bool(uses and uses.as_pytrees)
-    work.outputs.append(Output(items[0], stacked, finish, needs_steps=needs_steps, is_tree=is_tree))
+    work.outputs.append(Output(items[0], stacked, finish, needs_steps=needs_steps, is_tree=is_tree, was_list=True))
 
 
 def _lift_pieces(work: Lifting, name: str, items: list[str], join: ast.Call) -> None:

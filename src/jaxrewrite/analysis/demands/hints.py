@@ -7,9 +7,10 @@ import contextlib
 import re
 
 from jaxrewrite.analysis import names
+from jaxrewrite.analysis.demands.holes import Dim, Hole
+from jaxrewrite.analysis.library.arguments import SHAPE_POSITION, Role
 from jaxrewrite.analysis.parsing import expression_tree
 from jaxrewrite.runner.toplevel import TopLevel, dotted, free_in
-from jaxrewrite.verify.inputs.facts import Dim, Hole, Role
 
 _ROLES: dict[str, tuple[Role, ...]] = {
     r"int": ("integer", "scalar"),
@@ -27,7 +28,6 @@ _ROLES: dict[str, tuple[Role, ...]] = {
     r"B?Float\d*|Real|Inexact": ("float",),
 }
 _DTYPE = re.compile(r"\b(u?int(8|16|32|64)|b?float(16|32|64)|complex(64|128))\b", re.IGNORECASE)
-_SHAPE_POSITION = {"zeros": 0, "ones": 0, "empty": 0, "full": 0, "normal": 1, "uniform": 1, "randint": 1}
 
 
 class Hints:
@@ -132,7 +132,7 @@ class Hints:
     def _constructed(self, hole: Hole, call: ast.Call) -> None:
         last = dotted(call.func).rpartition(".")[2]
         given = [k.value for k in call.keywords if k.arg in ("shape", "size")] or call.args[
-            _SHAPE_POSITION.get(last, 99) :
+            SHAPE_POSITION.get(last, 99) :
         ]
         if last in ("PRNGKey", "key", "split", "fold_in") and "random" in dotted(call.func):
             hole.roles.add("key")
@@ -140,7 +140,7 @@ class Hints:
             hole.likely_rank = 1
         elif last in ("array", "asarray", "tensor", "astype") and call.args and isinstance(call.args[0], ast.Call):
             self._constructed(hole, call.args[0])
-        elif given and (isinstance(given[0], ast.Tuple) or _SHAPE_POSITION.get(last) == 0):
+        elif given and (isinstance(given[0], ast.Tuple) or SHAPE_POSITION.get(last) == 0):
             hole.likely_rank = len(getattr(given[0], "elts", [None]))
             hole.roles.update(["integer"] if last in ("randint", "integers") else [])
         if found := _DTYPE.search(" ".join(ast.unparse(k.value) for k in call.keywords if k.arg == "dtype")):

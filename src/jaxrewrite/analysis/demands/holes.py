@@ -5,42 +5,9 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Literal
 
+from jaxrewrite.analysis.library.arguments import Role
 from jaxrewrite.analysis.naming import is_guessed
-
-Role = Literal[
-    "array",  # has a shape, or is reduced
-    "number",  # takes part in arithmetic
-    "scalar",  # is a single number
-    "float",
-    "integer",
-    "count",  # gives a loop its length or an array its shape
-    "index",  # picks positions along `bound`
-    "slice",  # starts or ends a slice
-    "selector",  # is the only index of an array: positions or a mask
-    "mask",
-    "tested",  # is asked `any` or `all`
-    "discrete",  # is compared for equality with an integer
-    "flag",
-    "key",
-    "callable",
-    "predicate",
-    "matrix",  # is multiplied as one
-    "left",  # comes before an `@`
-    "vector",  # is an operand of `dot`
-    "zipped",  # may be shorter or longer than its companions
-    "invertible",
-    "sorted",
-    "mapping",
-    "list",
-    "tuple",
-    "optional",
-    "written",  # is assigned into, which JAX arrays do not allow
-    "flax",
-    "numpy",
-    "torch",
-]
 
 
 class Dim:
@@ -153,7 +120,7 @@ class View:
 
 
 @dataclass
-class Facts:
+class Demands:
     """All that reading the code has shown."""
 
     holes: dict[str, Hole] = field(default_factory=dict)
@@ -162,6 +129,8 @@ class Facts:
     """The inputs that reach each line."""
     spelt: dict[tuple[str, str], tuple[frozenset[Hole], View | None]] = field(default_factory=dict)
     """For a function and a name or path in it: the inputs that reach it, and the one that it is, if any."""
+    shapes: dict[tuple[str, str], View] = field(default_factory=dict)
+    """For the same keys: what has its shape, be that an input or an array that the code makes."""
     meetings: list[tuple[View, int, View, int]] = field(default_factory=list)
     """Axes that line up, counted from the back, if both exist once the ranks are chosen."""
     products: list[tuple[View, View]] = field(default_factory=list)

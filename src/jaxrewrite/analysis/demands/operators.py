@@ -9,8 +9,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from jaxrewrite.verify.inputs.abstract import Val, elementwise, member, mixed, product
-from jaxrewrite.verify.inputs.facts import Facts
+from jaxrewrite.analysis.demands.abstract import Val, elementwise, member, mixed, product
+from jaxrewrite.analysis.demands.holes import Demands
 
 _FOLD: dict[type, Callable[[Any, Any], Any]] = {
     ast.Add: operator.add,
@@ -20,7 +20,7 @@ _FOLD: dict[type, Callable[[Any, Any], Any]] = {
 }
 
 
-def binary(facts: Facts, op: ast.operator, left: Val, right: Val) -> Val:
+def binary(facts: Demands, op: ast.operator, left: Val, right: Val) -> Val:
     if isinstance(op, ast.MatMult):
         return product(facts, left, right)
     logical = isinstance(op, ast.BitAnd | ast.BitOr | ast.BitXor)
@@ -52,7 +52,7 @@ def binary(facts: Facts, op: ast.operator, left: Val, right: Val) -> Val:
     return replace(result, size=left.size, offset=None)
 
 
-def compare(facts: Facts, operands: list[Val], ops: list[ast.cmpop]) -> Val:
+def compare(facts: Demands, operands: list[Val], ops: list[ast.cmpop]) -> Val:
     for op, left, right in zip(ops, operands, operands[1:], strict=False):
         if isinstance(op, ast.Is | ast.IsNot):
             left.mark("flag" if isinstance(right.constant, bool) else "optional")

@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from jaxrewrite.verify.inputs.facts import Dim, Facts, Hole, Role, View
+from jaxrewrite.analysis.demands.holes import Demands, Dim, Hole, View
+from jaxrewrite.analysis.library.arguments import Role
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,7 +98,7 @@ def either(a: Val, b: Val) -> Val:
     return replace(best, taint=a.taint | b.taint, constant=None)
 
 
-def elementwise(facts: Facts, operands: Sequence[Val]) -> Val:
+def elementwise(facts: Demands, operands: Sequence[Val]) -> Val:
     shaped = [operand for operand in operands if operand.views]
     for left, right in itertools.pairwise(shaped):
         facts.meetings += [(a, k, b, k) for a in left.views[:3] for b in right.views[:3] for k in (-1, -2, -3)]
@@ -111,7 +112,7 @@ def elementwise(facts: Facts, operands: Sequence[Val]) -> Val:
     )
 
 
-def product(facts: Facts, left: Val, right: Val) -> Val:
+def product(facts: Demands, left: Val, right: Val) -> Val:
     for side in (left, right):
         side.needs_rank(1)
         side.mark("matrix", "number")

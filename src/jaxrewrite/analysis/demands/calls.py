@@ -4,55 +4,24 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from jaxrewrite.verify.inputs import abstract
-from jaxrewrite.verify.inputs.abstract import Val, elementwise, iterate, mixed
-from jaxrewrite.verify.inputs.facts import Dim, Facts, Role
+from jaxrewrite.analysis.demands import abstract
+from jaxrewrite.analysis.demands.abstract import Val, elementwise, iterate, mixed
+from jaxrewrite.analysis.demands.holes import Demands, Dim
+from jaxrewrite.analysis.library import MAPS, OPS, WRAPPERS, dtype_named
+from jaxrewrite.analysis.library.arguments import ARGUMENT_ROLES, PASS_THROUGH, TAKE_ARRAYS
 
 Keywords = dict[str, Val]
 
 
-def words(text: str) -> frozenset[str]:
-    return frozenset(text.split())
+def _with_role(role: str) -> set[str]:
+    return {name for name, op in OPS.items() if op.role == role and not dtype_named(name)}
 
 
-_ELEMENTWISE = words("""
-    abs absolute fabs sqrt rsqrt cbrt square exp exp2 expm1 log log2 log10 log1p sin cos tan tanh sinh cosh
-    arcsin arccos arctan arctan2 hypot power sign maximum minimum clip clamp add subtract multiply divide
-    mod floor ceil round relu gelu silu elu sigmoid softplus erf nan_to_num logaddexp negative
-""")
-_SAME_SHAPE = words("softmax log_softmax cumsum cumprod sort flip roll tril triu")
-_SAME_VALUE = words("""
-    asarray array copy deepcopy dict list tuple stop_gradient device_put sorted reversed iter
-""")
-_REDUCTIONS = words("""
-    sum mean max min amax amin prod std var any all norm argmax argmin median average logsumexp
-""")
-_TAKES_ARRAY = words("""
-    reshape ravel flatten pad argsort diff nonzero argwhere flatnonzero outer convolve unique corrcoef cov
-""")
-_TESTS = words("isnan isfinite isinf isclose greater less equal not_equal")
-_MAKES_ARRAY = {"zeros", "ones", "empty", "full"}
-_WRAPPERS = words("jit grad value_and_grad jacfwd jacrev jacobian hessian checkpoint remat")
-_ARGUMENT_ROLES: dict[str, dict[int, tuple[Role, ...]]] = {
-    **{name: {0: ("count",), 1: ("count",)} for name in ("arange", "eye", "identity", "indices", "tri")},
-    **{
-        name: {1: ("count",), 2: ("count",), 3: ("count",)}
-        for name in ("reshape", "broadcast_to", "tile", "repeat", "split")
-    },
-    **{name: {1: ("count",)} for name in ("pad", "top_k", "array_split", "matrix_power", "roll")},
-    **{name: {0: ("invertible",)} for name in ("solve", "inv", "cholesky", "det", "slogdet", "eigh", "cho_factor")},
-    **{name: {0: ("mask",), 1: ("mask",)} for name in ("logical_and", "logical_or", "logical_not", "logical_xor")},
-    **{name: {1: ("index", "array")} for name in ("take", "take_along_axis")},
-    **{name: {1: ("index", "array"), 2: ("count",)} for name in ("segment_sum", "segment_max", "segment_min")},
-    **{name: {1: ("integer", "slice"), 2: ("count",)} for name in ("dynamic_slice", "dynamic_slice_in_dim")},
-    "linspace": {2: ("count",)},
-    "one_hot": {0: ("index",), 1: ("count",)},
-    "bincount": {0: ("index", "array")},
-    "searchsorted": {0: ("sorted", "array")},
-    "digitize": {1: ("sorted", "array")},
-    "interp": {1: ("sorted", "array"), 2: ("array",)},
-    "switch": {0: ("index", "scalar")},
-}
+_LOGICAL = {name for name in OPS if name.startswith(("logical_", "bitwise_"))} | {"invert"}
+_TESTS = {name for name in _with_role("elementwise") if OPS[name].result == "bool"} - _LOGICAL
+_ELEMENTWISE = _with_role("elementwise") - _TESTS - _LOGICAL - {"where"}
+_SAME_SHAPE = _with_role("same_shape") | {"cumsum", "cumprod"}
+_REDUCTIONS, _MAKES_ARRAY = _with_role("reduction"), _with_role("constructor")
 
 
 def apply(function: Val, args: list[Val], keywords: Keywords | None = None) -> Val:
@@ -66,7 +35,7 @@ def apply(function: Val, args: list[Val], keywords: Keywords | None = None) -> V
     return result
 
 
-def call(facts: Facts, name: str, args: list[Val], keywords: Keywords) -> Val:
+def call(facts: Demands, name: str, args: list[Val], keywords: Keywords) -> Val:
     """A method is treated as the function of that name, with its object first."""
     last = name.rpartition(".")[2]
     everything = mixed([*args, *keywords.values()])
@@ -81,7 +50,7 @@ def call(facts: Facts, name: str, args: list[Val], keywords: Keywords) -> Val:
             value.mark_all("count")
     if name.startswith("jax.random."):
         return _random(last, args, everything)
-    for position, roles in _ARGUMENT_ROLES.get(last, {}).items():
+    for position, roles in ARGUMENT_ROLES.get(last, {}).items():
         if position < len(args):
             (args[position].mark_all if "count" in roles or "slice" in roles else args[position].mark)(*roles)
     return (
@@ -120,7 +89,7 @@ def _transformation(name: str, last: str, args: list[Val], keywords: Keywords) -
         return Val(call=lambda more, named: apply(function, [*args[1:], *more], keywords | named))
     if not name.startswith("jax"):
         return None
-    if last in _WRAPPERS:
+    if last in WRAPPERS - MAPS:
         return Val(call=lambda more, named: mixed([apply(function, more, named)])) if last != "jit" else function
     if last == "vmap":
         axes = keywords.get("in_axes", args[1] if args[1:] else Val(constant=0))
@@ -201,9 +170,9 @@ def _sequence(name: str, args: list[Val], everything: Val) -> Val | None:
     return None
 
 
-def _array(facts: Facts, name: str, last: str, args: list[Val], keywords: Keywords) -> Val | None:
+def _array(facts: Demands, name: str, last: str, args: list[Val], keywords: Keywords) -> Val | None:
     first = args[0]
-    if last in _SAME_VALUE or last.endswith("_like") or last in ("astype", "float32", "float64"):
+    if last in PASS_THROUGH or last.endswith("_like") or last in ("astype", "float32", "float64"):
         if last.endswith("_like") and not first.view:
             return replace(first, direct=False)
         if last.endswith("_like"):
@@ -211,7 +180,7 @@ def _array(facts: Facts, name: str, last: str, args: list[Val], keywords: Keywor
         if first.items and last in ("array", "asarray"):
             nested = first.items[0].items
             return abstract.array_of([Dim(len(first.items)), *([Dim(len(nested))] if nested else [])], first.taint)
-        return first if last in _SAME_VALUE else Val(first.taint, () if last == "astype" else first.views)
+        return first if last in PASS_THROUGH else Val(first.taint, () if last == "astype" else first.views)
     if len(args) == 1 and last in ("flatnonzero", "nonzero", "where") and first.boolean:
         # As an index, the positions of a mask do what the mask would.
         first.needs_rank(1)
@@ -251,7 +220,7 @@ def _array(facts: Facts, name: str, last: str, args: list[Val], keywords: Keywor
     if last in ("concatenate", "stack", "hstack", "vstack"):
         for item in first.items or () if last == "concatenate" else ():
             item.needs_rank(1)
-    elif last.removeprefix("nan") in _REDUCTIONS or last in _SAME_SHAPE or last in _TAKES_ARRAY:
+    elif last.removeprefix("nan") in _REDUCTIONS or last in _SAME_SHAPE or last in TAKE_ARRAYS:
         facts.expects_nan |= last.startswith("nan")
         return _along_axis(
             last,
@@ -273,7 +242,7 @@ def _along_axis(last: str, array: Val, axis: Val, keepdims: bool) -> Val:
         view.likely(2 if not view.dropped else 1)
     if last in _SAME_SHAPE:
         return Val(array.taint, array.views)
-    if keepdims or axis.constant < 0 or last in _TAKES_ARRAY:
+    if keepdims or axis.constant < 0 or last in TAKE_ARRAYS:
         return Val(array.taint)
     return replace(abstract.without(array, [axis.constant]), direct=False, boolean=last in ("any", "all"))
 

@@ -1,32 +1,40 @@
-"""One file: its imports, functions, classes and constants, and the modules of the project that it uses."""
+"""One file: its imports, functions, classes and constants, within the project around it."""
 
 from __future__ import annotations
 
 import ast
-import copy
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property
 from pathlib import Path
 
-from jaxrewrite.analysis.imports import has_jax_sign
+from jaxrewrite.analysis.imports import has_jax_sign, import_statements
 from jaxrewrite.analysis.library import LAYER_LIBRARIES
 from jaxrewrite.analysis.names import binds, walk
-from jaxrewrite.analysis.parsing import parse, split_lines
 from jaxrewrite.analysis.scope import Scope
-from jaxrewrite.analysis.syntax import blocks_of, changed, definitions_in, replace, text
-from jaxrewrite.analysis.values import UNKNOWN, Stage, Value
-from jaxrewrite.model import Observations, SourceError
+from jaxrewrite.analysis.syntax import blocks_of, definitions_in, replace, text
+from jaxrewrite.analysis.values import UNKNOWN, Stage, Value, revised
+from jaxrewrite.model import Observations
+from jaxrewrite.project.files import Files, real, root_of
+from jaxrewrite.project.program import Project
 
 CUSTOMARY = {"jax": "jax", "jnp": "jax.numpy", "lax": "jax.lax", "np": "numpy"}
 
 
 class Module:
     def __init__(
-        self, tree: ast.Module, lines: Sequence[str], path: str = "<string>", observations: Observations | None = None
+        self,
+        tree: ast.Module,
+        lines: Sequence[str],
+        path: str = "<string>",
+        observations: Observations | None = None,
+        project: Project | None = None,
     ) -> None:
         self.tree, self.path, self.observations = tree, path, observations or {}
+        self.file = real(path)
+        self.project = project or Project(files_around(path), Module)
+        self.project.modules[self.file] = self
         self.lines, self._is_edited = lines, False
         self._sources: dict[Scope, str] = {}
         self.scope = Scope(self, tree, None, "<module>")
@@ -34,10 +42,13 @@ class Module:
         self.functions: list[Scope] = []
         """The top-level functions and the methods."""
         self._collect(tree.body, "", None)
-        self._constants: dict[str, Value] = {}
-        self._located: dict[str, Path | None] = {}
+        self._values: dict[str, Value] = {}
+        self._users: dict[str, list[Scope]] = {}
         # A pasted snippet has no imports, and a star import hides them.
         self.scope.imports |= {name: path for name, path in CUSTOMARY.items() if name not in self.scope.locals}
+        for name in CUSTOMARY.keys() & self.scope.imports.keys():
+            dotted = self.scope.imports[name]
+            self.scope.imports[name] = self.project.library_behind(self, dotted) or dotted
 
     def _collect(self, block: list[ast.stmt], prefix: str, owner: ast.ClassDef | None) -> None:
         for statement in block:
@@ -45,7 +56,7 @@ class Module:
                 self.functions.append(Scope(self, statement, self.scope, prefix + statement.name, owner))
             elif isinstance(statement, ast.ClassDef):
                 self.classes[prefix + statement.name] = statement
-                statement.module = self  # type: ignore[attr-defined]
+                self.project.classes.homes[statement] = self
                 self._collect(statement.body, f"{prefix}{statement.name}.", statement)
             elif isinstance(statement, ast.If | ast.Try | ast.With):
                 for inner in blocks_of(statement):
@@ -55,11 +66,11 @@ class Module:
         """The module as it would be with other statements in place of some of its functions."""
 
         def choose(node: ast.AST) -> object:
-            if isinstance(node, ast.ClassDef):  # A class points to its module, so each module needs its own.
-                return changed(copy.copy(node), body=replace(node.body, choose))
             return new.get(node, node) if isinstance(node, ast.FunctionDef | ast.expr) else None
 
-        module = Module(replace(self.tree, choose), self.lines, self.path, observations)
+        project = Project(self.project.files, Module, finds_callers=False)
+        module = Module(replace(self.tree, choose), self.lines, self.path, observations, project)
+        project.texts[module.file] = self.path, ""
         module.scope.imports, module._is_edited = self.scope.imports, True
         module._sources = {scope: text(scope.node) for scope in module.functions if [scope.node] in new.values()}
         return module
@@ -102,25 +113,63 @@ class Module:
     def identifiers(self, scope: Scope) -> set[str]:
         return set(re.findall(r"\w+", self.source_of(scope)))
 
+    def users_of(self, word: str) -> list[Scope]:
+        """The functions whose text holds a word, and the module's own statements."""
+        if word not in self._users:
+            self._users[word] = [*(scope for scope in self.functions if word in self.source_of(scope)), self.scope]
+        return self._users[word]
+
     @cached_property
     def users(self) -> dict[str, list[Scope]]:
-        """For each name or attribute, the functions that mention it."""
-        wanted = {function.name.rpartition(".")[2] for function in self.functions}
-        found: dict[str, list[Scope]] = defaultdict(list)
-        for scope in (*self.functions, self.scope):
-            for name in wanted & self.identifiers(scope):
-                found[name].append(scope)
+        """For the name of each function, the functions that mention it."""
+        words = dict.fromkeys(function.word for function in self.functions)
+        return {word: [user for user in self.users_of(word) if word in self.identifiers(user)] for word in words}
+
+    @cached_property
+    def by_node(self) -> dict[ast.AST, Scope]:
+        return {function.node: function for function in self.functions}
+
+    @cached_property
+    def members(self) -> dict[tuple[ast.ClassDef, str], Scope]:
+        """The methods, and the getters of properties."""
+        own = (f for f in self.functions if not any(name.endswith((".setter", ".deleter")) for name in f.decorators))
+        return {(function.owner, function.word): function for function in own if function.owner}
+
+    @cached_property
+    def methods(self) -> dict[str, list[Scope]]:
+        found = defaultdict(list)
+        for (_, word), method in self.members.items():
+            found[word].append(method)
         return found
 
     @cached_property
-    def _definitions(self) -> dict[str, ast.expr]:
-        return dict(pair for statement in self.tree.body for pair in definitions_in(statement))
+    def stars(self) -> list[str]:
+        """What a name would follow in each `from ... import *`."""
+        starred = (
+            s for s in import_statements(self.tree.body) if isinstance(s, ast.ImportFrom) and s.names[0].name == "*"
+        )
+        return ["." * s.level + (f"{s.module}." if s.module else "") for s in starred]
+
+    def starred(self, name: str) -> str | None:
+        """The dotted name of what a star import of one of the project's modules brings."""
+        for dotted in (star + name for star in self.stars):
+            if self.project.resolve(self, dotted):
+                return dotted
+            if library := self.project.library_behind(self, dotted):
+                return library
+        return None
+
+    @cached_property
+    def constants(self) -> dict[str, ast.expr]:
+        """The globals that one plain assignment defines."""
+        defined = (pair for statement in self.tree.body for pair in definitions_in(statement))
+        return {name: value for name, value in defined if name not in self.rebound}
 
     def value_of(self, name: str) -> Value:
-        if name not in self._constants:
-            self._constants[name] = UNKNOWN
-            self._constants[name] = self._evaluate(name).labelled(f"global {name}")
-        return self._constants[name]
+        if name not in self._values:
+            self._values[name] = UNKNOWN
+            self._values[name] = self._evaluate(name).labelled(f"global {name}")
+        return self._values[name]
 
     def _evaluate(self, name: str) -> Value:
         if name in self.rebound:
@@ -129,38 +178,29 @@ class Module:
             return Value(Stage.STATIC, "callable", definition=function)
         if name in self.classes:
             return Value(Stage.STATIC, "callable", definition=self.classes[name])
-        if (definition := self._definitions.get(name)) is None:
+        if (definition := self.constants.get(name)) is None:
             return Value(Stage.STATIC)
         facts = self.scope.entry()
         call = facts.call(definition)
         if call and call.qualified == "jax.jit" and call.args:
             return facts.value(call.args[0])
         value = facts.value(definition)
-        # Any function may add to a global list.
-        return Value(value.stage, "list") if value.kind == "list" else value
+        # Any function may add to a global list. An array that was made at import is concrete until it is computed with.
+        value = Value(value.stage, "list") if value.kind == "list" else value
+        return revised(value, doubtful=value.traced)
 
     def method(self, owner: object, name: str) -> Scope | None:
-        for cls in self.lineage(owner):
-            for function in module_of(cls).functions:
-                if function.owner is cls and function.name.rpartition(".")[2] == name:
-                    return None if "property" in function.decorators else function
-        return None
+        member = self.project.classes.member(owner, name) if isinstance(owner, ast.ClassDef) else None
+        return None if member is None or member.is_property else member
 
     def lineage(self, owner: object, depth: int = 0) -> Iterator[ast.ClassDef]:
-        """A class and those of its bases that the project defines."""
-        if isinstance(owner, ast.ClassDef) and depth < 8:
-            yield owner
-            home = module_of(owner)
-            for base in owner.bases:
-                parent = (
-                    home.classes.get(text(base)) or home.imported(home.scope.entry().qualified(base) or "").definition
-                )
-                yield from self.lineage(parent if parent is not owner else None, depth + 1)
+        """A class and those of its bases that the project defines. `depth` is released, and has no effect."""
+        return iter(self.project.classes.lineage(owner) if isinstance(owner, ast.ClassDef) else ())
 
     def ancestry(self, owner: object) -> list[str]:
         """The dotted names of the imported bases and decorators of a class."""
         return [
-            module_of(cls).scope.entry().qualified(part.func if isinstance(part, ast.Call) else part) or ""
+            self.project.classes.homes[cls].scope.dotted(part.func if isinstance(part, ast.Call) else part) or ""
             for cls in self.lineage(owner)
             for part in (*cls.bases, *cls.decorator_list)
         ]
@@ -169,55 +209,14 @@ class Module:
         return any(name.startswith(LAYER_LIBRARIES) and name.endswith("Module") for name in self.ancestry(owner))
 
     def imported(self, qualified: str, hops: int = 0) -> Value:
-        """What a dotted name stands for, if a module of the project defines it."""
-        parent, _, name = qualified.rpartition(".")
-        if not name or hops > 4 or not Path(self.path).suffix:
-            return UNKNOWN
-        if parent not in self._located:
-            self._located[parent] = _locate(Path(self.path).absolute().parent, parent + "." * (not parent.strip(".")))
-        file = self._located[parent]
-        # This module may outlive an edit to that file, so only its place is remembered.
-        other = _read_module(file, file.stat().st_mtime_ns) if file and file.is_file() else None
-        if other is None:
-            return UNKNOWN
-        if name in other.scope.imports:
-            return other.imported(other.scope.imports[name], hops + 1)
-        return other.value_of(name)
-
-
-def module_of(cls: ast.ClassDef) -> Module:
-    home: Module = cls.module  # type: ignore[attr-defined]
-    return home
+        """What a dotted name stands for, if the project defines it. `hops` is released, and has no effect."""
+        found = self.project.resolve(self, qualified)
+        return found[0].value_of(found[1]) if found else UNKNOWN
 
 
 def _statements(block: list[ast.stmt]) -> Iterator[ast.AST]:
     return walk(block, ast.expr)
 
 
-def _locate(folder: Path, dotted: str) -> Path | None:
-    """The file of a module of the project."""
-    level = len(dotted) - len(dotted.lstrip("."))
-    roots = [folder, *folder.parents]
-    if level:
-        roots = roots[level - 1 : level]
-    else:
-        # An absolute import starts beside the file, or above its outermost package.
-        top = next((root for root in roots if not (root / "__init__.py").is_file()), folder)
-        roots = [top, *([top / "src", top.parent] if "site-packages" not in top.parts else [])]
-        if top.name == "site-packages" and dotted.partition(".")[0] not in folder.parts:
-            return None
-    for root in roots:
-        stem = root.joinpath(*dotted.lstrip(".").split("."))
-        for file in (stem.parent / f"{stem.name}.py", stem / "__init__.py"):
-            if file.is_file():
-                return file
-    return None
-
-
-@lru_cache(maxsize=32)
-def _read_module(file: Path, _modified: int) -> Module | None:
-    try:
-        source = file.read_text("utf-8-sig")
-        return Module(parse(source, str(file)), split_lines(source), str(file))
-    except (OSError, UnicodeError, SourceError):
-        return None
+def files_around(path: str) -> Files:
+    return Files(root_of(path) if Path(path).suffix else None)

@@ -12,18 +12,18 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from jaxrewrite.analysis import names
+from jaxrewrite.analysis.demands import abstract, calls, operators
+from jaxrewrite.analysis.demands.abstract import Part, Val, elementwise, iterate, mixed, of
+from jaxrewrite.analysis.demands.hints import Hints
+from jaxrewrite.analysis.demands.holes import Demands, Hole
+from jaxrewrite.analysis.demands.methods import Scope, call_method
 from jaxrewrite.analysis.parsing import module_tree
 from jaxrewrite.runner.toplevel import TopLevel, dotted
-from jaxrewrite.verify.inputs import abstract, library, operators
-from jaxrewrite.verify.inputs.abstract import Part, Val, elementwise, iterate, mixed, of
-from jaxrewrite.verify.inputs.facts import Facts, Hole
-from jaxrewrite.verify.inputs.hints import Hints
-from jaxrewrite.verify.inputs.methods import Scope, call_method
 
 _MOST_DEPTH, _MOST_NODES = 8, 40_000
 
 
-def read_usage(source: str, function: ast.FunctionDef, owner: str | None, globals_: Iterable[str]) -> Facts:
+def read_usage(source: str, function: ast.FunctionDef, owner: str | None, globals_: Iterable[str]) -> Demands:
     """`owner` is the class of a method. `globals_` are inputs too."""
     reader = _Reader(source)
     holes = reader.facts.holes
@@ -47,7 +47,7 @@ class _Reader:
         tree = module_tree(source)
         self.top = TopLevel(tree)
         self.hints = Hints(source, tree, self.top)
-        self.facts = Facts()
+        self.facts = Demands()
         self.globals: dict[str, Val] = {}
         self.stack: list[tuple[ast.AST, list[Val]]] = []
         self.fuel = _MOST_NODES
@@ -83,7 +83,7 @@ class _Reader:
             instance.fields.update(
                 zip((dotted(f.target) for f in self.hints.fields(cls)), args, strict=False), **keywords
             )
-        return replace(instance, call=lambda a, k: library.apply(self._attribute(instance, "__call__"), a, k))
+        return replace(instance, call=lambda a, k: calls.apply(self._attribute(instance, "__call__"), a, k))
 
     def _closure(self, node: ast.FunctionDef | ast.Lambda, scope: Scope, *bound: Val) -> Val:
         return Val(call=lambda args, keywords: self._invoke(node, scope, [*bound, *args], keywords))
@@ -120,6 +120,8 @@ class _Reader:
         for function in {getattr(node, "name", "") for node, _ in self.stack[:1] + self.stack[-1:]}:
             taint, view = self.facts.spelt.get((function, text), (frozenset(), value.view))
             self.facts.spelt[function, text] = taint | value.taint, view
+            if value.views:
+                self.facts.shapes.setdefault((function, text), value.views[0])
 
     def _block(self, block: list[ast.stmt], scope: Scope) -> None:
         for statement in block:
@@ -294,7 +296,7 @@ class _Reader:
         if owner.cls and (method := self.hints.method(owner.cls, name)):
             decorators = [dotted(decorator).rpartition(".")[2] for decorator in method.decorator_list]
             bound = self._closure(method, ChainMap(), *[owner] * ("staticmethod" not in decorators))
-            return library.apply(bound, []) if {"property", "cached_property"} & set(decorators) else bound
+            return calls.apply(bound, []) if {"property", "cached_property"} & set(decorators) else bound
         if name in ("shape", "size", "at", "T", "ndim", "dtype"):
             if owner.view and name != "dtype":
                 owner.view.likely(2 if name == "T" else 1)
@@ -360,5 +362,17 @@ class _Reader:
         else:
             function = self.value(node.func, scope)
         if function.name:
-            return library.call(self.facts, function.name, args, keywords)
-        return library.apply(function, args, keywords)
+            return calls.call(self.facts, function.name, args, keywords)
+        return calls.apply(function, args, keywords)
+
+
+def demanded_ranks(source: str, function: ast.FunctionDef) -> dict[str, int]:
+    """The fewest axes that the code plainly means each parameter to have."""
+    holes = read_usage(source, function, None, ()).holes
+    return {name: _least_rank(hole) for name, hole in holes.items()}
+
+
+def _least_rank(hole: Hole) -> int:
+    unpacked = [1 + _least_rank(part) for part in hole.parts if hole.path.endswith("]")]
+    rows = [1 + _least_rank(hole.element)] if hole.element else []
+    return max(hole.rank or 0, hole.least_rank, min(hole.likely_rank, int(hole.has("array"))), *unpacked, *rows)

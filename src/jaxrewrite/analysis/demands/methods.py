@@ -7,20 +7,17 @@ from collections import ChainMap
 from collections.abc import Callable
 from dataclasses import replace
 
-from jaxrewrite.verify.inputs import abstract, library
-from jaxrewrite.verify.inputs.abstract import Val, elementwise, mixed, of
-from jaxrewrite.verify.inputs.facts import Facts
+from jaxrewrite.analysis.demands import abstract, calls
+from jaxrewrite.analysis.demands.abstract import Val, elementwise, mixed, of
+from jaxrewrite.analysis.demands.holes import Demands
+from jaxrewrite.analysis.library import ARRAY_METHODS
+from jaxrewrite.analysis.library.arguments import MORE_METHODS
 
 Scope = ChainMap[str, Val]
-_ARRAY_METHODS = library.words("""
-    sum mean max min prod std var any all argmax argmin cumsum cumprod reshape ravel flatten astype copy dot
-    clip round transpose squeeze swapaxes item tolist nonzero argsort sort repeat take conj abs sqrt exp log
-    norm pow float clone unsqueeze view numel block_until_ready
-""")
 
 
 def call_method(
-    facts: Facts,
+    facts: Demands,
     owner: Val,
     func: ast.Attribute,
     args: list[Val],
@@ -41,7 +38,7 @@ def call_method(
             for arg in args[1:2]:
                 for view in arg.likely_arrays():
                     view.likely(2)
-            return mixed([everything, library.apply(owner, args[1:])])
+            return mixed([everything, calls.apply(owner, args[1:])])
         case ast.Name(variable), "append" | "extend" if args and not owner.view:
             scope[variable] = Val(everything.taint, element=args[0] if name == "append" else None)
             return Val()
@@ -61,4 +58,4 @@ def call_method(
                     item if name == "values" else replace(everything, items=(Val(), item) if name == "items" else None)
                 ),
             )
-    return library.call(facts, f".{name}", [owner, *args], keywords) if name in _ARRAY_METHODS else None
+    return calls.call(facts, f".{name}", [owner, *args], keywords) if name in ARRAY_METHODS | MORE_METHODS else None

@@ -1,0 +1,78 @@
+"""The project's classes: their bases, their subclasses in any file, and their members."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from jaxrewrite.analysis.scope import Scope
+from jaxrewrite.analysis.syntax import text
+
+if TYPE_CHECKING:
+    from jaxrewrite.project.modules import Module
+    from jaxrewrite.project.program import Project
+
+
+class Classes:
+    def __init__(self, project: Project) -> None:
+        self._project = project
+        self.homes: dict[ast.ClassDef, Module] = {}
+        self._bases: dict[ast.ClassDef, list[ast.ClassDef]] = {}
+        self._subclasses: dict[ast.ClassDef, list[ast.ClassDef]] = {}
+        self._named: dict[tuple[Module, str], list[Scope]] = {}
+
+    def bases(self, cls: ast.ClassDef) -> list[ast.ClassDef]:
+        """Those that the project defines."""
+        if cls not in self._bases:
+            self._bases[cls] = []
+            home = self.homes[cls]
+            for base in (base.value if isinstance(base, ast.Subscript) else base for base in cls.bases):
+                found = self._project.resolve(home, home.scope.dotted(base) or "")
+                parent = found[0].classes.get(found[1]) if found else home.classes.get(text(base))
+                self._bases[cls] += [parent] if parent and parent is not cls else []
+        return self._bases[cls]
+
+    def lineage(self, cls: ast.ClassDef) -> list[ast.ClassDef]:
+        """A class and all its bases, nearest first."""
+        found = [cls]
+        for known in found:
+            found += [base for base in self.bases(known) if base not in found]
+        return found
+
+    def subclasses(self, cls: ast.ClassDef) -> list[ast.ClassDef]:
+        if cls not in self._subclasses:
+            self._subclasses[cls] = []
+            modules = self._project.mentioning(self.homes[cls], cls.name)
+            direct = [one for module in modules for one in module.classes.values() if cls in self.bases(one)]
+            self._subclasses[cls] = list(dict.fromkeys(c for one in direct for c in (one, *self.subclasses(one))))
+        return self._subclasses[cls]
+
+    def member(self, cls: ast.ClassDef, name: str) -> Scope | None:
+        """The method, or the getter of the property, that an instance of exactly this class has."""
+        owned = (self.homes[one].members.get((one, name)) for one in self.lineage(cls))
+        return next(filter(None, owned), None)
+
+    def overrides(self, method: Scope) -> list[Scope]:
+        """What subclasses of its class have in its place."""
+        found = (self.member(cls, method.word) for cls in self.subclasses(method.owner)) if method.owner else ()
+        return [one for one in dict.fromkeys(found) if one and one is not method]
+
+    def members_named(self, module: Module, name: str) -> list[Scope]:
+        """The methods and properties of this name in any class whose instances could reach the module."""
+        if (module, name) not in self._named:
+            modules = self._project.defining(module, name)
+            self._named[module, name] = [f for other in modules for f in other.methods.get(name, ())]
+        return self._named[module, name]
+
+    def fields(self, cls: ast.ClassDef) -> Iterator[tuple[str, ast.AnnAssign, Module]]:
+        """The annotated attributes, in the order of a dataclass's constructor."""
+        for one in reversed(self.lineage(cls)):
+            for statement in one.body:
+                if isinstance(statement, ast.AnnAssign) and "ClassVar" not in text(statement.annotation):
+                    yield text(statement.target), statement, self.homes[one]
+
+    def field_arguments(self, cls: ast.ClassDef, call: ast.Call) -> dict[str, ast.expr]:
+        """What a call of a class without `__init__` gives each field."""
+        order = dict.fromkeys(name for name, _, _ in self.fields(cls))
+        return dict(zip(order, call.args, strict=False)) | {item.arg: item.value for item in call.keywords if item.arg}

@@ -1,0 +1,142 @@
+"""What flows down from callers: which parameters are traced, and their kinds, ranks and dtypes."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from jaxrewrite.analysis.facts import Facts
+from jaxrewrite.analysis.library import MAPS
+from jaxrewrite.analysis.scope import Scope
+from jaxrewrite.analysis.syntax import text
+from jaxrewrite.analysis.values import ARRAY, UNKNOWN, Stage, Value, derived, element, revised, sequence
+from jaxrewrite.assumptions import Assumption, Predicate
+from jaxrewrite.project.wrappers import stages_under
+
+if TYPE_CHECKING:
+    from jaxrewrite.project.graph import Call
+
+_HOLDS = {"float": Predicate.FLOAT, "bool": Predicate.BOOLEAN, "int": Predicate.INTEGERS}
+
+
+def given_by(call: Call, facts: Facts) -> dict[str, Value]:
+    """The parameters' values in one call. `facts` are those at the call."""
+    callee, project = call.callee, facts.scope.project
+    given = {
+        name: (facts if scope is call.caller else project.facts_at(node, scope)).value(node)
+        for name, (node, scope) in call.arguments.items()
+    }
+    for name in (name for name in callee.parameters if name not in given and name != callee.receiver):
+        if call.hides_arguments and not call.is_handed:
+            given[name] = revised(
+                derived([*map(facts.value, call.node.args), UNKNOWN]), doubtful=True, basis=frozenset()
+            )
+        elif name in callee.defaults:
+            given[name] = callee.module.scope.entry().value(callee.defaults[name])
+        else:
+            given[name] = UNKNOWN
+    for count in range(len(call.wrappers), 0, -1):
+        wrapper = call.wrappers[count - 1]
+        for name, stage in stages_under(callee, call.wrappers[:count]).items():
+            is_passed = name in call.arguments or name not in callee.defaults
+            if stage == Stage.TRACED and is_passed and name in given:
+                given[name] = _traced(given[name], is_mapped=wrapper.name in MAPS, is_sure=wrapper.traces)
+    return given | callee.receiver_in(call.node, facts)
+
+
+def _traced(value: Value, *, is_mapped: bool, is_sure: bool) -> Value:
+    if value.kind in ("none", "str", "callable"):
+        return value
+    traced = revised(value.as_traced(), host=False, poly=None, doubtful=not (is_sure or value.surely_traced))
+    return revised(traced, shape=None, like="", items=None) if is_mapped else traced
+
+
+def from_callers(scope: Scope) -> Iterator[tuple[str, Value]]:
+    """What the project's calls have in common. Others may call too, so a rank or a dtype is an assumption."""
+    summary = scope.summary
+    calls = [(call, given) for call, given in summary.passed if not _is_called_in_sight(call, summary.callers)]
+    under_trace = [given for call, given in calls if call.caller.is_traced or any(w.traces for w in call.wrappers)]
+    for name in scope.parameters:
+        values = [given[name] for _, given in calls if name in given and given[name].kind != "none"]
+        if not values:
+            continue
+        common = element(sequence("tuple", values))
+        telling = [given[name] for given in under_trace if name in given] or values
+        doubtful = not any(value.surely_traced for value in telling)
+        if name == scope.receiver:
+            yield from [] if doubtful else [(name, Value(Stage.TRACED, host=False))]
+            continue
+        is_static = common.stage == Stage.STATIC and summary.knows_all_calls and len(under_trace) == len(calls)
+        stage = Stage.STATIC if is_static else max(common.stage, Stage.OPEN)
+        if container := next(filter(None, (value.possible_container for value in values)), None):
+            found = Value(stage, container)
+        elif any(value.kind == "numpy" for value in values):
+            found = Value(Stage.TRACED if under_trace and not doubtful else Stage.OPEN, "numpy")
+            found = ARRAY if found.traced and all(value.traced for value in telling) else found
+        elif common.traced:
+            found = ARRAY if common.numeric else Value(Stage.TRACED, host=False)
+        else:
+            found = Value(stage)
+        if common.dtype == "bool" or (common.numeric and summary.knows_all_calls):
+            found = _with_type(found, common, name, scope)
+        yield name, revised(found, doubtful=found.traced and doubtful)
+
+
+def _is_called_in_sight(call: Call, calls: Sequence[Call]) -> bool:
+    """Whether a call of what the wrappers return says more than the place where they are applied."""
+    count = len(call.wrappers)
+    others = (other for other in calls if other is not call and other.wrappers[:count] == call.wrappers)
+    return call.is_handed and any(not other.is_handed or len(other.wrappers) > count for other in others)
+
+
+def _with_type(found: Value, common: Value, name: str, scope: Scope) -> Value:
+    def told(predicate: Predicate, value: int | None = None) -> Assumption:
+        return Assumption.that(predicate, name, function=scope.name, value=value, source="callers")
+
+    if common.dtype == "bool" and common.rank != 0 and name in _used_as_index(scope):
+        found = ARRAY
+    if common.kind == "number" or common.weak or not found.numeric:
+        return found  # A Python number is often passed where an array of any type will do.
+    if common.rank is not None and not common.ragged:
+        found = revised(found, shape=(None,) * common.rank, basis=frozenset([told(Predicate.RANK, common.rank)]))
+    if common.dtype in _HOLDS:
+        found = revised(found, dtype=common.dtype, basis=found.basis | {told(_HOLDS[common.dtype])})
+    return found
+
+
+def _used_as_index(scope: Scope) -> set[str]:
+    return {
+        text(node.slice) for node in scope.nodes if isinstance(node, ast.Subscript) and isinstance(node.slice, ast.Name)
+    }
+
+
+def breaking_call(assumption: Assumption, scope: Scope) -> Call | None:
+    """A call in the project that plainly passes what the assumption rules out."""
+    if assumption.subject not in scope.parameters:
+        return None
+    passed = ((call, given.get(assumption.subject, UNKNOWN)) for call, given in scope.summary.passed)
+    return next((call for call, value in passed if _breaks(value, assumption)), None)
+
+
+def _breaks(value: Value, assumption: Assumption) -> bool:
+    constant = value.poly.constant if value.poly else None
+    match assumption.predicate:
+        case Predicate.RANK | Predicate.ASSERTED_RANK:
+            return value.numeric and value.rank not in (None, assumption.value)
+        case Predicate.BOOLEAN:
+            return value.dtype not in (None, "bool")
+        case Predicate.FLOAT | Predicate.FLOAT_VALUES:
+            return value.kind != "number" and not value.weak and value.dtype in ("int", "bool")
+        case Predicate.INTEGERS:
+            return value.dtype in ("float", "bool")
+        case Predicate.ARRAY:
+            return value.possible_container is not None
+        case Predicate.STATIC_INTEGER:
+            return value.dtype == "float"
+        case Predicate.POSITIVE | Predicate.NOT_NEGATIVE:
+            return constant is not None and constant < (assumption.predicate is Predicate.POSITIVE)
+        case Predicate.NOT_EMPTY:
+            size = value.size()
+            return size is not None and size.constant == 0
+    return False

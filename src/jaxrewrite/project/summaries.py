@@ -1,0 +1,134 @@
+"""What is worked out once for each function, from its callers and its callees."""
+
+from __future__ import annotations
+
+import ast
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from jaxrewrite.analysis.facts import Facts
+from jaxrewrite.analysis.library import DIFFERENTIATORS
+from jaxrewrite.analysis.scope import Scope
+from jaxrewrite.analysis.syntax import is_generated, text
+from jaxrewrite.analysis.usage import concrete_paths
+from jaxrewrite.analysis.values import Value
+from jaxrewrite.project import passing
+from jaxrewrite.project.graph import Call
+from jaxrewrite.project.roots import Root
+from jaxrewrite.project.wrappers import ENTRY, Wrapper, decorators_of
+
+if TYPE_CHECKING:
+    from jaxrewrite.project.program import Project
+
+MAX_CALLS = 24
+"""Of one function, beyond which what its other callers pass is not looked at."""
+_INCIDENTAL_ERRORS = ("ValueError", "IndexError", "TypeError", "ZeroDivisionError")
+
+
+class Summary:
+    """Its effects and what it returns depend on the facts at a call, and are kept by its `Scope`."""
+
+    def __init__(self, project: Project, scope: Scope) -> None:
+        self._project, self._scope = project, scope
+
+    @property
+    def callers(self) -> tuple[Call, ...]:
+        return () if is_generated(self._scope.node) else self._project.graph.callers(self._scope)
+
+    @cached_property
+    def roots(self) -> list[Root]:
+        """The transformations that are applied to it."""
+        scope, decorators = self._scope, decorators_of(self._scope)
+        found = [Root(scope, tuple(decorators[: k + 1])) for k in range(len(decorators))]
+        found += [Root(scope, call.wrappers) for call in self.callers if call.is_handed]
+        if self._project.is_entry(scope) and not any(wrapper.compiles for wrapper in decorators):
+            found.append(Root(scope, (Wrapper(ENTRY, ast.Constant(None), scope),)))
+        return [root for root in found if root.transform.name != "partial"]
+
+    @property
+    def roots_above(self) -> tuple[Root, ...]:
+        """Its own, and those of the functions that may call it or that it is nested in."""
+
+        def find() -> tuple[Root, ...]:
+            around = [self._scope.parent] if self._scope.parent else []
+            above = dict.fromkeys([*around, *(call.caller for call in self.callers)])
+            inherited = (root for scope in above if scope.parent for root in scope.summary.roots_above)
+            return tuple(dict.fromkeys([*self.roots, *inherited]))
+
+        return self._project.memo.get((self._scope, "roots"), find, ())
+
+    @property
+    def is_traced(self) -> bool:
+        """Whether there is a sign that it runs under `jit`, `vmap`, `scan` or the like."""
+
+        def find() -> bool:
+            scope = self._scope
+            if scope.parent is None:
+                return False
+            if is_generated(scope.node) or any(wrapper.traces for wrapper in decorators_of(scope)):
+                return True
+            if (scope.observed and scope.observed.traced_calls) or scope.parent.is_traced:
+                return True
+            return any(root.transform.traces for root in self.roots) or any(c.caller.is_traced for c in self.callers)
+
+        return self._project.memo.get((self._scope, "traced"), find, False)
+
+    @property
+    def only_runs_jitted(self) -> bool:
+        """Whether each way to it in the project leads through a `jit`."""
+
+        def find() -> bool:
+            def is_covered(call: Call) -> bool:
+                return any(one.compiles for one in call.wrappers) or call.caller.summary.only_runs_jitted
+
+            scope, direct = self._scope, [call for call in self.callers if not call.is_handed]
+            if scope.parent is None or scope.is_jitted:
+                return scope.parent is not None
+            calls = direct or self.callers
+            return all(map(is_covered, calls)) if calls else scope.parent.summary.only_runs_jitted
+
+        return self._project.memo.get((self._scope, "jitted"), find, False)
+
+    @property
+    def is_differentiated(self) -> bool:
+        """Whether a reverse-mode gradient may be taken through it."""
+        return any(root.transform.name in DIFFERENTIATORS - {"jvp", "jacfwd"} for root in self.roots_above)
+
+    @cached_property
+    def plain_calls(self) -> list[Call]:
+        """Those whose arguments stand in the call as the function gets them."""
+        return [call for call in self.callers if not call.is_handed and all(w.compiles for w in call.wrappers)]
+
+    @cached_property
+    def passed(self) -> list[tuple[Call, dict[str, Value]]]:
+        """What each call gives the parameters."""
+        # Handing it over only binds what `partial` gives. If that is called in sight, the call says it all.
+        calls = [call for call in self.callers if not call.is_handed or call.wrappers[-1].name != "partial"]
+        return [(call, passing.given_by(call, call.facts)) for call in calls[:MAX_CALLS]]
+
+    @property
+    def knows_all_calls(self) -> bool:
+        return 0 < len(self.callers) <= MAX_CALLS and not self._project.graph.escapes(self._scope)
+
+    @cached_property
+    def needs(self) -> set[str]:
+        """The parameters, and parts of them, that it needs at trace time."""
+        return concrete_paths(self._scope)
+
+    @cached_property
+    def closure(self) -> Facts:
+        """What holds where a nested function is defined."""
+        assert self._scope.parent
+        return self._project.facts_at(self._scope.node, self._scope.parent)
+
+    @cached_property
+    def watching_handler(self) -> ast.ExceptHandler | None:
+        """An `except` clause around one of its calls that could catch an error of shapes or indices."""
+        for call in self.plain_calls:
+            below: ast.AST = call.at
+            for node in self._project.places(call.caller).above(call.at):
+                for handler in node.handlers if isinstance(node, ast.Try) and below in node.body else ():
+                    if handler.type is None or any(name in text(handler.type) for name in _INCIDENTAL_ERRORS):
+                        return handler
+                below = node
+        return None

@@ -1,0 +1,127 @@
+"""`jit`, `vmap`, `partial` and the like around a function: how each is spelt, and what it does to the parameters."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from jaxrewrite.analysis.library import DIFFERENTIATORS, JITS, MAPS, transform_named
+from jaxrewrite.analysis.scope import Scope
+from jaxrewrite.analysis.syntax import integer, is_constant, keyword
+from jaxrewrite.analysis.values import Stage
+
+ENTRY = "entry"
+"""The name of the `jit` that `--entry` imagines."""
+APPLY = "apply"
+"""The name of Flax's `module.apply`, which calls `__call__` with all but its first argument."""
+
+
+@dataclass(frozen=True)
+class Wrapper:
+    name: str
+    node: ast.expr
+    """The call or decorator that holds its options."""
+    scope: Scope
+    is_decorator: bool = False
+
+    @property
+    def traces(self) -> bool:
+        """Whether what it calls gets values that Python cannot look at. Outside jit, `grad` lets it."""
+        return self.name not in ("partial", "tree", APPLY, "grad", "value_and_grad", "filter_grad")
+
+    @property
+    def compiles(self) -> bool:
+        return self.name.endswith("jit") or self.name == ENTRY
+
+    def option(self, name: str, position: int | None = None) -> ast.expr | None:
+        """Its value, looking through a constant of the module."""
+        if not isinstance(self.node, ast.Call):
+            return None
+        given = self.node.args[position:] if position and self.node.args else []
+        value = keyword(self.node, name) or next(iter(given), None)
+        return self.scope.module.constants.get(value.id, value) if isinstance(value, ast.Name) else value
+
+    def picked(self, free: Sequence[str], everything: Sequence[str]) -> set[str]:
+        """The parameters that its options mark as static. All, if those are computed."""
+        options = ("static_argnames", "static_argnums", "static_broadcasted_argnums")
+        items = [item for name in options if (value := self.option(name)) for item in getattr(value, "elts", [value])]
+        numbers = [number for item in items if (number := integer(item)) is not None]
+        words = {str(item.value) for item in items if isinstance(item, ast.Constant)}
+        if any(not isinstance(item, ast.Constant) and integer(item) is None for item in items):
+            return set(everything)
+        return {*(free[k] for k in numbers if -len(free) <= k < len(free)), *words.intersection(everything)}
+
+    def unmapped(self, free: Sequence[str]) -> set[str]:
+        axes = self.option("in_axes", 1)
+        listed = axes.elts if isinstance(axes, ast.Tuple | ast.List) else []
+        return {name for name, axis in zip(free, listed, strict=False) if is_constant(axis, None)}
+
+
+def wrapper_of(function: ast.expr, node: ast.expr, scope: Scope, *, is_decorator: bool = False) -> Wrapper | None:
+    """The wrapper that `function` stands for, where `node` applies it: `jax.jit`, `partial(jax.jit, ...)`, an alias."""
+    dotted = scope.dotted(function)
+    if dotted:
+        name = transform_named(dotted)
+        return Wrapper(name, node, scope, is_decorator) if name else None
+    if isinstance(function, ast.Name) and scope.owner_of(function.id) is scope.module.scope:
+        alias = scope.module.constants.get(function.id)
+        if isinstance(alias, ast.Attribute) or (isinstance(alias, ast.Call) and _awaits_function(alias, scope)):
+            return wrapper_of(alias, node, scope.module.scope, is_decorator=is_decorator)
+    if isinstance(function, ast.Call) and (is_decorator or _awaits_function(function, scope)):
+        outer = wrapper_of(function.func, function, scope, is_decorator=is_decorator)
+        if outer and outer.name == "partial" and function.args:
+            return wrapper_of(function.args[0], function, scope, is_decorator=is_decorator)
+        return outer
+    return None
+
+
+def _awaits_function(call: ast.Call, scope: Scope) -> bool:
+    """Whether it has only been given its options, as `partial(jax.jit, static_argnums=1)` has."""
+    name = transform_named(scope.dotted(call.func) or "")
+    if name == "partial" and len(call.args) == 1:
+        return transform_named(scope.dotted(call.args[0]) or "") is not None
+    return name is not None and not call.args and not keyword(call, "fun") and not keyword(call, "f")
+
+
+def decorators_of(function: Scope) -> list[Wrapper]:
+    """Innermost first."""
+    around = function.parent or function
+    nodes = reversed(getattr(function.node, "decorator_list", []))
+    return [found for node in nodes if (found := wrapper_of(node, node, around, is_decorator=True))]
+
+
+def bound_by(function: Scope, wrappers: Sequence[Wrapper]) -> tuple[dict[str, tuple[ast.expr, Scope]], list[str]]:
+    """What `partial` has already given the parameters, and the positional ones that are left."""
+    bound: dict[str, tuple[ast.expr, Scope]] = {}
+    free = list(function.positional)
+    for wrapper in wrappers:
+        if wrapper.name == APPLY:
+            free = ["", *free]
+        elif wrapper.name == "partial" and isinstance(wrapper.node, ast.Call):
+            given = dict(zip(free, wrapper.node.args[1:], strict=False))
+            given |= {item.arg: item.value for item in wrapper.node.keywords if item.arg}
+            bound |= {name: (value, wrapper.scope) for name, value in given.items()}
+            free = [name for name in free if name not in given]
+    return bound, free
+
+
+def stages_under(function: Scope, wrappers: Sequence[Wrapper]) -> dict[str, Stage]:
+    """What the last of the wrappers makes of each parameter that is still open. The others stay as they are passed."""
+    *inner, wrapper = wrappers
+    bound, free = bound_by(function, inner)
+    left = [name for name in function.parameters if name not in bound and name != function.receiver]
+    if wrapper.is_decorator and function.receiver:
+        free, left = [function.receiver, *free], [function.receiver, *left]
+    if wrapper.name in ("partial", APPLY, "filter_jit"):
+        return {}
+    if wrapper.name in JITS or wrapper.name == ENTRY:
+        static = wrapper.picked(free, left)
+        return {name: Stage.STATIC if name in static else Stage.TRACED for name in left}
+    if wrapper.name in MAPS:
+        free = [name for name in free if name not in wrapper.unmapped(free)]
+    elif wrapper.name in DIFFERENTIATORS and wrapper.name not in ("jvp", "vjp"):
+        chosen = wrapper.option("argnums", 1) or ast.Constant(0)
+        numbers = [integer(item) for item in getattr(chosen, "elts", [chosen])]
+        free = [name for position, name in enumerate(free) if position in numbers]
+    return dict.fromkeys(filter(None, free), Stage.TRACED)

@@ -1,0 +1,19 @@
+"""What commit f0c7faf released still works. The fixtures are what that commit had or wrote."""
+
+import inspect
+import json
+import pkgutil
+from pathlib import Path
+
+FIXTURES = Path(__file__).with_name("fixtures")
+
+
+def test_every_released_name_takes_its_released_arguments():
+    for name, released in json.loads((FIXTURES / "surface.json").read_text()).items():
+        found = pkgutil.resolve_name(name)
+        if released:
+            now = inspect.signature(found).parameters.values()
+            positional = [one.name for one in now if one.kind != one.KEYWORD_ONLY]
+            required = {one.name for one in now if one.default is one.empty}
+            assert required <= set(released) <= {one.name for one in now}, name
+            assert positional[: len(released)] == released[: len(positional)], name

@@ -1,0 +1,59 @@
+"""The call graph, the roots, and what flows down from them."""
+
+from pathlib import Path
+
+import pytest
+from programs import Program
+
+from jaxrewrite.project.files import real
+
+pytestmark = pytest.mark.usefixtures("folder")
+HELPER = "def helper(x, n=2):\n    return x * n\n"
+
+
+def helper_in(program):
+    return program.engine().project.module(real(Path("lib.py"))).by_name["helper"]
+
+
+@pytest.mark.parametrize(
+    "main",
+    [
+        "@jax.jit\ndef f(x):\n    return helper(x)\n",
+        "f = jax.jit(helper)\n",
+        "f = jax.jit(partial(helper, n=3))\n",
+        "f = jax.vmap(lambda v: helper(v))\n",
+        "def apply(g, x):\n    return g(x)\n@jax.jit\ndef f(x):\n    return apply(helper, x)\n",
+        "def f(xs):\n    return jax.lax.scan(lambda c, x: (helper(c), x), 1.0, xs)\n",
+        "class A:\n    def go(self, x):\n        return helper(x)\nf = jax.jit(A().go)\n",
+        "from flax import nnx\n@nnx.jit\ndef f(x):\n    return helper(x)\n",
+    ],
+)
+def test_tracing_reaches_a_helper_in_another_file(main):
+    helper = helper_in(Program(lib=HELPER, main="from lib import helper\n" + main))
+    assert helper.is_traced
+    assert helper.entry().bound["x"].traced
+    assert not helper.entry().bound["n"].traced
+
+
+def test_a_static_argument_stays_static_all_the_way_down():
+    main = "import lib\n@partial(jax.jit, static_argnames='k')\ndef f(x, k):\n    return lib.helper(x, k + 1)\n"
+    assert not helper_in(Program(lib=HELPER, main=main)).entry().bound["n"].traced
+    traced = main.replace("partial(jax.jit, static_argnames='k')", "jax.jit")
+    assert helper_in(Program(lib=HELPER, main=traced)).entry().bound["n"].surely_traced
+
+
+def test_a_function_of_the_same_name_is_no_caller():
+    main = "import lib\ndef helper(x):\n    return x\nf = jax.jit(helper)\n"
+    assert not helper_in(Program(lib=HELPER, main=main)).is_traced
+
+
+def test_a_gradient_above_is_known_below():
+    main = "from lib import helper\nf = jax.{}(lambda x: helper(x).sum())\n"
+    assert helper_in(Program(lib=HELPER, main=main.format("grad"))).summary.is_differentiated
+    assert not helper_in(Program(lib=HELPER, main=main.format("jacfwd"))).summary.is_differentiated
+
+
+def test_functions_and_modules_that_refer_to_each_other():
+    lib = "import main\ndef helper(x, n=2):\n    return main.other(x) if n else x\n"
+    main = "import lib\ndef other(x):\n    return lib.helper(x, 0)\nf = jax.jit(other)\n"
+    assert helper_in(Program(lib=lib, main=main)).is_traced
