@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import pytest
 
-from jaxrewrite.verify import Checker, Measurement, Verdict
+from jaxrewrite.verify import Checker, Measurement, Traced, Verdict
 
 SQUARES = """\
 import jax.numpy as jnp
@@ -111,7 +111,7 @@ class Judge:
 def judge(monkeypatch):
     judge = Judge()
 
-    def check(self, path, old_text, new_text, candidate=None, recording=None, others=None):
+    def check(self, path, old_text, new_text, candidate=None, recording=None, **_):
         judge.checked.append(Path(path).name)
         return judge.verdict(Path(path).name, candidate)
 
@@ -119,5 +119,6 @@ def judge(monkeypatch):
         return judge.measurement(versions)
 
     monkeypatch.setattr(Checker, "check", check)
+    monkeypatch.setattr(Checker, "trace", lambda *_, **__: Traced())
     monkeypatch.setattr(Checker, "measure", measure)
     return judge

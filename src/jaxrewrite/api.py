@@ -6,12 +6,13 @@ from jaxrewrite.analysis.effects import effects, fresh_containers
 from jaxrewrite.analysis.facts import Facts
 from jaxrewrite.analysis.library import JAX_NAMES, METADATA, MUTATORS, OPS, UNLISTED, LibraryCall, Op
 from jaxrewrite.analysis.naming import Named
-from jaxrewrite.analysis.obstacles import Blocked, PassedOver, quoted
+from jaxrewrite.analysis.needs import is_immutable_store, is_mask, table_kind, unmet_needs
+from jaxrewrite.analysis.obstacles import Blocked, Obstacle, PassedOver, quoted
 from jaxrewrite.analysis.parsing import module_tree
 from jaxrewrite.analysis.poly import Poly
 from jaxrewrite.analysis.scope import Scope
 from jaxrewrite.analysis.syntax import Block, Update
-from jaxrewrite.analysis.tracing import is_mask, obstacles
+from jaxrewrite.analysis.tracing import obstacles
 from jaxrewrite.analysis.usage import ARRAY_ATTRIBUTES, concrete_paths, value_paths
 from jaxrewrite.analysis.values import Stage, Value
 from jaxrewrite.assumptions import Assumption, Predicate
@@ -20,8 +21,10 @@ from jaxrewrite.emit.templates import assign, call, define, pack, signature
 from jaxrewrite.model import Seen
 from jaxrewrite.project.modules import Module
 from jaxrewrite.project.results import result_uses
+from jaxrewrite.project.roots import Root
+from jaxrewrite.project.statics import needs_of
 from jaxrewrite.rewriting.rule import Rewrite, Rule
-from jaxrewrite.rewriting.session import Cost, Demand
+from jaxrewrite.rewriting.session import Cost, Demand, Restaged
 from jaxrewrite.rewriting.site import Site
 
 __all__ = [
@@ -40,11 +43,14 @@ __all__ = [
     "LibraryCall",
     "Module",
     "Named",
+    "Obstacle",
     "Op",
     "PassedOver",
     "Poly",
     "Predicate",
+    "Restaged",
     "Rewrite",
+    "Root",
     "Rule",
     "Scope",
     "Seen",
@@ -59,10 +65,12 @@ __all__ = [
     "demanded_ranks",
     "effects",
     "fresh_containers",
+    "is_immutable_store",
     "is_mask",
     "library",
     "module_tree",
     "names",
+    "needs_of",
     "obstacles",
     "pack",
     "precision",
@@ -70,7 +78,9 @@ __all__ = [
     "result_uses",
     "signature",
     "syntax",
+    "table_kind",
     "tidy",
+    "unmet_needs",
     "value_paths",
     "values",
 ]

@@ -41,6 +41,7 @@ class Predicate(Enum):
     STATELESS = "pure", "{0} is a function whose result depends only on its arguments"
     STATIC_INTEGER = "concrete", "{0} is an integer known at trace time"
     STATIC_ARGUMENT = "concrete", "{0} is a hashable Python value that seldom changes: each new value compiles again"
+    STATIC_OBJECT = "other", "nothing changes {0} once it is made: each new object compiles again"
 
     LONG_ENOUGH = "length", "{0} is long enough for every index that the loop uses on it"
     INDICES_IN_RANGE = "length", "every index into {0} is in range"

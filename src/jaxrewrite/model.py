@@ -34,7 +34,15 @@ class Options:
     """Qualified names of the functions to work on. Empty means all."""
     quiet: bool = False
     """Pass over what is not worth a stranger's attention, as `check` and `migrate` do."""
+    explains: bool = True
+    """Whether the reasons for what is passed over are wanted. It is quicker to do without them."""
     line_length: int = 88
+    entries: tuple[str, ...] = ()
+    """Functions to treat as jitted, each as `FILE:FUNCTION`."""
+    follow: bool = False
+    """Also work on what fails under the same `jit` in other files, if changes may spread."""
+    exclude: tuple[str, ...] = ()
+    """Patterns, as in .gitignore, of files that no change may spread to."""
 
     def enables(self, rule: str) -> bool:
         return (not self.select or rule.startswith(self.select)) and not rule.startswith(self.ignore)
@@ -56,6 +64,10 @@ class Finding:
     gain: float = 1.0
     """A rough rank: higher is likely to gain more."""
     path: str = ""
+    unsafe: bool = False
+    """Whether its fix takes `--unsafe`."""
+    traced_from: tuple[str, int] | None = None
+    """The file and the line of a `jit`, or the like, under which it fails."""
 
     @property
     def place(self) -> tuple[str, int]:
@@ -105,6 +117,8 @@ class Patch:
     """Those that rules have rewritten."""
     converting: tuple[str, ...] = ()
     """The functions whose only edit turns a result back into the Python scalar that it was."""
+    restaging: tuple[str, ...] = ()
+    """Those whose only edit is to the static arguments of a `jit` that they call."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -134,6 +148,18 @@ class Candidate:
     """All its edits, file by file."""
 
 
+@dataclass(frozen=True, order=True)
+class FailingRoot:
+    """The outermost function, of those that can be called by name, that something fails under."""
+
+    path: str
+    function: str
+    traced: tuple[str, ...] = ()
+    """The parameters that the project's transformations trace, beyond its own decorators."""
+    static: tuple[str, ...] = ()
+    """For an entry, those that a `jit` would have to keep static."""
+
+
 @dataclass(frozen=True)
 class Change:
     """Edits that need each other: checked, written and undone together. Changes never overlap."""
@@ -148,6 +174,8 @@ class Change:
     """The file and the name of each function that it edits."""
     reach: Callable[[], frozenset[tuple[str, str]]] = field(default=frozenset, compare=False, repr=False)
     """The same for all that those may call."""
+    roots: tuple[FailingRoot, ...] = ()
+    """Those that it is meant to get through `jit`."""
 
 
 @dataclass(frozen=True)
@@ -191,6 +219,8 @@ class Observed:
     `ast.unparse` would: `x`, `self.w`, `params['w']`."""
     exits: tuple[Mapping[str, Seen], ...] = ()
     """For each sampled call, the local variables when it ended."""
+    witnessed: Mapping[str, Seen] = field(default_factory=dict)
+    """Its variables, and their parts, where tracing it was seen to fail."""
     default_keys: str = ""
     """The program's `jax_default_prng_impl`."""
 

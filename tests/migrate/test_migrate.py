@@ -119,9 +119,10 @@ KILLER = """\
 import sys
 from projects import AGREED
 from jaxrewrite.cli import main
-from jaxrewrite.verify import Checker, Measurement
+from jaxrewrite.verify import Checker, Measurement, Traced
 import os
-Checker.check = lambda *_: AGREED
+Checker.check = lambda *_, **__: AGREED
+Checker.trace = lambda *_, **__: Traced()
 Checker.measure = lambda *_, **__: Measurement(function="")
 os.environ["VICTIM"] = str(os.getpid())
 main(sys.argv[1:])

@@ -155,6 +155,7 @@ def _library(call: LibraryCall, facts: Facts) -> Value:
         "promote_types",
         "broadcast_shapes",
         "can_cast",
+        "axis_size",
     ):
         return Value(Stage.STATIC, dtype=promoted(v.dtype for v in values), basis=derived(values).basis)
     if call.library == "math":
@@ -179,7 +180,7 @@ def _library(call: LibraryCall, facts: Facts) -> Value:
     if call.library == "method":
         kind: Kind = "numpy" if values[0].kind == "numpy" else "array"
         return revised(result, kind=kind, stage=derived(everything).stage, host=values[0].host)
-    is_array = call.op is not UNLISTED or call.qualified.startswith(ARRAY_MODULES)
+    is_array = (call.op is not UNLISTED and not call.is_private) or call.qualified.startswith(ARRAY_MODULES)
     return revised(result, kind="array", stage=Stage.TRACED, host=False, doubtful=not is_array)
 
 

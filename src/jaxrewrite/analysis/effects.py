@@ -54,7 +54,10 @@ def _effects(
             case ast.Match() | ast.NamedExpr() if stack:
                 pass  # What they bind stays in the callee.
             case ast.Try() | ast.With() | ast.Delete() | ast.ClassDef() | ast.Match() | ast.NamedExpr():
-                if not (isinstance(node, ast.With) and "named_scope" in text(node.items[0])):
+                if not (
+                    isinstance(node, ast.With)
+                    and ("named_scope" in text(node.items[0]) or here.evaluates_at_once(node))
+                ):
                     yield Blocked(node, f"{quoted(node)} would run once, at trace time", MOVE_IT)
             case ast.Attribute(ctx=ast.Store()) | ast.Subscript(ctx=ast.Store()) if root_of(node) not in own:
                 yield Blocked(node, f"it stores to {quoted(node)}, which outlives it", "keep the value in a variable")

@@ -5,10 +5,9 @@ from __future__ import annotations
 import ast
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from jaxrewrite.analysis.library import Dtype, dtype_named
+from jaxrewrite.analysis.library import Dtype, dtype_named, is_array_api
 from jaxrewrite.analysis.names import parameters, walk
 from jaxrewrite.analysis.parsing import expression_tree
 from jaxrewrite.analysis.syntax import is_generated, text
@@ -45,11 +44,14 @@ def gather(scope: Scope, with_callers: bool) -> dict[str, Value]:
     for path in concrete_paths(scope):
         known = found.get(path, UNKNOWN)
         if known.rank == 0 or known.kind in ("unknown", "number"):
-            found[path] = known if known.surely_traced and scope.is_traced else replace(known, stage=Stage.STATIC)
+            found[path] = known if known.surely_traced and scope.is_traced else revised(known, stage=Stage.STATIC)
     for name, (stage, is_sure) in _from_roots(scope).items():
         known = found.get(name, UNKNOWN)
-        traced = replace(known.as_traced(), host=False, doubtful=not is_sure)
-        found[name] = traced if stage == Stage.TRACED else replace(known, stage=stage, doubtful=False)
+        traced = revised(known.as_traced(), host=False, doubtful=not (is_sure or known.surely_traced))
+        found[name] = traced if stage == Stage.TRACED else revised(known, stage=stage, doubtful=False)
+    for path in scope.witnessed:
+        if re.split(r"[.\[]", path)[0] in scope.parameters and path not in scope.summary.made_static:
+            found[path] = scope.as_witnessed(path, found.get(path, UNKNOWN))
     if scope.receiver:
         stage = Stage.TRACED if found.get(scope.receiver, UNKNOWN).surely_traced else Stage.OPEN
         found[scope.receiver] = Value(stage, "object", host=stage != Stage.TRACED, definition=scope.owner)
@@ -70,15 +72,15 @@ def merged(old: Value, new: Value) -> Value:
     """`new`, filled in from `old` where it says nothing."""
     if new.kind == "unknown":
         stage = new.stage if new.stage != Stage.OPEN else old.stage
-        ranked = replace(old, shape=new.shape, basis=old.basis | new.basis) if old.shape is None else old
-        known = replace(ranked, stage=stage, host=old.host and new.host, dtype=old.dtype or new.dtype)
+        ranked = revised(old, shape=new.shape, basis=old.basis | new.basis) if old.shape is None else old
+        known = revised(ranked, stage=stage, host=old.host and new.host, dtype=old.dtype or new.dtype)
         doubtful = new.doubtful if new.stage != Stage.OPEN else old.doubtful
-        return replace(known, poly=new.poly, like=new.like or old.like, doubtful=doubtful)
+        return revised(known, poly=new.poly, like=new.like or old.like, doubtful=doubtful)
     if not (new.numeric and (old.numeric or old.kind == "unknown")):
         return new
     fills = (new.dtype is None and old.dtype) or (new.shape is None and old.shape is not None)
     shape = old.shape if new.shape is None else new.shape
-    return replace(new, dtype=new.dtype or old.dtype, shape=shape, basis=new.basis | old.basis if fills else new.basis)
+    return revised(new, dtype=new.dtype or old.dtype, shape=shape, basis=new.basis | old.basis if fills else new.basis)
 
 
 def _from_initialiser(scope: Scope) -> Iterator[tuple[str, Value]]:
@@ -128,7 +130,7 @@ def annotated(annotation: ast.expr, scope: Scope) -> Value:
             return annotated(inner, scope)
         case ast.Subscript(head, ast.Tuple([array, ast.Constant(str(axes))])) if annotated(array, scope).numeric:
             shape = None if "*" in axes or "..." in axes else (None,) * len(axes.split())
-            return replace(annotated(array, scope), dtype=dtype_named(text(head).lower()), shape=shape)
+            return revised(annotated(array, scope), dtype=dtype_named(text(head).lower()), shape=shape)
         case ast.Subscript(head):
             return annotated(head, scope)
     spelt = scope.module.scope.entry().qualified(annotation) or text(annotation)
@@ -151,7 +153,11 @@ def names_jax_arrays(scope: Scope) -> bool:
         return True
     hints = [] if isinstance(scope.node, ast.Module) else [arg.annotation for arg in parameters(scope.node)]
     names = (node.id for hint in hints if hint for node in walk(hint) if isinstance(node, ast.Name))
-    return any((scope.qualified(name) or "").startswith(("jax", "chex")) for name in names)
+    return any(_is_array_type(scope.qualified(name) or "") for name in names)
+
+
+def _is_array_type(dotted: str) -> bool:
+    return is_array_api(dotted) or dotted.startswith(("jaxtyping", "chex"))
 
 
 def _from_recording(scope: Scope) -> Iterator[tuple[str, Value]]:
@@ -186,10 +192,26 @@ def recorded(path: str, samples: Sequence[Mapping[str, Seen]], scope: Scope) -> 
     stage = Stage.STATIC if kinds == {"bool"} else Stage.TRACED if "jax" in kinds else value.stage
     # A Python int is often passed where a float is meant.
     dtype = None if kinds == {"int"} else dtype
-    value = replace(value, doubtful=stage == Stage.TRACED and not any(one.traced for one in seen))
-    return replace(
+    value = revised(value, doubtful=stage == Stage.TRACED and not any(one.traced for one in seen))
+    return revised(
         value, stage=stage, dtype=dtype, shape=None if rank is None else (None,) * rank, basis=frozenset(basis)
     )
+
+
+def witnessed(value: Value, seen: Seen) -> Value:
+    """With what the analysis left open filled in from a frame in which tracing failed."""
+    if not seen.traced:
+        is_table = value.kind == "unknown" and seen.kind in ("numpy", "list", "tuple", "dict")
+        return (
+            revised(value, kind=seen.kind, stage=Stage.OPEN if seen.kind == "numpy" else value.stage)
+            if is_table
+            else value
+        )
+    if value.stage == Stage.STATIC or not (value.numeric or value.kind == "unknown"):
+        return value
+    shape = (None,) * len(seen.shape) if value.shape is None else value.shape
+    dtype = value.dtype or dtype_named(seen.dtype)
+    return revised(value, stage=Stage.TRACED, doubtful=False, kind="array", host=False, dtype=dtype, shape=shape)
 
 
 def _from_roots(scope: Scope) -> dict[str, tuple[Stage, bool]]:
@@ -207,4 +229,9 @@ def is_array_only_as_recorded(scope: Scope, name: str) -> bool:
     entries = scope.observed.entries if scope.observed else ()
     if recorded(name, entries, scope).kind != "array" or any(root.transform.traces for root in scope.summary.roots):
         return False
-    return not any(path == name and value.numeric for path, value in (*from_use(scope), *_from_declarations(scope)))
+    return not any(path == name and value.numeric for path, value in declared_or_used(scope))
+
+
+def declared_or_used(scope: Scope) -> list[tuple[str, Value]]:
+    """What the function's own text says of its parameters."""
+    return [*from_use(scope), *_from_declarations(scope)]

@@ -121,7 +121,7 @@ class Facts:
                     facts = facts.storing(part, value.items[position] if exact and value.items else element(value))
             return facts
         if path := path_of(target):
-            labelled = value.labelled(label_for(path, target))
+            labelled = self.scope.as_witnessed(path, value).labelled(label_for(path, target))
             if isinstance(target, ast.Name):
                 return self.binding({path: labelled})
             return replace(self, bound={**self.bound, path: labelled})
@@ -170,11 +170,18 @@ class Facts:
                 at_head = self.at_loop_head(statement)
                 return at_head.joined(at_head.after(statement.orelse), statement)
             case ast.With(items, body):
-                return self._forgetting(binds(items), statement).after(body)
+                after = self._forgetting(binds(items), statement).after(body)
+                computed = binds(body) if self.evaluates_at_once(statement) else ()
+                return after.binding({name: replace(after.bound[name], stage=Stage.STATIC) for name in computed})
             case ast.Import() | ast.ImportFrom():
                 return self
         facts = self._forgetting(binds(statement), statement)
         return replace(facts, unsure=facts.unsure | {name for name in binds(statement) if not self.is_bound(name)})
+
+    def evaluates_at_once(self, statement: ast.With) -> bool:
+        """Whether JAX computes inside it even while it traces."""
+        call = self.call(statement.items[0].context_expr)
+        return call is not None and call.qualified == "jax.ensure_compile_time_eval"
 
     def _forgetting(self, names: Sequence[str], node: ast.AST) -> Facts:
         return self.binding({name: UNKNOWN.labelled(label_for(name, node)) for name in names}) if names else self

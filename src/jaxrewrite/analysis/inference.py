@@ -40,7 +40,7 @@ CONTAINERS = ("list", "tuple", "str", "dict")
 
 def infer(node: ast.expr, facts: Facts) -> Value:
     if (path := path_of(node)) and (known := facts.bound.get(path)):
-        return known
+        return known if known.stage != Stage.OPEN or isinstance(node, ast.Name) else _in_its_whole(known, node, facts)
     match node:
         case ast.Constant(constant):
             return _constant(constant)
@@ -89,6 +89,16 @@ def infer(node: ast.expr, facts: Facts) -> Value:
         case ast.Lambda():
             return closure(node, facts)
     return derived(facts.value(child) for child in children(node) if isinstance(child, ast.expr))
+
+
+def _in_its_whole(known: Value, node: ast.expr, facts: Facts) -> Value:
+    """A field of a traced pytree is traced, whatever its annotation says."""
+    assert isinstance(node, ast.Attribute | ast.Subscript)
+    if not facts.value(node.value).surely_traced or not (known.numeric or known.kind == "unknown"):
+        return known
+    if isinstance(node, ast.Subscript) or _is_named_tuple(node.value, facts):
+        return revised(known.as_traced(), host=False, weak=False)
+    return known
 
 
 def closure(node: Function, facts: Facts) -> Value:

@@ -6,6 +6,7 @@ import ast
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from types import UnionType
 from typing import Any
+from weakref import WeakKeyDictionary
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 Comprehension = ast.ListComp | ast.SetComp | ast.GeneratorExp | ast.DictComp
@@ -13,6 +14,7 @@ Code = ast.AST | Sequence[ast.AST]
 Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
 NONE: frozenset[str] = frozenset()
 _NAMING = ast.ExceptHandler | ast.MatchAs | ast.MatchStar
+_BOUND: WeakKeyDictionary[ast.AST, list[str]] = WeakKeyDictionary()
 _COMMON_CHILDREN: dict[type, Callable[[Any], list[ast.AST]]] = {
     ast.Name: lambda node: [],
     ast.Constant: lambda node: [],
@@ -76,6 +78,10 @@ def defaults(function: Function) -> dict[str, ast.expr]:
 
 def binds(code: Code) -> list[str]:
     """The names that the code may bind in its own scope, in source order."""
+    if isinstance(code, ast.For | ast.While | ast.If):
+        if (known := _BOUND.get(code)) is None:
+            known = _BOUND[code] = binds([code])
+        return list(known)
     found: dict[str, None] = {}
     pending = list(reversed(nodes_of(code)))
     while pending:

@@ -36,6 +36,7 @@ class Named(Enum):
     SHORT_INTEGERS = "img|image|pixel|frame|count|label|mask|raw|pcm|rgb|gr[ae]y"
     CLOCK_TIME = "(?i)stamp|epoch_|unix|posix|julian|" + _word("mjd|jd|utc")
     """Too large for 32 bits to keep its last digits."""
+    MUTABLE_REFERENCE = _word("refs?")
     RANDOM_KEY = "key|rng"
     ENTRIES = "(values|vals|updates|entries|items|replacements)$"
 

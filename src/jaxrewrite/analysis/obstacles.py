@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+from typing import Literal
 
 from jaxrewrite.analysis.names import Code
 from jaxrewrite.analysis.syntax import line_of, text
@@ -24,6 +25,19 @@ class Blocked(Exception):
 
 class PassedOver(Blocked):
     """The code is fine as it is. Only `--verbose` mentions it."""
+
+
+Need = Literal["truth", "size", "mask", "host", "table", "store", "text"]
+
+
+class Obstacle(Blocked):
+    """Code that needs the value of `operand`, which tracing does not give it."""
+
+    def __init__(self, at: ast.AST, need: Need, operand: ast.expr, is_sure: bool, reason: str, advice: str) -> None:
+        super().__init__(at, reason, advice)
+        self.node, self.need, self.operand = at, need, operand
+        self.is_sure = is_sure
+        """Whether the operand is known to be a tracer, and not only taken for one."""
 
 
 def quoted(node: ast.AST) -> str:

@@ -67,7 +67,7 @@ def risk_of(node: ast.expr, facts: Facts) -> str:
                 return (
                     "precision"
                     if facts.scope.callee(function, facts)
-                    and all(facts.value(a).dtype == "int" for a in args if facts.traced(a))
+                    and all(facts.value(a).dtype == "int" and facts.value(a).host for a in args if facts.traced(a))
                     else ""
                 )
             if found.qualified in ("int", "round") or found.op.jumps:

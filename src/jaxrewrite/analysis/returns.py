@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 
 from jaxrewrite.analysis.facts import Facts
 from jaxrewrite.analysis.names import always_leaves, walk_scope
 from jaxrewrite.analysis.syntax import blocks_of
-from jaxrewrite.analysis.values import UNKNOWN, Stage, Value, chosen_by, element, sequence
+from jaxrewrite.analysis.values import UNKNOWN, Stage, Value, chosen_by, element, revised, sequence
 
 
 def result_of(body: Sequence[ast.stmt], entry: Facts, given: Mapping[str, Value]) -> Value:
@@ -43,6 +42,6 @@ def _anonymous(value: Value, given: Mapping[str, Value]) -> Value:
         shape = None if sizes is None else tuple(s if s and all(map(shared, s.atoms)) else None for s in sizes)
         poly = part.poly if part.poly and all(map(shared, part.poly.atoms)) else None
         items = None if part.items is None else tuple(map(strip, part.items))
-        return replace(part, shape=shape, poly=poly, items=items, like=part.like if part.like in labels else "")
+        return revised(part, shape=shape, poly=poly, items=items, like=part.like if part.like in labels else "")
 
     return strip(value)

@@ -11,14 +11,14 @@ from typing import TYPE_CHECKING
 from jaxrewrite.analysis import evidence
 from jaxrewrite.analysis.facts import Facts
 from jaxrewrite.analysis.imports import imported_names
-from jaxrewrite.analysis.library import DESCRIBED_LIBRARIES, WRAPPERS
+from jaxrewrite.analysis.library import DESCRIBED_LIBRARIES, WRAPPERS, is_array_api
 from jaxrewrite.analysis.names import Definition, Function, binds, defaults, parameters, walk, walk_scope
 from jaxrewrite.analysis.obstacles import Blocked
 from jaxrewrite.analysis.returns import result_of
 from jaxrewrite.analysis.syntax import is_generated, path_of, text
 from jaxrewrite.analysis.values import UNKNOWN, Stage, Value, derived, label_for, opaque, revised
 from jaxrewrite.assumptions import Assumption
-from jaxrewrite.model import Observed
+from jaxrewrite.model import Observed, Seen
 
 if TYPE_CHECKING:
     from jaxrewrite.project.modules import Module
@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 
 MAX_CALL_DEPTH = 4
 _MAX_CALLER_DEPTH = 10
+_SHORT = 60
+"""Nodes in a function that is worth following two calls down, though no JAX array is in sight."""
 
 
 class Scope:
@@ -68,6 +70,10 @@ class Scope:
     def nodes(self) -> list[ast.AST]:
         """Those of nested functions too, unless this is the module."""
         return list(walk(self.body) if self.parent else walk_scope(self.body))
+
+    @property
+    def is_short(self) -> bool:
+        return len(self.nodes) <= _SHORT
 
     @property
     def own_nodes(self) -> Iterator[ast.AST]:
@@ -127,6 +133,15 @@ class Scope:
     @property
     def observed(self) -> Observed | None:
         return self.module.observations.get(self.name)
+
+    @cached_property
+    def witnessed(self) -> Mapping[str, Seen]:
+        """The variables of its top-level function, where JAX was seen to refuse that."""
+        observed = self.unit.observed
+        return observed.witnessed if observed and self.parent else {}
+
+    def as_witnessed(self, path: str, value: Value) -> Value:
+        return evidence.witnessed(value, self.witnessed[path]) if path in self.witnessed else value
 
     def qualified(self, name: str) -> str | None:
         if name in self.imports:
@@ -233,9 +248,9 @@ class Scope:
             isinstance(node, ast.Subscript) and getattr(node.value, "attr", "") == "at" for node in self.nodes
         )
 
-    @property
+    @cached_property
     def names_jax(self) -> bool:
-        return any((self.qualified(word) or "").partition(".")[0] == "jax" for word in self.words)
+        return any(is_array_api(self.qualified(word) or "") for word in self.words)
 
     @cached_property
     def uses_jax(self) -> bool:
@@ -384,6 +399,10 @@ class Scope:
 
     def _result(self, given: Mapping[str, Value], facts: Facts) -> Value:
         if facts.depth >= MAX_CALL_DEPTH - 1 and not is_generated(self.node):
+            return opaque(given.values())
+        if facts.depth and not (
+            self.names_jax or self.is_short or any(value.surely_traced for value in given.values())
+        ):
             return opaque(given.values())
         key = (facts.depth, *(given.get(name, UNKNOWN) for name in self.parameters))
         if key not in self._results or self.parent is not self.module.scope:

@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from jaxrewrite.analysis.facts import Facts
-from jaxrewrite.analysis.library import LibraryCall
-from jaxrewrite.analysis.names import walk_scope
-from jaxrewrite.analysis.obstacles import Blocked, quoted
+from jaxrewrite.analysis.names import walk
+from jaxrewrite.analysis.needs import unmet_needs
+from jaxrewrite.analysis.obstacles import Blocked, Obstacle, quoted
 from jaxrewrite.analysis.scope import MAX_CALL_DEPTH, Scope
-from jaxrewrite.analysis.syntax import Update, index_parts, is_generated, keyword, path_of
+from jaxrewrite.analysis.syntax import Update, is_generated, path_of, text
 from jaxrewrite.analysis.values import Stage, Value
 from jaxrewrite.assumptions import Assumption, Predicate
 
-FORCING_BUILTINS = ("int", "float", "bool", "complex", "round", "str", "repr", "format", "slice")
-COMPARING_BUILTINS = ("min", "max", "any", "all", "sorted", "next")
+_ASKING_IF_TRACED = ("Tracer", "is_concrete", "concrete_or_error", "disable_jit")
+"""Code that mentions one of these has a path for concrete values, which tracing does not take."""
 
 
 @dataclass(frozen=True)
@@ -34,26 +35,51 @@ Finding = Blocked | CalleeBlocked | Assumption
 
 def obstacles(block: Sequence[ast.stmt], facts: Facts) -> Iterator[Finding]:
     """Each obstacle to tracing the block, and each assumption that there are no others."""
-    for node, here in facts.visit(block):
-        for test in _truth_tested(node):
-            value = (here.at_loop_head(node) if isinstance(node, ast.While) else here).value(test)
-            if value.traced and value.kind not in ("list", "tuple", "dict"):
-                yield _on_truth(node, test)
+    for node, here in _traced_points(block, facts):
+        yield from unmet_needs(node, here)
         match node:
-            case ast.Compare(left, [ast.In() | ast.NotIn()], [right]) if here.traced(node):
-                yield Blocked(
-                    node, f"{quoted(node)} compares traced values in Python", f"use jnp.isin on {quoted(right)}"
-                )
-            case ast.FormattedValue(left) if here.traced(left):
-                yield Blocked(node, f"the text of {quoted(left)} is not known at trace time")
-            case ast.Subscript():
-                yield from _of_subscript(node, here)
+            case ast.Subscript(base, index) if here.traced(index) and here.value(base).kind == "unknown":
+                is_item = isinstance(base, ast.Subscript) and here.value(base.value).possible_container
+                if path := (path_of(base) or (text(base) if is_item else "")).removesuffix(".at"):
+                    yield Assumption.that(Predicate.ARRAY, path, function=here.scope.name)
             case ast.Call():
                 yield from _of_call(node, here)
             case ast.FunctionDef():
                 inner = here.scope.nested(node)
                 if is_generated(node) or inner.transforms:
                     yield from _of_closure(inner, here)
+
+
+def blockers(block: Sequence[ast.stmt], facts: Facts) -> Iterator[Obstacle]:
+    """What is sure to fail as the project traces this block, or a function that is defined in it."""
+    if not facts.scope.top.words.isdisjoint(_ASKING_IF_TRACED):
+        return
+    guarded: set[ast.AST] = set()
+    for node, here in _traced_points(block, facts):
+        if isinstance(node, ast.Try):
+            guarded.update(walk(node.body))
+        elif isinstance(node, ast.If | ast.IfExp) and _asks_for_a_type(node.test):
+            guarded.update(walk(node.orelse))
+        elif isinstance(node, ast.FunctionDef) and node not in here.scope.module.by_node:
+            yield from blockers(node.body, here.in_function(node))
+        elif node not in guarded and not isinstance(node, ast.Name | ast.Constant) and here.scope.is_traced:
+            yield from (found for found in unmet_needs(node, here) if found.is_sure)
+
+
+def _asks_for_a_type(test: ast.expr) -> bool:
+    """`hasattr(x, "shape")` or `isinstance(x, jax.Array)`, whose other arm a tracer does not take."""
+    return isinstance(test, ast.Call) and bool(
+        re.fullmatch(r"hasattr\(.*|isinstance\(.*(Array|jnp.ndarray).*", text(test))
+    )
+
+
+def _traced_points(block: Sequence[ast.stmt], facts: Facts) -> Iterator[tuple[ast.AST, Facts]]:
+    evaluated: set[ast.AST] = set()
+    for node, here in facts.visit(block):
+        if isinstance(node, ast.With) and here.evaluates_at_once(node):
+            evaluated.update(walk(node))
+        elif node not in evaluated:
+            yield node, here
 
 
 def _of_closure(inner: Scope, facts: Facts) -> Iterator[Finding]:
@@ -63,60 +89,11 @@ def _of_closure(inner: Scope, facts: Facts) -> Iterator[Finding]:
             yield found
 
 
-def _truth_tested(node: ast.AST) -> list[ast.expr]:
-    match node:
-        case ast.If(test) | ast.While(test) | ast.IfExp(test) | ast.Assert(test) | ast.UnaryOp(ast.Not(), test):
-            return [test]
-        case ast.Match(subject, cases):
-            return [subject, *(case.guard for case in cases if case.guard)]
-        case ast.BoolOp(_, values):
-            return values[:-1]
-        case ast.Compare(_, [_, _, *_]):
-            return [node]
-        case ast.comprehension():
-            return node.ifs
-    return []
-
-
-def _on_truth(node: ast.AST, test: ast.expr) -> Blocked:
-    if isinstance(node, ast.Assert) or any(isinstance(part, ast.Raise) for part in walk_scope(node)):
-        advice = "check the whole array before the loop, or use jax.experimental.checkify"
-        return Blocked(test, f"it raises if {quoted(test)} says so, and traced code cannot raise on data", advice)
-    return Blocked(test, f"Python needs the truth of {quoted(test)}, which is traced", "use jnp.where or lax.cond")
-
-
-def is_mask(part: ast.expr, facts: Facts) -> bool:
-    value = facts.value(part)
-    return value.dtype == "bool" and value.kind != "number" and value.traced
-
-
-def _of_subscript(node: ast.Subscript, facts: Facts) -> Iterator[Finding]:
-    for part in index_parts(node.slice):
-        if isinstance(part, ast.Slice) and facts.traced(part):
-            yield Blocked(
-                node, f"the length of {quoted(node)} depends on a traced value", "use a mask or lax.dynamic_slice"
-            )
-        elif is_mask(part, facts):
-            yield Blocked(node, f"the shape of {quoted(node)} depends on the mask's values", "use jnp.where")
-    base = facts.value(node.value)
-    if not facts.traced(node.slice):
-        return
-    if base.kind == "unknown" and (path := (path_of(node.value) or "").removesuffix(".at")):
-        yield Assumption.that(Predicate.ARRAY, path, function=facts.scope.name)
-    elif base.kind not in ("array", "unknown") and not (base.kind == "numpy" and base.traced):
-        what = {"numpy": "NumPy array", "str": "string"}.get(base.kind, base.kind)
-        yield Blocked(
-            node, f"{quoted(node.value)} is a {what}, which a traced value cannot index", "make it a JAX array"
-        )
-
-
 def _of_call(node: ast.Call, facts: Facts) -> Iterator[Finding]:
     if callee := facts.scope.callee(node.func, facts):
         if facts.depth < MAX_CALL_DEPTH + 4 and not is_generated(callee.node):
             yield from _of_callee(callee, callee.given_by(node, facts), node, facts)
-    elif call := facts.call(node):
-        yield from _of_library(call, facts)
-    elif facts.depth < MAX_CALL_DEPTH and not Update.of(node):
+    elif facts.depth < MAX_CALL_DEPTH and not facts.call(node) and not Update.of(node):
         project = facts.scope.project
         for edge in project.graph.at(node, facts.scope):
             if not is_generated(edge.callee.node) and edge.callee.word != "__init__":
@@ -139,25 +116,3 @@ def _of_callee(callee: Scope, given: Mapping[str, Value], node: ast.Call, facts:
             obstacle = found if isinstance(found, Blocked) else found.obstacle
             yield CalleeBlocked(callee, given, node, obstacle.within(node, callee.module is facts.scope.module))
             return
-
-
-def _of_library(call: LibraryCall, facts: Facts) -> Iterator[Blocked]:
-    node = call.node
-    traced = [arg for arg in call.args if facts.traced(arg)]
-    for argument in call.concrete_arguments():
-        if facts.traced(argument):
-            yield Blocked(node, f"{quoted(node.func)} needs {quoted(argument)} at trace time, and it is traced")
-    if not traced:
-        return
-    if call.op.data_shaped and not (keyword(node, "size") or keyword(node, "length")):
-        yield Blocked(node, f"the shape of {quoted(node)} depends on the data", "pass `size=`, or work with a mask")
-    on_host = call.library in ("numpy", "math") or call.qualified.startswith("scipy.")
-    if on_host and call.name not in ("shape", "ndim", "size", "result_type"):
-        yield Blocked(node, f"{quoted(node.func)} runs on the host and gets a traced value", "use its twin in jax")
-    forcing = (
-        call.name in FORCING_BUILTINS + COMPARING_BUILTINS
-        if call.library == "builtin"
-        else call.name in ("item", "tolist")
-    )
-    if forcing and call.library in ("builtin", "method"):
-        yield Blocked(node, f"{quoted(node)} needs the value of {quoted(traced[0])}, which is traced")

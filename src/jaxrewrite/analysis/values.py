@@ -156,7 +156,8 @@ def chosen_by(test: Value, value: Value) -> Value:
     """A value that depends on which way a test went."""
     if not test.traced:
         return value
-    return revised(value, stage=Stage.TRACED, doubtful=test.doubtful and not value.surely_traced)
+    items = None if value.items is None else tuple(chosen_by(test, item) for item in value.items)
+    return revised(value, stage=Stage.TRACED, items=items, doubtful=test.doubtful and not value.surely_traced)
 
 
 def promoted(dtypes: Iterable[Dtype | None]) -> Dtype | None:

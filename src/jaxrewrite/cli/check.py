@@ -38,8 +38,8 @@ def check(console: Console, /, paths: tuple[str, ...], form: str, **given: Any) 
     PATHS are modules, notebooks or directories, or - for standard input. None of your code is run.
     """
     shared = Shared(**given)
-    inputs = Inputs(paths or (".",), shared, console)
-    files = [(found.path, shared.options(found.settings, quiet=True)) for found in inputs.files]
+    inputs = Inputs(paths or (() if shared.entries else (".",)), shared, console)
+    files = [(found.path, shared.options(found.settings, quiet=True, follow=found.named)) for found in inputs.files]
     surveys = survey_all(files, shared, inputs, console)
     if inputs.stdin:
         document, found = inputs.stdin
@@ -59,8 +59,10 @@ def check(console: Console, /, paths: tuple[str, ...], form: str, **given: Any) 
             if survey.document:
                 findings.say_refusals(console, survey.document, survey.proposal.refusals, "left alone")
                 findings.say_refusals(console, survey.document, survey.proposal.passed_over, "passed over")
-    fixable = sum(site.finding.fixable for site in sites)
-    advice = f"; `jaxrewrite rewrite` can fix {fixable:,}" if fixable else ""
+    unsafe = sum(site.finding.unsafe for site in sites if not shared.unsafe)
+    fixable = sum(site.finding.fixable for site in sites) - unsafe
+    counts = [f"{fixable:,}"] * bool(fixable) + [f"{unsafe:,} with --unsafe"] * bool(unsafe)
+    advice = f"; `jaxrewrite rewrite` can fix {', and '.join(counts)}" if counts else ""
     if surveys or not inputs.failed:
         console.say(f"{count(len(sites), 'finding')} in {count(len(surveys), 'file')}{advice}.")
     return 2 if inputs.failed else int(bool(sites))
@@ -79,4 +81,6 @@ def survey_all(
                 inputs.report(survey)
             else:
                 surveys.append(survey)
-    return surveys
+    # A file that was not asked for may be reached from several that were.
+    fullest = {one.path: one for one in sorted(surveys, key=lambda one: len(one.proposal.findings))}
+    return [survey for survey in surveys if fullest[survey.path] is survey]

@@ -50,7 +50,7 @@ def ranked(surveys: Iterable[Survey]) -> list[Site]:
 def show(console: Console, site: Site) -> None:
     document, finding = site.document, site.finding
     where = f"{document.path}:{document.place(finding.line)}:{finding.column + 1}"
-    no_fix = "" if finding.fixable else " (no automatic fix)"
+    no_fix = " (the fix takes --unsafe)" * finding.unsafe if finding.fixable else " (no automatic fix)"
     console.show((where, "bold"), ": ", (finding.rule, "yellow"), f" {finding.message}", (no_fix, "dim"))
     last = min(finding.end_line, finding.line + _EXCERPT_LINES - 1, len(site.lines))
     for line in range(finding.line, last + 1):

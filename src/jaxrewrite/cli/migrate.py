@@ -23,6 +23,7 @@ from jaxrewrite.migrate.migration import Migration, in_shard
 from jaxrewrite.migrate.report import Report
 from jaxrewrite.pipeline.judging import Policy
 from jaxrewrite.pipeline.rewriter import Job
+from jaxrewrite.project.files import real
 from jaxrewrite.source import load_settings, shown_path
 
 _EXAMPLES = """\b
@@ -101,6 +102,7 @@ def migrate(
             settings=check_settings,
             policy=Policy(unchecked=unchecked, tune=tune, never_slower=True, sizes=sizes or None),
             command=shared.command(settings),
+            others={real(found.path): shared.options(found.settings, quiet=True) for found in inputs.files},
             write=write,
             commit=commit,
             fresh=fresh,
@@ -135,7 +137,7 @@ def _jobs(inputs: Inputs, shared: Shared, console: Console) -> list[Job]:
     chosen = {found.path: shared.options(found.settings, quiet=True) for found in inputs.files}
     jobs = []
     for survey in survey_all(list(chosen.items()), shared, inputs, console, watch=True):
-        if survey.document:
+        if survey.document and survey.path in chosen:
             inputs.report_cells(survey.document)
             jobs.append((survey.document, chosen[survey.path]))
     return jobs

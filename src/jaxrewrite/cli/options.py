@@ -82,6 +82,13 @@ finding_options = _group(
     _rule_list("--select", "Only these rules or families, such as loop-,mask-."),
     _rule_list("--ignore", "Not these rules or families."),
     click.option("--exclude", multiple=True, metavar="PATTERN", help="Skip paths, as in .gitignore."),
+    click.option(
+        "--entry",
+        "entries",
+        multiple=True,
+        metavar="FILE:FUNCTION",
+        help="Treat it as jitted, and work on all it reaches.",
+    ),
     _switch("unsafe", "Also rewrite where something is given up, such as reverse-mode gradients."),
     _switch("jit", "Add jax.jit wherever it is safe."),
     _switch("port", "Port NumPy code to JAX."),
@@ -121,6 +128,7 @@ class Shared:
     select: tuple[str, ...] = ()
     ignore: tuple[str, ...] = ()
     exclude: tuple[str, ...] = ()
+    entries: tuple[str, ...] = ()
     unsafe: bool | None = None
     jit: bool | None = None
     port: bool | None = None
@@ -140,9 +148,10 @@ class Shared:
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
         return self.jobs or cores or 1
 
-    def options(self, settings: Settings, *, quiet: bool) -> Options:
+    def options(self, settings: Settings, *, quiet: bool, follow: bool = False) -> Options:
         given = {field.name: getattr(self, field.name, None) for field in fields(Options)}
-        given |= {"select": self.select or None, "ignore": settings.ignore + self.ignore}
+        given |= {"select": self.select or None, "ignore": settings.ignore + self.ignore, "follow": follow}
+        given["explains"] = self.verbose
         changes: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
         return replace(settings.options(quiet=quiet), **changes)
 

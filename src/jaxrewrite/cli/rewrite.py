@@ -33,7 +33,7 @@ Exit status: 0; with --check, 1 if a file would change; 2 on an error.
 
 
 @click.command(epilog=_EXAMPLES)
-@click.argument("paths", nargs=-1, required=True)
+@click.argument("paths", nargs=-1)
 @click.option("--write", "-w", is_flag=True, help="Apply what agreed. For -, print the new source.")
 @click.option("--check", "check_only", is_flag=True, help="Exit with 1 if --write would change a file.")
 @click.option("--function", "functions", multiple=True, metavar="NAME", help="Only this function or Class.method.")
@@ -67,6 +67,8 @@ def rewrite(
     if sizes and not (bench or tune):
         raise click.UsageError("--size is the size to time at, so it needs --bench or --tune")
     shared = Shared(**given)
+    if not (paths or shared.entries):
+        raise click.UsageError("Missing argument 'PATHS...'.")
     inputs = Inputs(paths, shared, console)
     jobs = _jobs(inputs, shared, functions)
     settings = options.project_settings([shared.stdin_filename or "." if path == "-" else path for path in paths])
@@ -76,7 +78,7 @@ def rewrite(
     with Checker(shared.check_settings(settings)) as checker, console.working():
         rewriter = Rewriter(checker, policy, console.progress, spreads=inputs.stdin is None)
         if command := shared.command(settings):
-            verdicts.say_recording(console, rewriter.record(command, jobs))
+            verdicts.say_recording(console, rewriter.record(command, jobs), rewriter.failed)
         with contextlib.closing(rewriter.rewrite(jobs)) as answers:
             for answer in answers:
                 if isinstance(answer, SourceError):
@@ -102,7 +104,7 @@ def _jobs(inputs: Inputs, shared: Shared, functions: tuple[str, ...]) -> list[Jo
     jobs = []
     for document, found in documents:
         inputs.report_cells(document)
-        chosen = shared.options(found.settings, quiet=not found.named and not functions)
+        chosen = shared.options(found.settings, quiet=not found.named and not functions, follow=found.named)
         jobs.append((document, replace(chosen, functions=functions)))
     for function in functions:
         name = function.rpartition(".")[2]

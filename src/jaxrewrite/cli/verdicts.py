@@ -15,15 +15,18 @@ from jaxrewrite.source import Document, shown_path
 from jaxrewrite.verify import Measurement, Recording
 
 COLOURS = {"agreed": "green", "differed": "red", "unchecked": "yellow"}
+_ROOT_COLOURS = {"runs": "green", "fails": "red", "unknown": "yellow"}
 _OUTPUT_LINES = 8
 
 
-def say_recording(console: Console, recording: Recording | None) -> None:
+def say_recording(console: Console, recording: Recording | None, failed: Recording | None = None) -> None:
     if recording is None:
         return
+    if failed:
+        console.say(f"`{failed.command}` fails with {failed.failures[-1].error}, so it was run again without jit.")
     observed = [seen for path in recording.paths for seen in recording.observations(path).values()]
     calls = [total for seen in observed if (total := seen.eager_calls + seen.traced_calls)]
-    if recording.status != 0:
+    if recording.status != 0 and not failed:
         ending = "ran out of time" if recording.status is None else f"exited with status {recording.status}"
         console.warn(f"`{recording.command}` {ending}; what it recorded is still used")
         for line in recording.output.splitlines()[-_OUTPUT_LINES:]:
@@ -41,7 +44,8 @@ def say_result(console: Console, result: Result, *, in_diff: Sequence[Outcome], 
         _say_outcome(console, document, outcome, verbose)
         if outcome not in in_diff and (verbose or outcome.state in ("unsafe", "unchecked")):
             console.diff(result.diff([outcome]), sys.stderr, indent="    ")
-    for finding in result.advisories:
+    explained = {refusal.line for refusal in result.refusals}
+    for finding in (finding for finding in result.advisories if finding.line not in explained):
         where = f"{document.path}:{document.place(finding.line)}"
         console.say((where, "bold"), ": ", (finding.rule, "yellow"), f" {finding.message}")
     say_refusals(console, document, result.refusals, "left alone")
@@ -101,7 +105,7 @@ def _say_bench(console: Console, measurement: Measurement, *, ported: bool) -> N
 def say_summary(console: Console, results: Sequence[Result], *, written: bool) -> None:
     sites: Counter[str] = Counter()
     for result in results:
-        sites["refused"] += len(result.refusals)
+        sites["refused"] += len({one.line for one in result.refusals} | {one.line for one in result.advisories})
         for outcome in result.outcomes:
             blind = outcome.accepted and not outcome.verdict.agreed
             sites["blind" if blind else outcome.state] += len(outcome.candidate.findings)
@@ -118,7 +122,11 @@ def say_summary(console: Console, results: Sequence[Result], *, written: bool) -
     }
     parts = [f"{sites[state]:,} {phrase}" for state, phrase in phrases.items() if sites[state]]
     total = count(sites.total(), "site")
-    console.say((f"{total}: {', '.join(parts)}." if parts else "Nothing to rewrite.", "bold"))
+    roots = [verdict for result in results for verdict in result.roots]
+    if parts or all(verdict.status != "fails" for verdict in roots):
+        console.say((f"{total}: {', '.join(parts)}." if parts else "Nothing to rewrite.", "bold"))
+    for verdict in roots:
+        console.say((wording.about_root(verdict, written=written), _ROOT_COLOURS[verdict.status]))
 
 
 def show_patch(console: Console, result: Result, outcomes: Sequence[Outcome]) -> None:

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 
 from jaxrewrite.analysis.parsing import module_tree
-from jaxrewrite.analysis.syntax import BLOCK_FIELDS, Block, blocks_of, is_generated
+from jaxrewrite.analysis.syntax import BLOCK_FIELDS, Block, blocks_of, changed, is_generated
 from jaxrewrite.emit.render import Layout, render
 from jaxrewrite.model import Edit
 
@@ -83,8 +83,8 @@ def _stays(old: ast.stmt, new: ast.stmt, layout: Layout) -> bool:
         return False
     for name in old._fields:
         mine, theirs = getattr(old, name, None), getattr(new, name, None)
-        if name == "decorator_list":
-            theirs = (theirs or [])[: len(mine or [])]
+        if name == "decorator_list" and len(theirs or []) >= len(mine or []):
+            continue
         if name not in (*BLOCK_FIELDS, "handlers", "cases") and mine != theirs:
             return False
     return all(
@@ -97,13 +97,21 @@ def _starts_line(statement: ast.stmt, layout: Layout) -> bool:
     return not layout.lines[statement.lineno - 1].encode()[: statement.col_offset].strip()
 
 
+def _decorators(decorators: list[ast.expr], replaced: range, indent: str, layout: Layout) -> str:
+    stub = changed(module_tree("def f(): pass").body[0], decorator_list=decorators)
+    comments = render([], replaced, indent, layout)
+    return comments + "".join(render([stub], range(0), indent, layout).splitlines(keepends=True)[:-2])
+
+
 def _inside(old: ast.stmt, new: ast.stmt, layout: Layout) -> Iterator[Edit]:
     if isinstance(old, ast.FunctionDef) and isinstance(new, ast.FunctionDef):
+        indent = indent_of(old, layout)
+        for before_it, after_it in zip(old.decorator_list, new.decorator_list, strict=False):
+            if before_it is not after_it:
+                lines = range(before_it.lineno, (before_it.end_lineno or 0) + 1)
+                yield Edit(lines.start, lines.stop, _decorators([after_it], lines, indent, layout))
         if added := new.decorator_list[len(old.decorator_list) :]:
-            stub = module_tree("def f(): pass").body[0]
-            stub.decorator_list = added  # type: ignore[attr-defined]
-            lines = render([stub], range(0), indent_of(old, layout), layout).splitlines(keepends=True)
-            yield Edit(old.lineno, old.lineno, "".join(lines[:-2]))
+            yield Edit(old.lineno, old.lineno, _decorators(added, range(0), indent, layout))
     for before, after in zip(blocks_of(old), blocks_of(new), strict=True):
         if before == after:
             continue

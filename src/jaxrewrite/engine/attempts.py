@@ -22,7 +22,7 @@ from jaxrewrite.project.modules import Module
 from jaxrewrite.project.results import Conversion
 from jaxrewrite.rewriting import composition
 from jaxrewrite.rewriting.composition import port_function, rewrite_block, rewrite_function
-from jaxrewrite.rewriting.session import Demand, Session
+from jaxrewrite.rewriting.session import Demand, Restaged, Session
 from jaxrewrite.rewriting.site import Place
 
 MAX_NESTING = 16
@@ -55,6 +55,18 @@ class Attempt:
     @property
     def conversions(self) -> list[Conversion]:
         return [entry for entry in self.session.ledger if isinstance(entry, Conversion)]
+
+    @property
+    def made_static(self) -> list[Scope]:
+        """The functions of which it makes an argument static."""
+        return [entry.root.function.unit for entry in self.session.ledger if isinstance(entry, Restaged)]
+
+    @property
+    def is_incidental(self) -> bool:
+        """Whether it only adapts to other functions, so that there is nothing of its own to compare."""
+        jits = [entry.root.transform for entry in self.session.ledger if isinstance(entry, Restaged)]
+        only_calls = bool(jits) and len(jits) == len(self.session.fixed) and not any(jit.is_decorator for jit in jits)
+        return self.only_converts or only_calls
 
     @property
     def companions(self) -> list[Scope]:

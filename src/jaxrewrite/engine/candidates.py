@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
@@ -11,7 +11,7 @@ from jaxrewrite.analysis.scope import Scope
 from jaxrewrite.analysis.values import Value
 from jaxrewrite.assumptions import Assumption
 from jaxrewrite.engine.attempts import Attempt, attempt, converting, edits_of, is_debugging
-from jaxrewrite.model import Candidate, Finding, Patch
+from jaxrewrite.model import Candidate, FailingRoot, Finding, Patch
 from jaxrewrite.project.results import Conversion
 from jaxrewrite.rewriting.session import Cost, Mark, Note
 
@@ -20,16 +20,21 @@ Skipped = frozenset[tuple[str, int]]
 MAX_SUBSETS = 4
 
 
-def groups(attempts: Sequence[Attempt]) -> list[list[Attempt]]:
-    """The attempts that change something, with those that need the same function changed put together."""
-    found: list[tuple[set[Scope], list[Attempt]]] = []
+def groups(attempts: Sequence[Attempt], roots: Mapping[Scope, Sequence[FailingRoot]]) -> list[list[Attempt]]:
+    """The attempts that change something. Those that need one function changed, or fail under one root, go together."""
+    found: list[tuple[set[object], list[Attempt]]] = []
     for done in attempts:
         if done.differs:
-            scopes, members = {done.scope, *done.companions}, [done]
-            for other in [group for group in found if group[0] & scopes]:
+            ties: set[object] = {
+                done.scope,
+                *done.companions,
+                *((r.path, r.function) for r in roots.get(done.scope, ())),
+            }
+            members = [done]
+            for other in [group for group in found if group[0] & ties]:
                 found.remove(other)
-                scopes, members = scopes | other[0], other[1] + members
-            found.append((scopes, members))
+                ties, members = ties | other[0], other[1] + members
+            found.append((ties, members))
     return [members for _, members in found]
 
 
@@ -119,9 +124,10 @@ def _patch(attempts: Sequence[Attempt]) -> Patch | None:
     if not edits or any(file.directives.protect(edit.start, edit.stop) for edit in edits):
         return None
     imports = sorted({wanted for _, imports in built for wanted in imports})
-    rewritten = tuple(done.scope.name for done in attempts if not done.only_converts)
+    rewritten = tuple(done.scope.name for done in attempts if not done.is_incidental)
     only_converting = tuple(done.scope.name for done in attempts if done.only_converts)
-    return Patch(file.module.path, tuple(edits), tuple(imports), rewritten, only_converting)
+    restaged = tuple(done.scope.name for done in attempts if done.is_incidental and not done.only_converts)
+    return Patch(file.module.path, tuple(edits), tuple(imports), rewritten, only_converting, restaged)
 
 
 def _candidate(first: Sequence[Attempt], attempts: Sequence[Attempt], form: str) -> Candidate | None:

@@ -5,25 +5,29 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
 from typing import TypeVar
 
+import jaxrewrite.engine.failures as failures
+from jaxrewrite.analysis.library import TRANSFORMS
 from jaxrewrite.analysis.parsing import check_syntax, split_lines
 from jaxrewrite.analysis.scope import Scope
 from jaxrewrite.engine.attempts import Attempt, attempt, is_debugging
 from jaxrewrite.engine.candidates import candidates, findings_of, groups, with_companions
 from jaxrewrite.engine.screening import Screen, may_hold_arrays
 from jaxrewrite.engine.workspace import File, Workspace
-from jaxrewrite.model import Change, Finding, Observations, Options, Proposal, Refusal, SourceError
+from jaxrewrite.model import Change, FailingRoot, Finding, Observations, Options, Proposal, Refusal, SourceError
 from jaxrewrite.project.files import Files, real, tree_of
 from jaxrewrite.project.modules import Module, files_around
 from jaxrewrite.project.program import Project
+from jaxrewrite.project.roots import Root
 from jaxrewrite.source import Document
 
 Located = TypeVar("Located", Finding, Refusal)
 DEFAULTS = Options()
+Screened = tuple[File, Scope, Collection[Callable[[ast.AST], bool]]]
 
 
 @dataclass(frozen=True)
@@ -47,33 +51,58 @@ class Engine:
         spreads: bool = False,
     ) -> None:
         self.asked = sorted(asked, key=lambda one: real(one.path))
-        self.project = Project(files or files_around(asked[0].path), Module, observations, spreads=spreads)
+        spelt = (entry.rpartition(":") for one in asked for entry in one.options.entries)
+        entries = dict.fromkeys((real(path), function) for path, _, function in spelt)
+        files = files or files_around(asked[0].path)
+        self.project = Project(files, Module, observations, entries, spreads=spreads, exclude=asked[0].options.exclude)
         self.project.texts = {real(one.path): (one.path, one.text) for one in asked}
         self.errors: dict[str, Exception] = {}
         """By path: why a file could not be parsed, or a fault of ours that cost it."""
+        self.failing_roots: list[FailingRoot] = []
+        """Once there are proposals: those under which something fails, with a fix or not, and the entries."""
         self._workspace = Workspace()
 
     def proposals(self) -> dict[str, Proposal]:
         """By path. A change that spans files is in the proposal of its first site's."""
         attempts: list[Attempt] = []
-        for file, screened in self._screened():
-            attempts += [attempt(self._workspace, file, scope, triggers=triggers) for scope, triggers in screened]
+        roots: dict[Scope, list[FailingRoot]] = {}
+        for file, scope, triggers in self._screened():
+            with self._blaming(file.module.path):
+                attempts.append(attempt(self._workspace, file, scope, triggers=triggers))
+                roots[scope] = self._roots_of(attempts[-1])
+        entries = map(failures.entry_root, self._entries())
+        self.failing_roots = sorted({*entries, *(root for own in roots.values() for root in own)})
         changes: list[Change] = []
-        for group in groups(attempts):
+        for group in groups(attempts, roots):
             with self._blaming(group[0].scope.module.path):
-                changes += filter(None, [self._change(group)])
+                changes += filter(None, [self._change(group, {root for done in group for root in roots[done.scope]})])
         paths = dict.fromkeys([*(one.path for one in self.asked), *(done.scope.module.path for done in attempts)])
         return {path: _proposal(path, attempts, changes) for path in paths if path not in self.errors}
 
+    def _roots_of(self, done: Attempt) -> list[FailingRoot]:
+        if not (done.differs or done.session.remarks or done.scope.witnessed):
+            return []
+        return [root for scope in (done.scope, *done.made_static) for root in failures.callable_roots(scope)]
+
+    def _entries(self) -> list[Scope]:
+        modules = ((self.project.module(path), name) for path, name in self.project.entries)
+        return [module.by_name[name] for module, name in modules if module and name in module.by_name]
+
     def other_documents(self) -> list[Document]:
         """The files that were not asked for, and that the proposals speak of or edit."""
-        others = (module.file for module in self._workspace.modules if module.file not in self.project.texts)
+        files = [
+            *(module.file for module in self._workspace.modules),
+            *(real(root.path) for root in self.failing_roots),
+        ]
+        others = (file for file in dict.fromkeys(files) if file not in self.project.texts)
         return list(filter(None, map(self.project.files.document, others)))
 
     def worth_recording(self) -> dict[str, tuple[str, ...]]:
         """By path, the qualified names of the functions whose calls could inform or check a rewrite."""
-        scopes = [scope for _, screened in self._screened() for scope, _ in screened]
+        scopes = [scope for _, scope, _ in self._screened()]
         callers = [call.caller.unit for scope in scopes for call in scope.summary.callers]
+        callers += failures.reached_by(root for scope in scopes for root in failures.roots_failing_in(scope))
+        callers += self._entries()
         found: dict[str, dict[str, None]] = {}
         for scope in (
             *scopes,
@@ -82,11 +111,28 @@ class Engine:
             found.setdefault(scope.module.path, {}).update(dict.fromkeys(_with_nested(scope)))
         return {path: tuple(names) for path, names in found.items()}
 
-    def _screened(self) -> Iterator[tuple[File, list[tuple[Scope, Collection[Callable[[ast.AST], bool]]]]]]:
+    def _screened(self) -> list[Screened]:
+        found: list[Screened] = []
+        followed: dict[Root, Options] = {}
         for one in self.asked:
             with self._blaming(one.path):
-                if file := self._open(one):
-                    yield file, list(Screen(file).scopes())
+                file = self._open(one)
+                own = [(file, *pair) for pair in Screen(file).scopes()] if file else []
+                if file and one.options.follow and not one.options.functions and self.project.spreads:
+                    followed |= dict.fromkeys(_roots_in(file.module, [scope for _, scope, _ in own]), one.options)
+                found += own
+        options = next(iter(followed.values()), self.asked[0].options)
+        entries = (root for entry in self._entries() for root in entry.summary.roots)
+        return [*found, *self._failing_elsewhere([*followed, *entries], replace(options, quiet=True, functions=()))]
+
+    def _failing_elsewhere(self, roots: Sequence[Root], options: Options) -> Iterator[Screened]:
+        """What fails under these roots in files that were not asked for."""
+        others = [scope for scope in failures.reached_by(roots) if scope.module.file not in self.project.texts]
+        for scope in filter(lambda scope: self.project.may_edit(scope.module), others):
+            with self._blaming(scope.module.path):
+                if scope.parent is None or failures.failing_parts(scope) or "jit" in scope.words:
+                    file = self._workspace.open(scope.module, options)
+                    yield from ((file, *pair) for pair in Screen(file).scopes([scope]))
 
     @contextmanager
     def _blaming(self, path: str) -> Iterator[None]:
@@ -101,7 +147,12 @@ class Engine:
     def _open(self, one: Asked) -> File | None:
         project, path, options = self.project, real(one.path), one.options
         observed = project.observations(path)
-        is_of_interest = options.port or observed or may_hold_arrays(one.text, quiet=options.quiet)
+        is_of_interest = (
+            options.port
+            or observed
+            or any(path == entry for entry, _ in project.entries)
+            or may_hold_arrays(one.text, quiet=options.quiet)
+        )
         if not (is_of_interest or project.files.is_used_with_jax(path)):
             check_syntax(one.text, one.path)
             return None
@@ -113,7 +164,7 @@ class Engine:
             raise SourceError(one.path, error.cause, error.line) from None
         return self._workspace.open(module, options)
 
-    def _change(self, group: Sequence[Attempt]) -> Change | None:
+    def _change(self, group: Sequence[Attempt], roots: Collection[FailingRoot]) -> Change | None:
         whole, findings = with_companions(group), findings_of(group)
         if not whole or not findings:
             return None
@@ -125,7 +176,19 @@ class Engine:
             )
         )
         functions = tuple(done.scope.name for done in whole if not done.only_converts)
-        return Change(findings, functions, partial(candidates, group), paths, _places(scopes), reach)
+        return Change(
+            findings, functions, partial(candidates, group), paths, _places(scopes), reach, tuple(sorted(roots))
+        )
+
+
+def _roots_in(module: Module, screened: Sequence[Scope]) -> Iterator[Root]:
+    """Those that are spelt in the module, and those above what fails in it."""
+    for scope in (*module.functions, module.scope):
+        if not TRANSFORMS.isdisjoint(module.identifiers(scope)):
+            handed = (call for call in module.project.graph.callees(scope) if call.is_handed)
+            roots = (*scope.summary.roots, *(Root(call.callee, call.wrappers) for call in handed))
+            yield from (root for root in roots if root.transform.traces)
+    yield from (root for scope in screened for root in failures.roots_failing_in(scope))
 
 
 def _places(scopes: Iterable[Scope]) -> frozenset[tuple[str, str]]:

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Callable, Iterator
-from functools import cache, lru_cache
+from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
 
 from jaxrewrite.analysis.imports import has_jax_sign
-from jaxrewrite.analysis.names import Function
 from jaxrewrite.analysis.scope import Scope
 from jaxrewrite.api import Rule
 from jaxrewrite.engine.workspace import File
@@ -24,19 +23,31 @@ def may_hold_arrays(text: str, *, quiet: bool) -> bool:
 class Screen:
     def __init__(self, file: File) -> None:
         self._file, self._module, self._options = file, file.module, file.options
-        self._rules = [rule for rule in file.rules if file.options.enables(rule.name)]
-        self._is_traced = cache(_holds_traced_code)
+        self._rules = [
+            rule
+            for rule in file.rules
+            if file.options.enables(rule.name) or file.options.enables(rule.formerly or rule.name)
+        ]
 
-    def scopes(self) -> Iterator[tuple[Scope, set[Callable[[ast.AST], bool]]]]:
+    def scopes(self, among: Sequence[Scope] = ()) -> Iterator[tuple[Scope, set[Callable[[ast.AST], bool]]]]:
         """Each with the triggers of the rules that its text does not rule out."""
-        for scope in (*self._module.functions, self._module.scope):
+        for scope in among or (*self._module.functions, self._module.scope):
             if self._options.functions and scope.name not in self._options.functions:
                 continue
-            triggers = {rule.trigger for rule in self._rules if self._may_apply(rule, scope)}
+            triggers = {
+                rule.trigger for rule in self._rules if self._may_apply(rule, scope) and self._pays(rule, scope)
+            }
             if triggers and any(any(map(trigger, [scope.node, *scope.nodes])) for trigger in triggers):
                 in_jax = scope.uses_jax if self._options.quiet or not self._module.mentions_jax else scope.may_use_jax
-                if self._options.port or in_jax or scope.uses_torch:
+                if self._options.port or in_jax or scope.uses_torch or scope.witnessed:
                     yield scope, triggers
+
+    def _pays(self, rule: Rule, scope: Scope) -> bool:
+        options = self._options
+        if not options.quiet or options.explains or options.port or scope.observed or rule.traced_only:
+            return True
+        sites = [node for node in (scope.node, *scope.nodes) if rule.trigger(node)]
+        return any(map(rule.is_promising, sites)) or bool(sites and scope.summary.blockers)
 
     def _may_apply(self, rule: Rule, scope: Scope) -> bool:
         source, options = self._module.source_of(scope), self._options
@@ -45,13 +56,7 @@ class Screen:
             return rule.name.startswith("search-") and scripted and bool(TORCH_SEARCH.search(source))
         if not options.quiet or scope.observed or (rule.needs and getattr(options, rule.needs)):
             return True
-        return not rule.needs and _matches(rule.sign, source) and (not rule.traced_only or self._is_traced(scope))
-
-
-def _holds_traced_code(scope: Scope) -> bool:
-    """Whether it is traced, or a function inside it is."""
-    inner = (node for node in scope.own_nodes if isinstance(node, Function) and node not in scope.module.by_node)
-    return scope.is_traced or any(_holds_traced_code(scope.nested(node)) for node in inner)
+        return not rule.needs and _matches(rule.sign, source) and (not rule.traced_only or bool(scope.summary.blockers))
 
 
 @lru_cache(maxsize=16)

@@ -16,7 +16,6 @@ import cattrs
 from jaxrewrite.model import Candidate, SourceError
 from jaxrewrite.source import write_atomically
 from jaxrewrite.verify import Checker, CheckSettings, Measurement, Recording, Verdict
-from jaxrewrite.verify.checker import Others
 
 FOLDER = ".jaxrewrite_cache"
 VERSION = 1
@@ -92,14 +91,13 @@ class CachingChecker(Checker):
         new_text: str,
         candidate: Candidate | None = None,
         recording: Recording | None = None,
-        *,
-        others: Others | None = None,
+        **options: Any,
     ) -> Verdict:
-        key = digest("check", str(path), old_text, new_text, candidate, others)
+        key = digest("check", str(path), old_text, new_text, candidate, options)
         if known := self.cache.get(key, Verdict):
             self.reused += 1
             return known
-        verdict = super().check(path, old_text, new_text, candidate, recording, others=others)
+        verdict = super().check(path, old_text, new_text, candidate, recording, **options)
         if verdict.status != "unchecked":
             self.cache.put(key, verdict)
         return verdict

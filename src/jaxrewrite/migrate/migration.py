@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -15,7 +15,7 @@ from jaxrewrite.migrate.cache import Cache, CachingChecker, digest
 from jaxrewrite.migrate.journal import Journal
 from jaxrewrite.migrate.suite import SuiteRun, run_suite
 from jaxrewrite.migrate.tree import Key, Stopped, Tree, sift
-from jaxrewrite.model import SourceError
+from jaxrewrite.model import Options, SourceError
 from jaxrewrite.pipeline.judging import Policy, Progress
 from jaxrewrite.pipeline.outcomes import Result
 from jaxrewrite.pipeline.rewriter import Job, Rewriter
@@ -39,6 +39,8 @@ class Migration:
     settings: CheckSettings
     policy: Policy
     command: str | None
+    others: Mapping[Path, Options] = field(default_factory=dict)
+    """By real path, the options of all files that may be worked on, should a run point to them."""
     write: bool = False
     commit: commits.Grouping | None = None
     fresh: bool = False
@@ -60,8 +62,9 @@ class Migration:
             cache = Cache(self.state, self._fingerprint(jobs), fresh=self.fresh)
             with CachingChecker(self.settings, cache) as checker:
                 rewriter = Rewriter(checker, self.policy, self.progress, spreads=True)
-                if self.command and (targets := rewriter.targets(jobs)):
-                    rewriter.recording = self._record(checker, cache, self.command, targets)
+                rewriter.options_for = self.others.get
+                if self.command:
+                    rewriter.adopt(self._record(checker, cache, self.command, rewriter.targets(jobs)), jobs)
                 with contextlib.closing(rewriter.rewrite(jobs)) as answers:
                     for answer in answers:
                         if isinstance(answer, SourceError):
@@ -71,8 +74,6 @@ class Migration:
                 if checker.reused:
                     self.say(f"Verdicts reused from an earlier run: {checker.reused}.")
                 if self.write and any(result.accepted for result in self.results):
-                    if self.command and self.baseline is None:  # only notebooks change, and none is recorded
-                        self._record(checker, cache, self.command, {})
                     self._apply(checker)
         except Stopped as error:
             self.stopped = str(error)
@@ -103,6 +104,8 @@ class Migration:
         self.baseline = baseline
         if baseline.vouches:
             cache.put("baseline", baseline)
+        elif recording.failures:
+            self.say(f"It fails with {recording.failures[-1].error}, so it is run again without jit.")
         elif not any(recording.observations(path) for path in targets):
             last = baseline.output.strip().rpartition("\n")[2][:300]
             raise Stopped(f"`{command}` failed ({baseline}) before it reached any code in question: {last}")
@@ -148,6 +151,9 @@ class Migration:
             self.say(f"With {len(applied)} of {len(rewrites)} rewrites: {run}.")
             return run
 
+        if not self.baseline.vouches and all(tree.outcome(key).repairs for key in rewrites):
+            self.final = run_with(rewrites)  # An error further on is progress, and no reason to undo anything.
+            return rewrites, {}
         kept, culprits, self.final = sift(rewrites, self.baseline, run_with)
         return kept, culprits
 

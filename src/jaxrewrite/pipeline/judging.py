@@ -9,10 +9,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from jaxrewrite.engine import apply
-from jaxrewrite.model import Candidate, Change, Observations, Options
+from jaxrewrite.model import Candidate, Change, FailingRoot, Observations, Options
 from jaxrewrite.pipeline import timing
 from jaxrewrite.pipeline.outcomes import Attempt, Outcome
 from jaxrewrite.pipeline.selection import select, without_recompiling_first
+from jaxrewrite.pipeline.witnessing import Versions
 from jaxrewrite.source import Document
 from jaxrewrite.verify import Checker, Measurement, Recording, Verdict
 
@@ -20,6 +21,7 @@ Progress = Callable[[str, int, int], None]
 ENGINE_LOCK = threading.RLock()
 """The engine fills its caches lazily, and several threads ask it for candidates."""
 _TRIES_AFTER_SLOWER = 2
+_MOST_ROOTS = 3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,18 +50,22 @@ class Judging:
     policy: Policy
     progress: Progress
     stopping: threading.Event
+    roots: Sequence[FailingRoot] = ()
+    """Those that fail without the change. There is then no time to beat."""
 
     def choose(self, change: Change) -> Outcome | None:
         """Check candidates until one agrees. Any number of threads may do this at once."""
         seen = [one for path, name in change.places if (one := self._observations(path).get(name))]
         only_traced = any(one.traced_calls for one in seen) and not any(one.eager_calls for one in seen)
         candidates = self._candidates(change)
-        if self.policy.never_slower and not only_traced:
+        if self.policy.never_slower and not only_traced and not self.roots:
             candidates = without_recompiling_first(candidates)
         return self._select(change, candidates)
 
     def settle(self, change: Change, chosen: Outcome) -> Outcome:
         """Time what `choose` gave, and hold it back if the policy says so."""
+        if self.roots:
+            return replace(self._timed(chosen) if self.policy.tune or self.policy.bench else chosen, repairs=True)
         return self._never_slower(change, self._timed(chosen))
 
     def together(self, outcome: Outcome, callees: Sequence[Candidate]) -> Outcome:
@@ -109,11 +115,37 @@ class Judging:
             around = {os.path.realpath(path): (old[path], new[path]) for path in new if path != patch.path}
             where = Path(patch.path).absolute()
             verdicts.append(
-                self.checker.check(where, old[patch.path], new[patch.path], part, self.recording, others=around)
+                self.checker.check(
+                    where,
+                    old[patch.path],
+                    new[patch.path],
+                    part,
+                    self.recording,
+                    others=around,
+                    repairs=bool(self.roots),
+                )
             )
             if verdicts[-1].status == "differed":
                 break
-        return combined(verdicts)
+        if not self.roots or (verdicts and combined(verdicts).status == "differed"):
+            return combined(verdicts)
+        return _from_the_root(
+            verdicts,
+            [
+                self._check_root(root, candidate, others)
+                for root in self.roots[:_MOST_ROOTS]
+                if not _is_checked(root, candidate, verdicts)
+            ],
+        )
+
+    def _check_root(self, root: FailingRoot, candidate: Candidate, others: Sequence[Candidate]) -> Verdict:
+        with ENGINE_LOCK:
+            versions = Versions.of(self.documents, [candidate, *others], root.path)
+        part = replace(candidate, assumptions=tuple(one for one in candidate.assumptions if one.path == root.path))
+        texts = versions.old[root.path], versions.new[root.path]
+        around = versions.around(root.path)
+        where = Path(root.path).absolute()
+        return self.checker.check(where, *texts, part, self.recording, others=around, repairs=True, root=root.function)
 
     def _texts(self, candidates: Sequence[Candidate], beside: Candidate | None = None) -> dict[str, str]:
         """The files that these edit, as they would be, and the other files of `beside` as they are."""
@@ -204,4 +236,21 @@ def combined(verdicts: Sequence[Verdict]) -> Verdict:
         generated=sum(verdict.generated for verdict in verdicts),
         notes=tuple(dict.fromkeys(note for verdict in verdicts for note in verdict.notes)),
         seconds=sum(verdict.seconds for verdict in verdicts),
+    )
+
+
+def _is_checked(root: FailingRoot, candidate: Candidate, verdicts: Sequence[Verdict]) -> bool:
+    own = (patch for patch in candidate.patches if patch.path == root.path)
+    return any(root.function in patch.functions for patch in own) and all(verdict.agreed for verdict in verdicts)
+
+
+def _from_the_root(parts: Sequence[Verdict], roots: Sequence[Verdict]) -> Verdict:
+    """The program's own calls of a root can vouch for a helper in which no input reached every line."""
+    everything = combined([*parts, *roots] or [Verdict(status="unchecked", reason="no changed function can be run")])
+    agreed = [verdict for verdict in (*parts, *roots) if verdict.agreed]
+    is_vouched_for = any(root.agreed and root.recorded for root in roots) or (parts and combined(parts).agreed)
+    if everything.status != "unchecked" or not is_vouched_for:
+        return everything
+    return replace(
+        combined(agreed), notes=(*combined(agreed).notes, f"Not all of it was compared: {everything.reason}.")
     )

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from jaxrewrite.engine import line_edits
-from jaxrewrite.model import Candidate, Edit, Finding, Refusal
+from jaxrewrite.model import Candidate, Edit, FailingRoot, Finding, Refusal
 from jaxrewrite.source import Document, apply_edits, patch, readable_diff
 from jaxrewrite.verify import Measurement, Verdict
 
@@ -40,6 +40,8 @@ class Outcome:
     tuning: Measurement | None = None
     timing: Measurement | None = None
     """Under the labels `original` and `rewritten`."""
+    repairs: bool = False
+    """Whether the original fails under a `jit` above it."""
 
     @property
     def accepted(self) -> bool:
@@ -62,6 +64,20 @@ class Outcome:
 
 
 @dataclass(frozen=True, kw_only=True)
+class RootVerdict:
+    """Whether a root gets through `jit` with the accepted changes."""
+
+    root: FailingRoot
+    status: Literal["runs", "fails", "unknown"]
+    reason: str = ""
+    is_changed: bool = False
+    path: str = ""
+    """Where it fails, with the line as the file is and as it would be written."""
+    line_before: int = 0
+    line_after: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
 class Result:
     """All that was done for one file. Nothing has been written."""
 
@@ -73,6 +89,8 @@ class Result:
     passed_over: tuple[Refusal, ...] = ()
     shared: tuple[Outcome, ...] = ()
     """The outcomes of other files' results that edit this file too."""
+    roots: tuple[RootVerdict, ...] = ()
+    """Of this file's functions under which something failed, and of its entries."""
 
     @property
     def accepted(self) -> tuple[Outcome, ...]:

@@ -3,23 +3,27 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
+import jaxrewrite.pipeline.wording as wording
 from jaxrewrite.engine import Asked, Engine
-from jaxrewrite.model import Change, Options, Proposal, SourceError
+from jaxrewrite.model import Change, FailingRoot, Finding, Observations, Options, Proposal, Refusal, SourceError
 from jaxrewrite.pipeline.judging import ENGINE_LOCK, Judging, Policy, Progress
-from jaxrewrite.pipeline.outcomes import Outcome, Result
+from jaxrewrite.pipeline.outcomes import Outcome, Result, RootVerdict
 from jaxrewrite.pipeline.projects import by_project
 from jaxrewrite.pipeline.survey import as_source_error
-from jaxrewrite.project.files import Files
-from jaxrewrite.source import Document
+from jaxrewrite.pipeline.witnessing import Explanation, Versions, Witness
+from jaxrewrite.project.files import Files, real, root_of
+from jaxrewrite.source import Document, read_document, shown_path
 from jaxrewrite.verify import Checker, CheckerError, CheckSettings, Recording
 
 Job = tuple[Document, Options]
 _DEFAULTS = Options()
+_MOST_ROUNDS = 8
 
 
 class Rewriter:
@@ -36,6 +40,11 @@ class Rewriter:
         self.checker, self.spreads = checker, spreads
         self.policy = policy or Policy()
         self.recording: Recording | None = None
+        self.failed: Recording | None = None
+        """The run that jit refused, if `recording` is of a second one without it."""
+        self.options_for: Callable[[Path], Options | None] | None = None
+        """For a file that was not asked for and that a run points to. By default, those of the first job."""
+        self.witness = Witness(checker)
 
     def targets(self, jobs: Sequence[Job]) -> dict[str, tuple[str, ...]]:
         """The functions worth watching, by file."""
@@ -45,20 +54,65 @@ class Rewriter:
 
     def _engines(self, jobs: Sequence[Job]) -> Iterator[Engine]:
         asked = {document.path: Asked(document.path, document.text, options) for document, options in jobs}
-        seen = self.recording.observations if self.recording else lambda _: None
         for root, paths in by_project(asked).items():
-            yield Engine([asked[path] for path in paths], Files(root), seen, spreads=self.spreads)
+            yield Engine([asked[path] for path in paths], Files(root), self._observations, spreads=self.spreads)
+
+    def _observations(self, path: Path) -> Observations | None:
+        return self.witness.added_to(path, self.recording.observations(path) if self.recording else None)
+
+    def _widened(self, jobs: Sequence[Job]) -> list[Job]:
+        """With the files in which tracing was seen to fail."""
+        known, added = {real(document.path) for document, _ in jobs}, []
+        for path in (path for path in self.witness.paths if path not in known and self.spreads):
+            if self.options_for:
+                options = self.options_for(path)
+            else:
+                first = jobs[0][1]
+                may_follow = first.follow and not first.functions and Files(root_of(path)).may_edit(path, first.exclude)
+                options = replace(first, quiet=True) if may_follow else None
+            added += [(read_document(shown_path(path)), options)] if options else []
+        return [*jobs, *added]
 
     def record(self, command: str, jobs: Sequence[Job]) -> Recording | None:
-        """Run a shell command and keep the calls that it makes. With nothing to watch it is not run."""
-        if targets := self.targets(jobs):
-            self.progress(f"running {command}", 0, 0)
-            self.recording = self.checker.record(command, targets)
+        """Run a shell command and keep the calls that it makes."""
+        self.progress(f"running {command}", 0, 0)
+        self.adopt(self.checker.record(command, self.targets(jobs)), jobs)
         return self.recording
+
+    def adopt(self, recording: Recording, jobs: Sequence[Job]) -> None:
+        """Work from a recording. If jit refused the program, it is run again without jit, to see the rest of it."""
+        self.recording = recording
+        if recording.status == 0 or not recording.failures:
+            return
+        for failure in recording.failures:
+            self.witness.learn(failure.frames)
+        self.progress("running it again without jit", 0, 0)
+        targets = self.targets(self._widened(jobs))
+        self.failed, self.recording = recording, self.checker.record(recording.command, targets, eagerly=True)
+
+    def _proposed(self, jobs: Sequence[Job]) -> _Proposals:
+        """Proposes, traces each failing root with the first candidates, and proposes again with what that shows."""
+        for _ in range(_MOST_ROUNDS):
+            widened = self._widened(jobs)
+            proposals, is_new = _Proposals(widened, self._engines(widened)), False
+            for root in filter(self.may_fail, proposals.roots):
+                self.progress(f"tracing {root.function}", 0, 0)
+                firsts = (next(change.candidates(), None) for change in proposals.changes_under(root))
+                versions = Versions.of(proposals.documents, filter(None, firsts), root.path)
+                traced = self.witness.trace(root, versions, self.recording)
+                is_new |= traced.status == "fails" and self.witness.learn(traced.frames, versions)
+            if not is_new:
+                break
+        return proposals
+
+    def may_fail(self, root: FailingRoot) -> bool:
+        """Not if a command that succeeded was seen to trace it."""
+        seen = (self.recording.observations(Path(root.path).absolute()) if self.recording else {}).get(root.function)
+        return not (seen and seen.traced_calls and self.recording and self.recording.status == 0 and not self.failed)
 
     def rewrite(self, jobs: Sequence[Job]) -> Generator[Result | SourceError, None, None]:
         """One answer for each job, in order, and then for each other file that is edited. Checks run in parallel."""
-        run = _Run(self, jobs, self._engines(jobs))
+        run = _Run(self, self._proposed(jobs))
         pool = ThreadPoolExecutor(self.checker.settings.jobs)
         futures = run.chosen = {change: pool.submit(run.choose, change) for change in run.changes}
         try:
@@ -77,38 +131,77 @@ class Rewriter:
                 wait(running, timeout=0.2)
 
 
+class _Proposals:
+    """What the engines of all projects have to say."""
+
+    def __init__(self, jobs: Sequence[Job], engines: Iterable[Engine]) -> None:
+        self.documents = {document.path: document for document, _ in jobs}
+        self.options = {document.path: options for document, options in jobs}
+        self.errors: dict[str, Exception] = {}
+        self.roots: list[FailingRoot] = []
+        self._by_path: dict[str, Proposal] = {}
+        for engine in engines:
+            self._by_path |= engine.proposals()
+            self.errors |= engine.errors
+            self.documents |= {d.path: d for d in engine.other_documents() if d.path not in self.documents}
+            self.roots += [root for root in engine.failing_roots if root.path in self.documents]
+        self.changes = [change for path in self.documents for change in self.of(path).changes]
+
+    def of(self, path: str) -> Proposal:
+        return self._by_path.get(path, Proposal())
+
+    def changes_under(self, root: FailingRoot) -> list[Change]:
+        place = root.path, root.function
+        return [change for change in self.changes if place in ((one.path, one.function) for one in change.roots)]
+
+
 class _Run:
     """The changes of all files, each decided once, when the first file that it edits is asked for."""
 
-    def __init__(self, rewriter: Rewriter, jobs: Sequence[Job], engines: Iterable[Engine]) -> None:
-        self.documents = {document.path: document for document, _ in jobs}
+    def __init__(self, rewriter: Rewriter, proposals: _Proposals) -> None:
+        self.documents, self.changes = proposals.documents, proposals.changes
         self.stopping = threading.Event()
         self.chosen: Mapping[Change, Future[Outcome | None]] = {}
+        self._rewriter, self._proposals = rewriter, proposals
         self._progress, self._finished = rewriter.progress, list[Change]()
-        self._proposals: dict[str, Proposal] = {}
-        self._errors: dict[str, Exception] = {}
-        for engine in engines:
-            self._proposals |= engine.proposals()
-            self._errors |= engine.errors
-            self.documents |= {d.path: d for d in engine.other_documents() if d.path not in self.documents}
-        self.changes = [change for path in self.documents for change in self._proposal(path).changes]
-        options = {document.path: own for document, own in jobs}
         self._judges = {
             change: Judging(
                 documents=self.documents,
-                options=options.get(change.paths[0], jobs[0][1]),
+                options=proposals.options.get(change.paths[0]) or next(iter(proposals.options.values())),
                 checker=rewriter.checker,
                 recording=rewriter.recording,
                 policy=rewriter.policy,
                 progress=rewriter.progress,
                 stopping=self.stopping,
+                roots=[root for root in change.roots if root in proposals.roots and rewriter.may_fail(root)],
             )
             for change in self.changes
         }
         self._settled, self._final = cache(self._settle), cache(self._conclude)
 
-    def _proposal(self, path: str) -> Proposal:
-        return self._proposals.get(path, Proposal())
+    def _root_verdict(self, root: FailingRoot) -> RootVerdict:
+        outcomes = list(filter(None, map(self._final, self._proposals.changes_under(root))))
+        with ENGINE_LOCK:
+            versions = Versions.of(self.documents, [one.candidate for one in outcomes if one.accepted], root.path)
+        reasons = list(self._explanations(outcomes))
+        return self._rewriter.witness.verdict(root, versions, self._rewriter.recording, reasons)
+
+    def _explanations(self, outcomes: Sequence[Outcome]) -> Iterator[Explanation]:
+        """The most telling come first."""
+
+        def lines(site: Finding | Refusal) -> range:
+            return range(site.line, site.end_line + 1)
+
+        for outcome in outcomes:
+            for site in outcome.left:
+                yield Explanation(site.path, lines(site), f"of its rewrite, {wording.why_left(outcome, site)}")
+            for site in () if outcome.accepted else outcome.candidate.findings:
+                yield Explanation(site.path, lines(site), f"its rewrite is not applied ({wording.headline(outcome)})")
+        for path in self.documents:
+            proposal = self._proposals.of(path)
+            for refusal in proposal.refusals:
+                yield Explanation(path, lines(refusal), "; ".join(filter(None, (refusal.reason, refusal.advice))))
+            yield from (Explanation(path, lines(one), one.message) for one in proposal.findings if not one.fixable)
 
     def choose(self, change: Change) -> Outcome | None:
         self._progress(f"checking {change.functions[0]}", len(self._finished), len(self.changes))
@@ -130,9 +223,10 @@ class _Run:
         return self._judges[change].together(outcome, [one.candidate for one in below if one and one.accepted])
 
     def result(self, path: str) -> Result | SourceError:
-        if path in self._errors:
-            return as_source_error(path, self._errors[path])
-        proposal = self._proposal(path)
+        if path in self._proposals.errors:
+            return as_source_error(path, self._proposals.errors[path])
+        proposal = self._proposals.of(path)
+        roots = filter(self._rewriter.may_fail, self._proposals.roots)
         try:
             own = filter(None, map(self._final, proposal.changes))
             others = filter(None, (self._final(change) for change in self.changes if path in change.paths[1:]))
@@ -143,6 +237,7 @@ class _Run:
                 advisories=tuple(finding for finding in proposal.findings if not finding.fixable),
                 passed_over=proposal.passed_over,
                 shared=tuple(others),
+                roots=tuple(self._root_verdict(root) for root in roots if root.path == path),
             )
             with ENGINE_LOCK:
                 result.content([*result.outcomes, *result.shared])  # raises if the file cannot hold them

@@ -125,7 +125,8 @@ def _survey_batch(batch: _Batch, files: Files, watch: bool) -> list[Survey | Sou
     for path, document in documents.items():
         fault = engine.errors.get(path)
         found.append(as_source_error(path, fault) if fault else _survey(document, proposals[path], path in watched))
-    return found
+    others = (document for document in engine.other_documents() if document.path in proposals)
+    return [*found, *(_survey(document, proposals[document.path]) for document in others)]
 
 
 _listing_in_worker = functools.lru_cache(maxsize=1)(Files)

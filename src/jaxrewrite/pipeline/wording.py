@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from jaxrewrite.model import Finding
-from jaxrewrite.pipeline.outcomes import Outcome
+from jaxrewrite.pipeline.outcomes import Outcome, RootVerdict
 from jaxrewrite.pipeline.timing import factor, pair, seconds
 from jaxrewrite.source import Document
 from jaxrewrite.verify import Timing
@@ -27,7 +27,7 @@ def notes(outcome: Outcome, document: Document, *, verbose: bool = False) -> lis
     lines = list(candidate.notes) if outcome.state != "differed" else []
     if candidate.gives_up and outcome.state not in ("unsafe", "differed"):
         lines.append(f"it gives up {candidate.gives_up}")
-    if candidate.recompiles and outcome.state not in ("held", "differed"):
+    if candidate.recompiles and not outcome.repairs and outcome.state not in ("held", "differed"):
         lines.append("call it under jax.jit: outside jit it compiles its loop on every call, which can be slower")
     for patch in candidate.patches if outcome.state != "differed" else ():
         users = ", ".join("the top-level code" if name == "<module>" else f"`{name}`" for name in patch.converting)
@@ -82,3 +82,14 @@ def bench_remarks(before: Timing, after: Timing, *, ported: bool) -> list[str]:
         else:
             remarks.append(f"JAX takes {seconds(jax)} against NumPy's {seconds(numpy)}: {factor(numpy, jax)}.")
     return remarks
+
+
+def about_root(verdict: RootVerdict, *, written: bool) -> str:
+    name, static = f"`{verdict.root.function}`", verdict.root.static
+    if verdict.status == "runs":
+        given = f", with {', '.join(f'`{one}`' for one in static)} static" if static else ""
+        return f"{name} {'now runs' if verdict.is_changed else 'runs'} under jit{given}."
+    if verdict.status == "unknown":
+        return f"{name} could not be traced, so more may fail in it: {verdict.reason}."
+    where = f" at {verdict.path}:{verdict.line_after if written else verdict.line_before}" if verdict.path else ""
+    return f"{name} still fails{where}, because {verdict.reason}"

@@ -54,9 +54,13 @@ Onward = Callable[[Held, ast.AST], Iterable[Held]]
 class Destinations:
     def __init__(self, project: Project) -> None:
         self._project = project
+        self._reads: dict[tuple[Module, str], list[tuple[ast.expr, Scope]]] = {}
 
-    def uses(self, starts: Iterable[Held], onward: Onward) -> Iterator[tuple[Held, ast.AST]]:
-        """Each place that does more than pass the value on, with its parent. `onward` says where it goes from there."""
+    def uses(self, starts: Iterable[Held], onward: Onward, most: int = MAX_STEPS) -> Iterator[tuple[Held, ast.AST]]:
+        """Each place that does more than pass the value on, with its parent. `onward` says where it goes from there.
+
+        Where it would spread to more than `most` further places, it is followed no further, and that counts as a use.
+        """
         pending = list(dict.fromkeys(starts))
         seen = set(pending)
         for held in pending:
@@ -64,12 +68,15 @@ class Destinations:
             if parent is None:
                 continue
             moved = self._moved(held, parent)
-            if moved is None:
+            fresh = [
+                other for other in dict.fromkeys(onward(held, parent) if moved is None else moved) if other not in seen
+            ]
+            if moved is None or len(fresh) > most:
                 yield held, parent
-            for other in onward(held, parent) if moved is None else moved:
-                if other not in seen and len(seen) < MAX_STEPS:
-                    seen.add(other)
-                    pending.append(other)
+            if len(fresh) <= most:
+                most -= len(fresh)
+                seen.update(fresh)
+                pending += fresh
 
     def reads_of_variable(self, owner: Scope, name: str) -> Iterator[tuple[ast.expr, Scope]]:
         project, module = self._project, owner.module
@@ -93,6 +100,11 @@ class Destinations:
 
     def reads_of_attribute(self, module: Module, name: str) -> Iterator[tuple[ast.expr, Scope]]:
         """Of any object that could be in one program with the module."""
+        if (module, name) not in self._reads:
+            self._reads[module, name] = list(self._reads_of_attribute(module, name))
+        return iter(self._reads[module, name])
+
+    def _reads_of_attribute(self, module: Module, name: str) -> Iterator[tuple[ast.expr, Scope]]:
         for other in self._project.reading(module, name):
             for places in map(self._project.places, other.users_of(name)):
                 loads = (node for node in places.attributes.get(name, ()) if isinstance(node.ctx, ast.Load))

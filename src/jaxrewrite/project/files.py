@@ -6,10 +6,12 @@ import ast
 import os
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property, lru_cache
 from itertools import islice
 from pathlib import Path
+
+from pathspec import GitIgnoreSpec
 
 from jaxrewrite.analysis.imports import has_jax_sign
 from jaxrewrite.analysis.library import DESCRIBED_LIBRARIES
@@ -57,6 +59,13 @@ def tree_of(text: str) -> ast.Module:
     return parse(text, "")
 
 
+@lru_cache(maxsize=256)
+def words_in(text: str) -> frozenset[str]:
+    """Each identifier, and with a dot before it each that is read as an attribute."""
+    words = set(re.findall(r"\.?\w+", text))
+    return frozenset(words.union(word[1:] for word in words if word[0] == "."))
+
+
 class Files:
     """`root` is None for text that has no file, and so no project around it."""
 
@@ -68,6 +77,7 @@ class Files:
         self._importers: dict[Path, list[Path]] = {}
         self._neighbours: dict[Path, list[Path]] = {}
         self._tops: dict[Path, Path] = {}
+        self._words: dict[Path, frozenset[str]] = {}
 
     def document(self, path: Path) -> Document | None:
         """None if it cannot be read."""
@@ -82,6 +92,11 @@ class Files:
         document = self.document(path)
         return document.text if document else ""
 
+    def words(self, path: Path) -> frozenset[str]:
+        if path not in self._words:
+            self._words[path] = words_in(self.text(path))
+        return self._words[path]
+
     @cached_property
     def listed(self) -> dict[Path, Found]:
         """What `check` would read, and the tests."""
@@ -93,8 +108,11 @@ class Files:
         except SourceError:
             return {}
 
-    def may_edit(self, path: Path) -> bool:
+    def may_edit(self, path: Path, exclude: Sequence[str] = ()) -> bool:
         """Whether a change may spread to a file that was not asked for. Tests have to judge it as they are."""
+        if exclude and self.root and path.is_relative_to(self.root):
+            if GitIgnoreSpec.from_lines(exclude).match_file(path.relative_to(self.root)):
+                return False
         return path in self.listed and not self.listed[path].is_test and path.suffix == ".py"
 
     def locate(self, origin: Path, dotted: str) -> Path | None:

@@ -17,6 +17,9 @@ from jaxrewrite.project.wrappers import Wrapper, bound_by, wrapper_of
 if TYPE_CHECKING:
     from jaxrewrite.project.program import Project
 
+_MAX_HANDOVERS = 60
+"""A function that is stored or passed on more widely than this is taken to have unknown callers."""
+
 
 @dataclass(frozen=True)
 class Call:
@@ -119,12 +122,12 @@ class Graph:
         if function.is_property:
             reads = project.destinations.reads_of_attribute(function.module, function.word)
             return _Uses(tuple(call for read in reads for call in self.at(*read) if call.callee is function))
-        for held, parent in project.destinations.uses(self._mentions(function), self._through_wrappers):
+        for held, parent in project.destinations.uses(self._mentions(function), self._through_wrappers, _MAX_HANDOVERS):
             user = project.places(held.scope).parents[parent] if isinstance(parent, ast.keyword) else parent
             found = self.at(user, held.scope) if isinstance(user, ast.Call) and not held.inside else ()
             calls += [call for call in found if _is_same(call.callee, function)]
             is_argument = isinstance(user, ast.Call) and user.func is not held.node
-            escapes |= is_argument and not found
+            escapes |= (is_argument and not found) or isinstance(user, ast.Assign | ast.Return)
         return _Uses(tuple(dict.fromkeys(calls)), escapes)
 
     def _mentions(self, function: Scope) -> Iterator[Held]:

@@ -7,6 +7,10 @@ from typing import Any, TypeVar
 
 Answer = TypeVar("Answer")
 _MAX_DEPTH = 48
+_MAX_QUESTIONS = 3000
+"""That one question may lead to."""
+_MAX_REWORK = 40
+"""A larger tangle is kept as it came out: going through it again for each of its members would take minutes."""
 
 
 class Memo:
@@ -19,7 +23,7 @@ class Memo:
         self._settled: dict[Hashable, Any] = {}
         self._provisional: dict[Hashable, Any] = {}
         self._open: dict[Hashable, int] = {}
-        self._rests_on = _MAX_DEPTH
+        self._rests_on, self._spent = _MAX_DEPTH, 0
 
     def get(self, key: Hashable, work_out: Callable[[], Answer], default: Answer) -> Answer:
         answer: Answer
@@ -27,10 +31,11 @@ class Memo:
             answer = self._settled[key]
             return answer
         depth = len(self._open)
-        if key in self._provisional or key in self._open or depth >= _MAX_DEPTH:
+        if key in self._provisional or key in self._open or depth >= _MAX_DEPTH or self._spent > _MAX_QUESTIONS:
             answer = self._provisional.get(key, default)
             self._rests_on = min(self._rests_on, self._open.get(key, 0))
             return answer
+        self._spent += 1
         outer, self._rests_on, self._open[key] = self._rests_on, _MAX_DEPTH, depth
         try:
             answer = work_out()
@@ -43,4 +48,6 @@ class Memo:
             del self._open[key]
             self._rests_on = min(outer, self._rests_on if self._rests_on < depth else _MAX_DEPTH)
             if not self._open:
+                self._settled |= self._provisional if len(self._provisional) > _MAX_REWORK else {}
                 self._provisional.clear()
+                self._spent = 0

@@ -13,11 +13,12 @@ from jaxrewrite.analysis.imports import has_jax_sign, import_statements
 from jaxrewrite.analysis.library import LAYER_LIBRARIES
 from jaxrewrite.analysis.names import binds, walk
 from jaxrewrite.analysis.scope import Scope
-from jaxrewrite.analysis.syntax import blocks_of, definitions_in, replace, text
+from jaxrewrite.analysis.syntax import blocks_of, definitions_in, load, replace, text
 from jaxrewrite.analysis.values import UNKNOWN, Stage, Value, revised
 from jaxrewrite.model import Observations
 from jaxrewrite.project.files import Files, real, root_of
 from jaxrewrite.project.program import Project
+from jaxrewrite.project.wrappers import wrapper_of
 
 CUSTOMARY = {"jax": "jax", "jnp": "jax.numpy", "lax": "jax.lax", "np": "numpy"}
 
@@ -37,13 +38,13 @@ class Module:
         self.project.modules[self.file] = self
         self.lines, self._is_edited = lines, False
         self._sources: dict[Scope, str] = {}
+        self._identifiers: dict[Scope, set[str]] = {}
         self.scope = Scope(self, tree, None, "<module>")
         self.classes: dict[str, ast.ClassDef] = {}
         self.functions: list[Scope] = []
         """The top-level functions and the methods."""
         self._collect(tree.body, "", None)
         self._values: dict[str, Value] = {}
-        self._users: dict[str, list[Scope]] = {}
         # A pasted snippet has no imports, and a star import hides them.
         self.scope.imports |= {name: path for name, path in CUSTOMARY.items() if name not in self.scope.locals}
         for name in CUSTOMARY.keys() & self.scope.imports.keys():
@@ -111,13 +112,27 @@ class Module:
         return any(":=" in line for line in self.lines)
 
     def identifiers(self, scope: Scope) -> set[str]:
-        return set(re.findall(r"\w+", self.source_of(scope)))
+        if scope not in self._identifiers:
+            self._identifiers[scope] = set(re.findall(r"\w+", self.source_of(scope)))
+        return self._identifiers[scope]
+
+    @cached_property
+    def wrapper_aliases(self) -> frozenset[str]:
+        """The globals that stand for a transformation, as after `compiled = partial(jax.jit, inline=True)`."""
+        spelt = (name for name, value in self.constants.items() if isinstance(value, ast.Attribute | ast.Call))
+        return frozenset(name for name in spelt if wrapper_of(load(name), load(name), self.scope))
 
     def users_of(self, word: str) -> list[Scope]:
         """The functions whose text holds a word, and the module's own statements."""
-        if word not in self._users:
-            self._users[word] = [*(scope for scope in self.functions if word in self.source_of(scope)), self.scope]
-        return self._users[word]
+        return [*self._by_word.get(word, ()), self.scope]
+
+    @cached_property
+    def _by_word(self) -> dict[str, list[Scope]]:
+        found = defaultdict(list)
+        for function in self.functions:
+            for word in self.identifiers(function):
+                found[word].append(function)
+        return found
 
     @cached_property
     def users(self) -> dict[str, list[Scope]]:

@@ -10,9 +10,10 @@ from jaxrewrite.analysis.facts import Facts
 from jaxrewrite.analysis.library import MAPS
 from jaxrewrite.analysis.scope import Scope
 from jaxrewrite.analysis.syntax import text
-from jaxrewrite.analysis.values import ARRAY, UNKNOWN, Stage, Value, derived, element, revised, sequence
+from jaxrewrite.analysis.values import ARRAY, UNKNOWN, Stage, Value, derived, element, number, revised, sequence
 from jaxrewrite.assumptions import Assumption, Predicate
-from jaxrewrite.project.wrappers import stages_under
+from jaxrewrite.project.roots import Root
+from jaxrewrite.project.statics import needs_of
 
 if TYPE_CHECKING:
     from jaxrewrite.project.graph import Call
@@ -38,10 +39,13 @@ def given_by(call: Call, facts: Facts) -> dict[str, Value]:
             given[name] = UNKNOWN
     for count in range(len(call.wrappers), 0, -1):
         wrapper = call.wrappers[count - 1]
-        for name, stage in stages_under(callee, call.wrappers[:count]).items():
+        for name, stage in Root(callee, call.wrappers[:count]).stages.items():
             is_passed = name in call.arguments or name not in callee.defaults
             if stage == Stage.TRACED and is_passed and name in given:
-                given[name] = _traced(given[name], is_mapped=wrapper.name in MAPS, is_sure=wrapper.traces)
+                is_leaf = wrapper.name == "tree" and any(
+                    facts.value(tree).surely_traced for tree in call.node.args[1:2]
+                )
+                given[name] = _traced(given[name], is_mapped=wrapper.name in MAPS, is_sure=wrapper.traces or is_leaf)
     return given | callee.receiver_in(call.node, facts)
 
 
@@ -78,7 +82,10 @@ def from_callers(scope: Scope) -> Iterator[tuple[str, Value]]:
             found = ARRAY if common.numeric else Value(Stage.TRACED, host=False)
         else:
             found = Value(stage)
-        if common.dtype == "bool" or (common.numeric and summary.knows_all_calls):
+        if common.kind == "number" and common.dtype == "int" and (is_static or name in summary.made_static):
+            told = Assumption.that(Predicate.INTEGERS, name, function=scope.name, source="callers")
+            found = revised(number("int"), basis=frozenset([told])) if name in _sizes(scope) else found
+        elif common.dtype == "bool" or (common.numeric and summary.knows_all_calls):
             found = _with_type(found, common, name, scope)
         yield name, revised(found, doubtful=found.traced and doubtful)
 
@@ -103,6 +110,10 @@ def _with_type(found: Value, common: Value, name: str, scope: Scope) -> Value:
     if common.dtype in _HOLDS:
         found = revised(found, dtype=common.dtype, basis=found.basis | {told(_HOLDS[common.dtype])})
     return found
+
+
+def _sizes(scope: Scope) -> set[str]:
+    return {name for need in needs_of(scope) if not need.is_flag for name in need.names}
 
 
 def _used_as_index(scope: Scope) -> set[str]:

@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from itertools import pairwise
 
 from jaxrewrite.analysis.facts import Facts
-from jaxrewrite.analysis.names import Function, children
+from jaxrewrite.analysis.names import Comprehension, Definition, Function, changes, children, reads, walk_scope
 from jaxrewrite.analysis.scope import Scope
-from jaxrewrite.analysis.syntax import blocks_of
+from jaxrewrite.analysis.syntax import blocks_of, root_of
 
 
 class Places:
@@ -18,6 +18,7 @@ class Places:
 
     def __init__(self, unit: Scope) -> None:
         self.unit = unit
+        self._flows: dict[ast.AST, tuple[frozenset[str], set[str]]] = {}
         self.parents: dict[ast.AST, ast.AST] = {}
         self.names: dict[str, list[ast.Name]] = defaultdict(list)
         self.attributes: dict[str, list[ast.Attribute]] = defaultdict(list)
@@ -54,9 +55,18 @@ class Places:
         return scope
 
     def facts_at(self, node: ast.AST) -> Facts:
-        """What holds where it is evaluated. Only what leads up to it is analysed."""
-        facts = self.unit.entry()
-        for parent, child in self._descent(node):
+        """What holds of the names in it, where it is evaluated. Only what leads up to those is analysed."""
+        steps = list(self._descent(node))
+        needed, earlier = set(reads(node)), dict[ast.AST, list[ast.stmt]]()
+        for parent, child in reversed(steps):
+            if isinstance(child, ast.stmt):
+                blocks = blocks_of(parent) if isinstance(parent, ast.stmt) else [getattr(parent, "body", [])]
+                block = next(block for block in blocks if child in block)
+                earlier[child] = self._leading_to(needed, block[: block.index(child)])
+            if parent is not self.unit.node and isinstance(parent, _REPEATED_OR_DEFERRED):
+                needed |= self._flow(parent)[0]
+        facts = self.unit.entry(with_callers=not needed.isdisjoint(self.unit.parameters))
+        for parent, child in steps:
             if not isinstance(child, ast.stmt):
                 if isinstance(parent, ast.While):
                     facts = facts.at_loop_head(parent)
@@ -68,15 +78,34 @@ class Places:
                 facts = facts.in_function(parent)
             elif parent is not self.unit.node and isinstance(parent, ast.stmt):
                 facts = facts.inside(parent)
-            blocks = blocks_of(parent) if isinstance(parent, ast.stmt) else [getattr(parent, "body", [])]
-            block = next(block for block in blocks if child in block)
-            facts = facts.after(block[: block.index(child)])
+            facts = facts.after(earlier[child])
         return facts
+
+    def _leading_to(self, needed: set[str], block: list[ast.stmt]) -> list[ast.stmt]:
+        """The statements that bear on these names. What they read is needed in turn."""
+        kept = []
+        for statement in reversed(block):
+            read, changed = self._flow(statement)
+            if not needed.isdisjoint(changed):
+                kept.append(statement)
+                needed |= read
+        return kept[::-1]
+
+    def _flow(self, code: ast.AST) -> tuple[frozenset[str], set[str]]:
+        """What it reads, and what it may change or tell the rank of."""
+        if code not in self._flows:
+            is_definition = isinstance(code, Definition)
+            parts = () if is_definition else walk_scope(code)
+            told = (part.value for part in parts if isinstance(part, ast.Attribute) and part.attr in _TELLING)
+            self._flows[code] = reads(code), changes(code).union(filter(None, map(root_of, told)))
+        return self._flows[code]
 
     def _descent(self, node: ast.AST) -> Iterator[tuple[ast.AST, ast.AST]]:
         return pairwise([node, *self.above(node)][::-1])
 
 
+_REPEATED_OR_DEFERRED = ast.For | ast.While | Function | Comprehension
+_TELLING = ("append", "extend", "update", "insert", "shape")
 _CLAUSES = (ast.ExceptHandler, ast.match_case)
 
 

@@ -19,9 +19,10 @@ from jaxrewrite.model import Observations, SourceError
 from jaxrewrite.project import passing
 from jaxrewrite.project.classes import Classes
 from jaxrewrite.project.destinations import Destinations
-from jaxrewrite.project.files import Files, real, tree_of
+from jaxrewrite.project.files import Files, real, tree_of, words_in
 from jaxrewrite.project.graph import Call, Graph
 from jaxrewrite.project.memo import Memo
+from jaxrewrite.project.nearness import Nearness
 from jaxrewrite.project.origins import Origins
 from jaxrewrite.project.places import Places
 from jaxrewrite.project.summaries import Summary
@@ -49,9 +50,11 @@ class Project:
         *,
         finds_callers: bool = True,
         spreads: bool = False,
+        exclude: Sequence[str] = (),
     ) -> None:
         self.files, self.observations, self.entries = files, observations, entries
         self._make_module, self._finds_callers = make_module, finds_callers
+        self._exclude = tuple(exclude)
         self.spreads = spreads
         """Whether a change may edit files that were not asked for."""
         self.texts: dict[Path, tuple[str, str]] = {}
@@ -64,6 +67,7 @@ class Project:
         self.origins = Origins(self)
         self.destinations = Destinations(self)
         self.graph = Graph(self)
+        self.nearness = Nearness(self)
         self._places: dict[Scope, Places] = {}
         self._resolved: dict[tuple[Module, str], tuple[Module, str] | None] = {}
 
@@ -84,7 +88,7 @@ class Project:
         return self.module(real(file)) if real(file) in self.files.listed else None
 
     def may_edit(self, module: Module) -> bool:
-        return module.file in self.texts or (self.spreads and self.files.may_edit(module.file))
+        return module.file in self.texts or (self.spreads and self.files.may_edit(module.file, self._exclude))
 
     def is_entry(self, scope: Scope) -> bool:
         return (scope.module.file, scope.name) in self.entries
@@ -140,9 +144,11 @@ class Project:
         return self._with(module, [path for path in others if path in having] if having else (), word)
 
     def _with(self, module: Module, paths: Iterable[Path], word: str) -> list[Module]:
-        whole_word = re.compile(rf"{re.escape(word)}\b")
-        found = [path for path in paths if whole_word.search(self.text(path))]
+        found = [path for path in paths if word in self._words_of(path)]
         return [module, *filter(None, map(self.module, found[:MAX_FILES_FOR_A_NAME]))]
+
+    def _words_of(self, path: Path) -> frozenset[str]:
+        return self.files.words(path) if path not in self.texts else words_in(self.text(path))
 
     def has_other_keys(self, module: Module) -> bool:
         """Whether its program may use random keys of another kind than JAX's default."""

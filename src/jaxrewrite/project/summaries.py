@@ -8,9 +8,13 @@ from typing import TYPE_CHECKING
 
 from jaxrewrite.analysis.facts import Facts
 from jaxrewrite.analysis.library import DIFFERENTIATORS
+from jaxrewrite.analysis.library.purity import HOST_MODULES
+from jaxrewrite.analysis.names import Function
+from jaxrewrite.analysis.obstacles import Obstacle
 from jaxrewrite.analysis.scope import Scope
+from jaxrewrite.analysis.suspects import may_need_values
 from jaxrewrite.analysis.syntax import is_generated, text
-from jaxrewrite.analysis.usage import concrete_paths
+from jaxrewrite.analysis.tracing import blockers
 from jaxrewrite.analysis.values import Value
 from jaxrewrite.project import passing
 from jaxrewrite.project.graph import Call
@@ -40,7 +44,8 @@ class Summary:
         """The transformations that are applied to it."""
         scope, decorators = self._scope, decorators_of(self._scope)
         found = [Root(scope, tuple(decorators[: k + 1])) for k in range(len(decorators))]
-        found += [Root(scope, call.wrappers) for call in self.callers if call.is_handed]
+        is_near = self._project.nearness.may_hold_traced_code(scope.unit.original)
+        found += [Root(scope, call.wrappers) for call in (self.callers if is_near else ()) if call.is_handed]
         if self._project.is_entry(scope) and not any(wrapper.compiles for wrapper in decorators):
             found.append(Root(scope, (Wrapper(ENTRY, ast.Constant(None), scope),)))
         return [root for root in found if root.transform.name != "partial"]
@@ -67,11 +72,32 @@ class Summary:
                 return False
             if is_generated(scope.node) or any(wrapper.traces for wrapper in decorators_of(scope)):
                 return True
-            if (scope.observed and scope.observed.traced_calls) or scope.parent.is_traced:
+            if scope.observed and (
+                scope.observed.traced_calls or any(s.traced for s in scope.observed.witnessed.values())
+            ):
                 return True
-            return any(root.transform.traces for root in self.roots) or any(c.caller.is_traced for c in self.callers)
+            if not self._project.nearness.may_hold_traced_code(scope.unit.original):
+                return False
+            if scope.parent.is_traced and not self._is_callback():
+                return True
+            return any(root.transform.traces for root in self.roots) or any(map(self._traces, self.callers))
 
         return self._project.memo.get((self._scope, "traced"), find, False)
+
+    def _traces(self, call: Call) -> bool:
+        above = self._project.places(call.caller).above(call.at) if call.is_handed else ()
+        is_callback = any(isinstance(node, ast.Call) and text(node.func).endswith("callback") for node in above)
+        return call.caller.is_traced and not is_callback
+
+    def _is_callback(self) -> bool:
+        """Whether the function around it hands it to JAX to be run on the host."""
+        scope = self._scope
+        assert scope.parent
+        if not any(word.endswith("callback") for word in scope.parent.words):
+            return False
+        calls = (node for node in scope.parent.nodes if isinstance(node, ast.Call) and node.args)
+        handed = [call.args[0] for call in calls if text(call.func).endswith("callback")]
+        return any(node is scope.node or text(node) == scope.word for node in handed)
 
     @property
     def only_runs_jitted(self) -> bool:
@@ -110,10 +136,29 @@ class Summary:
     def knows_all_calls(self) -> bool:
         return 0 < len(self.callers) <= MAX_CALLS and not self._project.graph.escapes(self._scope)
 
+    @property
+    def made_static(self) -> list[str]:
+        return [name for root in self.roots for name in root.made_static]
+
     @cached_property
-    def needs(self) -> set[str]:
-        """The parameters, and parts of them, that it needs at trace time."""
-        return concrete_paths(self._scope)
+    def blockers(self) -> list[Obstacle]:
+        """What is sure to fail in it, or in a function inside it, as the project traces it."""
+        scope = self._scope
+        is_suspect = self._project.nearness.may_hold_traced_code(scope.unit) and may_need_values(scope)
+        return list(blockers(scope.body, scope.entry())) if is_suspect and self.holds_traced_code else []
+
+    @cached_property
+    def holds_traced_code(self) -> bool:
+        """Whether it is traced, or a function inside it is."""
+        scope = self._scope
+        inner = (node for node in scope.own_nodes if isinstance(node, Function) and node not in scope.module.by_node)
+        return self.is_traced or any(scope.nested(node).summary.holds_traced_code for node in inner)
+
+    @cached_property
+    def is_host_code(self) -> bool:
+        """Whether it reports or does input and output, so that no one means to trace it."""
+        called = (self._scope.dotted(node.func) or "" for node in self._scope.own_nodes if isinstance(node, ast.Call))
+        return not self.is_traced and any(name in ("print", "open") or name.startswith(HOST_MODULES) for name in called)
 
     @cached_property
     def closure(self) -> Facts:

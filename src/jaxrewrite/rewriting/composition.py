@@ -17,7 +17,7 @@ from jaxrewrite.model import Refusal
 from jaxrewrite.project.results import returned_scalars
 from jaxrewrite.rewriting import obligations
 from jaxrewrite.rewriting.rule import Rewrite, Rule
-from jaxrewrite.rewriting.session import Demand, Mark, Session
+from jaxrewrite.rewriting.session import Cost, Demand, Mark, Session
 from jaxrewrite.rewriting.site import Place, Site
 
 
@@ -28,10 +28,11 @@ def rewrite_block(
     settled = set() if place.required or session.fixed else _without_sites(session, block)
     blocked = [] if blocked is None else blocked
     while (index := next((k for k, statement in enumerate(block) if statement not in settled), None)) is not None:
-        site = Site(session, block, index, facts, place)
+        site, mark = Site(session, block, index, facts, place), len(session.ledger)
         if rewrite := _attempt(site, blocked):
             if rewrite.message and not place.required and not is_generated(site.statement):
-                finding = replace(site.finding(rewrite.rule, rewrite.message), gain=rewrite.gain)
+                unsafe = any(isinstance(entry, Cost) and entry.unsafe for entry in session.ledger[mark:])
+                finding = replace(site.finding(rewrite.rule, rewrite.message), gain=rewrite.gain, unsafe=unsafe)
                 session.fixed.append((finding, rewrite.form))
             block = rewrite.block
         else:
@@ -42,7 +43,11 @@ def rewrite_block(
 
 def _without_sites(session: Session, block: Block) -> set[ast.stmt]:
     """The statements that no rule could match. Passing over them saves working out what holds there."""
-    if (triggers := session.triggers) is None:
+    triggers = session.triggers
+    if session.is_preparing:
+        own = (rule.trigger for rule in session.rules if rule.prepares)
+        triggers = [trigger for trigger in own if triggers is None or trigger in triggers]
+    if triggers is None:
         return set()
     return {s for s in block if not any(trigger(node) for node in walk(s) for trigger in triggers)}
 
@@ -109,12 +114,14 @@ def port_function(session: Session) -> Block | None:
 
 def rewrite_function(session: Session, demanded: Mapping[str, Value] | None, body: Block) -> Block:
     """The new body of the session's function. If arguments are `demanded`, it must be traceable with them."""
-    scope = session.scope
-    if demanded is None:
-        return rewrite_block(session, body, scope.entry(), place_of(scope))
-    entry = scope.entry()
-    facts = entry.binding({name: entry.bound[name].as_traced() for name in demanded if name in entry.bound})
-    return lower(session, body, facts, replace(place_of(scope), required=True))
+    scope, facts = session.scope, session.scope.entry()
+    place = replace(place_of(scope), required=demanded is not None)
+    if demanded:
+        facts = facts.binding({name: facts.bound[name].as_traced() for name in demanded if name in facts.bound})
+    session.is_preparing = True
+    body = rewrite_block(session, body, facts, place)
+    session.is_preparing = False
+    return lower(session, body, facts, place) if place.required else rewrite_block(session, body, facts, place)
 
 
 def place_of(scope: Scope) -> Place:
@@ -132,19 +139,29 @@ def _candidates(site: Site) -> Iterator[Rule]:
     tried, statement = set(), site.statement
     nodes: list[ast.AST] | None = None
     for rule in site.session.rules:
-        if isinstance(statement, rule.statements) and rule.apply not in tried and _allowed(site, rule.name):
+        is_due = isinstance(statement, rule.statements) and (rule.prepares or not site.session.is_preparing)
+        if is_due and rule.apply not in tried and _allowed(site, rule.name):
             if nodes is None:
                 whole = isinstance(statement, ast.FunctionDef)
                 nodes = list(walk(statement)) if whole else [statement, *walk(header_of(statement))]
-            if any(map(rule.trigger, nodes)):
+            if any(map(rule.trigger, nodes)) and (
+                rule.prepares or not rule.traced_only or _fails_or_is_asked_for(site)
+            ):
                 tried.add(rule.apply)
                 yield rule
 
 
+def _fails_or_is_asked_for(site: Site) -> bool:
+    """A stranger is told that code fails under jit only where that is certain."""
+    return site.required or not site.options.quiet or bool(site.blockers)
+
+
 def _allowed(site: Site, name: str) -> bool:
-    # `--select` chooses the sites. What a chosen site needs inside it comes along, unless it is ignored.
-    wanted = not name.startswith(site.options.ignore) if site.required else site.options.enables(name)
-    return wanted and not site.session.silenced(site.statement, name)
+    names = [name, *(rule.formerly for rule in site.session.rules if rule.name == name and rule.formerly)]
+    if any(one.startswith(site.options.ignore) or site.session.silenced(site.statement, one) for one in names):
+        return False
+    # `--select` chooses the sites. What a chosen site needs inside it comes along.
+    return site.required or any(map(site.options.enables, names))
 
 
 def _attempt(site: Site, blocked: list[Blocked], report: bool = True, porting: bool = False) -> Rewrite | None:
@@ -190,6 +207,8 @@ def _descend(site: Site, blocked: list[Blocked]) -> ast.stmt:
     if isinstance(statement, ast.FunctionDef):
         return _descend_function(site, statement) if site.scope.parent else statement
     if not isinstance(statement, ast.If | ast.For | ast.While | ast.With | ast.Try):
+        return statement
+    if isinstance(statement, ast.With) and site.facts.evaluates_at_once(statement):
         return statement
     inner = replace(place, live=site.live, later=(*site.following, *place.later))
     if not isinstance(statement, ast.If):

@@ -43,9 +43,15 @@ class Rule:
     """A cheap test of syntax alone. A function is analysed only if some node in it passes some rule's trigger."""
     sign: str = ""
     """A regular expression. `check` and `migrate` skip a function whose text matches that of no rule."""
+    is_promising: Callable[[ast.AST], bool] = lambda _: True
+    """A stricter `trigger`. Unless reasons are wanted, `check` and `migrate` skip what does not pass it."""
     traced_only: bool = False
     """Whether `check` and `migrate` want it only in code that may be traced."""
     priority: int = 50
     """Lower is tried first."""
     needs: str = ""
     """The option that turns it on, such as `port`."""
+    prepares: bool = False
+    """Whether it goes over the whole function before the other rules, which then need not know what it removes."""
+    formerly: str = ""
+    """A released name that still selects, ignores and silences it."""

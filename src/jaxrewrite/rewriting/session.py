@@ -21,6 +21,7 @@ from jaxrewrite.assumptions import Assumption
 from jaxrewrite.emit.aliases import Aliases
 from jaxrewrite.model import Finding, Options, Refusal
 from jaxrewrite.project.results import Conversion
+from jaxrewrite.project.roots import Root
 from jaxrewrite.rewriting.rule import Rewrite, Rule
 
 if TYPE_CHECKING:
@@ -56,11 +57,18 @@ class Demand:
 
 
 @dataclass(frozen=True)
+class Restaged:
+    """A `jit` that has been given the static arguments that it lacked."""
+
+    root: Root
+
+
+@dataclass(frozen=True)
 class Name:
     name: str
 
 
-Entry = Assumption | Note | Cost | Mark | Demand | Conversion | Name
+Entry = Assumption | Note | Cost | Mark | Demand | Conversion | Restaged | Name
 
 
 class Driver(Protocol):
@@ -87,6 +95,7 @@ class Session:
     """Those of the rules that screening has left for this function. None stands for all."""
     demanded: frozenset[str] = frozenset()
     """The parameters for which a caller that is being rewritten passes traced values."""
+    is_preparing: bool = False
     ledger: list[Entry] = field(default_factory=list)
     """Undone when the rule that added to it gives up."""
     fixed: list[tuple[Finding, str]] = field(default_factory=list)

@@ -12,9 +12,10 @@ from jaxrewrite.analysis.effects import effects
 from jaxrewrite.analysis.facts import Facts
 from jaxrewrite.analysis.library import Dtype
 from jaxrewrite.analysis.names import captures, live_before, mentions, reads
-from jaxrewrite.analysis.obstacles import Blocked
+from jaxrewrite.analysis.obstacles import Blocked, Obstacle
 from jaxrewrite.analysis.scope import Scope
 from jaxrewrite.analysis.syntax import Block, assigned, line_of, load, text
+from jaxrewrite.analysis.tracing import blockers
 from jaxrewrite.analysis.values import Value
 from jaxrewrite.assumptions import Assumption, AssumptionKind, Predicate
 from jaxrewrite.emit.templates import Part, expand
@@ -108,7 +109,20 @@ class Site:
     @property
     def wants_tracing(self) -> bool:
         """Whether to rewrite code whose only fault is that `jit` would refuse it."""
-        return self.required or (self.in_jax and (not self.options.quiet or self.scope.is_traced))
+        scope = self.scope
+        is_wanted = not self.options.quiet and not scope.top.summary.is_host_code
+        return self.required or (self.in_jax and (is_wanted or scope.is_traced))
+
+    @cached_property
+    def blockers(self) -> list[Obstacle]:
+        """What is sure to fail in the statement, as the project traces it."""
+        return list(blockers([self.statement], self.facts))
+
+    @property
+    def may_lose_gradients(self) -> bool:
+        """Whether no one can miss reverse-mode gradients: it fails under the jit above it, and none is taken."""
+        scope = self.scope
+        return (scope.is_jitted or scope.only_runs_jitted) and not scope.summary.is_differentiated
 
     def prefers(self, form: str) -> bool:
         """Offer `form` as an alternative candidate. True in the attempt that builds that candidate."""
@@ -258,4 +272,10 @@ class Site:
             message=message,
             function=self.session.scope.name,
             path=self.session.scope.module.path,
+            traced_from=self._traced_from(),
         )
+
+    def _traced_from(self) -> tuple[str, int] | None:
+        roots = (root for root in self.scope.summary.roots_above if root.transform.traces)
+        root = max(roots, key=lambda root: root.transform.compiles, default=None)
+        return (root.transform.scope.module.path, root.line) if root else None

@@ -24,7 +24,6 @@ from .probes import Exhausted
 
 _CHANGES_FILES = {"os.remove", "os.rename", "os.rmdir", "os.mkdir", "os.truncate", "shutil.rmtree"}
 _STARTS_PROCESS = {"subprocess.Popen", "os.system", "os.exec", "os.posix_spawn", "os.fork"}
-_NEEDS_CONCRETE = re.compile(r"[Tt]racer|traced|Traced|[Cc]oncret|must be static|static start|must have static")
 
 
 class Guard:
@@ -86,13 +85,6 @@ def running(version: Version) -> Iterator[Output]:
     with version.current(), contextlib.redirect_stdout(output), contextlib.redirect_stderr(output):
         yield output
         jax.effects_barrier()
-
-
-def needs_concrete_values(error: BaseException) -> bool:
-    """Whether it is the kind of error that only happens under tracing."""
-    if isinstance(error, jax.errors.UnexpectedTracerError):
-        return False
-    return bool(_NEEDS_CONCRETE.search(f"{type(error).__name__} {str(error)[:400]}"))
 
 
 def _frames(error: BaseException) -> list[traceback.FrameSummary]:

@@ -61,6 +61,8 @@ def copy_of(value: Any, library: Library) -> Value:
     import numpy as np
 
     dtype = dtype_name(value)
+    if is_tracer(value) and (known := getattr(value, "to_concrete_value", lambda: None)()) is not None:
+        value = known  # Outside jit, `grad` carries real numbers.
     if library == "key":
         if is_tracer(value):
             return Value(library, "uint32", (*value.shape, 2), None)

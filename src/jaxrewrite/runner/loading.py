@@ -19,6 +19,7 @@ from types import CodeType, ModuleType
 from typing import Any
 
 from . import probes
+from .eagerly import with_item_assignment
 from .messages import Region, Text
 from .toplevel import Definition, TopLevel, bound_by, free_in, is_main_guard, own_nodes
 
@@ -49,6 +50,8 @@ class Project:
         self.folders: tuple[str, ...] = ()
         self.texts: dict[str, str] = {}
         """What to import in place of the files at these paths."""
+        self.is_as_meant = False
+        """Whether what is imported now may assign to items of JAX arrays."""
         self._imported: set[str] = set()
         sys.meta_path.insert(sys.meta_path.index(PathFinder), self)
 
@@ -91,7 +94,9 @@ class Project:
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
         spec = PathFinder.find_spec(name, path)
         if spec and spec.origin and type(spec.loader) is SourceFileLoader and self.owns(spec.origin):
-            spec.loader = _CalmLoader(name, spec.origin, self.texts.get(os.path.realpath(spec.origin)))
+            spec.loader = _CalmLoader(
+                name, spec.origin, self.texts.get(os.path.realpath(spec.origin)), self.is_as_meant
+            )
             self._imported.add(name)
         elif spec and spec.origin is None and any(map(self.owns, spec.submodule_search_locations or ())):
             self._imported.add(name)
@@ -99,9 +104,9 @@ class Project:
 
 
 class _CalmLoader(SourceFileLoader):
-    def __init__(self, fullname: str, path: str, text: str | None) -> None:
+    def __init__(self, fullname: str, path: str, text: str | None, is_as_meant: bool) -> None:
         super().__init__(fullname, path)
-        self._text = text
+        self._text, self._is_as_meant = text, is_as_meant
 
     def get_code(self, fullname: str) -> CodeType:
         file = self.path if self._text is None else remember(self._text, f"{self.path} (text {hash(self._text):x})")
@@ -114,7 +119,7 @@ class _CalmLoader(SourceFileLoader):
             if not isinstance(statement, Definition) and free_in(statement) & lost:
                 tree.body.remove(statement)
                 lost |= bound_by(statement)
-        return compile(tree, file, "exec", dont_inherit=True)
+        return compile(with_item_assignment(tree) if self._is_as_meant else tree, file, "exec", dont_inherit=True)
 
     @staticmethod
     def _defines(top: TopLevel, index: int) -> bool:
@@ -158,7 +163,9 @@ class Version:
             self._before = None if isinstance(holder, Definition) else line
             tree.body.append(_with_region(tree, text.target))
         self.top = TopLevel(tree)
-        self._runnable = probes.instrument(copy.deepcopy(tree)).body if probe else tree.body
+        self._is_as_meant = text.is_as_meant
+        runnable = with_item_assignment(copy.deepcopy(tree)) if text.is_as_meant else tree
+        self._runnable = (probes.instrument(copy.deepcopy(runnable)) if probe else runnable).body
         self._flags = __future__.annotations.compiler_flag * ("annotations" in self.top.names)
         self._done: set[int] = set()
         self.withheld: set[str] = set()
@@ -179,6 +186,7 @@ class Version:
 
     def _own_imports(self) -> contextlib.AbstractContextManager[None]:
         """Importing twice can fail, as when a module registers a name. So versions share all that they can."""
+        self._project.is_as_meant = self._is_as_meant
         return self._project.apart(self._others, self._modules) if self._others else contextlib.nullcontext()
 
     @contextlib.contextmanager

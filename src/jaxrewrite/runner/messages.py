@@ -116,6 +116,8 @@ class Text:
     target: str | Region
     others: tuple[tuple[str, str], ...] = ()
     """The path and the text of each other file that differs between the versions."""
+    is_as_meant: bool = False
+    """Whether to run an assignment to an item of a JAX array, and not to fail on it."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -130,6 +132,8 @@ class Load:
     settings: tuple[tuple[str, Any], ...] = ()
     """Those of `jax.config` under which the program ran."""
     ported: bool = False
+    narrows: bool = False
+    """Whether results that NumPy or Python gave in 64 bits may come back in JAX's default types."""
 
 
 @dataclass(frozen=True)
@@ -231,6 +235,36 @@ class Outcome:
     loss: float = 0.0
     """The largest relative error of a result that 32-bit JAX narrowed."""
     notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Witness:
+    """Trace the last version on a case. The answer is a `Witnessed`."""
+
+    case: Case
+    traced: tuple[str, ...]
+    """The parameters whose numbers and arrays are tracers."""
+
+
+@dataclass(frozen=True)
+class Frame:
+    path: str
+    line: int
+    variables: dict[str, tuple[Any, ...]]
+    """By path, the fields of a `model.Seen`."""
+
+
+@dataclass(frozen=True)
+class Refused:
+    error: str
+    frames: tuple[Frame, ...]
+    """Those in the project, outermost first."""
+    is_of_tracing: bool = True
+
+
+@dataclass(frozen=True)
+class Witnessed:
+    refused: Refused | None = None
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ import ast
 import atexit
 import builtins
 import contextlib
+import functools
 import itertools
 import json
 import os
@@ -15,16 +16,20 @@ import time
 import zlib
 from collections.abc import Callable, Mapping
 from importlib.machinery import SourceFileLoader
-from types import CodeType, FunctionType, MethodType
+from types import CodeType
 from typing import IO, Any
 
-from .capture import Capture, dtype_name, is_tracer, library_of, walk
-from .messages import Value, send
+from . import eagerly
+from .capture import Capture, is_tracer, walk
+from .hooks import after_import
+from .messages import Refused, Value, send
 from .toplevel import Definition, dotted, free_in
+from .witness import describe, frames_of, is_refusal, seen_of
 
 NAME = "_jaxrewrite_recorder_"
 _CALL = "_jaxrewrite_call_"
 MODULE = "<module>"
+ROOT_VARIABLE, EAGER_VARIABLE = "JAXREWRITE_ROOT", "JAXREWRITE_EAGERLY"
 _FIRST_CALLS, _MOST_CALLS = 3, 8
 _SECONDS_PER_CALL = 2.0
 _MOST_BYTES = 256 << 20
@@ -48,6 +53,11 @@ def statement_key(statement: ast.stmt) -> int:
 def install(directory: str) -> None:
     with open(os.path.join(directory, "targets.json"), encoding="utf-8") as file:
         recorder = Recorder(directory, json.load(file))
+    recorder.root = os.environ.get(ROOT_VARIABLE, "")
+    if os.environ.get(EAGER_VARIABLE):
+        recorder.is_eager = True
+        after_import("jax", lambda jax: _without_tracing(jax, recorder))
+    _watch_failures(recorder)
     setattr(builtins, NAME, recorder)
     atexit.register(recorder.flush_counts)
     get_code = SourceFileLoader.get_code
@@ -58,8 +68,44 @@ def install(directory: str) -> None:
 
     SourceFileLoader.get_code = watched_code  # type: ignore[method-assign,assignment]
     _watch_run_path(recorder)
-    if sys.argv and os.path.realpath(sys.argv[0]) in recorder.targets:
+    if sys.argv and recorder.watches(os.path.realpath(sys.argv[0])):
         sys.addaudithook(lambda event, args: _run_script(recorder, args[0]) if event == "cpython.run_file" else None)
+
+
+def _watch_failures(recorder: Recorder) -> None:
+    report = sys.excepthook
+
+    def note_and_report(kind: type[BaseException], error: BaseException, trace: Any) -> None:
+        recorder.note_failure(error)
+        report(kind, error, trace)
+
+    sys.excepthook = note_and_report
+
+
+def _without_tracing(jax: Any, recorder: Recorder) -> None:
+    """Calls below a `jit` or a `vmap` still count as traced, since that is what they are in the real program."""
+
+    def counting(transform: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(transform)
+        def counted(fun: Any = None, *options: Any, **named: Any) -> Any:
+            if fun is None:
+                return functools.partial(counted, **named)
+
+            @functools.wraps(fun)
+            def below(*args: Any, **kwargs: Any) -> Any:
+                recorder.depth += 1
+                try:
+                    return fun(*args, **kwargs)
+                finally:
+                    recorder.depth -= 1
+
+            return transform(below, *options, **named)
+
+        return counted
+
+    jax.config.update("jax_disable_jit", True)
+    eagerly.soften_transformations(jax)
+    jax.jit, jax.vmap = counting(jax.jit), counting(jax.vmap)
 
 
 def _watch_run_path(recorder: Recorder) -> None:
@@ -150,37 +196,12 @@ def _assigned(node: ast.AST, tree: ast.Module) -> list[ast.Name]:
     return []
 
 
-def _describe(value: Any) -> tuple[Any, ...]:
-    """The fields of a `model.Seen`."""
-    library = library_of(value)
-    if type(value) in (bool, int, float, str):
-        return type(value).__name__, "", (), False, value[:200] if type(value) is str else value
-    if library and library != "python":
-        shape = tuple(size if type(size) is int else 0 for size in value.shape)
-        return "jax" if library == "key" else library, dtype_name(value), shape, is_tracer(value), None
-    for kind in (list, tuple, dict):
-        if isinstance(value, kind):
-            return kind.__name__, "", (len(value),), False, None
-    if value is None:
-        return "none", "", (), False, None
-    return "callable" if callable(value) else "object", "", (), False, None, _maker_of(value)
-
-
-def _maker_of(value: Any) -> str:
-    maker = value if isinstance(value, FunctionType | MethodType) else type(value)
-    file = getattr(sys.modules.get(maker.__module__), "__file__", None) or ""
-    is_installed = not file or "-packages" in file or file.startswith(os.path.dirname(os.__file__))
-    return f"{maker.__module__}.{maker.__qualname__}" if is_installed else f"{file}:{maker.__qualname__}"
-
-
-def _seen(variables: Mapping[str, Any], most: int = 200) -> dict[str, tuple[Any, ...]]:
-    each = (itertools.islice(walk(value, name), most) for name, value in variables.items() if name != _CALL)
-    return {path: _describe(item) for path, item in itertools.chain.from_iterable(each)}
-
-
 class Recorder:
     def __init__(self, directory: str, targets: dict[str, list[str]]) -> None:
         self.directory, self.targets = directory, targets
+        self.root, self.is_eager = "", False
+        self.depth = 0
+        """In an eager run, how many transformations the running code would be under."""
         self._start()
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._start)
@@ -196,17 +217,36 @@ class Recorder:
         self.settings: dict[str, Any] = {}
         self.calls = itertools.count()
 
+    def path_of(self, file: str) -> str | None:
+        """The real path of a file of the project."""
+        real = os.path.realpath(file)
+        is_own = self.root and real.startswith(self.root + os.sep) and "-packages" not in real and os.path.isfile(real)
+        return real if is_own or real in self.targets else None
+
+    def watches(self, path: str) -> bool:
+        return path in self.targets or (self.is_eager and self.path_of(path) is not None)
+
     def compile(self, path: str) -> CodeType | None:
         real = os.path.realpath(path)
-        if real not in self.targets:
+        if not self.watches(real):
             return None
         try:
             with open(path, "rb") as file:
                 tree = ast.parse(file.read(), path)
-            _Instrumenter(real, self.targets[real], tree).scope(tree, MODULE)
-            return compile(tree, path, "exec", dont_inherit=True)
+            if real in self.targets:
+                _Instrumenter(real, self.targets[real], tree).scope(tree, MODULE)
+            return compile(
+                eagerly.with_item_assignment(tree) if self.is_eager else tree, path, "exec", dont_inherit=True
+            )
         except Exception:
             return None
+
+    def note_failure(self, error: BaseException | None) -> None:
+        def note() -> None:
+            if error and is_refusal(error) and not self.is_eager:
+                self.write("failure", Refused(type(error).__name__, frames_of(error, self.path_of)))
+
+        self.safely(note)
 
     def safely(self, action: Callable[[], Any]) -> Any:
         with self.lock:
@@ -242,18 +282,18 @@ class Recorder:
                 (path, name), []
             )
             shallow = [item for n, v in variables.items() for _, item in itertools.islice(walk(v, n, 1), 8)]
-            counts[any(map(is_tracer, shallow))] += 1
+            counts[self.depth > 0 or any(map(is_tracer, shallow))] += 1
             total = sum(counts)
             if total < 16 or total & (total - 1) == 0:
                 self.write("counts", {(path, name): counts})  # A process that is killed never gets to exit.
             if len(signatures) >= _MOST_CALLS or (total > 256 and total % 64):
                 return None
-            signature = [_describe(item)[: 5 if type(item) in (bool, str) else 4] for item in shallow]
+            signature = [describe(item)[: 5 if type(item) in (bool, str) else 4] for item in shallow]
             if total > _FIRST_CALLS and signature in signatures:
                 return None
             signatures.append(signature)
             call = _Call(self, path, name)
-            call.snapshot(None, {n: scope[n] for n in read if n in scope} | variables, scope, _seen(variables))
+            call.snapshot(None, {n: scope[n] for n in read if n in scope} | variables, scope, seen_of(variables))
             return call
 
         return self.safely(count_and_sample)
@@ -303,11 +343,12 @@ class _Call:
             for n, v in visible.items()
             if not isinstance(v, type(sys)) and (variables is not scope or not hasattr(v, "__qualname__"))
         }
-        seen = _seen(visible, 32) if self.name == MODULE else None
+        seen = seen_of(visible, 32) if self.name == MODULE else None
         self.recorder.safely(lambda: self.snapshot(key, visible, scope, seen))
 
     def leave(self, variables: dict[str, Any]) -> None:
-        self.recorder.safely(lambda: self.recorder.write("exit", self.path, self.name, _seen(variables)))
+        self.recorder.note_failure(sys.exc_info()[1])  # A test runner catches it before the interpreter's hook can.
+        self.recorder.safely(lambda: self.recorder.write("exit", self.path, self.name, seen_of(variables)))
 
     def snapshot(self, key: int | None, variables: dict[str, Any], scope: dict[str, Any], seen: object) -> None:
         start, recorder = time.perf_counter(), self.recorder

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
+import os
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,13 +12,14 @@ import jax
 import numpy as np
 
 from . import comparing
-from .calling import error_sites, is_deliberate, needs_concrete_values
+from .calling import error_sites, is_deliberate
 from .comparing import View
 from .loading import Project, one_line
-from .messages import Difference, Load, Outcome, Trial
+from .messages import Difference, Load, Outcome, Refused, Trial, Witness
 from .probes import Exhausted
 from .sides import Inconclusive, Mode, Sides
 from .stages import Stages, results
+from .witness import frames_of, is_refusal, needs_concrete_values
 
 
 def _effects(view: View, trial: Trial) -> View:
@@ -35,7 +38,7 @@ class Session:
     def __init__(self, load: Load, project: Project, devices: Sequence[Any], announce: Callable[[bool], None]) -> None:
         self.project, self.devices = project, devices
         self.sides = Sides(load, project, announce)
-        self.stages = Stages(self.sides, load.ported)
+        self.stages = Stages(self.sides, load.ported, narrows=load.ported or load.narrows)
         self._least_mode = Mode.AS_WRITTEN
 
     def run(self, trial: Trial) -> Outcome:
@@ -54,6 +57,17 @@ class Session:
             if outcome.difference or not outcome.compared:
                 break
         return outcome
+
+    def witness(self, request: Witness) -> Refused | None:
+        side, case = self.sides.new, request.case
+        self.sides.prepare(case, self.sides.fuel or 4000, Mode.AS_WRITTEN)
+        self.sides.announce(False)
+        error = side.error_with(case, self.sides.leaves(case), request.traced)
+        return Refused(one_line(error, 300), frames_of(error, self._path_of), is_refusal(error)) if error else None
+
+    def _path_of(self, file: str) -> str | None:
+        path = re.sub(r" \((version|text) [-\w]+\)$", "", file)
+        return os.path.realpath(path) if self.project.owns(path) else None
 
     def _run_here(self, trial: Trial) -> Outcome:
         """The original mostly runs without `jit`: a cached trace runs no probes, and a new one unrolls."""

@@ -30,16 +30,16 @@ def _narrow() -> bool:
 
 
 class Stages:
-    def __init__(self, sides: Sides, ported: bool) -> None:
-        self.sides, self.ported = sides, ported
+    def __init__(self, sides: Sides, ported: bool, *, narrows: bool) -> None:
+        self.sides, self.ported, self.narrows = sides, ported, narrows
         self.original_fails_as_written = False
         self._static: dict[tuple[str, ...], frozenset[str] | None] = {}
         self._typical: dict[str, float] = {}
 
     def eager(self, trial: Trial, want: View, outcome: Outcome) -> Mismatch | None:
-        case, narrow = trial.case, self.ported and _narrow()
+        case, narrow = trial.case, self.narrows and _narrow()
         got = self.sides.rewrite(case)
-        for path, leaf in want.items() if narrow else ():
+        for path, leaf in want.items() if narrow and self.ported else ():
             if is_float(leaf) and is_float(got.get(path)) and comparing.magnitude(leaf):
                 loss = comparing.distance(leaf, got[path]) / comparing.magnitude(leaf)
                 outcome.loss = max(outcome.loss, loss if np.isfinite(loss) else 0)
@@ -59,7 +59,7 @@ class Stages:
             return self.sides.original(trial.case, rounding, times=2)
 
         want, got = self.sides.again(twice), self.sides.rewrite(trial.case, times=2)
-        found = self._judge(trial.case, want, got, twice, narrow=self.ported and _narrow())
+        found = self._judge(trial.case, want, got, twice, narrow=self.narrows and _narrow())
         return found and replace(found, text=f"on a second call, {found.text}")
 
     def traceable(self, trial: Trial, want: View, outcome: Outcome) -> Mismatch | None:
@@ -128,7 +128,14 @@ class Stages:
                     return None  # Nor has the original one, unless it selects nothing.
                 raise
             finite = {path: leaf for path, leaf in slopes.items() if comparing.finite_share({path: leaf}) == 1}
-            return self._judge(case, finite, {path: got[path] for path in finite}, original, traced=True)
+            return self._judge(
+                case,
+                finite,
+                {path: got[path] for path in finite},
+                original,
+                narrow=self.narrows and _narrow(),
+                traced=True,
+            )
         return None
 
     def _differentiable(self, trial: Trial) -> list[list[str]]:

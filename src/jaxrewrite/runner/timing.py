@@ -12,13 +12,14 @@ from typing import Any
 import jax
 
 from .building import Call
-from .calling import needs_concrete_values, running
+from .calling import running
 from .comparing import flatten
 from .loading import one_line
 from .messages import Time, Timed
 from .probes import Exhausted
 from .session import Session
 from .sides import Mode, Sides
+from .witness import needs_concrete_values
 
 _MOST_EQUATIONS = 6000
 """Compiling more takes minutes, and cannot be interrupted."""

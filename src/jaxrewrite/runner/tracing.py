@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -57,6 +58,16 @@ class Transformed:
         try:
             with running(self.version):
                 self.jitted.trace(*self.arguments(case, leaves, static))
+        except Exception as error:
+            return error
+        return None
+
+    def error_with(self, case: Case, leaves: Leaves, traced: tuple[str, ...]) -> Exception | None:
+        """What it raises under jit if just these parameters are traced."""
+        staged = {path: leaf for path, leaf in leaves.items() if re.split(r"[.\[]", path)[0] in traced}
+        try:
+            with running(self.version):
+                jax.eval_shape(lambda given: self._results(case, leaves | given) is None, staged)
         except Exception as error:
             return error
         return None

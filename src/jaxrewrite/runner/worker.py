@@ -11,7 +11,7 @@ import warnings
 from typing import IO, Any
 
 from . import boot
-from .messages import Failure, Load, Loaded, Peek, Ready, Running, Time, Trial, receive, send
+from .messages import Failure, Load, Loaded, Peek, Ready, Running, Time, Trial, Witness, Witnessed, receive, send
 
 
 def main() -> None:
@@ -76,8 +76,10 @@ class _Worker:
         import jax
 
         from .calling import Guard
+        from .eagerly import soften_transformations
         from .loading import Project
 
+        soften_transformations(jax)
         self.devices, self.answers = choose_devices(devices), answers
         self.settings = dict(jax.config.values)
         self.environment = dict(os.environ)
@@ -91,7 +93,7 @@ class _Worker:
         self.original = original
         send(self.answers, Running(original))
 
-    def answer(self, request: Load | Peek | Trial | Time) -> object:
+    def answer(self, request: Load | Peek | Trial | Time | Witness) -> object:
         from . import capture, timing
 
         with self.guard.on():
@@ -99,6 +101,8 @@ class _Worker:
                 return self.load(request)
             if isinstance(request, Trial):
                 return self.session.run(request)
+            if isinstance(request, Witness):
+                return Witnessed(self.session.witness(request))
             if isinstance(request, Time):
                 return timing.measure(self.session, request)
             return capture.globals_of(self.session.sides.old.version, request.names)

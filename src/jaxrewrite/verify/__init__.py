@@ -2,6 +2,6 @@
 
 from jaxrewrite.verify.checker import Checker
 from jaxrewrite.verify.recording import Recording
-from jaxrewrite.verify.results import CheckerError, CheckSettings, Measurement, Timing, Verdict
+from jaxrewrite.verify.results import CheckerError, CheckSettings, Measurement, Timing, Traced, Verdict
 
-__all__ = ["CheckSettings", "Checker", "CheckerError", "Measurement", "Recording", "Timing", "Verdict"]
+__all__ = ["CheckSettings", "Checker", "CheckerError", "Measurement", "Recording", "Timing", "Traced", "Verdict"]

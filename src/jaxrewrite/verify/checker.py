@@ -14,12 +14,16 @@ from pathlib import Path
 from typing import Self
 
 from jaxrewrite.analysis.parsing import module_tree
-from jaxrewrite.model import Candidate, SourceError
+from jaxrewrite.model import Candidate, FailingRoot, SourceError
+from jaxrewrite.runner.messages import Witness
+from jaxrewrite.runner.recorder import EAGER_VARIABLE
 from jaxrewrite.verify.recording import Recording, real_path, record
-from jaxrewrite.verify.results import CheckerError, CheckSettings, Measurement, Verdict
+from jaxrewrite.verify.results import CheckerError, CheckSettings, Measurement, Traced, Verdict
 from jaxrewrite.verify.workers import Interrupted, Pool, WorkerLost
 
 Others = Mapping[str, Sequence[str]]
+_EAGER_SECONDS = 60
+"""Without jit a program can take hours, and its first calls are all that is needed."""
 
 
 class Checker:
@@ -59,17 +63,21 @@ class Checker:
         targets: Mapping[str, Iterable[str]] | Mapping[Path, Iterable[str]],
         *,
         directory: Path | None = None,
+        eagerly: bool = False,
     ) -> Recording:
         """Run a shell command in the project, watching `targets`: `{path: qualified names}`.
 
         No names means every function of that file. With `directory` the recording outlives the checker,
-        and `Recording.load` reads it back.
+        and `Recording.load` reads it back. `eagerly` runs it with nothing traced, for a program that jit refuses.
         """
         if directory is None:
             self._scratch.append(directory := Path(tempfile.mkdtemp(prefix="jaxrewrite-")))
         self._pool.warm_up()
         watched = {str(path): names for path, names in targets.items()}
-        return record(command, watched, directory, self.settings, self._cancelled)
+        settings = self.settings
+        if eagerly:
+            settings = replace(settings, run_time_limit=min(settings.run_time_limit, _EAGER_SECONDS))
+        return record(command, watched, directory, settings, self._cancelled, {EAGER_VARIABLE: "1"} if eagerly else {})
 
     def check(
         self,
@@ -80,15 +88,46 @@ class Checker:
         recording: Recording | None = None,
         *,
         others: Others | None = None,
+        repairs: bool = False,
+        root: str | None = None,
     ) -> Verdict:
         """Compare two texts of the module at `path`, which need not exist or hold either of them.
 
         `others` has the old and the new text of other files that change with it, by their real paths.
+        With `repairs` the old text is known to fail under jit. `root` is the one function to compare.
         """
         try:
-            return self._verdict(path, old_text, new_text, candidate, None, recording, others or {})
+            return self._verdict(path, old_text, new_text, candidate, root, recording, others or {}, repairs=repairs)
         except SourceError as error:
             return Verdict(status="unchecked", reason=f"line {error.line} cannot be run by this Python: {error.cause}")
+
+    def trace(
+        self, root: FailingRoot, old_text: str, new_text: str, recording: Recording | None, others: Others
+    ) -> Traced:
+        """Trace a root as it would be, on an input on which the original runs without jit."""
+        self._pool.warm_up()
+        from jaxrewrite.verify.changes import Changes
+        from jaxrewrite.verify.examination import working_input
+        from jaxrewrite.verify.trials import Job, Trials, Unreachable
+
+        path = real_path(Path(root.path).absolute(), self.settings.root)
+        try:
+            changes = Changes(_parse(old_text, path), _parse(new_text, path))
+            if obstacle := changes.obstacle(root.function):
+                return Traced(reason=obstacle)
+            job = Job(path=path, texts=(old_text, new_text), others=others, changes=changes, repairs=True)
+            with self._pool.worker() as worker:
+                worker.deadline = time.monotonic() + self.settings.time_limit
+                calls = recording.calls(path, root.function) if recording else []
+                trials = Trials(job, changes.whole(root.function), calls, worker)
+                request = Witness(working_input(trials).case(), root.traced)
+                refused = trials.ask(request, 4 * trials.cpu_seconds).refused
+        except (Interrupted, SourceError, Unreachable, WorkerLost) as error:
+            return Traced(reason=str(error))
+        if refused is None:
+            return Traced(status="runs")
+        is_sure = refused.is_of_tracing or bool(calls)
+        return Traced(status="fails" if is_sure else "unknown", reason=refused.error, frames=refused.frames)
 
     def compare(
         self,
@@ -157,6 +196,8 @@ class Checker:
         function: str | None,
         recording: Recording | None,
         others: Others,
+        *,
+        repairs: bool = False,
     ) -> Verdict:
         start = time.monotonic()
         self._pool.warm_up()
@@ -175,10 +216,15 @@ class Checker:
             path=real_path(path, self.settings.root),
             texts=(old_text, new_text),
             others=others,
-            converting=tuple(name for patch in (candidate.patches if candidate else ()) for name in patch.converting),
+            converting=tuple(
+                name
+                for patch in (candidate.patches if candidate else ())
+                for name in (*patch.converting, *patch.restaging)
+            ),
             changes=changes,
             assumptions=candidate.assumptions if candidate else None,
             ported=candidate.ported if candidate else changes.is_port(),
+            repairs=repairs,
             gives_up_gradients=bool(candidate and candidate.gives_up),
             seed=self.settings.seed,
         )

@@ -307,3 +307,13 @@ class Examination:
         for index, start in enumerate(list(paths.values())[-3:]):
             slots = start.live(arrays=True)
             search.combine(start, moves.edge_moves(slots), differs, 8 // min(3, len(paths)) + 1, self.seed + index)
+
+
+def working_input(trials: Trials) -> Draft:
+    """A recorded call, or else a guess on which the original runs."""
+    if drafts := trials.recorded_drafts():
+        return min(drafts, key=Draft.elements)
+    fit = Fitter(trials, set()).fit(trials.generated_draft(), attempts=60)
+    if not fit.runs:
+        raise Unreachable(f"no input was found on which it runs without jit: {fit.outcome.error[:200]}", _HOW_TO_RECORD)
+    return fit.draft

@@ -17,7 +17,8 @@ from typing import Any
 
 from jaxrewrite.model import Observations, Observed, Seen
 from jaxrewrite.runner import boot, messages
-from jaxrewrite.runner.messages import Snapshot
+from jaxrewrite.runner.messages import Refused, Snapshot
+from jaxrewrite.runner.recorder import ROOT_VARIABLE
 from jaxrewrite.verify import processes
 from jaxrewrite.verify.results import CheckerError, CheckSettings
 
@@ -96,7 +97,7 @@ class Recording:
                 sum(traced for _, traced in seen.counts.values()),
                 tuple(seen.entries[:_MOST_SAMPLES]),
                 tuple(seen.exits[:_MOST_SAMPLES]),
-                seen.default_keys,
+                default_keys=seen.default_keys,
             )
             for name, seen in self._files.get(real_path(path, self.root), {}).items()
         }
@@ -110,8 +111,18 @@ class Recording:
         seen = self._files.get(real_path(path, self.root), {}).get(function)
         return seen.calls.get(statement, [])[:_MOST_SAMPLES] if seen else []
 
-    @functools.cached_property
+    @property
+    def failures(self) -> list[Refused]:
+        """Where JAX refused the program's code, even if the program caught the error."""
+        return self._contents[1]
+
+    @property
     def _files(self) -> dict[str, dict[str, _Function]]:
+        return self._contents[0]
+
+    @functools.cached_property
+    def _contents(self) -> tuple[dict[str, dict[str, _Function]], list[Refused]]:
+        failures: list[Refused] = []
         files: dict[str, dict[str, _Function]] = collections.defaultdict(lambda: collections.defaultdict(_Function))
         for file in sorted(self.directory.glob("*.calls"), key=lambda file: file.stem.rpartition("-")[2]):
             values, settings, xla_flags = {}, dict[str, Any](), ""
@@ -121,6 +132,8 @@ class Recording:
                         values[key] = value
                     case ("settings", settings):
                         xla_flags = settings.pop("XLA_FLAGS")
+                    case ("failure", refused):
+                        failures.append(refused)
                     case ("counts", counts):
                         for (path, name), pair in counts.items():
                             files[path][name].counts[file.name] = pair
@@ -138,7 +151,7 @@ class Recording:
                             # Top-level code has no entry or exit: give each name as first and as last seen.
                             function.entries[:] = [_seen(seen) | next(iter(function.entries), {})]
                             function.exits[:] = [next(iter(function.exits), {}) | _seen(seen)]
-        return files
+        return files, failures
 
 
 def real_path(path: str | Path, root: Path) -> str:
@@ -163,6 +176,7 @@ def record(
     directory: Path,
     settings: CheckSettings,
     cancelled: threading.Event,
+    variables: Mapping[str, str],
 ) -> Recording:
     directory = directory.absolute()
     hook = directory / "hook"
@@ -174,7 +188,7 @@ def record(
     (hook / "sitecustomize.py").write_text(
         _SITECUSTOMIZE.format(boot=boot.__file__, directory=str(directory)), encoding="utf-8"
     )
-    environment = processes.runner_environment()
+    environment = processes.runner_environment() | {ROOT_VARIABLE: os.path.realpath(settings.root), **variables}
     for variable, first in (("PYTHONPATH", hook), ("PATH", os.path.dirname(processes.interpreter(settings)))):
         environment[variable] = os.pathsep.join(filter(None, (str(first), environment.get(variable))))
     start = time.monotonic()

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
+from jaxrewrite.runner.messages import Frame
+
 Status = Literal["agreed", "differed", "unchecked"]
 
 
@@ -78,6 +80,17 @@ class Verdict:
         if self.reproduction:
             parts += ["To reproduce:", *(f"    {line}" for line in self.reproduction.splitlines())]
         return "\n".join(filter(None, parts))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Traced:
+    """What JAX made of a root."""
+
+    status: Literal["runs", "fails", "unknown"] = "unknown"
+    reason: str = ""
+    """JAX's error, or why the root could not be traced."""
+    frames: tuple[Frame, ...] = ()
+    """Those of the error that lie in the project, outermost first."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -49,6 +49,8 @@ class Job:
     assumptions: tuple[Assumption, ...] | None = None
     """None for a rewrite made by hand, which comes with no list of them."""
     ported: bool = False
+    repairs: bool = False
+    """Whether the original fails under jit, so that what NumPy or Python computed in it is now JAX's to compute."""
     gives_up_gradients: bool = False
     seed: int = 0
 
@@ -97,6 +99,7 @@ class Trials:
                     text,
                     subject.new if k else subject.old,
                     tuple((path, texts[k]) for path, texts in job.others.items()),
+                    is_as_meant=k == 0 and not job.ported,
                 )
                 for k, text in enumerate(job.texts)
             ),
@@ -104,6 +107,7 @@ class Trials:
             x64=calls[0].x64 if calls else None,
             settings=tuple(calls[0].settings.items()) if calls else (),
             ported=job.ported,
+            narrows=job.repairs,
         )
         try:
             loaded = self._ensure_loaded()

@@ -83,7 +83,7 @@ class Inquiry:
         """Each with whether it deserves the full search, given what the earlier ones have covered."""
         changes = self.changes
         if self.only and not changes.obstacle(self.only):
-            yield changes.whole(self.only), True
+            yield changes.whole(self.only), not self.job.repairs
         elif not self.only:
             callable_ = [name for name in self.changed if not changes.obstacle(name)]
             roots = [name for name in callable_ if not any(changes.calls(other, name) for other in callable_)]

@@ -1,5 +1,5 @@
-"""Python control flow and host calls on traced values."""
+"""Python control flow on traced values."""
 
-from jaxrewrite_transforms.branches import expressions, extrema, host_calls, if_statement
+from jaxrewrite_transforms.branches import expressions, extrema, if_statement
 
-RULES = (*if_statement.RULES, expressions.RULE, extrema.RULE, host_calls.RULE)
+RULES = (*if_statement.RULES, expressions.RULE, extrema.RULE)

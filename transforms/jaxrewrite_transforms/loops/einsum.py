@@ -6,7 +6,7 @@ import ast
 import string
 
 from jaxrewrite.api import Predicate, Rewrite, Rule, Site, Update, assign, call, names, syntax, tidy
-from jaxrewrite_transforms.shared.iteration.worth import require_worthwhile
+from jaxrewrite_transforms.shared.iteration.worth import may_compute, require_worthwhile
 from jaxrewrite_transforms.shared.predication.arms import accumulation
 
 
@@ -153,5 +153,6 @@ RULE = Rule(
     apply=rewrite_contraction,
     sign=r"\bfor\b.* in .*:",
     trigger=lambda node: isinstance(node, ast.For),
+    is_promising=may_compute,
     priority=15,
 )

@@ -11,7 +11,13 @@ from jaxrewrite_transforms.loops import diagonals
 from jaxrewrite_transforms.shared.iteration import taps
 from jaxrewrite_transforms.shared.iteration.normalise import normalised
 from jaxrewrite_transforms.shared.iteration.steps import iteration_of
-from jaxrewrite_transforms.shared.iteration.worth import ROLLING, fills_an_array, is_expected, require_worthwhile
+from jaxrewrite_transforms.shared.iteration.worth import (
+    ROLLING,
+    fills_an_array,
+    is_expected,
+    may_compute,
+    require_worthwhile,
+)
 from jaxrewrite_transforms.shared.lowering.loop import Lowered, lower_loop, require_no_stale_closures
 
 MESSAGES = {
@@ -145,6 +151,7 @@ _RULE = Rule(
     apply=rewrite_for,
     sign=r"\bfor\b.* in .*:",
     trigger=lambda node: isinstance(node, ast.For),
+    is_promising=may_compute,
     priority=20,
 )
 RULES = (

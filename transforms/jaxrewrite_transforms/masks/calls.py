@@ -146,7 +146,7 @@ def _general(out: Writer, found: LibraryCall, args: list[Operand]) -> Term | Non
             lambda parts: found.with_args(parts[: len(args)]),
             None if name in elementwise.FOLDS else found.op,
         )
-    if name in DENSITIES and "multivariate" not in found.qualified and "dirichlet" not in found.qualified:
+    if _is_density(found):
         op = Op(singular=tuple(range(len(args))), safe=0.5 if "beta" in found.qualified else 1)
         return elementwise.apply(out, name, args, found.with_args, op)
     if name in ("dot", "matmul") and len(args) == 2:
@@ -298,3 +298,8 @@ def mapped(out: Writer, node: ast.Call, vmap: LibraryCall, args: list[Term]) -> 
     assert lanes is not None
     new = syntax.changed(node, args=given)
     return Selection(new, (lanes, *out.unknown_axes(syntax.text(out.at), new, (lanes,))))
+
+
+def _is_density(found: LibraryCall) -> bool:
+    """Of single numbers. The others take a whole axis as one sample."""
+    return found.name in DENSITIES and not any(law in found.qualified for law in ("multi", "dirichlet", "wishart"))

@@ -6,7 +6,7 @@ import ast
 from contextlib import suppress
 from dataclasses import replace
 
-from jaxrewrite.api import OPS, Blocked, PassedOver, Rewrite, Rule, Site, names, syntax
+from jaxrewrite.api import OPS, Assumption, Blocked, PassedOver, Predicate, Rewrite, Rule, Site, names, syntax
 from jaxrewrite_transforms.masks.bounds import Fit
 from jaxrewrite_transforms.masks.flow import rewrite_selections
 from jaxrewrite_transforms.masks.selection import Escapes
@@ -27,9 +27,8 @@ def rewrite(site: Site) -> Rewrite | None:
         if Fit.LEAVES not in access.fits:
             # A mask is right where the window runs past the end too, so it is tried first.
             if not access.update and not site.prefers("window"):
-                with suppress(Blocked):
-                    if exact := rewrite_selections(site, data_windows=True):
-                        return exact
+                with suppress(Blocked), site.tentatively():
+                    return _as_mask(site)
             return rewrite_window(site, access)
         if access.update and access.drops_what_is_cut:
             return rewrite_window(site, access)
@@ -42,6 +41,16 @@ def rewrite(site: Site) -> Rewrite | None:
             raise
         site.remark("mask-dynamic-shape", f"{escape.reason}, which fails under jit; {escape.advice}")
         raise PassedOver(site.statement, escape.reason, escape.advice) from None
+
+
+def _as_mask(site: Site) -> Rewrite:
+    """What meets a window of fixed length is more likely to be as long as it, like a taper, than one value."""
+    mark = len(site.session.ledger)
+    exact = rewrite_selections(site, data_windows=True)
+    told = (entry.predicate for entry in site.session.ledger[mark:] if isinstance(entry, Assumption))
+    if exact is None or Predicate.SAME_FOR_EACH_ENTRY in told:
+        raise PassedOver(site.statement, "a window suits it better")
+    return exact
 
 
 def rewrite_loop(site: Site) -> Rewrite | None:

@@ -17,7 +17,7 @@ from jaxrewrite_transforms.shared.iteration.flags import completed, require_trac
 from jaxrewrite_transforms.shared.iteration.normalise import as_nest, with_plain_bounds
 from jaxrewrite_transforms.shared.iteration.steps import all_of, iteration_of
 from jaxrewrite_transforms.shared.iteration.summary import Loop
-from jaxrewrite_transforms.shared.iteration.worth import is_expected, require_worthwhile
+from jaxrewrite_transforms.shared.iteration.worth import is_expected, may_compute, require_worthwhile
 from jaxrewrite_transforms.shared.lowering.loop import lower_loop
 from jaxrewrite_transforms.shared.predication.conditions import is_boolean, truth, truth_value
 
@@ -181,5 +181,6 @@ RULE = Rule(
     apply=rewrite_search,
     sign=r"\bfor\b.* in .*:",
     trigger=lambda node: isinstance(node, ast.For),
+    is_promising=may_compute,
     priority=10,
 )

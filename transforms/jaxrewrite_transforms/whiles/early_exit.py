@@ -18,7 +18,7 @@ from jaxrewrite_transforms.shared.iteration.flags import (
 )
 from jaxrewrite_transforms.shared.iteration.steps import iteration_of
 from jaxrewrite_transforms.shared.iteration.summary import Loop
-from jaxrewrite_transforms.shared.iteration.worth import is_expected, is_short, require_worthwhile
+from jaxrewrite_transforms.shared.iteration.worth import is_expected, is_short, may_compute, require_worthwhile
 
 
 def rewrite_early_exit(site: Site) -> Rewrite | None:
@@ -107,5 +107,6 @@ RULE = Rule(
     apply=rewrite_early_exit,
     sign=r"\bfor\b.* in .*:",
     trigger=lambda node: isinstance(node, ast.For),
+    is_promising=may_compute,
     priority=12,
 )

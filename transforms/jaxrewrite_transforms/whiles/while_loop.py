@@ -26,7 +26,7 @@ from jaxrewrite.api import (
 from jaxrewrite_transforms.shared.iteration.flags import completed, flagged, placeholders, require_fixed_lists
 from jaxrewrite_transforms.shared.iteration.steps import iteration_of
 from jaxrewrite_transforms.shared.iteration.summary import with_carries
-from jaxrewrite_transforms.shared.iteration.worth import is_expected
+from jaxrewrite_transforms.shared.iteration.worth import is_expected, may_compute
 from jaxrewrite_transforms.shared.lowering.carries import carried, changes_type, require_fixed_shapes
 from jaxrewrite_transforms.shared.lowering.index_arithmetic import require_no_host_arithmetic
 from jaxrewrite_transforms.shared.lowering.loop import require_no_stale_closures
@@ -223,7 +223,7 @@ def _while_loop(site: Site, loop: ast.While, guard: ast.expr | None) -> Block:
     )
     site.give_up(
         "reverse-mode gradients, which lax.while_loop does not have",
-        unsafe=not (site.scope.is_jitted or site.options.port or site.scope.only_runs_jitted),
+        unsafe=not (site.may_lose_gradients or site.options.port),
     )
     site.mark("recompiles")
     *functions, run = _as_call(site, carries, condition, tidy.drop_dead(body, carries))
@@ -270,6 +270,7 @@ RULES = (
         apply=rewrite_while,
         sign=r"\bwhile\b",
         trigger=lambda node: isinstance(node, ast.While),
+        is_promising=may_compute,
         priority=14,
     ),
 )

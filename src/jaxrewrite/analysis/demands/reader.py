@@ -136,6 +136,8 @@ class _Reader:
             case ast.AnnAssign(target, _, value) if value:
                 self._assign(target, self.value(value, scope), scope)
             case ast.AugAssign(target, op, value):
+                if isinstance(target, ast.Name) and self.stack and not _is_read(target.id, self.stack[-1][0]):
+                    self.value(target, scope).needs_rank(1)  # Only a view is changed and never looked at.
                 self._assign(
                     target, operators.binary(self.facts, op, self.value(target, scope), self.value(value, scope)), scope
                 )
@@ -376,3 +378,7 @@ def _least_rank(hole: Hole) -> int:
     unpacked = [1 + _least_rank(part) for part in hole.parts if hole.path.endswith("]")]
     rows = [1 + _least_rank(hole.element)] if hole.element else []
     return max(hole.rank or 0, hole.least_rank, min(hole.likely_rank, int(hole.has("array"))), *unpacked, *rows)
+
+
+def _is_read(name: str, function: ast.AST) -> bool:
+    return any(isinstance(n, ast.Name) and n.id == name and isinstance(n.ctx, ast.Load) for n in names.walk(function))

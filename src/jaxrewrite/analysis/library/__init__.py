@@ -10,6 +10,7 @@ from jaxrewrite.analysis.library.control import (
     PYTREE_BASES,
     TRANSFORMS,
     WRAPPERS,
+    is_array_api,
     transform_named,
 )
 from jaxrewrite.analysis.library.functions import (
@@ -35,7 +36,7 @@ from jaxrewrite.analysis.library.purity import (
     PURE_MODULES,
     is_stateless_layer,
 )
-from jaxrewrite.analysis.library.twins import TAKE_SEQUENCES, VIEWS, WIDEST, twin_of
+from jaxrewrite.analysis.library.twins import TAKE_SEQUENCES, VIEWS, WIDEST, takes_alike, twin_of
 
 __all__ = [
     "ARRAY_METHODS",
@@ -67,8 +68,10 @@ __all__ = [
     "LibraryCall",
     "Op",
     "dtype_named",
+    "is_array_api",
     "is_stateless_layer",
     "library_of",
+    "takes_alike",
     "transform_named",
     "twin_of",
 ]

@@ -1,5 +1,7 @@
 """The functions that trace other functions, and the classes whose instances they can take."""
 
+import re
+
 JITS = frozenset({"jit", "pjit", "pmap", "filter_jit", "shard_map", "checkpoint", "remat"})
 """Each traces all the arguments that are not marked as static."""
 MAPS = frozenset({"vmap", "filter_vmap", "vectorize"})
@@ -31,3 +33,13 @@ def transform_named(dotted: str) -> str | None:
     if dotted.startswith("jax.numpy.linalg."):
         return None
     return name if dotted.startswith(("jax.", "flax.", "equinox.")) and name in TRANSFORMS else None
+
+
+_MACHINERY = re.compile(
+    r"jax\.(_src\.(?!numpy|lax|nn|random|scipy|ops|image|api\b|typing)|core|extend|interpreters|lib|experimental\.mosaic)"
+)
+
+
+def is_array_api(dotted: str) -> bool:
+    """Whether it is a part of JAX for working on arrays, and not one for building JAX or a compiler for it."""
+    return dotted.partition(".")[0] == "jax" and not _MACHINERY.match(dotted)

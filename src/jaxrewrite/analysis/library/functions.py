@@ -95,6 +95,7 @@ _add("allclose array_equal isin", result="bool", linear=True)
 _add("interp", result="float")
 _add("nonzero flatnonzero argwhere bincount", data_shaped=True, result="int", linear=True)
 _add("unique compress extract setdiff1d union1d intersect1d trim_zeros", data_shaped=True, linear=True)
+_add("unique_all unique_counts unique_inverse unique_values setxor1d roots", data_shaped=True)
 _add("PRNGKey key fold_in", result="key", linear=True)
 _add("normal uniform exponential gumbel laplace", result="float", concrete=(1,), linear=True)
 _add("randint", result="int", concrete=(1,), linear=True)
@@ -102,6 +103,24 @@ _add("bernoulli", result="bool", concrete=(2,), linear=True)
 
 UNLISTED = Op(result=None, singular=(0, 1))
 """Any other function of a pure library. It may be singular anywhere."""
+
+_NAMESAKES = {
+    "jax.nn.identity": OPS["positive"],
+    "jax.scipy.special.bernoulli": replace(UNLISTED, concrete=(0,)),
+    "jax.lax.pad": Op(linear=True, concrete=(2,)),
+    "jax.lax.slice": replace(UNLISTED, concrete=(1, 2, 3)),
+    "jax.random.choice": replace(UNLISTED, concrete=(2,)),
+    "jax.random.gamma": replace(UNLISTED, concrete=(2,)),
+}
+"""Functions that are not what their short name is elsewhere."""
+
+_TRACEABLE_WITH: dict[str, tuple[str, tuple[object, ...]]] = {
+    "roots": ("strip_zeros", (False,)),
+    "choose": ("mode", ("clip", "wrap")),
+    "ravel_multi_index": ("mode", ("clip", "wrap", "ignore")),
+}
+"""Functions that look at the data in Python, unless an option says not to."""
+_add("choose ravel_multi_index", data_shaped=True)
 
 SETTINGS: dict[str, dict[int, str]] = {
     name: settings
@@ -125,6 +144,14 @@ SETTINGS: dict[str, dict[int, str]] = {
         "resize": {1: "shape", 2: "method"},
         "segment_sum segment_max segment_min": {2: "num_segments"},
         "polyfit": {2: "deg"},
+        "array_split hsplit vsplit dsplit": {1: "indices_or_sections"},
+        "diag_indices mask_indices kaiser dft hadamard helmert hilbert invhilbert pascal invpascal": {0: "n"},
+        "partition argpartition": {1: "kth"},
+        "rollaxis unstack": {1: "axis"},
+        "convolution_matrix vander": {1: "n"},
+        "multigammaln integer_pow": {1: "d"},
+        "iota broadcasted_iota": {1: "shape"},
+        "slice_in_dim index_in_dim": {1: "start_index", 2: "limit_index"},
     }.items()
     for name in names.split()
 }
@@ -164,9 +191,19 @@ class LibraryCall:
             return OPS["nonzero"]
         if self.qualified in ("jax.lax.max", "jax.lax.min", "jax.lax.select"):
             return OPS["maximum"]
+        if self.qualified in _NAMESAKES:
+            return _NAMESAKES[self.qualified]
         if self.library in ("builtin", "other") and self.name != "abs":
             return UNLISTED
+        if self.name in _TRACEABLE_WITH and (option := keyword(self.node, _TRACEABLE_WITH[self.name][0])):
+            is_fixed = getattr(option, "value", None) in _TRACEABLE_WITH[self.name][1]
+            return UNLISTED if is_fixed else OPS[self.name]
         return OPS.get(self.name, UNLISTED)
+
+    @property
+    def is_private(self) -> bool:
+        """Whether it is one of JAX's internals, which the table only guesses at by its name."""
+        return self.qualified.startswith("jax._src.")
 
     def argument(self, position: int, name: str) -> ast.expr | None:
         return self.args[position] if position < len(self.args) else keyword(self.node, name)
@@ -177,8 +214,10 @@ class LibraryCall:
     def concrete_arguments(self) -> list[ast.expr]:
         if self.library in ("builtin", "other"):
             return list(self.args) if self.qualified == "range" else []
+        if self.name == "repeat" and keyword(self.node, "total_repeat_length"):
+            return [item.value for item in self.node.keywords if item.arg in ("axis", "total_repeat_length")]
         positions = self.op.concrete + ((1,) if self.op.role == "reduction" else ())
-        settings = SETTINGS.get(self.name, {}) if self.library != "torch" else {}
+        settings = SETTINGS.get(self.name, {}) if self.library != "torch" and self.qualified not in _NAMESAKES else {}
         positions += tuple(k for k in settings if k not in positions)
         words = CONCRETE_KEYWORDS.union(settings.values())
         named = [item.value for item in self.node.keywords if item.arg in words]

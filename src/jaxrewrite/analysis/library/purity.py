@@ -47,3 +47,7 @@ _STATELESS_LAYERS = frozenset(
 def is_stateless_layer(dotted: str) -> bool:
     """Whether calling an instance of this Flax NNX class changes nothing. A linen layer is numbered when called."""
     return dotted.startswith("flax.nnx.") and dotted.rpartition(".")[2] in _STATELESS_LAYERS
+
+
+HOST_MODULES = ("matplotlib.", "logging.", "json.", "pandas.", "wandb.", "numpy.save")
+"""Code that calls into these reports results or stores them."""

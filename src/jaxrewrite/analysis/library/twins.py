@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from jaxrewrite.analysis.library.functions import LibraryCall
+
 
 def _words(text: str) -> frozenset[str]:
     return frozenset(text.split())
@@ -35,6 +37,24 @@ _NUMPY = _words("""
     """)
 _MODULES = {
     "numpy": ("jnp", _NUMPY),
+    "math": (
+        "jnp",
+        _words("""
+            cbrt ceil copysign cos cosh degrees exp exp2 expm1 fabs floor fmod gcd hypot isfinite isinf isnan log
+            log10 log1p log2 radians sin sinh sqrt tan tanh trunc
+            """),
+    ),
+    **{
+        f"scipy.stats.{law}": (f"jax.scipy.stats.{law}", _words(methods))
+        for laws, methods in {
+            "norm cauchy logistic uniform": "pdf logpdf cdf ppf",
+            "beta chi2 expon gamma laplace": "pdf logpdf cdf",
+            "t pareto": "pdf logpdf",
+            "poisson bernoulli": "pmf logpmf cdf",
+            "binom geom": "pmf logpmf",
+        }.items()
+        for law in laws.split()
+    },
     "numpy.linalg": (
         "jnp.linalg",
         _words("""
@@ -81,6 +101,12 @@ _RENAMED = {
     "scipy.linalg.norm": "jnp.linalg.norm",
     "scipy.special.psi": "jax.scipy.special.digamma",
     "numba.prange": "range",
+    "math.pow": "jnp.float_power",
+    "math.erf": "jax.scipy.special.erf",
+    "math.erfc": "jax.scipy.special.erfc",
+    "math.gamma": "jax.scipy.special.gamma",
+    "math.lgamma": "jax.scipy.special.gammaln",
+    **{f"math.a{name}": f"jnp.arc{name}" for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")},
 }
 UFUNCS = _words("add subtract multiply maximum minimum logical_and logical_or logical_xor logaddexp")
 TAKE_SEQUENCES = _words("""
@@ -107,3 +133,16 @@ def twin_of(dotted: str) -> str | None:
         return "jnp" + dotted.removeprefix("numpy")
     prefix, members = _MODULES.get(module, ("", frozenset()))
     return f"{prefix}.{name}" if name in members else None
+
+
+_UNLIKE_OPTIONS = _words(
+    "out where order casting like subok copy ndmin edge_order overwrite_a overwrite_b check_finite"
+)
+_UNLIKE_FUNCTIONS = _words("pinv eigh eigvalsh cholesky histogram histogram2d reciprocal")
+
+
+def takes_alike(call: LibraryCall) -> bool:
+    """Whether its twin gives the same for the very same arguments."""
+    is_variadic = call.qualified in ("math.hypot", "math.gcd") and len(call.args) != 2
+    has_option = any(item.arg in _UNLIKE_OPTIONS for item in call.node.keywords)
+    return not (is_variadic or has_option or call.name in _UNLIKE_FUNCTIONS)

@@ -24,11 +24,18 @@ class Flagged:
 
 
 def require_traced_exit(loop: Loop, body: Block) -> None:
+    as_written = loop.outside.inside(loop.node).visit(body)
+    tests = ((node, facts.value(node.test)) for node, facts in as_written if isinstance(node, ast.If))
+    on_arrays = {
+        node for node, test in tests if test.surely_traced or (test.traced and (test.numeric or not test.host))
+    }
     for node, facts in loop.inside.visit(body):
         if isinstance(node, ast.If) and syntax.loop_exits([node]):
             test = facts.value(node.test)
             on_data = not test.host or not steered(body, loop.inside).isdisjoint(names.reads(node.test))
-            if loop.site.required or (test.traced and on_data):
+            is_sure = any(obstacle.node is node for obstacle in loop.site.blockers)
+            is_likely = test.traced and on_data and (node in on_arrays or not loop.site.options.quiet)
+            if loop.site.required or is_sure or is_likely:
                 return
     raise PassedOver(loop.node, "when it stops is known at trace time")
 

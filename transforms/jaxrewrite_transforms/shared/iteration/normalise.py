@@ -140,17 +140,23 @@ def _counter_in_closed_form(site: Site, loop: ast.For) -> Normalised | None:
         if name in names.reads(inner):
             continue
         steps, amount = iteration_of(site.aside(), loop), Poly.parse(statement.value)
+        if name in names.reads(others) and not (steps.index or steps.reverse or steps.prelude):
+            target = ast.Tuple([ast.Name(site.fresh("position", "k"), ast.Store()), loop.target], ast.Store())
+            return _with(site, syntax.changed(loop, target=target, iter=call("enumerate", loop.iter)))
         if steps.prelude or (
             name in names.reads(others) and (not steps.index or steps.reverse or steps.step != Poly.of(1))
         ):
             continue
-        before = Poly.of(name) + amount * (Poly.of(steps.index or "_") - steps.start)
+        made = site.definition(name) if name not in site.live else None
+        first = made[1] if made and syntax.integer(made[1]) is not None else syntax.load(name)
+        before = Poly.parse(first) + amount * (Poly.of(steps.index or "_") - steps.start)
         body = [
             *syntax.substitute(loop.body[:position], {name: before.node()}),
             *syntax.substitute(loop.body[position + 1 :], {name: (before + amount).node()}),
         ]
         total = syntax.changed(statement, value=(amount * Poly.parse(steps.count(site.facts))).node())
-        return _with(site, syntax.changed(loop, body=body), after=[total] if name in site.live else [])
+        block, new = _with(site, syntax.changed(loop, body=body), after=[total] if name in site.live else [])
+        return [one for one in block if not (made and one is made[0] and first is made[1])], new
     return None
 
 

@@ -107,6 +107,8 @@ def _touches_arrays(site: Site, loop: ast.For) -> bool:
 
 def _require_of_interest(site: Site, loop: ast.For) -> None:
     """The filter of `check` and `migrate`, whose readers did not ask about this loop."""
+    if not (may_compute(loop) or site.scope.observed or site.blockers):
+        raise PassedOver(loop, "it builds, checks or reports things, and is no loop of arithmetic")
     if Named.REFERENCE.fits(site.scope.top.name.rpartition(".")[2]):
         raise PassedOver(loop, "it is in a test or a reference implementation")
     call = site.facts.call(loop.iter)
@@ -123,9 +125,25 @@ def _require_of_interest(site: Site, loop: ast.For) -> None:
                 raise PassedOver(loop, f"it stores to {quoted(node)}, which outlives the call")
 
 
+def may_compute(loop: ast.AST) -> bool:
+    """Whether a loop could be one of array arithmetic. Most in a repository build, check or report things."""
+    assert isinstance(loop, ast.For | ast.While)
+    for node in names.walk_scope(loop.body):
+        if isinstance(node, ast.Raise | ast.Yield | ast.YieldFrom | ast.Try | ast.Delete | ast.JoinedStr):
+            return False
+        if isinstance(node, ast.Call) and getattr(node.func, "id", "") in ("isinstance", "getattr", "setattr", "print"):
+            return False
+        is_method_call = isinstance(node, ast.Expr) and isinstance(getattr(node.value, "func", None), ast.Attribute)
+        if is_method_call and not (
+            syntax.appended(node) or re.search(r"\.(append|insert|assert_\w+)\(", syntax.text(node))
+        ):
+            return False
+    return True
+
+
 def is_expected(site: Site, obstacle: Blocked) -> bool:
     """Whether a refusal is not worth a stranger's attention."""
-    return site.options.quiet and not site.required and not isinstance(obstacle, PassedOver)
+    return site.options.quiet and not site.required and not isinstance(obstacle, PassedOver) and not site.blockers
 
 
 def fills_an_array(loop: ast.For) -> bool:

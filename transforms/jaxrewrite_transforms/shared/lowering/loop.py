@@ -300,11 +300,12 @@ def _with_traced_bounds(
     for name in carries if peel else ():
         site.rely_on(Predicate.STABLE_CARRY, name)
     body, steps = work.body, loop.steps
+    fails_today = site.scope.is_jitted or bool(site.scope.original.summary.blockers)
     if steps.reverse:
         body = [assign(str(steps.index), (steps.start + steps.stop - 1 - Poly.of(str(steps.index))).node()), *body]
     site.give_up(
         "reverse-mode gradients through a loop with traced bounds",
-        unsafe=not (site.scope.is_jitted or site.options.port),
+        unsafe=not ((site.may_lose_gradients and fails_today) or site.options.port),
     )
     site.mark("recompiles")
     return "fori_loop", *forms.as_fori_loop(forms.Step(loop, body, [], carries, [])), False

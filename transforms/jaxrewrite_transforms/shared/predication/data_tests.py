@@ -16,7 +16,7 @@ def on_data(site: Site, test: ast.expr, facts: Facts) -> bool:
     if value.kind in ("list", "tuple", "dict", "str", "none"):
         return False
     if value.stage != Stage.OPEN or syntax.is_generated(test):
-        return value.traced
+        return value.traced and not (value.doubtful and site.options.quiet and not site.required)
     written = _written_out(site, test)
     compares = [node for node in names.walk(written) if isinstance(node, ast.Compare)]
     if not compares or not all(_compares_numbers(node, facts) for node in compares):

@@ -1,0 +1,219 @@
+"""Needs flow up: which arguments of a `jit` set a shape or a trip count below it, and can be made static."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from jaxrewrite.analysis.evidence import declared_or_used
+from jaxrewrite.analysis.facts import Facts
+from jaxrewrite.analysis.library import METADATA, OPS, PYTREE_BASES
+from jaxrewrite.analysis.names import Comprehension, binds, children, parameters, reads, walk_scope
+from jaxrewrite.analysis.scope import Scope
+from jaxrewrite.analysis.syntax import appended, definitions_in, is_constant, root_of, text
+from jaxrewrite.analysis.values import Stage, Value
+from jaxrewrite.project.wrappers import ENTRY, Wrapper, stages_under
+
+if TYPE_CHECKING:
+    from jaxrewrite.project.graph import Call
+
+_OF_NUMBERS = ("int", "float", "tuple", "range", "item", "astype", "get", "divmod")
+
+
+@dataclass(frozen=True)
+class Need:
+    """Parameters whose values together give something that Python wants at trace time."""
+
+    names: frozenset[str]
+    is_hard: bool
+    """Whether there is no way but to know them. A slice can also become a mask, and a loop a `fori_loop`."""
+    is_flag: bool = False
+
+
+def needs_of(scope: Scope) -> tuple[Need, ...]:
+    """Its own, and those of its callees."""
+    return scope.project.memo.get((scope, "needs"), lambda: tuple(dict.fromkeys(_needs(scope))), ())
+
+
+def _needs(scope: Scope) -> Iterator[Need]:
+    definitions: dict[str, list[ast.expr]] = {}
+    for statement in (node for node in scope.nodes if isinstance(node, ast.stmt)):
+        pairs = definitions_in(statement)
+        if not pairs and isinstance(statement, ast.Assign):
+            pairs = [(name, statement.value) for name in binds(statement.targets)]
+        for name, value in pairs:
+            definitions.setdefault(name, []).append(value)
+
+    def sources(names: frozenset[str]) -> frozenset[str]:
+        found, pending = set(names), list(names)
+        while pending:
+            fresh = {name for value in definitions.get(pending.pop(), ()) for name in _values_in(value)} - found
+            found |= fresh
+            pending += fresh
+        return frozenset(found.intersection(scope.parameters))
+
+    for need in (*_own_needs(scope), *_needs_of_callees(scope)):
+        if names := sources(need.names):
+            yield Need(names, need.is_hard, need.is_flag)
+
+
+def _own_needs(scope: Scope) -> Iterator[Need]:
+    facts = Facts(scope, {})
+    collecting = {node.iter for node in scope.nodes if isinstance(node, ast.comprehension) or _appends(node)}  # type: ignore[attr-defined]
+    for node in scope.nodes:
+        match node:
+            case ast.Call(function) if facts.qualified(function) or getattr(function, "attr", "") == "reshape":
+                call = facts.call(node)
+                for argument in call.concrete_arguments() if call and not call.is_private else ():
+                    yield Need(_values_in(argument), is_hard=text(function) != "range" or node in collecting)
+            case ast.Slice(lower, upper, step):
+                yield Need(_values_in(node), is_hard=False)
+                if lower and upper:
+                    yield Need(_values_in(upper) - _values_in(lower), is_hard=False)
+                yield from [Need(_values_in(step), is_hard=True)] if step else ()
+            case ast.If(test) | ast.IfExp(test):
+                flags = (
+                    part.operand if isinstance(part, ast.UnaryOp) else part for part in getattr(test, "values", [test])
+                )
+                yield from (Need(_values_in(flag), False, True) for flag in flags if root_of(flag))
+
+
+def _appends(node: ast.AST) -> bool:
+    return isinstance(node, ast.For) and any(map(appended, walk_scope(node.body)))
+
+
+def _needs_of_callees(scope: Scope) -> Iterator[Need]:
+    for call in scope.project.graph.callees(scope):
+        given = {name: _values_in(node) for name, (node, _) in call.arguments.items()}
+        if call.callee.receiver and isinstance(call.node.func, ast.Attribute):
+            given[call.callee.receiver] = _values_in(call.node.func.value)
+        for need in needs_of(call.callee) if given else ():
+            yield Need(frozenset().union(*(given.get(name, ()) for name in need.names)), need.is_hard, need.is_flag)
+
+
+def _values_in(node: ast.AST) -> frozenset[str]:
+    """The names whose values it uses, and not just their shapes."""
+    if isinstance(node, ast.Name | ast.Lambda | Comprehension):
+        return reads(node)
+    if getattr(node, "attr", "") in METADATA:
+        return frozenset()
+    if isinstance(node, ast.Call):
+        word = text(node.func).rpartition(".")[2]
+        is_arithmetic = word in _OF_NUMBERS or (word in OPS and OPS[word].role in ("elementwise", "reduction"))
+        return frozenset().union(*map(_values_in, (node.func, *node.args))) if is_arithmetic else frozenset()
+    return frozenset().union(*map(_values_in, children(node)))
+
+
+def made_static(function: Scope, wrappers: tuple[Wrapper, ...]) -> tuple[str, ...]:
+    """The parameters that the last of the wrappers traces, and that have to be static for it to work at all."""
+    if not wrappers[-1].compiles or wrappers[-1].name == "filter_jit":
+        return ()
+    key = function, wrappers, "statics"
+    return function.project.memo.get(key, lambda: tuple(_made_static(function, wrappers)), ())
+
+
+def _made_static(function: Scope, wrappers: tuple[Wrapper, ...]) -> Iterator[str]:
+    jit = wrappers[-1]
+    is_own = jit.is_decorator or jit.name == ENTRY
+    calls = [c for c in function.summary.callers if not c.is_handed and (is_own or jit in c.wrappers)]
+    mapped = {
+        n for k in range(1, len(wrappers)) for n in stages_under(function, wrappers[:k]) if not wrappers[k - 1].compiles
+    }
+    traced = [n for n, stage in stages_under(function, wrappers).items() if stage == Stage.TRACED and n not in mapped]
+    needed = {name for need in needs_of(function) for name in need.names}
+    traced_or_odd = [name for name in traced if name in needed or _may_be_no_array(function, name, calls)]
+    passed = {name: list(_passed(function, name, calls)) for name in traced_or_odd}
+    is_left_out = {name for name in passed if name in function.defaults and not passed[name] and (calls or is_own)}
+    possible = {name for name in passed if _may_be_static(function, name, passed[name])} - is_left_out
+    wanted = {name for name in possible if any(_cannot_be_traced(value, function) for _, value in passed[name])}
+    if function.receiver in possible and function.owner and not _is_tree(function.owner, function):
+        wanted.add(str(function.receiver))
+    for need in needs_of(function) if possible else ():
+        names = need.names.intersection(traced) - is_left_out
+        if names <= possible and (need.is_hard or all(_suits(need, passed[name], jit) for name in names)):
+            wanted |= names
+    return (name for name in function.parameters if name in wanted)
+
+
+def _may_be_no_array(function: Scope, name: str, calls: list[Call]) -> bool:
+    given = (call.arguments[name] for call in calls if name in call.arguments)
+    made = (origin.what for pair in given for origin in function.project.origins.of(*pair))
+    return name == function.receiver or any(
+        isinstance(what, Scope | ast.ClassDef) or isinstance(getattr(what, "value", 0), str) for what in made
+    )
+
+
+def _passed(function: Scope, name: str, calls: list[Call]) -> Iterator[tuple[ast.expr | None, Value]]:
+    """What each call gives it, and the expression if that changes from one step of a loop to the next."""
+    for node, scope in (call.arguments[name] for call in calls if name in call.arguments):
+        loops = (loop for loop in scope.project.places(scope).above(node) if isinstance(loop, ast.For | ast.While))
+        varying = {name for loop in loops if not _is_written_out(loop) for name in binds(loop)}
+        if not is_constant(node, None):
+            yield node if varying & _values_in(node) else None, scope.project.facts_at(node, scope).value(node)
+
+
+def _is_written_out(loop: ast.For | ast.While) -> bool:
+    return isinstance(getattr(loop, "iter", None), ast.Tuple | ast.List)
+
+
+def _may_be_static(function: Scope, name: str, passed: list[tuple[ast.expr | None, Value]]) -> bool:
+    if name == function.receiver:
+        return function.owner is not None and _is_constant_object(function.owner, function)
+    entries = function.observed.entries if function.observed else ()
+    is_array = any(entry[name].kind in ("jax", "numpy") and entry[name].shape for entry in entries if name in entry)
+    assert not isinstance(function.node, ast.Module)
+    is_array |= name in (getattr(arg, "arg", "") for arg in (function.node.args.vararg, function.node.args.kwarg))
+    hint = next(arg.annotation for arg in parameters(function.node) if arg.arg == name)
+    is_array |= not passed and hint is not None and "Array" in text(hint)
+    is_array |= not passed and any(path == name and value.kind == "array" for path, value in declared_or_used(function))
+    return not is_array and all(_is_hashable(value, function) for _, value in passed)
+
+
+def _is_hashable(value: Value, scope: Scope) -> bool:
+    if value.traced or value.kind in ("array", "numpy") or value.possible_container in ("list", "dict"):
+        return False
+    if value.kind == "object" and isinstance(value.definition, ast.ClassDef):
+        return _is_constant_object(value.definition, scope)
+    return all(_is_hashable(item, scope) for item in value.items or ())
+
+
+def _is_tree(cls: ast.ClassDef, scope: Scope) -> bool:
+    classes, ancestry = scope.project.classes, scope.module.ancestry(cls)
+    is_registered = any("register_" in line for line in classes.homes[cls].lines)
+    has_foreign_base = any(name and not name.startswith(("dataclasses.", "abc.", "object")) for name in ancestry)
+    return is_registered or has_foreign_base or any(mark in name for name in ancestry for mark in PYTREE_BASES)
+
+
+def _is_constant_object(cls: ast.ClassDef, scope: Scope) -> bool:
+    """Whether it can be hashed, and nothing sets an attribute of it afterwards, which jit would not notice."""
+    classes, ancestry = scope.project.classes, scope.module.ancestry(cls)
+    if any(name.endswith("NamedTuple") for name in ancestry):
+        return True
+    if any(name.endswith("dataclass") for name in ancestry):
+        return any("frozen=True" in text(decorator) for decorator in cls.decorator_list)
+    initialiser = classes.member(cls, "__init__")
+    own = set(initialiser.nodes) if initialiser else set()
+    fields = {node.attr for node in own if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store)}
+    for field in sorted(fields):
+        for module in scope.project.reading(classes.homes[cls], field):
+            mentions = (node for user in module.users_of(field) for node in user.nodes if node not in own)
+            if any(getattr(node, "attr", "") == field and isinstance(node.ctx, ast.Store) for node in mentions):  # type: ignore[attr-defined]
+                return False
+    return not _is_tree(cls, scope) and classes.member(cls, "__eq__") is None
+
+
+def _cannot_be_traced(value: Value, scope: Scope) -> bool:
+    is_plain_object = value.kind == "object" and isinstance(value.definition, ast.ClassDef)
+    is_function = value.kind == "callable" and value.definition is not None
+    return value.kind == "str" or is_function or (is_plain_object and not _is_tree(value.definition, scope))
+
+
+def _suits(need: Need, passed: list[tuple[ast.expr | None, Value]], jit: Wrapper) -> bool:
+    """Where a traced form would also do, a static one is for what is seen to take few values."""
+    if not passed:
+        return jit.name == ENTRY and not need.is_flag
+    if need.is_flag:
+        return all(value.kind == "object" or (value.dtype == "bool" and value.numeric) for _, value in passed)
+    return all(varying is None for varying, _ in passed)

@@ -1,0 +1,81 @@
+"""The table of library functions against JAX itself. Each public function is traced, one argument at a time."""
+
+import ast
+import importlib
+import inspect
+import itertools
+import re
+import warnings
+
+import jax
+import numpy as np
+import pytest
+
+from jaxrewrite.analysis.library import LibraryCall
+
+STATS = [f"jax.scipy.stats.{name}" for name, one in vars(jax.scipy.stats).items() if inspect.ismodule(one)]
+SCIPY = [f"jax.scipy.{name}" for name in ("special", "linalg", "signal", "fft", "integrate", "ndimage", "stats")]
+MODULES = ["jax.numpy", "jax.numpy.linalg", "jax.numpy.fft", "jax.nn", *SCIPY, *STATS]
+NOT_FOR_TRACING = re.compile(
+    r"from(?!_)\w*|from_dlpack|load|save\w*|\w*print\w*|array_(str|repr)|einsum_path|mask_indices|put_along_axis|map_coordinates|can_cast|dtype|iterable"
+)
+NEEDS_A_VALUE = re.compile(r"(?i)tracer|traced|concret|static|unhashable")
+
+VECTOR, MATRIX = np.array([0.2, 0.5, 0.3], "float32"), np.eye(3, dtype="float32")
+SAMPLES = (VECTOR, MATRIX, np.array([0, 2, 1], "int32"), 1, (3,))
+SETTINGS = re.compile(
+    r"axis\d?|axes|source|destination|\w*shape|[nNMkm]|num\w*|reps|repeats|pad_width|deg|kth|order|ndim"
+)
+
+
+def traces(function, arguments, traced):
+    """True, False if it needs the value of an argument, or None if the arguments do not suit it."""
+
+    def call(values):
+        return function(*(values.get(k, argument) for k, argument in enumerate(arguments)))
+
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            jax.eval_shape(lambda values: call(values) is None, {k: arguments[k] for k in traced})
+    except Exception as error:
+        return False if NEEDS_A_VALUE.search(f"{type(error).__name__} {error}") else None
+    return True
+
+
+def suitable_arguments(function):
+    """Samples for its required parameters, and whether it traces with all of them known."""
+    kinds = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
+    required = [
+        p.name for p in inspect.signature(function).parameters.values() if p.default is p.empty and p.kind in kinds
+    ]
+    arrays = (MATRIX, *SAMPLES) if getattr(function, "__name__", "") in ("swapaxes", "matrix_power") else SAMPLES
+    choices = [(1, 0, 3, (3,), VECTOR) if SETTINGS.fullmatch(name) else arrays for name in required]
+    for arguments in itertools.islice(itertools.product(*choices), 30):
+        if (outcome := traces(function, arguments, ())) is not None:
+            return arguments, outcome
+    return (), None
+
+
+def disagreements(module):
+    for name, function in vars(importlib.import_module(module)).items():
+        if name[0] == "_" or not callable(function) or inspect.isclass(function) or NOT_FOR_TRACING.fullmatch(name):
+            continue
+        arguments, outcome = suitable_arguments(function)
+        nodes = tuple(ast.Name(f"a{k}") for k in range(len(arguments)))
+        call = LibraryCall(ast.Call(ast.Name(name), list(nodes), []), "jax", f"{module}.{name}", name, nodes)
+        listed = {k for k, node in enumerate(nodes) if node in call.concrete_arguments()}
+        if outcome is None or call.op.data_shaped:
+            if call.op.data_shaped and arguments and traces(function, arguments, range(len(arguments))):
+                yield f"{name} has a fixed shape"
+        elif not listed and traces(function, arguments, range(len(arguments))):
+            continue
+        else:
+            for k in range(len(arguments)):
+                if (outcome := traces(function, arguments, [k])) is (k in listed):
+                    yield f"{name} {'can trace' if outcome else 'needs'} argument {k}"
+
+
+@pytest.mark.parametrize("module", MODULES)
+def test_the_table_lists_just_what_jit_refuses(module):
+    assert list(disagreements(module)) == []

@@ -1,0 +1,172 @@
+"""Keep a traced value out of NumPy, SciPy, `math` and Python's number types."""
+
+from __future__ import annotations
+
+import ast
+from dataclasses import replace
+
+from jaxrewrite.api import Blocked, Facts, LibraryCall, Predicate, Rewrite, Rule, Site, library, quoted, syntax
+from jaxrewrite_transforms.shared.subexpressions import STATEMENTS, Occurrence, occurrences
+
+UNDER_ITS_OWN_JIT = "branch-host-call"
+CONVERSIONS = {
+    "float": "jnp.asarray(x, dtype=float)",
+    "int": "jnp.asarray(x).astype(int)",
+    "bool": "jnp.asarray(x, dtype=bool)",
+}
+_OVERFLOWING = ("math.exp", "math.pow", "math.sinh", "math.cosh")
+_TO_INTEGERS = ("math.floor", "math.ceil", "math.trunc")
+
+
+def rewrite_host_call(site: Site) -> Rewrite | None:
+    # Outside traced code, `float(loss)` is how a value is meant to reach the host.
+    if not (site.required or site.scope.top.summary.holds_traced_code):
+        return None
+    for found in occurrences(site):
+        call = found.facts.call(found.node)
+        if call and _gets_a_tracer(found, call) and (new := _twin(found, call)):
+            _require_no_numpy_callers(site, call)
+            message = f"{quoted(found.node)} takes a traced value to the host, which fails under jit"
+            return Rewrite(found.replaced_by(new), message, rule_name(site, "concrete-host-call"), gain=3)
+    return None
+
+
+def rule_name(site: Site, name: str) -> str:
+    return UNDER_ITS_OWN_JIT if site.scope.is_jitted and site.options.enables(UNDER_ITS_OWN_JIT) else name
+
+
+def _gets_a_tracer(found: Occurrence, call: LibraryCall) -> bool:
+    site, facts = found.site, found.facts
+    if not (site.required or facts.scope.is_traced):
+        return False
+    if call.library == "numpy" and _is_filled_with_tracers(found):
+        return True
+    values = [facts.value(node) for arg in call.args for node in getattr(arg, "elts", [arg])]
+    if not any(value.traced and value.kind != "number" for value in values):
+        return False
+    return site.required or any(obstacle.node is found.node for obstacle in site.blockers)
+
+
+def _is_filled_with_tracers(found: Occurrence) -> bool:
+    """Whether it makes an array that later statements store traced values in, or store in at a traced position."""
+    site, pair = found.site, syntax.assigned(found.site.statement)
+    if pair is None or pair[1] is not found.node or found.facts.value(found.node).kind != "numpy":
+        return False
+    for node, facts in site.facts.after([site.statement]).visit(site.following):
+        match node:
+            case ast.Assign([ast.Subscript() as slot], value) | ast.AugAssign(ast.Subscript() as slot, _, value):
+                parts = (value, *syntax.index_parts(slot.slice))
+                if syntax.root_of(slot) == pair[0] and any(facts.value(part).surely_traced for part in parts):
+                    return True
+    return False
+
+
+def _twin(found: Occurrence, call: LibraryCall) -> ast.expr | None:
+    site = found.site
+    if call.library in ("builtin", "method"):
+        return _converted(site, call, found.facts) if len(call.args) == 1 and not call.node.keywords else None
+    if call.qualified in _OVERFLOWING:
+        site.rely_on(Predicate.FITS_32_BITS, call.node)
+    if call.qualified == "math.log" and len(call.args) == 2:
+        return site.expr("jnp.log(x) / jnp.log(base)", x=call.args[0], base=call.args[1])
+    twin = library.twin_of(call.qualified) if library.takes_alike(call) else None
+    if twin is None:
+        return None
+    if twin in CONVERSIONS:
+        return site.expr(f"jnp.asarray(x, dtype={twin})", x=call.args[0])
+    args = list(call.args)
+    if call.name not in library.TAKE_SEQUENCES:
+        args = [_as_array(site, arg, found.facts) if arg not in call.concrete_arguments() else arg for arg in args]
+    new = syntax.changed(call.node, func=site.expr(twin), args=args)
+    new = syntax.replace(new, lambda node: _default_type(node, found.facts))
+    return site.expr("x.astype(int)", x=new) if call.qualified in _TO_INTEGERS else new
+
+
+def _converted(site: Site, call: LibraryCall, facts: Facts) -> ast.expr | None:
+    operand, value = call.args[0], facts.value(call.args[0])
+    if call.qualified == "item":
+        if value.dtype != "float":
+            site.rely_on(Predicate.DEFAULT_PRECISION, operand)
+        return operand if value.rank == 0 else site.expr("x.reshape(())", x=operand)
+    if call.qualified == "round" and call.library == "builtin":
+        return site.expr("jnp.round(x).astype(int)", x=operand)
+    if call.library != "builtin" or call.name not in CONVERSIONS:
+        return None
+    # The user wrote the cast for the calls that need it, which a recording or a caller may not show.
+    if value.dtype == call.name and all(told.kind == "rank" for told in value.basis) and site.rank(value) == 0:
+        return operand
+    is_made_by_jax = (inner := facts.call(operand)) is not None and inner.library == "jax"
+    return site.expr(f"x.astype({call.name})" if is_made_by_jax else CONVERSIONS[call.name], x=operand)
+
+
+def _as_array(site: Site, node: ast.expr, facts: Facts) -> ast.expr:
+    """NumPy takes a list wherever it takes an array, and JAX does not."""
+    is_listed = facts.value(node).kind in ("list", "tuple") and facts.traced(node)
+    return site.expr("jnp.array(x)", x=node) if is_listed or isinstance(node, ast.List) else node
+
+
+def _default_type(node: ast.AST, facts: Facts) -> ast.AST | None:
+    """An explicit 64-bit dtype would warn and be narrowed, where Python's own types follow JAX's setting."""
+    if isinstance(node, ast.keyword) and node.arg == "dtype":
+        word = (facts.qualified(node.value) or "").removeprefix("numpy.")
+        return syntax.changed(node, value=syntax.load(library.WIDEST[word])) if word in library.WIDEST else node
+    return None
+
+
+def _require_no_numpy_callers(site: Site, call: LibraryCall) -> None:
+    for edge, given in site.scope.top.summary.passed if call.library == "numpy" else ():
+        is_on_host = not edge.caller.is_traced and not edge.wrappers and not site.scope.top.is_jitted
+        if is_on_host and any(value.kind == "numpy" for value in given.values()):
+            where = f"{edge.caller.module.path}:{syntax.line_of(edge.at)}"
+            reason = f"{where} calls it on NumPy arrays outside jit, and would get 32-bit JAX arrays back"
+            raise Blocked(call.node, reason, "give the traced code a copy of the function that uses jax.numpy")
+
+
+_RULE = Rule(
+    name="concrete-host-call",
+    summary="`np.`, `scipy.` and `math.` calls, `float()`, `int()`, `bool()` and `.item()` on tracers stay in JAX.",
+    explanation="They need a concrete value, which jit does not have. The rule applies wherever tracing reaches, and "
+    "inside a loop or branch that is being rewritten. A NumPy array that is filled with traced values is made by "
+    "`jax.numpy` too. Calls on static values stay as they are.",
+    example="""
+        import jax
+        import numpy as np
+
+
+        def softened(distance):
+            return np.hypot(distance, 0.1)
+
+
+        @jax.jit
+        def pull(distance):
+            return 1 / softened(distance) ** 2
+        """,
+    statements=STATEMENTS,
+    apply=rewrite_host_call,
+    trigger=lambda node: isinstance(node, ast.Call),
+    sign=r"\b(o?np|numpy|math|scipy|float|int|bool|round|item|special|stats|linalg)\b",
+    traced_only=True,
+    priority=62,
+    prepares=True,
+    formerly=UNDER_ITS_OWN_JIT,
+)
+RULES = (
+    _RULE,
+    replace(
+        _RULE,
+        name=UNDER_ITS_OWN_JIT,
+        summary="The name of `concrete-host-call` and `concrete-table` in a function that has a `jit` of its own.",
+        explanation="Selecting or ignoring this name applies to both rules, wherever they are.",
+        example="""
+        import math
+
+        import jax
+
+
+        @jax.jit
+        def swing(angle, length):
+            return -9.81 / length * math.sin(angle)
+        """,
+        formerly="",
+    ),
+)
