@@ -24,7 +24,7 @@ from jaxrewrite.project.results import result_uses
 from jaxrewrite.project.roots import Root
 from jaxrewrite.project.statics import needs_of
 from jaxrewrite.rewriting.rule import Rewrite, Rule
-from jaxrewrite.rewriting.session import Cost, Demand, Restaged
+from jaxrewrite.rewriting.session import Compiled, Cost, Demand, Restaged
 from jaxrewrite.rewriting.site import Site
 
 __all__ = [
@@ -37,6 +37,7 @@ __all__ = [
     "Assumption",
     "Block",
     "Blocked",
+    "Compiled",
     "Cost",
     "Demand",
     "Facts",

@@ -158,6 +158,8 @@ class FailingRoot:
     """The parameters that the project's transformations trace, beyond its own decorators."""
     static: tuple[str, ...] = ()
     """For an entry, those that a `jit` would have to keep static."""
+    is_maker: bool = False
+    """Whether it only makes the function that is traced, so that running it shows nothing of that."""
 
 
 @dataclass(frozen=True)
@@ -176,6 +178,8 @@ class Change:
     """The same for all that those may call."""
     roots: tuple[FailingRoot, ...] = ()
     """Those that it is meant to get through `jit`."""
+    seconds: float = 0.0
+    """What a recorded command spent on the costliest of its functions."""
 
 
 @dataclass(frozen=True)
@@ -206,6 +210,21 @@ class Seen:
     scalar: bool | int | float | str | None = None
     made_by: str = ""
     """The class of an object, or a function itself: `file:qualified name`, or a dotted name in a library."""
+    role: str = ""
+    """For an object: `tree` if it is a pytree of arrays, or else `static` if it can be hashed."""
+
+
+@dataclass(frozen=True)
+class Costs:
+    """Seconds that a command spent at each line of a function, in what it calls too."""
+
+    of_command: float = 0.0
+    """All that it spent on dispatching and compiling."""
+    in_jax: Mapping[int, float] = field(default_factory=dict)
+    avoidable: Mapping[int, float] = field(default_factory=dict)
+    """The part that went on dispatch and on compiling again, which one `jit` would save."""
+    reshaping: frozenset[int] = frozenset()
+    """The lines whose operations keep meeting new shapes."""
 
 
 @dataclass(frozen=True)
@@ -221,6 +240,10 @@ class Observed:
     """For each sampled call, the local variables when it ended."""
     witnessed: Mapping[str, Seen] = field(default_factory=dict)
     """Its variables, and their parts, where tracing it was seen to fail."""
+    shapes: int = 0
+    """How many signatures it was called with, and how many sets of functions and objects. Counting stops at 32."""
+    objects: int = 0
+    costs: Costs | None = None
     default_keys: str = ""
     """The program's `jax_default_prng_impl`."""
 

@@ -268,3 +268,13 @@ def loop_exits(body: Sequence[ast.stmt]) -> list[ast.stmt]:
         elif not isinstance(statement, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
             found += [inner for block in blocks_of(statement) for inner in loop_exits(block)]
     return found
+
+
+def function_at(block: Sequence[ast.stmt], line: int) -> str:
+    """The qualified name of the top-level function or method that holds a line."""
+    for statement in (one for one in block if one.lineno <= line <= (one.end_lineno or 0)):
+        if isinstance(statement, ast.FunctionDef):
+            return statement.name
+        inner = function_at([*getattr(statement, "body", ()), *getattr(statement, "orelse", ())], line)
+        return f"{statement.name}.{inner}" if inner and isinstance(statement, ast.ClassDef) else inner
+    return ""

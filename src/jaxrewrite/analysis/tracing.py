@@ -109,7 +109,7 @@ def _of_callee(callee: Scope, given: Mapping[str, Value], node: ast.Call, facts:
     if callee.top is facts.scope.top and callee.parent is callee.module.scope:
         yield Blocked(node, f"{quoted(node.func)} calls itself")
         return
-    for found in obstacles(callee.body, callee.entry(facts, given)):
+    for found in obstacles(callee.project.stand_ins.get(callee, callee.body), callee.entry(facts, given)):
         if isinstance(found, Assumption):
             yield found
         else:

@@ -15,12 +15,13 @@ import click
 from jaxrewrite.cli.console import Console
 from jaxrewrite.model import SourceError
 
-_COMMANDS = ("check", "rewrite", "verify", "migrate", "report", "explain", "lsp")
+_COMMANDS = ("check", "rewrite", "verify", "migrate", "profile", "report", "explain", "lsp")
 _EXAMPLES = """\b
 Examples:
   jaxrewrite check .
   jaxrewrite rewrite model.py
   jaxrewrite rewrite model.py --run "python train.py --steps 2" --write
+  jaxrewrite profile --run "python train.py"
   jaxrewrite migrate --run "pytest -q" --write
 
 `check`, `explain` and `lsp` only read your code. The other commands run it, to compare results.

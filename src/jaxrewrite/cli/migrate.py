@@ -121,6 +121,8 @@ def migrate(
     console.say(f"Report: {', '.join(map(shown_path, reports))}")
     if migration.written and not commit and any(result.accepted for result in migration.results):
         console.say("`jaxrewrite migrate --undo` puts the files back.")
+    if migration.comparison:
+        console.say((f"{migration.comparison}.", "bold"))
     return 2 if inputs.failed else int(bool(migration.stopped))
 
 

@@ -71,7 +71,8 @@ class Attempt:
     @property
     def companions(self) -> list[Scope]:
         """The other functions that have to change with it."""
-        return [*(demand.callee for demand in self.demands), *(one.caller.unit for one in self.conversions)]
+        callees = (callee for demand in self.demands for callee in (demand.callee, *demand.bodies))
+        return [*callees, *(one.caller.unit for one in self.conversions)]
 
     def file_of(self, module: Module) -> File:
         return self.workspace.open(module, self.file.options)

@@ -30,6 +30,7 @@ def groups(attempts: Sequence[Attempt], roots: Mapping[Scope, Sequence[FailingRo
                 *done.companions,
                 *((r.path, r.function) for r in roots.get(done.scope, ())),
             }
+            ties.update(done.scope.summary.compiled_by if done.scope.observed else ())
             members = [done]
             for other in [group for group in found if group[0] & ties]:
                 found.remove(other)
@@ -51,7 +52,7 @@ def with_companions(attempts: Sequence[Attempt], form: str = "", skipped: Skippe
             done.pop(callee, None)
             done[callee] = attempt(asker.workspace, asker.file_of(callee.module), callee, form, asked[callee])
             pending += [(done[callee], further) for further in done[callee].demands]
-    if not all(done[callee].differs for callee in asked):
+    if not all(done[callee].differs or done[callee].demands for callee in asked):
         return []
     wanted: dict[Scope, dict[Conversion, Attempt]] = defaultdict(dict)
     for one in done.values():
@@ -159,10 +160,11 @@ def _candidate(first: Sequence[Attempt], attempts: Sequence[Attempt], form: str)
         gives_up="; ".join(cost.text for cost in costs),
         unsafe=any(cost.unsafe for cost in costs),
         ported="ported" in marks,
-        recompiles=any(map(_recompiles, attempts)),
+        recompiles=any(_recompiles(done) for done in attempts if done.scope not in demanded),
     )
 
 
 def _recompiles(done: Attempt) -> bool:
     marks = {entry.name for entry in done.session.ledger if isinstance(entry, Mark)}
-    return "recompiles" in marks and "jitted" not in marks and not done.scope.is_jitted
+    is_below_jit = bool(done.scope.observed and done.scope.summary.compiled_by)
+    return "recompiles" in marks and "jitted" not in marks and not (done.scope.is_jitted or is_below_jit)

@@ -50,7 +50,9 @@ def callable_roots(scope: Scope) -> Iterator[FailingRoot]:
         if function is function.unit:
             yield _under([root for root in roots if root.function is function])
         elif function.unit is scope:
-            yield from [FailingRoot(scope.module.path, scope.name)] if scope.parent else ()
+            is_called = any(call.caller.unit is scope and not call.is_handed for call in function.summary.callers)
+            is_maker = not is_called and all(root.transform.compiles for root in roots if root.function is function)
+            yield from [FailingRoot(scope.module.path, scope.name, is_maker=is_maker)] if scope.parent else ()
         else:
             graph = scope.project.graph
             below = graph.reached_from([function])

@@ -12,6 +12,7 @@ from typing import TypeVar
 
 import jaxrewrite.engine.failures as failures
 from jaxrewrite.analysis.library import TRANSFORMS
+from jaxrewrite.analysis.names import walk
 from jaxrewrite.analysis.parsing import check_syntax, split_lines
 from jaxrewrite.analysis.scope import Scope
 from jaxrewrite.engine.attempts import Attempt, attempt, is_debugging
@@ -23,10 +24,13 @@ from jaxrewrite.project.files import Files, real, tree_of
 from jaxrewrite.project.modules import Module, files_around
 from jaxrewrite.project.program import Project
 from jaxrewrite.project.roots import Root
+from jaxrewrite.project.summaries import place_of
+from jaxrewrite.rewriting.session import Compiled
 from jaxrewrite.source import Document
 
 Located = TypeVar("Located", Finding, Refusal)
 DEFAULTS = Options()
+_FEW_FUNCTIONS = 150
 Screened = tuple[File, Scope, Collection[Callable[[ast.AST], bool]]]
 
 
@@ -49,12 +53,14 @@ class Engine:
         observations: Callable[[Path], Observations | None] = lambda _: None,
         *,
         spreads: bool = False,
+        seconds_in_jax: float = 0.0,
     ) -> None:
         self.asked = sorted(asked, key=lambda one: real(one.path))
         spelt = (entry.rpartition(":") for one in asked for entry in one.options.entries)
         entries = dict.fromkeys((real(path), function) for path, _, function in spelt)
         files = files or files_around(asked[0].path)
         self.project = Project(files, Module, observations, entries, spreads=spreads, exclude=asked[0].options.exclude)
+        self.project.seconds_in_jax = seconds_in_jax
         self.project.texts = {real(one.path): (one.path, one.text) for one in asked}
         self.errors: dict[str, Exception] = {}
         """By path: why a file could not be parsed, or a fault of ours that cost it."""
@@ -66,10 +72,11 @@ class Engine:
         """By path. A change that spans files is in the proposal of its first site's."""
         attempts: list[Attempt] = []
         roots: dict[Scope, list[FailingRoot]] = {}
-        for file, scope, triggers in self._screened():
+        for file, scope, triggers in self._costliest_first(self._screened()):
             with self._blaming(file.module.path):
                 attempts.append(attempt(self._workspace, file, scope, triggers=triggers))
                 roots[scope] = self._roots_of(attempts[-1])
+                self._note_what_is_compiled(attempts[-1])
         entries = map(failures.entry_root, self._entries())
         self.failing_roots = sorted({*entries, *(root for own in roots.values() for root in own)})
         changes: list[Change] = []
@@ -78,6 +85,26 @@ class Engine:
                 changes += filter(None, [self._change(group, {root for done in group for root in roots[done.scope]})])
         paths = dict.fromkeys([*(one.path for one in self.asked), *(done.scope.module.path for done in attempts)])
         return {path: _proposal(path, attempts, changes) for path in paths if path not in self.errors}
+
+    @staticmethod
+    def _costliest_first(screened: list[Screened]) -> list[Screened]:
+        """That puts callers before their callees, so that the outermost function gets the `jit`."""
+
+        def rank(one: Screened) -> tuple[float, int]:
+            heat = one[1].summary.heat
+            return (-round(heat.seconds(one[1].body), 3), heat.calls) if one[1].observed else (0, 0)
+
+        return sorted(screened, key=rank)
+
+    def _note_what_is_compiled(self, done: Attempt) -> None:
+        if not (done.differs and done.scope.summary.heat.is_measured):
+            return
+        graph, scope = self.project.graph, done.scope
+        code = [node for entry in done.session.ledger if isinstance(entry, Compiled) for node in entry.code]
+        places = {place_of(scope, node) for node in walk(code) if isinstance(node, ast.Call)}
+        calls = [call for call in graph.callees(scope) if place_of(scope, call.at) in places]
+        below = (call for callee in graph.reached_from(c.callee for c in calls) for call in graph.callees(callee))
+        self.project.compiled |= {place_of(call.caller, call.at): scope for call in (*calls, *below)}
 
     def _roots_of(self, done: Attempt) -> list[FailingRoot]:
         if not (done.differs or done.session.remarks or done.scope.witnessed):
@@ -103,6 +130,10 @@ class Engine:
         callers = [call.caller.unit for scope in scopes for call in scope.summary.callers]
         callers += failures.reached_by(root for scope in scopes for root in failures.roots_failing_in(scope))
         callers += self._entries()
+        # Any function may turn out to be where the time goes. If there are few, watching all saves a second run.
+        modules = (module for module in self._workspace.modules if module.file in self.project.texts)
+        everything = [scope for module in modules for scope in (*module.functions, module.scope)]
+        scopes += everything if len(everything) <= _FEW_FUNCTIONS else []
         found: dict[str, dict[str, None]] = {}
         for scope in (
             *scopes,
@@ -175,10 +206,10 @@ class Engine:
                 call.callee for s in self.project.graph.reached_from(scopes) for call in self.project.graph.callees(s)
             )
         )
+        seconds = max(scope.summary.heat.seconds(scope.body) if scope.observed else 0.0 for scope in scopes)
         functions = tuple(done.scope.name for done in whole if not done.only_converts)
-        return Change(
-            findings, functions, partial(candidates, group), paths, _places(scopes), reach, tuple(sorted(roots))
-        )
+        build = partial(candidates, group)
+        return Change(findings, functions, build, paths, _places(scopes), reach, tuple(sorted(roots)), seconds)
 
 
 def _roots_in(module: Module, screened: Sequence[Scope]) -> Iterator[Root]:

@@ -13,16 +13,18 @@ import jaxrewrite
 from jaxrewrite.migrate import commits
 from jaxrewrite.migrate.cache import Cache, CachingChecker, digest
 from jaxrewrite.migrate.journal import Journal
-from jaxrewrite.migrate.suite import SuiteRun, run_suite
+from jaxrewrite.migrate.suite import SuiteRun, is_slower, run_suite
 from jaxrewrite.migrate.tree import Key, Stopped, Tree, sift
 from jaxrewrite.model import Options, SourceError
 from jaxrewrite.pipeline.judging import Policy, Progress
-from jaxrewrite.pipeline.outcomes import Result
+from jaxrewrite.pipeline.outcomes import Outcome, Result
 from jaxrewrite.pipeline.rewriter import Job, Rewriter
+from jaxrewrite.runner.messages import Refused
 from jaxrewrite.source import Found, discover, read_bytes
 from jaxrewrite.verify import Checker, CheckSettings, Recording
 
 _NAMED_TESTS = 3
+_MOST_ROUNDS = 5
 
 
 def in_shard(path: str, index: int, count: int) -> bool:
@@ -54,6 +56,14 @@ class Migration:
     """The run with exactly the rewrites that were kept."""
     written: bool = False
     stopped: str = ""
+    _refusals: Sequence[Refused] = ()
+    """Of jit, in the latest run of a command that failed to begin with."""
+
+    @property
+    def comparison(self) -> str:
+        """The command's time, memory and output, before and after."""
+        is_changed = self.written and any(result.accepted for result in self.results)
+        return self.final.against(self.baseline) if is_changed and self.final and self.baseline else ""
 
     def run(self, jobs: Sequence[Job]) -> None:
         try:
@@ -65,18 +75,26 @@ class Migration:
                 rewriter.options_for = self.others.get
                 if self.command:
                     rewriter.adopt(self._record(checker, cache, self.command, rewriter.targets(jobs)), jobs)
-                with contextlib.closing(rewriter.rewrite(jobs)) as answers:
-                    for answer in answers:
-                        if isinstance(answer, SourceError):
-                            self.errors.append(answer)
-                        else:
-                            self.results.append(answer)
-                if checker.reused:
-                    self.say(f"Verdicts reused from an earlier run: {checker.reused}.")
-                if self.write and any(result.accepted for result in self.results):
-                    self._apply(checker)
+                is_timed = self.write and self.baseline is not None and self.baseline.is_of_a_program
+                rewriter.policy = replace(self.policy, times_the_command=is_timed)
+                for rounds_left in reversed(range(_MOST_ROUNDS)):
+                    self._decide(rewriter, jobs)
+                    if checker.reused and not self.final:
+                        self.say(f"Verdicts reused from an earlier run: {checker.reused}.")
+                    has_work = self.write and any(result.accepted for result in self.results)
+                    if not has_work or self._apply(rewriter, may_go_again=rounds_left > 0):
+                        break
         except Stopped as error:
             self.stopped = str(error)
+
+    def _decide(self, rewriter: Rewriter, jobs: Sequence[Job]) -> None:
+        self.results, self.errors = [], []
+        with contextlib.closing(rewriter.rewrite(jobs)) as answers:
+            for answer in answers:
+                if isinstance(answer, SourceError):
+                    self.errors.append(answer)
+                else:
+                    self.results.append(answer)
 
     def _fingerprint(self, jobs: Sequence[Job]) -> str:
         """Everything that a recording or a verdict depends on, short of installed packages and data files."""
@@ -113,15 +131,20 @@ class Migration:
             self.say("The command fails without our changes too, so it can show little about them.")
         return recording
 
-    def _apply(self, checker: Checker) -> None:
+    def _apply(self, rewriter: Rewriter, *, may_go_again: bool) -> bool:
+        """False, with the files put back, if jit refuses the command further on and that shows more to rewrite."""
         journal = Journal.new(self.root, self.state)
         tree = Tree(self.results, journal.replace, self.errors)
         changing = sorted({path for key in tree.rewrites for path in tree.paths(key)})
         clean = commits.committed_files(self.root, changing) if self.commit else set()
         try:
             tree.set(tree.rewrites)
-            kept, culprits = self._tested(checker, tree)
+            kept, culprits = self._tested(rewriter.checker, tree)
             tree.set(kept)
+            if sum(rewriter.witness.learn(refused.frames) for refused in self._refusals) and may_go_again:
+                self.say(f"It now fails further on, with {self._refusals[-1].error}. Starting again with that known.")
+                journal.restore()
+                return False
             journal.finish()
         except BaseException as error:
             self.final = None
@@ -138,6 +161,7 @@ class Migration:
             self.say(f"Commits made: {commits.commit(self.root, tree, kept, clean, self.commit)}.")
             for path in sorted({path for key in kept for path in tree.paths(key)} - clean):
                 self.say(f"{path} is rewritten but not committed: it holds other uncommitted work.")
+        return True
 
     def _tested(self, checker: Checker, tree: Tree) -> tuple[list[Key], dict[Key, list[str]]]:
         command, rewrites = self.command, tree.rewrites
@@ -147,7 +171,8 @@ class Migration:
         def run_with(applied: Sequence[Key]) -> SuiteRun:
             self.progress(f"running the command with {len(applied)} of {len(rewrites)} rewrites", 0, 0)
             tree.set(applied)
-            run = run_suite(checker, command, {})[0]
+            run, recording = run_suite(checker, command, {})
+            self._refusals = recording.failures if run.status and self.baseline and self.baseline.status else []
             self.say(f"With {len(applied)} of {len(rewrites)} rewrites: {run}.")
             return run
 
@@ -155,7 +180,22 @@ class Migration:
             self.final = run_with(rewrites)  # An error further on is progress, and no reason to undo anything.
             return rewrites, {}
         kept, culprits, self.final = sift(rewrites, self.baseline, run_with)
+        # What one rewrite loses can hide behind what another gains.
+        losing = {key: loss for key in kept if (loss := _loss(tree.outcome(key), self.baseline, self.final))}
+        if losing and len(losing) < len(kept):
+            rest = [key for key in kept if key not in losing]
+            if not (run := run_with(rest)).broken_since(self.baseline) and run.seconds < self.final.seconds:
+                kept, culprits, self.final = rest, culprits | losing, run
         return kept, culprits
+
+
+def _loss(outcome: Outcome, before: SuiteRun, after: SuiteRun) -> list[str]:
+    old, new = before.seconds_in(outcome), after.seconds_in(outcome)
+    return (
+        [f"the speed of `{outcome.function}`: {old:.1f} s became {new:.1f} s"]
+        if before.is_of_a_program and is_slower(old, new)
+        else []
+    )
 
 
 def _blame(broken: Sequence[str]) -> str:

@@ -9,8 +9,10 @@ from importlib import resources
 
 from jaxrewrite.migrate.report import LABELS, Report, Rewrite, Run
 from jaxrewrite.pipeline import wording
+from jaxrewrite.verify.costs import Line
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
+_WORTH_A_CHART = 0.05
 _UNFOLDED = ("written", "proposed", "undone")
 _LINE_CLASSES = {"+": "added", "-": "removed", "@": "hunk"}
 
@@ -57,13 +59,36 @@ def _run(run: Run) -> str:
     shard = f"Shard {run.shard[0]}/{run.shard[1]}: " if run.shard[1] > 1 else ""
     final = f" With the rewrites: <b>{escape(run.final)}</b>." if run.final else ""
     before = f"Before: <b>{escape(run.baseline or '')}</b>."
-    return f'<p class="run">{shard}{_code(run.command or "")}<br>{before}{final}</p>'
+    more = "".join(f"<br>{_prose(line)}" for line in (run.comparison, *run.roots) if line)
+    return f'<p class="run">{shard}{_code(run.command or "")}<br>{before}{final}{more}</p>{_chart(run)}'
+
+
+def _chart(run: Run) -> str:
+    """Bars on one scale, for the costliest lines before and after."""
+    longest = max((line.seconds for line in (*run.lines_before, *run.lines_after)), default=0.0)
+
+    def bars(title: str, lines: Sequence[Line]) -> str:
+        rows = [
+            (
+                _code(f"{line.path}:{line.line}"),
+                escape(line.function),
+                escape(line.kind),
+                f'<span class="bar {escape(line.kind)}" style="width: {line.seconds / longest:.1%}"></span>',
+                f"{line.seconds:.2f} s",
+            )
+            for line in lines
+        ]
+        return f"<h3>{title}</h3>" + _table(("Line", "Function", "Kind", "", "Time"), rows, "chart") if rows else ""
+
+    if longest < _WORTH_A_CHART:
+        return ""
+    return "<h2>Where the time goes</h2>" + bars("Before", run.lines_before) + bars("After", run.lines_after)
 
 
 def _rewrite(one: Rewrite) -> str:
     lines = one.diff.removesuffix("\n").split("\n")
     diff = "".join(f'<span class="{_LINE_CLASSES.get(line[:1], "same")}">{escape(line)}\n</span>' for line in lines)
-    what = f"{', '.join(one.rules)}, as {one.form}" + (f" · {one.gain}" if one.after else "")
+    what = f"{', '.join(one.rules)}, as {one.form}" + (f" · {one.gain}" if one.after or one.in_command else "")
     parts = [
         f'<details class="{one.status}"{" open" * (one.status in _UNFOLDED)}>',
         f'<summary><span class="chip {one.status}">{LABELS[one.status]}</span>',

@@ -17,6 +17,7 @@ from jaxrewrite.pipeline import timing, wording
 from jaxrewrite.pipeline.outcomes import Outcome, Result, whole_diff
 from jaxrewrite.source import Place, read_bytes
 from jaxrewrite.verify import Timing
+from jaxrewrite.verify.costs import Line
 
 VERSION = 1
 Status = Literal["written", "proposed", "held", "undone", "differed", "unchecked", "unsafe"]
@@ -67,11 +68,13 @@ class Rewrite(Located):
     device: str = ""
     sizes: str = ""
     """Where the sizes of the timed input came from: `recorded`, `given` or `generated`."""
+    in_command: tuple[float, float] | None = None
+    """The seconds that the command spent in it, before and after."""
 
     @property
     def gain(self) -> str:
         if not (self.before and self.after):
-            return "not measured"
+            return "{:.2f} s to {:.2f} s of the command".format(*self.in_command) if self.in_command else "not measured"
         if self.before.reduced and not self.after.reduced:
             return "the original is too slow to time at this size"
         changes = [f"{name} {change}" for name, _, _, change in wording.bench_rows(self.before, self.after) if change]
@@ -100,6 +103,13 @@ class Run:
     baseline: str | None
     final: str | None
     stopped: str
+    comparison: str = ""
+    """The command's time, memory and output, before and after."""
+    lines_before: tuple[Line, ...] = ()
+    """Where its time went."""
+    lines_after: tuple[Line, ...] = ()
+    roots: tuple[str, ...] = ()
+    """For each function under whose `jit` something failed, whether it runs now."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -122,6 +132,12 @@ class Report:
             baseline=baseline,
             final=final,
             stopped=migration.stopped,
+            comparison=migration.comparison,
+            lines_before=migration.baseline.lines if migration.baseline else (),
+            lines_after=migration.final.lines if migration.final else (),
+            roots=tuple(
+                wording.about_root(root, written=migration.written) for one in migration.results for root in one.roots
+            ),
         )
         results = migration.results
         rewrites = [_rewrite(result, one, migration) for result in results for one in result.outcomes]
@@ -219,7 +235,14 @@ def _rewrite(result: Result, outcome: Outcome, migration: Migration) -> Rewrite:
         after=after,
         device=outcome.timing.device if outcome.timing else "",
         sizes=outcome.timing.origin if outcome.timing else "",
+        in_command=_in_command(outcome, migration),
     )
+
+
+def _in_command(outcome: Outcome, migration: Migration) -> tuple[float, float] | None:
+    if not (outcome.accepted and migration.comparison and migration.baseline and migration.final):
+        return None
+    return migration.baseline.seconds_in(outcome), migration.final.seconds_in(outcome)
 
 
 def _left(result: Result) -> Iterator[LeftAlone]:

@@ -89,6 +89,9 @@ def sift(
     if not everything.broken_since(baseline):
         return list(rewrites), {}, everything
     last_good = run_with([])
+    baseline = baseline.seen_again(last_good)
+    if not everything.broken_since(baseline):
+        return list(rewrites), {}, everything
     if last_good.broken_since(baseline):
         if not last_good.vouches or not baseline.passed:
             raise Stopped(f"the command now fails even without the rewrites ({last_good}), so it cannot judge them")

@@ -36,6 +36,8 @@ class Policy:
     """Time each accepted rewrite against its original."""
     never_slower: bool = False
     """Hold back what would be slower as it is really called."""
+    times_the_command: bool = False
+    """Whether the whole command is timed afterwards, so that a function that it ran need not be timed alone."""
     sizes: Mapping[str, tuple[int, ...] | int | float] | None = None
     """Shapes or values of parameters to time at. The key `*` sets every free dimension."""
 
@@ -66,6 +68,9 @@ class Judging:
         """Time what `choose` gave, and hold it back if the policy says so."""
         if self.roots:
             return replace(self._timed(chosen) if self.policy.tune or self.policy.bench else chosen, repairs=True)
+        if self.policy.times_the_command and change.seconds and not self.policy.tune:
+            why = self._slowdown(chosen) if chosen.accepted else ""
+            return replace(chosen, state="held", reason=why) if why else chosen
         return self._never_slower(change, self._timed(chosen))
 
     def together(self, outcome: Outcome, callees: Sequence[Candidate]) -> Outcome:
@@ -164,7 +169,10 @@ class Judging:
 
     def _never_slower(self, change: Change, first: Outcome) -> Outcome:
         """`first` unless it is slower; then another form or fewer sites, if those are not."""
-        if not (self.policy.never_slower and first.accepted):
+        is_often_eager = (
+            first.candidate.recompiles and timing.calls(first.candidate, self._seen(first))[0] >= timing.SEVERAL
+        )
+        if not ((self.policy.never_slower or is_often_eager) and first.accepted):
             return first
         if not (why := self._slowdown(first)):
             return first
@@ -182,13 +190,15 @@ class Judging:
         return held
 
     def _slowdown(self, outcome: Outcome) -> str:
-        seen = {
+        return timing.slowdown(outcome.candidate, outcome.timing, self._seen(outcome))
+
+    def _seen(self, outcome: Outcome) -> Observations:
+        return {
             name: one
             for patch in outcome.candidate.patches
             for name, one in self._observations(patch.path).items()
             if name in patch.functions
         }
-        return timing.slowdown(outcome.candidate, outcome.timing, seen)
 
     def _tuned(self, outcome: Outcome) -> Outcome:
         attempts = [Attempt(outcome.candidate, outcome.verdict), *outcome.rivals]

@@ -18,6 +18,8 @@ from jaxrewrite.pipeline.projects import by_project
 from jaxrewrite.pipeline.survey import as_source_error
 from jaxrewrite.pipeline.witnessing import Explanation, Versions, Witness
 from jaxrewrite.project.files import Files, real, root_of
+from jaxrewrite.project.heat import is_hot
+from jaxrewrite.runner.recorder import MODULE
 from jaxrewrite.source import Document, read_document, shown_path
 from jaxrewrite.verify import Checker, CheckerError, CheckSettings, Recording
 
@@ -54,16 +56,28 @@ class Rewriter:
 
     def _engines(self, jobs: Sequence[Job]) -> Iterator[Engine]:
         asked = {document.path: Asked(document.path, document.text, options) for document, options in jobs}
+        seconds = self.recording.ledger.in_jax if self.recording and self.recording.status == 0 else 0.0
         for root, paths in by_project(asked).items():
-            yield Engine([asked[path] for path in paths], Files(root), self._observations, spreads=self.spreads)
+            yield Engine(
+                [asked[path] for path in paths],
+                Files(root),
+                self._observations,
+                spreads=self.spreads,
+                seconds_in_jax=seconds,
+            )
 
     def _observations(self, path: Path) -> Observations | None:
         return self.witness.added_to(path, self.recording.observations(path) if self.recording else None)
 
+    def _hot_functions(self) -> list[tuple[str, str]]:
+        costs = self.recording.ledger.costs if self.recording else {}
+        return [(path, name) for path, own in costs.items() for name, one in own.items() if is_hot(one, one.avoidable)]
+
     def _widened(self, jobs: Sequence[Job]) -> list[Job]:
-        """With the files in which tracing was seen to fail."""
+        """With the files in which tracing was seen to fail, and those in which time was lost."""
         known, added = {real(document.path) for document, _ in jobs}, []
-        for path in (path for path in self.witness.paths if path not in known and self.spreads):
+        seen = dict.fromkeys([*self.witness.paths, *(Path(path) for path, _ in self._hot_functions())])
+        for path in (path for path in seen if path not in known and self.spreads):
             if self.options_for:
                 options = self.options_for(path)
             else:
@@ -83,6 +97,11 @@ class Rewriter:
         """Work from a recording. If jit refused the program, it is run again without jit, to see the rest of it."""
         self.recording = recording
         if recording.status == 0 or not recording.failures:
+            targets = self.targets(self._widened(jobs))
+            hot = [(path, name) for path, name in self._hot_functions() if name in targets.get(path, ())]
+            if any(not recording.observations(path)[name].entries for path, name in hot if name != MODULE):
+                self.progress("running it again, to watch the functions in which its time goes", 0, 0)
+                self.recording = self.checker.record(recording.command, targets)
             return
         for failure in recording.failures:
             self.witness.learn(failure.frames)
@@ -114,7 +133,8 @@ class Rewriter:
         """One answer for each job, in order, and then for each other file that is edited. Checks run in parallel."""
         run = _Run(self, self._proposed(jobs))
         pool = ThreadPoolExecutor(self.checker.settings.jobs)
-        futures = run.chosen = {change: pool.submit(run.choose, change) for change in run.changes}
+        costliest_first = sorted(run.changes, key=lambda change: -change.seconds)
+        futures = run.chosen = {change: pool.submit(run.choose, change) for change in costliest_first}
         try:
             if self.policy.tune or self.policy.bench or self.policy.never_slower:
                 wait(futures.values())  # times mean little while other checks use the cores
@@ -237,7 +257,7 @@ class _Run:
                 advisories=tuple(finding for finding in proposal.findings if not finding.fixable),
                 passed_over=proposal.passed_over,
                 shared=tuple(others),
-                roots=tuple(self._root_verdict(root) for root in roots if root.path == path),
+                roots=tuple(self._root_verdict(root) for root in roots if root.path == path and not root.is_maker),
             )
             with ENGINE_LOCK:
                 result.content([*result.outcomes, *result.shared])  # raises if the file cannot hold them

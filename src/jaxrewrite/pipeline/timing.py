@@ -8,6 +8,10 @@ from jaxrewrite.model import Candidate, Observations
 from jaxrewrite.verify import Measurement, Timing
 
 ORIGINAL, REWRITTEN = "original", "rewritten"
+SEVERAL = 4
+"""Eager calls from which on even `rewrite` holds back a loop that each would compile."""
+_COMPILING = 0.5
+"""Seconds that a loop which runs once has to cost, to be sure to gain from being compiled once."""
 _SLOWER_RATIO = 1.25
 _SLOWER_SECONDS = 1e-3
 """A call has to be slower by both margins: tests call on tiny inputs, where noise and dispatch decide."""
@@ -53,12 +57,16 @@ def slowdown(candidate: Candidate, measurement: Measurement | None, observations
     recompiles = "outside jax.jit it compiles its loop on every call"
     if candidate.recompiles and not eager and not traced:
         return f"{recompiles}, and no recorded call shows that it only runs under jit"
-    both = pair(measurement)
-    if both and both[0].reduced and not both[1].reduced:
+    if candidate.recompiles and eager > 1:
+        return f"{recompiles}, and {eager} recorded calls were outside jit"
+    before, after = pair(measurement) or (Timing(label=ORIGINAL), Timing(label=REWRITTEN))
+    if before.reduced and not after.reduced:
         return ""  # the original could not even be timed at this size
-    before, after = both or (Timing(label=ORIGINAL), Timing(label=REWRITTEN))
-    if eager and candidate.recompiles and (before.eager_time is None or after.eager_time is None):
-        return f"{recompiles}, and {eager} recorded call{'s were' if eager > 1 else ' was'} outside jit"
+    is_costly = any(
+        one.costs and sum(one.costs.avoidable.values()) > _COMPILING for one in (observations or {}).values()
+    )
+    if eager and candidate.recompiles and not is_costly and None in (before.eager_time, after.eager_time):
+        return f"{recompiles}, and a recorded call was outside jit"
     ways = [("without", eager, before.eager_time, after.eager_time)]
     ways += [("under", traced, before.jitted_time, after.jitted_time)]
     for way, count, old, new in ways:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 import difflib
 import os
 from collections import defaultdict
@@ -11,6 +10,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from jaxrewrite.analysis.parsing import split_lines
+from jaxrewrite.analysis.syntax import function_at
 from jaxrewrite.engine import apply
 from jaxrewrite.model import Candidate, FailingRoot, Observations, Observed, Seen, SourceError
 from jaxrewrite.pipeline.outcomes import RootVerdict
@@ -74,7 +74,7 @@ class Witness:
             seen = {path: Seen(*fields) for path, fields in frame.variables.items()}
             is_below |= any(one.traced for one in seen.values())
             try:
-                function = _function_at(tree_of(versions.texts_of(frame.path)[1]).body, frame.line)
+                function = function_at(tree_of(versions.texts_of(frame.path)[1]).body, frame.line)
             except SourceError:
                 continue
             if function and (is_below or frame is frames[-1]):
@@ -107,16 +107,6 @@ class Witness:
         explained = (one for one in reasons if real(one.path) == real(last.path) and before in one.lines)
         reason = next((one.text for one in explained), f"JAX raises {traced.reason}")
         return replace(verdict, path=shown_path(last.path), line_before=before, line_after=last.line, reason=reason)
-
-
-def _function_at(block: Sequence[ast.stmt], line: int) -> str:
-    """The qualified name of the top-level function or method that holds a line."""
-    for statement in (one for one in block if one.lineno <= line <= (one.end_lineno or 0)):
-        if isinstance(statement, ast.FunctionDef):
-            return statement.name
-        inner = _function_at([*getattr(statement, "body", ()), *getattr(statement, "orelse", ())], line)
-        return f"{statement.name}.{inner}" if inner and isinstance(statement, ast.ClassDef) else inner
-    return ""
 
 
 def _line_before(old: str, new: str, line: int) -> int:

@@ -129,7 +129,10 @@ class Destinations:
             case ast.Tuple(items) | ast.List(items):
                 return [held.packed(parent, items.index(node) if isinstance(parent, ast.Tuple) else None)]
             case ast.Dict(keys, values) if node in values:
-                return [held.packed(parent, _position(keys[values.index(node)]))]
+                key = keys[values.index(node)]
+                return [held.packed(parent, _position(key)) if key else held.at(parent)]
+            case ast.Starred() | ast.keyword(None):
+                return self._spread(held, self._project.places(held.scope).parents[parent])
             case ast.ListComp(item) | ast.GeneratorExp(item) | ast.DictComp(_, item) if item is node:
                 return [held.packed(parent, None)]
             case ast.Subscript(base, index) if base is node and held.inside:
@@ -162,6 +165,15 @@ class Destinations:
                 for position, part in enumerate(parts):
                     item = held.item(position if is_exact else None)
                     yield from self._stored(item, part) if item else ()
+
+    def _spread(self, held: Held, whole: ast.AST) -> list[Held] | None:
+        """After `*` or `**`, an item may be at any position."""
+        item = held.item(None)
+        if isinstance(whole, ast.Tuple | ast.List):
+            return [item.packed(whole, None)] if item else []
+        edges = self._project.graph.at(whole, held.scope) if isinstance(whole, ast.Call) else ()
+        reads = (self.reads_of_variable(edge.callee, name) for edge in edges for name in edge.callee.parameters)
+        return [item.at(*read) for own in reads for read in own] if edges and item else None
 
     def _as_default(self, held: Held, signature: ast.arguments) -> list[Held]:
         places = self._project.places(held.scope)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import os
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -60,6 +60,12 @@ class Project:
         self.texts: dict[Path, tuple[str, str]] = {}
         """The name and the text of each file that is worked on, which its copy on disk may not hold."""
         self.modules: dict[Path, Module | None] = {}
+        self.seconds_in_jax = 0.0
+        """What a recorded command spent on dispatching and compiling."""
+        self.compiled: dict[tuple[Path, int, int], Scope] = {}
+        """The places of the calls that a proposed change traces, each with the function that makes it."""
+        self.stand_ins: Mapping[Scope, list[ast.stmt]] = {}
+        """The bodies that some functions will have, while a rule asks what would then block tracing."""
         self.depth = 0
         """How many callers up the search for facts is."""
         self.memo = Memo()

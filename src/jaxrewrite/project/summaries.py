@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from jaxrewrite.analysis.facts import Facts
@@ -18,6 +19,7 @@ from jaxrewrite.analysis.tracing import blockers
 from jaxrewrite.analysis.values import Value
 from jaxrewrite.project import passing
 from jaxrewrite.project.graph import Call
+from jaxrewrite.project.heat import Heat
 from jaxrewrite.project.roots import Root
 from jaxrewrite.project.wrappers import ENTRY, Wrapper, decorators_of
 
@@ -116,6 +118,17 @@ class Summary:
         return self._project.memo.get((self._scope, "jitted"), find, False)
 
     @property
+    def heat(self) -> Heat:
+        return Heat(self._scope.unit.original)
+
+    @property
+    def compiled_by(self) -> list[Scope]:
+        """The callers whose own changes trace it. Empty unless that covers all the calls that cost anything."""
+        calls = [call for call in self.callers if not call.caller.summary.heat.is_negligible(call.at)]
+        above = [self._project.compiled.get(place_of(call.caller, call.at)) for call in calls]
+        return list(dict.fromkeys(filter(None, above))) if self.heat.is_measured and all(above) else []
+
+    @property
     def is_differentiated(self) -> bool:
         """Whether a reverse-mode gradient may be taken through it."""
         return any(root.transform.name in DIFFERENTIATORS - {"jvp", "jacfwd"} for root in self.roots_above)
@@ -177,3 +190,7 @@ class Summary:
                         return handler
                 below = node
         return None
+
+
+def place_of(scope: Scope, call: ast.AST) -> tuple[Path, int, int]:
+    return scope.module.file, getattr(call, "lineno", 0), getattr(call, "col_offset", 0)

@@ -67,28 +67,36 @@ def lower(session: Session, block: Block, facts: Facts, place: Place) -> Block:
             # A rule that tried to remove the obstacle knows more about it than the obstacle does.
             raise next((b for b in blocked if not isinstance(b, PassedOver)), found)
         if isinstance(found, CalleeBlocked):
-            _demand(session, found, facts)
+            _demand(session, found)
         else:
             session.ledger.append(found)
     return block
 
 
-def _demand(session: Session, need: CalleeBlocked, facts: Facts) -> None:
+def _demand(session: Session, need: CalleeBlocked) -> None:
     callee = need.callee
     if not callee.project.may_edit(callee.module):
         raise Blocked(need.call, need.obstacle.reason, f"rewrite {callee.module.path} first")
     if callee is not callee.unit or not isinstance(callee.node, ast.FunctionDef):
         raise need.obstacle
+    demand(session, callee, need.given, need.call)
+
+
+def demand(session: Session, callee: Scope, given: Mapping[str, Value], call: ast.Call) -> None:
+    """Have a callee rewritten too, so that it can be traced with what a call gives it."""
     # Other calls may pass other shapes, so all that the callee's rewrite learns is what is traced.
-    given = {name: _only_stage(value) for name, value in need.given.items() if value.traced}
+    stages = {name: _only_stage(value) for name, value in given.items() if value.traced}
     trial = session.for_function(callee)
     trial.effort = session.effort + 20
     try:
-        rewrite_function(trial, given, callee.body)
+        bodies = {callee: rewrite_function(trial, stages, callee.body)}
         obligations.to_callers(session, callee, returned_scalars(callee), exempt=[session.scope])
     except Blocked as blocked:
-        raise blocked.within(need.call, same_file=callee.module is session.scope.module) from None
-    session.ledger.append(Demand(callee, given))
+        raise blocked.within(call, same_file=callee.module is session.scope.module) from None
+    for further in (entry for entry in trial.ledger if isinstance(entry, Demand)):
+        bodies = {**further.bodies, **bodies}
+    if bodies[callee] != callee.body or len(bodies) > 1:
+        session.ledger.append(Demand(callee, stages, bodies))
 
 
 def _only_stage(value: Value) -> Value:
@@ -172,9 +180,10 @@ def _attempt(site: Site, blocked: list[Blocked], report: bool = True, porting: b
         mark = len(session.ledger)
         try:
             rewrite = rule.apply(site)
+            if rewrite and _costs_nothing(site):
+                raise PassedOver(site.statement, "the command spends next to no time on it")
             if rewrite and _allowed(site, rewrite.rule or rule.name):
-                obligations.meet(site, rewrite, mark)
-                return replace(rewrite, rule=rewrite.rule or rule.name)
+                return replace(obligations.meet(site, rewrite, mark), rule=rewrite.rule or rule.name)
         except Blocked as obstacle:
             if refused is None or (isinstance(refused[1], PassedOver) and not isinstance(obstacle, PassedOver)):
                 refused = rule, obstacle
@@ -185,6 +194,14 @@ def _attempt(site: Site, blocked: list[Blocked], report: bool = True, porting: b
         if report and not site.required and not is_generated(site.statement):
             _report(site, *refused)
     return None
+
+
+def _costs_nothing(site: Site) -> bool:
+    """What fails has to be fixed however seldom it runs, and so has what the user asked about by name."""
+    if site.required or not site.options.quiet or site.options.port or site.session.is_preparing:
+        return False
+    is_completion = is_generated(site.statement) or (isinstance(site.statement, ast.FunctionDef) and site.session.fixed)
+    return not is_completion and site.heat.is_negligible(site.statement) and not site.scope.original.summary.blockers
 
 
 def _report(site: Site, rule: Rule, obstacle: Blocked) -> None:

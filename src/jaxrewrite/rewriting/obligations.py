@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import replace
 
 from jaxrewrite.analysis.escapes import scalar_uses
 from jaxrewrite.analysis.evidence import is_array_only_as_recorded
-from jaxrewrite.analysis.names import binds, live_before, reads
+from jaxrewrite.analysis.names import always_leaves, binds, live_before, reads
 from jaxrewrite.analysis.obstacles import Blocked, quoted
 from jaxrewrite.analysis.precision import after_rewriting
 from jaxrewrite.analysis.scope import Scope
-from jaxrewrite.analysis.syntax import Block, line_of
-from jaxrewrite.analysis.values import UNKNOWN
+from jaxrewrite.analysis.syntax import Block, assigned, line_of, text
+from jaxrewrite.analysis.values import UNKNOWN, Stage
 from jaxrewrite.assumptions import Assumption, Predicate
+from jaxrewrite.emit.templates import assign, call
 from jaxrewrite.project.destinations import Held
 from jaxrewrite.project.results import consequences, reads_of, returned_scalars
 from jaxrewrite.rewriting.rule import Rewrite
@@ -24,42 +26,88 @@ MAX_EFFORT = 600
 INTROSPECTION = frozenset({"locals", "eval", "exec", "vars"})
 
 
-def meet(site: Site, rewrite: Rewrite, mark: int) -> None:
-    """Raises `Blocked` if it cannot. What the rule has noted stands in the ledger from `mark` on."""
+def meet(site: Site, rewrite: Rewrite, mark: int) -> Rewrite:
+    """With the conversions that it needs. What the rule has noted stands in the ledger from `mark` on.
+
+    Raises `Blocked` if they cannot be met.
+    """
     session = site.session
     session.effort += 1
     if session.effort > MAX_EFFORT:
         raise Blocked(site.statement, "the function has too many nested sites to analyse", "split it up")
     if not isinstance(site.statement, ast.FunctionDef):
-        _to_the_function(site, rewrite)
+        rewrite = _to_the_function(site, rewrite)
     _require_unbroken(site, session.ledger[mark:])
+    return rewrite
 
 
-def _to_the_function(site: Site, rewrite: Rewrite) -> None:
+def _to_the_function(site: Site, rewrite: Rewrite) -> Rewrite:
     if handler := site.place.handler or site.scope.watching_handler:
         reason = "an `except` clause may rely on an error that the rewrite would not raise"
         raise Blocked(handler, reason, "test for that case instead of catching it")
     if found := INTROSPECTION & site.scope.words and INTROSPECTION & reads(site.scope.body):
         raise Blocked(site.statement, f"the function calls `{min(found)}`, which can read any variable")
-    for consequence in after_rewriting(site.block, rewrite.block, site.start) if not site.options.port else ():
-        if isinstance(consequence, Blocked):
-            raise consequence
-        site.session.ledger.append(consequence)
     kept = 0
     while kept < min(len(site.following), len(rewrite.block)) and site.block[-1 - kept] is rewrite.block[-1 - kept]:
         kept += 1
     old, new = site.block[: len(site.block) - kept], rewrite.block[: len(rewrite.block) - kept]
-    replaced = old[site.index :]
+    replaced, rest = old[site.index :], site.block[len(old) :]
+    if not site.required and not site.scope.is_traced:
+        new = _converted_back(site, old, _with_wide_sums(site, replaced, new))
+    for consequence in after_rewriting(site.block, [*new, *rest], site.start) if not site.options.port else ():
+        if isinstance(consequence, Blocked):
+            raise consequence
+        site.session.ledger.append(consequence)
     scalars = _scalars_turned(site, old, new)
-    for obstacle in scalar_uses(scalars, [*site.block[len(old) :], *site.place.later], site.start.after(old)):
+    for obstacle in _noticed(site, old, scalars):
         raise obstacle
-    if site.required or not (first := line_of(replaced)):
-        return
-    scope = site.scope.original
-    last = max(getattr(statement, "end_lineno", 0) or first for statement in replaced)
-    turned = [*reads_of(scope, scalars, first), *returned_scalars(scope, range(first, last + 1))]
-    to_callers(site.session, scope, turned)
-    site.session.ledger += _taken_from_the_recording(scope, replaced)
+    if not site.required and (first := line_of(replaced)):
+        scope = site.scope.original
+        last = max(getattr(statement, "end_lineno", 0) or first for statement in replaced)
+        turned = [*reads_of(scope, scalars, first), *returned_scalars(scope, range(first, last + 1))]
+        to_callers(site.session, scope, turned)
+        site.session.ledger += _taken_from_the_recording(scope, replaced)
+    return replace(rewrite, block=[*new, *rest])
+
+
+def _noticed(site: Site, old: Block, scalars: Sequence[str]) -> Iterator[Blocked]:
+    return scalar_uses(scalars, [*site.block[len(old) :], *site.place.later], site.start.after(old))
+
+
+def _converted_back(site: Site, old: Block, new: Block) -> Block:
+    """A count or a flag comes back exactly. A float would come back with 32 bits, and print otherwise."""
+    was = site.start.after(old).bound
+    exact = (name for name in _scalars_turned(site, old, new) if was[name].dtype in ("int", "bool"))
+    noticed = [name for name in exact if any(_noticed(site, old, [name])) or _is_divided(site, old, name)]
+    return [*new, *(assign(name, call(str(was[name].dtype), name)) for name in noticed if not always_leaves(new))]
+
+
+def _is_divided(site: Site, old: Block, name: str) -> bool:
+    """Whether Python makes a 64-bit float of it, in code that only reports."""
+    later = site.start.after(old).visit(site.block[len(old) :] if site.scope.summary.is_host_code else [])
+    quotients = ((n, facts) for n, facts in later if isinstance(n, ast.BinOp) and isinstance(n.op, ast.Div))
+    return any(name in reads(node) and facts.value(node).kind == "number" for node, facts in quotients)
+
+
+def _with_wide_sums(site: Site, replaced: Block, new: Block) -> Block:
+    """`total += float(x)` adds in 64 bits, which shows where a caller gives the start. That addition stays so."""
+    for node, facts in site.facts.visit(replaced) if site.scope.original.summary.callers else ():
+        pair = assigned(node) if isinstance(node, ast.stmt) else None
+        if not (pair and isinstance(total := pair[1], ast.BinOp) and text(total.left) == pair[0]):
+            continue
+        start, term = site.facts.bound.get(pair[0], UNKNOWN), facts.value(total.right)
+        if start.stage == Stage.OPEN and term.traced and (term.kind, term.dtype) == ("number", "float"):
+            new = _with_wide_sum(site, pair[0], new)
+    return new
+
+
+def _with_wide_sum(site: Site, name: str, new: Block) -> Block:
+    stores = [statement for statement in new if name in binds(statement) and statement not in site.before]
+    match [assigned(statement) for statement in stores]:
+        case [(_, ast.BinOp(ast.Name(left), ast.Add() | ast.Sub() as op, term))] if left == name not in reads(term):
+            added = ast.AugAssign(ast.Name(name, ast.Store()), op, call("float", term))
+            return [added if statement is stores[0] else statement for statement in new]
+    raise Blocked(site.statement, f"Python keeps `{name}` in 64 bits, and traced code would keep 32")
 
 
 def _scalars_turned(site: Site, old: Block, new: Block) -> list[str]:

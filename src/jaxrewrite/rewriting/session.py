@@ -54,6 +54,15 @@ class Demand:
 
     callee: Scope
     given: Mapping[str, Value]
+    bodies: Mapping[Scope, Block] = field(default_factory=dict, compare=False)
+    """What it becomes, and the callees that it needs in turn."""
+
+
+@dataclass(frozen=True)
+class Compiled:
+    """Code that now runs once, in a trace, and no longer at each call or step."""
+
+    code: tuple[ast.AST, ...]
 
 
 @dataclass(frozen=True)
@@ -68,7 +77,7 @@ class Name:
     name: str
 
 
-Entry = Assumption | Note | Cost | Mark | Demand | Conversion | Restaged | Name
+Entry = Assumption | Note | Cost | Mark | Demand | Compiled | Conversion | Restaged | Name
 
 
 class Driver(Protocol):
@@ -77,6 +86,8 @@ class Driver(Protocol):
     def require(self, site: Site) -> Rewrite: ...
 
     def lower(self, session: Session, block: Block, facts: Facts, place: Place) -> Block: ...
+
+    def demand(self, session: Session, callee: Scope, given: Mapping[str, Value], call: ast.Call) -> None: ...
 
     def whole_function(self, session: Session) -> Site: ...
 

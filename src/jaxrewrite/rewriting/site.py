@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -20,8 +20,9 @@ from jaxrewrite.analysis.values import Value
 from jaxrewrite.assumptions import Assumption, AssumptionKind, Predicate
 from jaxrewrite.emit.templates import Part, expand
 from jaxrewrite.model import Finding, Options
+from jaxrewrite.project.heat import Heat
 from jaxrewrite.rewriting.rule import Rewrite
-from jaxrewrite.rewriting.session import Cost, Mark, Note, Session
+from jaxrewrite.rewriting.session import Compiled, Cost, Demand, Mark, Note, Session
 
 
 @dataclass(frozen=True)
@@ -155,7 +156,22 @@ class Site:
 
         For the body of a loop, `varying` names what differs from step to step.
         """
+        self.session.ledger += [Compiled(tuple(block))] if varying is not None else []
         return self.session.driver.lower(self.session, block, facts, self.inside(block, facts, live, varying).place)
+
+    def demand(self, callee: Scope, given: Mapping[str, Value], call: ast.Call) -> None:
+        """Have a callee's loops and branches rewritten too. Raises `Blocked` if it cannot then be traced."""
+        self.session.driver.demand(self.session, callee, given, call)
+
+    @property
+    def demanded_bodies(self) -> dict[Scope, Block]:
+        """What the callees that are rewritten with it become."""
+        demands = (entry for entry in self.session.ledger if isinstance(entry, Demand))
+        return {callee: body for demand in demands for callee, body in demand.bodies.items()}
+
+    @property
+    def heat(self) -> Heat:
+        return self.session.scope.summary.heat
 
     def inside(self, block: Block, facts: Facts, live: Iterable[str], varying: Iterable[str] | None = None) -> Site:
         """The site of the first statement of a block that is about to be traced."""

@@ -287,6 +287,31 @@ class Timed:
     problem: str = ""
 
 
+Stack = tuple[tuple[str, int], ...]
+"""Files and lines of the project, outermost first."""
+
+
+@dataclass(frozen=True)
+class Spent:
+    stack: Stack
+    kind: str
+    """`dispatch` and `first use` of eager operations, which may be `reshaped` again and again; `compile` and
+    `recompile` of the program's own functions; or `other`."""
+    seconds: float
+    why: str = ""
+
+
+@dataclass(frozen=True)
+class Profile:
+    """Of one process."""
+
+    spent: tuple[Spent, ...]
+    overhead: float
+    """Seconds that went on recording calls."""
+    cpu_seconds: float
+    megabytes: float
+
+
 @dataclass(frozen=True)
 class Ready:
     devices: tuple[str, ...] = ()

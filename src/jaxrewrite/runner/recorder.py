@@ -20,9 +20,10 @@ from types import CodeType
 from typing import IO, Any
 
 from . import eagerly
-from .capture import Capture, is_tracer, walk
+from .capture import Capture, is_tracer, library_of, walk
 from .hooks import after_import
 from .messages import Refused, Value, send
+from .profiler import Profiler
 from .toplevel import Definition, dotted, free_in
 from .witness import describe, frames_of, is_refusal, seen_of
 
@@ -31,6 +32,7 @@ _CALL = "_jaxrewrite_call_"
 MODULE = "<module>"
 ROOT_VARIABLE, EAGER_VARIABLE = "JAXREWRITE_ROOT", "JAXREWRITE_EAGERLY"
 _FIRST_CALLS, _MOST_CALLS = 3, 8
+_MOST_VARIETY = 32
 _SECONDS_PER_CALL = 2.0
 _MOST_BYTES = 256 << 20
 _JAX_SETTINGS = (
@@ -57,6 +59,8 @@ def install(directory: str) -> None:
     if os.environ.get(EAGER_VARIABLE):
         recorder.is_eager = True
         after_import("jax", lambda jax: _without_tracing(jax, recorder))
+    else:
+        after_import("jax", lambda jax: recorder.safely(lambda: _profile(jax, recorder)))
     _watch_failures(recorder)
     setattr(builtins, NAME, recorder)
     atexit.register(recorder.flush_counts)
@@ -70,6 +74,14 @@ def install(directory: str) -> None:
     _watch_run_path(recorder)
     if sys.argv and recorder.watches(os.path.realpath(sys.argv[0])):
         sys.addaudithook(lambda event, args: _run_script(recorder, args[0]) if event == "cpython.run_file" else None)
+
+
+def _profile(jax: Any, recorder: Recorder) -> None:
+    profiler, process = Profiler(recorder.path_of), os.getpid()
+    profiler.start(jax)
+    atexit.register(
+        lambda: os.getpid() == process and recorder.safely(lambda: recorder.write("profile", profiler.result()))
+    )
 
 
 def _watch_failures(recorder: Recorder) -> None:
@@ -196,6 +208,10 @@ def _assigned(node: ast.AST, tree: ast.Module) -> list[ast.Name]:
     return []
 
 
+def _is_data(value: object) -> bool:
+    return isinstance(value, list | tuple | dict | str | type(None)) or library_of(value) is not None
+
+
 class Recorder:
     def __init__(self, directory: str, targets: dict[str, list[str]]) -> None:
         self.directory, self.targets = directory, targets
@@ -212,7 +228,10 @@ class Recorder:
         self.file: IO[bytes] | None = None
         self.counts: dict[tuple[str, str], list[int]] = {}
         self.signatures: dict[tuple[str, str], list[object]] = {}
+        self.variety: dict[tuple[str, str], tuple[set[int], set[int]]] = {}
+        """The shapes that each function was called with, and the functions and objects."""
         self.modules: dict[str, _Call] = {}
+        self.kept: dict[int, object] = {}
         self.stored: set[object] = set()
         self.settings: dict[str, Any] = {}
         self.calls = itertools.count()
@@ -269,6 +288,9 @@ class Recorder:
     def flush_counts(self) -> None:
         if self.counts:
             self.safely(lambda: self.write("counts", self.counts))
+            self.safely(
+                lambda: self.write("variety", {key: tuple(map(len, seen)) for key, seen in self.variety.items()})
+            )
 
     def module(self, path: str) -> _Call:
         if path not in self.modules:
@@ -284,6 +306,12 @@ class Recorder:
             shallow = [item for n, v in variables.items() for _, item in itertools.islice(walk(v, n, 1), 8)]
             counts[self.depth > 0 or any(map(is_tracer, shallow))] += 1
             total = sum(counts)
+            shapes, objects = self.variety.setdefault((path, name), (set(), set()))
+            if len(shapes) < _MOST_VARIETY and len(objects) < _MOST_VARIETY:
+                shapes.add(
+                    hash(tuple((type(item), getattr(item, "shape", 0) if library_of(item) else 0) for item in shallow))
+                )
+                objects.add(hash(tuple(self._identity(item) for item in variables.values() if not _is_data(item))))
             if total < 16 or total & (total - 1) == 0:
                 self.write("counts", {(path, name): counts})  # A process that is killed never gets to exit.
             if len(signatures) >= _MOST_CALLS or (total > 256 and total % 64):
@@ -297,6 +325,11 @@ class Recorder:
             return call
 
         return self.safely(count_and_sample)
+
+    def _identity(self, item: object) -> int:
+        """The object is kept, or a new one could get its address."""
+        self.kept[id(item)] = item
+        return id(item)
 
     def note_settings(self) -> dict[str, Any]:
         """They hold for the snapshots that follow."""

@@ -57,7 +57,21 @@ def describe(value: Any) -> tuple[Any, ...]:
             return kind.__name__, "", (len(value),), False, None
     if value is None:
         return "none", "", (), False, None
-    return "callable" if callable(value) else "object", "", (), False, None, _maker_of(value)
+    return "callable" if callable(value) else "object", "", (), False, None, _maker_of(value), _role_of(value)
+
+
+def _role_of(value: Any) -> str:
+    """How `jit` could take an object."""
+    jax = sys.modules.get("jax")
+    try:
+        leaves = jax.tree.leaves(value) if jax else [value]
+        is_stateful = any(base.__module__.startswith("flax.nnx") for base in type(value).__mro__)
+        if all(leaf is not value and library_of(leaf) for leaf in leaves) and not is_stateful:
+            return "tree"
+        hash(value)
+    except Exception:
+        return ""
+    return "" if is_stateful else "static"
 
 
 def _maker_of(value: Any) -> str:

@@ -64,20 +64,25 @@ class Checker:
         *,
         directory: Path | None = None,
         eagerly: bool = False,
+        echo: Callable[[bytes], None] | None = None,
     ) -> Recording:
         """Run a shell command in the project, watching `targets`: `{path: qualified names}`.
 
         No names means every function of that file. With `directory` the recording outlives the checker,
         and `Recording.load` reads it back. `eagerly` runs it with nothing traced, for a program that jit refuses.
+        `echo` gets what it prints, as it comes.
         """
         if directory is None:
             self._scratch.append(directory := Path(tempfile.mkdtemp(prefix="jaxrewrite-")))
-        self._pool.warm_up()
+        if targets:
+            self._pool.warm_up()
         watched = {str(path): names for path, names in targets.items()}
         settings = self.settings
         if eagerly:
             settings = replace(settings, run_time_limit=min(settings.run_time_limit, _EAGER_SECONDS))
-        return record(command, watched, directory, settings, self._cancelled, {EAGER_VARIABLE: "1"} if eagerly else {})
+        return record(
+            command, watched, directory, settings, self._cancelled, {EAGER_VARIABLE: "1"} if eagerly else {}, echo
+        )
 
     def check(
         self,

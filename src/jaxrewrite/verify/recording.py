@@ -5,26 +5,29 @@ from __future__ import annotations
 import collections
 import contextlib
 import functools
+import io
 import json
 import os
 import subprocess
 import threading
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from jaxrewrite.model import Observations, Observed, Seen
+from jaxrewrite.model import Costs, Observations, Observed, Seen
 from jaxrewrite.runner import boot, messages
-from jaxrewrite.runner.messages import Refused, Snapshot
+from jaxrewrite.runner.messages import Profile, Refused, Snapshot
 from jaxrewrite.runner.recorder import ROOT_VARIABLE
 from jaxrewrite.verify import processes
+from jaxrewrite.verify.costs import Ledger
 from jaxrewrite.verify.results import CheckerError, CheckSettings
 
 _FORMAT = 1
 _MOST_SAMPLES = 12
-_OUTPUT_CHUNKS = 16
+_OUTPUT_CHUNKS = 64
+_MOST_PRINTED = 1 << 20
 _SITECUSTOMIZE = """\
 def _record():
     import importlib.machinery, importlib.util, os, runpy, sys
@@ -62,7 +65,15 @@ class _Function:
     exits: list[dict[str, Seen]] = field(default_factory=list)
     calls: dict[int | None, list[RecordedCall]] = field(default_factory=dict)
     """By the statement before which they were taken; None for the function's entry."""
+    variety: tuple[int, int] = (0, 0)
     default_keys: str = ""
+
+
+@dataclass(frozen=True)
+class _Contents:
+    files: dict[str, dict[str, _Function]]
+    failures: list[Refused]
+    profiles: list[Profile]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,6 +88,8 @@ class Recording:
     """The end of what it printed."""
     seconds: float
     root: Path = Path()
+    printed: str = ""
+    """What went to its standard output, up to a megabyte. It is not kept on disk."""
 
     @classmethod
     def load(cls, directory: Path) -> Recording | None:
@@ -91,16 +104,26 @@ class Recording:
 
     def observations(self, path: str | Path) -> Observations:
         """What the engine may know of a file's functions."""
+        real = real_path(path, self.root)
+        watched, costs = self._files.get(real, {}), self.ledger.costs.get(real, {})
+        unmeasured = Costs(self.ledger.in_jax) if self._contents.profiles else None
         return {
             name: Observed(
                 sum(eager for eager, _ in seen.counts.values()),
                 sum(traced for _, traced in seen.counts.values()),
                 tuple(seen.entries[:_MOST_SAMPLES]),
                 tuple(seen.exits[:_MOST_SAMPLES]),
+                shapes=seen.variety[0],
+                objects=seen.variety[1],
+                costs=costs.get(name, unmeasured),
                 default_keys=seen.default_keys,
             )
-            for name, seen in self._files.get(real_path(path, self.root), {}).items()
+            for name, seen in (dict.fromkeys(costs, _Function()) | watched).items()
         }
+
+    @functools.cached_property
+    def ledger(self) -> Ledger:
+        return Ledger(self._contents.profiles)
 
     @property
     def paths(self) -> list[str]:
@@ -114,14 +137,15 @@ class Recording:
     @property
     def failures(self) -> list[Refused]:
         """Where JAX refused the program's code, even if the program caught the error."""
-        return self._contents[1]
+        return self._contents.failures
 
     @property
     def _files(self) -> dict[str, dict[str, _Function]]:
-        return self._contents[0]
+        return self._contents.files
 
     @functools.cached_property
-    def _contents(self) -> tuple[dict[str, dict[str, _Function]], list[Refused]]:
+    def _contents(self) -> _Contents:
+        profiles: list[Profile] = []
         failures: list[Refused] = []
         files: dict[str, dict[str, _Function]] = collections.defaultdict(lambda: collections.defaultdict(_Function))
         for file in sorted(self.directory.glob("*.calls"), key=lambda file: file.stem.rpartition("-")[2]):
@@ -134,6 +158,11 @@ class Recording:
                         xla_flags = settings.pop("XLA_FLAGS")
                     case ("failure", refused):
                         failures.append(refused)
+                    case ("profile", profile):
+                        profiles.append(profile)
+                    case ("variety", variety):
+                        for (path, name), pair in variety.items():
+                            files[path][name].variety = max(files[path][name].variety, pair)
                     case ("counts", counts):
                         for (path, name), pair in counts.items():
                             files[path][name].counts[file.name] = pair
@@ -151,7 +180,7 @@ class Recording:
                             # Top-level code has no entry or exit: give each name as first and as last seen.
                             function.entries[:] = [_seen(seen) | next(iter(function.entries), {})]
                             function.exits[:] = [next(iter(function.exits), {}) | _seen(seen)]
-        return files, failures
+        return _Contents(files, failures, profiles)
 
 
 def real_path(path: str | Path, root: Path) -> str:
@@ -177,6 +206,7 @@ def record(
     settings: CheckSettings,
     cancelled: threading.Event,
     variables: Mapping[str, str],
+    echo: Callable[[bytes], None] | None = None,
 ) -> Recording:
     directory = directory.absolute()
     hook = directory / "hook"
@@ -192,7 +222,7 @@ def record(
     for variable, first in (("PYTHONPATH", hook), ("PATH", os.path.dirname(processes.interpreter(settings)))):
         environment[variable] = os.pathsep.join(filter(None, (str(first), environment.get(variable))))
     start = time.monotonic()
-    status, output = _run(command, settings, environment, cancelled)
+    status, output, printed = _run(command, settings, environment, cancelled, echo)
     (hook / "sitecustomize.py").unlink()
     stored: dict[str, Any] = {
         "command": command,
@@ -203,12 +233,17 @@ def record(
     if not cancelled.is_set():
         complete = {"format": _FORMAT, "root": str(settings.root.absolute()), **stored}
         (directory / "recording.json").write_text(json.dumps(complete), encoding="utf-8")
-    return Recording(directory=directory, root=settings.root.absolute(), **stored)
+    return Recording(directory=directory, root=settings.root.absolute(), printed=printed, **stored)
 
 
 def _run(
-    command: str, settings: CheckSettings, environment: dict[str, str], cancelled: threading.Event
-) -> tuple[int | None, str]:
+    command: str,
+    settings: CheckSettings,
+    environment: dict[str, str],
+    cancelled: threading.Event,
+    echo: Callable[[bytes], None] | None,
+) -> tuple[int | None, str, str]:
+    """Its exit status, the end of all its output, and its standard output."""
     try:
         process = subprocess.Popen(
             command,
@@ -217,20 +252,26 @@ def _run(
             env=environment,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
+            stderr=subprocess.PIPE,
             start_new_session=True,
         )
     except OSError as error:
         raise CheckerError(f"cannot run `{command}`: {error.strerror}") from None
     tail: collections.deque[bytes] = collections.deque(maxlen=_OUTPUT_CHUNKS)
 
-    def drain() -> None:
-        assert process.stdout
-        with process.stdout as stream:
-            tail.extend(iter(lambda: stream.read(512), b""))
+    printed = bytearray()
 
-    reader = threading.Thread(target=drain, daemon=True)
-    reader.start()
+    def drain(stream: io.BufferedReader) -> None:
+        with stream:
+            for chunk in iter(lambda: stream.read1(512), b""):
+                tail.append(chunk)
+                printed.extend(chunk if stream is process.stdout and len(printed) < _MOST_PRINTED else b"")
+                if echo:
+                    echo(chunk)
+
+    readers = [threading.Thread(target=drain, args=[one], daemon=True) for one in (process.stdout, process.stderr)]
+    for reader in readers:
+        reader.start()
     deadline = time.monotonic() + settings.run_time_limit
     try:
         while process.poll() is None and time.monotonic() < deadline and not cancelled.wait(0.02):
@@ -238,5 +279,6 @@ def _run(
         status = process.poll()
     finally:
         processes.end(process, grace=1 if process.poll() is None else 0)
-    reader.join(2)
-    return status, b"".join(list(tail)).decode(errors="replace")
+    for reader in readers:
+        reader.join(2)
+    return status, b"".join(list(tail)).decode(errors="replace"), printed.decode(errors="replace")

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
-from jaxrewrite.api import Blocked, PassedOver, Rewrite, Rule, Scope, Site, Update, names, syntax, value_paths
-from jaxrewrite_transforms.eager.own_function import with_loops_moved
+from jaxrewrite.api import Blocked, Compiled, PassedOver, Rewrite, Rule, Scope, Site, Update, names, syntax, value_paths
+from jaxrewrite_transforms.eager.own_function import Mover
 from jaxrewrite_transforms.shared.jitting import hazards
 from jaxrewrite_transforms.shared.jitting.region import Region
 from jaxrewrite_transforms.shared.jitting.statics import jit_decorator
+from jaxrewrite_transforms.shared.jitting.tracing import made_traceable
 
+SEVERAL = 4
 OFTEN = 100
 """Compiling takes about as long as dispatching a few operations this many times."""
 FEW_OPERATIONS = 3
@@ -19,22 +22,86 @@ MANY_SIGNATURES = 7
 
 def add_jit(site: Site) -> Rewrite | None:
     function = site.statement
-    assert isinstance(function, ast.FunctionDef)
-    if site.scope.parent or site.required or site.marked("jitted"):
+    if site.scope.parent or site.required:
         return None
-    scope = site.scope.nested(function)
-    if scope.is_jitted or site.session.scope.is_jitted:
+    if not isinstance(function, ast.FunctionDef):
+        return _in_top_level_code(site)
+    scope, heat = site.scope.nested(function), site.heat
+    if (
+        site.marked("jitted")
+        or scope.is_jitted
+        or site.session.scope.is_jitted
+        or (scope.observed and scope.summary.compiled_by)
+    ):
         return None
-    calls = scope.observed.eager_calls if scope.observed else 0
-    cure = site.marked("recompiles") and site.prefers("jit")
-    if (site.options.jit or calls >= OFTEN) and scope.uses_jax:
+    if heat.is_hot(site.session.scope.body) and heat.calls and not site.prefers("eager"):
+        return _where_the_time_goes(site, scope)
+    # Compiling a loop on each of a few calls is left to the user, with a note.
+    cure = site.marked("recompiles") and (heat.calls >= SEVERAL or site.prefers("jit"))
+    if (site.options.jit or (heat.calls >= OFTEN and not heat.is_measured)) and scope.uses_jax:
         try:
             with site.tentatively():
-                return _for_dispatch(site, scope, calls)
+                return _for_dispatch(site, scope, heat.calls)
         except Blocked:
             if not cure:
                 raise
     return _completing(site, scope) if cure else None
+
+
+def _where_the_time_goes(site: Site, scope: Scope) -> Rewrite:
+    """The whole function if it can be and is called again and again, or else the hot parts of it."""
+    lost = f"the command loses {site.heat.avoidable(site.session.scope.body):.1f} s on eager operations"
+    try:
+        with site.tentatively():
+            if site.heat.calls < 2 and not site.marked("recompiles"):
+                raise PassedOver(site.statement, "it is called only once")
+            block = _jitted(site, _whole_and_traceable(site, scope))
+            return Rewrite(block, f"{lost} in `{scope.name}`; jit compiles them together", form="jit", gain=6)
+    except Blocked as obstacle:
+        mover = Mover(site, scope)
+        body = mover.block(scope.body, scope.entry(), frozenset())
+        if not mover.helpers:
+            raise mover.obstacle or obstacle from None
+    site.mark("jitted")
+    block = site.replacing([*mover.helpers, syntax.changed(site.statement, body=body)])
+    return Rewrite(block, f"{lost} in `{scope.name}`; its arithmetic goes into a jitted function", form="jit", gain=6)
+
+
+def _whole_and_traceable(site: Site, scope: Scope) -> Region:
+    if site.heat.has_many_shapes or site.heat.meets_new_shapes(scope.body):
+        raise Blocked(scope.node, "its shapes keep changing, and each would compile anew", "pad to a few sizes")
+    if converted := next(_python_results(scope), None):
+        raise PassedOver(converted, "it returns a Python value, and that conversion stays outside jit")
+    return made_traceable(replace(_whole(site, scope), is_hot=True), ())
+
+
+def _python_results(scope: Scope) -> Iterator[ast.expr]:
+    for node, facts in scope.entry().visit(scope.body):
+        if isinstance(node, ast.Return) and node.value:
+            parts = [node.value, *getattr(node.value, "elts", ()), *getattr(node.value, "values", ())]
+            yield from (part for part in parts if facts.value(part).kind in ("number", "numpy"))
+
+
+def _in_top_level_code(site: Site) -> Rewrite | None:
+    statement = site.statement
+    if (
+        syntax.is_generated(statement)
+        or not site.heat.is_hot(statement)
+        or statement not in site.scope.module.tree.body
+    ):
+        return None
+    if site.prefers("eager"):
+        return None
+    mover = Mover(site, site.scope)
+    block = mover.block([statement], site.facts, site.live)
+    if not mover.helpers:
+        if mover.obstacle:
+            raise mover.obstacle
+        return None
+    lost = f"the command loses {site.heat.avoidable(statement):.1f} s on eager operations here"
+    return Rewrite(
+        site.replacing([*mover.helpers, *block]), f"{lost}; they go into a jitted function", form="jit", gain=6
+    )
 
 
 def _for_dispatch(site: Site, scope: Scope, calls: int) -> Rewrite:
@@ -56,9 +123,12 @@ def _completing(site: Site, scope: Scope) -> Rewrite | None:
         with site.tentatively():
             return Rewrite(_jitted(site, _whole(site, scope)), "")
     except Blocked:
-        block = with_loops_moved(site, scope)
+        mover = Mover(site, scope)
+        body = mover.block(scope.body, scope.entry(), frozenset())
+    if not mover.helpers:
+        raise Blocked(site.statement, "its loop is inside a local function")
     site.mark("jitted")
-    return Rewrite(block, "")
+    return Rewrite(site.replacing([*mover.helpers, syntax.changed(site.statement, body=body)]), "")
 
 
 def _whole(site: Site, scope: Scope) -> Region:
@@ -80,7 +150,7 @@ def _operations(region: Region) -> int:
 def _jitted(site: Site, region: Region) -> list[ast.stmt]:
     function, scope = site.statement, region.scope
     assert isinstance(function, ast.FunctionDef)
-    if scope.owner and "staticmethod" not in scope.decorators:
+    if scope.receiver and not region.is_hot:
         raise PassedOver(function, "jit on a method would freeze the attributes of `self`")
     if scope.decorators.keys() - {"staticmethod"}:
         raise PassedOver(function, "it has a decorator that may not work on a jitted function")
@@ -91,8 +161,9 @@ def _jitted(site: Site, region: Region) -> list[ast.stmt]:
     static = hazards.check(region)
     _require_few_compilations(region, static)
     site.mark("jitted")
+    site.session.ledger.append(Compiled(tuple(region.block)))
     decorators = [*function.decorator_list, jit_decorator(site, static)]
-    return site.replacing([syntax.changed(function, decorator_list=decorators)])
+    return site.replacing([syntax.changed(function, decorator_list=decorators, body=region.block)])
 
 
 def _require_few_compilations(region: Region, static: Sequence[str]) -> None:
@@ -101,7 +172,9 @@ def _require_few_compilations(region: Region, static: Sequence[str]) -> None:
         entries = scope.observed.entries
         shapes = {tuple((path, seen.shape) for path, seen in entry.items()) for entry in entries}
         values = {tuple(entry[name].scalar for name in static if name in entry) for entry in entries}
-        if len(shapes) >= MANY_SIGNATURES or 3 <= len(values) == len(entries):
+        if (region.site.heat.has_many_shapes if scope.observed.shapes else len(shapes) >= MANY_SIGNATURES) or 3 <= len(
+            values
+        ) == len(entries):
             raise Blocked(scope.node, "its shapes or static arguments keep changing, and each compiles anew", advice)
     for call, facts in scope.calls:
         loops = [
@@ -132,9 +205,10 @@ RULE = Rule(
     name="eager-jit",
     summary="A function that is called outside `jit` gets `jax.jit`, with its static arguments named.",
     explanation=(
-        "Each eager operation is dispatched on its own and copies its result. The rule applies to functions"
-        f" that `--run` saw called eagerly at least {OFTEN} times, and with `--jit` to every function where"
-        " it is safe: no effects, no globals that change, no long Python loop, no arguments that jit would"
+        "Each eager operation is dispatched on its own and copies its result. With `--run`, the outermost function"
+        " in which the command loses its time gets the jit. If it cannot have one, because it prints, stores or returns"
+        " a Python value, its arithmetic moves into a jitted function. With `--jit` the rule applies to every function"
+        " where it is safe: no effects, no globals that change, no long Python loop, no arguments that jit would"
         " narrow, reorder or refuse, and no rounding that reaches `floor` or `==`."
     ),
     example="""
@@ -145,9 +219,9 @@ RULE = Rule(
             totals = jnp.cumsum(signal)
             return (totals[width:] - totals[:-width]) / width
         """,
-    statements=(ast.FunctionDef,),
+    statements=(ast.FunctionDef, ast.For, ast.While, ast.If),
     apply=add_jit,
-    trigger=lambda node: isinstance(node, ast.FunctionDef),
+    trigger=lambda node: isinstance(node, ast.FunctionDef | ast.For | ast.While | ast.If),
     priority=90,
     needs="jit",
 )

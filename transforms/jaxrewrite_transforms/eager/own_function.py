@@ -1,18 +1,20 @@
-"""Move a `scan` or a `cond` into a jitted function of its own, out of a function that cannot be jitted whole.
+"""Move code into a jitted function of its own, out of a function that cannot be jitted whole.
 
-Outside `jit`, lax compiles a body again whenever it gets a new closure, which is on every call.
+That is done for a `scan` or a `cond`, which outside `jit` is compiled again on every call, and for the arithmetic on
+which a command was measured to lose its time. Stores, prints and conversions to Python stay where they are.
 """
 
 from __future__ import annotations
 
 import ast
-from dataclasses import dataclass, field
-from typing import Any
+import keyword
+import re
+from dataclasses import dataclass, field, replace
 
 from jaxrewrite.api import (
-    METADATA,
     Block,
     Blocked,
+    Compiled,
     Facts,
     Scope,
     Site,
@@ -25,105 +27,255 @@ from jaxrewrite.api import (
     syntax,
     tidy,
 )
-from jaxrewrite_transforms.shared.jitting import hazards
+from jaxrewrite_transforms.eager import spans
+from jaxrewrite_transforms.shared.jitting import hazards, objects
 from jaxrewrite_transforms.shared.jitting.region import Region
 from jaxrewrite_transforms.shared.jitting.statics import jit_decorator
+from jaxrewrite_transforms.shared.jitting.tracing import made_traceable
+
+_MOST_STATEMENTS = 60
 
 
-def with_loops_moved(site: Site, scope: Scope) -> Block:
-    """The site's block, with a new function for each loop. Raises `Blocked` unless all of them can move."""
-    mover = _Mover(site, scope)
-    body = mover.block(scope.body, scope.entry(), frozenset())
-    if not mover.helpers:
-        raise Blocked(site.statement, "its loop is inside a local function")
-    return site.replacing([*mover.helpers, syntax.changed(site.statement, body=body)])
+@dataclass(frozen=True)
+class _Helper:
+    region: Region
+    """Its body, which returns what the code after it needs."""
+    static: list[str]
+    targets: list[ast.expr]
+    """What the call assigns to. Empty if the call is returned."""
 
 
 @dataclass
-class _Mover:
+class Mover:
     site: Site
     scope: Scope
     helpers: Block = field(default_factory=list)
+    obstacle: Blocked | None = None
+    """Why the costliest statement that could not move has to stay."""
+    _obstacle_cost: float = 0.0
 
-    def block(self, block: Block, facts: Facts, live: frozenset[str]) -> Block:
+    def block(self, block: Block, facts: Facts, live: frozenset[str], varying: frozenset[str] = frozenset()) -> Block:
+        """Raises `Blocked` unless each of lax's loops that a rule has made can move."""
+        if self.site.heat.is_hot(block) and len(block) <= _MOST_STATEMENTS:
+            block = self._with_hot_spans_moved(block, facts, live, varying)
         done: Block = []
         position = 0
         while position < len(block):
             statement, here = block[position], facts.after(block[:position])
-            span = _span(block[position:], here)
+            span = _loop_at_start(block[position:], here) if self.scope.parent or varying else []
             position += len(span) or 1
             after = names.live_before(block[position:], live)
             if span:
-                done.append(self._moved(span, here, after))
+                done.append(self._called(self._helper(span, here, after, varying), "loop"))
             elif isinstance(statement, ast.If | ast.For | ast.While | ast.With):
-                again, inside = after | names.live_before([statement], after), here.inside(statement)
-                fields = [name for name in syntax.BLOCK_FIELDS if getattr(statement, name, None)]
-                blocks = {name: self.block(getattr(statement, name), inside, again) for name in fields}
-                done.append(syntax.changed(statement, **blocks))
-            elif _compiles([statement], here):
+                done.append(self._compound(statement, here, after, varying))
+            elif self.scope.parent and _compiles([statement], here):
                 raise Blocked(statement, "its loop is inside a local function")
             else:
                 done.append(statement)
         return done
 
-    def _moved(self, block: Block, facts: Facts, live: frozenset[str]) -> ast.stmt:
+    def _compound(self, statement: ast.stmt, facts: Facts, live: frozenset[str], varying: frozenset[str]) -> ast.stmt:
+        if isinstance(statement, ast.For | ast.While):
+            live, varying = live | names.live_before([statement], live), varying | names.changes(statement) | {""}
+        fields = [name for name in syntax.BLOCK_FIELDS if getattr(statement, name, None)]
+        blocks = {name: self.block(getattr(statement, name), facts.inside(statement), live, varying) for name in fields}
+        return syntax.changed(statement, **blocks)
+
+    def _with_hot_spans_moved(self, block: Block, start: Facts, live: frozenset[str], varying: frozenset[str]) -> Block:
+        parted = spans.parted(self.site, block, start, varying)
+        pieces, done, is_moved = parted.block, Block(), False
+
+        def needed_after(run: spans.Run, *more: ast.stmt) -> frozenset[str]:
+            placed = {*done, *run.before, *run.span, *more}
+            return self._captured(names.live_before([s for s in pieces if s not in placed], live), start.after(pieces))
+
+        def joins(run: spans.Run, group: Block) -> bool:
+            facts, statement = start.after([*done, *run.before]), group[-1]
+            if not _computes(statement, facts.after([*run.span, *group[:-1]])):
+                return False
+            trial = replace(self, site=self.site.aside())
+            try:
+                trial._helper([*run.span, *group], facts, needed_after(run, *group), varying, is_hot=True)
+            except Blocked as obstacle:
+                self._note(obstacle, statement)
+                return False
+            return True
+
+        for run in spans.runs(pieces, start, joins):
+            is_repeated = bool(varying) or self.site.heat.calls > 1 or _has_loop(run.span)
+            moved = run.span
+            if is_repeated and self.site.heat.is_hot(run.span):
+                helper = self._helper(
+                    run.span, start.after([*done, *run.before]), needed_after(run), varying, is_hot=True
+                )
+                moved, is_moved = [self._called(helper, "step" if varying else "compiled")], True
+            pieces = [s for s in pieces if s not in run.span or moved is run.span]
+            done += [*run.before, *moved, *run.after]
+        return tidy.inline(done, parted.temporaries, live, width=200) if is_moved else block
+
+    def _captured(self, needed: frozenset[str], facts: Facts) -> frozenset[str]:
+        functions = facts.closures_in([syntax.load(name) for name in needed])
+        return needed.union(*map(names.captures, functions))
+
+    def _note(self, obstacle: Blocked, statement: ast.stmt) -> None:
+        if not syntax.blocks_of(statement) and (cost := self.site.heat.avoidable(statement)) > self._obstacle_cost:
+            self.obstacle, self._obstacle_cost = obstacle, cost
+
+    def _helper(
+        self, block: Block, facts: Facts, live: frozenset[str], varying: frozenset[str], *, is_hot: bool = False
+    ) -> _Helper:
         last = block[-1]
-        outputs = [name for name in names.binds(block) if name in live]
-        if not isinstance(last, ast.Return):
-            block = tidy.inline([*block, ast.Return(pack(outputs))], outputs)
-        if syntax.loop_exits(block[:-1]):
+        if syntax.loop_exits(block[:-1] if isinstance(last, ast.Return) else block):
             raise Blocked(last, "the code around its loop may leave the function")
+        if is_hot and self.site.heat.meets_new_shapes(block):
+            raise Blocked(last, "its shapes keep changing, and each would compile anew", "pad to a few sizes")
         fields = self._fields(block, facts)
-        facts = facts.after([assign(name, path) for path, name in fields.items()])
+        stored = [path for path in fields if _is_stored(path, block)]
+        inside = facts.binding({name: facts.value(_expression(path)) for path, name in fields.items()})
+        body = syntax.replace(block, lambda node: _as_variable(node, fields))
+        outputs = [name for name in names.binds(block) if name in live]
+        results = [*outputs, *(fields[path] for path in stored)]
+        if isinstance(last, ast.Return) and stored:
+            raise Blocked(last, "it stores before it returns")
+        if not isinstance(last, ast.Return):
+            self._require_arrays(results, inside.after(body), last)
+            body = tidy.inline([*body, ast.Return(pack(results))], results)
+        paths = {name: path for path, name in fields.items()}
+        changing = frozenset(
+            [*varying, *(name for name, path in paths.items() if not _is_constant(path, facts, varying))]
+        )
+        region = Region(self.site, body, inside, self._inputs(body, inside, fields, is_hot), paths, changing, is_hot)
+        region = made_traceable(region, ()) if is_hot else region
+        targets = [] if isinstance(last, ast.Return) else [*map(syntax.load, outputs), *map(_expression, stored)]
+        return _Helper(region, hazards.check(region), targets)
 
-        def passed(node: ast.AST) -> Any:
-            name = fields.get(syntax.path_of(node) or "")
-            return syntax.load(name) if name else None
+    @staticmethod
+    def _require_arrays(results: list[str], facts: Facts, at: ast.stmt) -> None:
+        for name in results:
+            if facts.value(syntax.load(name)).kind in ("number", "numpy", "callable") or not facts.is_bound(name):
+                raise Blocked(at, f"`{name}` is not always a JAX array, and jit returns nothing else")
 
-        body = syntax.replace(block, passed)
-        needed = names.live_before(body)
-        order = [*self.scope.parameters, *names.binds(self.scope.body), *fields.values()]
-        inputs = tuple(name for name in dict.fromkeys(order) if name in needed)
-        if needed & self.scope.imports.keys():
-            raise Blocked(last, "the function imports its libraries for itself")
+    def _inputs(self, body: Block, facts: Facts, fields: dict[str, str], is_hot: bool) -> tuple[str, ...]:
+        scope, needed = self.scope, names.live_before(body)
+        variables = [*scope.parameters, *names.binds(scope.body)]
+        if scope.parent is None:
+            variables = [name for name in variables if name in scope.module.rebound or name in _guarded(scope)]
+        if scope.parent and needed & scope.imports.keys():
+            raise Blocked(body, "the function imports its libraries for itself")
+        made = [name for name in facts.bound if name.isidentifier() and name not in scope.locals]
+        inputs = tuple(name for name in dict.fromkeys([*variables, *made, *fields.values()]) if name in needed)
         for name in inputs:
             kind = facts.value(syntax.load(name)).kind
-            is_fresh = kind == "callable" and name not in self.scope.parameters
+            is_fresh = kind == "callable" and name not in scope.parameters and not is_hot
             if not facts.is_bound(name) or is_fresh or kind == "range":
-                raise Blocked(last, f"`{name}` cannot be passed to a jitted function")
-        static = hazards.check(Region(self.site, body, facts, inputs))
-        stem = self.scope.name.rpartition(".")[2].strip("_")
-        name = self.site.fresh(f"_{stem}_loop")
-        decorators = [jit_decorator(self.site, static)]
-        function: ast.expr = syntax.load(name)
-        if self.scope.owner:
-            if "staticmethod" in self.scope.decorators or not self.scope.parameters:
-                raise Blocked(last, "a static method cannot reach a helper of its class")
+                raise Blocked(body, f"`{name}` cannot be passed to a jitted function")
+        return inputs
+
+    def _called(self, helper: _Helper, what: str) -> ast.stmt:
+        region, scope = helper.region, self.scope
+        name = self.site.fresh(f"_{scope.word.strip('_')}_{what}" if scope.parent else f"compiled_{what}")
+        decorators, function = [jit_decorator(self.site, helper.static)], _expression(name)
+        body, inputs = region.block, list(region.inputs)
+        if scope.owner:
+            if not scope.receiver:
+                raise Blocked(body, "a static method cannot reach a helper of its class")
             decorators.insert(0, syntax.load("staticmethod"))
-            function = ast.Attribute(syntax.load(self.scope.parameters[0]), name, ast.Load())
+            function = ast.Attribute(syntax.load(scope.receiver), name, ast.Load())
         self.helpers.append(syntax.changed(define(name, inputs, body), decorator_list=decorators))
-        sources = {name: path for path, name in fields.items()}
-        result = call(function, *(sources.get(name, name) for name in inputs))
-        return ast.Return(result) if isinstance(last, ast.Return) else assign(pack(outputs), result)
+        self.site.session.ledger.append(Compiled(tuple(body)))
+        result = call(function, *(region.paths.get(one, one) for one in inputs))
+        return assign(pack(helper.targets), result) if helper.targets else ast.Return(result)
 
     def _fields(self, block: Block, facts: Facts) -> dict[str, str]:
-        """A parameter for each attribute of `self` that is read, so that a later change to it is seen."""
-        if not self.scope.owner or not self.scope.parameters:
-            return {}
-        found: dict[str, str] = {}
+        """A parameter for each field of an object or a dict of settings, so that a later change to it is seen."""
         called = {node.func for node in names.walk(block) if isinstance(node, ast.Call)}
+        own, taken = set(names.binds(block)), names.mentions(block) | self.scope.locals
+        found: dict[str, str] = {}
         for node in names.walk(block):
-            if isinstance(node, ast.Attribute) and syntax.path_of(node.value) == self.scope.parameters[0]:
-                if node in called or node.attr in METADATA:
-                    raise Blocked(node, "the loop calls a method, which may read state that jit would freeze")
-                if syntax.text(node) not in found:
-                    free = node.attr not in self.scope.locals and not facts.qualified(syntax.load(node.attr))
-                    free &= node.attr not in {n.id for n in names.walk(block) if isinstance(n, ast.Name)}
-                    found[syntax.text(node)] = node.attr if free else self.site.fresh(f"own_{node.attr}")
+            base, path = getattr(node, "value", None), syntax.path_of(node)
+            if not (path and isinstance(base, ast.Name) and base.id not in own and self._is_holder(base, block, facts)):
+                continue
+            callee = facts.scope.callee(node, facts) if node in called and isinstance(node, ast.expr) else None
+            is_method = callee is not None and bool(callee.receiver)
+            if path not in found and not is_method:
+                word = re.findall(r"[^\W\d]\w*", path)[-1]
+                is_free = word not in taken and word not in found.values() and not facts.qualified(syntax.load(word))
+                is_free &= (
+                    word.isidentifier() and not keyword.iskeyword(word) and word not in self.scope.module.scope.locals
+                )
+                found[path] = (
+                    word
+                    if is_free
+                    else self.site.fresh(f"own_{word}" if base.id == self.scope.receiver else f"{base.id}_{word}")
+                )
+        if any(_is_stored(path, block) for path in found) and _uses_whole(block, found):
+            raise Blocked(block, "it calls a method that may read what it has just stored")
         return found
 
+    def _is_holder(self, base: ast.Name, block: Block, facts: Facts) -> bool:
+        """Whether it is an object or a dict that jit cannot take whole, or that the block stores to."""
+        if facts.qualified(base) or (self.scope.parent and self.scope.owner_of(base.id) is not self.scope):
+            return False
+        stores = (n for n in names.walk(block) if isinstance(getattr(n, "ctx", None), ast.Store) and n is not base)
+        if base.id == self.scope.receiver or any(syntax.root_of(n) == base.id and syntax.path_of(n) for n in stores):
+            return True
+        parts = [seen for _, seen in Region(self.site, block, facts, ()).recorded_parts(base.id)]
+        is_settings = parts and parts[0].kind == "dict" and any(seen.kind in ("str", "int", "bool") for seen in parts)
+        return bool(is_settings or (parts and parts[0].kind == "object" and parts[0].role != "tree"))
 
-def _span(block: Block, facts: Facts) -> Block:
+
+def _expression(path: str) -> ast.expr:
+    return pack([path])
+
+
+def _as_variable(node: ast.AST, fields: dict[str, str]) -> ast.AST | None:
+    name = fields.get(syntax.path_of(node) or "")
+    if name is None:
+        return None
+    variable = ast.Name(name, getattr(node, "ctx", ast.Load()))
+    return variable if syntax.is_generated(node) else ast.copy_location(variable, node)
+
+
+def _is_stored(path: str, block: Block) -> bool:
+    return any(isinstance(getattr(n, "ctx", None), ast.Store) and syntax.path_of(n) == path for n in names.walk(block))
+
+
+def _uses_whole(block: Block, fields: dict[str, str]) -> bool:
+    stored = {re.split(r"[.\[]", path)[0] for path in fields if _is_stored(path, block)}
+    return not stored.isdisjoint(names.reads(syntax.replace(block, lambda node: _as_variable(node, fields))))
+
+
+def _is_constant(path: str, facts: Facts, varying: frozenset[str]) -> bool:
+    node = _expression(path)
+    if isinstance(node, ast.Attribute):
+        return not objects.is_stored_later(node.attr, facts)
+    return syntax.root_of(node) not in varying
+
+
+def _guarded(module: Scope) -> list[str]:
+    """The globals that are set under an `if`, and so are not there when the module is imported."""
+    return names.binds([statement for statement in module.body if isinstance(statement, ast.If | ast.With)])
+
+
+def _computes(statement: ast.stmt, facts: Facts) -> bool:
+    """Whether all that it does is to give variables, fields or the result new arrays."""
+    if isinstance(statement, ast.If | ast.For | ast.While):
+        inner = [node for node in names.walk_scope(statement) if isinstance(node, ast.stmt) and node is not statement]
+        return bool(names.changes(statement)) and not any(isinstance(node, ast.Return | ast.Raise) for node in inner)
+    if not isinstance(statement, ast.Assign | ast.AugAssign | ast.AnnAssign | ast.Return) or statement.value is None:
+        return False
+    return spans.is_array_statement(statement, facts)
+
+
+def _has_loop(block: Block) -> bool:
+    return any(
+        isinstance(node, ast.For | ast.While | names.Comprehension) or getattr(node, "attr", "") in library.CONTROL_FLOW
+        for node in names.walk(block)
+    )
+
+
+def _loop_at_start(block: Block, facts: Facts) -> Block:
     """The statements from the first on that make up one loop: its functions, and all that uses them."""
     first = block[0]
     if not isinstance(first, ast.FunctionDef):

@@ -38,10 +38,12 @@ def require_worthwhile(site: Site, loop: ast.For) -> None:
         raise PassedOver(loop, "it is a small window inside a rewritten loop, and is fastest unrolled")
     if not _touches_arrays(site, loop):
         raise PassedOver(loop, "it works on Python values")
+    if site.heat.has_many_shapes and not (site.required or site.scope.is_traced or site.blockers):
+        raise PassedOver(loop, "its function is called with ever new shapes, and each would be compiled anew")
     index = set(names.binds(loop.target))
     if counted and (why := used_as_object(site, loop.body, lambda node: _is_item(node, index))):
         raise PassedOver(loop, why)
-    if site.options.quiet and not site.required:
+    if site.options.quiet and not site.required and not site.heat.is_costly(loop):
         _require_of_interest(site, loop)
 
 
@@ -106,7 +108,7 @@ def _touches_arrays(site: Site, loop: ast.For) -> bool:
 
 
 def _require_of_interest(site: Site, loop: ast.For) -> None:
-    """The filter of `check` and `migrate`, whose readers did not ask about this loop."""
+    """The filter of `check` and `migrate`, whose readers did not ask about this loop. A measured cost outranks it."""
     if not (may_compute(loop) or site.scope.observed or site.blockers):
         raise PassedOver(loop, "it builds, checks or reports things, and is no loop of arithmetic")
     if Named.REFERENCE.fits(site.scope.top.name.rpartition(".")[2]):
@@ -121,7 +123,7 @@ def _require_of_interest(site: Site, loop: ast.For) -> None:
             raise PassedOver(loop, "it works in chunks, probably to save memory")
     for node in names.walk_scope(loop.body):
         if isinstance(node, ast.Attribute | ast.Subscript) and isinstance(node.ctx, ast.Store):
-            if syntax.root_of(node) in site.scope.parameters:
+            if syntax.root_of(node) in site.scope.parameters and syntax.root_of(node) != site.scope.receiver:
                 raise PassedOver(loop, f"it stores to {quoted(node)}, which outlives the call")
 
 

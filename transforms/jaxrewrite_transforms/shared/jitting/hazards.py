@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from jaxrewrite.api import (
     ARRAY_ATTRIBUTES,
@@ -12,6 +12,7 @@ from jaxrewrite.api import (
     Facts,
     Named,
     Predicate,
+    Seen,
     Value,
     effects,
     library,
@@ -19,6 +20,7 @@ from jaxrewrite.api import (
     quoted,
     syntax,
 )
+from jaxrewrite_transforms.shared.jitting import objects
 from jaxrewrite_transforms.shared.jitting.frozen import require_constant_globals
 from jaxrewrite_transforms.shared.jitting.region import Region
 from jaxrewrite_transforms.shared.jitting.rounding import require_same_arithmetic
@@ -31,10 +33,20 @@ ORDERED_USES = ("list", "tuple", "enumerate", "zip", "iter", "next", "sum", "rev
 
 def check(region: Region, known_static: Sequence[str] = ()) -> list[str]:
     """The inputs that must be static. Raises `Blocked` at the first hazard."""
+    with region.with_callees_rewritten():
+        return _check(region, known_static)
+
+
+def _check(region: Region, known_static: Sequence[str]) -> list[str]:
     ported = region.site.marked("ported")
-    functions = _require_no_effects(region)
+    functions = [name for name in region.inputs if region.is_hot and objects.holds_code(region, name)]
+    for name in functions:
+        objects.require_lasting(region, name)
+    functions += _require_no_effects(region)
     require_constant_globals(region)
-    static = static_inputs(region, [*known_static, *functions])
+    if region.is_hot:
+        objects.require_constant_fields(region, set(functions))
+    static = static_inputs(region, known_static, functions)
     traced = [name for name in region.inputs if name not in static]
     for name in traced:
         _require_tree_of_arrays(region, name)
@@ -60,6 +72,8 @@ def _require_no_effects(region: Region) -> list[str]:
             )
             blocked.line = found.line
             raise blocked
+        if region.is_hot and objects.is_known_code(region, found.subject):
+            continue
         # A traced loop has to take the function to be pure as it is, so then jit adds little to the risk.
         traced_already = region.site.marked("recompiles") or region.site.marked("ported")
         if not (traced_already and found.subject in region.inputs and _is_lasting(region, found.subject)):
@@ -96,7 +110,9 @@ def _require_arguments_unchanged(region: Region) -> None:
 
 
 def _is_immutable(region: Region, name: str) -> bool:
-    if name not in region.scope.parameters or region.facts.value(syntax.load(name)).kind == "number":
+    if region.facts.value(syntax.load(name)).kind == "number":
+        return True
+    if name not in region.scope.parameters and name not in region.paths:
         return True
     seen, hint = region.recorded(name), region.annotation(name)
     declared = hint is not None and (region.facts.qualified(hint) or "").startswith("jax")
@@ -104,16 +120,18 @@ def _is_immutable(region: Region, name: str) -> bool:
 
 
 def _require_short_loops(region: Region) -> None:
-    for node, facts in region.points:
-        if isinstance(node, ast.While | ast.For | ast.comprehension) and not is_short_loop(node, facts):
-            if not isinstance(node, ast.While) and _walks_a_tree(region, node.iter):
-                continue
-            where = node.iter if isinstance(node, ast.comprehension) else node
-            raise Blocked(where, "jit would unroll this Python loop, however long it is", "rewrite it first")
+    for loop, _ in long_loops(region):
+        raise Blocked(loop, "jit would unroll this Python loop, however long it is", "rewrite it first")
 
 
-def _walks_a_tree(region: Region, iterable: ast.expr) -> bool:
+def _walks_a_tree(region: Region, iterable: ast.expr, facts: Facts) -> bool:
     """A model's parameters come in a short list, which is meant to be unrolled."""
+    observed = facts.scope.top.original.observed if region.is_hot else None
+    paths = {path for node in names.walk(iterable) if (path := syntax.path_of(node))}
+    walked = [sample[path] for sample in (observed.entries if observed else ()) for path in paths if path in sample]
+    walked = [seen for seen in walked if seen.kind != "object"]
+    if walked and all(_is_few(seen) for seen in walked):
+        return True
     for name in names.reads(iterable).intersection(region.inputs):
         if seen := region.recorded(name):
             if all(one.kind in ("list", "tuple") and one.shape[0] <= 4 * SHORT_LOOP for one in seen):
@@ -121,6 +139,18 @@ def _walks_a_tree(region: Region, iterable: ast.expr) -> bool:
         elif Named.MODEL_PARAMETERS.fits(name):
             return True
     return False
+
+
+def _is_few(seen: Seen) -> bool:
+    count = seen.scalar if seen.kind == "int" else seen.shape[0] if seen.kind in ("list", "tuple", "dict") else None
+    return isinstance(count, int) and count <= (SHORT_LOOP if seen.kind == "int" else 4 * SHORT_LOOP)
+
+
+def long_loops(region: Region) -> Iterator[tuple[ast.AST, Facts]]:
+    for node, facts in region.points:
+        if isinstance(node, ast.While | ast.For | ast.comprehension) and not is_short_loop(node, facts):
+            if isinstance(node, ast.While) or not _walks_a_tree(region, node.iter, facts):
+                yield node.iter if isinstance(node, ast.comprehension) else node, facts
 
 
 def is_short_loop(loop: ast.While | ast.For | ast.comprehension, facts: Facts) -> bool:
@@ -147,6 +177,8 @@ def _steps(iterable: ast.expr, facts: Facts) -> int | None:
 
 def _require_tree_of_arrays(region: Region, name: str) -> None:
     is_tree = _is_declared_tree(region, region.facts.value(syntax.load(name)))
+    if (recorded := region.recorded(name)) and all(seen.role == "tree" for seen in recorded):
+        return
     for path, seen in region.recorded_parts(name):
         if seen.kind in ("str", "callable", "torch") or (seen.kind == "object" and not is_tree):
             raise Blocked(region.block, f"`{path}` is not an array, so jit cannot take `{name}` as an argument")
@@ -215,7 +247,8 @@ def _require_integer_indices(region: Region) -> None:
             computed = isinstance(part, ast.BinOp) and not isinstance(part.op, ast.BitAnd | ast.BitOr | ast.BitXor)
             if computed or (value.dtype == "int" and not given) or syntax.is_generated(part):
                 continue
-            if value.dtype == "bool" or not Named.INTEGERS.fits(syntax.root_of(part) or ""):
+            # Where the command itself is run again afterwards, a mask would show at once.
+            if value.dtype == "bool" or not (region.is_hot or Named.INTEGERS.fits(syntax.root_of(part) or "")):
                 reason = f"{quoted(part)} may be a boolean mask, and jit cannot index with one"
                 raise Blocked(node, reason, "use jnp.where for a mask, or name it as indices")
             region.site.rely_on(Predicate.INTEGERS, part)

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from functools import cached_property
 
-from jaxrewrite.api import Block, Facts, Scope, Seen, Site, names
+from jaxrewrite.api import Block, Facts, Scope, Seen, Site, Value, module_tree, names, syntax
 
 MAX_CALLEES = 40
 
@@ -21,6 +22,21 @@ class Region:
     """What holds at its start, before it is jitted."""
     inputs: tuple[str, ...]
     """The names that become arguments."""
+    paths: Mapping[str, str] = field(default_factory=dict)
+    """For an input that stands for a field, such as `self.w`, that field."""
+    varying: frozenset[str] = frozenset()
+    """The inputs that a Python loop around it changes."""
+    is_hot: bool = False
+    """Whether a command was measured to lose time in it. Its recording is then taken to show what it gets."""
+
+    @contextmanager
+    def with_callees_rewritten(self) -> Iterator[None]:
+        project = self.scope.project
+        before, project.stand_ins = project.stand_ins, self.site.demanded_bodies
+        try:
+            yield
+        finally:
+            project.stand_ins = before
 
     @property
     def scope(self) -> Scope:
@@ -30,31 +46,38 @@ class Region:
     def points(self) -> list[tuple[ast.AST, Facts]]:
         """Each node that may run, in its local functions and its callees too, with what holds there."""
         found: list[tuple[ast.AST, Facts]] = []
+        bodies = self.site.demanded_bodies
         pending, entered = [(self.block, self.facts)], {self.scope.node}
         while pending and len(entered) <= MAX_CALLEES:
             block, start = pending.pop(0)
             for node, facts in start.visit(block):
                 found.append((node, facts))
-                callee, given = _entered_at(node, facts), None
-                if callee and callee.node not in entered:
-                    entered.add(callee.node)
-                    if isinstance(node, ast.Call):
-                        given = callee.given_by(node, facts)
-                    pending.append((callee.body, callee.entry(facts, given, with_callers=False)))
+                for callee, given in _entered_at(node, facts):
+                    if callee.node not in entered:
+                        entered.add(callee.node)
+                        pending.append(
+                            (bodies.get(callee, callee.body), callee.entry(facts, given, with_callers=False))
+                        )
         return found
 
     def recorded(self, name: str) -> list[Seen]:
         """The values that an input was seen to have."""
-        observed = self.scope.observed
-        if observed is None:
-            return []
-        samples = observed.entries if name in self.scope.parameters else observed.exits
-        return [sample[name] for sample in samples if name in sample]
+        return [seen for path, seen in self.recorded_parts(name) if path == self.paths.get(name, name)]
 
     def recorded_parts(self, name: str) -> Iterator[tuple[str, Seen]]:
         """The recorded values of an input and of all that it holds, by path."""
-        for sample in self.scope.observed.entries if self.scope.observed else ():
-            yield from ((path, seen) for path, seen in sample.items() if re.split(r"[.\[]", path)[0] == name)
+        observed, whole = self.scope.observed, self.paths.get(name, name)
+        is_passed = re.split(r"[.\[]", whole)[0] in self.scope.parameters
+        for sample in () if observed is None else observed.entries if is_passed else observed.exits:
+            yield from (
+                (path, seen) for path, seen in sample.items() if re.match(re.escape(whole) + r"($|[.\[])", path)
+            )
+
+    def source_of(self, node: ast.expr) -> ast.expr:
+        """An expression of the region as the function around it spells it."""
+        fields = {name: module_tree(path).body[0].value for name, path in self.paths.items()}  # type: ignore[attr-defined]
+        result: ast.expr = syntax.substitute(node, fields)
+        return result
 
     def annotation(self, name: str) -> ast.expr | None:
         node = self.scope.node
@@ -62,11 +85,13 @@ class Region:
         return next((arg.annotation for arg in declared if arg.arg == name), None)
 
 
-def _entered_at(node: ast.AST, facts: Facts) -> Scope | None:
+def _entered_at(node: ast.AST, facts: Facts) -> list[tuple[Scope, Mapping[str, Value] | None]]:
+    scope = facts.scope
     if isinstance(node, ast.FunctionDef):
-        return facts.scope.nested(node)
-    if isinstance(node, ast.Call):
-        return facts.scope.callee(node.func, facts)
-    if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load):
-        return facts.scope.callee(node, facts)
-    return None
+        return [(scope.nested(node), None)]
+    if isinstance(node, ast.Call) and (callee := scope.callee(node.func, facts)):
+        return [(callee, callee.given_by(node, facts))]
+    if isinstance(node, ast.Call) and not syntax.is_generated(node) and not facts.call(node):
+        return [(call.callee, scope.project.given_by(call, facts)) for call in scope.project.graph.at(node, scope)]
+    is_read = isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load)
+    return [(callee, None)] if is_read and (callee := scope.callee(node, facts)) else []  # type: ignore[arg-type]

@@ -29,9 +29,9 @@ HASHABLE = frozenset({"bool", "int", "float", "str", "none", "tuple", "callable"
 PASS_A_PYTHON_VALUE = "if it is always a Python number, annotate it as one"
 
 
-def static_inputs(region: Region, known: Collection[str] = ()) -> list[str]:
-    """Raises `Blocked` if the region cannot be traced, whichever inputs are static."""
-    arrays = [name for name in region.inputs if _is_array(region, name) and name not in known]
+def static_inputs(region: Region, known: Collection[str] = (), code: Collection[str] = ()) -> list[str]:
+    """Raises `Blocked` if the region cannot be traced, whichever inputs are static. Those in `code` hold functions."""
+    arrays = [name for name in region.inputs if name not in (*known, *code) and _is_array(region, name)]
     if obstacle := _first_obstacle(region, arrays):
         raise obstacle
     steering = set(_steering(region))
@@ -39,6 +39,9 @@ def static_inputs(region: Region, known: Collection[str] = ()) -> list[str]:
     static = []
     for name in region.inputs:
         if name in arrays:
+            continue
+        if name in code:
+            static.append(name)
             continue
         obstacle = _first_obstacle(region, [*arrays, name])
         if obstacle or name in known or _is_label(region, name):
@@ -83,12 +86,13 @@ def _loop_bounds(region: Region) -> Iterator[str]:
 
 def _is_array(region: Region, name: str) -> bool:
     value = region.facts.value(syntax.load(name))
-    return value.kind in ("array", "numpy") or value.traced
+    is_scalar = bool(seen := region.recorded(name)) and all(one.kind in HASHABLE - {"tuple"} for one in seen)
+    return value.kind in ("array", "numpy") or (value.traced and not is_scalar)
 
 
 def _is_label(region: Region, name: str) -> bool:
     """Whether it is something that cannot be traced, or is told apart in a way that a tracer would fail."""
-    if region.facts.value(syntax.load(name)).kind == "str":
+    if region.facts.value(syntax.load(name)).kind == "str" or any(seen.kind == "str" for seen in region.recorded(name)):
         return True
     default = region.scope.defaults.get(name)
     if default is not None and (region.facts.qualified(default) or "").rpartition(".")[2].startswith(
@@ -169,6 +173,8 @@ def _require_hashable(region: Region, name: str, steers: bool, obstacle: Blocked
     seen, value = region.recorded(name), region.facts.value(syntax.load(name))
     default = region.scope.defaults.get(name)
     where = region.block[0]
+    if name in region.varying:
+        raise obstacle or Blocked(where, f"`{name}` would have to be static, and it changes at each step")
     if value.kind in ("list", "dict") or isinstance(default, ast.List | ast.Dict):
         raise obstacle or Blocked(where, f"`{name}` would have to be static, and cannot be hashed")
     if odd := next((one.kind for one in seen if one.kind not in HASHABLE), None):

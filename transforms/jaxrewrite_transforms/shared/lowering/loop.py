@@ -230,6 +230,7 @@ def _write(
         counter = syntax.load(steps.index if steps.index in needed else "_")
         inputs.insert(0, Input(counter, site.expr("jnp.arange(bounds)", bounds=steps.bounds)))
     step = forms.Step(loop, body, inputs, carries, work.outputs)
+    has_inner_reduction |= _spreads_over_a_table(loop)
     heavy = has_inner_reduction or (
         any(isinstance(n, ast.For) for n in names.walk(body))
         and any(getattr(n, "attr", "") == "vmap" for n in names.walk(body))
@@ -242,6 +243,24 @@ def _write(
     if mapped and not step.length:
         return "lax.map", *forms.as_map(step, batched=has_inner_reduction and not one_by_one), needs_steps
     return "scan", *forms.as_scan(step, peel), needs_steps
+
+
+def _spreads_over_a_table(loop: Loop) -> bool:
+    """Whether each step makes a whole table and reduces it, so that all steps at once would hold a table each."""
+    for node, facts in loop.inside.visit(loop.node.body):
+        if (
+            (call := facts.call(node))
+            and call.op.role == "reduction"
+            and call.args
+            and not loop.is_invariant(call.args[0])
+        ):
+            is_along = call.argument(2 if call.name == "norm" else 1, "axis") is not None
+            sums = (n for n in names.walk(call.args[0], ast.Call) if isinstance(n, ast.BinOp))
+            shared = [s for n in sums if not loop.is_invariant(n) for s in (n.left, n.right) if loop.is_invariant(s)]
+            ranks = [facts.value(side).rank for side in shared if syntax.path_of(side)]
+            if any(is_along if rank is None else rank > 1 for rank in ranks):
+                return True
+    return False
 
 
 def _on_whole_arrays(work: Lifting, inputs: list[Input]) -> tuple[Block, bool] | None:

@@ -1,0 +1,82 @@
+"""What a recorded command says of the cost of some code."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from jaxrewrite.analysis.names import Code, walk
+from jaxrewrite.analysis.scope import Scope
+from jaxrewrite.model import Costs
+
+_TELLING = 0.5
+"""Seconds in JAX below which a command says nothing of where time goes."""
+_NEGLIGIBLE_SHARE, _NEGLIGIBLE_SECONDS = 0.01, 0.05
+_HOT_SHARE, _HOT_SECONDS = 0.03, 0.2
+"""Compiling a small function takes about as long as this."""
+MANY_SIGNATURES = 7
+
+
+@dataclass(frozen=True)
+class Heat:
+    """Of one top-level function, or of a module's own statements."""
+
+    scope: Scope
+
+    @property
+    def _costs(self) -> Costs:
+        observed = self.scope.observed
+        return observed.costs if observed and observed.costs else Costs(self.scope.project.seconds_in_jax)
+
+    @property
+    def is_measured(self) -> bool:
+        return self._costs.of_command >= _TELLING
+
+    @property
+    def calls(self) -> int:
+        """Outside jit."""
+        return self.scope.observed.eager_calls if self.scope.observed else 0
+
+    def seconds(self, code: Code) -> float:
+        return sum(self._costs.in_jax.get(line, 0.0) for line in _lines(code))
+
+    def avoidable(self, code: Code) -> float:
+        return sum(self._costs.avoidable.get(line, 0.0) for line in _lines(code))
+
+    def is_negligible(self, code: Code) -> bool:
+        limit = min(_NEGLIGIBLE_SECONDS, self._costs.of_command * _NEGLIGIBLE_SHARE)
+        return self.is_measured and self.seconds(code) < limit
+
+    def is_costly(self, code: Code) -> bool:
+        return self.seconds(code) >= max(_HOT_SECONDS, self._costs.of_command * _HOT_SHARE)
+
+    def is_hot(self, code: Code) -> bool:
+        """Whether a `jit` around it would save more than it costs."""
+        return is_hot(self._costs, _lines(code))
+
+    def meets_new_shapes(self, code: Code) -> bool:
+        return not self._costs.reshaping.isdisjoint(_lines(code))
+
+    @property
+    def has_many_shapes(self) -> bool:
+        """Whether its arguments change shape so often that compiling for each would not pay."""
+        observed = self.scope.observed
+        return observed is not None and self._is_many(observed.shapes)
+
+    @property
+    def has_many_objects(self) -> bool:
+        observed = self.scope.observed
+        return observed is not None and self._is_many(observed.objects)
+
+    def _is_many(self, count: int) -> bool:
+        saved = self.avoidable(self.scope.body)
+        return self.calls > 0 and count >= MANY_SIGNATURES and (count >= 32 or count * _HOT_SECONDS > saved / 2)
+
+
+def _lines(code: Code) -> set[int]:
+    return {number for node in walk(code) if (number := getattr(node, "lineno", 0))}
+
+
+def is_hot(costs: Costs, lines: Iterable[int]) -> bool:
+    saved = sum(costs.avoidable.get(line, 0.0) for line in lines)
+    return saved >= max(_HOT_SECONDS, costs.of_command * _HOT_SHARE)

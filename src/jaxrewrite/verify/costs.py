@@ -1,0 +1,111 @@
+"""A command's profile, summed up by line and by function."""
+
+from __future__ import annotations
+
+import functools
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from jaxrewrite.analysis.parsing import parse
+from jaxrewrite.analysis.syntax import function_at
+from jaxrewrite.model import Costs, SourceError
+from jaxrewrite.runner.messages import Profile, Spent
+from jaxrewrite.runner.recorder import MODULE
+from jaxrewrite.source import read_document, shown_path
+
+Kind = Literal["eager", "compile", "recompile"]
+_KINDS: dict[str, Kind] = {"dispatch": "eager", "first use": "eager", "compile": "compile"}
+_KINDS |= {"recompile": "recompile", "reshaped": "recompile"}
+_RESHAPED = "its operations keep meeting new shapes, and each is compiled anew"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Line:
+    path: str
+    line: int
+    function: str
+    kind: Kind
+    seconds: float
+    cause: str = ""
+    """Of a recompilation."""
+
+
+class Ledger:
+    """It reads the files when it is made, since they may be rewritten afterwards."""
+
+    def __init__(self, profiles: Sequence[Profile]) -> None:
+        self._spent = [spent for profile in profiles for spent in profile.spent]
+        self.overhead = sum(profile.overhead for profile in profiles)
+        self.cpu_seconds = sum(profile.cpu_seconds for profile in profiles)
+        self.megabytes = max((profile.megabytes for profile in profiles), default=0.0)
+        self.in_jax = sum(spent.seconds for spent in self._spent if spent.kind in _KINDS)
+        name_of = functools.cache(_namer)
+        places = {place for spent in self._spent for place in spent.stack}
+        self._functions = {(path, line): name_of(path)(line) for path, line in places}
+
+    def lines(self) -> list[Line]:
+        """Costliest first."""
+        seconds = defaultdict[tuple[tuple[str, int], Kind], float](float)
+        causes: dict[tuple[str, int], dict[str, float]] = defaultdict(lambda: defaultdict(float))
+        for spent in (spent for spent in self._spent if spent.kind in _KINDS):
+            seconds[spent.stack[-1], _KINDS[spent.kind]] += spent.seconds
+            if _KINDS[spent.kind] == "recompile":
+                causes[spent.stack[-1]][spent.why or _RESHAPED] += spent.seconds
+        return [
+            Line(
+                path=shown_path(place[0]),
+                line=place[1],
+                function=self._functions[place],
+                kind=kind,
+                seconds=round(total, 4),
+                cause=max(causes[place], key=causes[place].__getitem__) if kind == "recompile" else "",
+            )
+            for (place, kind), total in sorted(seconds.items(), key=lambda item: -item[1])
+        ]
+
+    def callers_of(self, path: str, line: int) -> Counter[tuple[str, str]]:
+        """The files and functions on the way to a line, with the seconds that went through each."""
+        found: Counter[tuple[str, str]] = Counter()
+        for spent in (spent for spent in self._spent if spent.stack[-1] == (path, line)):
+            found.update(dict.fromkeys({(file, self._functions[file, at]) for file, at in spent.stack}, spent.seconds))
+        return found
+
+    def by_function(self) -> dict[str, float]:
+        """All the time in each `path:function`, in what it calls too."""
+        found: dict[str, float] = defaultdict(float)
+        for spent in self._spent:
+            for name in {f"{shown_path(path)}:{self._functions[path, line]}" for path, line in spent.stack}:
+                found[name] += spent.seconds
+        return dict(found)
+
+    @functools.cached_property
+    def costs(self) -> dict[str, dict[str, Costs]]:
+        """By real path and qualified name."""
+        found: dict[str, dict[str, list[tuple[int, Spent]]]] = defaultdict(lambda: defaultdict(list))
+        for spent in (spent for spent in self._spent if spent.kind in _KINDS):
+            for (path, function), line in self._outermost_lines(spent):
+                found[path][function].append((line, spent))
+        return {path: {name: self._summed(own) for name, own in names.items()} for path, names in found.items()}
+
+    def _outermost_lines(self, spent: Spent) -> Iterator[tuple[tuple[str, str], int]]:
+        """One line of each function, so that a closure or a recursion is not counted twice."""
+        return iter({(path, self._functions[path, line]): line for path, line in reversed(spent.stack)}.items())
+
+    def _summed(self, own: list[tuple[int, Spent]]) -> Costs:
+        in_jax, avoidable, reshaped = (defaultdict[int, float](float) for _ in range(3))
+        for line, spent in own:
+            in_jax[line] += spent.seconds
+            avoidable[line] += spent.seconds * (spent.kind in ("dispatch", "recompile"))
+            reshaped[line] += spent.seconds * (spent.kind == "reshaped")
+        reshaping = frozenset(line for line, seconds in reshaped.items() if seconds > in_jax[line] / 10)
+        return Costs(self.in_jax, dict(in_jax), dict(avoidable), reshaping)
+
+
+def _namer(path: str) -> Callable[[int], str]:
+    try:
+        body = parse(read_document(path).text, path).body
+    except SourceError:
+        body = []
+    return lambda line: function_at(body, line) or MODULE
