@@ -20,6 +20,8 @@ from jaxrewrite.rewriting.rule import Rewrite, Rule
 from jaxrewrite.rewriting.session import Cost, Demand, Mark, Session
 from jaxrewrite.rewriting.site import Place, Site
 
+_OFFERED_ANYWAY = (Mark("form:jit"), Mark("form:any"))
+
 
 def rewrite_block(
     session: Session, block: Block, facts: Facts, place: Place, blocked: list[Blocked] | None = None
@@ -188,7 +190,7 @@ def _attempt(site: Site, blocked: list[Blocked], report: bool = True, porting: b
             if refused is None or (isinstance(refused[1], PassedOver) and not isinstance(obstacle, PassedOver)):
                 refused = rule, obstacle
         # A rule that changes nothing in this form may still have offered another.
-        session.ledger[mark:] = [entry for entry in session.ledger[mark:] if entry == Mark("form:jit")]
+        session.ledger[mark:] = [entry for entry in session.ledger[mark:] if entry in _OFFERED_ANYWAY]
     if refused:
         blocked.append(refused[1])
         if report and not site.required and not is_generated(site.statement):

@@ -29,6 +29,7 @@ from jaxrewrite.api import (
     tidy,
 )
 from jaxrewrite_transforms.branches import sinking
+from jaxrewrite_transforms.shared.costs import is_costly
 from jaxrewrite_transforms.shared.predication.arms import is_update, predicated
 from jaxrewrite_transforms.shared.predication.conditions import name_for, truth
 from jaxrewrite_transforms.shared.predication.data_tests import keeps_python_values, on_data
@@ -278,7 +279,8 @@ def _best_form(
                 isinstance(s, ast.stmt) and is_update(s) for s in names.walk_scope([*arms[0], *arms[1]])
             )
             # An arm that skips the rest of a loop is there to save the work.
-            skips = syntax.is_generated(statement.test) and not statement.body and any(gate.count for gate in gates)
+            skips = syntax.is_generated(statement.test) and not statement.body
+            skips = skips and (any(gate.count for gate in gates) or is_costly(arms[1], facts))
             computes = any(not isinstance(getattr(s, "value", s), ast.Constant | ast.Pass) for arm in arms for s in arm)
             # `where` broadcasts and promotes, so it is the more general.
             suits = (skips or (costly and not lifts)) and not (site.place.loops and site.prefers("general"))

@@ -1,4 +1,4 @@
-"""Two mistakes that are worth a word, and whose cure only the author can choose."""
+"""Mistakes that are worth a word, and whose cure only the author can choose."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import ast
 from collections.abc import Sequence
 
 from jaxrewrite.api import Assumption, Facts, Rule, Scope, Site, library, names, obstacles, quoted, syntax
+from jaxrewrite_transforms.shared.iteration.worth import is_short
 
 CLOCKS = ("time", "perf_counter", "monotonic", "process_time", "default_timer", "time_ns", "perf_counter_ns")
 WAITS = frozenset({"block_until_ready", "device_get", "effects_barrier", "item", "tolist", "print"})
@@ -111,6 +112,34 @@ def _wraps_fresh_function(node: ast.AST, local: set[str], facts: Facts) -> bool:
     return isinstance(function, ast.Lambda) or syntax.path_of(function) in local
 
 
+def gradient_in_loop(site: Site) -> None:
+    loop = site.statement
+    assert isinstance(loop, ast.For | ast.While)
+    if (
+        site.required
+        or site.scope.is_traced
+        or site.heat.is_measured
+        or (isinstance(loop, ast.For) and is_short(site, loop))
+    ):
+        return
+    made = (
+        syntax.assigned(s) for s in (*site.scope.own_nodes, *site.scope.module.tree.body) if isinstance(s, ast.stmt)
+    )
+    values = dict(filter(None, made))
+    for node in names.walk(loop.body, (ast.FunctionDef, ast.Lambda, ast.For, ast.While)):
+        function = values.get(syntax.text(node.func), node.func) if isinstance(node, ast.Call) else node
+        call = site.facts.call(function) if isinstance(node, ast.Call) else None
+        if call and call.qualified in ("jax.grad", "jax.value_and_grad") and call.args:
+            inner = site.scope.callee(call.args[0], site.facts)
+            if not (inner and inner.is_jitted):
+                message = (
+                    f"{quoted(node)} traces and differentiates afresh on each step of the loop: "
+                    "put the step in a function under jit, as `--run` does where it measures the cost"
+                )
+                site.remark("eager-gradient-in-loop", message, gain=3)
+                return
+
+
 RULES = (
     Rule(
         name="eager-unblocked-timing",
@@ -159,5 +188,28 @@ RULES = (
         sign=r"jit\(",
         trigger=lambda node: isinstance(node, ast.For | ast.While),
         priority=5,
+    ),
+    Rule(
+        name="eager-gradient-in-loop",
+        summary="A gradient is taken outside `jit` on each step of a loop that stays in Python. There is no fix.",
+        explanation=(
+            "Each step then traces the function and runs it one operation at a time, forwards and backwards. With"
+            " `--run`, `eager-jit` moves the step into a jitted function, since it sees what the step is given."
+        ),
+        example="""
+            import jax
+
+
+            def descend(loss, weights, steps):
+                for _ in range(steps):
+                    weights = weights - 0.1 * jax.grad(loss)(weights)
+                    print(loss(weights))
+                return weights
+            """,
+        statements=(ast.For, ast.While),
+        apply=gradient_in_loop,
+        sign=r"grad\b",
+        trigger=lambda node: isinstance(node, ast.For | ast.While),
+        priority=95,
     ),
 )

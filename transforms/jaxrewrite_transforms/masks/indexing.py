@@ -206,6 +206,8 @@ def _on_axis(
     if windows is not None and (found := spans.bounded(out, base.full, axis, part)):
         windows.append(found)
         return ALL, (found[0],)
+    if not base.lanes and (places := spans.as_long_as_a_head(out, base.full, part)):
+        return places, ()
     return ALL, (spans.whole_axis(out, base.full, axis, part),)
 
 

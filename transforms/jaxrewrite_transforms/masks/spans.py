@@ -149,6 +149,21 @@ def bounded(out: Writer, array: ast.expr, axis: int, cut: ast.Slice) -> tuple[La
     return Lanes(f"{name} of {known or out.key(size)}", mask, 1, span), places
 
 
+def as_long_as_a_head(out: Writer, array: ast.expr, cut: ast.Slice) -> Selection | None:
+    """The positions of `x[s : s + n]`, where the code nearby takes `y[:n]`. A lane for each of `y` is less work."""
+    if cut.step or not cut.lower or not cut.upper:
+        return None
+    length = (Poly.parse(cut.upper) - Poly.parse(cut.lower)).node()
+    shorter = _array_sliced_to(out, length) if out.facts.traced(length) else None
+    if shorter is None or syntax.same(shorter, array) or out.site.prefers("general"):
+        return None
+    out.rely_on(Predicate.AT_LEAST_AS_LONG, shorter, length)
+    out.rely_on(Predicate.SLICE_INSIDE, array, ast.Subscript(array, cut, ast.Load()))
+    lanes = _head_in_use(out, length) or whole_axis(out, shorter, 0, ast.Slice(None, length))
+    assert lanes.span
+    return Selection(out.named(ast.BinOp(cut.lower, ast.Add(), lanes.span.steps), "places", "slots"), (lanes,))
+
+
 def _assumed_after(out: Writer, start: ast.expr, stop: ast.expr, length: ast.expr) -> bool:
     """Whether the stop is not negative, given that the window's length is not."""
     last, size = out.facts.poly(stop), out.facts.poly(length)
@@ -170,11 +185,9 @@ def counted(out: Writer, length: ast.expr) -> Lanes | None:
         if (mask := out.value(total.args[0])).dtype == "bool":
             out.site.dtype(mask)
             return Lanes(out.key(total.args[0]), out.kept(total.args[0], "mask"), out.site.rank(mask))
-    for term in out.selections.values():
-        for lanes in term.lanes if isinstance(term, Selection) else ():
-            if lanes.span and lanes.key.startswith(f"{out.key(ast.Slice(None, length))} of "):
-                out.rely_on(Predicate.WITHIN_ITS_ARRAY, length)
-                return lanes
+    if lanes := _head_in_use(out, length):
+        out.rely_on(Predicate.WITHIN_ITS_ARRAY, length)
+        return lanes
     poly = out.facts.poly(length)
     most = spelt(out.facts.ranges.greatest(poly), out.facts) if poly is not None else None
     most = most or _sliced_to(out, length)
@@ -186,14 +199,26 @@ def counted(out: Writer, length: ast.expr) -> Lanes | None:
     return Lanes(f"first {out.key(length)} of {out.key(most)}", in_range, 1, Span(steps, ZERO, length))
 
 
+def _head_in_use(out: Writer, length: ast.expr) -> Lanes | None:
+    """The lanes of a selection that was made with `[:length]`."""
+    every = (lanes for term in out.selections.values() if isinstance(term, Selection) for lanes in term.lanes)
+    start = f"{out.key(ast.Slice(None, length))} of "
+    return next((lanes for lanes in every if lanes.span and lanes.key.startswith(start)), None)
+
+
 def _sliced_to(out: Writer, length: ast.expr) -> ast.expr | None:
     """The length of an axis that the code nearby cuts to this length."""
+    if array := _array_sliced_to(out, length):
+        out.rely_on(Predicate.AT_LEAST_AS_LONG, array, length)
+    return array and size_of(array, 0)
+
+
+def _array_sliced_to(out: Writer, length: ast.expr) -> ast.expr | None:
     for node in (part for statement in (*out.site.block, *out.ahead) for part in ast.walk(statement)):
         match node:
             case ast.Subscript(ast.Name(name) as array, ast.Slice(None, ast.expr() as stop, None)):
                 if syntax.same(stop, length) and name in out.facts.bound and name not in out.selections:
-                    out.rely_on(Predicate.AT_LEAST_AS_LONG, array, length)
-                    return size_of(array, 0)
+                    return array
     return None
 
 

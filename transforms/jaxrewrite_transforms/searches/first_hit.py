@@ -13,6 +13,7 @@ from jaxrewrite.api import Block, Blocked, Facts, PassedOver, Rewrite, Rule, Sit
 from jaxrewrite_transforms.searches.libraries import JAX, Library, library_of
 from jaxrewrite_transforms.searches.paths import Paths
 from jaxrewrite_transforms.searches.tensors import tensor_hits
+from jaxrewrite_transforms.shared.costs import is_costly
 from jaxrewrite_transforms.shared.iteration.flags import completed, require_traced_exit
 from jaxrewrite_transforms.shared.iteration.normalise import as_nest, with_plain_bounds
 from jaxrewrite_transforms.shared.iteration.steps import all_of, iteration_of
@@ -44,7 +45,7 @@ def rewrite_search(site: Site) -> Rewrite | None:
 
 
 def _expanded(site: Site, library: Library) -> tuple[Site, Block]:
-    """The statements for a search, ending in a Python `if` on whether it had a hit. None if it carries state."""
+    """The statements for a search, ending in a Python `if` on whether it had a hit. None if a scan suits it."""
     if library is JAX:
         site = with_plain_bounds(as_nest(site) if _only_returns(site) else site)
     node = site.statement
@@ -62,6 +63,8 @@ def _expanded(site: Site, library: Library) -> tuple[Site, Block]:
     ):
         return site, []
     require_traced_exit(loop, body)
+    if library is JAX and is_costly(paths.deciding("hit"), loop.inside) and not site.prefers("any"):
+        return site, []  # A scan with a flag skips the steps after the hit.
     hits = site.fresh("hits", "found_at")
     setup, guard, run = _hits(loop, paths, hits) if library is JAX else tensor_hits(loop, paths, hits)
     outcome = _outcome(loop, paths, library, hits)

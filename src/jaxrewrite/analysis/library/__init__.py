@@ -15,6 +15,7 @@ from jaxrewrite.analysis.library.control import (
 )
 from jaxrewrite.analysis.library.functions import (
     ARRAY_METHODS,
+    COSTLY,
     JAX_NAMES,
     METADATA,
     OPS,
@@ -41,6 +42,7 @@ from jaxrewrite.analysis.library.twins import TAKE_SEQUENCES, VIEWS, WIDEST, tak
 __all__ = [
     "ARRAY_METHODS",
     "CONTROL_FLOW",
+    "COSTLY",
     "DESCRIBED_LIBRARIES",
     "DIFFERENTIATORS",
     "HOST_RANDOM",

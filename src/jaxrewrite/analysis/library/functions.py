@@ -103,6 +103,12 @@ _add("bernoulli", result="bool", concrete=(2,), linear=True)
 
 UNLISTED = Op(result=None, singular=(0, 1))
 """Any other function of a pure library. It may be singular anywhere."""
+COSTLY = frozenset(
+    "solve inv pinv lstsq det slogdet eig eigh eigvals eigvalsh svd svdvals qr cholesky cho_solve lu lu_factor expm "  # noqa: SIM905
+    "solve_triangular matrix_power fft ifft fft2 ifft2 rfft irfft fftn convolve convolve2d correlate correlate2d "
+    "conv conv_general_dilated odeint scan fori_loop while_loop".split()
+)
+"""Their work grows faster than their input, so that it shows where they run and need not."""
 
 _NAMESAKES = {
     "jax.nn.identity": OPS["positive"],

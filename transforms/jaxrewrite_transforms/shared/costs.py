@@ -1,0 +1,37 @@
+"""Whether code is too costly to run where the original skipped it."""
+
+from __future__ import annotations
+
+import ast
+
+from jaxrewrite.api import Block, Facts, Scope, library, syntax
+
+_MOST_DEPTH = 4
+
+
+def is_costly(block: Block, facts: Facts, depth: int = 0) -> bool:
+    """A factorisation, a product of matrices, a callee with a loop, or a function that cannot be seen into."""
+    for node, here in facts.visit(block):
+        call = here.call(node)
+        if call and call.name in library.COSTLY:
+            return True
+        factors = call.args if call and call.name in ("dot", "matmul", "einsum", "tensordot") else ()
+        if isinstance(node, ast.BinOp) and isinstance(node.op, ast.MatMult):
+            factors = node.left, node.right
+        if sum((here.value(factor).rank or 0) > 1 for factor in factors) > 1:
+            return True
+        if isinstance(node, ast.Call) and not call and not syntax.Update.of(node):
+            callee = here.scope.callee(node.func, here)
+            if _is_costly_function(callee, here, depth) if callee else _is_passed_in(node.func, here):
+                return True
+    return False
+
+
+def _is_costly_function(callee: Scope, facts: Facts, depth: int) -> bool:
+    has_loop = any(isinstance(node, ast.For | ast.While) for node in callee.nodes)
+    return has_loop or depth >= _MOST_DEPTH or is_costly(callee.body, callee.entry(facts), depth + 1)
+
+
+def _is_passed_in(function: ast.expr, facts: Facts) -> bool:
+    is_method_of_array = isinstance(function, ast.Attribute) and facts.value(function.value).numeric
+    return syntax.root_of(function) in facts.scope.top.parameters and not is_method_of_array
