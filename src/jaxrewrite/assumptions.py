@@ -74,6 +74,8 @@ class Predicate(Enum):
     ONE_AXIS_MORE = "other", "{1} has one axis fewer than {0}", "other ranks"
     AS_LONG_AS_MASK = "other", "{0} is as long as {1} on the axes that they share", "other ranks"
     AXIS_AS_LONG_AS_MASK = "other", "axis {n} of {0} is as long as {1}", "other ranks"
+    SAME_LENGTH = "other", "axis {n} of {0} has length {1}", "other ranks"
+    FITS_AS_IT_IS = "other", "what is stored in {0} has its shape and dtype", "other ranks", "other dtypes"
     ASSERTED_SHAPES = "other", "{1}", "other ranks"
     SIDES_ALIKE = "other", "both sides of {0} have one shape", "other ranks"
     ITEMS_ALIKE = "other", "the items of {0} have one shape", "other ranks"

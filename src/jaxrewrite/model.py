@@ -121,6 +121,16 @@ class Patch:
     """Those whose only edit is to the static arguments of a `jit` that they call."""
 
 
+@dataclass(frozen=True)
+class Parameter:
+    """What all of a function's callers pass."""
+
+    function: str
+    name: str
+    rank: int | None
+    dtype: str | None
+
+
 @dataclass(frozen=True, kw_only=True)
 class Candidate:
     """One way to make a change. `edits` and `imports` are those in the file of its first site."""
@@ -146,6 +156,10 @@ class Candidate:
     path: str = ""
     patches: tuple[Patch, ...] = ()
     """All its edits, file by file."""
+    is_fallback: bool = False
+    """Whether it is an earlier candidate with less simplified, for when that one does not agree."""
+    parameters: tuple[Parameter, ...] = ()
+    """Generated inputs start from these."""
 
 
 @dataclass(frozen=True, order=True)
@@ -246,6 +260,8 @@ class Observed:
     costs: Costs | None = None
     default_keys: str = ""
     """The program's `jax_default_prng_impl`."""
+    platform: str = ""
+    """Where its arrays were: `cpu`, `gpu` or the like."""
 
 
 Observations = Mapping[str, Observed]

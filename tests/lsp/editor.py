@@ -36,7 +36,7 @@ def span(line, character=0, end_line=None, end_character=None):
     return types.Range(types.Position(line, character), types.Position(*end))
 
 
-async def until(condition, seconds=90):
+async def until(condition, seconds=60):
     async with asyncio.timeout(seconds):
         while not (result := condition()):
             await asyncio.sleep(0.01)

@@ -28,7 +28,7 @@ async def test_the_quick_fix_is_lazy_minimal_and_says_that_it_is_unchecked(edito
     assert "unchecked" in fix.title
     [change] = (await editor.choose(fix)).document_changes
     assert change.text_document.version == 1
-    assert [(one.range.start.line, one.range.end.line) for one in change.edits] == [(1, 1), (6, 8)]
+    assert [(one.range.start.line, one.range.end.line) for one in change.edits] == [(1, 1), (6, 9)]
     assert change.edits[0].new_text == "import jax.numpy as jnp\n"
     assert editor.texts[uri] == rewritten(BRANCH) + SECOND
 

@@ -54,11 +54,11 @@ async def test_saving_an_imported_module_reaches_its_users(editor, tmp_path):
     helper.write_text("def scale(y):\n    print(y)\n    open('log', 'w')\n    return y / 10\n")
     text = BRANCH.replace("jax\n", "jax\nfrom helper import scale\n", 1).replace("y / 10", "scale(y)")
     uri = editor.open(tmp_path / "a.py", text)
-    assert not await editor.diagnostics(uri)
+    assert [one.code for one in await editor.diagnostics(uri)] == ["concrete-no-fix"]
     helper.write_text("def scale(y):\n    return y / 10\n")
     saved = types.TextDocumentIdentifier(helper.as_uri())
     editor.client.text_document_did_save(types.DidSaveTextDocumentParams(saved))
-    assert rows(await editor.diagnostics(uri, bool)) == [7]
+    assert rows(await editor.diagnostics(uri, lambda found: found[0].code.startswith("branch-"))) == [7]
 
 
 async def test_half_typed_code_keeps_its_underlines_but_is_not_rewritten(editor, tmp_path):

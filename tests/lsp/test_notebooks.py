@@ -27,7 +27,7 @@ async def test_a_cell_is_rewritten_and_its_import_joins_the_others(editor, tmp_p
     await editor.choose(titled(await editor.actions(code, 4), "with where"))
     assert editor.texts[imports] == "%matplotlib inline\nimport jax\nimport jax.numpy as jnp"
     assert [editor.texts[shell], editor.texts[broken]] == sources[1:3]
-    assert editor.texts[code].startswith("%%time\n@jax.jit") and editor.texts[code].endswith("return y")
+    assert editor.texts[code].startswith("%%time\n@jax.jit") and editor.texts[code].endswith("y / 10, y)")
     assert "jnp.where" in editor.texts[code]
     assert not await editor.diagnostics(code)
 

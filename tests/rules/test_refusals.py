@@ -119,10 +119,10 @@ REFUSED = {
         """,
     "would become an array": """
         def f(x):
-            hits = 0
+            hits = 0.0
             for i in range(len(x)):
                 if jnp.isnan(x[i]):
-                    hits += 1
+                    hits += 0.5
             return json.dumps(hits)  # blocks
         """,
     "more precision": """
@@ -182,7 +182,7 @@ def test_refused(reason):
     first = proposal.refusals[0]
     assert reason in f"{first.reason} {first.advice}"
     assert first.blocking_line == line
-    assert first.line not in [finding.line for finding in proposal.findings]
+    assert first.line not in [finding.line for finding in proposal.findings if finding.fixable]
 
 
 QUIET = {

@@ -71,12 +71,55 @@ def result_of(node: ast.Call, facts: Facts) -> Value:
     return derived([function, *arguments, UNKNOWN]) if is_passed else opaque([function, *arguments])
 
 
+def handed(node: ast.Call, facts: Facts) -> tuple[ast.expr, list[Value]] | None:
+    """The function of a `vmap` or of one of lax's loops, and the arguments that it gets."""
+    call, vmap = facts.call(node), facts.call(node.func)
+    values = [facts.value(arg) for arg in node.args]
+    if vmap and vmap.qualified == "jax.vmap" and len(vmap.args) == 1:
+        given = keyword(vmap.node, "in_axes") or ast.Constant(0)
+        axes = getattr(given, "elts", [given] * len(values))
+        if len(axes) != len(values):
+            return None
+        return vmap.args[0], [
+            v if is_constant(a, None) else _row(v, integer(a)) for v, a in zip(values, axes, strict=True)
+        ]
+    match (call.qualified.removeprefix("jax.lax.") if call and call.library == "jax" else "", values):
+        case "scan", [_, start, *rows]:
+            return node.args[0], [_carried(start), *map(_row, rows[:1])]
+        case "map", [_, rows]:
+            return node.args[0], [_row(rows)]
+        case "fori_loop", [_, _, _, start]:
+            return node.args[2], [number("int").as_traced(), _carried(start)]
+        case "while_loop", [_, _, start]:
+            return node.args[1], [_carried(start)]
+    return None
+
+
+def _row(rows: Value, axis: int | None = 0) -> Value:
+    if rows.items and rows.kind == "tuple":
+        return sequence("tuple", (_row(item, axis) for item in rows.items))
+    row = element(revised(rows, kind="array" if rows.numeric or rows.kind == "unknown" else rows.kind))
+    row = revised(row.as_traced(), host=False, weak=False)
+    return row if axis == 0 else revised(row, like="", shape=row.shape and (None,) * len(row.shape))
+
+
+def _carried(start: Value) -> Value:
+    return sequence(start.kind, map(_settled, start.items)) if start.items is not None else _settled(start)
+
+
+def _each_result(node: ast.Call, facts: Facts) -> Value:
+    found = handed(node, facts)
+    callee = facts.scope.callee(found[0], facts) if found else None
+    return callee.result_for(found[1], facts) if found and callee else Value(Stage.TRACED, host=False)
+
+
 def _mapped(vmap: LibraryCall, node: ast.Call, facts: Facts) -> Value:
-    callee = facts.scope.callee(vmap.args[0], facts)
-    if callee is None or not node.args or any(item.arg != "axis_size" for item in vmap.node.keywords):
+    options = {item.arg for item in vmap.node.keywords}
+    if not node.args or not options <= {"axis_size", "in_axes", "out_axes"}:
         return Value(Stage.TRACED, host=False)
-    inputs = [revised(facts.value(arg), kind="array", stage=Stage.TRACED, host=False) for arg in node.args]
-    return _stacked(callee.result_for([element(value) for value in inputs], facts), inputs[0].size())
+    stacked = _stacked(_each_result(node, facts), None if "in_axes" in options else facts.value(node.args[0]).size())
+    shape = stacked.shape and (None,) * len(stacked.shape)
+    return revised(stacked, shape=shape, items=None) if "out_axes" in options else stacked
 
 
 def _stacked(item: Value, count: Poly | None) -> Value:
@@ -186,24 +229,15 @@ def _library(call: LibraryCall, facts: Facts) -> Value:
 
 def _control_flow(call: LibraryCall, values: list[Value], facts: Facts) -> Value:
     def carried(position: int) -> Value:
-        start = values[position] if position < len(values) else UNKNOWN
-        if start.items is not None:
-            return sequence(start.kind, map(_settled, start.items))
-        return _settled(start)
+        return _carried(values[position] if position < len(values) else UNKNOWN)
 
-    unknown = Value(Stage.TRACED, host=False)
     match call.name:
         case "scan" | "map":
-            callee = facts.scope.callee(call.args[0], facts) if call.args else None
-            carry = [carried(1)] if call.name == "scan" else []
-            outputs = unknown
-            if callee and len(values) > len(carry) + 1:
-                xs = values[len(carry) + 1]
-                item = sequence("tuple", map(element, xs.items)) if xs.items else element(xs)
-                result = callee.result_for([*carry, item.as_traced()], facts)
-                each = result if not carry else result.items[-1] if result.items else UNKNOWN
-                outputs = _stacked(each, (xs.items[0] if xs.items else xs).size())
-            return sequence("tuple", [*carry, outputs]) if carry else outputs
+            result, rows = _each_result(call.node, facts), values[1 + (call.name == "scan") :][:1]
+            count = (rows[0].items[0] if rows[0].items else rows[0]).size() if rows else None
+            if call.name == "map":
+                return _stacked(result, count)
+            return sequence("tuple", [carried(1), _stacked(result.items[-1] if result.items else UNKNOWN, count)])
         case "while_loop":
             return carried(2)
         case "fori_loop":
@@ -211,9 +245,8 @@ def _control_flow(call: LibraryCall, values: list[Value], facts: Facts) -> Value
         case "optimization_barrier":
             return carried(0)
         case "cond" if len(call.args) > 2 and (callee := facts.scope.callee(call.args[1], facts)):
-            result = callee.result_for([value.as_traced() for value in values[3:]], facts)
-            return sequence("tuple", map(_settled, result.items)) if result.items else _settled(result)
-    return unknown
+            return _carried(callee.result_for([value.as_traced() for value in values[3:]], facts))
+    return Value(Stage.TRACED, host=False)
 
 
 def _settled(value: Value) -> Value:
@@ -316,6 +349,13 @@ def _shape(call: LibraryCall, values: list[Value], facts: Facts) -> Shape | None
         case "pad" if sizes is not None:
             width = second.poly if second.rank == 0 else None
             return tuple(size + width * 2 if size and width else None for size in sizes)
+        case "moveaxis" if sizes and len(values) == 3 and None not in (axes := [integer(a) for a in call.args[1:]]):
+            moved = list(sizes)
+            source, target = ((axis or 0) % len(sizes) for axis in axes)
+            moved.insert(target, moved.pop(source))
+            return tuple(moved)
+        case "dynamic_slice_in_dim" if sizes and len(values) == 3 and not call.node.keywords:
+            return (values[2].poly, *sizes[1:])
         case "moveaxis" | "swapaxes" | "transpose" | "dynamic_slice" | "dynamic_slice_in_dim" if sizes is not None:
             return (None,) * len(sizes)
         case "dynamic_update_slice" | "dynamic_update_slice_in_dim":

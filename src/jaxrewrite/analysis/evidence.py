@@ -198,6 +198,29 @@ def recorded(path: str, samples: Sequence[Mapping[str, Seen]], scope: Scope) -> 
     )
 
 
+def left_by_calls(scope: Scope) -> dict[tuple[int, int], dict[str, Value]]:
+    """By the place of a call in a loop, what it was seen to give, where it is the last to set those variables."""
+    exits = scope.observed.exits if scope.observed and scope.parent else ()
+    loops = (node for node in scope.own_nodes if isinstance(node, ast.For | ast.While)) if exits else ()
+    stores = (n for n in scope.own_nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)) if exits else ()
+    last, found = {node.id: node for node in stores}, {}
+    for statement in (one for loop in loops for one in loop.body):
+        if (
+            isinstance(statement, ast.Assign)
+            and isinstance(statement.value, ast.Call)
+            and not is_generated(statement.value)
+        ):
+            own = {
+                node.id for node in walk(statement.targets) if isinstance(node, ast.Name) and last.get(node.id) is node
+            }
+            paths = (path for path in exits[0] if re.split(r"[.\[]", path)[0] in own)
+            values = {path: recorded(path, exits, scope) for path in paths if all(path in one for one in exits)}
+            found[statement.value.lineno, statement.value.col_offset] = {
+                path: value for path, value in values.items() if value.kind == "array"
+            }
+    return found
+
+
 def witnessed(value: Value, seen: Seen) -> Value:
     """With what the analysis left open filled in from a frame in which tracing failed."""
     if not seen.traced:

@@ -151,6 +151,7 @@ class Facts:
                 result = facts.value(value)
                 for target in targets:
                     facts = facts.storing(target, result)
+                facts = facts._as_recorded(value) if isinstance(value, ast.Call) else facts
                 return facts._forgetting(binds(value), statement) if self.scope.module.has_walrus else facts
             case ast.AnnAssign(target, _, ast.expr() as value):
                 return self.storing(target, self.value(value))
@@ -177,6 +178,18 @@ class Facts:
                 return self
         facts = self._forgetting(binds(statement), statement)
         return replace(facts, unsure=facts.unsure | {name for name in binds(statement) if not self.is_bound(name)})
+
+    def _as_recorded(self, call: ast.Call) -> Facts:
+        """With what a function that cannot be seen into was seen to return."""
+        seen = self.scope.left_by_calls.get((getattr(call, "lineno", 0), getattr(call, "col_offset", 0)))
+        if not seen or self.call(call):
+            return self
+        bound = dict(self.bound)
+        for path, value in seen.items():
+            known = bound.get(path)
+            if _root(path) in bound and (known is None or (known.rank is None and known.kind in ("unknown", "array"))):
+                bound[path] = replace(value, doubtful=bound[_root(path)].doubtful).labelled(label_for(path, call))
+        return replace(self, bound=bound)
 
     def evaluates_at_once(self, statement: ast.With) -> bool:
         """Whether JAX computes inside it even while it traces."""

@@ -140,6 +140,11 @@ class Scope:
         observed = self.unit.observed
         return observed.witnessed if observed and self.parent else {}
 
+    @cached_property
+    def left_by_calls(self) -> Mapping[tuple[int, int], Mapping[str, Value]]:
+        is_made = self.parent is not None and is_generated(self.node) and self.original is self
+        return self.parent.left_by_calls if self.parent and is_made else evidence.left_by_calls(self.original)
+
     def as_witnessed(self, path: str, value: Value) -> Value:
         return evidence.witnessed(value, self.witnessed[path]) if path in self.witnessed else value
 

@@ -47,7 +47,9 @@ def _program() -> None:
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
     if threading.current_thread() is threading.main_thread():
-        signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that files are put back on the way out
+        for ending in filter(None, (signal.SIGTERM, getattr(signal, "SIGHUP", None))):
+            if signal.getsignal(ending) is not signal.SIG_IGN:  # as it is under nohup
+                signal.signal(ending, signal.default_int_handler)  # so that files are put back on the way out
     console = Console()
     try:
         status = _program.main(arguments, "jaxrewrite", standalone_mode=False, obj=console)

@@ -101,7 +101,7 @@ def _as_github(sites: Sequence[Site]) -> str:
     def annotation(site: Site) -> str:
         line, end_line = site.file_lines
         title = f"jaxrewrite {site.finding.rule}"
-        fields = {"file": _relative(site.document.path), "line": line, "endLine": end_line, "title": title}
+        fields = {"file": _from_the_repository(site.document.path), "line": line, "endLine": end_line, "title": title}
         properties = ",".join(f"{key}={value(item)}" for key, item in fields.items())
         return f"::warning {properties}::{data(site.message)}\n"
 
@@ -120,7 +120,7 @@ def _as_sarif(sites: Sequence[Site]) -> str:
 
     def result(site: Site) -> dict[str, Any]:
         line, end_line = site.file_lines
-        artifact = {"uri": quote(os.fsencode(_relative(site.document.path))), "uriBaseId": "%SRCROOT%"}
+        artifact = {"uri": quote(os.fsencode(_from_the_repository(site.document.path))), "uriBaseId": "%SRCROOT%"}
         region = {"startLine": line, "endLine": end_line}
         return {
             "ruleId": site.finding.rule,
@@ -135,6 +135,13 @@ def _as_sarif(sites: Sequence[Site]) -> str:
     run = {"tool": {"driver": driver}, "results": list(map(result, sites))}
     schema = "https://json.schemastore.org/sarif-2.1.0.json"
     return json.dumps({"$schema": schema, "version": "2.1.0", "runs": [run]}, indent=2) + "\n"
+
+
+def _from_the_repository(path: str) -> str:
+    """Code hosts resolve a path from there, wherever the command ran."""
+    file = Path(os.path.abspath(path))
+    root = next((folder for folder in file.parents if (folder / ".git").exists()), None)
+    return file.relative_to(root).as_posix() if root else _relative(path)
 
 
 def _relative(path: str) -> str:

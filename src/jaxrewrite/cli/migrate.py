@@ -51,6 +51,7 @@ def _shard(_: click.Context, __: click.Parameter, value: str) -> tuple[int, int]
 @click.option(
     "--report", "reports", multiple=True, metavar="FILE", callback=destinations, help="A .md, .json or .html file."
 )
+@options.function_option
 @click.option("--shard", default="1/1", metavar="I/N", callback=_shard, help="Only this part of the files.")
 @click.option("--fresh", is_flag=True, help="Record and check again, instead of resuming.")
 @click.option("--undo", is_flag=True, help="Put back the files that the last --write changed.")
@@ -66,6 +67,7 @@ def migrate(
     write: bool,
     commit: Grouping | None,
     reports: tuple[Path, ...],
+    functions: tuple[str, ...],
     shard: tuple[int, int],
     fresh: bool,
     undo: bool,
@@ -95,14 +97,16 @@ def migrate(
                 return 1
         inputs = Inputs(["."], shared, console)
         inputs.files = [found for found in inputs.files if in_shard(found.path, *shard)]
-        jobs = _jobs(inputs, shared, console)
+        jobs = _jobs(inputs, shared, console, functions)
         migration = Migration(
             root=root,
             state=state,
             settings=check_settings,
             policy=Policy(unchecked=unchecked, tune=tune, never_slower=True, sizes=sizes or None),
             command=shared.command(settings),
-            others={real(found.path): shared.options(found.settings, quiet=True) for found in inputs.files},
+            others={
+                real(found.path): shared.options(found.settings, quiet=True) for found in inputs.files if not functions
+            },
             write=write,
             commit=commit,
             fresh=fresh,
@@ -113,17 +117,20 @@ def migrate(
             console.warn("without --run no test guards the rewrites, only the check on generated inputs")
         with console.working():
             migration.run(jobs)
-        _tell(console, migration, inputs, shared.verbose)
+        for error in migration.errors:
+            inputs.report(error)
         report = Report.of(migration, len(inputs.files), shard, inputs.problems)
         reports = reports or tuple(state / f"report{suffix}" for suffix in RENDERERS)
         for path in reports:
             save(report, path)
+        # Only now, since a terminal that has been closed cannot be written to.
+        _tell(console, migration, shared.verbose)
     console.say(f"Report: {', '.join(map(shown_path, reports))}")
     if migration.written and not commit and any(result.accepted for result in migration.results):
         console.say("`jaxrewrite migrate --undo` puts the files back.")
     if migration.comparison:
         console.say((f"{migration.comparison}.", "bold"))
-    return 2 if inputs.failed else int(bool(migration.stopped))
+    return 130 if migration.is_interrupted else 2 if inputs.failed else int(bool(migration.stopped))
 
 
 def _undo(console: Console, journal: Journal | None) -> int:
@@ -134,20 +141,22 @@ def _undo(console: Console, journal: Journal | None) -> int:
     return int(bool(problems))
 
 
-def _jobs(inputs: Inputs, shared: Shared, console: Console) -> list[Job]:
+def _jobs(inputs: Inputs, shared: Shared, console: Console, functions: tuple[str, ...]) -> list[Job]:
     """The files in which there is something to record, check or report."""
-    chosen = {found.path: shared.options(found.settings, quiet=True) for found in inputs.files}
+    chosen = {
+        found.path: replace(shared.options(found.settings, quiet=not functions), functions=functions)
+        for found in inputs.files
+    }
     jobs = []
     for survey in survey_all(list(chosen.items()), shared, inputs, console, watch=True):
         if survey.document and survey.path in chosen:
             inputs.report_cells(survey.document)
             jobs.append((survey.document, chosen[survey.path]))
+    options.require_functions(functions, [document for document, _ in jobs])
     return jobs
 
 
-def _tell(console: Console, migration: Migration, inputs: Inputs, verbose: bool) -> None:
-    for error in migration.errors:
-        inputs.report(error)
+def _tell(console: Console, migration: Migration, verbose: bool) -> None:
     for result in migration.results:
         if not migration.write:
             verdicts.show_patch(console, result, [one for one in (*result.outcomes, *result.shared) if one.accepted])

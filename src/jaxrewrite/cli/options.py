@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 from jaxrewrite.model import Options
-from jaxrewrite.source import Settings, load_settings
+from jaxrewrite.source import Document, Settings, load_settings
 from jaxrewrite.source.settings import DEVICES
 
 if TYPE_CHECKING:
@@ -183,3 +183,16 @@ class Shared:
 def project_settings(paths: Sequence[str]) -> Settings:
     """The settings of the project that holds all of `paths`."""
     return load_settings(os.path.commonpath([os.path.abspath(path) for path in paths or ["."]]))
+
+
+function_option = click.option(
+    "--function", "functions", multiple=True, metavar="NAME", help="Only this function or Class.method."
+)
+
+
+def require_functions(functions: Iterable[str], documents: Sequence[Document]) -> None:
+    for function in functions:
+        name = function.rpartition(".")[2]
+        pattern = re.compile(rf"\bdef\s+{re.escape(name)}\b")
+        if name != "<module>" and not any(pattern.search(document.text) for document in documents):
+            raise click.BadParameter(f"no function is named {function!r}", param_hint="--function")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import re
 from dataclasses import replace
 from typing import Any
 
@@ -36,7 +35,7 @@ Exit status: 0; with --check, 1 if a file would change; 2 on an error.
 @click.argument("paths", nargs=-1)
 @click.option("--write", "-w", is_flag=True, help="Apply what agreed. For -, print the new source.")
 @click.option("--check", "check_only", is_flag=True, help="Exit with 1 if --write would change a file.")
-@click.option("--function", "functions", multiple=True, metavar="NAME", help="Only this function or Class.method.")
+@options.function_option
 @click.option("--bench", is_flag=True, help="Time each rewrite against its original.")
 @options.checking_options
 @options.choosing_options
@@ -106,11 +105,7 @@ def _jobs(inputs: Inputs, shared: Shared, functions: tuple[str, ...]) -> list[Jo
         inputs.report_cells(document)
         chosen = shared.options(found.settings, quiet=not found.named and not functions, follow=found.named)
         jobs.append((document, replace(chosen, functions=functions)))
-    for function in functions:
-        name = function.rpartition(".")[2]
-        pattern = re.compile(rf"\bdef\s+{re.escape(name)}\b")
-        if jobs and name != "<module>" and not any(pattern.search(document.text) for document, _ in jobs):
-            raise click.BadParameter(f"no function is named {function!r}", param_hint="--function")
+    options.require_functions(functions if jobs else (), [document for document, _ in jobs])
     return jobs
 
 

@@ -33,6 +33,8 @@ def say_recording(console: Console, recording: Recording | None, failed: Recordi
             console.say((f"  | {line[:200]}", "dim"))
     if calls:
         console.say(f"Recorded {count(sum(calls), 'call')} of {count(len(calls), 'function')}.")
+    elif recording.blindness:
+        console.warn(f"the command recorded nothing, so inputs are generated: {recording.blindness}")
     else:
         console.warn("the command called none of the functions in question, so inputs are generated")
 

@@ -24,6 +24,7 @@ from jaxrewrite.rewriting import composition
 from jaxrewrite.rewriting.composition import port_function, rewrite_block, rewrite_function
 from jaxrewrite.rewriting.session import Demand, Restaged, Session
 from jaxrewrite.rewriting.site import Place
+from jaxrewrite.simplify.driver import simplified
 
 MAX_NESTING = 16
 MAX_STATEMENTS = 2000
@@ -114,6 +115,19 @@ def attempt(
     where = {"line": line, "end_line": line, "column": 0, "blocking_line": line}
     session.refusals.append(Refusal(rule="analysis", function=scope.name, reason=reason, advice=advice, **where))
     return Attempt(workspace, file, session, old, old)
+
+
+def tidied(done: Attempt, *, may_assume: bool) -> Attempt:
+    """After the simplifier. A fault in that costs nothing but its work."""
+    if not done.differs or done.only_converts:
+        return done
+    session = done.session.copy()
+    try:
+        return replace(done, session=session, new=simplified(session, done.new, may_assume=may_assume))
+    except Exception:
+        if is_debugging():
+            raise
+        return done
 
 
 def converting(workspace: Workspace, file: File, scope: Scope, conversions: Collection[Conversion]) -> Attempt:

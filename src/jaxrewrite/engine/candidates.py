@@ -10,14 +10,15 @@ from typing import TypeVar
 from jaxrewrite.analysis.scope import Scope
 from jaxrewrite.analysis.values import Value
 from jaxrewrite.assumptions import Assumption
-from jaxrewrite.engine.attempts import Attempt, attempt, converting, edits_of, is_debugging
-from jaxrewrite.model import Candidate, FailingRoot, Finding, Patch
+from jaxrewrite.engine.attempts import Attempt, attempt, converting, edits_of, is_debugging, tidied
+from jaxrewrite.model import Candidate, FailingRoot, Finding, Parameter, Patch
 from jaxrewrite.project.results import Conversion
 from jaxrewrite.rewriting.session import Cost, Mark, Note
 
 Kept = TypeVar("Kept")
 Skipped = frozenset[tuple[str, int]]
 MAX_SUBSETS = 4
+CAUTIOUS, UNSIMPLIFIED = "with casts", "unsimplified"
 
 
 def groups(attempts: Sequence[Attempt], roots: Mapping[Scope, Sequence[FailingRoot]]) -> list[list[Attempt]]:
@@ -75,8 +76,8 @@ def findings_of(attempts: Sequence[Attempt]) -> tuple[Finding, ...]:
 
 def candidates(first: Sequence[Attempt]) -> Iterator[Candidate]:
     seen, unsafe = set(), []
-    for form, skipped, attempts in _variants(first):
-        candidate = _candidate(first, with_companions(attempts, form, skipped), form)
+    for form, attempts in _simplified_first(first):
+        candidate = _candidate(first, attempts, form)
         if candidate and candidate.patches not in seen:
             seen.add(candidate.patches)
             if candidate.unsafe and not first[0].file.options.unsafe:
@@ -84,6 +85,21 @@ def candidates(first: Sequence[Attempt]) -> Iterator[Candidate]:
             else:
                 yield candidate
     yield from unsafe
+
+
+def _simplified_first(first: Sequence[Attempt]) -> Iterator[tuple[str, Sequence[Attempt]]]:
+    """Once each form of all the sites has been offered, the first comes again as the rules left it."""
+    plain, places = with_companions(first), {finding.place for finding in findings_of(first)}
+    fallbacks = [(UNSIMPLIFIED, plain)]
+    for form, skipped, attempts in _variants(first):
+        whole = with_companions(attempts, form, skipped)
+        if {finding.place for finding in findings_of(attempts)} < places:
+            yield from fallbacks
+            fallbacks = []
+        yield form, [tidied(done, may_assume=True) for done in whole]
+        if attempts is first:
+            yield CAUTIOUS, [tidied(done, may_assume=False) for done in whole]
+    yield from fallbacks
 
 
 def _variants(first: Sequence[Attempt]) -> Iterator[tuple[str, Skipped, Sequence[Attempt]]]:
@@ -160,8 +176,16 @@ def _candidate(first: Sequence[Attempt], attempts: Sequence[Attempt], form: str)
         gives_up="; ".join(cost.text for cost in costs),
         unsafe=any(cost.unsafe for cost in costs),
         ported="ported" in marks,
+        parameters=tuple(one for done in attempts for one in _parameters(done.scope)),
+        is_fallback=form in (CAUTIOUS, UNSIMPLIFIED),
         recompiles=any(_recompiles(done) for done in attempts if done.scope not in demanded),
     )
+
+
+def _parameters(scope: Scope) -> Iterator[Parameter]:
+    for name, value in scope.entry().bound.items() if scope.parent and scope.summary.callers else ():
+        if name in scope.parameters and value.kind == "array":
+            yield Parameter(scope.name, name, value.rank, value.dtype)
 
 
 def _recompiles(done: Attempt) -> bool:

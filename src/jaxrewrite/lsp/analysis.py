@@ -78,7 +78,8 @@ class View:
         self.proposal(question)
         built = self._proposals[question][1]
         if change not in built:
-            built[change] = list(filter(self._fits, itertools.islice(change.candidates(), _MOST_CANDIDATES)))
+            forms = (candidate for candidate in change.candidates() if not candidate.is_fallback)
+            built[change] = list(filter(self._fits, itertools.islice(forms, _MOST_CANDIDATES)))
         return built[change]
 
     def allows(self, candidate: Candidate) -> bool:

@@ -7,7 +7,8 @@ import hashlib
 import json
 import shutil
 import sys
-from collections.abc import Iterator
+import zlib
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -66,14 +67,30 @@ class Cache:
         self.folder.mkdir(exist_ok=True)
 
     def get(self, key: str, kind: type[_T]) -> _T | None:
+        """None also if a file that it depends on has changed."""
+        if any(
+            _checksum(path) != checksum for path, checksum in (self._read(f"{key}-files", dict[str, int]) or {}).items()
+        ):
+            return None
+        return self._read(key, kind)
+
+    def _read(self, key: str, kind: type[_T]) -> _T | None:
         try:
             return cattrs.structure(json.loads((self.folder / f"{key}.json").read_bytes()), kind)
         except (OSError, ValueError, TypeError, KeyError, cattrs.BaseValidationError):
             return None
 
-    def put(self, key: str, value: object) -> None:
+    def put(self, key: str, value: object, depends_on: Iterable[str] = ()) -> None:
         with contextlib.suppress(OSError):  # a full disk costs the shortcut, not the result
+            write_atomically(self.folder / f"{key}-files.json", as_json({path: _checksum(path) for path in depends_on}))
             write_atomically(self.folder / f"{key}.json", as_json(value))
+
+
+def _checksum(path: str) -> int:
+    try:
+        return zlib.crc32(Path(path).read_bytes())
+    except OSError:
+        return -1
 
 
 class CachingChecker(Checker):
@@ -99,7 +116,7 @@ class CachingChecker(Checker):
             return known
         verdict = super().check(path, old_text, new_text, candidate, recording, **options)
         if verdict.status != "unchecked":
-            self.cache.put(key, verdict)
+            self.cache.put(key, verdict, verdict.imported)
         return verdict
 
     def measure(self, *arguments: Any, **options: Any) -> Measurement:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import threading
 import zlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -20,7 +21,7 @@ from jaxrewrite.pipeline.judging import Policy, Progress
 from jaxrewrite.pipeline.outcomes import Outcome, Result
 from jaxrewrite.pipeline.rewriter import Job, Rewriter
 from jaxrewrite.runner.messages import Refused
-from jaxrewrite.source import Found, discover, read_bytes
+from jaxrewrite.source import Document, Found, discover, read_bytes
 from jaxrewrite.verify import Checker, CheckSettings, Recording
 
 _NAMED_TESTS = 3
@@ -56,6 +57,10 @@ class Migration:
     """The run with exactly the rewrites that were kept."""
     written: bool = False
     stopped: str = ""
+    is_interrupted: bool = False
+    _checked: dict[str, Result] = field(default_factory=dict)
+    """The verdicts so far, for the report of a run that is cut short."""
+    _lock: threading.Lock = field(default_factory=threading.Lock)
     _refusals: Sequence[Refused] = ()
     """Of jit, in the latest run of a command that failed to begin with."""
 
@@ -72,7 +77,7 @@ class Migration:
             cache = Cache(self.state, self._fingerprint(jobs), fresh=self.fresh)
             with CachingChecker(self.settings, cache) as checker:
                 rewriter = Rewriter(checker, self.policy, self.progress, spreads=True)
-                rewriter.options_for = self.others.get
+                rewriter.options_for, rewriter.on_verdict = self.others.get, self._note_verdict
                 if self.command:
                     rewriter.adopt(self._record(checker, cache, self.command, rewriter.targets(jobs)), jobs)
                 is_timed = self.write and self.baseline is not None and self.baseline.is_of_a_program
@@ -86,6 +91,17 @@ class Migration:
                         break
         except Stopped as error:
             self.stopped = str(error)
+        except KeyboardInterrupt:
+            self.stopped, self.is_interrupted = "it was interrupted", True
+            settled = {result.document.path for result in self.results}
+            self.results += [result for path, result in self._checked.items() if path not in settled]
+
+    def _note_verdict(self, document: Document, outcome: Outcome) -> None:
+        with self._lock:
+            known = self._checked.get(document.path) or Result(document=document)
+            others = (one for one in known.outcomes if one.function != outcome.function)
+            self._checked[document.path] = replace(known, outcomes=(*others, outcome))
+        self.say(f"Checked {outcome.function} in {document.path}: {outcome.verdict.status}.")
 
     def _decide(self, rewriter: Rewriter, jobs: Sequence[Job]) -> None:
         self.results, self.errors = [], []
@@ -94,7 +110,7 @@ class Migration:
                 if isinstance(answer, SourceError):
                     self.errors.append(answer)
                 else:
-                    self.results.append(answer)
+                    self.results.append(_with_what_ran(answer, rewriter.recording))
 
     def _fingerprint(self, jobs: Sequence[Job]) -> str:
         """Everything that a recording or a verdict depends on, short of installed packages and data files."""
@@ -120,8 +136,10 @@ class Migration:
             baseline, recording = run_suite(checker, command, targets, directory)
             self.say(f"Baseline: {baseline}.")
         self.baseline = baseline
+        if targets and recording.blindness:
+            raise Stopped(f"`{command}` would prove nothing about a rewrite: {recording.blindness}")
         if baseline.vouches:
-            cache.put("baseline", baseline)
+            cache.put("baseline", baseline, recording.imported)
         elif recording.failures:
             self.say(f"It fails with {recording.failures[-1].error}, so it is run again without jit.")
         elif not any(recording.observations(path) for path in targets):
@@ -187,6 +205,24 @@ class Migration:
             if not (run := run_with(rest)).broken_since(self.baseline) and run.seconds < self.final.seconds:
                 kept, culprits, self.final = rest, culprits | losing, run
         return kept, culprits
+
+
+def _with_what_ran(result: Result, recording: Recording | None) -> Result:
+    """A command that passes speaks only for the rewrites that it executes."""
+
+    def is_run(outcome: Outcome) -> bool:
+        patches = outcome.candidate.patches
+        seen = (
+            recording.observations(Path(p.path).absolute()).get(name)
+            for p in patches
+            for name in p.functions
+            if recording
+        )
+        return any(one and (one.eager_calls or one.traced_calls or one.costs) for one in seen)
+
+    return replace(
+        result, outcomes=tuple(replace(one, is_untested=bool(recording) and not is_run(one)) for one in result.outcomes)
+    )
 
 
 def _loss(outcome: Outcome, before: SuiteRun, after: SuiteRun) -> list[str]:

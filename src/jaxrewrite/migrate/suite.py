@@ -2,15 +2,11 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import re
-import shlex
-import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from xml.etree import ElementTree
 
 from jaxrewrite.migrate.outputs import first_difference
 from jaxrewrite.pipeline.outcomes import Outcome
@@ -134,12 +130,9 @@ def run_suite(
     checker: Checker, command: str, targets: Mapping[str, tuple[str, ...]], directory: Path | None = None
 ) -> tuple[SuiteRun, Recording]:
     """Run the command while recording `targets`. If it starts pytest, each test's result is learnt too."""
-    with tempfile.TemporaryDirectory(prefix="jaxrewrite-") as scratch:
-        results = Path(scratch, "junit.xml")
-        # An option given to pytest itself wins over this one; the output is read instead then.
-        with _pytest_option(f"--junitxml={results}" if "no:junitxml" not in command else ""):
-            recording = checker.record(command, targets, directory=directory)
-        passed, failed = _read_junit(results)
+    recording = checker.record(command, targets, directory=directory)
+    passed = {name for name, has_passed in recording.tests.items() if has_passed}
+    failed = recording.tests.keys() - passed
     if not passed and not failed:
         ends = [f"{kind} in {os.path.basename(file)}" for file, kind in _TRACEBACK_END.findall(recording.output)]
         failed = set(_FAILURE_LINE.findall(recording.output)) or set(ends[-1:] if recording.status else ())
@@ -155,30 +148,3 @@ def run_suite(
         by_function=ledger.by_function(),
     )
     return measured, recording
-
-
-@contextlib.contextmanager
-def _pytest_option(option: str) -> Iterator[None]:
-    before = os.environ.get("PYTEST_ADDOPTS")
-    if option:
-        os.environ["PYTEST_ADDOPTS"] = f"{before or ''} {shlex.quote(option)}".lstrip()
-    try:
-        yield
-    finally:
-        os.environ.pop("PYTEST_ADDOPTS", None)
-        if before is not None:
-            os.environ["PYTEST_ADDOPTS"] = before
-
-
-def _read_junit(file: Path) -> tuple[set[str], set[str]]:
-    passed: set[str] = set()
-    failed: set[str] = set()
-    with contextlib.suppress(OSError, ElementTree.ParseError):
-        for case in ElementTree.parse(file).iter("testcase"):
-            name = "::".join(filter(None, (case.get("classname"), case.get("name"))))
-            tags = {child.tag for child in case}
-            if tags & {"failure", "error"}:
-                failed.add(name)
-            elif "skipped" not in tags:
-                passed.add(name)
-    return passed - failed, failed

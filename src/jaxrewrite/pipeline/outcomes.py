@@ -42,6 +42,8 @@ class Outcome:
     """Under the labels `original` and `rewritten`."""
     repairs: bool = False
     """Whether the original fails under a `jit` above it."""
+    is_untested: bool = False
+    """Whether a migration's command never runs it."""
 
     @property
     def accepted(self) -> bool:

@@ -19,7 +19,7 @@ from jaxrewrite.pipeline.survey import as_source_error
 from jaxrewrite.pipeline.witnessing import Explanation, Versions, Witness
 from jaxrewrite.project.files import Files, real, root_of
 from jaxrewrite.project.heat import is_hot
-from jaxrewrite.runner.recorder import MODULE
+from jaxrewrite.runner.watching import MODULE
 from jaxrewrite.source import Document, read_document, shown_path
 from jaxrewrite.verify import Checker, CheckerError, CheckSettings, Recording
 
@@ -46,6 +46,8 @@ class Rewriter:
         """The run that jit refused, if `recording` is of a second one without it."""
         self.options_for: Callable[[Path], Options | None] | None = None
         """For a file that was not asked for and that a run points to. By default, those of the first job."""
+        self.on_verdict: Callable[[Document, Outcome], None] = lambda document, outcome: None
+        """Called, from any thread, as each change has been checked. Timing may still hold it back."""
         self.witness = Witness(checker)
 
     def targets(self, jobs: Sequence[Job]) -> dict[str, tuple[str, ...]]:
@@ -227,6 +229,8 @@ class _Run:
         self._progress(f"checking {change.functions[0]}", len(self._finished), len(self.changes))
         outcome = self._judges[change].choose(change)
         self._finished.append(change)
+        if outcome and not self.stopping.is_set():
+            self._rewriter.on_verdict(self.documents[change.paths[0]], outcome)
         return outcome
 
     def _settle(self, change: Change) -> Outcome | None:

@@ -9,7 +9,7 @@ from jaxrewrite.model import Candidate, Finding
 from jaxrewrite.pipeline.outcomes import Attempt, Outcome, State
 from jaxrewrite.verify import Verdict
 
-MAX_CHECKS = 8
+MAX_CHECKS = 10
 MAX_CHECKS_OF_ONE_SET = 4
 """Forms tried for one set of sites, so that some of `MAX_CHECKS` is left for its subsets."""
 MAX_CANDIDATES = 32
@@ -36,7 +36,8 @@ def select(
             offers.append(Attempt(candidate, verdict))
             continue
         if agreed:
-            if rivals and len(agreed) < MAX_RIVALS and _sites(candidate) == _sites(agreed[0].candidate):
+            is_rival = not candidate.is_fallback and _sites(candidate) == _sites(agreed[0].candidate)
+            if rivals and is_rival and len(agreed) < MAX_RIVALS:
                 attempt = Attempt(candidate, judge(candidate))
                 (agreed if attempt.verdict.agreed else failed).append(attempt)
             continue
@@ -86,9 +87,11 @@ def _sites(candidate: Candidate) -> frozenset[tuple[str, int]]:
 
 
 def _worth_checking(candidate: Candidate, failed: list[Attempt]) -> bool:
-    same = [attempt.verdict for attempt in failed if _sites(attempt.candidate) == _sites(candidate)]
+    forms = (attempt for attempt in failed if not attempt.candidate.is_fallback)
+    same = [attempt.verdict for attempt in forms if _sites(attempt.candidate) == _sites(candidate)]
     # What left one form unchecked, such as a branch of the original that never ran, holds for the others.
-    return len(same) < MAX_CHECKS_OF_ONE_SET and all(verdict.status == "differed" for verdict in same)
+    has_room = candidate.is_fallback or len(same) < MAX_CHECKS_OF_ONE_SET
+    return has_room and all(verdict.status == "differed" for verdict in same)
 
 
 def _lacks_inputs(verdict: Verdict) -> bool:

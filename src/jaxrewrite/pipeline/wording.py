@@ -36,6 +36,8 @@ def notes(outcome: Outcome, document: Document, *, verbose: bool = False) -> lis
         is_here = finding.path in ("", document.path)
         where = f"{document.path}:{document.place(finding.line)}" if is_here else f"{finding.path}:{finding.line}"
         lines.append(f"the site at {where} is left as it is: {why_left(outcome, finding)}")
+    if outcome.is_untested and outcome.accepted:
+        lines.append("the command never runs it, so that the command passes says nothing about it")
     if outcome.timing and not pair(outcome.timing):
         lines.append(f"not timed: {outcome.timing.problem}")
     if verbose:

@@ -1,4 +1,4 @@
-"""Call a version in a known state, and keep what it does away from the user's files."""
+"""Call a version in a known state."""
 
 from __future__ import annotations
 
@@ -6,14 +6,11 @@ import contextlib
 import io
 import linecache
 import logging
-import os
 import random
 import re
 import sys
-import tempfile
 import traceback
 from collections.abc import Iterator
-from typing import Any
 
 import jax
 import numpy as np
@@ -21,47 +18,6 @@ import numpy as np
 from .loading import Project, Version
 from .messages import Site
 from .probes import Exhausted
-
-_CHANGES_FILES = {"os.remove", "os.rename", "os.rmdir", "os.mkdir", "os.truncate", "shutil.rmtree"}
-_STARTS_PROCESS = {"subprocess.Popen", "os.system", "os.exec", "os.posix_spawn", "os.fork"}
-
-
-class Guard:
-    """While the checked code runs, refuse its writes to files. This stops accidents; it is no sandbox."""
-
-    def __init__(self, project: Project) -> None:
-        self.project, self.active = project, False
-        self.cache = os.environ.get("JAX_COMPILATION_CACHE_DIR") or os.devnull
-        self.scratch = (tempfile.gettempdir() + os.sep, os.devnull, os.path.expanduser("~/.cache"))
-        sys.addaudithook(self._audit)
-
-    def _audit(self, event: str, args: tuple[Any, ...]) -> None:
-        if not self.active:
-            return
-        if event in _CHANGES_FILES or (event == "open" and args[2] & (os.O_WRONLY | os.O_RDWR)):
-            if isinstance(args[0], int):
-                return
-            path = os.path.abspath(os.fsdecode(args[0]))
-            harmless = "__pycache__" in path or path.startswith(self.cache)
-            if not harmless and (self.project.owns(path) or not path.startswith(self.scratch)):
-                raise PermissionError(f"the check does not let code change {path}")
-        elif event in _STARTS_PROCESS and self._asked_by_project():
-            raise PermissionError("the check does not let code start a process")
-
-    def _asked_by_project(self) -> bool:
-        """Libraries may start compilers and the like."""
-        files = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(sys._getframe(2)))
-        return self.project.owns(
-            next((f for f in files if not f.startswith(os.path.dirname(os.__file__) + os.sep) or "-packages" in f), "")
-        )
-
-    @contextlib.contextmanager
-    def on(self) -> Iterator[None]:
-        before, self.active = self.active, True
-        try:
-            yield
-        finally:
-            self.active = before
 
 
 class Output(io.StringIO):

@@ -52,6 +52,8 @@ class Project:
         """What to import in place of the files at these paths."""
         self.is_as_meant = False
         """Whether what is imported now may assign to items of JAX arrays."""
+        self.files: set[str] = set()
+        """Those that have been imported for the current module."""
         self._imported: set[str] = set()
         sys.meta_path.insert(sys.meta_path.index(PathFinder), self)
 
@@ -60,6 +62,7 @@ class Project:
         for name in self._imported:
             sys.modules.pop(name, None)
         self._imported.clear()
+        self.files.clear()
         top, parts = os.path.dirname(path), [re.sub(r"\W", "_", os.path.splitext(os.path.basename(path))[0])]
         while os.path.isfile(os.path.join(top, "__init__.py")) and os.path.dirname(top) != top:
             top, package = os.path.split(top)
@@ -98,6 +101,7 @@ class Project:
                 name, spec.origin, self.texts.get(os.path.realpath(spec.origin)), self.is_as_meant
             )
             self._imported.add(name)
+            self.files.add(spec.origin)
         elif spec and spec.origin is None and any(map(self.owns, spec.submodule_search_locations or ())):
             self._imported.add(name)
         return spec

@@ -175,6 +175,8 @@ class Trial:
     """Paths that the rewrite is allowed to need at trace time."""
     bounded: tuple[Site, ...] = ()
     """Subscripts assumed to stay inside their arrays. If one does not, nothing is compared."""
+    expected: Snapshot | None = None
+    """A recorded `result`, to compare with in place of running the original."""
 
 
 @dataclass(frozen=True)
@@ -187,6 +189,8 @@ class Difference:
     """Whether an array has another shape or dtype."""
     error: str = ""
     """What the rewrite raised, in the words of JAX or Python."""
+    needs_values: bool = False
+    """Whether that was JAX's refusal to give the value of a tracer."""
 
 
 @dataclass(frozen=True)
@@ -235,6 +239,8 @@ class Outcome:
     loss: float = 0.0
     """The largest relative error of a result that 32-bit JAX narrowed."""
     notes: tuple[str, ...] = ()
+    imported: tuple[str, ...] = ()
+    """The project's files that the two versions have imported so far."""
 
 
 @dataclass(frozen=True)
@@ -310,6 +316,11 @@ class Profile:
     """Seconds that went on recording calls."""
     cpu_seconds: float
     megabytes: float
+
+
+@dataclass(frozen=True)
+class Start:
+    """The first message. The answer is a `Ready`."""
 
 
 @dataclass(frozen=True)

@@ -33,7 +33,8 @@ class Profiler:
     def __init__(self, path_of: Callable[[str], str | None]) -> None:
         self._path_of = functools.cache(path_of)
         self._started, self._thread = time.perf_counter(), threading.get_ident()
-        self._lock = threading.Lock()
+        self._lock, self._stopping = threading.Lock(), threading.Event()
+        self._sampler = threading.Thread(target=self._sample, daemon=True)
         self._recent: list[tuple[float, float, Stack]] = []
         """When each sample was taken, and the seconds that it stands for. A later event may still claim it."""
         self._running = defaultdict[Stack, float](float)
@@ -50,14 +51,13 @@ class Profiler:
 
     def start(self, jax: Any) -> None:
         jax.monitoring.register_event_duration_secs_listener(self._on_event)
-        threading.Thread(target=self._sample, daemon=True).start()
+        self._sampler.start()
 
     def _sample(self) -> None:
         last = time.perf_counter()
-        while True:
-            time.sleep(_INTERVAL)
-            frame, now = sys._current_frames().get(self._thread), time.perf_counter()
-            stack, below = self._stack(frame)
+        while not self._stopping.wait(_INTERVAL):
+            # No frame is kept: it would keep its arrays alive, and this thread would be the one to free them.
+            (stack, below), now = self._stack(sys._current_frames().get(self._thread)), time.perf_counter()
             with self._lock:
                 if below == "ours":
                     self._overhead += now - last
@@ -151,6 +151,9 @@ class Profiler:
         return {} if name in _CONTROL_FLOW[:3] else {path: text for path, part in parts if (text := _signature(part))}
 
     def result(self) -> Profile:
+        """It ends the sampling. A thread that is inside jaxlib when the interpreter shuts down aborts the process."""
+        self._stopping.set()
+        self._sampler.join()
         with self._lock:
             self._settle(len(self._recent))
             spent = [Spent(stack, kind, seconds, why) for (stack, kind, why), seconds in self._compiled.items()]

@@ -14,22 +14,19 @@ import sys
 import threading
 import time
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from importlib.machinery import SourceFileLoader
 from types import CodeType
 from typing import IO, Any
 
-from . import eagerly
+from . import eagerly, pytest_plugin
 from .capture import Capture, is_tracer, library_of, walk
 from .hooks import after_import
 from .messages import Refused, Value, send
 from .profiler import Profiler
-from .toplevel import Definition, dotted, free_in
+from .watching import MODULE, NAME, Instrumenter
 from .witness import describe, frames_of, is_refusal, seen_of
 
-NAME = "_jaxrewrite_recorder_"
-_CALL = "_jaxrewrite_call_"
-MODULE = "<module>"
 ROOT_VARIABLE, EAGER_VARIABLE = "JAXREWRITE_ROOT", "JAXREWRITE_EAGERLY"
 _FIRST_CALLS, _MOST_CALLS = 3, 8
 _MOST_VARIETY = 32
@@ -47,11 +44,6 @@ _JAX_SETTINGS = (
 )
 
 
-def statement_key(statement: ast.stmt) -> int:
-    """Names a statement in a way that survives edits elsewhere in the file."""
-    return zlib.crc32(ast.unparse(statement).encode())
-
-
 def install(directory: str) -> None:
     with open(os.path.join(directory, "targets.json"), encoding="utf-8") as file:
         recorder = Recorder(directory, json.load(file))
@@ -62,6 +54,7 @@ def install(directory: str) -> None:
     else:
         after_import("jax", lambda jax: recorder.safely(lambda: _profile(jax, recorder)))
     _watch_failures(recorder)
+    after_import("pytest", lambda _: pytest_plugin.enlist(recorder))
     setattr(builtins, NAME, recorder)
     atexit.register(recorder.flush_counts)
     get_code = SourceFileLoader.get_code
@@ -144,70 +137,6 @@ def _run_script(recorder: Recorder, path: str) -> None:
         raise SystemExit
 
 
-def _statements(text: str, at: ast.stmt) -> list[ast.stmt]:
-    parsed = ast.parse(text).body
-    for node in (node for statement in parsed for node in ast.walk(statement)):
-        ast.copy_location(node, at)
-    return parsed
-
-
-class _Instrumenter:
-    def __init__(self, path: str, names: list[str], tree: ast.Module) -> None:
-        self.path, self.names, self.uses_numba = path, names, "numba" in ast.dump(tree)
-        self.data = {t.id for s in ast.walk(tree) for t in _assigned(s, tree)}
-
-    def scope(self, node: ast.Module | Definition, name: str) -> None:
-        wanted = name in self.names or not self.names
-        keys = {id(s): statement_key(s) for s in ast.walk(node) if isinstance(s, ast.stmt)} if wanted else {}
-        read = sorted(free_in(node) & self.data)
-        if isinstance(node, ast.Module):
-            self.block(node.body, "", f"{NAME}.module({self.path!r})" if wanted else None, keys)
-            return
-        # Numba compiles bytecode, and `locals()` would show ours.
-        names = {dotted(n).rpartition(".")[2] for n in ast.walk(node)}
-        compiled = self.uses_numba and bool(node.decorator_list)
-        watched = wanted and isinstance(node, ast.FunctionDef) and not compiled and not names & {"locals", "vars"}
-        self.block(node.body, f"{name}.", _CALL if watched else None, keys)
-        if watched:
-            start = int(ast.get_docstring(node) is not None)
-            enter, guard = _statements(
-                f"{_CALL} = {NAME}.enter({self.path!r}, {name!r}, locals(), globals(), {read!r})\n"
-                f"try: pass\nfinally: {_CALL} and {_CALL}.leave(locals())",
-                node.body[0],
-            )
-            assert isinstance(guard, ast.Try)
-            guard.body = node.body[start:] or guard.body
-            node.body[start:] = [enter, guard]
-
-    def block(self, block: list[ast.stmt], prefix: str, call: str | None, keys: Mapping[int, int]) -> None:
-        """Put a snapshot before each statement, of the names that the rest of the block uses."""
-        live: set[str] = set()
-        for index, statement in reversed(list(enumerate(block))):
-            if call:
-                live |= free_in(statement) | {n.id for n in ast.walk(statement) if isinstance(n, ast.Name)}
-            if isinstance(statement, Definition):
-                self.scope(statement, prefix + statement.name)
-                continue
-            owners = [statement, *getattr(statement, "handlers", ()), *getattr(statement, "cases", ())]
-            for owner, field in itertools.product(owners, ("body", "orelse", "finalbody")):
-                self.block(getattr(owner, field, []), prefix, call, keys)
-            bare = isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant)
-            if call and not bare and not isinstance(statement, ast.Import | ast.ImportFrom | ast.Global | ast.Nonlocal):
-                key = keys[id(statement)]
-                take = f"{call}.at({key}, locals(), globals(), {sorted(live)!r})"
-                text = f"{call} and {call}.wants({key}) and {take}"
-                block[index:index] = _statements(text, statement)
-
-
-def _assigned(node: ast.AST, tree: ast.Module) -> list[ast.Name]:
-    """Names that hold data at the top level."""
-    if isinstance(node, ast.Global):
-        return [ast.Name(name) for name in node.names]
-    if node in tree.body and not isinstance(node, Definition):
-        return [n for n in ast.walk(node) if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)]
-    return []
-
-
 def _is_data(value: object) -> bool:
     return isinstance(value, list | tuple | dict | str | type(None)) or library_of(value) is not None
 
@@ -247,18 +176,26 @@ class Recorder:
 
     def compile(self, path: str) -> CodeType | None:
         real = os.path.realpath(path)
+        self.safely(lambda: self._note_import(real))
         if not self.watches(real):
             return None
         try:
             with open(path, "rb") as file:
                 tree = ast.parse(file.read(), path)
             if real in self.targets:
-                _Instrumenter(real, self.targets[real], tree).scope(tree, MODULE)
+                Instrumenter(real, self.targets[real], tree).scope(tree, MODULE)
             return compile(
                 eagerly.with_item_assignment(tree) if self.is_eager else tree, path, "exec", dont_inherit=True
             )
         except Exception:
             return None
+
+    def _note_import(self, real: str) -> None:
+        if self.path_of(real):
+            self.write("imported", real)
+        elif inside := real.partition("-packages")[2]:
+            for target in (target for target in self.targets if target.endswith(inside)):
+                self.write("copy", target, real)
 
     def note_failure(self, error: BaseException | None) -> None:
         def note() -> None:
@@ -320,11 +257,18 @@ class Recorder:
             if total > _FIRST_CALLS and signature in signatures:
                 return None
             signatures.append(signature)
+            if arrays := [item for item in shallow if library_of(item) == "jax" and not is_tracer(item)]:
+                self.write("platform", next(iter(arrays[0].devices())).platform)
             call = _Call(self, path, name)
             call.snapshot(None, {n: scope[n] for n in read if n in scope} | variables, scope, seen_of(variables))
             return call
 
         return self.safely(count_and_sample)
+
+    def returned(self, call: _Call | None, result: Any) -> Any:
+        if call and call.detailed:
+            self.safely(lambda: call.note_result(result))
+        return result
 
     def _identity(self, item: object) -> int:
         """The object is kept, or a new one could get its address."""
@@ -361,7 +305,7 @@ class _Call:
         self.recorder, self.path, self.name = recorder, path, name
         self.visited: set[int] = set()
         self.known: dict[int, tuple[Any, Value]] = {}
-        self.seconds = 0.0
+        self.seconds, self.number, self.scope = 0.0, next(recorder.calls), dict[str, Any]()
         # The snapshots inside a function are a fallback, so two calls are enough.
         self.detailed = len(recorder.signatures.get((path, name), ())) <= 2
 
@@ -383,6 +327,11 @@ class _Call:
         self.recorder.note_failure(sys.exc_info()[1])  # A test runner catches it before the interpreter's hook can.
         self.recorder.safely(lambda: self.recorder.write("exit", self.path, self.name, seen_of(variables)))
 
+    def note_result(self, result: Any) -> None:
+        taken = Capture(self.scope, self.known).snapshot({"result": result})
+        keys = {path: self.recorder.store(value) for path, value in taken.values.items()}
+        self.recorder.write("result", self.number, taken.nodes, keys)
+
     def snapshot(self, key: int | None, variables: dict[str, Any], scope: dict[str, Any], seen: object) -> None:
         start, recorder = time.perf_counter(), self.recorder
         taken = Capture(scope, self.known).snapshot(variables)
@@ -390,4 +339,7 @@ class _Call:
         x64 = recorder.note_settings().get("jax_enable_x64")
         search_path = tuple(os.path.abspath(entry) for entry in sys.path)
         recorder.write("snapshot", self.path, self.name, key, taken.nodes, keys, seen, x64, search_path)
+        if key is None:
+            self.scope = scope
+            recorder.write("call", self.number)
         self.seconds += time.perf_counter() - start

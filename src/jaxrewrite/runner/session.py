@@ -6,20 +6,23 @@ import dataclasses
 import os
 import re
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import jax
 import numpy as np
 
 from . import comparing
-from .calling import error_sites, is_deliberate
-from .comparing import View
+from .building import Call
+from .calling import error_sites, is_deliberate, running
+from .comparing import Tolerance, View
 from .loading import Project, one_line
-from .messages import Difference, Load, Outcome, Refused, Trial, Witness
+from .messages import Case, Difference, Load, Outcome, Refused, Snapshot, Trial, Witness
 from .probes import Exhausted
 from .sides import Inconclusive, Mode, Sides
 from .stages import Stages, results
 from .witness import frames_of, is_refusal, needs_concrete_values
+
+_NO_FLOAT64 = ("tpu", "metal")
 
 
 def _effects(view: View, trial: Trial) -> View:
@@ -42,20 +45,49 @@ class Session:
         self._least_mode = Mode.AS_WRITTEN
 
     def run(self, trial: Trial) -> Outcome:
-        for device in self.devices:
+        narrow = [d for d in self.devices if d.platform.lower() in _NO_FLOAT64 and jax.config.read("jax_enable_x64")]
+        devices = [device for device in self.devices if device not in narrow] or jax.devices("cpu")[:1]
+        for device in devices:
             with jax.default_device(device), np.errstate(all="ignore"):
                 outcome = self._run_here(trial)
                 if outcome.difference and device.platform != "cpu":
-                    with jax.default_matmul_precision("highest"):
-                        exact = self._run_here(trial)
-                    if not exact.difference:
-                        outcome = exact
-                        outcome.notes += (f"On {device.platform} it agrees only with TF32 turned off.",)
-            if outcome.difference and len(self.devices) > 1:
+                    outcome = self._with_exact_products(trial, outcome, device.platform)
+            if outcome.difference and len(devices) > 1:
                 text = f"on {device.platform}:{device.id}, {outcome.difference.text}"
                 outcome.difference = dataclasses.replace(outcome.difference, text=text)
             if outcome.difference or not outcome.compared:
                 break
+        outcome.notes += tuple(f"It was not checked on {device.platform}, which has no float64." for device in narrow)
+        return outcome
+
+    def _with_exact_products(self, trial: Trial, outcome: Outcome, platform: str) -> Outcome:
+        """An accelerator rounds a product's factors. That excuses a difference only if it moves the original too."""
+        try:
+            rounded = self.sides.again(lambda: self.sides.original(trial.case))
+            with jax.default_matmul_precision("highest"):
+                exact, precise = self._run_here(trial), self.sides.again(lambda: self.sides.original(trial.case))
+        except Inconclusive:
+            return outcome
+        if exact.difference or not comparing.mismatch(precise, rounded, Tolerance(single=True)):
+            return outcome
+        exact.notes += (
+            f"On {platform} both versions depend on how products are rounded, so they were compared exactly.",
+        )
+        return exact
+
+    def _against(self, trial: Trial, expected: Snapshot) -> Outcome:
+        sides, case = self.sides, Case(tuple(expected.nodes.items()), (), (), expected.values)
+        sides.prepare(trial.case, trial.fuel, Mode.AS_WRITTEN)
+        sides.announce(False)
+        with running(sides.old.version):
+            built = Call(sides.old.version, sides.old.function, case, sides.leaves(case)).arguments["result"]
+        want = comparing.settle(dict(comparing.flatten(built, "result")))
+        outcome = Outcome("returned", compared=True, finite=comparing.finite_share(want), digest=comparing.digest(want))
+        try:
+            found = comparing.mismatch(want, results(sides.rewrite(trial.case)), Tolerance(single=True))
+            outcome.difference = Difference("eager", found.text) if found else None
+        except (Exception, SystemExit, Exhausted) as error:
+            outcome.difference = Difference("eager", f"the rewrite raises {one_line(error)}", "raised")
         return outcome
 
     def witness(self, request: Witness) -> Refused | None:
@@ -71,6 +103,8 @@ class Session:
 
     def _run_here(self, trial: Trial) -> Outcome:
         """The original mostly runs without `jit`: a cached trace runs no probes, and a new one unrolls."""
+        if trial.expected:
+            return self._against(trial, trial.expected)
         shortcut = self.sides.probe.has_jit and "traceable" not in trial.stages
         mode = max(self._least_mode, Mode.WITHOUT_DECORATORS if shortcut else Mode.AS_WRITTEN)
         outcome = self._attempt(trial, mode)
@@ -148,5 +182,6 @@ class Session:
                 doing = {"gradient": " when differentiated", "repeat": " on a second call"}.get(stage, "")
                 stuck = stage == "eager" and needs_concrete_values(error) and self.stages.original_fails_as_written
                 text = f"the rewrite raises{doing}: {one_line(error)}"
-                return Difference(stage, text, "still fails" if stuck else "raised", error=one_line(error))
+                kind: Literal["still fails", "raised"] = "still fails" if stuck else "raised"
+                return Difference(stage, text, kind, error=one_line(error), needs_values=needs_concrete_values(error))
         return None

@@ -72,7 +72,9 @@ class Stages:
         if static is None:
             if set(trial.concrete) <= scalars and self._original_traces(case, scalars):
                 error = self.sides.new.trace_error(case, self.sides.leaves(case), scalars)
-                return _no_longer_traces(error) if error else None
+                # The original is let off its assignments to items, so those of the rewrite prove nothing.
+                is_unfair = isinstance(error, TypeError) and "immutable" in str(error)
+                return _no_longer_traces(error) if error and not is_unfair else None
             return None
         for path in sorted(static - set(trial.concrete)):
             if self._original_traces(case, scalars - {path}):

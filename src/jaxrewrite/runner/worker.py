@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import os
 import sys
 import threading
@@ -23,6 +24,11 @@ def main() -> None:
     threading.Thread(target=_leave_with_parent, args=(os.getppid(),), daemon=True).start()
     warnings.simplefilter("ignore")
     try:
+        importlib.import_module("jax")
+        # Listing the devices takes hold of an accelerator, so that waits until there is work.
+        if not requests.peek(1):
+            os._exit(0)
+        receive(requests)
         worker = _Worker(sys.argv[1], answers)
     except Exception as error:
         missing = isinstance(error, ImportError)
@@ -68,15 +74,15 @@ def choose_devices(wanted: str) -> list[Any]:
             have = ", ".join(f"{device.platform}:{device.id}" for device in jax.devices())
             raise ValueError(f"the JAX in {sys.executable} has no device {name!r}, only {have}")
         chosen.append(of(backend)[int(number or 0)])
-    return chosen
+    return list(dict.fromkeys(chosen))
 
 
 class _Worker:
     def __init__(self, devices: str, answers: IO[bytes]) -> None:
         import jax
 
-        from .calling import Guard
         from .eagerly import soften_transformations
+        from .guard import Guard, Scratch
         from .loading import Project
 
         soften_transformations(jax)
@@ -84,7 +90,7 @@ class _Worker:
         self.settings = dict(jax.config.values)
         self.environment = dict(os.environ)
         self.project = Project()
-        self.guard = Guard(self.project)
+        self.guard = Guard(self.project, Scratch(sys.argv[2]))
         self.original = True
         self.session: Any = None
         boot.cloudpickle()
@@ -100,7 +106,11 @@ class _Worker:
             if isinstance(request, Load):
                 return self.load(request)
             if isinstance(request, Trial):
-                return self.session.run(request)
+                self.guard.stopped.clear()
+                outcome = self.session.run(request)
+                outcome.notes += tuple(f"The check did not let the code {deed}." for deed in self.guard.stopped[:1])
+                outcome.imported = tuple(self.project.files)
+                return outcome
             if isinstance(request, Witness):
                 return Witnessed(self.session.witness(request))
             if isinstance(request, Time):
@@ -119,7 +129,8 @@ class _Worker:
                 jax.config.update(name, value)
         os.environ.clear()
         os.environ.update(self.environment)
-        os.chdir(request.root)
+        with self.guard.on(active=False):
+            self.guard.scratch.enter(request.root)
         if request.x64 is not None:
             jax.config.update("jax_enable_x64", request.x64)
         for name, value in request.settings:

@@ -45,6 +45,8 @@ class Limits:
                 _take_for_granted(assumption, view)
             if assumption.predicate in _ON_MASK_LENGTHS:
                 _join_axes(assumption, scope, facts)
+            if assumption.predicate is Predicate.SAME_LENGTH:
+                _join_lengths(assumption, scope, facts)
 
     def forbids(self, slot: Slot, *topics: AssumptionKind | Excluded) -> bool:
         """Whether an assumption of one of these kinds, or that excludes one of these inputs, bears on the slot."""
@@ -142,3 +144,10 @@ def _join_axes(assumption: Assumption, scope: str, facts: Demands) -> None:
     array, mask = (facts.shapes.get((scope, subject)) for subject in assumption.subjects)
     if array and mask:
         array.axis(assumption.value or 0).join(mask.axis(0))
+
+
+def _join_lengths(assumption: Assumption, scope: str, facts: Demands) -> None:
+    other, _, axis = assumption.others[0].rpartition(".shape[")
+    mine, theirs = (facts.shapes.get((scope, subject)) for subject in (assumption.subject, other))
+    if mine and theirs:
+        mine.axis(assumption.value or 0).join(theirs.axis(int(axis[:-1])))

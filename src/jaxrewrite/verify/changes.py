@@ -12,8 +12,8 @@ from dataclasses import dataclass
 
 from jaxrewrite.analysis import names
 from jaxrewrite.runner.messages import Region, Site
-from jaxrewrite.runner.recorder import MODULE
 from jaxrewrite.runner.toplevel import Definition, TopLevel, decorator_name, dotted, free_in
+from jaxrewrite.runner.watching import MODULE
 from jaxrewrite.verify.inputs.guessing import Signature
 
 Goal = tuple[Site, str]

@@ -74,6 +74,7 @@ class Checker:
         """
         if directory is None:
             self._scratch.append(directory := Path(tempfile.mkdtemp(prefix="jaxrewrite-")))
+        self._pool.release_accelerators()
         if targets:
             self._pool.warm_up()
         watched = {str(path): names for path, names in targets.items()}
@@ -230,6 +231,7 @@ class Checker:
             assumptions=candidate.assumptions if candidate else None,
             ported=candidate.ported if candidate else changes.is_port(),
             repairs=repairs,
+            parameters=candidate.parameters if candidate else (),
             gives_up_gradients=bool(candidate and candidate.gives_up),
             seed=self.settings.seed,
         )

@@ -12,7 +12,7 @@ from jaxrewrite.analysis.parsing import parse
 from jaxrewrite.analysis.syntax import function_at
 from jaxrewrite.model import Costs, SourceError
 from jaxrewrite.runner.messages import Profile, Spent
-from jaxrewrite.runner.recorder import MODULE
+from jaxrewrite.runner.watching import MODULE
 from jaxrewrite.source import read_document, shown_path
 
 Kind = Literal["eager", "compile", "recompile"]

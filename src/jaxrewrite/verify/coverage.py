@@ -32,6 +32,7 @@ class Evidence:
     assumed: dict[str, str] = field(default_factory=dict)
     loss: float = 0.0
     jittable: bool | None = None
+    imported: set[str] = field(default_factory=set)
 
     def note(self, text: str) -> None:
         if text not in self.notes:

@@ -7,7 +7,7 @@ import math
 import re
 from dataclasses import replace
 
-from jaxrewrite.runner.messages import Difference, Outcome, Stage
+from jaxrewrite.runner.messages import Difference, Outcome, Stage, Trial, Value
 from jaxrewrite.verify import search
 from jaxrewrite.verify.changes import Goal, Subject
 from jaxrewrite.verify.coverage import Climber, Evidence, reached
@@ -22,6 +22,7 @@ _EVERYTHING: tuple[Stage, ...] = ("eager", "repeat", "traceable", "jit", "gradie
 _BUDGET = 14_000
 """Statements of the original that the variations may spend."""
 _LEAST_VARIATIONS, _MOST_VARIATIONS = 12, 70
+_FULL_SIZE_FUEL = 40_000
 _HOW_TO_RECORD = "Pass --run with a command that calls it, or annotate its parameters with their shapes."
 
 
@@ -41,11 +42,16 @@ class Examination:
         self._compared: set[tuple[int, tuple[Stage, ...]]] = set()
         self._expects_nan = self._strict = True
         self._slow = False
+        self.dropped = ""
+        """Why the recorded calls could not be used."""
         self._counted: set[int] = set()
         self._valid: list[tuple[Draft, Outcome]] = []
 
     def run(self, *, thorough: bool) -> None:
-        base = self._from_recordings() or self._from_guesses(thorough)
+        base = self._from_recordings()
+        if base is None and self._at_full_size():
+            return
+        base = base or self._from_guesses(thorough)
         # A guess at the inputs of code that a caller has already exercised is too weak to convict by an error.
         self._strict = thorough or base.draft.recorded
         self._slow = base.outcome.trace.steps * self.trials.weight > 8 * CHEAP
@@ -114,6 +120,47 @@ class Examination:
             return best
         return repaired if repaired.runs else None
 
+    def _at_full_size(self) -> bool:
+        """Compares on the smallest recorded call as it is, since no smaller one runs. False if that shows nothing."""
+        trials, pairs = self.trials, zip(self.trials.recorded_drafts(), self.trials.calls, strict=True)
+        whole = [(draft, call) for draft, call in pairs if all(map(_is_whole, call.snapshot.values.values()))]
+        if not whole:
+            self._drop("only their shapes or a part of their arrays were kept")
+            return False
+        draft, call = min(whole, key=lambda pair: pair[0].elements())
+        fuel, trials.fuel = trials.fuel, _FULL_SIZE_FUEL
+        try:
+            outcome = self.compare(Variation(draft, "a recorded call", JIT), exact=True)
+        finally:
+            trials.fuel = fuel
+        if (
+            outcome
+            and outcome.status == "exhausted"
+            and call.result
+            and all(map(_is_whole, call.result.values.values()))
+        ):
+            outcome = trials.ask(Trial(draft.case(), EAGER, expected=call.result))
+            assert outcome
+            if outcome.difference:
+                raise Differed(f"against the recorded result, {outcome.difference.text}", trials.subject, draft)
+            # A branch is still wanted from a run of the original, since the recording does not tell which were taken.
+            outcome.trace.reached = {goal for goal in self.own if goal[1] in ("ran", "loops")}
+            self._credit(draft, outcome, fingerprint(draft.case()))
+        if not (outcome and outcome.compared):
+            self._drop(f"on them the original stops: {outcome.error[:200]}" if outcome else "they show nothing")
+            return False
+        self.evidence.note("No smaller input runs, so a recorded call was compared as it is.")
+        for seed, style in enumerate(("signed", "ties") if self.evidence.missing() and outcome.trace.steps else ()):
+            self.trials.fuel = _FULL_SIZE_FUEL
+            other = replace(draft.with_slots(draft.live("float", arrays=True), style=style), seed=seed)
+            self.compare(Variation(other, "other values", EAGER))
+        return True
+
+    def _drop(self, why: str) -> None:
+        if self.trials.calls:
+            self.dropped = f"The recorded calls of `{self.trials.subject.function}` were not used, as {why}."
+            self.evidence.note(self.dropped)
+
     def _looks_costly(self, draft: Draft) -> bool:
         trips = math.prod(max(1, draft.sizes[dim]) for dim in draft.free_dims() if draft.axes[dim].looped)
         return trips * self.trials.weight > 2000
@@ -133,7 +180,8 @@ class Examination:
             error = fit.outcome.error[:200]
             where = f" at line {fit.outcome.error_sites[-1][0]}" if fit.outcome.error_sites else ""
             raise Unreachable(
-                f"no input was found on which the original runs; the nearest stopped{where}: {error}", _HOW_TO_RECORD
+                f"no input was found on which the original runs; the nearest stopped{where}: {error}",
+                self.dropped or _HOW_TO_RECORD,
             )
         if self._is_unmeant(fit.draft):
             # The original may take more kinds of input than were ever meant, and this may be one of those.
@@ -214,9 +262,10 @@ class Examination:
                 "Other code in it needs to be rewritten too.",
             )
         raised = difference.kind == "raised" and difference.stage == "eager" and bool(variation.label) and not exact
-        if raised and (
-            variation.raising == "allowed" or outcome.trace.overruns or self._passes_with_equal_lengths(variation)
-        ):
+        may_raise = variation.raising == "allowed" or (
+            variation.raising == "for its shape" and not difference.needs_values
+        )
+        if raised and (may_raise or outcome.trace.overruns or self._passes_with_equal_lengths(variation)):
             return
         if raised and variation.resized and self.limits.arms_alike and re.search("shapes|branches", difference.error):
             return
@@ -317,3 +366,7 @@ def working_input(trials: Trials) -> Draft:
     if not fit.runs:
         raise Unreachable(f"no input was found on which it runs without jit: {fit.outcome.error[:200]}", _HOW_TO_RECORD)
     return fit.draft
+
+
+def _is_whole(value: Value) -> bool:
+    return value.data is not None and value.data.shape == value.shape

@@ -18,6 +18,7 @@ from jaxrewrite.runner import boot
 from jaxrewrite.verify.results import CheckerError, CheckSettings
 
 _CACHE_BYTES = 200 << 20
+_RECENT_SECONDS = 600
 
 
 def interpreter(settings: CheckSettings) -> str:
@@ -28,13 +29,12 @@ def interpreter(settings: CheckSettings) -> str:
         if not found:
             raise CheckerError(f"there is no Python interpreter at {settings.python}")
         return os.path.abspath(found)
-    for folder in (
-        settings.root / ".venv",
-        settings.root / "venv",
-        settings.root / "env",
-        os.environ.get("VIRTUAL_ENV"),
-    ):
-        for program in ("bin/python", "Scripts/python.exe") if folder else ():
+    # Many shells start in conda's base environment, whatever the project uses.
+    conda = Path(os.environ.get("CONDA_PREFIX") or os.devnull)
+    has_jax = any(next(conda.glob(f"{folder}/site-packages/jax"), None) for folder in ("lib/python*", "Lib"))
+    own = [settings.root / name for name in (".venv", "venv", "env")]
+    for folder in (*own, os.environ.get("VIRTUAL_ENV"), conda if has_jax else None):
+        for program in ("bin/python", "Scripts/python.exe", "python.exe") if folder else ():
             if os.access(path := os.path.abspath(Path(folder or "", program)), os.X_OK):
                 return path
     return sys.executable
@@ -63,12 +63,20 @@ def compilation_cache() -> str | None:
     with contextlib.suppress(OSError):
         if not stamp.exists() or time.time() - stamp.stat().st_mtime > 3600:
             stamp.touch()
-            total = 0
-            for entry in sorted(os.scandir(folder), key=lambda entry: -entry.stat().st_mtime):
-                total += max(entry.stat().st_size, 4096)
-                if total > _CACHE_BYTES:
-                    os.unlink(entry)
+            _prune(folder)
     return str(folder)
+
+
+def _prune(folder: Path) -> None:
+    """Another run may be pruning too, or still writing a recent entry. To a reader, a lost entry is only a miss."""
+    entries, total = [], 0
+    for entry in folder.iterdir():
+        with contextlib.suppress(FileNotFoundError):
+            entries.append((entry.stat().st_mtime, entry.stat().st_size, entry))
+    for written, size, entry in sorted(entries, reverse=True):
+        total += max(size, 4096)
+        if total > _CACHE_BYTES and time.time() - written > _RECENT_SECONDS:
+            entry.unlink(missing_ok=True)
 
 
 def end(process: subprocess.Popen[bytes], *, grace: float = 0) -> None:

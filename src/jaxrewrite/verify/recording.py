@@ -47,7 +47,7 @@ _record()
 """
 
 
-@dataclass(frozen=True)
+@dataclass
 class RecordedCall:
     snapshot: Snapshot
     x64: bool | None
@@ -55,6 +55,7 @@ class RecordedCall:
     settings: Mapping[str, Any] = field(default_factory=dict)
     """Those of `jax.config` that bear on results."""
     xla_flags: str = ""
+    result: Snapshot | None = None
 
 
 @dataclass
@@ -69,11 +70,15 @@ class _Function:
     default_keys: str = ""
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Contents:
     files: dict[str, dict[str, _Function]]
-    failures: list[Refused]
-    profiles: list[Profile]
+    failures: list[Refused] = field(default_factory=list)
+    profiles: list[Profile] = field(default_factory=list)
+    platform: str = ""
+    tests: dict[str, bool] = field(default_factory=dict)
+    imported: set[str] = field(default_factory=set)
+    copies: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -117,6 +122,7 @@ class Recording:
                 objects=seen.variety[1],
                 costs=costs.get(name, unmeasured),
                 default_keys=seen.default_keys,
+                platform=self._contents.platform,
             )
             for name, seen in (dict.fromkeys(costs, _Function()) | watched).items()
         }
@@ -140,16 +146,42 @@ class Recording:
         return self._contents.failures
 
     @property
+    def tests(self) -> Mapping[str, bool]:
+        """Whether each test that pytest ran has passed."""
+        return self._contents.tests
+
+    @property
+    def imported(self) -> set[str]:
+        """The real paths of the project's modules that it loaded."""
+        return self._contents.imported
+
+    @property
+    def blindness(self) -> str:
+        """Why the command cannot have run the files in question, with what to do. Empty if it can."""
+        for path, installed in self._contents.copies.items():
+            return (
+                f"it imports the installed copy {installed} in place of {os.path.relpath(path, self.root)}; "
+                "install the project with `pip install -e .`"
+            )
+        if self.status == 0 and not (self.imported or self._files or self._contents.profiles):
+            return (
+                "no Python that it started could be watched, as happens under tox and nox; "
+                "run the tests themselves, in an environment with `pip install -e .`"
+            )
+        return ""
+
+    @property
     def _files(self) -> dict[str, dict[str, _Function]]:
         return self._contents.files
 
     @functools.cached_property
     def _contents(self) -> _Contents:
-        profiles: list[Profile] = []
-        failures: list[Refused] = []
         files: dict[str, dict[str, _Function]] = collections.defaultdict(lambda: collections.defaultdict(_Function))
+        found = _Contents(files)
         for file in sorted(self.directory.glob("*.calls"), key=lambda file: file.stem.rpartition("-")[2]):
             values, settings, xla_flags = {}, dict[str, Any](), ""
+            entered: list[RecordedCall] = []
+            numbered: dict[int, RecordedCall] = {}
             for record in _records(file):
                 match record:
                     case ("value", key, value):
@@ -157,9 +189,21 @@ class Recording:
                     case ("settings", settings):
                         xla_flags = settings.pop("XLA_FLAGS")
                     case ("failure", refused):
-                        failures.append(refused)
+                        found.failures.append(refused)
+                    case ("platform", seen):
+                        found.platform = seen if found.platform in ("", "cpu") else found.platform
+                    case ("test", name, passed):
+                        found.tests[name] = passed and found.tests.get(name, True)
+                    case ("imported", path):
+                        found.imported.add(path)
+                    case ("copy", path, installed):
+                        found.copies[path] = installed
+                    case ("call", number):
+                        numbered[number] = entered[-1]
+                    case ("result", number, nodes, keys) if number in numbered:
+                        numbered[number].result = Snapshot(nodes, {leaf: values[key] for leaf, key in keys.items()})
                     case ("profile", profile):
-                        profiles.append(profile)
+                        found.profiles.append(profile)
                     case ("variety", variety):
                         for (path, name), pair in variety.items():
                             files[path][name].variety = max(files[path][name].variety, pair)
@@ -176,11 +220,12 @@ class Recording:
                         function.default_keys = settings.get("jax_default_prng_impl", "")
                         if statement is None:
                             function.entries.append(_seen(seen))
+                            entered.append(call)
                         elif seen:
                             # Top-level code has no entry or exit: give each name as first and as last seen.
                             function.entries[:] = [_seen(seen) | next(iter(function.entries), {})]
                             function.exits[:] = [next(iter(function.exits), {}) | _seen(seen)]
-        return _Contents(files, failures, profiles)
+        return found
 
 
 def real_path(path: str | Path, root: Path) -> str:

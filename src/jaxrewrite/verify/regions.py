@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 from jaxrewrite.analysis import names
 from jaxrewrite.analysis.parsing import module_tree
 from jaxrewrite.runner.messages import Region
-from jaxrewrite.runner.recorder import MODULE, statement_key
 from jaxrewrite.runner.toplevel import Definition, free_in
+from jaxrewrite.runner.watching import MODULE, statement_key
 from jaxrewrite.verify.changes import Block, Changes, Subject, differing, inner_blocks, site_of
 from jaxrewrite.verify.inputs.guessing import Signature
 

@@ -61,6 +61,8 @@ class Verdict:
     jittable: bool | None = None
     """Whether the new version traced under `jit`. None if that was not tried."""
     seconds: float = 0.0
+    imported: tuple[str, ...] = ()
+    """The other files of the project that the check ran."""
 
     @property
     def agreed(self) -> bool:

@@ -8,11 +8,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from jaxrewrite.analysis.demands.holes import Demands
 from jaxrewrite.analysis.demands.reader import read_usage
 from jaxrewrite.assumptions import Assumption
+from jaxrewrite.model import Parameter
 from jaxrewrite.runner.messages import Failure, Library, Load, Loaded, Outcome, Peek, Snapshot, Stage, Text, Trial
-from jaxrewrite.runner.recorder import MODULE
 from jaxrewrite.runner.toplevel import TopLevel, free_in
+from jaxrewrite.runner.watching import MODULE
 from jaxrewrite.verify.assumptions import Limits
 from jaxrewrite.verify.changes import Changes, Subject
 from jaxrewrite.verify.inputs.drafts import Draft, fingerprint
@@ -51,6 +53,7 @@ class Job:
     ported: bool = False
     repairs: bool = False
     """Whether the original fails under jit, so that what NumPy or Python computed in it is now JAX's to compute."""
+    parameters: tuple[Parameter, ...] = ()
     gives_up_gradients: bool = False
     seed: int = 0
 
@@ -75,6 +78,15 @@ def _array_library(top: TopLevel, read: set[str], ported: bool) -> Library:
     return "torch" if "torch" in imported else "numpy" if ported or "numpy" in imported else "jax"
 
 
+def _as_callers_pass(facts: Demands, parameters: Iterable[Parameter]) -> None:
+    for parameter in parameters:
+        hole = facts.holes.get(parameter.name)
+        if hole and not (hole.parts or hole.element or hole.keys or hole.attributes):
+            hole.rank = parameter.rank if hole.rank is None else hole.rank
+            if parameter.dtype in ("int", "bool"):
+                hole.roles.add("integer" if parameter.dtype == "int" else "mask")
+
+
 class Trials:
     def __init__(self, job: Job, subject: Subject, calls: list[RecordedCall], worker: Worker) -> None:
         self.job, self.subject, self.calls, self.worker = job, subject, calls, worker
@@ -83,6 +95,7 @@ class Trials:
         self.fuel = 4000
         self.cpu_seconds = min(30.0, worker.settings.time_limit / 4)
         self._losses = 0
+        self.imported: set[str] = set()
         self._probed: dict[tuple[int, int], Outcome] = {}
         top, read = job.changes.top, job.changes.globals_read(subject)
         if missing := top.undefined(free_in(subject.definition)):
@@ -109,6 +122,7 @@ class Trials:
             ported=job.ported,
             narrows=job.repairs,
         )
+        worker.use_flags(calls[0].xla_flags if calls else "")
         try:
             loaded = self._ensure_loaded()
         except WorkerLost as lost:
@@ -124,6 +138,8 @@ class Trials:
         library = _array_library(top, read, job.ported)
         self.weight = 1 / _NUMPY_DISCOUNT if library in ("numpy", "torch") else 1.0
         self.facts = read_usage(job.texts[0], subject.definition, subject.owner, self.globals)
+        if subject.statement is None:
+            _as_callers_pass(self.facts, (one for one in job.parameters if one.function == subject.function))
         self.limits = Limits(job.assumptions, self.facts, subject.function, job.changes.old)
         self.guesser = Guesser(self.facts, replace(subject.signature, globals=self.globals), library, loaded.x64)
 
@@ -180,4 +196,5 @@ class Trials:
             outcome = Outcome("exhausted", error=f"it {lost}")
         self.spent += (outcome.trace.steps * self.weight + 5) * (1 + 4 * ("gradient" in stages and not self.job.ported))
         self._probed[key] = outcome
+        self.imported.update(outcome.imported)
         return outcome

@@ -29,7 +29,7 @@ class Variation:
     label: str
     """Completes "with ..." in a message."""
     stages: tuple[Stage, ...] = JIT
-    raising: Literal["counts", "allowed", "degenerate"] = "counts"
+    raising: Literal["counts", "allowed", "for its shape", "degenerate"] = "counts"
     """A rewrite may refuse shapes and types that the code never meant, so long as it does so loudly."""
     resized: tuple[str, ...] = ()
 
@@ -297,4 +297,4 @@ class Variations:
                 yield Variation(moves.with_kind(base, slot, "int"), f"integers in `{slot.path}`", EAGER, "allowed")
         open_rank = [slot for slot in self.floats if not limits.forbids(slot, "rank", "stable", "other ranks")]
         for draft in itertools.islice(moves.more_axes(base, open_rank), 2):
-            yield Variation(draft, "one more axis", EAGER, "allowed")
+            yield Variation(draft, "one more axis", EAGER, "for its shape")

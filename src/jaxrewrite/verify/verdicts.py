@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from jaxrewrite.runner.recorder import MODULE
 from jaxrewrite.runner.toplevel import sounds_long
+from jaxrewrite.runner.watching import MODULE
 from jaxrewrite.verify import reproduction
 from jaxrewrite.verify.changes import Goal, Subject, goals_in
 from jaxrewrite.verify.coverage import Evidence
@@ -121,7 +121,10 @@ class Inquiry:
         ]
         try:
             trials = Trials(self.job, subject, self._calls(subject), self.worker)
-            Examination(trials, self.evidence, goals_in(s for body in bodies for s in body)).run(thorough=thorough)
+            try:
+                Examination(trials, self.evidence, goals_in(s for body in bodies for s in body)).run(thorough=thorough)
+            finally:
+                self.evidence.imported |= trials.imported
             self._ran.add(subject.function)
             self._partly |= subject.statement is not None
         except WorkerLost as lost:
@@ -171,6 +174,7 @@ class Inquiry:
             "devices": self.worker.devices,
             "notes": (*evidence.assumed.values(), *evidence.notes) if fields["status"] == "agreed" else (),
             "jittable": evidence.jittable,
+            "imported": tuple(sorted(evidence.imported)),
         }
         return Verdict(**(common | fields))  # type: ignore[arg-type]
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import queue
 import subprocess
 import tempfile
@@ -41,7 +42,20 @@ class Worker:
         self.cancelled = threading.Event()
         self.deadline = float("inf")
         self.loaded: messages.Load | None = None
+        self._xla_flags = ""
         self._process: subprocess.Popen[bytes] | None = None
+
+    @property
+    def holds_accelerator(self) -> bool:
+        return self._process is not None and not all(map(_is_cpu, self.devices))
+
+    def use_flags(self, xla_flags: str) -> None:
+        """Those that the program ran under. XLA reads them once, so others take a new process."""
+        wanted = " ".join(flag for flag in xla_flags.split() if not flag.startswith("--xla_dump"))
+        wanted = "" if wanted == os.environ.get("XLA_FLAGS", "").strip() else wanted
+        if wanted != self._xla_flags:
+            self._xla_flags = wanted
+            self.stop()
 
     def launch(self) -> None:
         """Start the process without waiting for it, so that it imports JAX while the caller does something else."""
@@ -54,18 +68,21 @@ class Worker:
             "PYTHONHASHSEED": "0",
             "MPLBACKEND": "Agg",
         }
-        if self.settings.device.startswith("cpu") and "gpu" not in self.settings.device:
+        environment |= {"XLA_FLAGS": self._xla_flags} if self._xla_flags else {}
+        if all(map(_is_cpu, self.settings.device.split(","))):
             environment["JAX_PLATFORMS"] = "cpu"
         if self.timing:
             environment["JAX_ENABLE_COMPILATION_CACHE"] = "false"
         elif cache := processes.compilation_cache():
             environment["JAX_COMPILATION_CACHE_DIR"] = cache
+            environment["JAX_RAISE_PERSISTENT_CACHE_ERRORS"] = "false"  # Another run may prune it.
             environment["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
             environment["JAX_PERSISTENT_CACHE_MIN_ENTRY_SIZE_BYTES"] = "-1"
         self._errors = tempfile.TemporaryFile()  # noqa: SIM115 (closed by `stop`)
+        self._scratch = tempfile.TemporaryDirectory(prefix="jaxrewrite-", ignore_cleanup_errors=True)
         try:
             self._process = subprocess.Popen(
-                [python, boot.__file__, self.settings.device],
+                [python, boot.__file__, self.settings.device, self._scratch.name],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=self._errors,
@@ -75,6 +92,7 @@ class Worker:
             )
         except OSError as error:
             self._errors.close()
+            self._scratch.cleanup()
             raise CheckerError(f"cannot start {python}: {error.strerror}") from None
         self._answers: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self.devices = ()
@@ -84,6 +102,7 @@ class Worker:
         self.launch()
         if self.devices:
             return
+        self._send(messages.Start())
         deadline, self.deadline = self.deadline - time.monotonic(), time.monotonic() + _START_SECONDS
         try:
             answer: messages.Ready = self._wait(_START_SECONDS)
@@ -98,14 +117,17 @@ class Worker:
     def ask(self, request: object, cpu_seconds: float) -> Any:
         """The limit is on processor time, so a busy machine does not change a verdict."""
         self.ready()
-        assert self._process and self._process.stdin
-        with contextlib.suppress(OSError):
-            messages.send(self._process.stdin, request)
+        self._send(request)
         try:
             return self._wait(cpu_seconds)
         except BaseException:
             self.stop()
             raise
+
+    def _send(self, request: object) -> None:
+        assert self._process and self._process.stdin
+        with contextlib.suppress(OSError):
+            messages.send(self._process.stdin, request)
 
     def _wait(self, cpu_seconds: float) -> Any:
         original, started = True, time.monotonic()
@@ -174,9 +196,14 @@ class Worker:
         if process:
             processes.end(process)
             self._errors.close()
+            self._scratch.cleanup()
             with contextlib.suppress(OSError):
                 assert process.stdin
                 process.stdin.close()
+
+
+def _is_cpu(device: str) -> bool:
+    return device.strip().partition(":")[0] == "cpu"
 
 
 def _relay(process: subprocess.Popen[bytes], answers: queue.SimpleQueue[Any]) -> None:
@@ -195,6 +222,7 @@ class Pool:
         self._busy: list[Worker] = []
         self._timing = False
         self._epoch = 0
+        self._is_cpu_only = all(map(_is_cpu, settings.device.split(",")))
 
     def warm_up(self) -> None:
         with self._changed:
@@ -203,12 +231,25 @@ class Pool:
                 worker.launch()
                 self._idle.append(worker)
 
+    def release_accelerators(self) -> None:
+        with self._changed:
+            for worker in (worker for worker in self._idle if worker.holds_accelerator):
+                worker.stop()
+
+    def _most_at_once(self) -> int:
+        """One, until a worker has found that there is no accelerator to share."""
+        self._is_cpu_only |= any(one.devices and all(map(_is_cpu, one.devices)) for one in (*self._idle, *self._busy))
+        return max(1, self.settings.jobs) if self._is_cpu_only else 1
+
     @contextlib.contextmanager
     def worker(self, *, timing: bool = False) -> Iterator[Worker]:
         """One for timing is new, has no compilation cache, and has the machine to itself."""
         with self._changed:
-            epoch, most = self._epoch, 1 if timing else max(1, self.settings.jobs)
-            self._changed.wait_for(lambda: self._epoch != epoch or (len(self._busy) < most and not self._timing))
+            epoch = self._epoch
+            while self._epoch == epoch and (self._timing or len(self._busy) >= (1 if timing else self._most_at_once())):
+                self._changed.wait(0.1)
+            if timing:
+                self.release_accelerators()
             if self._epoch != epoch:
                 raise Interrupted("the check was cancelled")
             worker = self._idle.pop() if self._idle and not timing else Worker(self.settings, timing=timing)

@@ -223,6 +223,11 @@ def _note_skipped_elements(site: Site, statement: ast.If) -> None:
 def _with_own_values(site: Site, statement: ast.If) -> list[Block]:
     tests = [node.test for node in names.walk_scope(statement) if isinstance(node, ast.If | ast.IfExp)]
     risky = risky_definitions(site, tested_values(tests))
+    # What both arms use, or hand on, has that gradient in the original too.
+    used = [reads_for_value(arm) | (site.live - set(names.binds(arm))) for arm in (statement.body, statement.orelse)]
+    risky = {
+        name: value for name, value in risky.items() if name not in used[0] & used[1] & set(names.binds(statement))
+    }
     arms = []
     for arm in (statement.body, statement.orelse):
         needed = reads_for_value(arm) & names.live_before(arm) - set(names.binds(arm))
@@ -274,16 +279,19 @@ def _best_form(
         with site.tentatively():
             block, gates = predicated(site, facts, test, statement.test, arms, frozenset(outputs))
             costly = any(gate.opaque for gate in gates) or sum(gate.count for gate in gates) > MAX_GATES
+            costly = costly or is_costly([*arms[0], *arms[1]], facts)
             # An update that stays in sight can still become a reduction or a scatter.
             lifts = site.place.loops and any(
                 isinstance(s, ast.stmt) and is_update(s) for s in names.walk_scope([*arms[0], *arms[1]])
             )
             # An arm that skips the rest of a loop is there to save the work.
             skips = syntax.is_generated(statement.test) and not statement.body
-            skips = skips and (any(gate.count for gate in gates) or is_costly(arms[1], facts))
+            skips = skips and any(gate.count for gate in gates)
             computes = any(not isinstance(getattr(s, "value", s), ast.Constant | ast.Pass) for arm in arms for s in arm)
             # `where` broadcasts and promotes, so it is the more general.
-            suits = (skips or (costly and not lifts)) and not (site.place.loops and site.prefers("general"))
+            suits = (skips or (costly and (not lifts or not statement.body))) and not (
+                site.place.loops and site.prefers("general")
+            )
             if can_cond and computes and (not site.prefers("where") if suits else site.prefers("cond")):
                 raise PassedOver(statement, "lax.cond suits it better")
             return block, "where"
@@ -331,7 +339,7 @@ def _cond(site: Site, facts: Facts, test: ast.expr, arms: tuple[Block, Block], o
     )
     block: Block = []
     functions: list[ast.expr] = []
-    for body, wish in zip(bodies, ("if_true", "if_false"), strict=True):
+    for body, wish in zip(bodies, _arm_names(site), strict=True):
         if len(body) == 1 and isinstance(body[0], ast.Return) and body[0].value:
             functions.append(ast.Lambda(signature(operands), body[0].value))
         else:
@@ -344,6 +352,13 @@ def _cond(site: Site, facts: Facts, test: ast.expr, arms: tuple[Block, Block], o
         functions=functions,
         operands=operands,
     )
+
+
+def _arm_names(site: Site) -> tuple[str, str]:
+    assert isinstance(site.statement, ast.If)
+    word = syntax.path_of(site.statement.test) or name_for(site.statement.test)[0]
+    word = word.rpartition(".")[2] if word.replace(".", "").isidentifier() else "chosen"
+    return f"when_{word}", f"unless_{word}"
 
 
 def _rule(name: str, summary: str, explanation: str, example: str) -> Rule:

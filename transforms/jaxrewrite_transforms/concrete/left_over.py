@@ -12,11 +12,26 @@ def report(site: Site) -> Rewrite | None:
         return None
     own = {site.statement, *names.walk(syntax.header_of(site.statement))}
     is_reported = any(remark.line == site.statement.lineno for remark in site.session.remarks)
-    if not is_reported and (found := next((one for one in site.blockers if one.node in own), None)):
+    if (
+        not is_reported
+        and not _is_ignored(site, own)
+        and (found := next((one for one in site.blockers if one.node in own), None))
+    ):
         site.remark(
             RULE.name, "; ".join(filter(None, (f"{found.reason}, so this fails under jit", found.advice))), gain=3
         )
     return None
+
+
+def _is_ignored(site: Site, nodes: set[ast.AST]) -> bool:
+    """Whether the user has turned off a rule that is about this statement."""
+    session, statement = site.session, site.statement
+    off = (
+        rule
+        for rule in session.rules
+        if rule.name.startswith(site.options.ignore) or session.silenced(statement, rule.name)
+    )
+    return any(isinstance(statement, rule.statements) and any(map(rule.trigger, nodes)) for rule in off)
 
 
 RULE = Rule(

@@ -44,6 +44,8 @@ def _table(found: Occurrence, lookup: ast.Subscript) -> ast.expr | None:
         return syntax.changed(lookup, value=site.expr("jnp.asarray(x)", x=table))
     if not _has_keys_from_zero(table, found.facts):
         return None
+    if isinstance(table, ast.Dict) and [syntax.integer(key) for key in table.keys] == list(range(len(table.keys))):
+        return syntax.changed(lookup, value=site.expr("jnp.array(x)", x=ast.List(table.values, ast.Load())))
     rows = site.expr("jnp.array([x[k] for k in range(len(x))])", x=table, k=site.parameter("k"))
     return syntax.changed(lookup, value=rows)
 

@@ -3,13 +3,19 @@
 from __future__ import annotations
 
 import ast
+from dataclasses import dataclass
 
-from jaxrewrite.api import Block, Facts, Poly, Site, Update, names, syntax, tidy
+from jaxrewrite.api import Block, Facts, Poly, Site, Update, assign, names, syntax, tidy
+from jaxrewrite_transforms.shared.devices import Fast
 from jaxrewrite_transforms.shared.iteration.steps import all_of, iteration_of
 
-FORM = "anti-diagonals"
+FORM = Fast.DIAGONALS.form
+# Each diagonal has a lane for every row, so most lanes of a table that is far taller than wide are idle.
+_MOST_ROWS_PER_COLUMN = 4
+_KEEP_THE_SLOPE = ("minimum", "maximum", "min", "max", "array", "stack", "where")
+
 # Clipping makes the lanes beyond a diagonal's ends repeat its end cells, so none needs a mask.
-_SWEEP = """
+_IN_THE_TABLE = """
 for diagonal in range(first, last):
     rows = jnp.clip(jnp.arange(top, bottom), lowest, highest)
     cells = []
@@ -19,10 +25,68 @@ for diagonal in range(first, last):
         cells.append(value)
     table = table.at[rows, diagonal - rows].set(jnp.stack(cells))
 """
+# A lane that has not started holds the left edge. One that has finished is read by none that has not.
+_LAST_TWO = """
+top_edge, left_edge = table[above, beside:right], table[above:bottom, beside]
+before, last = left_edge, left_edge.at[0].set(top_edge[1])
+backwards
+for diagonal in range(2, stop):
+    windows
+    cells = []
+    for i in range(top, bottom):
+        body
+        cells.append(value)
+    new = jnp.where(jnp.arange(1, len(left_edge)) < diagonal, jnp.stack(cells), left_edge[1:])
+    before, last = last, jnp.append(top_edge[diagonal], new.astype(table.dtype))
+corner = last[-1]
+"""
+
+
+@dataclass(frozen=True)
+class _Nest:
+    site: Site
+    i: str
+    j: str
+    down: tuple[Poly, Poly]
+    across: tuple[Poly, Poly]
+    table: str
+    body: Block
+    value: ast.expr
+    has_cells: ast.expr | None
+
+    @property
+    def code(self) -> list[ast.stmt | ast.expr]:
+        return [*self.body, self.value]
+
+    @property
+    def reads(self) -> dict[ast.Subscript, list[int | None]]:
+        """How far each read of the table looks up and to the left."""
+        found = (
+            n for n in names.walk(self.code) if isinstance(n, ast.Subscript) and syntax.path_of(n.value) == self.table
+        )
+        return {node: list(map(_lag, syntax.index_parts(node.slice), (self.i, self.j))) for node in found}
 
 
 def swept(site: Site) -> Block | None:
-    """The site's nest as a loop over anti-diagonals around a loop of independent steps, if that form is wanted."""
+    """The site's block, with its nest as a loop over anti-diagonals, if that form is wanted."""
+    nest = _nest_at(site)
+    if nest is None or not _looks_back(nest):
+        return None
+    corners = _reads_of_the_corner(nest)
+    is_lean = bool(corners) and _needs_two_diagonals(nest)
+    if not (Fast.DIAGONALS.is_chosen(site) if is_lean and _was_seen_wide(nest) else site.prefers(FORM)):
+        return None
+    site.rank(site.facts.value(syntax.load(nest.table)))
+    site.require_pure([site.statement])
+    if not is_lean:
+        return site.replacing(site.lower(tidy.guarded(nest.has_cells, _in_the_table(nest)), site.facts, site.live))
+    corner = site.fresh("corner")
+    sweep = [assign(corner, corners[0]), *tidy.guarded(nest.has_cells, _last_two(nest, corner))]
+    following = syntax.replace(site.following, lambda node: syntax.load(corner) if node in corners else None)
+    return [*site.before, *site.lower(sweep, site.facts, site.live | {corner}), *following]
+
+
+def _nest_at(site: Site) -> _Nest | None:
     match site.statement:
         case ast.For(ast.Name(i), _, [ast.For(ast.Name(j), _, [*body, last], []) as inner], []) as outer:
             update = Update.in_place(last)
@@ -31,11 +95,8 @@ def swept(site: Site) -> Block | None:
     if not update or update.method != "set" or update.keywords or not all(isinstance(s, ast.Assign) for s in body):
         return None
     table, own = syntax.text(update.array), names.binds(outer)
-    if (
-        list(map(syntax.path_of, syntax.index_parts(update.index))) != [i, j]
-        or site.place.loops
-        or not site.scope.parent
-    ):
+    writes_its_cell = list(map(syntax.path_of, syntax.index_parts(update.index))) == [i, j]
+    if not writes_its_cell or site.place.loops or not site.scope.parent:
         return None
     if not names.reads([outer.iter, inner.iter]).isdisjoint(own) or not {i, j, table}.isdisjoint(names.binds(body)):
         return None
@@ -44,29 +105,8 @@ def swept(site: Site) -> Block | None:
     down, across = _span(outer.iter, site.facts), _span(inner.iter, site.facts)
     if not down or not across or site.facts.value(update.array).rank != 2:
         return None
-    if not _looks_back([*body, update.value], table, {i: down[0], j: across[0]}) or not site.prefers(FORM):
-        return None
-    site.rank(site.facts.value(update.array))
-    site.require_pure([outer])
-    diagonal = site.fresh("diagonal")
-    sweep = site.code(
-        _SWEEP,
-        top=down[0],
-        bottom=down[1],
-        lowest=Poly.of(diagonal) - across[1] + 1,
-        highest=Poly.of(diagonal) - across[0],
-        first=down[0] + across[0],
-        last=down[1] + across[1] - 1,
-        diagonal=diagonal,
-        rows=site.fresh("rows", "cell_rows"),
-        cells=site.fresh("cells"),
-        i=i,
-        j=j,
-        table=table,
-        body=body,
-        value=update.value,
-    )
-    return tidy.guarded(all_of(*(iteration_of(site, loop).has_steps(site.facts) for loop in (outer, inner))), sweep)
+    has_cells = all_of(*(iteration_of(site, loop).has_steps(site.facts) for loop in (outer, inner)))
+    return _Nest(site, i, j, down, across, table, body, update.value, has_cells)
 
 
 def _span(iterable: ast.expr, facts: Facts) -> tuple[Poly, Poly] | None:
@@ -77,23 +117,155 @@ def _span(iterable: ast.expr, facts: Facts) -> tuple[Poly, Poly] | None:
     return None if start is None or start < 0 else (Poly.of(start), Poly.parse(call.args[-1]))
 
 
-def _looks_back(code: list[ast.stmt | ast.expr], table: str, starts: dict[str, Poly]) -> bool:
-    """Whether the counters only ever index, and the table is read only at earlier cells that do not wrap around."""
-    lags = []
-    indexing: set[ast.AST] = set()
-    for node in names.walk(code):
-        if isinstance(node, ast.Subscript):
-            parts = syntax.index_parts(node.slice)
-            shifted = [part for part in parts if any(_lag(part, counter) is not None for counter in starts)]
-            indexing.update(names.walk(shifted))
-            if syntax.path_of(node.value) == table and len(parts) == 2:
-                lags.append([_lag(part, counter) for part, counter in zip(parts, starts, strict=True)])
-                indexing.add(node.value)
-    if any(isinstance(n, ast.Name) and n.id in (table, *starts) and n not in indexing for n in names.walk(code)):
-        return False
-    pairs = [pair for read in lags for pair in zip(read, starts.values(), strict=True)]
-    return any(map(any, lags)) and all(lag is not None and 0 <= lag <= start.offset for lag, start in pairs)
-
-
 def _lag(index: ast.expr, counter: str) -> int | None:
     return None if isinstance(index, ast.Slice) else (Poly.of(counter) - Poly.parse(index)).constant
+
+
+def _looks_back(nest: _Nest) -> bool:
+    """Whether the counters only ever index, and the table is read only at earlier cells that do not wrap around."""
+    counters, reads = (nest.i, nest.j), nest.reads
+    parts = (
+        p for node in names.walk(nest.code) if isinstance(node, ast.Subscript) for p in syntax.index_parts(node.slice)
+    )
+    shifted = [part for part in parts if any(_lag(part, counter) is not None for counter in counters)]
+    indexing = {*names.walk(shifted), *(node.value for node in reads if len(syntax.index_parts(node.slice)) == 2)}
+    uses = (node for node in names.walk(nest.code) if isinstance(node, ast.Name) and node.id in (nest.table, *counters))
+    if not indexing.issuperset(uses):
+        return False
+    pairs = [pair for lags in reads.values() for pair in zip(lags, (nest.down[0], nest.across[0]), strict=True)]
+    return any(map(any, reads.values())) and all(lag is not None and 0 <= lag <= start.offset for lag, start in pairs)
+
+
+def _reads_of_the_corner(nest: _Nest) -> list[ast.expr]:
+    """All later reads of the table, if each is of its last cell."""
+    site, ends = nest.site, (nest.down[1], nest.across[1])
+    sizes = site.facts.value(syntax.load(nest.table)).sizes() or ()
+    if list(sizes) != [site.facts.poly(end) for end in ends] or not all(sizes) or nest.table in site.place.live:
+        return []
+    needed = names.reads([end.node() for end in ends]) | {nest.table}
+    if not needed.isdisjoint(names.binds(site.following)) or nest.table not in names.reads(site.following):
+        return []
+    found: list[ast.expr] = []
+    for node in names.walk(site.following, names.Function):
+        if isinstance(node, ast.Subscript) and syntax.path_of(node.value) == nest.table:
+            parts = syntax.index_parts(node.slice)
+            positions = [None if isinstance(part, ast.Slice) else Poly.parse(part) for part in parts]
+            found += [node] * (positions in ([Poly.of(-1)] * 2, [end - 1 for end in ends]))
+    rest = syntax.replace(site.following, lambda node: ast.Constant(0) if node in found else None)
+    return [] if nest.table in site.with_captures(names.reads(rest)) else found
+
+
+def _needs_two_diagonals(nest: _Nest) -> bool:
+    """Whether it reads only the three neighbours, and in ways that leave the gradient of an idle lane at zero."""
+    if min(nest.down[0].offset, nest.across[0].offset) < 1 or any(
+        lags not in ([1, 0], [0, 1], [1, 1]) for lags in nest.reads.values()
+    ):
+        return False
+    facts, derived = nest.site.facts, {nest.table}
+    for code in nest.code:
+        for node in names.walk(code):
+            if isinstance(node, ast.BinOp | ast.Call) and derived & names.reads(node):
+                call = facts.call(node)
+                is_sum = isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add | ast.Sub)
+                if not (is_sum or (call and call.name in _KEEP_THE_SLOPE)):
+                    return False
+        derived.update(names.binds(code) if derived & names.reads(code) else ())
+    return True
+
+
+def _was_seen_wide(nest: _Nest) -> bool:
+    observed = nest.site.scope.top.observed
+    shapes = [sample[nest.table].shape for sample in (observed.exits if observed else ()) if nest.table in sample]
+    return bool(shapes) and all(len(shape) == 2 and shape[0] <= _MOST_ROWS_PER_COLUMN * shape[1] for shape in shapes)
+
+
+def _in_the_table(nest: _Nest) -> Block:
+    site, (top, bottom), (left, right) = nest.site, nest.down, nest.across
+    diagonal = site.fresh("diagonal")
+    return site.code(
+        _IN_THE_TABLE,
+        top=top,
+        bottom=bottom,
+        lowest=Poly.of(diagonal) - right + 1,
+        highest=Poly.of(diagonal) - left,
+        first=top + left,
+        last=bottom + right - 1,
+        diagonal=diagonal,
+        rows=site.fresh("rows", "cell_rows"),
+        cells=site.fresh("cells"),
+        i=nest.i,
+        j=nest.j,
+        table=nest.table,
+        body=nest.body,
+        value=nest.value,
+    )
+
+
+def _last_two(nest: _Nest, corner: str) -> Block:
+    site, (top, bottom), (left, right) = nest.site, nest.down, nest.across
+    own = {wish: site.fresh(wish) for wish in ("top_edge", "left_edge", "before", "last", "diagonal", "cells", "new")}
+    rows, columns, lane, diagonal = bottom - top, right - left, Poly.of(nest.i) - top + 1, Poly.of(own["diagonal"])
+    new: dict[ast.AST, ast.expr] = {
+        node: site.expr("x[k]", x=own["before" if up and back else "last"], k=lane - (up or 0))
+        for node, (up, back) in nest.reads.items()
+    }
+    backwards: Block = []
+    windows: Block = []
+    made: dict[str, str] = {}
+    for node in names.walk(nest.code):
+        if isinstance(node, ast.Subscript) and (lag := _lag_of_a_sequence(nest, node)) is not None:
+            if syntax.text(node) not in made:
+                word = str(syntax.root_of(node.value))
+                whole, made[syntax.text(node)] = site.fresh(f"{word}_backwards"), site.fresh(f"{word}_{nest.j}")
+                backwards += site.code(
+                    "whole = x[jnp.clip(jnp.arange(start, stop, -1), low, high)]",
+                    whole=whole,
+                    x=node.value,
+                    start=right + rows - 2 - lag,
+                    stop=left - rows - lag,
+                    low=left - lag,
+                    high=right - 1 - lag,
+                )
+                windows += site.code(
+                    "part = lax.dynamic_slice_in_dim(whole, start, rows)",
+                    part=made[syntax.text(node)],
+                    whole=whole,
+                    start=rows + columns - diagonal,
+                    rows=rows,
+                )
+            new[node] = site.expr("x[k]", x=made[syntax.text(node)], k=lane - 1)
+    *body, value = syntax.replace(nest.code, new.get)
+    if nest.j in names.reads([*body, value]):
+        column = diagonal - lane + left - 1
+        body = [
+            *site.code("j = jnp.clip(column, left, last)", j=nest.j, column=column, left=left, last=right - 1),
+            *body,
+        ]
+    return site.code(
+        _LAST_TWO,
+        **own,
+        table=nest.table,
+        corner=corner,
+        above=top - 1,
+        beside=left - 1,
+        top=top,
+        bottom=bottom,
+        right=right,
+        stop=rows + columns + 1,
+        backwards=backwards,
+        windows=windows,
+        i=nest.i,
+        body=body,
+        value=value,
+    )
+
+
+def _lag_of_a_sequence(nest: _Nest, node: ast.Subscript) -> int | None:
+    """For `b[j - 1]`, where `b` is the same at every cell, and the read is sure to be inside it."""
+    lag, facts = _lag(node.slice, nest.j) if not isinstance(node.slice, ast.Tuple) else None, nest.site.facts
+    if lag is None or not syntax.path_of(node.value) or syntax.root_of(node.value) in names.binds(nest.site.statement):
+        return None
+    array, (left, right) = facts.value(node.value), nest.across
+    size, end = array.size(), facts.poly(right - lag)
+    is_inside = size and end and facts.ranges.proves(size - end) and left.offset >= lag
+    return lag if is_inside and array.kind == "array" else None

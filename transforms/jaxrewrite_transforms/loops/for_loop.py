@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from jaxrewrite.api import Block, Blocked, PassedOver, Rewrite, Rule, Site, names, syntax, tidy
-from jaxrewrite_transforms.loops import diagonals
+from jaxrewrite_transforms.loops import diagonals, pairs
 from jaxrewrite_transforms.shared.iteration import taps
 from jaxrewrite_transforms.shared.iteration.normalise import normalised
 from jaxrewrite_transforms.shared.iteration.steps import iteration_of
@@ -37,10 +37,9 @@ def rewrite_for(site: Site) -> Rewrite | None:
     require_worthwhile(site, loop)
     try:
         require_no_stale_closures(site, loop)
-        if sweep := diagonals.swept(site):
-            block = site.replacing(site.lower(sweep, site.facts, site.live))
+        if block := diagonals.swept(site):
             return Rewrite(block, f"jit unrolls this loop, and {MESSAGES['scan'][1]}", form=diagonals.FORM)
-        site = normalised(site)
+        site = normalised(pairs.with_both_orders(site))
         lowered = _with_taps_outermost(site) or _lowered(site)
     except Blocked as obstacle:
         raise PassedOver(loop, obstacle.reason) if is_expected(site, obstacle) else obstacle from None

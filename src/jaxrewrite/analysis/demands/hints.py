@@ -52,6 +52,24 @@ class Hints:
             c for d in found for base in d.bases if depth < 5 for c in self._classes(dotted(base), depth + 1)
         ]
 
+    def class_in_use(self, cls: str, method: ast.FunctionDef) -> str:
+        """The class itself, or a subclass that inherits the method and has what it leaves open."""
+        heirs = (
+            n.name for n in self.tree.body if isinstance(n, ast.ClassDef) and self.method(n.name, method.name) is method
+        )
+        return next((name for name in (cls, *heirs) if not self.left_open(name, method)), cls)
+
+    def left_open(self, cls: str, method: ast.FunctionDef) -> set[str]:
+        """What a method takes from `self` and the class lacks. Nothing, if a base from elsewhere may have it."""
+        classes = self._classes(cls)
+        bases = {dotted(base).rpartition(".")[2] for definition in classes for base in definition.bases}
+        if not bases <= {"ABC", "object", *(definition.name for definition in classes)}:
+            return set()
+        stored = {n.attr for n in names.walk(classes) if isinstance(n, ast.Attribute) and isinstance(n.ctx, ast.Store)}
+        members = {name for definition in classes for name in names.binds(definition.body)}
+        used = {n.attr for n in names.walk(method) if isinstance(n, ast.Attribute) and dotted(n.value) == "self"}
+        return {name for name in used if name not in stored | members or _is_abstract(self.method(cls, name))}
+
     def method(self, cls: str, name: str) -> ast.FunctionDef | None:
         members = (member for definition in self._classes(cls) for member in definition.body)
         return next((m for m in members if isinstance(m, ast.FunctionDef) and m.name == name), None)
@@ -197,3 +215,10 @@ class Hints:
                 ):
                     if re.search(pattern, said[1][:30], re.IGNORECASE):
                         hole.roles.add(role)  # type: ignore[arg-type]
+
+
+def _is_abstract(method: ast.FunctionDef | None) -> bool:
+    if method is None:
+        return False
+    is_marked = any(dotted(decorator).endswith("abstractmethod") for decorator in method.decorator_list)
+    return is_marked or isinstance(method.body[-1], ast.Raise)

@@ -29,7 +29,8 @@ def read_usage(source: str, function: ast.FunctionDef, owner: str | None, global
     holes = reader.facts.holes
     holes.update({name: Hole(name, name) for name in (*(p.arg for p in names.parameters(function)), *globals_)})
     if owner and "self" in holes:
-        holes["self"].cls = owner
+        holes["self"].cls = cls = reader.hints.class_in_use(owner, function)
+        holes["self"].construct = not reader.hints.left_open(cls, function)
     with contextlib.suppress(_TooMuch, RecursionError):
         reader.hints.apply(function, holes)
         values = {name: reader.input(hole) for name, hole in holes.items()}
@@ -62,7 +63,7 @@ class _Reader:
         if not hole.cls or depth > 2:
             return of(hole)
         constructor = self.hints.method(hole.cls, "__init__")
-        if constructor and self.top.touches_world(constructor):
+        if not hole.construct or (constructor and self.top.touches_world(constructor)):
             hole.construct = False
             return replace(of(hole), cls=hole.cls, fields={})
         if constructor:

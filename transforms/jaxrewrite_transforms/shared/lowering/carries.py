@@ -20,6 +20,9 @@ def changes_type(site: Site, name: str, first: Value, later: Value) -> bool:
         return True
     if first.dtype == later.dtype == "bool" and first.kind == "number" and not later.rank:
         return False
+    if first.rank == 0 and later.rank is None and _was_left_a_scalar(site, name, first):
+        site.rely_on(Predicate.STABLE_CARRY, name)
+        return site.prefers("general")
     # A weak value of some other rank is an outer loop's carry, which is still a scalar on that loop's first step.
     if (first.rank == 0 or (first.weak and first.traced)) and site.rank(later) != 0:
         return True
@@ -36,6 +39,18 @@ def changes_type(site: Site, name: str, first: Value, later: Value) -> bool:
         site.rely_on(Predicate.STABLE_CARRY, name)
         return site.prefers("general")
     return False
+
+
+def _was_left_a_scalar(site: Site, name: str, first: Value) -> bool:
+    """A carry that has grown does not shrink again, so a recording of the function's end tells."""
+    observed = site.scope.top.observed
+    seen = [sample.get(name) for sample in (observed.exits if observed else ())]
+    is_promoted = first.kind == "number" and first.dtype != "bool"
+    return (
+        is_promoted
+        and bool(seen)
+        and all(one and one.kind in ("jax", "int", "float") and not one.shape for one in seen)
+    )
 
 
 def _require_pytree(site: Site, name: str, first: Value, later: Value) -> None:

@@ -23,6 +23,11 @@ class Step:
     inputs: list[Input]
     carries: list[str]
     outputs: list[Output]
+    unroll: int = 1
+
+    @property
+    def options(self) -> dict[str, ast.expr | int]:
+        return {"unroll": self.unroll} if self.unroll > 1 else {}
 
     @property
     def site(self) -> Site:
@@ -131,7 +136,8 @@ def as_fori_loop(step: Step) -> Form:
     parameter, unpack = _parameter(site, state, "carry")
     index = steps.index if steps.index in names.reads(step.body) else "_"
     definitions, function = _function(site, _step_names(site), [str(index), parameter], step.returning(state, unpack))
-    return definitions, [assign(state, call(site.expr("lax.fori_loop"), steps.start, steps.stop, function, state))]
+    loop = call(site.expr("lax.fori_loop"), steps.start, steps.stop, function, state, **step.options)
+    return definitions, [assign(state, loop)]
 
 
 def as_scan(step: Step, peel: bool) -> Form:
@@ -144,7 +150,7 @@ def as_scan(step: Step, peel: bool) -> Form:
         site, _step_names(site), [carry if carry != item else "carry", item], body, once=not peel
     )
     reverse = step.loop.steps.reverse
-    options: dict[str, ast.expr | bool] = {"reverse": True} if reverse else {}
+    options = step.options | ({"reverse": True} if reverse else {})
     if step.length:
         steps = step.loop.steps
         count = steps.stop - steps.start if steps.step == Poly.of(1) else Poly.parse(step.length)
@@ -173,7 +179,7 @@ def _delayed(step: Step) -> list[tuple[str, str]]:
     return sorted(found.items(), key=lambda pair: depth(pair[0]))
 
 
-def _peeled(step: Step, function: ast.expr, arrays: list[ast.expr], options: dict[str, ast.expr | bool]) -> Block:
+def _peeled(step: Step, function: ast.expr, arrays: list[ast.expr], options: dict[str, ast.expr | int]) -> Block:
     """The first step runs on its own, and gives the carry the shape and dtype that `scan` needs it to keep."""
     site, state, reverse = step.site, pack(step.carries), step.loop.steps.reverse
     block: Block = []

@@ -69,7 +69,7 @@ class Extraction:
             # `scan` would take a list for a pytree, and walk inside its items.
             array = syntax.replace(array, {source: site.expr("jnp.asarray(x)", x=source)}.get)
         if kind == "unknown":
-            site.rely_on(Predicate.ARRAY, source)
+            site.rely_on(Predicate.ARRAY_OR_ROWS, source)
         key = f"{syntax.text(array)} {found.axis}"
         if key not in self.inputs:
             name = site.fresh(

@@ -3,22 +3,29 @@
 from __future__ import annotations
 
 import ast
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from jaxrewrite.api import Block, Blocked, PassedOver, Poly, Predicate, Site, assign, names, quoted, syntax, tidy
+from jaxrewrite_transforms.shared.devices import Fast
 from jaxrewrite_transforms.shared.iteration import taps
 from jaxrewrite_transforms.shared.iteration.steps import Input, Iteration, all_of
 from jaxrewrite_transforms.shared.iteration.summary import Loop
 from jaxrewrite_transforms.shared.lowering import blocks, forms, index_arithmetic, keys, narrow, outputs, stores
+from jaxrewrite_transforms.shared.lowering.broadcasts import Broadcast
 from jaxrewrite_transforms.shared.lowering.carries import carried, changes_type, require_fixed_shapes
 from jaxrewrite_transforms.shared.lowering.empty_loops import indexes_by_step, reads_fixed_position
 from jaxrewrite_transforms.shared.lowering.inputs import Extraction, with_user_names
-from jaxrewrite_transforms.shared.lowering.interiors import padded_updates
 from jaxrewrite_transforms.shared.lowering.linear import lift_linear_recurrence
 from jaxrewrite_transforms.shared.lowering.outputs import Lifting
 from jaxrewrite_transforms.shared.lowering.prefixes import lift_running_total
+from jaxrewrite_transforms.shared.lowering.roots import with_roots
+from jaxrewrite_transforms.shared.lowering.spares import Spares
 from jaxrewrite_transforms.shared.lowering.whole_arrays import NotElementwise, WholeArrays
 from jaxrewrite_transforms.shared.predication.gates import is_singular
+
+_SHORT_AXIS = 4
 
 
 @dataclass(frozen=True)
@@ -49,6 +56,7 @@ def lower_loop(site: Site, node: ast.For, steps: Iteration, forced_rank: int | N
     rows = {syntax.text(one.target): row for one, row in tiles.items()}
     loop = replace(loop, inside=loop.inside.binding(rows), varying=loop.varying.union(rows))
     body = index_arithmetic.with_exact_division(loop, body)
+    body = with_roots(loop, body)
     narrow.note_counter_type(loop, body)
     reductions = site.marks("reduces")
     body = site.lower(body, loop.inside, names.live_before(body, loop.live) | loop.live, loop.varying)
@@ -56,7 +64,11 @@ def lower_loop(site: Site, node: ast.For, steps: Iteration, forced_rank: int | N
     work = Lifting(replace(loop, varying=loop.varying.union(names.binds(body))), body)
     has_inner_reduction = site.marks("reduces") > reductions
     carries, peel, placeholders = _lift(work, has_inner_reduction)
-    work.body = padded_updates(site, work.body, loop.inside) if carries else work.body
+    spares = Spares(site, work.body, [] if peel or loop.has_traced_bounds else carries)
+    work.body = spares.run(work.body, loop.inside)
+    carries, placeholders = [*carries, *spares.made.values()], [*placeholders, *spares.starts]
+    # After two steps each buffer is back in its place, and only then does XLA copy neither.
+    work.unroll = 2 if spares.made else 1
     if forced_rank is not None:
         work.outputs = [replace(output, rank=forced_rank) for output in work.outputs]
     inputs = [*loop.steps.inputs, *table_inputs, *tiles]
@@ -225,11 +237,11 @@ def _write(
     needs_steps = extraction.needs_steps or indexes_by_step(loop, body, inputs)
     if wants_counter and not inputs:
         site.mark("recompiles")
-        return "fori_loop", *forms.as_fori_loop(forms.Step(loop, body, [], carries, [])), needs_steps
+        return "fori_loop", *forms.as_fori_loop(forms.Step(loop, body, [], carries, [], work.unroll)), needs_steps
     if steps.index in needed or (mapped and not inputs):
         counter = syntax.load(steps.index if steps.index in needed else "_")
         inputs.insert(0, Input(counter, site.expr("jnp.arange(bounds)", bounds=steps.bounds)))
-    step = forms.Step(loop, body, inputs, carries, work.outputs)
+    step = forms.Step(loop, body, inputs, carries, work.outputs, work.unroll)
     has_inner_reduction |= _spreads_over_a_table(loop)
     heavy = has_inner_reduction or (
         any(isinstance(n, ast.For) for n in names.walk(body))
@@ -237,7 +249,11 @@ def _write(
     )
     if mapped and step.is_identity:
         return "slices", [], site.code("y = jnp.array(x)", y=step.results, x=step.leading_arrays()[0]), needs_steps
-    if mapped and not one_by_one and (step.length or (site.prefers("vmap") if heavy else not site.prefers("lax.map"))):
+    if (
+        mapped
+        and not one_by_one
+        and (step.length or (not Fast.ROW_BY_ROW.is_chosen(site) if heavy else not site.prefers("lax.map")))
+    ):
         return "vmap", *forms.as_vmap(step), needs_steps
     site.mark("recompiles")
     if mapped and not step.length:
@@ -264,27 +280,43 @@ def _spreads_over_a_table(loop: Loop) -> bool:
 
 
 def _on_whole_arrays(work: Lifting, inputs: list[Input]) -> tuple[Block, bool] | None:
-    site, ranks = work.loop.site, {output.rank for output in work.outputs}
-    if len(ranks) > 1:
-        return None
-    direct = WholeArrays(work.loop, ranks.pop(), frozenset(work.frozen))
-    values = [output.value for output in work.outputs]
-    try:
-        with site.tentatively():
+    site, values = work.loop.site, [output.value for output in work.outputs]
+    for direct in _ways_to_broadcast(work):
+        with suppress(NotElementwise), site.tentatively():
             body = direct.run(work.body, inputs, values)
             if not (direct.exact or all(output.checks_length for output in work.outputs)):
                 raise NotElementwise
-    except NotElementwise:
-        return None
-    if site.prefers("vmap"):
-        return None
-    block = tidy.inline(
-        [*body, *(assign(output.stacked, output.value) for output in work.outputs)],
-        set(values) - site.scope.locals,
-        [o.stacked for o in work.outputs],
-        width=400,
-    )
-    return _as_new_arrays(work, block), direct.needs_steps
+            is_reduced = isinstance(direct, Broadcast) and (direct.reduces or any(o.reduces for o in work.outputs))
+            if isinstance(direct, Broadcast) and direct.spreads and is_reduced and not _is_only_a_product(body):
+                raise NotElementwise  # All steps at once would take more memory than the inputs and the outputs.
+            if site.prefers("vmap"):
+                return None
+            results = [assign(output.stacked, output.value) for output in work.outputs]
+            block = tidy.inline([*body, *results], set(values) - site.scope.locals, names.binds(results), width=400)
+            return _as_new_arrays(work, block), direct.needs_steps
+    return None
+
+
+def _ways_to_broadcast(work: Lifting) -> Iterator[WholeArrays]:
+    loop, frozen, forced = work.loop, frozenset(work.frozen), {output.value: output.rank for output in work.outputs}
+    if _walks_short_vectors(loop) and Fast.SHORT_AXIS_FIRST.is_chosen(loop.site):
+        yield Broadcast(loop, None, frozen, is_last=True, forced=forced)
+    if len(ranks := set(forced.values())) == 1:
+        yield WholeArrays(loop, ranks.pop(), frozen)
+    yield Broadcast(loop, None, frozen, forced=forced)
+
+
+def _walks_short_vectors(loop: Loop) -> bool:
+    """Whether it is the inner loop of a nest, and was seen to read points in space, or the like."""
+    observed, read = loop.site.scope.top.observed, names.reads(loop.node)
+    entries = observed.entries if observed and loop.site.place.loops else ()
+    shapes = [seen.shape for entry in entries for path, seen in entry.items() if path in read and len(seen.shape) == 2]
+    return bool(shapes) and all(shape[1] <= _SHORT_AXIS < shape[0] for shape in shapes)
+
+
+def _is_only_a_product(body: Block) -> bool:
+    """A matrix product sums as it goes."""
+    return len(body) == 1 and isinstance(getattr(getattr(body[0], "value", None), "op", None), ast.MatMult)
 
 
 def _as_new_arrays(work: Lifting, block: Block) -> Block:

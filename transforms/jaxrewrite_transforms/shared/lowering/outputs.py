@@ -46,6 +46,7 @@ class Lifting:
     """Statements to run before the loop, whether or not it has steps."""
     starts: Block = field(default_factory=list)
     """Statements that give new carries their first values. They need the loop to have a step."""
+    unroll: int = 1
 
     def facts_at(self, statement: ast.stmt) -> Facts:
         return self.loop.inside.after(self.starts).after(self.body[: self.body.index(statement)])

@@ -8,10 +8,10 @@ from __future__ import annotations
 import ast
 from dataclasses import dataclass, field
 
-from jaxrewrite.api import Block, Facts, Predicate, assign, names, syntax
+from jaxrewrite.api import Block, Facts, Predicate, Site, assign, names, syntax
 from jaxrewrite_transforms.shared.iteration.steps import Input
 from jaxrewrite_transforms.shared.iteration.summary import Loop
-from jaxrewrite_transforms.shared.lowering.windows import window
+from jaxrewrite_transforms.shared.lowering.windows import Window, window
 
 
 class NotElementwise(Exception):
@@ -33,6 +33,10 @@ class WholeArrays:
     _ranks: set[int | str] = field(default_factory=set)
     _shared_rank: int | None = 0
 
+    @property
+    def site(self) -> Site:
+        return self.loop.site
+
     def run(self, body: Block, inputs: list[Input], outputs: list[str]) -> Block:
         """Raises `NotElementwise` if it cannot be done."""
         for one in inputs:
@@ -40,121 +44,142 @@ class WholeArrays:
                 raise NotElementwise
             self.arrays[one.target.id] = one.array
         result = self._block(body, self.loop.inside)
-        alike = len(self._ranks) <= 1 and (
-            self._shared_rank == 0
-            or (
-                self._shared_rank is not None
-                and all(isinstance(r, int) and r >= self._shared_rank for r in self._ranks)
-            )
-        )
-        if not self.batched.issuperset(outputs) or not (self.rank is not None or alike):
+        if not self.batched.issuperset(outputs) or not (self.rank is not None or self._are_ranks_alike()):
             raise NotElementwise
         return result
+
+    def _are_ranks_alike(self) -> bool:
+        shared = self._shared_rank
+        is_within = shared is not None and all(isinstance(rank, int) and rank >= shared for rank in self._ranks)
+        return len(self._ranks) <= 1 and (shared == 0 or is_within)
 
     def _block(self, block: Block, facts: Facts) -> Block:
         result: Block = []
         for statement in block:
-            if pair := syntax.assigned(statement):
-                value = getattr(statement, "value", pair[1])
-                new = self._expression(value, facts) if self._varies(pair[1]) else value
-                if isinstance(statement, ast.AugAssign) and self._varies(pair[1]):
-                    self._expression(syntax.load(pair[0]), facts)
-                if self._varies(pair[1]):
-                    self.batched.add(pair[0])
-                elif pair[0] in self.batched:
-                    raise NotElementwise
-                result.append(
-                    syntax.changed(statement, value=new)
-                    if not isinstance(statement, ast.AnnAssign)
-                    else assign(pair[0], new)
-                )
-            elif isinstance(statement, ast.For) and not statement.orelse and not self._varies(statement.iter):
-                # The first pass finds the variables that have the axis by the second step.
-                self._block(statement.body, facts.inside(statement))
-                result.append(syntax.changed(statement, body=self._block(statement.body, facts.inside(statement))))
-            else:
-                raise NotElementwise
+            result.append(self._statement(statement, facts))
             facts = facts.after([statement])
         return result
+
+    def _statement(self, statement: ast.stmt, facts: Facts) -> ast.stmt:
+        if pair := syntax.assigned(statement):
+            return self._assignment(statement, *pair, facts)
+        match statement:
+            case ast.Assign([ast.Tuple(targets)], ast.Tuple(values)) if len(syntax.definitions_in(statement)) == len(
+                targets
+            ):
+                new = [self._expression(value, facts) if self._varies(value) else value for value in values]
+                for name, varies in [(name, self._varies(value)) for name, value in syntax.definitions_in(statement)]:
+                    self._note(name, varies)
+                return syntax.changed(statement, value=ast.Tuple(new, ast.Load()))
+            case ast.For(target, source, body, []):
+                if self._varies(source):
+                    source = self._items(target, source, facts)
+                # The first pass finds the variables that have the axis by the second step.
+                self._block(body, facts.inside(statement))
+                return syntax.changed(statement, iter=source, body=self._block(body, facts.inside(statement)))
+        raise NotElementwise
+
+    def _items(self, target: ast.expr, source: ast.expr, facts: Facts) -> ast.expr:
+        """Of a short loop over values that are written out."""
+        if not (isinstance(source, ast.Tuple | ast.List) and isinstance(target, ast.Name)):
+            raise NotElementwise
+        if not all(map(self._varies, source.elts)):
+            raise NotElementwise
+        self.batched.add(target.id)
+        return syntax.changed(source, elts=[self._expression(item, facts) for item in source.elts])
+
+    def _assignment(self, statement: ast.stmt, name: str, whole: ast.expr, facts: Facts) -> ast.stmt:
+        value, varies = getattr(statement, "value", whole), self._varies(whole)
+        new = self._expression(value, facts) if varies else value
+        if isinstance(statement, ast.AugAssign) and varies:
+            self._expression(syntax.load(name), facts)
+        self._note(name, varies)
+        return assign(name, new) if isinstance(statement, ast.AnnAssign) else syntax.changed(statement, value=new)
+
+    def _note(self, name: str, varies: bool) -> None:
+        if varies:
+            self.batched.add(name)
+        elif name in self.batched:
+            raise NotElementwise
 
     def _varies(self, node: ast.AST) -> bool:
         return not names.reads(node).isdisjoint({*self.batched, *self.arrays, self.loop.steps.index})
 
     def _expression(self, node: ast.expr, facts: Facts) -> ast.expr:
-        site = self.loop.site
         if not self._varies(node):
-            rank = site.rank(facts.value(node)) if self.rank is None else 0
+            rank = self.site.rank(facts.value(node)) if self.rank is None else 0
             self._shared_rank = None if rank is None or self._shared_rank is None else max(rank, self._shared_rank)
             return node
         if isinstance(node, ast.Name):
-            if node.id in self.batched:
-                return node
-            self.exact = True
-            counter = node.id not in self.arrays
-            return self._aligned(
-                (
-                    site.expr(f"{self.library}.arange(bounds)", bounds=self.loop.steps.bounds)
-                    if counter
-                    else self.arrays[node.id]
-                ),
-                node,
-                0,
-                facts,
-            )
+            return node if node.id in self.batched else self._aligned(self._walked(node.id), node, 0, facts)
         if isinstance(node, ast.Subscript):
-            return self._read(node, facts)
+            found = self._window(node, facts)
+            if found is None or found.axis:
+                raise NotElementwise
+            return self._aligned(self._read(found, facts), node, found.slices - 1, facts)
+        if (inner := fitted_value(node, facts)) and self.rank is not None and self._varies(inner):
+            return self._expression(inner, facts)
+        operands = self._operands(node, facts)
+        result: ast.expr = syntax.replace(node, {part: self._expression(part, facts) for part in operands}.get)
+        return result
+
+    def _operands(self, node: ast.expr, facts: Facts) -> list[ast.expr]:
+        """Of an elementwise operation."""
         call = facts.call(node)
-        if (
-            call
-            and call.name == "broadcast_to"
-            and syntax.is_generated(node)
-            and self.rank is not None
-            and self._varies(call.args[0])
-        ):
-            return self._expression(call.args[0], facts)
         if call and call.op.role == "elementwise" and call.library in ("jax", "torch", "method", "builtin"):
-            if not any(self._varies(item) for item in call.node.keywords):
-                for item in call.node.keywords:
-                    self._expression(item.value, facts)
-                return call.with_args([self._expression(arg, facts) for arg in call.args])
-        is_plain_compare = (
-            isinstance(node, ast.Compare)
-            and len(node.ops) == 1
-            and not isinstance(node.ops[0], ast.In | ast.NotIn | ast.Is | ast.IsNot)
-        )
-        if is_plain_compare or (
-            isinstance(node, ast.BinOp | ast.UnaryOp) and not isinstance(node.op, ast.MatMult | ast.Not)
-        ):
-            return syntax.map_children(
-                node, lambda part: self._expression(part, facts) if isinstance(part, ast.expr) else part
-            )
+            if not any(map(self._varies, call.node.keywords)):
+                return [*call.args, *(item.value for item in call.node.keywords)]
+        match node:
+            case ast.Compare(left, [op], [right]) if not isinstance(op, ast.In | ast.NotIn | ast.Is | ast.IsNot):
+                return [left, right]
+            case ast.BinOp(left, op, right) if not isinstance(op, ast.MatMult):
+                return [left, right]
+            case ast.UnaryOp(op, operand) if not isinstance(op, ast.Not):
+                return [operand]
         raise NotElementwise
 
-    def _read(self, node: ast.Subscript, facts: Facts) -> ast.expr:
-        array, parts = node.value, syntax.index_parts(node.slice)
+    def _walked(self, name: str) -> ast.expr:
+        """All that one of the loop's own variables takes."""
+        self.exact = True
+        return self.arrays.get(name) or self.site.expr(f"{self.library}.arange(bounds)", bounds=self.loop.steps.bounds)
+
+    def _is_readable(self, array: ast.expr, facts: Facts) -> bool:
         written = syntax.root_of(array) in self.loop.varying - self.frozen
-        if not syntax.path_of(array) or written or facts.value(array).kind not in ("array", "unknown"):
-            raise NotElementwise
-        found = window(
-            array, parts, self.loop, facts, frozenset({*self.batched, *self.arrays, str(self.loop.steps.index)})
-        )
-        if found is None or found.axis or (self.library != "jnp" and (found.backwards or found.shift)):
-            raise NotElementwise
-        if facts.value(array).kind == "unknown":
-            self.loop.site.rely_on(Predicate.ARRAY, array)
+        return bool(syntax.path_of(array)) and not written and facts.value(array).kind in ("array", "unknown")
+
+    def _window(self, node: ast.Subscript, facts: Facts) -> Window | None:
+        if not self._is_readable(node.value, facts):
+            return None
+        varying = frozenset({*self.batched, *self.arrays, str(self.loop.steps.index)})
+        found = window(node.value, syntax.index_parts(node.slice), self.loop, facts, varying)
+        return None if found and self.library != "jnp" and (found.backwards or found.shift) else found
+
+    def _read(self, found: Window, facts: Facts) -> ast.expr:
+        if facts.value(found.array).kind == "unknown":
+            self.site.rely_on(Predicate.ARRAY, found.array)
         self.needs_steps |= found.needs_steps
         self.exact |= found.exact
-        return self._aligned(found.read(self.loop), node, found.slices - 1, facts)
+        return found.read(self.loop)
 
     def _aligned(self, whole: ast.expr, item: ast.expr, least_rank: int, facts: Facts) -> ast.expr:
         value = facts.value(item)
         if self.rank == least_rank:
             return whole
-        rank = self.loop.site.rank(value)
+        rank = self.site.rank(value)
         if self.rank is None:
             self._ranks.add(rank if rank is not None else value.like or syntax.text(item))
             return whole
         if rank is None or rank > self.rank:
             raise NotElementwise
-        padding: list[ast.expr] = [ast.Constant(None)] * (self.rank - rank)
-        return syntax.subscript(whole, [ast.Slice(), *padding]) if padding else whole
+        return with_axes(whole, self.rank - rank)
+
+
+def with_axes(whole: ast.expr, count: int) -> ast.expr:
+    """With so many axes of length 1 after the first."""
+    return syntax.subscript(whole, [ast.Slice(), *[ast.Constant(None)] * count]) if count else whole
+
+
+def fitted_value(node: ast.expr, facts: Facts) -> ast.expr | None:
+    """What a rule has broadcast to the shape of its slot."""
+    call = facts.call(node)
+    return call.args[0] if call and call.name == "broadcast_to" and syntax.is_generated(node) else None

@@ -28,6 +28,8 @@ from jaxrewrite.api import (
 from jaxrewrite_transforms.shared.predication.conditions import Side
 
 LINEAR = Op(linear=True)
+_NOT_FINITE = frozenset({"nan", "inf", "isnan", "isinf", "isfinite", "isposinf", "isneginf", "nan_to_num"})
+_MOST_DEPTH = 3
 
 
 @dataclass
@@ -46,15 +48,20 @@ class Gates:
 
     @staticmethod
     def of(side: Side, test: ast.expr, passing: frozenset[str]) -> Gates:
-        """`test` is the test as it was written.
+        """`test` is the test as it was written. Only one of a mask, or for NaN or infinity, has suspects of its own.
 
         `passing` names what reaches the result where the arm is skipped. A NaN there spoils the result anyway,
         unless the test is there to catch it.
         """
-        validity = not any(isinstance(node, ast.Compare) for node in names.walk(test)) or "nan" in syntax.text(test)
-        validity |= any(isinstance(node, ast.NotEq) for node in names.walk(test)) or "finite" in syntax.text(test)
-        suspects = (side.site.place.varying | names.reads(test)) - (frozenset() if validity else passing)
-        return Gates(side, None if validity and not side.site.place.loops else set(suspects))
+        site, tested = side.site, side.site.place.varying | names.reads(test)
+        if _tests_validity(test):
+            return Gates(side, set(tested) if site.place.loops else None)
+        expects_them = not site.scope.top.words.isdisjoint(_NOT_FINITE) or any(
+            getattr(node, "value", None) in ("inf", "-inf", "nan")
+            for node in site.scope.top.nodes
+            if isinstance(node, ast.Constant)
+        )
+        return Gates(side, set(tested - passing) if expects_them or site.prefers("guarded") else set())
 
     def defined(self, name: str, value: ast.expr, facts: Facts) -> None:
         """Note that the arm has bound a name to an expression, as it was before gating."""
@@ -86,6 +93,7 @@ class Gates:
         if exposed and self._is_linear(node, facts) and not isinstance(node, ast.Tuple | ast.List | ast.Starred):
             return self._replaced(node, 1, facts) if self._is_suspect(node) and _may_be_float(node, facts) else node
         op, operands = _operation(node, facts)
+        op = OPS["multiply"] if op is UNLISTED and _is_smooth_call(node, facts) else op
         self.opaque |= op is UNLISTED
         gated = {}
         for position, operand in enumerate(operands):
@@ -127,6 +135,31 @@ class Gates:
         return op.linear and all(self._is_linear(operand, facts) for operand in operands)
 
 
+def _tests_validity(test: ast.expr) -> bool:
+    compares = [node for node in names.walk(test) if isinstance(node, ast.Compare)]
+    is_of_itself = any(syntax.same(node.left, node.comparators[0]) for node in compares)
+    return not compares or is_of_itself or any(getattr(node, "attr", "") in _NOT_FINITE for node in names.walk(test))
+
+
+def _is_smooth_call(node: ast.expr, facts: Facts, depth: int = 0) -> bool:
+    """Whether it calls a function of the project in which no finite value makes a derivative infinite."""
+    callee = facts.scope.callee(node.func, facts) if isinstance(node, ast.Call) and depth < _MOST_DEPTH else None
+    if not isinstance(node, ast.Call) or callee is None:
+        return False
+    for inner, here in callee.entry(facts, callee.given_by(node, facts)).visit(callee.body):
+        op, operands = _operation(inner, here) if isinstance(inner, ast.BinOp | ast.Call) else (LINEAR, [])
+        if op is UNLISTED:
+            if not (isinstance(inner, ast.Call) and _is_smooth_call(inner, here, depth + 1)):
+                return False
+        elif any(_is_risky(operands[k], op, here) for k in op.singular if k < len(operands)):
+            return False
+    return not any(isinstance(inner, ast.For | ast.While) for inner in callee.nodes)
+
+
+def _is_risky(operand: ast.expr, op: Op, facts: Facts) -> bool:
+    return _may_be_float(operand, facts) and not _is_harmless(operand, op, facts)
+
+
 def _operation(node: ast.expr, facts: Facts) -> tuple[Op, list[ast.expr]]:
     """What the node does, and the operands through which a gradient can flow."""
     match node:
@@ -165,7 +198,7 @@ def is_singular(expression: ast.expr, facts: Facts) -> bool:
     for node, here in facts.visit_expression(expression):
         op, operands = _operation(node, here) if isinstance(node, ast.BinOp | ast.Call) else (LINEAR, [])
         risky = (operands[k] for k in op.singular if k < len(operands) and op is not UNLISTED and op is not OPS["exp"])
-        if any(_may_be_float(part, here) and not _is_harmless(part, op, here) for part in risky):
+        if any(_is_risky(part, op, here) for part in risky):
             return True
     return False
 
