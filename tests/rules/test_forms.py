@@ -15,7 +15,7 @@ from jaxrewrite.model import Options
     [
         ("loop-to-vmap/append_then_stack", {"vmap", "scan", "lax.map"}),
         ("loop-to-slices/periodic_difference", {"slices", "vmap", "scan"}),
-        ("loop-to-scan/time_loop_around_a_stencil", {"fori_loop", "slices"}),
+        ("loop-to-scan/time_loop_around_a_stencil", {"one buffer", "slices"}),
         ("branch-to-cond/costly_arm", {"cond", "where"}),
     ],
 )
