@@ -34,6 +34,12 @@ __all__ = [
     "rewrite",
 ]
 
+
+def load_ipython_extension(shell: object) -> None:
+    """What `%load_ext jaxrewrite` calls."""
+    importlib.import_module(f"{__name__}.ipython.magics").register(shell)
+
+
 _HOMES = ("model", "pipeline.survey", "verify", "pipeline.outcomes", "pipeline.rewriter")
 
 if not TYPE_CHECKING:

@@ -7,7 +7,7 @@ from jaxrewrite.analysis.facts import Facts
 from jaxrewrite.analysis.library import JAX_NAMES, METADATA, MUTATORS, OPS, UNLISTED, LibraryCall, Op
 from jaxrewrite.analysis.naming import Named
 from jaxrewrite.analysis.needs import is_immutable_store, is_mask, table_kind, unmet_needs
-from jaxrewrite.analysis.obstacles import Blocked, Obstacle, PassedOver, quoted
+from jaxrewrite.analysis.obstacles import Blocked, LayerUse, Obstacle, PassedOver, quoted
 from jaxrewrite.analysis.parsing import module_tree
 from jaxrewrite.analysis.poly import Poly
 from jaxrewrite.analysis.scope import Scope
@@ -41,6 +41,7 @@ __all__ = [
     "Cost",
     "Demand",
     "Facts",
+    "LayerUse",
     "LibraryCall",
     "Module",
     "Named",

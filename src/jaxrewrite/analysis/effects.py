@@ -12,20 +12,22 @@ from jaxrewrite.analysis.library import (
     HOST_RANDOM,
     IMPURE_PARTS,
     LAYER_LIBRARIES,
+    LINEN,
     MUTATORS,
     PURE_BUILTINS,
     PURE_EXTRAS,
     PURE_MODULES,
     LibraryCall,
+    is_array_function,
     is_stateless_layer,
     transform_named,
 )
 from jaxrewrite.analysis.names import Function, walk, walk_scope
 from jaxrewrite.analysis.naming import Named
-from jaxrewrite.analysis.obstacles import Blocked, quoted
+from jaxrewrite.analysis.obstacles import Blocked, LayerUse, quoted
 from jaxrewrite.analysis.parsing import NEWER
 from jaxrewrite.analysis.scope import Scope
-from jaxrewrite.analysis.syntax import Update, assigned, path_of, root_of, text
+from jaxrewrite.analysis.syntax import Update, assigned, keyword, path_of, root_of, text
 from jaxrewrite.assumptions import Assumption, Predicate
 
 _READING_METHODS = ("_replace", "get", "items", "keys", "values", "copy", "bit_length")
@@ -119,7 +121,7 @@ def _of_call(
     module, made = scope.module, facts.value(function).definition
     if isinstance(made, ast.ClassDef) and facts.value(function).kind == "callable":
         if module.is_layer(made):
-            yield _layer(node)
+            yield LayerUse(node, module.layer_base(made), builds=True)
         elif initialiser := module.method(made, "__init__"):
             yield from _of_function(initialiser, node, facts, stack)
     elif call := facts.call(node):
@@ -132,7 +134,7 @@ def _of_call(
             yield Blocked(node, f"{quoted(function)} changes something that outlives it", MOVE_IT)
     elif not (isinstance(function, ast.Attribute) and function.attr in _READING_METHODS):
         yield from _of_targets(node, function, facts, stack)
-        yield _of_unknown(node, facts)
+        yield from filter(None, [_of_unknown(node, facts)])
 
 
 def _of_targets(
@@ -152,7 +154,7 @@ def _of_targets(
             is_linen = any(wrapper.name == "apply" for wrapper in origin.wrappers)
             yield from () if is_linen else _of_function(callee, call, facts, stack)
         elif origin.is_instance and origin.dotted.startswith(LAYER_LIBRARIES):
-            yield from () if is_stateless_layer(origin.dotted) else [_layer(call)]
+            yield from () if is_stateless_layer(origin.dotted) else [_layer_call(call, origin.dotted, node)]
         elif _is_impure(origin.dotted) or getattr(origin.what, "attr", "") in MUTATORS - {"update", "add", "sort"}:
             what = (
                 f"`{origin.dotted}`"
@@ -183,17 +185,27 @@ def _of_function(
             callee.parameters[:1] if callee.name.endswith("__init__") else ()
         )
         found = list(dict.fromkeys(_effects(callee.body, entry, own, (*stack, callee))))
-        blocked = next((effect for effect in found if isinstance(effect, Blocked)), None)
+        blocked = next((one for one in found if isinstance(one, Blocked) and not isinstance(one, LayerUse)), None)
         callee.effects = [blocked] if blocked else found
+    base = callee.module.layer_base(callee.owner)
+    if call and base.startswith(LINEN) and callee.owner is not facts.scope.top.owner:
+        yield LayerUse(call, base)  # Its `setup` runs at its first call.
     for effect in callee.effects:
+        if isinstance(effect, LayerUse) and _is_compact(callee):
+            # A compact method numbers its layers afresh on each call, and so finds those of the first.
+            effect = LayerUse(effect.call, effect.dotted)
         yield (
             effect.within(call, callee.module is facts.scope.module) if call and isinstance(effect, Blocked) else effect
         )
 
 
-def _layer(node: ast.Call) -> Blocked:
-    reason = f"{quoted(node.func)} builds or updates a layer, and a traced body would share one among all steps"
-    return Blocked(node, reason, "use the library's own scan or vmap, such as flax.linen.scan or flax.nnx.scan")
+def _is_compact(function: Scope) -> bool:
+    return any("compact" in name for name in function.decorators)
+
+
+def _layer_call(call: ast.Call, dotted: str, as_written: ast.Call) -> LayerUse:
+    # A stream of keys that comes from outside is no part of the layer.
+    return LayerUse(call, "" if keyword(as_written, "rngs") else dotted)
 
 
 def _of_library(call: LibraryCall) -> Iterator[Blocked]:
@@ -205,7 +217,7 @@ def _of_library(call: LibraryCall) -> Iterator[Blocked]:
         reason = f"{quoted(node.func)} records a site each time that Python reaches it"
         yield Blocked(node, reason, "use numpyro.contrib.control_flow.scan or numpyro.plate")
     elif name.startswith(LAYER_LIBRARIES) and call.library != "jax":
-        yield _layer(node)
+        yield LayerUse(node, name, builds=True)
     elif (
         name.startswith(IMPURE_PARTS)
         or any(item.arg == "out" for item in node.keywords)
@@ -220,17 +232,27 @@ def _of_library(call: LibraryCall) -> Iterator[Blocked]:
             yield Blocked(node, f"{quoted(node.func)} is not known to be free of effects", MOVE_IT)
 
 
-def _of_unknown(node: ast.Call, facts: Facts) -> Blocked | Assumption:
+def _is_followed(function: ast.expr, scope: Scope) -> bool:
+    """Whether `_of_targets` has seen all that it may be."""
+    origins = scope.project.origins
+    found = origins.of(function, scope)
+    return bool(found) and all(
+        origins.function_in(one)
+        or (one.dotted.startswith(LAYER_LIBRARIES) if one.is_instance else is_array_function(one.dotted))
+        for one in found
+    )
+
+
+def _of_unknown(node: ast.Call, facts: Facts) -> Blocked | Assumption | None:
     scope = facts.scope
     subject = path_of(node.func) or text(node.func)
     words = re.findall(r"\w+", subject)
     if subject == NEWER:
         return Blocked(node, "it holds syntax that is newer than this Python", "run jaxrewrite on a newer Python")
-    in_layer = scope.module.is_layer(scope.top.owner) or any("compact" in name for name in scope.top.decorators)
-    origins = scope.project.origins.of(node.func, scope) if in_layer else ()
-    is_stateless = origins and all(is_stateless_layer(origin.dotted) for origin in origins)
-    if in_layer and words[-1] != "apply" and not is_stateless:
-        return _layer(node)
+    if (scope.module.is_layer(scope.top.owner) or _is_compact(scope.top)) and words[-1] != "apply":
+        if subject == f"{scope.top.receiver}.param":
+            return LayerUse(node, f"{LINEN}Module", builds=True)
+        return None if _is_followed(node.func, scope) else LayerUse(node, "")
     if Named.EFFECT.fits(words[-1]) or any(map(Named.STATEFUL_OBJECT.fits, words[:-1])):
         return Blocked(node, f"{quoted(node.func)} probably has an effect", MOVE_IT)
     return Assumption.that(Predicate.PURE, subject, function=scope.name)

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 
 from jaxrewrite.analysis.syntax import blocks_of
 
-_JAX_PACKAGES = ("jax", "flax", "equinox", "chex")
+_JAX_PACKAGES = ("jax", "flax", "equinox", "chex", "numpyro")
 _JAX_WORDS = ("jnp.", ".at[", *_JAX_PACKAGES)
 _JAX_SIGN = re.compile(rf"\bjnp\.|\.at\[|\b(import|from)\s+({'|'.join(_JAX_PACKAGES)})")
 

@@ -27,6 +27,20 @@ class PassedOver(Blocked):
     """The code is fine as it is. Only `--verbose` mentions it."""
 
 
+class LayerUse(Blocked):
+    """A call that builds or runs a layer. JAX's own loops would lose its variables, and its library's need not."""
+
+    def __init__(self, call: ast.Call, dotted: str, *, builds: bool = False) -> None:
+        reason = f"{quoted(call.func)} builds or updates a layer, and a traced body would share one among all steps"
+        super().__init__(call, reason, "use the library's own scan or vmap, such as flax.linen.scan or flax.nnx.scan")
+        self.call, self.builds = call, builds
+        self.dotted = dotted
+        """The library's class or function that is reached in the end. Empty if nothing shows it."""
+
+    def within(self, call: ast.Call, same_file: bool) -> LayerUse:
+        return LayerUse(call, self.dotted, builds=self.builds)
+
+
 Need = Literal["truth", "size", "mask", "host", "table", "store", "text"]
 
 

@@ -255,7 +255,8 @@ class Scope:
 
     @cached_property
     def names_jax(self) -> bool:
-        return any(is_array_api(self.qualified(word) or "") for word in self.words)
+        dotted = (self.qualified(word) or "" for word in self.words)
+        return any(is_array_api(name) or name.partition(".")[0] == "numpyro" for name in dotted)
 
     @cached_property
     def uses_jax(self) -> bool:
@@ -267,6 +268,8 @@ class Scope:
             return True
         if self.parent is None:
             return False
+        if self.module.is_layer(self.owner):
+            return True
         if (self.parent.parent and self.parent.uses_jax) or self.transforms or evidence.names_jax_arrays(self):
             return True
         outer = [self.outer_value(word) for word in self.words if word.isidentifier()]

@@ -36,7 +36,7 @@ def verify(console: Console, /, old: str, new: str, function: str | None, **give
     """
     shared = Shared(**given)
     for path in (old, new):  # before the command runs, which may take long
-        if read_document(path).notebook:
+        if (document := read_document(path)).notebook or document.script:
             raise click.UsageError(f"{path} is a notebook; verify compares modules")
     settings = options.project_settings([old])
     with Checker(shared.check_settings(settings)) as checker, console.working():

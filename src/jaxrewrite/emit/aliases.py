@@ -16,6 +16,7 @@ NEW_IMPORTS = {
     "numpy": ("np", "onp", "numpy"),
     "math": ("math", "math_"),
     "collections": ("collections", "collections_"),
+    "flax": ("flax", "flax_"),
     "torch": ("torch", "torch_"),
     "functools.partial": ("partial", "partial_"),
 }

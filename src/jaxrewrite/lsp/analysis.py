@@ -104,9 +104,9 @@ class View:
         return part.uri, types.Diagnostic(span, mark.message, severity, code=mark.rule, source=SOURCE)
 
     def _fits(self, candidate: Candidate) -> bool:
-        if notebook := self.snapshot.document.notebook:
+        if (document := self.snapshot.document).notebook or document.script:
             try:
-                notebook.edited(self.edits([candidate]))
+                document.edited(self.edits([candidate]))
             except SourceError:
                 return False
         return True

@@ -5,6 +5,7 @@ A *line* counts from 1 in the engine's text. A *row* counts from 0 in one file o
 
 from __future__ import annotations
 
+import contextlib
 import difflib
 import hashlib
 import json
@@ -17,9 +18,8 @@ from lsprotocol import types
 from pygls.uris import to_fs_path
 from pygls.workspace import PositionCodec
 
-from jaxrewrite.model import Edit
+from jaxrewrite.model import Edit, SourceError
 from jaxrewrite.source import Document, split_lines
-from jaxrewrite.source.notebooks import Notebook
 
 BYTE_ORDER_MARK = "\ufeff"
 
@@ -54,10 +54,11 @@ class Snapshot:
         path = path_of(self.uri) or "untitled"
         if not self.is_notebook:
             text = self.parts[0].text.removeprefix(BYTE_ORDER_MARK)
-            return Document(path, text.encode(errors="replace"), text)
-        content = json.dumps({"cells": [{"cell_type": "code", "source": part.text} for part in self.parts]})
-        notebook = Notebook.parse(content, path)
-        return Document(path, content.encode(), notebook.text, notebook=notebook)
+            content = text.encode(errors="replace")
+            with contextlib.suppress(SourceError):
+                return Document.of_module(path, content, text)
+            return Document(path, content, text)
+        return Document.of_cells(path, [part.text for part in self.parts])
 
     @cached_property
     def lines(self) -> list[str]:
@@ -86,6 +87,9 @@ class Snapshot:
         place = self.document.place(line)
         part, row = self.parts[(place.cell or 1) - 1], place.line - 1
         end = len(self.lines[line - 1].rstrip())
+        if self.document.script and line not in self.document.script.hidden:
+            indent = len(part.rows[row].rstrip()) - end
+            column, end = column + indent, end + indent
         return part, types.Range(self._position(part, row, min(column, end)), self._position(part, row, end))
 
     def workspace_edit(self, edits: Sequence[Edit], *, versioned: bool) -> types.WorkspaceEdit:
@@ -98,7 +102,7 @@ class Snapshot:
                 if cell["source"] != part.text
             }
         else:
-            by_part = {self.parts[0]: list(edits)}
+            by_part = {self.parts[0]: self.document.edits_to_source(edits)}
         narrow = {part: list(self._text_edits(part, own)) for part, own in by_part.items()}
         if not versioned:
             return types.WorkspaceEdit(changes={part.uri: own for part, own in narrow.items()})

@@ -52,9 +52,9 @@ class Rewriter:
 
     def targets(self, jobs: Sequence[Job]) -> dict[str, tuple[str, ...]]:
         """The functions worth watching, by file."""
-        notebooks = {document.path for document, _ in jobs if document.notebook}
+        unwatchable = {document.path for document, _ in jobs if document.script}
         found = (item for engine in self._engines(jobs) for item in engine.worth_recording().items())
-        return {str(Path(path).absolute()): names for path, names in found if path not in notebooks}
+        return {str(Path(path).absolute()): names for path, names in found if path not in unwatchable}
 
     def _engines(self, jobs: Sequence[Job]) -> Iterator[Engine]:
         asked = {document.path: Asked(document.path, document.text, options) for document, options in jobs}

@@ -221,7 +221,12 @@ class Module:
         ]
 
     def is_layer(self, owner: object) -> bool:
-        return any(name.startswith(LAYER_LIBRARIES) and name.endswith("Module") for name in self.ancestry(owner))
+        return bool(self.layer_base(owner))
+
+    def layer_base(self, owner: object) -> str:
+        """The library's `Module` that a class derives from, if any."""
+        bases = (name for name in self.ancestry(owner) if name.startswith(LAYER_LIBRARIES) and name.endswith("Module"))
+        return next(bases, "")
 
     def imported(self, qualified: str, hops: int = 0) -> Value:
         """What a dotted name stands for, if the project defines it. `hops` is released, and has no effect."""

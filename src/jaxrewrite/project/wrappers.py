@@ -6,7 +6,8 @@ import ast
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from jaxrewrite.analysis.library import DIFFERENTIATORS, JITS, MAPS, transform_named
+from jaxrewrite.analysis.library import DIFFERENTIATORS, JITS, MAPS, NNX, transform_named
+from jaxrewrite.analysis.names import walk
 from jaxrewrite.analysis.scope import Scope
 from jaxrewrite.analysis.syntax import integer, is_constant, keyword
 from jaxrewrite.analysis.values import Stage
@@ -29,6 +30,12 @@ class Wrapper:
     def traces(self) -> bool:
         """Whether what it calls gets values that Python cannot look at. Outside jit, `grad` lets it."""
         return self.name not in ("partial", "tree", APPLY, "grad", "value_and_grad", "filter_grad")
+
+    @property
+    def is_of_nnx(self) -> bool:
+        """Whether it carries the state of NNX modules in and out."""
+        spelt = (self.scope.dotted(node) for node in walk(self.node) if isinstance(node, ast.Name | ast.Attribute))
+        return f"{NNX}{self.name}" in spelt
 
     @property
     def compiles(self) -> bool:

@@ -12,7 +12,7 @@ from jaxrewrite.analysis.effects import effects
 from jaxrewrite.analysis.facts import Facts
 from jaxrewrite.analysis.library import Dtype
 from jaxrewrite.analysis.names import captures, live_before, mentions, reads
-from jaxrewrite.analysis.obstacles import Blocked, Obstacle
+from jaxrewrite.analysis.obstacles import Blocked, LayerUse, Obstacle
 from jaxrewrite.analysis.scope import Scope
 from jaxrewrite.analysis.syntax import Block, assigned, line_of, load, text
 from jaxrewrite.analysis.tracing import blockers
@@ -199,6 +199,18 @@ class Site:
             if isinstance(found, Blocked):
                 raise found
             self.session.ledger.append(found)
+
+    def layer_uses(self, block: Sequence[ast.stmt], own: Iterable[str] = ()) -> list[LayerUse]:
+        """As `require_pure`, for a caller that accounts for the layers which the block builds or runs."""
+        uses = []
+        for found in effects(block, self.facts, frozenset(own)):
+            if isinstance(found, LayerUse):
+                uses.append(found)
+            elif isinstance(found, Blocked):
+                raise found
+            else:
+                self.session.ledger.append(found)
+        return uses
 
     def tentatively(self) -> AbstractContextManager[None]:
         return self.session.tentatively()

@@ -1,4 +1,4 @@
-"""Load the runner into an interpreter that does not have it installed. Run as a script, be a worker."""
+"""Load the runner into an interpreter that does not have it installed. Run as a script, be a worker or replay cells."""
 
 from __future__ import annotations
 
@@ -41,4 +41,7 @@ if __name__ == "__main__":
         del sys.path[0]
     if sys.version_info < (3, 10):  # noqa: UP036 (this is the user's interpreter)
         sys.exit("Python 3.10 or later is needed")
-    load("worker").main()
+    if sys.argv[1:2] == ["--replay"]:
+        load("replay").main(sys.argv[2])
+    else:
+        load("worker").main()

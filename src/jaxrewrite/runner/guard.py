@@ -9,10 +9,8 @@ import sys
 import tempfile
 import traceback
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
-
-from .loading import Project
 
 _CHANGES_FILES = {"os.remove", "os.rename", "os.rmdir", "os.mkdir", "os.truncate", "shutil.rmtree"}
 _STARTS_PROCESS = {"subprocess.Popen", "os.system", "os.exec", "os.posix_spawn", "os.fork"}
@@ -71,8 +69,9 @@ def _is_environment(folder: str) -> bool:
 
 
 class Guard:
-    def __init__(self, project: Project, scratch: Scratch) -> None:
-        self.project, self.scratch, self.active = project, scratch, False
+    def __init__(self, owns: Callable[[str], bool], scratch: Scratch) -> None:
+        """`owns` tells whether a path is in the user's project."""
+        self._owns, self.scratch, self.active = owns, scratch, False
         self.stopped: list[str] = []
         """What the code tried to do, in words that follow "does not let code"."""
         self._cache = os.environ.get("JAX_COMPILATION_CACHE_DIR") or os.devnull
@@ -104,13 +103,13 @@ class Guard:
         """Not a file in the scratch directory either, since the two versions would see each other's."""
         if "__pycache__" in path or path.startswith(self._cache):
             return True
-        return path.startswith(self._harmless) and not (self.project.owns(path) or self.scratch.original(path))
+        return path.startswith(self._harmless) and not (self._owns(path) or self.scratch.original(path))
 
     def _asked_by_project(self) -> bool:
         """Libraries may start compilers and the like."""
         files = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(sys._getframe(3)))
         standard = os.path.dirname(os.__file__) + os.sep
-        return self.project.owns(next((f for f in files if not f.startswith(standard) or "-packages" in f), ""))
+        return self._owns(next((f for f in files if not f.startswith(standard) or "-packages" in f), ""))
 
     @contextlib.contextmanager
     def on(self, *, active: bool = True) -> Iterator[None]:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import ast
 import atexit
 import builtins
-import contextlib
 import functools
 import itertools
 import json
@@ -21,6 +20,7 @@ from typing import IO, Any
 
 from . import eagerly, pytest_plugin
 from .capture import Capture, is_tracer, library_of, walk
+from .cells import watch_cells
 from .hooks import after_import
 from .messages import Refused, Value, send
 from .profiler import Profiler
@@ -55,6 +55,12 @@ def install(directory: str) -> None:
         after_import("jax", lambda jax: recorder.safely(lambda: _profile(jax, recorder)))
     _watch_failures(recorder)
     after_import("pytest", lambda _: pytest_plugin.enlist(recorder))
+    with open(os.path.join(directory, "notebooks.json"), encoding="utf-8") as file:
+        if notebooks := json.load(file):
+            after_import(
+                "IPython.core.interactiveshell",
+                lambda module: recorder.safely(lambda: watch_cells(module, notebooks, recorder.watched)),
+            )
     setattr(builtins, NAME, recorder)
     atexit.register(recorder.flush_counts)
     get_code = SourceFileLoader.get_code
@@ -137,6 +143,13 @@ def _run_script(recorder: Recorder, path: str) -> None:
         raise SystemExit
 
 
+def jax_settings() -> dict[str, Any]:
+    """Those that bear on results. Empty if the program has not imported JAX."""
+    config = getattr(sys.modules.get("jax"), "config", None)
+    values = {name: getattr(config, name, None) for name in _JAX_SETTINGS}
+    return {name: getattr(value, "value", value) for name, value in values.items() if value is not None}
+
+
 def _is_data(value: object) -> bool:
     return isinstance(value, list | tuple | dict | str | type(None)) or library_of(value) is not None
 
@@ -182,13 +195,15 @@ class Recorder:
         try:
             with open(path, "rb") as file:
                 tree = ast.parse(file.read(), path)
-            if real in self.targets:
-                Instrumenter(real, self.targets[real], tree).scope(tree, MODULE)
-            return compile(
-                eagerly.with_item_assignment(tree) if self.is_eager else tree, path, "exec", dont_inherit=True
-            )
+            return compile(self.watched(tree, real, tree), path, "exec", dont_inherit=True)
         except Exception:
             return None
+
+    def watched(self, part: ast.Module, path: str, whole: ast.Module) -> ast.Module:
+        """Some top-level statements of a file, changed in place so that they report to the recorder."""
+        if path in self.targets:
+            Instrumenter(path, self.targets[path], whole).scope(part, MODULE)
+        return eagerly.with_item_assignment(part) if self.is_eager else part
 
     def _note_import(self, real: str) -> None:
         if self.path_of(real):
@@ -277,11 +292,7 @@ class Recorder:
 
     def note_settings(self) -> dict[str, Any]:
         """They hold for the snapshots that follow."""
-        settings: dict[str, Any] = {}
-        with contextlib.suppress(Exception):
-            values = {name: getattr(sys.modules["jax"].config, name, None) for name in _JAX_SETTINGS}
-            settings = {name: getattr(value, "value", value) for name, value in values.items() if value is not None}
-        settings["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "")
+        settings = jax_settings() | {"XLA_FLAGS": os.environ.get("XLA_FLAGS", "")}
         if settings != self.settings:
             self.settings = settings
             self.write("settings", settings)

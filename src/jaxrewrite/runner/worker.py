@@ -90,7 +90,7 @@ class _Worker:
         self.settings = dict(jax.config.values)
         self.environment = dict(os.environ)
         self.project = Project()
-        self.guard = Guard(self.project, Scratch(sys.argv[2]))
+        self.guard = Guard(self.project.owns, Scratch(sys.argv[2]))
         self.original = True
         self.session: Any = None
         boot.cloudpickle()

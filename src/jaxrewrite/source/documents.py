@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import io
+import json
 import re
 import tokenize
 from collections.abc import Sequence
@@ -14,6 +15,7 @@ from jaxrewrite.model import Edit, SourceError
 from jaxrewrite.source.files import read_bytes
 from jaxrewrite.source.lines import Place, apply_edits
 from jaxrewrite.source.notebooks import Notebook
+from jaxrewrite.source.scripts import Script
 
 _WIDE_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
 
@@ -27,13 +29,30 @@ class Document:
     text: str
     encoding: str = "utf-8"
     notebook: Notebook | None = None
+    script: Script | None = None
+
+    @staticmethod
+    def of_module(path: str, content: bytes, source: str, encoding: str = "utf-8") -> Document:
+        script = Script.of(source, path)
+        return Document(path, content, script.text if script else source, encoding, script=script)
+
+    @staticmethod
+    def of_cells(path: str, cells: Sequence[str]) -> Document:
+        """A notebook that exists only in memory."""
+        content = json.dumps({"cells": [{"cell_type": "code", "source": cell} for cell in cells]})
+        notebook = Notebook.parse(content, path)
+        return Document(path, content.encode(), notebook.text, notebook=notebook)
+
+    def edits_to_source(self, edits: Sequence[Edit]) -> list[Edit]:
+        """Edits to a module's `text`, as edits to its file. Raises `SourceError` if the file cannot hold them."""
+        return self.script.edits_to_source(edits) if self.script else list(edits)
 
     def edited(self, edits: Sequence[Edit]) -> bytes:
         """The file's bytes after `edits` to `text`. Raises `SourceError` if the file cannot hold them."""
         if not edits:
             return self.content
-        old = self.notebook.json if self.notebook else self.text
-        new = self.notebook.edited(edits) if self.notebook else apply_edits(self.text, edits)
+        old = self.notebook.json if self.notebook else self.script.source if self.script else self.text
+        new = self.notebook.edited(edits) if self.notebook else apply_edits(old, self.edits_to_source(edits))
         try:
             if old.encode(self.encoding) == self.content:
                 return new.encode(self.encoding)
@@ -64,7 +83,7 @@ def load(content: bytes, path: str) -> Document:
     _refuse_wide(content, path)
     encoding = _declared_encoding(content, path)
     advice = "; save it as UTF-8, or name its encoding in a coding comment"
-    return Document(path, content, _decode(content, encoding, path, advice), encoding)
+    return Document.of_module(path, content, _decode(content, encoding, path, advice), encoding)
 
 
 def decode_utf8(content: bytes, path: str) -> str:

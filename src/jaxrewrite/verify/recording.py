@@ -20,6 +20,7 @@ from jaxrewrite.model import Costs, Observations, Observed, Seen
 from jaxrewrite.runner import boot, messages
 from jaxrewrite.runner.messages import Profile, Refused, Snapshot
 from jaxrewrite.runner.recorder import ROOT_VARIABLE
+from jaxrewrite.source import read_document
 from jaxrewrite.verify import processes
 from jaxrewrite.verify.costs import Ledger
 from jaxrewrite.verify.results import CheckerError, CheckSettings
@@ -111,7 +112,8 @@ class Recording:
         """What the engine may know of a file's functions."""
         real = real_path(path, self.root)
         watched, costs = self._files.get(real, {}), self.ledger.costs.get(real, {})
-        unmeasured = Costs(self.ledger.in_jax) if self._contents.profiles else None
+        # A kernel runs each cell under a file name of its own, so no time is laid to a notebook's lines.
+        unmeasured = Costs(self.ledger.in_jax) if self._contents.profiles and not _is_notebook(real) else None
         return {
             name: Observed(
                 sum(eager for eager, _ in seen.counts.values()),
@@ -233,6 +235,10 @@ def real_path(path: str | Path, root: Path) -> str:
     return os.path.realpath(path if os.path.exists(path) else root / path)
 
 
+def _is_notebook(path: str) -> bool:
+    return path.lower().endswith(".ipynb")
+
+
 def _seen(fields: Mapping[str, tuple[Any, ...]]) -> dict[str, Seen]:
     return {path: Seen(*values) for path, values in fields.items()}
 
@@ -260,6 +266,8 @@ def record(
         stale.unlink(missing_ok=True)
     watched = {real_path(path, settings.root): list(functions) for path, functions in targets.items()}
     (directory / "targets.json").write_text(json.dumps(watched), encoding="utf-8")
+    notebooks = {path: read_document(path).text for path in watched if _is_notebook(path) and os.path.exists(path)}
+    (directory / "notebooks.json").write_text(json.dumps(notebooks), encoding="utf-8")
     (hook / "sitecustomize.py").write_text(
         _SITECUSTOMIZE.format(boot=boot.__file__, directory=str(directory)), encoding="utf-8"
     )

@@ -26,6 +26,14 @@ from jaxrewrite.analysis.library.functions import (
     dtype_named,
     library_of,
 )
+from jaxrewrite.analysis.library.layers import (
+    LINEN,
+    NNX,
+    has_only_parameters,
+    is_array_function,
+    is_stateless_layer,
+    keeps_state,
+)
 from jaxrewrite.analysis.library.purity import (
     HOST_RANDOM,
     IMPURE_PARTS,
@@ -35,7 +43,6 @@ from jaxrewrite.analysis.library.purity import (
     PURE_BUILTINS,
     PURE_EXTRAS,
     PURE_MODULES,
-    is_stateless_layer,
 )
 from jaxrewrite.analysis.library.twins import TAKE_SEQUENCES, VIEWS, WIDEST, takes_alike, twin_of
 
@@ -52,9 +59,11 @@ __all__ = [
     "JAX_NAMES",
     "JITS",
     "LAYER_LIBRARIES",
+    "LINEN",
     "MAPS",
     "METADATA",
     "MUTATORS",
+    "NNX",
     "OPS",
     "PURE_BUILTINS",
     "PURE_EXTRAS",
@@ -70,8 +79,11 @@ __all__ = [
     "LibraryCall",
     "Op",
     "dtype_named",
+    "has_only_parameters",
     "is_array_api",
+    "is_array_function",
     "is_stateless_layer",
+    "keeps_state",
     "library_of",
     "takes_alike",
     "transform_named",

@@ -39,15 +39,5 @@ PURE_EXTRAS = (
 IN_PLACE_METHODS = ("fill", "sort", "resize", "put", "itemset", "partition", "setflags")
 IN_PLACE_FUNCTIONS = ("at", "copyto", "put", "putmask", "place", "fill_diagonal", "shuffle", "put_along_axis")
 
-_STATELESS_LAYERS = frozenset(
-    {"Linear", "LinearGeneral", "Einsum", "Conv", "ConvTranspose", "Embed", "LayerNorm", "RMSNorm", "GroupNorm"}
-)
-
-
-def is_stateless_layer(dotted: str) -> bool:
-    """Whether calling an instance of this Flax NNX class changes nothing. A linen layer is numbered when called."""
-    return dotted.startswith("flax.nnx.") and dotted.rpartition(".")[2] in _STATELESS_LAYERS
-
-
 HOST_MODULES = ("matplotlib.", "logging.", "json.", "pandas.", "wandb.", "numpy.save")
 """Code that calls into these reports results or stores them."""

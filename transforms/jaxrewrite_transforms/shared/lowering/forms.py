@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from jaxrewrite.api import Block, Poly, Site, assign, call, define, names, pack, signature, syntax, tidy
 from jaxrewrite_transforms.shared.iteration.steps import Input
 from jaxrewrite_transforms.shared.iteration.summary import Loop
+from jaxrewrite_transforms.shared.lowering.layers import Layers
 from jaxrewrite_transforms.shared.lowering.outputs import Output
 
 BATCH = 64
@@ -24,6 +25,18 @@ class Step:
     carries: list[str]
     outputs: list[Output]
     unroll: int = 1
+    layers: Layers | None = None
+
+    def parameters(self, own: list[str]) -> list[str]:
+        return self.layers.step_parameters(own) if self.layers else own
+
+    def called(self, function: ast.expr, own: list[ast.expr]) -> ast.expr:
+        return call(function, self.layers.step_arguments(own) if self.layers else own)
+
+    def scanned(self, function: ast.expr, inputs: ast.expr | None, options: dict[str, ast.expr | int]) -> ast.expr:
+        if self.layers:
+            return self.layers.scan(function, pack(self.carries), inputs or ast.Constant(None), options)
+        return call(self.site.expr("lax.scan"), function, pack(self.carries), [inputs] if inputs else [], **options)
 
     @property
     def options(self) -> dict[str, ast.expr | int]:
@@ -110,13 +123,15 @@ def as_vmap(step: Step) -> Form:
     body = step.returning(
         pack([output.value for output in step.outputs]), [s for _, unpack in parameters for s in unpack]
     )
-    definitions, function = _function(site, _map_names(step), [name for name, _ in parameters], body)
+    definitions, function = _function(site, _map_names(step), step.parameters([name for name, _ in parameters]), body)
     options: dict[str, ast.expr] = {"axis_size": step.length} if step.length else {}
     if any(one.axis for one in step.inputs):
         axes = [one.axis for one in step.inputs]
         options["in_axes"] = pack(axes[:1] if len(set(axes)) == 1 else axes)
-    mapped = call(site.expr("jax.vmap"), function, **options)
-    return definitions, [assign(step.results, call(mapped, [one.array for one in step.inputs]))]
+    arrays = [one.array for one in step.inputs]
+    if step.layers:
+        return definitions, [assign(step.results, step.layers.vmap(function, arrays, options))]
+    return definitions, [assign(step.results, call(call(site.expr("jax.vmap"), function, **options), arrays))]
 
 
 def as_map(step: Step, batched: bool) -> Form:
@@ -147,7 +162,7 @@ def as_scan(step: Step, peel: bool) -> Form:
     returned = ast.Tuple([state, pack([output.value for output in step.outputs])], ast.Load())
     body = step.returning(returned, unpack_carry + unpack_item)
     definitions, function = _function(
-        site, _step_names(site), [carry if carry != item else "carry", item], body, once=not peel
+        site, _step_names(site), step.parameters([carry if carry != item else "carry", item]), body, once=not peel
     )
     reverse = step.loop.steps.reverse
     options = step.options | ({"reverse": True} if reverse else {})
@@ -156,7 +171,7 @@ def as_scan(step: Step, peel: bool) -> Form:
         count = steps.stop - steps.start if steps.step == Poly.of(1) else Poly.parse(step.length)
         options["length"] = (count - 1).node() if peel else step.length
     if not peel:
-        scan = call(site.expr("lax.scan"), function, state, [pack(arrays)] if arrays else [], **options)
+        scan = step.scanned(function, pack(arrays) if arrays else None, options)
         return definitions, [
             assign(ast.Tuple([state if step.carries else syntax.load("_"), step.results], ast.Store()), scan)
         ]
@@ -192,15 +207,14 @@ def _peeled(step: Step, function: ast.expr, arrays: list[ast.expr], options: dic
     firsts = [site.fresh(f"first_{output.value.removesuffix('_item')}") for output in step.outputs]
     one = pack([site.expr("x[-1]" if reverse else "x[0]", x=array) for array in arrays])
     rest = pack([site.expr("x[:-1]" if reverse else "x[1:]", x=array) for array in arrays])
-    block += site.code(
-        "state, firsts = step(state, one)", state=state, firsts=pack(firsts or ["_"]), step=function, one=one
-    )
+    first_step = step.called(function, [state, one])
+    block += site.code("state, firsts = step", state=state, firsts=pack(firsts or ["_"]), step=first_step)
     for name, source in _delayed(step):
         block += site.code("x = jnp.broadcast_to(x, jnp.shape(source))", x=name, source=source)
     block.append(
         assign(
             ast.Tuple([state, step.results], ast.Store()),
-            call(site.expr("lax.scan"), function, state, [rest] if arrays else [], **options),
+            step.scanned(function, rest if arrays else None, options),
         )
     )
     for output, first in zip(step.outputs, firsts, strict=True):

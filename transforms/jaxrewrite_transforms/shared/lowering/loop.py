@@ -17,6 +17,7 @@ from jaxrewrite_transforms.shared.lowering.broadcasts import Broadcast
 from jaxrewrite_transforms.shared.lowering.carries import carried, changes_type, require_fixed_shapes
 from jaxrewrite_transforms.shared.lowering.empty_loops import indexes_by_step, reads_fixed_position
 from jaxrewrite_transforms.shared.lowering.inputs import Extraction, with_user_names
+from jaxrewrite_transforms.shared.lowering.layers import Layers, layers_of
 from jaxrewrite_transforms.shared.lowering.linear import lift_linear_recurrence
 from jaxrewrite_transforms.shared.lowering.outputs import Lifting
 from jaxrewrite_transforms.shared.lowering.prefixes import lift_running_total
@@ -41,7 +42,7 @@ class Lowered:
 def lower_loop(site: Site, node: ast.For, steps: Iteration, forced_rank: int | None = None) -> Lowered:
     """`forced_rank` is the rank of each item that the loop appends, where the caller knows it."""
     loop = Loop.of(site, node, steps)
-    _require_separable(loop)
+    layers = _require_separable(loop)
     body, tables, table_inputs = index_arithmetic.tabulated(loop)
     table_values = {
         syntax.text(one.target): loop.outside.after(tables).value(syntax.subscript(one.array, [ast.Constant(0)]))
@@ -72,7 +73,10 @@ def lower_loop(site: Site, node: ast.For, steps: Iteration, forced_rank: int | N
     if forced_rank is not None:
         work.outputs = [replace(output, rank=forced_rank) for output in work.outputs]
     inputs = [*loop.steps.inputs, *table_inputs, *tiles]
-    form, setup, run, needs_steps = _write(work, inputs, carries, peel, has_inner_reduction)
+    form, setup, run, needs_steps = _write(work, inputs, carries, peel, has_inner_reduction, layers)
+    if layers:
+        layers.require_all_called([*setup, *run])
+        needs_steps |= layers.is_linen  # Without a step, the original makes no parameters.
     finish = [*_last_targets(loop), *(s for output in work.outputs for s in output.finish(syntax.load(output.stacked)))]
     stacked = {output.stacked for output in work.outputs}
     run = tidy.inline([*work.starts, *placeholders, *run, *finish], stacked, loop.live)
@@ -90,11 +94,11 @@ def lower_loop(site: Site, node: ast.For, steps: Iteration, forced_rank: int | N
     return Lowered(form, [*loop.steps.prelude, *work.before, *tables, *setup], guard, run, work)
 
 
-def _require_separable(loop: Loop) -> None:
+def _require_separable(loop: Loop) -> Layers | None:
     """The body must do the same as a function of its own as it does in place."""
     site, node = loop.site, loop.node
     grown = {found[0] for statement in names.walk_scope(node.body) if (found := syntax.appended(statement))}
-    site.require_pure([node], own=grown)
+    layers = layers_of(site, node, site.layer_uses([node], own=grown))
     if rebound := set(names.binds(node.target)).intersection(names.binds(node.body)) - {"_"}:
         raise Blocked(node, f"the body assigns to the loop's own variable `{min(rebound)}`")
     for bound in loop.steps.bounds:
@@ -103,6 +107,11 @@ def _require_separable(loop: Loop) -> None:
                 node.iter, f"the body changes a variable in {quoted(node.iter)}", "name the bound before the loop"
             )
     require_no_stale_closures(site, node)
+    if layers and loop.has_traced_bounds:
+        raise Blocked(
+            node.iter, f"it calls layers, and the number of steps in {quoted(node.iter)} depends on traced data"
+        )
+    return layers
 
 
 def require_no_stale_closures(site: Site, node: ast.For | ast.While) -> None:
@@ -212,7 +221,7 @@ def _without_dead_code(work: Lifting) -> Block:
 
 
 def _write(
-    work: Lifting, inputs: list[Input], carries: list[str], peel: bool, has_inner_reduction: bool
+    work: Lifting, inputs: list[Input], carries: list[str], peel: bool, has_inner_reduction: bool, layers: Layers | None
 ) -> tuple[str, Block, Block, bool]:
     """Returns the form's name, definitions, statements, and whether those need the loop to have a step."""
     loop, site, steps = work.loop, work.loop.site, work.loop.steps
@@ -224,10 +233,10 @@ def _write(
     one_by_one = any(getattr(node, "attr", "") == "optimization_barrier" for node in names.walk(work.body))
     one_by_one = one_by_one or (not carries and not keys.may_be_batched(loop, work.body))
     mapped = not carries and site.session.form != "scan"
-    if mapped and not one_by_one and (direct := _on_whole_arrays(work, inputs)):
+    if mapped and not one_by_one and not layers and (direct := _on_whole_arrays(work, inputs)):
         return "slices", [], *direct
     extraction = Extraction(loop, frozenset(work.frozen))
-    wants_counter = bool(
+    wants_counter = not layers and bool(
         carries and not work.outputs and not peel and not inputs and steps.step == Poly.of(1) and not steps.reverse
     )
     body = work.body if wants_counter and site.prefers("fori_loop") else extraction.run(work.body)
@@ -241,7 +250,13 @@ def _write(
     if steps.index in needed or (mapped and not inputs):
         counter = syntax.load(steps.index if steps.index in needed else "_")
         inputs.insert(0, Input(counter, site.expr("jnp.arange(bounds)", bounds=steps.bounds)))
-    step = forms.Step(loop, body, inputs, carries, work.outputs, work.unroll)
+    step = forms.Step(loop, body, inputs, carries, work.outputs, work.unroll, layers)
+    if layers:
+        # Layers that draw keys or keep statistics have to run in turn.
+        if mapped and layers.is_linen and not one_by_one and not any(one.axis for one in inputs):
+            return "vmap", *forms.as_vmap(step), needs_steps
+        site.mark("recompiles")
+        return "scan", *forms.as_scan(step, peel), needs_steps
     has_inner_reduction |= _spreads_over_a_table(loop)
     heavy = has_inner_reduction or (
         any(isinstance(n, ast.For) for n in names.walk(body))

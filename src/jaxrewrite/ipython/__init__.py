@@ -1,0 +1,1 @@
+"""`%%jaxrewrite` and `%jaxrewrite`. Only `%load_ext jaxrewrite` imports this."""
