@@ -69,6 +69,12 @@ INPUTS = {
     "escape_time_masked": (400, lambda rng, n: (rng.normal(size=(n, n + 1, 2)) @ [0.7, 0.7j], min(n, 40))),
     "convolution_layer": (48, lambda rng, n: normal(rng, (8, n, n + 1, 3), (3, 3, 3, 16), 16)),
     "max_pooling": (128, lambda rng, n: (*normal(rng, (8, n, n + 1, 4)), 2)),
+    "triangle_of_dots": (400, lambda rng, n: normal(rng, (n, n + 1))),
+    "radial_profile": (200, lambda rng, n: (rng.normal(size=500 * n), rng.uniform(size=500 * n), n)),
+    "group_means": (200, lambda rng, n: (rng.normal(size=500 * n), rng.integers(0, n, size=500 * n), n)),
+    "levinson": (3000, lambda rng, n: (0.5 ** np.arange(1, n + 1) + rng.uniform(size=n) / n / 9,)),
+    "folding_table": (120, lambda rng, n: (rng.integers(0, 4, size=n),)),
+    "settle": (300, lambda rng, n: (rng.normal(size=n), np.zeros(n), 1e-3)),
 }
 
 

@@ -1,4 +1,4 @@
-"""Twenty classic kernels in in-place NumPy style. benchmarks/port.py ports them and times the result."""
+"""Classic kernels in in-place NumPy style. benchmarks/port.py ports them and times the result."""
 
 import numpy as np
 
@@ -217,3 +217,73 @@ def max_pooling(images, size):
         for j in range(width // size):
             out[:, i, j] = images[:, i * size : (i + 1) * size, j * size : (j + 1) * size].max(axis=(1, 2))
     return out
+
+
+def triangle_of_dots(rows):
+    n = rows.shape[0]
+    gram = np.zeros((n, n))
+    for i in range(n):
+        for j in range(i + 1):
+            gram[i, j] = rows[i] @ rows[j]
+    return gram
+
+
+def radial_profile(values, radius, bins):
+    top = radius.max()
+    profile = np.ndarray((bins,), dtype=np.float64)
+    for b in range(bins):
+        ring = (top * b / bins <= radius) & (radius < top * (b + 1) / bins)
+        profile[b] = values[ring].mean()
+    return profile
+
+
+def group_means(values, group, groups):
+    means = np.zeros(groups)
+    for g in range(groups):
+        means[g] = values[group == g].mean()
+    return means
+
+
+def levinson(r):
+    y = np.empty_like(r)
+    alpha, beta = -r[0], 1.0
+    y[0] = -r[0]
+    for k in range(1, len(r)):
+        beta *= 1.0 - alpha * alpha
+        alpha = -(r[k] + np.dot(np.flip(r[:k]), y[:k])) / beta
+        y[:k] += alpha * np.flip(y[:k])
+        y[k] = alpha
+    return y
+
+
+def pair_score(a, b):
+    if a + b == 3:
+        return 1
+    return 0
+
+
+def folding_table(bases):
+    n = len(bases)
+    table = np.zeros((n, n), dtype=np.int64)
+    for i in range(n - 2, -1, -1):
+        for j in range(i + 1, n):
+            best = max(table[i, j - 1], table[i + 1, j], table[i + 1, j - 1] + pair_score(bases[i], bases[j]))
+            for k in range(i + 1, j):
+                best = max(best, table[i, k] + table[k + 1, j])
+            table[i, j] = best
+    return table
+
+
+def relax(pressure, source):
+    pressure[1:-1] = 0.5 * (pressure[2:] + pressure[:-2]) - source[1:-1]
+    pressure[0] = pressure[1]
+
+
+def settle(pressure, source, tolerance):
+    change, steps = 1.0, 0
+    while change > tolerance:
+        before = pressure.copy()
+        relax(pressure, source)
+        change = np.abs(pressure - before).max()
+        steps += 1
+    return steps

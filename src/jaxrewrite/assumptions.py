@@ -65,6 +65,8 @@ class Predicate(Enum):
     NOT_EMPTY = "other", "{0} is not empty, even where a branch skips it", "empty"
     FINITE_FACTOR = "other", "{0} is finite: times False, JAX makes 0 of a NaN and NumPy does not", "non-finite"
     SORTED = "other", "{0} is sorted and holds no NaN", "unsorted", "non-finite"
+    RISING_EDGES = "other", "the edges {0} rise from step to step", "unsorted", "negative", "non-finite"
+    WIDE_FLOATS = "other", "{0} holds floats of at least 32 bits", "other dtypes"
     INTEGERS = "other", "{0} holds integers", "other dtypes"
     FLOAT_VALUES = "other", "{0} holds floats", "other dtypes"
     FITS_32_BITS = "other", "{0} fits in 32 bits", "64-bit values"

@@ -15,7 +15,7 @@ from jaxrewrite.model import Options
     [
         ("loop-to-vmap/append_then_stack", {"vmap", "scan", "lax.map"}),
         ("loop-to-slices/periodic_difference", {"slices", "vmap", "scan"}),
-        ("loop-to-scan/time_loop_around_a_stencil", {"one buffer", "slices"}),
+        ("loop-to-scan/time_loop_around_a_stencil", {"fori_loop", "scan", "one buffer"}),
         ("branch-to-cond/costly_arm", {"cond", "where"}),
     ],
 )
@@ -127,3 +127,15 @@ def test_a_cond_does_not_trace_an_element_that_a_callee_tests_in_python():
     assert "if jnp.sum" not in result
     args = jnp.array([2.0]), jnp.ones(2)
     assert_same_behaviour(load(source, "before").f, load(result, "after").f, args, jit=False, gradients=False)
+
+
+def test_a_dict_of_numbered_rows_is_walked_as_arrays():
+    source = (
+        "import jax.numpy as jnp\n\n\ndef f(homes, depots: dict):\n    gaps = jnp.zeros((len(depots), len(homes)))\n"
+        "    for d, spot in depots.items():\n        gaps = gaps.at[d].set(jnp.linalg.norm(homes - spot, axis=1))\n"
+        "    return gaps\n"
+    )
+    result = rewritten(source)
+    assert "for d" not in result
+    for depots in ({1: jnp.ones(2), 0: jnp.zeros(2)}, {}):
+        assert_same_behaviour(load(source, "before").f, load(result, "after").f, (jnp.eye(2), depots))

@@ -289,6 +289,8 @@ def _shaped(call: LibraryCall, values: list[Value], facts: Facts) -> Value:
     keeps_shape = call.op.role in ("like", "same_shape") and not keyword(call.node, "shape")
     if (keeps_shape or call.name in ("array", "asarray") or dtype_named(call.name)) and first.kind != "list":
         return first if first.kind != "tuple" and call.name != "key" else derived(values)
+    if call.name == "segment_sum" and len(values) == 3 and (sizes := first.sizes()):
+        return derived(values, shape=(values[2].poly, *sizes[1:]))
     if call.name in ("dot", "matmul") and len(values) == 2 and first.rank and values[1].rank:
         return matrix_product(first, values[1])
     if call.name == "broadcast_to" and len(values) > 1 and values[1].like:

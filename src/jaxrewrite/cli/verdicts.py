@@ -11,6 +11,7 @@ from jaxrewrite.cli.console import Console, count
 from jaxrewrite.cli.findings import say_refusals
 from jaxrewrite.pipeline import timing, wording
 from jaxrewrite.pipeline.outcomes import Outcome, Result
+from jaxrewrite.runner.watching import MODULE
 from jaxrewrite.source import Document, shown_path
 from jaxrewrite.verify import Measurement, Recording
 
@@ -24,8 +25,11 @@ def say_recording(console: Console, recording: Recording | None, failed: Recordi
         return
     if failed:
         console.say(f"`{failed.command}` fails with {failed.failures[-1].error}, so it was run again without jit.")
-    observed = [seen for path in recording.paths for seen in recording.observations(path).values()]
-    calls = [total for seen in observed if (total := seen.eager_calls + seen.traced_calls)]
+    observed = [item for path in recording.paths for item in recording.observations(path).items()]
+    in_functions = [seen for name, seen in observed if name != MODULE and seen.eager_calls + seen.traced_calls]
+    calls = [
+        total for seen in in_functions or dict(observed).values() if (total := seen.eager_calls + seen.traced_calls)
+    ]
     if recording.status != 0 and not failed:
         ending = "ran out of time" if recording.status is None else f"exited with status {recording.status}"
         console.warn(f"`{recording.command}` {ending}; what it recorded is still used")

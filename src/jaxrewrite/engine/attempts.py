@@ -26,8 +26,9 @@ from jaxrewrite.rewriting.session import Demand, Restaged, Session
 from jaxrewrite.rewriting.site import Place
 from jaxrewrite.simplify.driver import simplified
 
-MAX_NESTING = 16
+MAX_NESTING = 20
 MAX_STATEMENTS = 2000
+MAX_LOOPS, MAX_ARMS = 250, 64
 
 
 @dataclass(frozen=True)
@@ -148,17 +149,23 @@ def is_debugging() -> bool:
 
 def _check_size(scope: Scope) -> None:
     statements = [node for node in scope.nodes if isinstance(node, ast.stmt)]
+    own = scope.body if scope.parent else [s for s in scope.body if not isinstance(s, ast.FunctionDef | ast.ClassDef)]
     if len(statements) > MAX_STATEMENTS:
         raise Blocked([], f"it has more than {MAX_STATEMENTS} statements", "split it up")
-    if (
-        _nesting(
-            scope.body if scope.parent else [s for s in scope.body if not isinstance(s, ast.FunctionDef | ast.ClassDef)]
-        )
-        > MAX_NESTING
-    ):
-        raise Blocked(
-            [], f"it is nested too deeply: the limit is {MAX_NESTING} levels, and a loop counts twice", "split it up"
-        )
+    if sum(isinstance(node, ast.For | ast.While) for node in statements) > MAX_LOOPS:
+        raise Blocked([], f"it has more than {MAX_LOOPS} loops", "split it up")
+    if any(_arms(node) > MAX_ARMS for node in statements):
+        raise Blocked([], f"it has a branch of more than {MAX_ARMS} arms", "look the cases up in a table")
+    if _nesting(own) > MAX_NESTING:
+        reason = f"it is nested too deeply: the limit is {MAX_NESTING} levels, and a loop counts twice"
+        raise Blocked([], reason, "split it up")
+
+
+def _arms(statement: ast.stmt) -> int:
+    count = 0
+    while isinstance(statement, ast.If) and len(statement.orelse) == 1:
+        count, statement = count + 1, statement.orelse[0]
+    return count + 1
 
 
 def _nesting(block: Block) -> int:

@@ -53,7 +53,8 @@ def _still_in_force(cells: Sequence[str], later: Sequence[_Statement]) -> list[_
                 kept.append(one)
                 seen.add(one.source)
                 defined |= {name} if name else set()
-    return sorted(kept[::-1], key=lambda one: not isinstance(one.node, _Import))
+    kept.reverse()
+    return sorted(kept, key=lambda one: not isinstance(one.node, _Import))
 
 
 def _reach(names: Iterable[str], statements: Sequence[_Statement]) -> set[str]:

@@ -137,7 +137,10 @@ class Migration:
             self.say(f"Baseline: {baseline}.")
         self.baseline = baseline
         if targets and recording.blindness:
-            raise Stopped(f"`{command}` would prove nothing about a rewrite: {recording.blindness}")
+            warning = f"`{command}` proves nothing about a rewrite: {recording.blindness}"
+            if recording.runs_a_copy:
+                raise Stopped(warning)
+            self.say(f"{warning}.")
         if baseline.vouches:
             cache.put("baseline", baseline, recording.imported)
         elif recording.failures:

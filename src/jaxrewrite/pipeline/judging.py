@@ -162,17 +162,24 @@ class Judging:
     def _timed(self, outcome: Outcome) -> Outcome:
         if outcome.rivals:
             outcome = self._tuned(outcome)
-        if outcome.accepted and (self.policy.bench or (self.policy.never_slower and outcome.verdict.agreed)):
+        is_guarded = self.policy.never_slower or self._is_a_recorded_port(outcome)
+        if outcome.accepted and (self.policy.bench or (is_guarded and outcome.verdict.agreed)):
             versions = {timing.REWRITTEN: outcome.candidate}
             return replace(outcome, timing=self._measure(outcome.function, versions, original=True))
         return outcome
+
+    def _is_a_recorded_port(self, outcome: Outcome) -> bool:
+        """A port has no other purpose than speed, so it is timed whenever a real size is known."""
+        return outcome.candidate.ported and any(one.eager_calls for one in self._seen(outcome).values())
 
     def _never_slower(self, change: Change, first: Outcome) -> Outcome:
         """`first` unless it is slower; then another form or fewer sites, if those are not."""
         is_often_eager = (
             first.candidate.recompiles and timing.calls(first.candidate, self._seen(first))[0] >= timing.SEVERAL
         )
-        if not ((self.policy.never_slower or is_often_eager) and first.accepted):
+        if not (
+            (self.policy.never_slower or is_often_eager or (first.candidate.ported and first.timing)) and first.accepted
+        ):
             return first
         if not (why := self._slowdown(first)):
             return first

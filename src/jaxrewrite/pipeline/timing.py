@@ -12,7 +12,7 @@ SEVERAL = 4
 """Eager calls from which on even `rewrite` holds back a loop that each would compile."""
 _COMPILING = 0.5
 """Seconds that a loop which runs once has to cost, to be sure to gain from being compiled once."""
-_SLOWER_RATIO = 1.25
+_SLOWER_RATIO, _SLOWER_PORT = 1.25, 1.1
 _SLOWER_SECONDS = 1e-3
 """A call has to be slower by both margins: tests call on tiny inputs, where noise and dispatch decide."""
 
@@ -67,6 +67,16 @@ def slowdown(candidate: Candidate, measurement: Measurement | None, observations
     )
     if eager and candidate.recompiles and not is_costly and None in (before.eager_time, after.eager_time):
         return f"{recompiles}, and a recorded call was outside jit"
+    numpy, port = before.eager_time, after.eager_time
+    is_real_size = measurement is not None and measurement.origin != "generated"
+    if (
+        candidate.ported
+        and is_real_size
+        and numpy
+        and port
+        and port > max(numpy * _SLOWER_PORT, numpy + _SLOWER_SECONDS)
+    ):
+        return f"it takes {seconds(port)}, and NumPy {seconds(numpy)} ({after.inputs})"
     ways = [("without", eager, before.eager_time, after.eager_time)]
     ways += [("under", traced, before.jitted_time, after.jitted_time)]
     for way, count, old, new in ways:

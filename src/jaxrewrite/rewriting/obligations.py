@@ -54,7 +54,7 @@ def _to_the_function(site: Site, rewrite: Rewrite) -> Rewrite:
     replaced, rest = old[site.index :], site.block[len(old) :]
     if not site.required and not site.scope.is_traced:
         new = _converted_back(site, old, _with_wide_sums(site, replaced, new))
-    for consequence in after_rewriting(site.block, [*new, *rest], site.start) if not site.options.port else ():
+    for consequence in _in_32_bits(site, old, new, rest) if not site.options.port else ():
         if isinstance(consequence, Blocked):
             raise consequence
         site.session.ledger.append(consequence)
@@ -110,6 +110,15 @@ def _with_wide_sum(site: Site, name: str, new: Block) -> Block:
     raise Blocked(site.statement, f"Python keeps `{name}` in 64 bits, and traced code would keep 32")
 
 
+def _in_32_bits(site: Site, old: Block, new: Block, rest: Block) -> Iterator[Blocked | Assumption]:
+    """It looks only at what the rewrite can affect, or each site would cost as much as the whole function."""
+    same = next((k for k, (a, b) in enumerate(zip(old, new, strict=False)) if a is not b), 0)
+    was, now = site.start.after(old).bound, site.start.after(new).bound
+    is_felt = any(value.kind != "array" and value != now.get(name) for name, value in was.items() if name in site.live)
+    after = rest if is_felt or not set(binds(old[site.index + 1 :])) <= site.live else []
+    return after_rewriting([*old[same:], *after], [*new[same:], *after], site.start.after(old[:same]))
+
+
 def _scalars_turned(site: Site, old: Block, new: Block) -> list[str]:
     """The variables that held Python scalars, now hold arrays, and are read later."""
     was, now = site.start.after(old), site.start.after(new)
@@ -139,11 +148,12 @@ def _taken_from_the_recording(scope: Scope, replaced: Block) -> Iterator[Assumpt
 
 def _require_unbroken(site: Site, entries: Sequence[Entry]) -> None:
     scope = site.session.scope
-    for told in entries:
-        is_of_argument = (
-            isinstance(told, Assumption) and told.function == scope.name and _is_as_passed(site, told.subject)
-        )
-        if isinstance(told, Assumption) and is_of_argument and (call := scope.project.breaking_call(told, scope)):
+    for told in dict.fromkeys(entry for entry in entries if isinstance(entry, Assumption)):
+        if (
+            told.function == scope.name
+            and _is_as_passed(site, told.subject)
+            and (call := scope.project.breaking_call(told, scope))
+        ):
             where = f"{call.caller.module.path}:{line_of(call.at)}"
             reason = f"it would assume that {told.text}, which {quoted(call.at)} at {where} breaks"
             raise Blocked(site.statement, reason)

@@ -158,6 +158,10 @@ class Recording:
         return self._contents.imported
 
     @property
+    def runs_a_copy(self) -> bool:
+        return bool(self._contents.copies)
+
+    @property
     def blindness(self) -> str:
         """Why the command cannot have run the files in question, with what to do. Empty if it can."""
         for path, installed in self._contents.copies.items():

@@ -153,6 +153,8 @@ def _general(out: Writer, found: LibraryCall, args: list[Operand]) -> Term | Non
         return products.matrix_product(out, args[0], args[1], found.with_args)
     if name in ("vdot", "inner") and len(args) == 2:
         return _inner(out, found, args)
+    if name == "solve" and len(args) == 2 and not found.node.keywords:
+        return products.solved(out, args[0], args[1], found.with_args)
     if name == "outer":
         return products.outer_product(out, args, found.with_args)
     if name == "einsum" and isinstance(first, ast.Constant) and isinstance(first.value, str):

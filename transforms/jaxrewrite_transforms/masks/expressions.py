@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from jaxrewrite_transforms.masks.selection import is_plain
+
 import ast
 from typing import Any
 
@@ -169,6 +171,10 @@ def _index(out: Writer, index: ast.expr) -> list[Term]:
 
 
 def _subscript(out: Writer, node: ast.expr, array: ast.expr, index: ast.expr) -> Term:
+    grid = out.facts.call(index)
+    if grid and grid.name == "ix_" and len(grid.args) == 2 and isinstance(node, ast.Subscript):
+        if not all(is_plain(evaluate(out, part)) for part in grid.args):
+            return evaluate(out, out.expr("x[rows][:, columns]", x=array, rows=grid.args[0], columns=grid.args[1]))
     base, parts = evaluate(out, array), _index(out, index)
     if isinstance(base, Coordinates | tuple):
         position = syntax.integer(index)

@@ -31,6 +31,7 @@ def rewrite_selections(site: Site, data_windows: bool = False) -> Rewrite | None
 
 def _one_pass(site: Site, hints: Hints, data_windows: bool) -> Rewrite:
     out = Writer(site, site.facts, hints, site.statement, statements.run_all, data_windows, before=site.before)
+    out.differentiable = not site.marked("ported")  # NumPy had no gradients to keep.
     out.closures = [node for node in site.before if isinstance(node, ast.FunctionDef)]
     remaining, live = [site.statement, *site.following], site.live
     while remaining:

@@ -104,6 +104,20 @@ def _of_two(out: Writer, left: Selection, right: Selection, build: Build) -> Ope
     return Selection(new, (left.dims[0], right.dims[1]), finite=out.differentiable)
 
 
+def solved(out: Writer, matrix: Operand, right: Operand, build: Build) -> Selection | None:
+    """With the identity in the dropped rows and columns, the dropped unknowns do not reach the others."""
+    if not isinstance(matrix, Selection) or not isinstance(right, Selection) or len(matrix.lanes) != 2:
+        return None
+    _rank_known(out, matrix, 0, guessed=True)
+    _rank_known(out, right, 0, guessed=True)
+    matrix, right = moves.flattened(out, matrix), moves.flattened(out, right)
+    if right.front or len(matrix.dims) != 2 or len({lanes.key for lanes in (*matrix.lanes, *right.lanes)}) > 1:
+        return None
+    full, mask = out.masked(matrix)
+    padded = out.expr("jnp.where(mask, x, jnp.eye(len(x), dtype=x.dtype))", mask=mask, x=out.named(full, "system"))
+    return Selection(build([out.named(padded, "padded", "system"), out.zeroed(right)]), right.dims, finite=True)
+
+
 def outer_product(out: Writer, operands: list[Operand], build: Build) -> Selection:
     dims: list[Dim] = []
     for k, operand in enumerate(operands):

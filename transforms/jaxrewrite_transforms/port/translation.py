@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -21,6 +22,7 @@ from jaxrewrite.api import (
     quoted,
     syntax,
 )
+from jaxrewrite_transforms.port import differences
 from jaxrewrite_transforms.port.code import HOST_LIBRARIES, dependents, facts_at, flows, sources, values_read
 
 HOST_ONLY = ("flat", "flags", "strides", "view", "resize", "tofile", "tobytes", "itemset", "setflags", "base")
@@ -100,6 +102,9 @@ class _Translator:
     def _done(self, node: ast.expr) -> Any:
         return syntax.replace(node, self.choose)
 
+    def _all(self, nodes: Iterable[ast.AST]) -> Any:
+        return syntax.replace(list(nodes), self.choose)
+
     def _name(self, node: ast.Name | ast.Attribute, facts: Facts) -> ast.expr | None:
         dotted = facts.qualified(node) or ""
         if isinstance(node, ast.Attribute) and node.attr in HOST_ONLY and facts.value(node.value).numeric:
@@ -114,6 +119,13 @@ class _Translator:
         return self.site.expr(twin)
 
     def _call(self, call: LibraryCall, facts: Facts) -> ast.expr | None:
+        if call.qualified == "numpy.ndarray" and len(call.args) <= 2 and _only_has(call, "shape", "dtype"):
+            return syntax.changed(
+                call.node,
+                func=self.site.expr("jnp.zeros"),
+                args=self._all(call.args),
+                keywords=self._all(call.node.keywords),
+            )
         is_ours = call.qualified.partition(".")[0] in ("numpy", "scipy")
         if call.qualified == "complex" and len(call.args) == 2 and not self._is_fixed(call, facts):
             return self.site.expr("x + 1j * y", x=self._done(call.args[0]), y=self._done(call.args[1]))
@@ -136,7 +148,8 @@ class _Translator:
         if call.library == "method":
             function = syntax.changed(call.node.func, value=args[0])
             return syntax.changed(call.node, func=function, args=args[1:], keywords=keywords)
-        return syntax.changed(call.node, func=self._done(call.node.func), args=args, keywords=keywords)
+        twin = syntax.changed(call.node, func=self._done(call.node.func), args=args, keywords=keywords)
+        return differences.made_up_for(self.site, call, twin, facts)
 
     def _is_fixed(self, call: LibraryCall, facts: Facts) -> bool:
         parts = (*call.args, *(item.value for item in call.node.keywords))
@@ -248,6 +261,10 @@ class _Translator:
         if facts.value(node.value).kind in ("dict", "tuple", "str") or not self.varying & names.reads(node.slice):
             return None
         return syntax.changed(node, value=self.site.expr("jnp.asarray(x)", x=node.value), slice=self._done(node.slice))
+
+
+def _only_has(call: LibraryCall, *keywords: str) -> bool:
+    return all(item.arg in keywords for item in call.node.keywords)
 
 
 def _names_narrow_type(node: ast.AST) -> bool:

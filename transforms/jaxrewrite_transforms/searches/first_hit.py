@@ -50,7 +50,8 @@ def _expanded(site: Site, library: Library) -> tuple[Site, Block]:
         site = with_plain_bounds(as_nest(site) if _only_returns(site) else site)
     node = site.statement
     assert isinstance(node, ast.For)
-    site.require_pure([node])
+    # Outside JAX the hit is handled by a Python `if`, which runs once, as the step did.
+    site.require_pure([node if library.traces else _without_its_outcome(node)])
     loop = Loop.of(site, node, iteration_of(site, node))
     body = _with_inner_searches(loop, library)
     if body is None:
@@ -72,6 +73,15 @@ def _expanded(site: Site, library: Library) -> tuple[Site, Block]:
     test = all_of(loop.steps.has_steps(loop.outside) if len(outcome) > 1 else None, guard)
     statements = tidy.inline([*run, *outcome], [hits])
     return site, [*setup, *([ast.If(test, statements, node.orelse)] if test else statements)]
+
+
+def _without_its_outcome(loop: ast.For) -> ast.For:
+    last = loop.body[-1]
+    if not isinstance(last, ast.If) or last.orelse or not isinstance(last.body[-1], ast.Break | ast.Return):
+        return loop
+    stores = [s for s in last.body if isinstance(s, ast.Assign) and isinstance(s.targets[0], ast.Subscript)]
+    rest = [s for s in last.body if s not in stores and not syntax.appended(s)]
+    return syntax.changed(loop, body=[*loop.body[:-1], syntax.changed(last, body=rest)])
 
 
 def _only_returns(site: Site) -> bool:

@@ -68,6 +68,7 @@ def tensor_hits(loop: Loop, paths: Paths, hits: str) -> tuple[Block, ast.expr | 
     test = paths.test()
     if not isinstance(test, ast.expr) or loop.steps.reverse:
         raise Blocked(loop.node, "its test is not one expression")
+    test = syntax.replace(test, lambda node: _inlined(loop, node))
     # The loop's variables keep their meaning for the hit, so the whole-tensor ones get names of their own.
     renames = {name: loop.site.fresh(f"all_{name}") for name in names.binds(paths.opening)}
     body = syntax.substitute([*paths.opening, assign(hits, _with_operators(loop, test))], renames)
@@ -78,6 +79,20 @@ def tensor_hits(loop: Loop, paths: Paths, hits: str) -> tuple[Block, ast.expr | 
         raise Blocked(test, f"{quoted(test)} is not elementwise") from None
     guard = loop.steps.has_steps(loop.outside) if direct.needs_steps else None
     return list(loop.steps.prelude), guard, tidy.inline(block, renames.values(), [hits])
+
+
+def _inlined(loop: Loop, node: ast.AST) -> ast.expr | None:
+    """What a call of a local function returns, if that is one expression."""
+    scope = loop.site.scope
+    callee = scope.callee(node.func, loop.inside) if isinstance(node, ast.Call) else None
+    if not isinstance(node, ast.Call) or not callee or callee.parent is not scope or callee.decorators:
+        return None
+    given = callee.arguments(node) or {}
+    match callee.body:
+        case [ast.Return(ast.expr() as value)] if set(given) == set(callee.parameters):
+            result: ast.expr = syntax.substitute(value, given)
+            return result
+    return None
 
 
 def _with_operators(loop: Loop, test: ast.expr) -> ast.expr:

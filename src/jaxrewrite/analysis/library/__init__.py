@@ -44,14 +44,26 @@ from jaxrewrite.analysis.library.purity import (
     PURE_EXTRAS,
     PURE_MODULES,
 )
-from jaxrewrite.analysis.library.twins import TAKE_SEQUENCES, VIEWS, WIDEST, takes_alike, twin_of
+from jaxrewrite.analysis.library.twins import (
+    ALIKE_POSITIONS,
+    FLOATS_FOR_INTEGERS,
+    NUMPY_DEFAULTS,
+    ONE_TRIANGLE,
+    TAKE_SEQUENCES,
+    VIEWS,
+    WIDEST,
+    takes_alike,
+    twin_of,
+)
 
 __all__ = [
+    "ALIKE_POSITIONS",
     "ARRAY_METHODS",
     "CONTROL_FLOW",
     "COSTLY",
     "DESCRIBED_LIBRARIES",
     "DIFFERENTIATORS",
+    "FLOATS_FOR_INTEGERS",
     "HOST_RANDOM",
     "IMPURE_PARTS",
     "IN_PLACE_FUNCTIONS",
@@ -64,6 +76,8 @@ __all__ = [
     "METADATA",
     "MUTATORS",
     "NNX",
+    "NUMPY_DEFAULTS",
+    "ONE_TRIANGLE",
     "OPS",
     "PURE_BUILTINS",
     "PURE_EXTRAS",

@@ -122,6 +122,21 @@ VIEWS = _words("""
 """Their result may share memory with an argument."""
 
 
+NUMPY_DEFAULTS: dict[str, tuple[tuple[str, float | bool, tuple[str, ...]], ...]] = {
+    "numpy.linalg.pinv": (("rtol", 1e-15, ("rcond",)),),
+    "numpy.linalg.eigh": (("symmetrize_input", False, ()),),
+    "numpy.linalg.cholesky": (("symmetrize_input", False, ()),),
+}
+"""The options that a twin needs, each with its value and its other names."""
+ONE_TRIANGLE = {
+    "numpy.linalg.eigvalsh": "jnp.linalg.eigh(x, symmetrize_input=False)[0]",
+    "scipy.linalg.eigh": "tuple(jnp.linalg.eigh(x, symmetrize_input=False))",
+}
+FLOATS_FOR_INTEGERS = frozenset({"numpy.convolve", "numpy.correlate", "numpy.reciprocal"})
+ALIKE_POSITIONS = {"numpy.histogram": 3, "numpy.histogram2d": 4, "numpy.linalg.pinv": 1}
+"""How many arguments a twin takes in the same order."""
+
+
 def twin_of(dotted: str) -> str | None:
     """How a template spells the JAX twin of a name such as `numpy.linalg.solve`."""
     if dotted in _RENAMED:

@@ -8,12 +8,15 @@ from functools import reduce
 
 from jaxrewrite.api import Block, Poly, Site, Update, assign, call, names, syntax
 from jaxrewrite_transforms.shared.iteration import (
+    chunks,
+    collections,
     dicts,
     histories,
     hulls,
     list_shapes,
     list_tables,
     positions,
+    segments,
     skipped_reads,
     taps,
 )
@@ -251,6 +254,11 @@ def _static_bounds(site: Site, loop: ast.For) -> Normalised | None:
 
 
 STEPS: tuple[Callable[[Site, ast.For], Normalised | None], ...] = (
+    collections.fused_with_its_reader,
+    collections.starred_rows_as_array,
+    collections.numbered_dict_as_arrays,
+    chunks.clamped_tail_apart,
+    segments.from_segment_sums,
     _ifs_written_plainly,
     _without_continue,
     _product_as_nest,

@@ -107,8 +107,13 @@ def _function(
     return [define(name, parameters, body)], syntax.load(name)
 
 
-def _step_names(site: Site) -> list[str]:
-    return ["inner_step", "innermost_step"] if site.place.loops else ["step", "advance", "update"]
+def _step_names(step: Step) -> list[str]:
+    words = [name for name in names.binds(step.loop.node.target) if name != "_"]
+    return (
+        [*(f"step_{word}" for word in words[-1:]), "inner_step"]
+        if step.site.place.loops
+        else ["step", "advance", "update"]
+    )
 
 
 def _map_names(step: Step) -> list[str]:
@@ -150,7 +155,7 @@ def as_fori_loop(step: Step) -> Form:
     state = pack(step.carries)
     parameter, unpack = _parameter(site, state, "carry")
     index = steps.index if steps.index in names.reads(step.body) else "_"
-    definitions, function = _function(site, _step_names(site), [str(index), parameter], step.returning(state, unpack))
+    definitions, function = _function(site, _step_names(step), [str(index), parameter], step.returning(state, unpack))
     loop = call(site.expr("lax.fori_loop"), steps.start, steps.stop, function, state, **step.options)
     return definitions, [assign(state, loop)]
 
@@ -162,7 +167,7 @@ def as_scan(step: Step, peel: bool) -> Form:
     returned = ast.Tuple([state, pack([output.value for output in step.outputs])], ast.Load())
     body = step.returning(returned, unpack_carry + unpack_item)
     definitions, function = _function(
-        site, _step_names(site), step.parameters([carry if carry != item else "carry", item]), body, once=not peel
+        site, _step_names(step), step.parameters([carry if carry != item else "carry", item]), body, once=not peel
     )
     reverse = step.loop.steps.reverse
     options = step.options | ({"reverse": True} if reverse else {})

@@ -26,6 +26,18 @@ class Spares:
     def starts(self) -> Block:
         return [assign(spare, name) for name, spare in self.made.items()]
 
+    def without_detours(self, block: Block, live: frozenset[str]) -> Block:
+        """`new = u` ... `new, spare = f(u), new` and then `u = new` need no second name."""
+        for carry in self.made:
+            for name in self._aliases(carry) - {carry} - live:
+                uses = [statement for statement in block if name in names.mentions(statement)]
+                ends = [syntax.text(statement) for statement in (*uses[:1], *uses[-1:])]
+                if len(uses) == 3 and ends == [f"{name} = {carry}", f"{carry} = {name}"]:
+                    between = block[block.index(uses[0]) : block.index(uses[2])]
+                    if between[-1] is uses[1] and carry not in names.binds(between):
+                        block = syntax.substitute([s for s in block if s not in uses[::2]], {name: carry})
+        return block
+
     def run(self, block: Block, start: Facts) -> Block:
         result: Block = []
         for position, statement in enumerate(block):
