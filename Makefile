@@ -4,16 +4,20 @@ BIN := $(abspath $(VENV))/bin
 export PATH := $(BIN):$(PATH)
 SOURCES := src transforms tests benchmarks examples
 
-.PHONY: help demo test lint test-slow bench fuzz dev
+.PHONY: help demo test lint test-slow test-gpu bench fuzz dev
 
 help:
-	@echo "make demo       rewrite an example, check it and time it"
+	@echo "make demo       take one example from a traceback to running, and speed up another"
 	@echo "make test       ruff, black, mypy, import-linter and pytest"
 	@echo "make test-slow  the tests that take minutes or download packages"
+	@echo "make test-gpu   all that needs a GPU: its tests, the fixtures on it, and the benchmark"
 	@echo "make bench      speed beside hand-written JAX and Numba"
 	@echo "make fuzz       hunt for wrong rewrites in generated programs"
 
 demo: $(VENV)/.installed
+	rm -rf build/demo && mkdir -p build && cp -r examples/tariff build/demo
+	cd build/demo && git init --quiet && python bill.py 2>&1 | grep "Error:"
+	cd build/demo && jaxrewrite rewrite bill.py --run "python bill.py" --write && python bill.py
 	"$(BIN)/jaxrewrite" rewrite examples/camera.py --run "python examples/camera.py" --bench
 
 test: lint
@@ -27,6 +31,12 @@ lint: dev
 
 test-slow: dev
 	"$(BIN)/python" -m pytest -n 2 -m slow $(ARGS)
+
+test-gpu: dev $(VENV)/.installed-bench
+	"$(BIN)/python" -c 'import jax; jax.devices("gpu")'
+	XLA_PYTHON_CLIENT_PREALLOCATE=false "$(BIN)/python" -m pytest -m gpu $(ARGS)
+	JAX_DEFAULT_MATMUL_PRECISION=highest "$(BIN)/python" -m pytest tests/rules/test_fixtures.py -k behaviour $(ARGS)
+	"$(BIN)/python" benchmarks/kernels.py
 
 bench: $(VENV)/.installed-bench
 	"$(BIN)/python" benchmarks/kernels.py $(ARGS)

@@ -99,3 +99,16 @@ def test_proposing_imports_no_array_library():
     code = f"import sys\nfrom jaxrewrite import engine\nengine.propose({CALLER.format(comment='')!r})\n"
     code += "print(sorted({'jax', 'numpy', 'torch'} & sys.modules.keys()))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout == "[]\n"
+
+
+@pytest.mark.parametrize(
+    ("body", "limit"),
+    [
+        ("    for i in range(len(x)):\n        x = x.at[i].set(jnp.sin(x[i]))\n" * 251, "250 loops"),
+        ("    if x < 0:\n        x = -x\n" + "    elif x < 1:\n        x = jnp.sin(x)\n" * 70, "64 arms"),
+    ],
+    ids=["loops", "arms"],
+)
+def test_a_function_past_a_limit_is_refused_with_the_limit(body, limit):
+    proposal = engine.propose(f"import jax.numpy as jnp\n\n\ndef f(x):\n{body}    return x\n")
+    assert (len(proposal.changes), [limit in one.reason for one in proposal.refusals]) == (0, [True])

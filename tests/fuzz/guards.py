@@ -3,15 +3,26 @@
 from unittest import mock
 
 from jaxrewrite_transforms.shared.iteration.steps import Iteration
-from jaxrewrite_transforms.shared.lowering import index_arithmetic, stores
+from jaxrewrite_transforms.shared.lowering import index_arithmetic, keys, stores
 from jaxrewrite_transforms.shared.predication.gates import Gates
 
+from jaxrewrite.analysis import effects
 from jaxrewrite.analysis.facts import Facts
+from jaxrewrite.project.program import Project
+from jaxrewrite.rewriting import obligations
 
-GUARDS = {
+OF_FUNCTIONS = {
     "bounds": lambda: mock.patch.object(Facts, "proves", lambda *_: True),
     "dependence": lambda: mock.patch.object(stores, "_apart", lambda *_: True),
     "empty-loops": lambda: mock.patch.object(Iteration, "has_steps", lambda *_: None),
     "gradients": lambda: mock.patch.object(Gates, "gate", lambda _, node, *__, **___: node),
     "counter-precision": lambda: mock.patch.object(index_arithmetic, "_risk", lambda *_: ""),
 }
+OF_PROJECTS = {
+    "uses-of-results": lambda: mock.patch.object(obligations, "consequences", lambda *_: ()),
+    "properties": lambda: mock.patch.object(effects, "_of_hidden_call", lambda *_: ()),
+    "passed-callables": lambda: mock.patch.object(effects, "_of_targets", lambda *_: ()),
+    "broken-assumptions": lambda: mock.patch.object(Project, "breaking_call", lambda *_: None),
+    "rbg-keys": lambda: mock.patch.object(keys, "may_be_batched", lambda *_: True),
+}
+GUARDS = OF_FUNCTIONS | OF_PROJECTS

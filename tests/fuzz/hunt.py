@@ -1,4 +1,4 @@
-"""Tries many generated programs, and prints each fault with the program that shows it."""
+"""Tries many generated functions and programs, and prints each fault with the code that shows it."""
 
 import argparse
 import contextlib
@@ -11,72 +11,112 @@ from collections import Counter
 import jax
 from hypothesis import HealthCheck, Phase, given, seed, settings
 
-from fuzz.guards import GUARDS
+from fuzz.guards import GUARDS, OF_FUNCTIONS, OF_PROJECTS
 from fuzz.programs import programs
+from fuzz.project_trial import try_project
+from fuzz.projects import projects
 from fuzz.trial import try_program
 
 BATCH = 50
 
 
-def attempt(source, numpy):
-    number = int(hashlib.sha256(source.encode()).hexdigest()[:6], 16)
-    return try_program(source, numpy=numpy, seed=number, thorough=number % 7 == 0)
+def _number(text):
+    return int(hashlib.sha256(text.encode()).hexdigest()[:6], 16)
 
 
-def for_each_program(action, number, *, numpy=False, count=BATCH, shrink=False):
+class Functions:
+    name = "functions"
+
+    def __init__(self, port_every=6):
+        self._port_every = port_every
+
+    def strategy(self, batch):
+        numpy = batch % self._port_every == 0
+        return programs(numpy).map(lambda source: (source, numpy))
+
+    def attempt(self, case):
+        number = _number(case[0])
+        return try_program(case[0], numpy=case[1], seed=number, thorough=number % 7 == 0)
+
+    def text(self, case):
+        return case[0][case[0].index("def f(") :]
+
+
+class Projects:
+    name = "programs"
+
+    def strategy(self, batch):
+        return projects()
+
+    def attempt(self, case):
+        return try_project(case, quiet=_number(self.text(case)) % 3 == 0)
+
+    def text(self, case):
+        return case["core"] + case["main"]
+
+
+def for_each_case(strategy, action, number, *, count=BATCH, shrink=False):
     phases = [Phase.generate, Phase.shrink] if shrink else [Phase.generate]
     limits = settings(
         max_examples=count, deadline=None, database=None, phases=phases, suppress_health_check=list(HealthCheck)
     )
-    seed(number)(limits(given(programs(numpy))(lambda source: action(source, numpy))))()
+    seed(number)(limits(given(strategy)(lambda case: action(case))))()
 
 
-def hunt(count, start, *, shrink=False, stop=False, port_every=6):
+def hunt(kind, count, start, *, shrink=False, stop=False):
     tally, seen = Counter(), set()
 
     def is_over():
         return len(seen) >= count or (stop and tally["faults"])
 
-    def note(source, numpy):
-        if source in seen or is_over():
+    def note(case):
+        if kind.text(case) in seen or is_over():
             return
-        seen.add(source)
+        seen.add(kind.text(case))
         try:
-            tally["rewritten" if attempt(source, numpy) else "left alone"] += 1
+            tally["rewritten" if kind.attempt(case) else "left alone"] += 1
         except Exception:
             if shrink:
-                seen.discard(source)
+                seen.discard(kind.text(case))
                 raise
             tally["faults"] += 1
-            shown = source[source.index("def f(") :]
-            print(f"--- fault\n{shown}\n{traceback.format_exc(limit=-1)}", flush=True)
+            print(f"--- fault\n{kind.text(case)}\n{traceback.format_exc(limit=-1)}", flush=True)
         if len(seen) % 100 == 0:
             jax.clear_caches()
-            print(f"{len(seen)} programs: {dict(tally)}", file=sys.stderr, flush=True)
+            print(f"{len(seen)} {kind.name}: {dict(tally)}", file=sys.stderr, flush=True)
 
     batch = 0
     while not is_over():
         batch += 1
-        for_each_program(note, start * 100_000 + batch, numpy=batch % port_every == 0, shrink=shrink)
+        for_each_case(kind.strategy(batch), note, start * 100_000 + batch, shrink=shrink)
     return tally
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--programs", type=int, default=1000)
+    parser.add_argument("--functions", type=int, default=1000)
+    parser.add_argument("--programs", type=int, default=100, help="of several modules each")
     parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--shrink", action="store_true", help="stop at the first fault, and shrink its program")
+    parser.add_argument("--shrink", action="store_true", help="stop at the first fault, and shrink its code")
     parser.add_argument("--port-every", type=int, default=6, help="every so many batches are in-place NumPy")
     parser.add_argument("--without", choices=GUARDS, help="switch a guard off, and stop at the first fault")
     options = parser.parse_args()
     # Compiling is most of the cost, and unoptimised code computes the same.
     os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
-    with GUARDS[options.without]() if options.without else contextlib.nullcontext():
-        stop = bool(options.without)
-        tally = hunt(options.programs, options.seed, shrink=options.shrink, stop=stop, port_every=options.port_every)
-    counts = ", ".join(f"{tally[outcome]} {outcome}" for outcome in ("rewritten", "left alone", "faults"))
-    print(f"{tally.total()} programs: {counts}")
-    return int(bool(tally["faults"]))
+    kinds = (Functions(options.port_every), options.functions, OF_FUNCTIONS), (
+        Projects(),
+        options.programs,
+        OF_PROJECTS,
+    )
+    faults = 0
+    for kind, count, guards in kinds:
+        if count and options.without in (None, *guards):
+            with guards[options.without]() if options.without else contextlib.nullcontext():
+                tally = hunt(kind, count, options.seed, shrink=options.shrink, stop=bool(options.without))
+            counts = ", ".join(f"{tally[outcome]} {outcome}" for outcome in ("rewritten", "left alone", "faults"))
+            print(f"{tally.total()} {kind.name}: {counts}")
+            faults += tally["faults"]
+    return int(bool(faults))
 
 
 if __name__ == "__main__":

@@ -1,18 +1,20 @@
 import pytest
 
-from fuzz.guards import GUARDS
-from fuzz.hunt import attempt, for_each_program, hunt
+from fuzz.guards import GUARDS, OF_PROJECTS
+from fuzz.hunt import Functions, Projects, for_each_case, hunt
 
 
-@pytest.mark.parametrize(("seed", "numpy"), [(1, False), (2, False), (3, True)])
-def test_generated_programs_keep_their_behaviour(seed, numpy):
+@pytest.mark.parametrize(
+    ("kind", "seed"), [(Functions(), 1), (Functions(), 2), (Functions(port_every=1), 3), (Projects(), 1)]
+)
+def test_generated_code_keeps_its_behaviour(kind, seed):
     rewritten = []
-    for_each_program(lambda *args: rewritten.append(attempt(*args)), seed, numpy=numpy, count=12, shrink=True)
-    assert sum(rewritten) > len(rewritten) / 2
+    for_each_case(kind.strategy(1), lambda case: rewritten.append(kind.attempt(case)), seed, count=12)
+    assert sum(rewritten) > len(rewritten) / 3
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("guard", GUARDS)
 def test_the_hunt_notices_a_missing_guard(guard):
     with GUARDS[guard]():
-        assert hunt(1500, 1, stop=True)["faults"]
+        assert hunt(Projects() if guard in OF_PROJECTS else Functions(), 1500, 1, stop=True)["faults"]

@@ -6,11 +6,11 @@ import sys
 from pathlib import Path
 
 import pytest
-from projects import MASKED, RECURRENCE, SQUARES, STENCIL, as_notebook, git, lay_out, read
+from projects import AGREED, MASKED, RECURRENCE, SQUARES, STENCIL, as_notebook, git, lay_out, read
 
-from jaxrewrite.migrate.cache import state_folder
+from jaxrewrite.migrate.cache import Cache, state_folder
 from jaxrewrite.model import Observed
-from jaxrewrite.verify import Measurement, Recording, Timing
+from jaxrewrite.verify import Measurement, Recording, Timing, Verdict
 
 PYTEST = f"PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 {sys.executable} -m pytest -q -p no:cacheprovider"
 FILES = {"a.py": SQUARES, "b.py": MASKED}
@@ -129,15 +129,16 @@ main(sys.argv[1:])
 """
 
 
-@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGHUP, signal.SIGKILL])
 def test_nothing_is_lost_when_it_is_stopped_while_testing(run, project, judge, how):
     command = f'if [ -n "$VICTIM" ] && ! grep -q "for i" a.py; then kill -{how.value} $VICTIM; sleep 2; fi'
     arguments = ["migrate", "--write", "--run", command]
     environment = {**os.environ, "PYTHONPATH": str(Path(__file__).parents[1])}
     # A suite that a shell has put in the background passes on an ignored SIGINT.
-    script = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)\n" + KILLER
+    script = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)\n"
+    script += "signal.signal(signal.SIGHUP, signal.SIG_DFL)\n" + KILLER
     done = subprocess.run([sys.executable, "-c", script, *arguments], env=environment, capture_output=True)
-    assert (done.returncode, untouched()) == ((130, set(FILES)) if how == signal.SIGINT else (-9, set()))
+    assert (done.returncode, untouched()) == ((-9, set()) if how == signal.SIGKILL else (130, set(FILES)))
     again = run(*arguments)
     assert (again.status, untouched(), judge.checked) == (0, set(), [])
     run("migrate", "--undo")
@@ -181,3 +182,32 @@ def test_two_migrations_do_not_share_a_tree(run, project, tmp_path):
     with state_folder(tmp_path):
         done = run("migrate", "--write")
     assert (done.status, untouched()) == (2, set(FILES))
+
+
+def test_tests_that_import_an_installed_copy_prove_nothing(run, project, tmp_path_factory):
+    installed = tmp_path_factory.mktemp("environment") / "site-packages"
+    lay_out({installed / "a.py": SQUARES})
+    done = run("migrate", "--write", "--run", f"cd {installed} && python -c 'import a'")
+    assert (done.status, untouched()) == (1, set(FILES))
+    assert "pip install -e ." in done.err
+
+
+def test_a_command_that_runs_no_rewrite_does_not_vouch_for_it(run, project):
+    done = run("migrate", "--write", "--run", "true", "--function", "squares")
+    assert (statuses(), "proves nothing" in done.err) == ({"a.py": "written"}, True)
+    assert "the command never runs it" in done.err
+
+
+def test_the_projects_own_junit_file_is_still_written(run, project):
+    lay_out({"test_all.py": "def test_fine(): pass\n"})
+    run("migrate", "--run", f"{PYTEST} --junitxml=own.xml")
+    assert (report()["runs"][0]["baseline"], "test_fine" in read("own.xml")) == ("1 passed", True)
+
+
+def test_a_cached_verdict_goes_with_a_file_that_it_imported(tmp_path):
+    callee, cache = tmp_path / "ignored.py", Cache(tmp_path, "state")
+    callee.write_text("GAIN = 1\n")
+    cache.put("key", AGREED, [str(callee)])
+    assert cache.get("key", Verdict) == AGREED
+    callee.write_text("GAIN = 2\n")
+    assert cache.get("key", Verdict) is None

@@ -170,3 +170,13 @@ def test_a_pure_function_is_followed_through_a_star_import():
         main="from lib import mapped\nprint(mapped(None, jnp.arange(12.0)))\n",
     )
     assert rewritten_and_the_same(program)
+
+
+@pytest.mark.parametrize("jitted", ["pass", "jax.jit(count)(jnp.ones(3))"])
+def test_a_count_that_a_caller_scales_past_32_bits(jitted):
+    program = Program(
+        core="def count(xs):\n    xs = jnp.asarray(xs)\n    return len(xs[xs > 0])\n",
+        main=f"from core import count\nprint(count(jnp.ones(3)) * 3_000_000_000)\ndef later():\n    {jitted}\n",
+    )
+    program.rewrite()
+    assert program.printed() == "9000000000\n"

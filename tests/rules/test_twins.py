@@ -76,7 +76,7 @@ def silent_differences(name):
                 if "unsorted" in excluded or (kind == "integers" and "other dtypes" in excluded):
                     continue
                 try:
-                    got = leaves(new(VALUES[kind], VALUES[kind][::-1]), name)
+                    got = leaves(new(VALUES[kind].copy(), VALUES[kind][::-1].copy()), name)
                 except Exception:
                     continue
                 compared += 1

@@ -129,6 +129,7 @@ def test_a_missing_gpu_or_interpreter_is_an_error(tmp_path, module):
             checker.check("m.py", module(OLD), module(NEW))
 
 
+@pytest.mark.gpu
 def test_tf32_is_allowed_for_on_a_gpu(tmp_path, module):
     if not has_gpu():
         pytest.skip("needs a GPU")

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from jaxrewrite.analysis.names import walk
+
 import ast
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -37,7 +39,7 @@ class Screen:
             triggers = {
                 rule.trigger for rule in self._rules if self._may_apply(rule, scope) and self._pays(rule, scope)
             }
-            if triggers and any(any(map(trigger, [scope.node, *scope.nodes])) for trigger in triggers):
+            if triggers and any(any(map(trigger, _nodes(scope))) for trigger in triggers):
                 in_jax = scope.uses_jax if self._options.quiet or not self._module.mentions_jax else scope.may_use_jax
                 if self._options.port or in_jax or scope.uses_torch or scope.witnessed:
                     yield scope, triggers
@@ -46,7 +48,7 @@ class Screen:
         options = self._options
         if not options.quiet or options.explains or options.port or scope.observed or rule.traced_only:
             return True
-        sites = [node for node in (scope.node, *scope.nodes) if rule.trigger(node)]
+        sites = [node for node in _nodes(scope) if rule.trigger(node)]
         return any(map(rule.is_promising, sites)) or bool(sites and scope.summary.blockers)
 
     def _may_apply(self, rule: Rule, scope: Scope) -> bool:
@@ -57,6 +59,13 @@ class Screen:
         if not options.quiet or scope.observed or (rule.needs and getattr(options, rule.needs)):
             return True
         return not rule.needs and _matches(rule.sign, source) and (not rule.traced_only or bool(scope.summary.blockers))
+
+
+def _nodes(scope: Scope) -> list[ast.AST]:
+    """With its decorators, if a `jit` among them has to change."""
+    decorators = getattr(scope.node, "decorator_list", ())
+    is_restaged = decorators and scope.is_jitted and any(root.made_static for root in scope.summary.roots)
+    return [scope.node, *scope.nodes, *(walk(decorators) if is_restaged else ())]
 
 
 @lru_cache(maxsize=16)

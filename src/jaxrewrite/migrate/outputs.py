@@ -18,17 +18,25 @@ def first_difference(before: str, after: str, again: str | None = None) -> tuple
     if len(rows[0]) != len(rows[2]):
         return None  # Not even its length is the same each time.
     for old, new, other in itertools.zip_longest(*rows, fillvalue=""):
-        if not Named.ELAPSED_TIME.fits(old) and _alike(old, other) and not _alike(old, new):
+        if not Named.ELAPSED_TIME.fits(old) and _differs(*map(_parts, (old, new, other))):
             return old, new
     return None
 
 
-def _alike(old: str, new: str) -> bool:
+def _parts(line: str) -> tuple[list[list[str]], list[str]]:
+    """Its words and its numbers."""
     # JAX prints a weakly typed scalar with a remark that says nothing of its value.
-    first, second = (_NUMBER.split(line.replace(", weak_type=True", "")) for line in (old, new))
-    if [part.split() for part in first[::2]] != [part.split() for part in second[::2]]:
+    parts = _NUMBER.split(line.replace(", weak_type=True", ""))
+    return [part.split() for part in parts[::2]], parts[1::2]
+
+
+def _differs(*lines: tuple[list[list[str]], list[str]]) -> bool:
+    """In anything that the two runs of the original have in common."""
+    (words, old), (new_words, new), (other_words, other) = lines
+    if words != other_words:
         return False
-    return all(map(_are_close, first[1::2], second[1::2]))
+    steady = ((a, b) for a, b, c in zip(old, new, other, strict=False) if _are_close(a, c))
+    return words != new_words or not all(_are_close(*pair) for pair in steady)
 
 
 def _are_close(old: str, new: str) -> bool:

@@ -6,13 +6,13 @@ import ast
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 
-from jaxrewrite.analysis.escapes import noticed
+from jaxrewrite.analysis.escapes import LARGE, noticed
 from jaxrewrite.analysis.facts import Facts
 from jaxrewrite.analysis.library import PURE_MODULES
 from jaxrewrite.analysis.names import Code
 from jaxrewrite.analysis.obstacles import Blocked, quoted
 from jaxrewrite.analysis.scope import Scope
-from jaxrewrite.analysis.syntax import Update, line_of
+from jaxrewrite.analysis.syntax import Update, integer, line_of
 from jaxrewrite.project.destinations import Held, Position
 from jaxrewrite.project.graph import Call
 
@@ -126,9 +126,11 @@ def _why_noticed(held: Held, user: ast.AST) -> tuple[str, bool]:
     if isinstance(user, ast.Subscript) and user.slice is held.node and isinstance(user.ctx, ast.Store):
         return "may use it as a key", False
     if isinstance(user, ast.BinOp) and isinstance(user.op, ast.Mult | ast.Pow | ast.LShift) and not held.inside:
-        is_exact = facts.value(user).kind not in ("array", "numpy") and facts.value(user).dtype != "float"
-        is_scaled = any(isinstance(side, ast.Constant) for side in (user.left, user.right))
-        return "could pass 32 bits" * (is_exact and not is_scaled), False
+        other = user.left if user.right is held.node else user.right
+        if facts.value(other).kind in ("array", "numpy") or facts.value(user).dtype == "float":
+            return "", False
+        is_large = abs(integer(other) or 0) > LARGE
+        return "could pass 32 bits" * (is_large or not isinstance(other, ast.Constant)), is_large
     if not isinstance(user, ast.Call) or Update.of(user):
         return "", False
     dotted = facts.qualified(user.func) or ""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from functools import partial
 
-from jaxrewrite.api import Predicate, Rewrite, Rule, Site, names, quoted, syntax
+from jaxrewrite.api import Predicate, Rewrite, Rule, Site, Stage, names, quoted, syntax
 from jaxrewrite_transforms.shared.predication.arms import choose
 from jaxrewrite_transforms.shared.predication.conditions import Side, is_boolean, name_for, truth
 from jaxrewrite_transforms.shared.predication.data_tests import keeps_python_values, on_data
@@ -49,10 +49,20 @@ def _converted(site: Site, found: Occurrence) -> ast.expr | None:
             if not facts.traced(first):
                 return None
             return selected(site, found, first, *((rest, first) if isinstance(node.op, ast.And) else (first, rest)))
+    if not facts.traced(node) and _is_condition_of_where(site, found):
+        given = {name: facts.value(syntax.load(name)) for name in names.reads(node)}
+        facts = facts.binding({name: value.as_traced() for name, value in given.items() if value.stage == Stage.OPEN})
     if not facts.traced(node):
         return None
     new = truth(site, node, facts)
     return None if syntax.same(new, node) else new
+
+
+def _is_condition_of_where(site: Site, found: Occurrence) -> bool:
+    """Whoever writes `jnp.where(0 < x < 1, ...)` means `x` to be an array."""
+    calls = filter(None, map(found.facts.call, names.walk(site.statement)))
+    is_first = (call.library == "jax" and call.name == "where" and call.args[:1] == (found.node,) for call in calls)
+    return isinstance(found.node, ast.Compare) and any(is_first)
 
 
 def selected(site: Site, found: Occurrence, written: ast.expr, yes: ast.expr, no: ast.expr) -> ast.expr:

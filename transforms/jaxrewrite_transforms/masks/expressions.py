@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from jaxrewrite_transforms.masks.selection import is_plain
-
 import ast
 from typing import Any
 

@@ -25,11 +25,13 @@ def made_up_for(site: Site, call: LibraryCall, twin: ast.Call, facts: Facts) -> 
         return _on_one_triangle(site, call, twin)
     if name == "numpy.histogram" and given.isdisjoint(("weights", "density")):
         return site.expr("(lambda counts, edges: (counts.astype(int), edges))(*x)", x=twin)
+    if name == "numpy.histogram2d":
+        return site.expr("(lambda counts, *edges: (counts.astype(float), *edges))(*x)", x=twin)
     return twin
 
 
 def _require_floats(site: Site, call: LibraryCall, facts: Facts) -> None:
-    operands = call.args[:2]
+    operands = call.args[: 1 if call.name == "polyder" else 2]
     dtypes = [facts.value(operand).dtype for operand in operands]
     if "float" in dtypes:
         return

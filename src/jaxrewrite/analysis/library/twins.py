@@ -47,11 +47,13 @@ _MODULES = {
     **{
         f"scipy.stats.{law}": (f"jax.scipy.stats.{law}", _words(methods))
         for laws, methods in {
-            "norm cauchy logistic uniform": "pdf logpdf cdf ppf",
-            "beta chi2 expon gamma laplace": "pdf logpdf cdf",
+            # Left out where JAX gives another value outside the support or at its edge.
+            "norm logistic uniform": "pdf logpdf cdf ppf",
+            "beta cauchy expon gamma laplace": "pdf logpdf cdf",
+            "chi2": "cdf",
             "t pareto": "pdf logpdf",
-            "poisson bernoulli": "pmf logpmf cdf",
-            "binom geom": "pmf logpmf",
+            "poisson": "pmf logpmf cdf",
+            "bernoulli": "cdf",
         }.items()
         for law in laws.split()
     },
@@ -132,7 +134,7 @@ ONE_TRIANGLE = {
     "numpy.linalg.eigvalsh": "jnp.linalg.eigh(x, symmetrize_input=False)[0]",
     "scipy.linalg.eigh": "tuple(jnp.linalg.eigh(x, symmetrize_input=False))",
 }
-FLOATS_FOR_INTEGERS = frozenset({"numpy.convolve", "numpy.correlate", "numpy.reciprocal"})
+FLOATS_FOR_INTEGERS = frozenset({"numpy.convolve", "numpy.correlate", "numpy.reciprocal", "numpy.polyder", "numpy.polymul"})
 ALIKE_POSITIONS = {"numpy.histogram": 3, "numpy.histogram2d": 4, "numpy.linalg.pinv": 1}
 """How many arguments a twin takes in the same order."""
 
@@ -153,7 +155,7 @@ def twin_of(dotted: str) -> str | None:
 _UNLIKE_OPTIONS = _words(
     "out where order casting like subok copy ndmin edge_order overwrite_a overwrite_b check_finite"
 )
-_UNLIKE_FUNCTIONS = _words("pinv eigh eigvalsh cholesky histogram histogram2d reciprocal")
+_UNLIKE_FUNCTIONS = _words("pinv eigh eigvalsh cholesky histogram histogram2d reciprocal convolve correlate polyder polymul")
 
 
 def takes_alike(call: LibraryCall) -> bool:

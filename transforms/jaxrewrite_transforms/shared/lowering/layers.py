@@ -120,4 +120,6 @@ def _is_class(dotted: str) -> bool:
 def _may_update(site: Site, holders: Sequence[str]) -> bool:
     """`nnx.scan` writes all state back, which fails for a module that a transformation above has closed over."""
     above = site.scope.summary.roots_above
-    return len(holders) == 1 and all(root.transform.is_of_nnx for root in above)
+    # A helper that knows nothing of Flax may be given any callable by code that we do not see.
+    is_for_flax = any(path.startswith("flax") for path in site.scope.module.scope.imports.values())
+    return is_for_flax and len(holders) == 1 and all(root.transform.is_of_nnx for root in above)

@@ -1,0 +1,68 @@
+"""Whole programs through the real command line, checker and all: make it jit, make it fast, show why it is slow."""
+
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from projects import lay_out, read
+
+EXAMPLE = Path(__file__).parents[2] / "examples" / "tariff"
+SLOW = """\
+import jax
+import jax.numpy as jnp
+
+
+def relax(u, rate):
+    flow = jnp.roll(u, 1) + jnp.roll(u, -1) - 2 * u
+    return u + rate * jnp.tanh(flow)
+
+
+@jax.jit
+def energy(u):
+    return (u * u).sum()
+
+
+u = jnp.sin(jnp.arange(64.0))
+for step in range(6000):
+    u = relax(u, 0.01)
+    if step % 1500 == 0:
+        print(step, f"{energy(u[: 8 + step // 500]):.3f}")
+"""
+
+
+def python(script):
+    return subprocess.run([sys.executable, script], capture_output=True, text=True, check=False)
+
+
+def test_a_program_goes_from_a_traceback_to_running(run):
+    shutil.copytree(EXAMPLE, ".", dirs_exist_ok=True)
+    done = run("rewrite", "bill.py", "--run", "python bill.py", "--write")
+    assert "fails with TracerBoolConversionError" in done.err
+    assert "`bill` now runs under jit" in done.err
+    assert python("bill.py").stdout == "6.75\n"
+
+
+def test_what_has_no_fix_is_named_with_its_line(run):
+    lay_out({"m.py": "import jax.numpy as jnp\n\n\ndef kinds(x):\n    return jnp.unique(x * 2)\n"})
+    assert "`kinds` still fails at m.py:5" in run("rewrite", "--entry", "m.py:kinds").err
+
+
+def test_the_profile_names_the_line_and_why_it_compiles_again(run):
+    lay_out({"main.py": SLOW.replace("6000", "1600")})
+    done = run("profile", "--run", "python main.py", "--format", "json")
+    lines = json.loads(done.out)
+    assert [one["seconds"] for one in lines] == sorted((one["seconds"] for one in lines), reverse=True)
+    assert any((one["path"], one["function"], one["kind"]) == ("main.py", "relax", "eager") for one in lines)
+    assert any(one["kind"] == "recompile" and "`u`" in one["cause"] for one in lines)
+    assert python("main.py").stdout in done.err
+
+
+def test_a_step_is_jitted_and_the_whole_command_is_judged(run):
+    lay_out({"main.py": SLOW})
+    done = run("migrate", "--write", "--run", "python main.py")
+    # How long each run takes is the benchmark's business, and may undo the rewrite on a busy machine.
+    [rewrite] = json.loads(read(".jaxrewrite_cache/report.json"))["rewrites"]
+    assert "+@jax.jit" in rewrite["diff"] and "agreed" in rewrite["verdict"]
+    assert "same output" in done.err or "the command's speed" in done.err

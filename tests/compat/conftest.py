@@ -1,0 +1,3 @@
+from projects import run
+
+__all__ = ["run"]
