@@ -1,4 +1,4 @@
-"""Port the kernels of port_kernels.py, compare each with its original, and time both.
+"""Port the kernels of port_kernels.py, compare each with its original, and time both beside a port by hand.
 
     python benchmarks/port.py [--no-timing] [--show] [NAME ...]
 
@@ -15,6 +15,7 @@ from statistics import geometric_mean, median
 
 import jax
 import numpy as np
+import port_by_hand
 
 from jaxrewrite.engine import apply, propose
 from jaxrewrite.model import Options
@@ -121,6 +122,16 @@ def seconds(function, args):
     return time.perf_counter() - start
 
 
+def by_hand(name, original, args):
+    """The port by hand, if there is one, once it has given the original's result or an array that that changed."""
+    if not (function := getattr(port_by_hand, name, None)):
+        return []
+    own, got = copy.deepcopy(args), np.asarray(function(*args))
+    wanted = map(np.asarray, jax.tree.leaves((original(*own), own)))
+    assert any(want.shape == got.shape and np.allclose(got, want) for want in wanted), f"{name} by hand is wrong"
+    return [function]
+
+
 def fault(name, old, new):
     for n in CHECKED_SIZES:
         if not agrees(old[name], new[name], arguments(name, n)):
@@ -139,7 +150,7 @@ def main():
     if unknown := set(options.names) - INPUTS.keys():
         parser.error(f"no kernel is named {min(unknown)}")
     jax.config.update("jax_enable_x64", True)
-    old, good, gains = load(SOURCE), 0, []
+    old, good, gains, lags = load(SOURCE), 0, [], []
     for name in options.names:
         source, problem = ported(name)
         if source and options.show:
@@ -159,12 +170,16 @@ def main():
             continue
         args = arguments(name, INPUTS[name][0])
         first = seconds(new[name], args)
-        rounds = [(seconds(old[name], args), seconds(new[name], args)) for _ in range(ROUNDS)]
-        before, after = map(median, zip(*rounds, strict=True))
+        contenders = [old[name], new[name], *by_hand(name, old[name], args)]
+        rounds = [[seconds(function, args) for function in contenders] for _ in range(ROUNDS)]
+        before, after, *best = map(median, zip(*rounds, strict=True))
         gains.append(before / after)
-        times = f"NumPy {before * 1e3:8.1f} ms   JAX {after * 1e3:8.1f} ms   first call {first:5.2f} s"
+        lags += [after / time for time in best]
+        hand = f"{best[0] * 1e3:8.1f} ms" if best else " " * 11
+        times = f"NumPy {before * 1e3:8.1f} ms   JAX {after * 1e3:8.1f} ms   by hand {hand}   first call {first:5.2f} s"
         print(f"{name:20} {times}   {gains[-1]:7.2f}x{'   NumPy is faster' * (gains[-1] < 1)}", flush=True)
     speed = f"; {geometric_mean(gains):.1f}x NumPy's speed (geometric mean)" if gains else ""
+    speed += f"; {geometric_mean(lags):.1f}x the time of {len(lags)} ports by hand" if lags else ""
     print(f"{good} of {len(options.names)} port, agree and have traces of fixed size{speed}")
     return int(good < len(options.names))
 

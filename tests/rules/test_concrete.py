@@ -43,3 +43,9 @@ def test_a_store_that_the_caller_counts_on_is_not_made_a_copy():
     )
     assert not program.rewrite(quiet=True)
     assert [finding.fixable for finding in program.findings(quiet=True)] == [False]
+
+
+def test_a_chained_comparison_in_a_lambda_of_the_module():
+    program = under_jit("f = [lambda x: jnp.where(0 < x < 2, x, 0.0)][0]", "jax.vmap(f)(x)")
+    program.rewrite()
+    assert program.printed() == "[1.5, 0.0, 0.0]\n"

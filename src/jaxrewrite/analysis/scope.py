@@ -68,8 +68,8 @@ class Scope:
 
     @cached_property
     def nodes(self) -> list[ast.AST]:
-        """Those of nested functions too, unless this is the module."""
-        return list(walk(self.body) if self.parent else walk_scope(self.body))
+        """Those of nested functions too. For the module, of its lambdas alone, which belong to no other."""
+        return list(walk(self.body, () if self.parent else (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)))
 
     @property
     def is_short(self) -> bool:

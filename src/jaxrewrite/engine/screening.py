@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from jaxrewrite.analysis.names import walk
-
 import ast
 import re
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 
 from jaxrewrite.analysis.imports import has_jax_sign
+from jaxrewrite.analysis.names import walk
 from jaxrewrite.analysis.scope import Scope
 from jaxrewrite.api import Rule
 from jaxrewrite.engine.workspace import File

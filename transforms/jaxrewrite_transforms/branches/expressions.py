@@ -16,10 +16,11 @@ from jaxrewrite_transforms.shared.subexpressions import STATEMENTS, Occurrence, 
 
 def rewrite_expression(site: Site) -> Rewrite | None:
     # A test that Python goes on to branch on gains nothing from this.
-    if not site.wants_tracing or isinstance(site.statement, ast.If | ast.While):
+    if (site.options.quiet and not site.wants_tracing) or isinstance(site.statement, ast.If | ast.While):
         return None
     for found in occurrences(site):
-        if _asks_truth(found.node) and (new := _converted(site, found)):
+        is_wanted = _asks_truth(found.node) and (site.wants_tracing or _is_condition_of_where(site, found))
+        if is_wanted and (new := _converted(site, found)):
             site.require_pure([ast.Return(found.node)], found.facts)
             message = f"{quoted(found.node)} asks Python for the truth of a traced value, which fails under jit"
             return Rewrite(found.replaced_by(new), message, form="where", gain=3)

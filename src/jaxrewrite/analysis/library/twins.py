@@ -134,7 +134,9 @@ ONE_TRIANGLE = {
     "numpy.linalg.eigvalsh": "jnp.linalg.eigh(x, symmetrize_input=False)[0]",
     "scipy.linalg.eigh": "tuple(jnp.linalg.eigh(x, symmetrize_input=False))",
 }
-FLOATS_FOR_INTEGERS = frozenset({"numpy.convolve", "numpy.correlate", "numpy.reciprocal", "numpy.polyder", "numpy.polymul"})
+FLOATS_FOR_INTEGERS = frozenset(
+    {"numpy.convolve", "numpy.correlate", "numpy.reciprocal", "numpy.polyder", "numpy.polymul"}
+)
 ALIKE_POSITIONS = {"numpy.histogram": 3, "numpy.histogram2d": 4, "numpy.linalg.pinv": 1}
 """How many arguments a twin takes in the same order."""
 
@@ -155,7 +157,9 @@ def twin_of(dotted: str) -> str | None:
 _UNLIKE_OPTIONS = _words(
     "out where order casting like subok copy ndmin edge_order overwrite_a overwrite_b check_finite"
 )
-_UNLIKE_FUNCTIONS = _words("pinv eigh eigvalsh cholesky histogram histogram2d reciprocal convolve correlate polyder polymul")
+_UNLIKE_FUNCTIONS = _words(
+    "pinv eigh eigvalsh cholesky histogram histogram2d reciprocal convolve correlate polyder polymul"
+)
 
 
 def takes_alike(call: LibraryCall) -> bool:

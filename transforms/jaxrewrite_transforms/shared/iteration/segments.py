@@ -140,7 +140,8 @@ class _Tables:
         each = ast.ListComp(
             lower, [ast.comprehension(self.loop.target, site.expr("range(n + 1)", n=self.count), [], 0)]
         )
-        edges = syntax.substitute(lower, {self._index: site.expr("jnp.arange(n + 1)", n=self.count)})
+        counters = site.expr("jnp.arange(n + 1)", n=self.count)
+        edges = syntax.substitute(syntax.replace(lower, self._divided_exactly), {self._index: counters})
         is_on_host = not any(site.facts.traced(syntax.load(name)) for name in names.reads(lower) - {self._index})
         # Python computes such edges in 64 bits.
         is_exact = is_on_host and not isinstance(lower, ast.Subscript)
@@ -148,6 +149,13 @@ class _Tables:
         site.rely_on(Predicate.RISING_EDGES, lower)
         bins = site.expr("jnp.searchsorted(edges, x, side='right') - 1", edges=name, x=flat)
         return syntax.load(self._named(bins, "bin_of", "labels"))
+
+    def _divided_exactly(self, node: ast.AST) -> ast.expr | None:
+        """XLA multiplies by a scalar's reciprocal, which can move the last edge past the largest entry."""
+        if not isinstance(node, ast.BinOp) or not isinstance(node.op, ast.Div):
+            return None
+        divisors = self.site.expr("lax.optimization_barrier(jnp.full(n + 1, x))", n=self.count, x=node.right)
+        return ast.BinOp(syntax.replace(node.left, self._divided_exactly), node.op, divisors)
 
     def _counts(self, data: ast.expr, lower: ast.expr | None) -> str:
         labels = self._flat(data, lower)

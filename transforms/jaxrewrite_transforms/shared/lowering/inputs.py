@@ -92,7 +92,9 @@ def _all_binds(body: Block) -> frozenset[str]:
 
 def _names_for(array: ast.expr, offset: Poly, index: str) -> list[str]:
     word = re.findall(r"[^\W\d]\w*", syntax.text(array))[-1].lstrip("_") or "item"
-    singular = word[:-1] if re.fullmatch(r"\w{2,}[^isu_]s", word) and not word.endswith(("ies", "sses", "xes", "ches")) else ""
+    singular = (
+        word[:-1] if re.fullmatch(r"\w{2,}[^isu_]s", word) and not word.endswith(("ies", "sses", "xes", "ches")) else ""
+    )
     if offset.constant in (-1, 1):
         return [f"{singular or word}_{'next' if offset.constant == 1 else 'before'}"]
     return [f"{word}_{index}", *filter(None, [singular])][:: -1 if singular else 1]
