@@ -25,7 +25,7 @@ def _number(text):
 
 
 class Functions:
-    name = "functions"
+    name, batch = "functions", BATCH
 
     def __init__(self, port_every=6):
         self._port_every = port_every
@@ -43,7 +43,8 @@ class Functions:
 
 
 class Projects:
-    name = "programs"
+    # Later examples of a batch are small changes to earlier ones.
+    name, batch = "programs", 12
 
     def strategy(self, batch):
         return projects()
@@ -88,7 +89,7 @@ def hunt(kind, count, start, *, shrink=False, stop=False):
     batch = 0
     while not is_over():
         batch += 1
-        for_each_case(kind.strategy(batch), note, start * 100_000 + batch, shrink=shrink)
+        for_each_case(kind.strategy(batch), note, start * 100_000 + batch, count=kind.batch, shrink=shrink)
     return tally
 
 

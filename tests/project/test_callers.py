@@ -180,3 +180,59 @@ def test_a_count_that_a_caller_scales_past_32_bits(jitted):
     )
     program.rewrite()
     assert program.printed() == "9000000000\n"
+
+
+FINDS = """
+def finds(xs, k):
+    for i in range(len(xs)):
+        if xs[i] > k:
+            return True
+    return False
+
+def relay(xs, k):
+    return finds(xs, k)
+
+def elsewhere(xs):
+    return jax.jit(relay)(xs, 0)
+"""
+
+
+@pytest.mark.parametrize("call", ["relay(jnp.ones(3), 0)", "partial(finds, k=0)(jnp.ones(3))"])
+def test_a_flag_reaches_a_plain_caller_though_another_call_is_traced(call):
+    program = Program(core=FINDS, main=f"from core import *\nprint({call} is True)")
+    program.rewrite()
+    assert program.printed() == "True\n"
+
+
+def test_bytes_that_a_caller_has_scaled_still_wrap():
+    program = Program(
+        core="def ramp(xs):\n    return jnp.array([x * (i * 9) for i, x in enumerate(xs)])",
+        main="from core import ramp\nprint(ramp(jnp.ones(12).astype('int8') * 40)[1])",
+    )
+    program.rewrite()
+    assert program.printed() == "104\n"
+
+
+def test_a_method_of_an_argument_sees_what_the_loop_stores():
+    program = Program(
+        core="def follow(xs, g):\n    for x in xs:\n        g.level = g.level + g.gap(x)\n    return g.level",
+        main="""
+        from core import follow
+        class Gauge:
+            level = 0.0
+            def gap(self, v):
+                return v - self.level
+        print(follow(jnp.arange(12.0), Gauge()))
+        """,
+    )
+    program.rewrite()
+    assert program.printed() == "11.0\n"
+
+
+def test_a_numpy_array_from_a_plain_caller_can_be_indexed_in_the_loop():
+    program = Program(
+        core="def run(xs):\n    i = 0\n    while i < len(xs) and jnp.cos(xs[i]) < 0.9:\n        i += 1\n    return i",
+        main="from core import run\nprint(jax.jit(run)(np.ones(3)), int(run(np.ones(3, 'float32'))))",
+    )
+    program.rewrite()
+    assert program.printed() == "3 3\n"

@@ -49,7 +49,7 @@ def rewritten(source, newline="\n"):
     return document.edited(line_edits(document.text, [next(change.candidates())])).decode()
 
 
-@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
 @pytest.mark.parametrize("source", [COLAB, PERCENT], ids=["colab", "jupytext"])
 def test_an_export_is_rewritten_as_its_python_alone_would_be(source, newline):
     assert rewritten(source, newline) == source.replace(SQUARES, rewritten(SQUARES)).replace("\n", newline)

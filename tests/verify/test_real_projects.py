@@ -89,3 +89,15 @@ def test_an_active_conda_environment_is_found_if_it_has_jax(tmp_path, monkeypatc
     assert Path(processes.interpreter(CheckSettings(root=tmp_path))) != python
     (tmp_path / "conda" / "lib" / "python3.12" / "site-packages" / "jax").mkdir(parents=True)
     assert Path(processes.interpreter(CheckSettings(root=tmp_path))) == python
+
+
+def test_an_nnx_module_is_built_with_streams_of_keys(check):
+    old = """
+        from flax import nnx
+        class Mixer(nnx.Module):
+            def __init__(self, rngs):
+                self.mix = nnx.Linear(4, 4, rngs=rngs)
+            def __call__(self, xs):
+                return self.mix(xs * 2)
+    """
+    assert check(*twice(old)).agreed

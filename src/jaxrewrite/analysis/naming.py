@@ -67,6 +67,9 @@ class Named(Enum):
     STATEFUL_OBJECT = _whole("rng|logger|random")
     REFERENCE = "(?i)" + _word("test|tests|reference|ref|naive|slow|plot|benchmark")
 
+    # Of the path of a constructor's argument
+    NNX_STREAMS = r"\w\.rngs$"
+
     # Of a line that a program prints
     ELAPSED_TIME = r"(?i)\b(elapsed|took|wall.?(time|clock)|run.?time|throughput|it/s)\b"
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from jaxrewrite.analysis.facts import Facts
 from jaxrewrite.analysis.library import LibraryCall
-from jaxrewrite.analysis.names import walk, walk_scope
+from jaxrewrite.analysis.names import binds, walk, walk_scope
 from jaxrewrite.analysis.naming import Named
 from jaxrewrite.analysis.obstacles import Need, Obstacle, quoted
 from jaxrewrite.analysis.syntax import index_parts, keyword, root_of
@@ -111,7 +111,7 @@ def table_kind(node: ast.expr, facts: Facts) -> Kind | None:
     if value.kind not in ("array", "unknown"):
         return None if value.kind == "numpy" and value.traced else value.kind
     if value.surely_traced or getattr(node, "attr", "") == "at":
-        return None
+        return "numpy" if _is_also_given_numpy(node, facts) else None
     project = facts.scope.project
     makers = ((o.what, o.scope) for o in project.origins.of(node, facts.scope) if isinstance(o.what, ast.expr))
     made = (project.facts_at(maker, scope).value(maker) for maker, scope in makers if hasattr(maker, "lineno"))
@@ -121,6 +121,19 @@ def table_kind(node: ast.expr, facts: Facts) -> Kind | None:
     # Numbers that are written out can only be indexed as the items of some container.
     is_nested = kinds == {"number"} and isinstance(node, ast.Subscript) and value.kind == "unknown"
     return "numpy" if "numpy" in kinds else "object" if is_nested else None
+
+
+def _is_also_given_numpy(node: ast.expr, facts: Facts) -> bool:
+    """Whether it is a parameter that is traced in some calls, and a NumPy array in another."""
+    function = facts.scope.top
+    if (
+        not isinstance(node, ast.Name)
+        or node.id not in function.parameters
+        or facts.scope.owner_of(node.id) is not function
+    ):
+        return False
+    given = (values.get(node.id) for _, values in function.summary.passed)
+    return any(value and value.kind == "numpy" for value in given) and node.id not in binds(function.body)
 
 
 def _passes_through_jit(facts: Facts) -> bool:
@@ -146,6 +159,9 @@ def _of_subscript(node: ast.Subscript, facts: Facts) -> Iterator[Obstacle]:
         what = {"numpy": "NumPy array", "str": "string", "object": "Python container"}.get(kind, kind)
         reason = f"{quoted(node.value)} is a {what}, which a traced value cannot index"
         found = _obstacle(node, "table", node.slice, facts, reason, "make it a JAX array")
+        found.is_sure &= (
+            not facts.value(node.value).surely_traced or facts.value(node.value).possible_container is not None
+        )
         found.is_sure &= kind in ("numpy", "list", "tuple", "str") or (
             kind == "dict" and facts.value(node.slice).numeric
         )

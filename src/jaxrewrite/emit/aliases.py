@@ -34,7 +34,9 @@ class Aliases:
         run_always = [s for s in top.body if not isinstance(s, ast.If)]
         spelt = {node.id for node in scope.nodes if isinstance(node, ast.Name)}
         undefined = {name: path for name, path in top.imports.items() if name not in top.locals and name in spelt}
-        known = undefined | imported_names(run_always) | (scope.imports if scope.parent else {})
+        # A snippet may have no imports at all. In a file that has some, a missing one is only missing.
+        is_snippet = not any(path.startswith("jax") for path in imported_names(top.body).values())
+        known = (undefined if is_snippet else {}) | imported_names(run_always) | (scope.imports if scope.parent else {})
         self._names = {path: name for name, path in known.items() if name not in self._shadowed}
         self._added: dict[str, Import] = {}
 

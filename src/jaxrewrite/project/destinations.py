@@ -33,7 +33,7 @@ class Held:
     inside: tuple[Position, ...] = ()
     """Where the value is in the containers that the expression gives, outermost first."""
     through: tuple[Call, tuple[Position, ...]] | None = None
-    """The first call that returned it, and where it was in that call's result."""
+    """The first call that returned it to code that is not traced, and where it was in that call's result."""
 
     def at(self, node: ast.expr, scope: Scope | None = None) -> Held:
         return replace(self, node=node, scope=scope or self.scope)
@@ -121,8 +121,11 @@ class Destinations:
                 return list(self._stored(replace(held, inside=held.inside[1:]), target))
             case ast.Return() | ast.Lambda():
                 calls = self._project.graph.callers(held.scope)
+                # What is traced on one call may be plain on another, and only a plain caller can convert.
+                first = held.through[0] if held.through else None
+                kept = held.through if first and (first.gives_arrays or not first.caller.is_traced) else None
                 return [
-                    replace(held.at(call.at, call.caller), through=held.through or (call, held.inside))
+                    replace(held.at(call.at, call.caller), through=kept or (call, held.inside))
                     for call in calls
                     if not call.is_handed
                 ]

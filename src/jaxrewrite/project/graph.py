@@ -32,6 +32,12 @@ class Call:
     is_handed: bool = False
     """Whether `at` only hands the callee to the last wrapper, which makes the calls."""
 
+    @property
+    def gives_arrays(self) -> bool:
+        """Whether a transformation makes arrays of the Python scalars in the result anyway."""
+        is_decorated = any(root.transform.is_decorator for root in self.callee.summary.roots)
+        return is_decorated or any(wrapper.name != "partial" for wrapper in self.wrappers)
+
     @cached_property
     def node(self) -> ast.Call:
         return self.at if isinstance(self.at, ast.Call) else ast.copy_location(ast.Call(self.at, [], []), self.at)

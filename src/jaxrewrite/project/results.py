@@ -65,7 +65,7 @@ def consequences(
     for held, user in scope.project.destinations.uses(scalars, _through_arithmetic):
         call, inside = held.through or (None, ())
         # A traced caller cannot have had a Python scalar that depends on its data.
-        if call and (call.caller.is_traced or call.wrappers or call.caller.top in exempt):
+        if call and (call.caller.is_traced or call.gives_arrays or call.caller.top in exempt):
             continue
         if call is None and held.scope.top is scope.top and not held.inside:
             continue  # The function's own statements are followed in their order.

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from jaxrewrite.analysis.needs import table_kind
+
 import ast
 from functools import partial
 
@@ -71,7 +73,8 @@ def _plain(context: Context, site: Site, node: ast.expr, facts: Facts) -> ast.ex
 
 def _may_be_numpy(context: Context, operand: ast.expr, facts: Facts) -> bool:
     """An argument of a port is taken for a JAX array only because of the very conversion that is in question."""
-    return Mark("ported") in context.session.ledger and root_of(operand) in facts.scope.top.parameters
+    is_ported = Mark("ported") in context.session.ledger and root_of(operand) in facts.scope.top.parameters
+    return is_ported or table_kind(operand, facts) == "numpy"
 
 
 def _is_jax_array(value: Value) -> bool:

@@ -11,8 +11,8 @@ from jaxrewrite.model import Edit, SourceError
 from jaxrewrite.source.lines import split_lines
 from jaxrewrite.source.magics import mask
 
-_MAGIC_LINE = re.compile(r"^(?:[ \t]*![\w./]|%[a-z]|[ \t]+%(?:pip|cd|time|timeit|matplotlib)\b)", re.MULTILINE)
-_MARIMO_APP = re.compile(r"^(\w+) = (?:marimo|mo)\.App\(", re.MULTILINE)
+_MAGIC_LINE = re.compile(r"(?:^|\r)(?:[ \t]*![\w./]|%[a-z]|[ \t]+%(?:pip|cd|time|timeit|matplotlib)\b)", re.MULTILINE)
+_MARIMO_APP = re.compile(r"(?:^|\r)(\w+) = (?:marimo|mo)\.App\(", re.MULTILINE)
 
 
 @dataclass(frozen=True)

@@ -213,8 +213,9 @@ def _note_skipped_elements(site: Site, statement: ast.If) -> None:
         return
     in_arms = set(names.walk([*statement.body, *statement.orelse]))
     indexed = [node for node in site.scope.nodes if isinstance(node, ast.Subscript)]
-    elsewhere = {syntax.path_of(node.value) for node in indexed if node not in in_arms}
-    for node in indexed:
+    always = set(names.walk([part for one in site.scope.body for part in syntax.header_of(one)]))
+    elsewhere = {syntax.path_of(node.value) for node in indexed if node in always and node not in in_arms}
+    for node in (node for node in indexed if node in in_arms):
         name = syntax.path_of(node.value)
         if name in site.scope.parameters and name not in elsewhere and syntax.integer(node.slice) is not None:
             site.rely_on(Predicate.NOT_EMPTY, name)

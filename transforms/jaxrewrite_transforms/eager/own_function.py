@@ -98,7 +98,8 @@ class Mover:
             try:
                 trial._helper([*run.span, *group], facts, needed_after(run, *group), varying, is_hot=True)
             except Blocked as obstacle:
-                self._note(obstacle, statement)
+                if varying or self.scope.parent or _has_loop(group):  # A script's line that runs once wants no jit.
+                    self._note(obstacle, statement)
                 return False
             return True
 

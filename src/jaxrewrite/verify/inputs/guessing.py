@@ -10,6 +10,7 @@ from typing import Any
 
 from jaxrewrite.analysis.demands.choices import kind_of, literal_value, rank_of
 from jaxrewrite.analysis.demands.holes import Demands, Dim, Hole, View
+from jaxrewrite.analysis.naming import Named
 from jaxrewrite.runner.messages import FlaxVariables, Instance, Items, Leaf, Library, Snapshot, Source, StandIn, Table
 from jaxrewrite.verify.inputs.drafts import Axis, Choice, Draft, default_dtype
 from jaxrewrite.verify.inputs.slots import Slot
@@ -185,6 +186,8 @@ class Guesser:
         given = (Source(ast.unparse(hole.example)),) if hole.example else ()
         if hole.has("flax"):
             return FlaxVariables()
+        if Named.NNX_STREAMS.fits(path) and not (hole.axes or hole.keys or hole.element):
+            return Source("__import__('flax.nnx').nnx.Rngs(0)")
         if hole.strings or isinstance(example, str):
             texts = dict.fromkeys([*[example] * isinstance(example, str), *hole.strings, "other"])
             return Choice(path, tuple(Source(repr(text)) for text in texts), hole)

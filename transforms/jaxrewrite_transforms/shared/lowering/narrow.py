@@ -24,7 +24,10 @@ def note_counter_type(loop: Loop, body: Block) -> None:
             continue
         for counter, other in ((node.left, node.right), (node.right, node.left)):
             mine, theirs = facts.value(counter), facts.value(other)
-            if not (mine.host and mine.traced and not mine.weak) or theirs.host:
+            is_scaled = isinstance(counter, ast.BinOp) and loop.steps.index in map(
+                syntax.path_of, names.children(counter)
+            )
+            if not (is_scaled or (mine.host and mine.traced and not mine.weak)) or theirs.host:
                 continue
             narrow = _short_integers(site) if narrow is None else narrow
             if facts.value(node).dtype != "float" and _carries(other, narrow):
@@ -62,9 +65,16 @@ def _passed(site: Site, dtypes: frozenset[str]) -> set[str]:
     found = {path for entry in entries for path, seen in entry.items() if seen.dtype in dtypes}
     for name in scope.parameters:
         makers = (origin.what for origin in scope.project.origins.of_variable(scope, name))
-        if any(isinstance(maker, ast.Call) and _names_one(_type_arguments(maker), dtypes) for maker in makers):
+        if any(_makes_one(maker, dtypes) for maker in makers):
             found.add(name)
     return found
+
+
+def _makes_one(maker: object, dtypes: frozenset[str]) -> bool:
+    """Arithmetic with a Python number keeps the dtype."""
+    if isinstance(maker, ast.BinOp | ast.UnaryOp):
+        return any(_makes_one(operand, dtypes) for operand in names.children(maker))
+    return isinstance(maker, ast.Call) and _names_one(_type_arguments(maker), dtypes)
 
 
 def _type_arguments(call: ast.Call) -> list[ast.AST]:

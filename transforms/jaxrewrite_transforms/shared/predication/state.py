@@ -93,21 +93,21 @@ def _may_see_state(node: ast.AST, places: dict[str, ast.Attribute | ast.Subscrip
     """Whether it is a method of the object that is stored to, or a function that can reach that object."""
     roots = {syntax.root_of(place) for place in places.values()}
     if isinstance(node, ast.Attribute) and syntax.root_of(node) in roots:
-        module, owner = site.scope.module, site.facts.value(node.value)
-        defined = any(
-            isinstance(s, ast.FunctionDef) and s.name == node.attr
-            for cls in module.lineage(owner.definition)
-            for s in cls.body
-        )
-        method = module.method(owner.definition, node.attr)
-        fields = {getattr(place, "attr", "") for place in places.values()} | {
-            f.name.rpartition(".")[2] for f in module.functions
-        }
-        return node.attr in ("get", "items", "values", "copy") or (
-            defined and (method is None or bool(method.words & fields))
-        )
+        return node.attr in ("get", "items", "values", "copy") or _may_run_code_on(node, places, site)
     function = site.facts.value(node).definition if isinstance(node, ast.Name) else None
     return isinstance(getattr(function, "node", None), names.Function) and bool(roots & names.captures(function.node))  # type: ignore[union-attr]
+
+
+def _may_run_code_on(node: ast.Attribute, places: dict[str, ast.Attribute | ast.Subscript], site: Site) -> bool:
+    """Whether it is a method or a property that may read the places, in any class that its object may have."""
+    scope, origins = site.scope, site.scope.project.origins
+    members = origins.members(node.value, node.attr, scope.original)
+    fields = {getattr(place, "attr", "") for place in places.values()}
+    if members:
+        return any(member.words & (fields | {f.word for f in member.module.functions}) for member in members)
+    is_holder = any(syntax.same(place.value, node.value) for place in places.values())
+    is_called = any(getattr(part, "func", None) is node for part in names.walk(site.statement))
+    return is_holder and is_called and not origins.of(node, scope.original)
 
 
 def _refuse_aliases(site: Site, holder: ast.expr) -> None:
