@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from jaxrewrite.analysis.needs import table_kind
-
 import ast
 from functools import partial
 
 from jaxrewrite.analysis.facts import Facts
 from jaxrewrite.analysis.library import LibraryCall
 from jaxrewrite.analysis.names import binds, reads
+from jaxrewrite.analysis.needs import table_kind
 from jaxrewrite.analysis.poly import Poly
 from jaxrewrite.analysis.syntax import (
     Block,

@@ -18,7 +18,8 @@ from jaxrewrite_transforms.shared.iteration.worth import (
     may_compute,
     require_worthwhile,
 )
-from jaxrewrite_transforms.shared.lowering.loop import Lowered, lower_loop, require_no_stale_closures
+from jaxrewrite_transforms.shared.lowering.legality import require_no_stale_closures
+from jaxrewrite_transforms.shared.lowering.loop import Lowered, lower_loop
 
 MESSAGES = {
     "slices": ("loop-to-slices", "its steps are independent and elementwise: compute on whole slices"),

@@ -29,7 +29,7 @@ from jaxrewrite_transforms.shared.iteration.summary import with_carries
 from jaxrewrite_transforms.shared.iteration.worth import is_expected, may_compute
 from jaxrewrite_transforms.shared.lowering.carries import carried, changes_type, require_fixed_shapes
 from jaxrewrite_transforms.shared.lowering.index_arithmetic import require_no_host_arithmetic
-from jaxrewrite_transforms.shared.lowering.loop import require_no_stale_closures
+from jaxrewrite_transforms.shared.lowering.legality import require_no_stale_closures
 from jaxrewrite_transforms.shared.predication.conditions import truth
 from jaxrewrite_transforms.shared.predication.data_tests import on_data
 from jaxrewrite_transforms.shared.predication.state import promote

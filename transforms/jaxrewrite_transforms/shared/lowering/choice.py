@@ -1,0 +1,175 @@
+"""Chooses the form of a loop that is known to be legal: whole arrays, `vmap`, `lax.map`, `fori_loop` or a scan."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+from contextlib import suppress
+
+from jaxrewrite.api import Block, Blocked, PassedOver, Poly, Predicate, assign, names, quoted, syntax, tidy
+from jaxrewrite_transforms.shared.devices import Fast
+from jaxrewrite_transforms.shared.iteration.steps import Input
+from jaxrewrite_transforms.shared.iteration.summary import Loop
+from jaxrewrite_transforms.shared.lowering import forms, keys
+from jaxrewrite_transforms.shared.lowering.broadcasts import Broadcast
+from jaxrewrite_transforms.shared.lowering.empty_loops import indexes_by_step
+from jaxrewrite_transforms.shared.lowering.inputs import Extraction, with_user_names
+from jaxrewrite_transforms.shared.lowering.layers import Layers
+from jaxrewrite_transforms.shared.lowering.outputs import Lifting
+from jaxrewrite_transforms.shared.lowering.whole_arrays import NotElementwise, WholeArrays
+
+_SHORT_AXIS = 4
+
+
+def in_best_form(
+    work: Lifting, inputs: list[Input], carries: list[str], peel: bool, has_inner_reduction: bool, layers: Layers | None
+) -> tuple[str, Block, Block, bool]:
+    """Returns the form's name, definitions, statements, and whether those need the loop to have a step."""
+    loop, site, steps = work.loop, work.loop.site, work.loop.steps
+    if not carries and not work.outputs:
+        raise PassedOver(loop.node, "nothing that it computes is used")
+    if loop.has_traced_bounds:
+        return _with_traced_bounds(work, inputs, carries, peel)
+    # A batched division is compiled with the reciprocal, barrier or not.
+    one_by_one = any(getattr(node, "attr", "") == "optimization_barrier" for node in names.walk(work.body))
+    one_by_one = one_by_one or (not carries and not keys.may_be_batched(loop, work.body))
+    mapped = not carries and site.session.form != "scan"
+    if mapped and not one_by_one and not layers and (direct := _on_whole_arrays(work, inputs)):
+        return "slices", [], *direct
+    extraction = Extraction(loop, frozenset(work.frozen))
+    wants_counter = not layers and bool(
+        carries and not work.outputs and not peel and not inputs and steps.step == Poly.of(1) and not steps.reverse
+    )
+    body = work.body if wants_counter and site.prefers("fori_loop") else extraction.run(work.body)
+    body, inputs = with_user_names(body, [*inputs, *extraction.inputs.values()], carries)
+    needed = names.live_before(body, [*carries, *(output.value for output in work.outputs)])
+    inputs = [one for one in inputs if not needed.isdisjoint(names.mentions(one.target))]
+    needs_steps = extraction.needs_steps or indexes_by_step(loop, body, inputs)
+    if wants_counter and not inputs:
+        site.mark("recompiles")
+        return "fori_loop", *forms.as_fori_loop(forms.Step(loop, body, [], carries, [], work.unroll)), needs_steps
+    if steps.index in needed or (mapped and not inputs):
+        counter = syntax.load(steps.index if steps.index in needed else "_")
+        inputs.insert(0, Input(counter, site.expr("jnp.arange(bounds)", bounds=steps.bounds)))
+    step = forms.Step(loop, body, inputs, carries, work.outputs, work.unroll, layers)
+    if layers:
+        # Layers that draw keys or keep statistics have to run in turn.
+        if mapped and layers.is_linen and not one_by_one and not any(one.axis for one in inputs):
+            return "vmap", *forms.as_vmap(step), needs_steps
+        site.mark("recompiles")
+        return "scan", *forms.as_scan(step, peel), needs_steps
+    has_inner_reduction |= _spreads_over_a_table(loop)
+    heavy = has_inner_reduction or (
+        any(isinstance(n, ast.For) for n in names.walk(body))
+        and any(getattr(n, "attr", "") == "vmap" for n in names.walk(body))
+    )
+    if mapped and step.is_identity:
+        return "slices", [], site.code("y = jnp.array(x)", y=step.results, x=step.leading_arrays()[0]), needs_steps
+    is_batched = mapped and not one_by_one
+    if is_batched and (step.length or not (Fast.ROW_BY_ROW.is_chosen(site) if heavy else site.prefers("lax.map"))):
+        return "vmap", *forms.as_vmap(step), needs_steps
+    site.mark("recompiles")
+    if mapped and not step.length:
+        return "lax.map", *forms.as_map(step, batched=has_inner_reduction and not one_by_one), needs_steps
+    return "scan", *forms.as_scan(step, peel), needs_steps
+
+
+def _spreads_over_a_table(loop: Loop) -> bool:
+    """Whether each step makes a whole table and reduces it, so that all steps at once would hold a table each."""
+    for node, facts in loop.inside.visit(loop.node.body):
+        if (
+            (call := facts.call(node))
+            and call.op.role == "reduction"
+            and call.args
+            and not loop.is_invariant(call.args[0])
+        ):
+            is_along = call.argument(2 if call.name == "norm" else 1, "axis") is not None
+            sums = (n for n in names.walk(call.args[0], ast.Call) if isinstance(n, ast.BinOp))
+            shared = [s for n in sums if not loop.is_invariant(n) for s in (n.left, n.right) if loop.is_invariant(s)]
+            ranks = [facts.value(side).rank for side in shared if syntax.path_of(side)]
+            if any(is_along if rank is None else rank > 1 for rank in ranks):
+                return True
+    return False
+
+
+def _on_whole_arrays(work: Lifting, inputs: list[Input]) -> tuple[Block, bool] | None:
+    site, values = work.loop.site, [output.value for output in work.outputs]
+    for direct in _ways_to_broadcast(work):
+        with suppress(NotElementwise), site.tentatively():
+            body = direct.run(work.body, inputs, values)
+            if not (direct.exact or all(output.checks_length for output in work.outputs)):
+                raise NotElementwise
+            is_reduced = isinstance(direct, Broadcast) and (direct.reduces or any(o.reduces for o in work.outputs))
+            if isinstance(direct, Broadcast) and direct.spreads and is_reduced and not _is_only_a_product(body):
+                raise NotElementwise  # All steps at once would take more memory than the inputs and the outputs.
+            if site.prefers("vmap"):
+                return None
+            results = [assign(output.stacked, output.value) for output in work.outputs]
+            block = tidy.inline([*body, *results], set(values) - site.scope.locals, names.binds(results), width=400)
+            return _as_new_arrays(work, block), direct.needs_steps
+    return None
+
+
+def _ways_to_broadcast(work: Lifting) -> Iterator[WholeArrays]:
+    loop, frozen, forced = work.loop, frozenset(work.frozen), {output.value: output.rank for output in work.outputs}
+    if _walks_short_vectors(loop) and Fast.SHORT_AXIS_FIRST.is_chosen(loop.site):
+        yield Broadcast(loop, None, frozen, is_last=True, forced=forced)
+    if len(ranks := set(forced.values())) == 1:
+        yield WholeArrays(loop, ranks.pop(), frozen)
+    yield Broadcast(loop, None, frozen, forced=forced)
+
+
+def _walks_short_vectors(loop: Loop) -> bool:
+    """Whether it is the inner loop of a nest, and was seen to read points in space, or the like."""
+    observed, read = loop.site.scope.top.observed, names.reads(loop.node)
+    entries = observed.entries if observed and loop.site.place.loops else ()
+    shapes = [seen.shape for entry in entries for path, seen in entry.items() if path in read and len(seen.shape) == 2]
+    return bool(shapes) and all(shape[1] <= _SHORT_AXIS < shape[0] for shape in shapes)
+
+
+def _is_only_a_product(body: Block) -> bool:
+    """A matrix product sums as it goes."""
+    return len(body) == 1 and isinstance(getattr(getattr(body[0], "value", None), "op", None), ast.MatMult)
+
+
+def _as_new_arrays(work: Lifting, block: Block) -> Block:
+    """A closing `stack` made a new JAX array, where slices of a NumPy argument and arithmetic on them do not."""
+    site, start = work.loop.site, work.loop.outside
+    stacked, result = {output.stacked for output in work.outputs if output.was_list}, Block()
+    given = (name for name in site.scope.parameters if name in names.reads(block))
+    arrays = [name for name in given if start.value(syntax.load(name)).kind == "array"]
+    for statement in block:
+        match syntax.assigned(statement):
+            case name, value if name in stacked and not start.after(result).value(value).surely_traced:
+                if isinstance(value, ast.Name | ast.Attribute | ast.Subscript):
+                    statement = syntax.changed(statement, value=site.expr("jnp.array(x)", x=value))
+                    arrays = []
+                for array in arrays:
+                    site.rely_on(Predicate.ARRAY, array)
+        result.append(statement)
+    return result
+
+
+def _with_traced_bounds(
+    work: Lifting, inputs: list[Input], carries: list[str], peel: bool
+) -> tuple[str, Block, Block, bool]:
+    loop, site = work.loop, work.loop.site
+    if (
+        work.outputs
+        or inputs
+        or loop.steps.step != Poly.of(1)
+        or not loop.live.isdisjoint(names.binds(loop.node.target))
+    ):
+        raise Blocked(loop.node.iter, f"the number of steps in {quoted(loop.node.iter)} depends on traced data")
+    for name in carries if peel else ():
+        site.rely_on(Predicate.STABLE_CARRY, name)
+    body, steps = work.body, loop.steps
+    fails_today = site.scope.is_jitted or bool(site.scope.original.summary.blockers)
+    if steps.reverse:
+        body = [assign(str(steps.index), (steps.start + steps.stop - 1 - Poly.of(str(steps.index))).node()), *body]
+    site.give_up(
+        "reverse-mode gradients through a loop with traced bounds",
+        unsafe=not ((site.may_lose_gradients and fails_today) or site.options.port),
+    )
+    site.mark("recompiles")
+    return "fori_loop", *forms.as_fori_loop(forms.Step(loop, body, [], carries, [])), False
