@@ -107,6 +107,8 @@ class Editor:
     def type(self, uri, where, text):
         start, end = self._offset(uri, where.start), self._offset(uri, where.end)
         self.texts[uri] = self.texts[uri][:start] + text + self.texts[uri][end:]
+        if self.versions[uri] is None:  # It is not open, so the server is told nothing.
+            return
         self.versions[uri] += 1
         document = types.VersionedTextDocumentIdentifier(self.versions[uri], uri)
         changes = [types.TextDocumentContentChangePartial(where, text)]

@@ -134,3 +134,19 @@ async def test_a_test_file_is_rewritten_only_on_request(editor, tmp_path):
     assert {action.kind for action in actions} == {"refactor.rewrite"}
     await editor.choose(titled(actions, "with where"))
     assert editor.texts[uri] == rewritten(BRANCH)
+
+
+async def test_a_helper_links_to_its_jit_and_one_action_fixes_both_files(editor, tmp_path):
+    (tmp_path / ".git").mkdir()
+    helper = "def fee(price):\n    if price > 3:\n        return price / 2\n    return price\n"
+    root = "import jax\nfrom fees import fee\n\n\n@jax.jit\ndef bill(xs):\n    return fee(xs[xs > 0].sum())\n"
+    (tmp_path / "fees.py").write_text(helper)
+    (tmp_path / "bills.py").write_text(root)
+    uri, other = editor.open(tmp_path / "fees.py", helper), (tmp_path / "bills.py").as_uri()
+    [diagnostic] = await editor.diagnostics(uri, bool)
+    [link] = diagnostic.related_information
+    assert (link.location.uri, link.location.range.start.line) == (other, 4)
+    editor.track(other, root)
+    editor.versions[other] = None
+    await editor.choose(titled(await editor.actions(uri, 1), "every file"))
+    assert ("jnp.where" in editor.texts[uri], "xs[xs > 0]" in editor.texts[other]) == (True, False)

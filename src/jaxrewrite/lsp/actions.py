@@ -9,6 +9,7 @@ from typing import Any
 
 from lsprotocol import types
 
+from jaxrewrite.lsp import spanning
 from jaxrewrite.lsp.analysis import Question, View, touched
 from jaxrewrite.lsp.client import Client
 from jaxrewrite.lsp.index import Mark
@@ -31,6 +32,7 @@ _NARROW_IGNORE = re.compile(r"#\s*jaxrewrite:\s*ignore\[[^\]]*\]")
 class Menu:
     view: View
     client: Client
+    opened: spanning.Opened
 
     def at(self, params: types.CodeActionParams, marks: Sequence[Mark]) -> list[types.CodeAction]:
         """`marks` is all that is underlined in the buffer."""
@@ -59,6 +61,10 @@ class Menu:
         data: Any = action.data
         if data.get("stamp") != self._stamp:
             return False
+        if "line" in data:
+            versioned = self.client.versions_edits
+            action.edit = spanning.edit_of_all_files(self.view, data["line"], self.opened, versioned=versioned)
+            return action.edit is not None
         if "change" in data:
             question = Question(tuple(data["functions"]), data["quiet"])
             try:
@@ -83,6 +89,12 @@ class Menu:
         here = [(n, change) for n, change in enumerate(proposal.changes) if touched(change.findings, lines)]
         for number, change in here[:_MOST_CHANGES] if self.view.rewritable else ():
             yield from self._rewrites(question, number, change, touched(change.findings, lines))
+        reached = (
+            one for one in touched(proposal.findings, lines) if spanning.is_traced_from_elsewhere(self.view, one)
+        )
+        if self.view.rewritable and (first := next((one for one in reached if one.fixable), None)):
+            title = "Fix all that fails under its jit, in every file (unchecked)"
+            yield types.CodeAction(title, QUICK_FIX, data=self._data(question, line=first.line))
         if self.view.is_underlined(question):
             by_line = {finding.line: finding for finding in touched(proposal.findings, lines)}
             for finding in list(by_line.values())[:_MOST_CHANGES]:

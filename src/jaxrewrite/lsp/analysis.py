@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import TypeVar
 
 from lsprotocol import types
@@ -101,7 +102,18 @@ class View:
         part, span = self.snapshot.underline(mark.line, mark.column)
         levels = types.DiagnosticSeverity
         severity = levels.Hint if mark.refused else levels.Warning if mark.fixable else levels.Information
-        return part.uri, types.Diagnostic(span, mark.message, severity, code=mark.rule, source=SOURCE)
+        diagnostic = types.Diagnostic(span, mark.message, severity, code=mark.rule, source=SOURCE)
+        if mark.traced_from and (root := self._location(*mark.traced_from)):
+            diagnostic.related_information = [types.DiagnosticRelatedInformation(root, "It is traced from here")]
+        return part.uri, diagnostic
+
+    def _location(self, path: str, line: int) -> types.Location | None:
+        if path == self.snapshot.document.path:
+            part, span = self.snapshot.underline(min(line, len(self.snapshot.lines)), 0)
+            return types.Location(part.uri, span)
+        start = types.Position(line - 1, 0)
+        is_module = not path.lower().endswith(".ipynb")
+        return types.Location(Path(path).absolute().as_uri(), types.Range(start, start)) if is_module else None
 
     def _fits(self, candidate: Candidate) -> bool:
         if (document := self.snapshot.document).notebook or document.script:

@@ -30,11 +30,12 @@ class Mark:
     message: str
     fixable: bool = False
     refused: bool = False
+    traced_from: tuple[str, int] | None = None
 
     @classmethod
     def of(cls, site: Finding | Refusal) -> Mark:
         if isinstance(site, Finding):
-            return cls(site.rule, site.line, site.column, site.message, site.fixable)
+            return cls(site.rule, site.line, site.column, site.message, site.fixable, traced_from=site.traced_from)
         return cls(site.rule, site.line, site.column, f"cannot be rewritten: {site.reason}", refused=True)
 
 
@@ -70,12 +71,15 @@ class Index:
         self._by_unit = {name: marks for name, marks in self._by_unit.items() if name in same}
         self.edited = (self.edited | changed) & new.keys()
         moved = any(old[name].lines != new[name].lines for name in same)
-        # The reason why a site has no fix may cite another line.
-        citing = {name for name, marks in self._by_unit.items() if moved and not all(mark.fixable for _, mark in marks)}
+        citing = {name for name, marks in self._by_unit.items() if moved and self._cites_a_line(marks)}
         self._mentions = Mentions(new, {name: old[name] for name in changed & old.keys()})
         doubtful = self.doubtful | citing | self._mentions.affected_by(changed)
         self.doubtful = doubtful & (new.keys() - self.edited)
         self._gather()
+
+    def _cites_a_line(self, marks: Sequence[tuple[int, Mark]]) -> bool:
+        """The reason why a site has no fix may, and so does the link to its `jit`."""
+        return any(not mark.fixable or (mark.traced_from and mark.traced_from[0] == self.path) for _, mark in marks)
 
     def doubt_all(self) -> None:
         self.doubtful = self._outline.units.keys() - self.edited

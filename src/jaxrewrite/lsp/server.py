@@ -298,7 +298,9 @@ class Server(LanguageServer):
 
     async def _actions(self, params: types.CodeActionParams) -> list[types.CodeAction]:
         def offered(view: View, analysis: Analysis) -> list[types.CodeAction]:
-            return Menu(view, self.client).at(params, analysis.index.marks if analysis.index else ())
+            return Menu(view, self.client, self.buffers.snapshot).at(
+                params, analysis.index.marks if analysis.index else ()
+            )
 
         return await self._with_view(params.text_document.uri, offered) or []
 
@@ -306,7 +308,7 @@ class Server(LanguageServer):
         if not isinstance(action.data, dict):
             return action
         uri = str(action.data.get("uri"))
-        if await self._with_view(uri, lambda view, _: Menu(view, self.client).resolve(action)):
+        if await self._with_view(uri, lambda view, _: Menu(view, self.client, self.buffers.snapshot).resolve(action)):
             return action
         raise JsonRpcContentModified("The text or the settings changed after this action was offered; ask again.")
 
