@@ -12,7 +12,7 @@ help:
 	@echo "make test-slow  the tests that take minutes or download packages"
 	@echo "make test-gpu   all that needs a GPU: its tests, the fixtures on it, and the benchmark"
 	@echo "make bench      speed beside hand-written JAX and Numba"
-	@echo "make fuzz       hunt for wrong rewrites in generated programs"
+	@echo "make fuzz       hunt for wrong rewrites in generated functions and programs"
 
 demo: $(VENV)/.installed
 	rm -rf build/demo && mkdir -p build && cp -r examples/tariff build/demo

@@ -74,7 +74,7 @@ def test_the_trace_no_longer_grows_with_the_input(before):
     def shows_the_fault(grown):
         try:
             return equations(before, grown, 2) > equations(before, grown, 1)
-        except jax.errors.ConcretizationTypeError:
+        except (jax.errors.ConcretizationTypeError, jax.errors.NonConcreteBooleanIndexError):
             return True
 
     grown = next(filter(shows_the_fault, (longer_axes, more_steps)))

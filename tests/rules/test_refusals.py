@@ -47,7 +47,7 @@ REFUSED = {
                 x = jnp.tanh(x) + np.random.rand()  # blocks
             return x
         """,
-    "flax.linen.scan": """
+    "saved checkpoints would not load": """
         class Tower(nn.Module):
             @nn.compact
             def __call__(self, x):

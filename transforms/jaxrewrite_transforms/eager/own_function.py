@@ -191,7 +191,7 @@ class Mover:
     def _fields(self, block: Block, facts: Facts) -> dict[str, str]:
         """A parameter for each field of an object or a dict of settings, so that a later change to it is seen."""
         called = {node.func for node in names.walk(block) if isinstance(node, ast.Call)}
-        own, taken = set(names.binds(block)), names.mentions(block) | self.scope.locals
+        own, taken = _bound_in_any_scope(block), names.mentions(block) | self.scope.locals
         found: dict[str, str] = {}
         for node in names.walk(block):
             base, path = getattr(node, "value", None), syntax.path_of(node)
@@ -228,6 +228,13 @@ class Mover:
 
 def _expression(path: str) -> ast.expr:
     return pack([path])
+
+
+def _bound_in_any_scope(block: Block) -> set[str]:
+    """With the parameters and variables of its local functions, lambdas and comprehensions."""
+    nodes = list(names.walk(block))
+    stored = (node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store))
+    return {*names.binds(block), *stored, *(node.arg for node in nodes if isinstance(node, ast.arg))}
 
 
 def _as_variable(node: ast.AST, fields: dict[str, str]) -> ast.AST | None:

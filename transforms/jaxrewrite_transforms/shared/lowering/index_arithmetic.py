@@ -67,8 +67,10 @@ def tabulated(loop: Loop) -> tuple[Block, Block, list[Input]]:
                 name = site.fresh(*_names_for(node, body), "factor")
                 table = site.fresh(f"{name}_table")
                 site.mark(f"table {table}")
+                # The dtype lets the rules for masks know a row of the table as one.
+                is_mask = facts.value(node).dtype == "bool" and facts.value(node).rank != 0
                 prelude += site.code(
-                    "table = jnp.array([value for i in steps])",
+                    f"table = jnp.array([value for i in steps]{', dtype=bool' if is_mask else ''})",
                     table=table,
                     value=whole,
                     i=str(index),
