@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import Enum
 from typing import Literal
@@ -149,6 +150,46 @@ class Assumption:
     @property
     def subjects(self) -> tuple[str, ...]:
         return tuple(filter(None, (self.subject, *self.others)))
+
+
+_TYPE_WORDS = {
+    Predicate.ARRAY: "",
+    Predicate.BOOLEAN: "bool",
+    Predicate.FLOAT: "float",
+    Predicate.FLOAT_VALUES: "float",
+    Predicate.INTEGERS: "int",
+}
+_LONGEST_LINE = 100
+
+
+def in_brief(assumptions: Iterable[Assumption], function: str) -> list[str]:
+    """Types in one clause and each other condition in its own, on one line unless that would be long."""
+    told = list(assumptions)
+    typed = [one for one in told if one.predicate in _TYPE_WORDS or one.predicate is Predicate.RANK]
+    of_subject: dict[tuple[str, str], list[Assumption]] = {}
+    for one in typed:
+        of_subject.setdefault((one.subject, "" if one.function in ("", function) else one.function), []).append(one)
+    types = [
+        f"{excerpt(subject)}{f' in {owner}' * bool(owner)} {_type_of(facts)}"
+        for (subject, owner), facts in of_subject.items()
+    ]
+    sources = {one.source for one in typed}
+    clauses = [", ".join(types) + (_SOURCES.get(sources.pop(), "") if len(sources) == 1 else "")] if types else []
+    clauses += dict.fromkeys(one.text for one in told if one not in typed)
+    line = "; ".join(clauses)
+    return [line] if 0 < len(line) <= _LONGEST_LINE else clauses
+
+
+def _type_of(facts: list[Assumption]) -> str:
+    """Such as `float[:, :]`."""
+    dtype = " ".join(dict.fromkeys(filter(None, (_TYPE_WORDS.get(one.predicate) for one in facts))))
+    rank = next((one.value or 0 for one in facts if one.predicate is Predicate.RANK), None)
+    is_array = any(one.predicate in (Predicate.ARRAY, Predicate.BOOLEAN) for one in facts)
+    if rank is None:
+        return f"{dtype or 'JAX'} array" if is_array else dtype
+    if rank == 0:
+        return f"{dtype} {'0-d array' if is_array else 'scalar'}".lstrip()
+    return f"{dtype or 'array'}[{', '.join(':' * rank)}]"
 
 
 def excerpt(code: str) -> str:

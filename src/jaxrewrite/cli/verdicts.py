@@ -66,7 +66,8 @@ def _say_outcome(console: Console, document: Document, outcome: Outcome, verbose
     word, _, rest = wording.headline(outcome).partition(" ")
     console.say("  ", (word, COLOURS.get(word.rstrip(":"), "yellow")), f" {rest}")
     if outcome.state != "differed":
-        for assumption in wording.assumptions(outcome):
+        in_full = wording.assumptions if verbose else wording.brief_assumptions
+        for assumption in in_full(outcome):
             console.say("  ", ("assumes", "dim"), f" {assumption}")
     for note in wording.notes(outcome, document, verbose=verbose):
         console.say("  ", ("note:", "dim"), f" {note}")

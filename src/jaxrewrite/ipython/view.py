@@ -68,7 +68,7 @@ def _outcome(result: Result, outcome: Outcome) -> Iterator[tuple[Tone, str]]:
     yield "diff", "".join(row for row in split_lines(result.diff([outcome])) if not _is_ours(row))
     yield "good" if outcome.accepted else "bad", wording.headline(outcome)
     if outcome.state != "differed":
-        yield from (("plain", f"assumes {assumption}") for assumption in wording.assumptions(outcome))
+        yield from (("plain", f"assumes {assumption}") for assumption in wording.brief_assumptions(outcome))
     yield from (("plain", f"note: {note}") for note in wording.notes(replace(outcome, left=()), result.document))
     if details := outcome.verdict.details():
         yield "table", details

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from jaxrewrite.assumptions import in_brief
 from jaxrewrite.model import Finding
 from jaxrewrite.pipeline.outcomes import Outcome, RootVerdict
 from jaxrewrite.pipeline.timing import factor, pair, seconds
@@ -20,6 +21,10 @@ def headline(outcome: Outcome) -> str:
 
 def assumptions(outcome: Outcome) -> list[str]:
     return list(dict.fromkeys(assumption.text for assumption in outcome.candidate.assumptions))
+
+
+def brief_assumptions(outcome: Outcome) -> list[str]:
+    return in_brief(outcome.candidate.assumptions, outcome.function)
 
 
 def notes(outcome: Outcome, document: Document, *, verbose: bool = False) -> list[str]:
