@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 from programs import Program
 
+import jaxrewrite
 from jaxrewrite.project.files import real
 
 pytestmark = pytest.mark.usefixtures("folder")
@@ -57,3 +58,14 @@ def test_functions_and_modules_that_refer_to_each_other():
     lib = "import main\ndef helper(x, n=2):\n    return main.other(x) if n else x\n"
     main = "import lib\ndef other(x):\n    return lib.helper(x, 0)\nf = jax.jit(other)\n"
     assert helper_in(Program(lib=lib, main=main)).is_traced
+
+
+@pytest.mark.parametrize(("classes", "fails"), [("(list, tuple)", False), ("(list, jax.Array)", True)])
+def test_a_list_of_tracers_can_be_asked_whether_it_is_empty(classes, fails):
+    source = (
+        "import jax\n@jax.jit\ndef first(layers):\n"
+        f"    if isinstance(layers, {classes}) and layers and len(layers) < 4:\n"
+        "        return layers[0] * 2\n    return layers\n"
+    )
+    found = jaxrewrite.check(source)
+    assert bool([*found.findings, *found.refusals]) == fails

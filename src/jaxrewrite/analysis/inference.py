@@ -70,7 +70,10 @@ def infer(node: ast.expr, facts: Facts) -> Value:
                 )
             return broadcast(values, "bool")
         case ast.BoolOp(_, parts):
-            return element(sequence("tuple", map(facts.value, parts)))
+            emptiness = tests_of_emptiness(node)
+            return element(
+                sequence("tuple", (Value(Stage.STATIC) if p in emptiness else facts.value(p) for p in parts))
+            )
         case ast.IfExp(test, body, orelse):
             return chosen_by(facts.value(test), join(facts.value(body), facts.value(orelse)))
         case ast.Tuple(parts) | ast.List(parts):
@@ -89,6 +92,20 @@ def infer(node: ast.expr, facts: Facts) -> Value:
         case ast.Lambda():
             return closure(node, facts)
     return derived(facts.value(child) for child in children(node) if isinstance(child, ast.expr))
+
+
+def tests_of_emptiness(node: ast.BoolOp) -> list[ast.expr]:
+    """As in `isinstance(rows, list) and rows and ...`, which looks at no item of `rows`, traced or not."""
+    containers: set[str | None] = set()
+    found = []
+    for part in node.values[:-1] if isinstance(node.op, ast.And) else ():
+        match part:
+            case ast.Call(ast.Name("isinstance"), [subject, classes]) if path_of(subject):
+                if all(path_of(one) in CONTAINERS for one in getattr(classes, "elts", [classes])):
+                    containers.add(path_of(subject))
+            case _ if path_of(part) in containers:
+                found.append(part)
+    return found
 
 
 def _in_its_whole(known: Value, node: ast.expr, facts: Facts) -> Value:

@@ -6,6 +6,7 @@ import ast
 from collections.abc import Iterator
 
 from jaxrewrite.analysis.facts import Facts
+from jaxrewrite.analysis.inference import tests_of_emptiness
 from jaxrewrite.analysis.library import LibraryCall
 from jaxrewrite.analysis.names import binds, walk, walk_scope
 from jaxrewrite.analysis.naming import Named
@@ -69,7 +70,7 @@ def truth_tested(node: ast.AST) -> list[ast.expr]:
         case ast.Match(subject, cases):
             return [subject, *(case.guard for case in cases if case.guard)]
         case ast.BoolOp(_, values):
-            return values[:-1]
+            return [value for value in values[:-1] if value not in tests_of_emptiness(node)]
         case ast.Compare(_, [_, _, *_]):
             return [node]
         case ast.comprehension():
