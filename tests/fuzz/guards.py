@@ -3,13 +3,20 @@
 from unittest import mock
 
 from jaxrewrite_transforms.shared.iteration.steps import Iteration
-from jaxrewrite_transforms.shared.lowering import index_arithmetic, keys, stores
+from jaxrewrite_transforms.shared.lowering import index_arithmetic, keys, narrow, stores
 from jaxrewrite_transforms.shared.predication.gates import Gates
 
 from jaxrewrite.analysis import effects
 from jaxrewrite.analysis.facts import Facts
-from jaxrewrite.project.program import Project
 from jaxrewrite.rewriting import obligations
+
+
+def _blind_to_parameters(of_call):
+    def blind(node, facts, *rest):
+        return () if getattr(node.func, "id", "") in facts.scope.top.parameters else of_call(node, facts, *rest)
+
+    return blind
+
 
 OF_FUNCTIONS = {
     "bounds": lambda: mock.patch.object(Facts, "proves", lambda *_: True),
@@ -21,8 +28,8 @@ OF_FUNCTIONS = {
 OF_PROJECTS = {
     "uses-of-results": lambda: mock.patch.object(obligations, "consequences", lambda *_: ()),
     "properties": lambda: mock.patch.object(effects, "_of_hidden_call", lambda *_: ()),
-    "passed-callables": lambda: mock.patch.object(effects, "_of_targets", lambda *_: ()),
-    "broken-assumptions": lambda: mock.patch.object(Project, "breaking_call", lambda *_: None),
+    "passed-callables": lambda: mock.patch.object(effects, "_of_call", _blind_to_parameters(effects._of_call)),
+    "narrow-callers": lambda: mock.patch.object(narrow, "_passed", lambda *_: set()),
     "rbg-keys": lambda: mock.patch.object(keys, "may_be_batched", lambda *_: True),
 }
 GUARDS = OF_FUNCTIONS | OF_PROJECTS

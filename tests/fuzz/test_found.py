@@ -3,6 +3,7 @@
 import ast
 from pathlib import Path
 
+import jax.numpy as jnp
 import pytest
 from running import assert_same_behaviour, load, rewritten
 
@@ -42,6 +43,17 @@ def refused_programs():
 def test_a_generated_program_keeps_its_behaviour(source):
     # This seed gives an empty input, a full one and a jitted call.
     assert try_program(source, numpy="jnp." not in source, seed=6, thorough=False)
+
+
+def test_no_form_of_a_while_slides_a_window_back_from_the_end():
+    source = (
+        "import jax.numpy as jnp\ndef f(x):\n    out = jnp.zeros(len(x))\n    i = 0\n"
+        "    while i < len(x) and x[0] < 2:\n        out = out.at[i - 2].add(x[i : i + 2].sum())\n        i += 1\n"
+        "    return out\n"
+    )
+    (change,) = engine.propose(source, Options(unsafe=True)).changes
+    for candidate in change.candidates():
+        assert load(engine.apply(source, [candidate])).f(jnp.arange(5.0)).tolist() == [5, 7, 4, 1, 3]
 
 
 @pytest.mark.parametrize(("source", "name", "args", "gradients"), list(rewritten_programs()))

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import ast
+import builtins
 from collections.abc import Collection, Iterable
 
-from jaxrewrite.analysis.names import Comprehension, Function, binds, changes, live_before, reads, walk
+from jaxrewrite.analysis.names import Comprehension, Function, binds, captures, changes, live_before, reads, walk
 from jaxrewrite.analysis.syntax import Block, assigned, changed, literal, path_of, substitute, text
 
 MAX_INLINED_WIDTH = 100
@@ -46,13 +47,28 @@ def inline(block: Block, names: Collection[str], live: Iterable[str] = (), width
     block, live = list(block), frozenset(live)
     for position in reversed(range(len(block))):
         pair = assigned(block[position])
-        if pair and pair[0] in names and (rest := _inlined(*pair, block[position + 1 :], live, width)) is not None:
-            block[position:] = rest
+        if pair and pair[0] in names:
+            inputs = _inputs(pair[1], block, position, names)
+            if (rest := _inlined(*pair, inputs, block[position + 1 :], live, width)) is not None:
+                block[position:] = rest
     return block
 
 
-def _inlined(name: str, value: ast.expr, rest: Block, live: frozenset[str], width: int) -> Block | None:
-    inputs = reads(value)
+def _inputs(value: ast.expr, block: Block, position: int, temporaries: Collection[str]) -> frozenset[str]:
+    """What the value depends on. A local function reads its surroundings when it is called, not when it is made."""
+    functions = {s.name: s for s in block[:position] if isinstance(s, ast.FunctionDef)}
+    code: list[ast.AST] = [value]
+    for part in code:
+        code += [functions.pop(name) for name in sorted(reads(part) & functions.keys())]
+    inputs = reads(value).union(*(captures(part) for part in code if isinstance(part, ast.FunctionDef)))
+    called = {node.func.id for node in walk(code) if isinstance(node, ast.Call) and isinstance(node.func, ast.Name)}
+    unseen = called - {getattr(part, "name", "") for part in code} - vars(builtins).keys()
+    return inputs.union(changes(block[position + 1 :]).difference(temporaries)) if unseen else inputs
+
+
+def _inlined(
+    name: str, value: ast.expr, inputs: frozenset[str], rest: Block, live: frozenset[str], width: int
+) -> Block | None:
     for position, statement in enumerate(rest):
         if name in reads(statement):
             later = rest[position + 1 :]

@@ -194,6 +194,8 @@ def without_single_use(context: Context, site: Site) -> Block | None:
         site.with_captures(reads(following)) - reads(following)
     ):
         return None
+    if not site.with_captures(reads(statement)).isdisjoint(changes(following[: following.index(user)])):
+        return None
     width = site.options.line_length - 4 * (site.scope.name.count(".") + 2)
     block = tidy.inline([statement, *following], [pair[0]], site.place.live, width)
     return [*site.before, *block] if len(block) <= len(following) else None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+from collections.abc import Sequence
 
 from jaxrewrite.api import (
     Block,
@@ -73,7 +74,7 @@ def _rewrite(site: Site, loop: ast.While) -> Rewrite:
         )
     message = "`while` on a traced test fails under jit: use "
     capped = _capped(site, loop)
-    if capped and not (site.prefers("while_loop") if capped[1] else site.options.unsafe and not site.prefers("scan")):
+    if capped and _takes_scan(site, capped[0], is_static=capped[1]):
         if not capped[1]:
             site.rely_on(Predicate.STATIC_INTEGER, capped[2])
         block = site.replacing([capped[0]])
@@ -88,6 +89,17 @@ def _rewrite(site: Site, loop: ast.While) -> Rewrite:
     # A limit of zero may come with arrays that are too short to trace the body on.
     guard = iteration_of(site, capped[0]).has_steps(site.facts) if capped and capped[1] and indexes else None
     return Rewrite(_while_loop(site, loop, guard), message + "lax.while_loop", form="while_loop", gain=6)
+
+
+def _takes_scan(site: Site, bounded: ast.For, *, is_static: bool) -> bool:
+    if not is_static:
+        return not site.options.unsafe or site.prefers("scan")
+    # Only the range of a `for` shows whether a window stays inside its array.
+    return not site.prefers("while_loop") or _bounds_a_slice(syntax.text(bounded.target), bounded.body)
+
+
+def _bounds_a_slice(name: str, code: Sequence[ast.AST]) -> bool:
+    return any(isinstance(node, ast.Slice) and name in names.reads(node) for node in names.walk(code))
 
 
 def _counter(site: Site, loop: ast.While, test: ast.expr) -> tuple[ast.stmt, str, list[Poly], ast.expr] | None:
@@ -172,11 +184,12 @@ def _capped(site: Site, loop: ast.While) -> tuple[ast.For, bool, ast.expr] | Non
 def _with_own_counter(
     site: Site, found: tuple[ast.stmt, str, list[Poly], ast.expr], tests: list[ast.expr], body: Block
 ) -> tuple[str, tuple[list[ast.expr], Block]]:
-    """Arithmetic on the count reads the `for`'s own counter, so that it can keep Python's precision."""
+    """Arithmetic and slices read the `for`'s own counter, which keeps Python's precision and has a known range."""
     stepping, name, bounds, _ = found
     others = [*tests, *(statement for statement in body if statement is not stepping)]
     arithmetic = [node for node in names.walk(others, (ast.Subscript,)) if isinstance(node, ast.BinOp)]
-    if not any(syntax.path_of(side) == name for node in arithmetic for side in (node.left, node.right)):
+    computes = any(syntax.path_of(side) == name for node in arithmetic for side in (node.left, node.right))
+    if not computes and not _bounds_a_slice(name, others):
         return site.fresh("_", "_step"), (tests, body)
     counter, position = site.fresh(f"this_{name}"), body.index(stepping)
     stepped = (Poly.of(counter) + (bounds[2] if len(bounds) == 3 else 1)).node()
