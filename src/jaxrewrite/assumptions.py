@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from enum import Enum
+from string import Formatter
 from typing import Literal
 
 AssumptionKind = Literal[
@@ -175,9 +176,26 @@ def in_brief(assumptions: Iterable[Assumption], function: str) -> list[str]:
     ]
     sources = {one.source for one in typed}
     clauses = [", ".join(types) + (_SOURCES.get(sources.pop(), "") if len(sources) == 1 else "")] if types else []
-    clauses += dict.fromkeys(one.text for one in told if one not in typed)
+    clauses += _conditions([one for one in told if one not in typed])
     line = "; ".join(clauses)
     return [line] if 0 < len(line) <= _LONGEST_LINE else clauses
+
+
+def _conditions(told: list[Assumption]) -> Iterator[str]:
+    """One that holds of several subjects is said once."""
+    alike: dict[tuple[Predicate, Source] | str, dict[str, Assumption]] = {}
+    for one in told:
+        is_plain = len(one.subjects) == 1 and one.value is None and _fields(one.predicate) == {"0"}
+        alike.setdefault((one.predicate, one.source) if is_plain else one.text, {})[one.subject] = one
+    for key, group in alike.items():
+        if isinstance(key, str) or len(group) == 1:
+            yield next(iter(group.values())).text
+        else:
+            yield key[0].sentence.format(f"each of {', '.join(map(excerpt, group))}") + _SOURCES.get(key[1], "")
+
+
+def _fields(predicate: Predicate) -> set[str]:
+    return {field for _, field, _, _ in Formatter().parse(predicate.sentence) if field}
 
 
 def _type_of(facts: list[Assumption]) -> str:

@@ -22,6 +22,11 @@ def test_a_helpers_variable_is_told_from_one_of_the_same_name():
 
 
 def test_long_conditions_keep_their_own_lines():
-    told = [Assumption.that(Predicate.LONG_ENOUGH, name) for name in ("left", "right")]
+    told = [Assumption.that(predicate, "rows") for predicate in (Predicate.LONG_ENOUGH, Predicate.STABLE_CARRY)]
     assert in_brief(told, "count") == [one.text for one in told]
     assert in_brief([], "count") == []
+
+
+def test_a_condition_on_several_names_is_said_once():
+    told = [Assumption.that(Predicate.POSITIVE, name) for name in ("n", "k", "n")]
+    assert in_brief(told, "count") == ["each of `n`, `k` is positive"]
