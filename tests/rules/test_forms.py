@@ -139,3 +139,16 @@ def test_a_dict_of_numbered_rows_is_walked_as_arrays():
     assert "for d" not in result
     for depots in ({1: jnp.ones(2), 0: jnp.zeros(2)}, {}):
         assert_same_behaviour(load(source, "before").f, load(result, "after").f, (jnp.eye(2), depots))
+
+
+@pytest.mark.parametrize("row", ["points[i]", "points[i : i + 1, :]", "points[i][None]"])
+def test_a_table_for_each_step_is_not_made_for_all_steps_at_once(row):
+    source = (
+        "import jax.numpy as jnp\ndef overlap(points):\n    points = jnp.asarray(points)\n    n, d = points.shape\n"
+        f"    total = 0.0\n    for i in range(n):\n        corners = jnp.maximum({row}, points)\n"
+        "        volumes = jnp.prod(1.0 - corners, axis=1)\n        total = total + jnp.sum(volumes)\n    return total\n"
+    )
+    old, new = load(source).overlap, load(rewritten(source)).overlap
+    points = jax.random.uniform(jax.random.key(0), (2000, 3))
+    assert_same_behaviour(old, new, (points[:70],))
+    assert "2000,2000" not in str(jax.make_jaxpr(new)(points))

@@ -89,7 +89,8 @@ class Broadcast(WholeArrays):
         operands = self._operands(node, facts)
         ranks = {part: self._rank(part, facts) for part in operands}
         rank = max(ranks.values())
-        self.spreads |= rank > max(ranks[part] for part in operands if self._varies(part))
+        own = [part for part in operands if self._varies(part)]
+        self.spreads |= rank > max(ranks[part] for part in own) or _stretches(own, node, facts)
 
         def lined_up(part: ast.expr) -> ast.expr:
             if not self.is_last:
@@ -191,6 +192,15 @@ class Broadcast(WholeArrays):
     def _matmul(self, a: ast.expr, b: ast.expr, *, is_of_matrices: bool) -> ast.expr:
         is_exact = is_of_matrices and Fast.FULL_PRECISION.is_chosen(self.site)
         return self.site.expr('jnp.matmul(a, b, precision="highest")' if is_exact else "a @ b", a=a, b=b)
+
+
+def _stretches(parts: list[ast.expr], whole: ast.expr, facts: Facts) -> bool:
+    """Whether all these have length 1 on an axis where the whole may not, as `x[i : i + 1]` has in `x[i : i + 1] - x`."""
+    one, shapes = Poly.of(1), [facts.value(node).sizes() or () for node in (whole, *parts)]
+    return any(
+        size != one and all(len(shape) < back or shape[-back] == one for shape in shapes[1:])
+        for back, size in enumerate(reversed(shapes[0]), 1)
+    )
 
 
 def _is_remainder_of(part: ast.expr, facts: Facts, axis: int, array: ast.expr) -> bool:
