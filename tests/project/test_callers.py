@@ -236,3 +236,26 @@ def test_a_numpy_array_from_a_plain_caller_can_be_indexed_in_the_loop():
     )
     program.rewrite()
     assert program.printed() == "3 3\n"
+
+
+def test_a_result_is_followed_into_the_default_of_a_function():
+    main = """
+        from lib import any_over
+        SEEN = any_over(jnp.arange(12.0), 3)
+        def show(seen=SEEN):
+            print(seen is True)
+        show()
+        """
+    rewritten_and_the_same(Program(lib=SEARCH, main=main))
+
+
+def test_a_global_in_an_annotation_is_no_obstacle_to_jit():
+    main = """
+        SCALE = 2
+        def scaled(x) -> SCALE:
+            return jnp.tanh(x * SCALE) + jnp.sin(x) * jnp.cos(x)
+        print(scaled(jnp.arange(3.0)).shape)
+        """
+    program = Program(main=main)
+    assert "internal error" not in program.reasons(jit=True)
+    assert program.rewrite(jit=True)

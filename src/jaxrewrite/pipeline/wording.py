@@ -97,6 +97,6 @@ def about_root(verdict: RootVerdict, *, written: bool) -> str:
         given = f", with {', '.join(f'`{one}`' for one in static)} static" if static else ""
         return f"{name} {'now runs' if verdict.is_changed else 'runs'} under jit{given}."
     if verdict.status == "unknown":
-        return f"{name} could not be traced, so more may fail in it: {verdict.reason}."
+        return f"{name} could not be traced, so more may fail in it: {verdict.reason.rstrip('.')}."
     where = f" at {verdict.path}:{verdict.line_after if written else verdict.line_before}" if verdict.path else ""
     return f"{name} still fails{where}, because {verdict.reason}"

@@ -37,6 +37,16 @@ class Places:
                 inner = children(node)
                 self.parents.update(dict.fromkeys(inner, node))
                 pending += inner
+            else:
+                self._adopt_signature(node)
+
+    def _adopt_signature(self, function: ast.AST) -> None:
+        """A function lists the names in its defaults, annotations and decorators, but the module evaluates them."""
+        pending = [function]
+        for node in pending:
+            inner = [child for child in children(node) if not isinstance(child, ast.stmt)]
+            self.parents.update(dict.fromkeys(inner, node))
+            pending += inner
 
     def above(self, node: ast.AST) -> Iterator[ast.AST]:
         """Its ancestors, innermost first."""
