@@ -101,3 +101,11 @@ def test_an_nnx_module_is_built_with_streams_of_keys(check):
                 return self.mix(xs * 2)
     """
     assert check(*twice(old)).agreed
+
+
+@pytest.mark.parametrize(("rate", "status"), [("0.5", "agreed"), ("0.6", "differed")])
+def test_a_scripts_loop_that_is_too_long_to_run_is_checked_by_its_step(check, rate, status):
+    start, head = "level = jnp.ones(3)\n", "for step in range(10**8):\n"
+    helper = f"@jax.jit\ndef advance(level):\n    return jnp.cos(level) * {rate}\n"
+    old = f"{start}{head}    level = jnp.cos(level) * 0.5\n"
+    assert check(old, f"{start}{helper}{head}    level = advance(level)\n").status == status

@@ -16,8 +16,9 @@ from jaxrewrite.verify.inputs.guessing import Signature
 
 
 class Regions:
-    def __init__(self, changes: Changes) -> None:
-        self.changes = changes
+    def __init__(self, changes: Changes, *, by_step: bool = False) -> None:
+        """With `by_step`, a top-level loop that has gained a helper is entered, and not taken whole."""
+        self.changes, self.by_step = changes, by_step
 
     def of(self, function: str, *, widen: bool) -> list[Subject]:
         """With `widen`, take in the harmless statements before each, so its inputs are easier to guess."""
@@ -53,6 +54,8 @@ class Regions:
                 i, j, k, m = (i, j + 1, k, m + 1) if j < len(old) else (i - 1, j, k - 1, m)
             while place.function == MODULE and j - i > 1 and Changes.is_declaration(old[i]):
                 i += 1
+            while self.by_step and m - k > 1 and Changes.is_declaration(new[k]):
+                k += 1
             live = names.live_before(new[m:], place.live)
             blocks = inner_blocks(old[i], new[k]) if j - i == m - k == 1 else None
             if blocks and not any(_jumps_out(block) for pair in blocks for block in pair):

@@ -105,6 +105,9 @@ class Inquiry:
                         yield wider, True
                     if self.evidence.missing(goals_in(region.definition.body) & self.evidence.required):
                         yield region, True
+            if name == MODULE and self._open(name) and self.obstacles:
+                # A script's loop may fix more steps than a check can wait for.
+                yield from ((region, True) for region in Regions(changes, by_step=True).of(name, widen=False))
             if (
                 self._open(name)
                 and self.only
@@ -155,6 +158,9 @@ class Inquiry:
             return self._verdict(
                 status="unchecked", reason="the original gave one and the same result on every input", advice=advice
             )
+        if self._partly and evidence.inputs["recorded"]:
+            # The recording was of no use for the whole, but it was for a part.
+            evidence.notes = [note for note in evidence.notes if all(note != o.advice for o in self.obstacles)]
         evidence.notes += [
             f"Only the changed lines were checked, because {o}" for o in self.obstacles[:1] if self._partly
         ]
