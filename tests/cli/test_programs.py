@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 from projects import lay_out, read
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "tariff"
@@ -66,3 +67,17 @@ def test_a_step_is_jitted_and_the_whole_command_is_judged(run):
     [rewrite] = json.loads(read(".jaxrewrite_cache/report.json"))["rewrites"]
     assert "+@jax.jit" in rewrite["diff"] and "agreed" in rewrite["verdict"]
     assert "same output" in done.err or "the command's speed" in done.err
+
+
+@pytest.mark.slow
+def test_a_loop_that_check_passes_over_is_taken_where_compiling_it_costs(run):
+    net = (
+        "import jax.numpy as jnp\ndef deep(x, depth):\n    for _ in range(depth):\n"
+        "        x = jnp.tanh(x @ x.T) / jnp.sum(x * x + 1)\n    return x\n"
+    )
+    main = "import jax, net\nprint(jax.jit(net.deep, static_argnums=1)(jax.numpy.eye(3), 200).shape)\n"
+    lay_out({"net.py": net, "main.py": main})
+    assert run("check", ".").status == 0
+    run("migrate", "--run", "python main.py")
+    [rewrite] = json.loads(read(".jaxrewrite_cache/report.json"))["rewrites"]
+    assert rewrite["function"] == "deep"

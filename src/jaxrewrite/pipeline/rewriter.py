@@ -18,7 +18,7 @@ from jaxrewrite.pipeline.projects import by_project
 from jaxrewrite.pipeline.survey import as_source_error
 from jaxrewrite.pipeline.witnessing import Explanation, Versions, Witness
 from jaxrewrite.project.files import Files, real, root_of
-from jaxrewrite.project.heat import is_hot
+from jaxrewrite.project.heat import is_costly
 from jaxrewrite.runner.watching import MODULE
 from jaxrewrite.source import Document, read_document, shown_path
 from jaxrewrite.verify import Checker, CheckerError, CheckSettings, Recording
@@ -71,14 +71,14 @@ class Rewriter:
     def _observations(self, path: Path) -> Observations | None:
         return self.witness.added_to(path, self.recording.observations(path) if self.recording else None)
 
-    def _hot_functions(self) -> list[tuple[str, str]]:
+    def _costly_functions(self) -> list[tuple[str, str]]:
         costs = self.recording.ledger.costs if self.recording else {}
-        return [(path, name) for path, own in costs.items() for name, one in own.items() if is_hot(one, one.avoidable)]
+        return [(path, name) for path, own in costs.items() for name, one in own.items() if is_costly(one, one.in_jax)]
 
     def _widened(self, jobs: Sequence[Job]) -> list[Job]:
         """With the files in which tracing was seen to fail, and those in which time was lost."""
         known, added = {real(document.path) for document, _ in jobs}, []
-        seen = dict.fromkeys([*self.witness.paths, *(Path(path) for path, _ in self._hot_functions())])
+        seen = dict.fromkeys([*self.witness.paths, *(Path(path) for path, _ in self._costly_functions())])
         for path in (path for path in seen if path not in known and self.spreads):
             if self.options_for:
                 options = self.options_for(path)
@@ -100,7 +100,7 @@ class Rewriter:
         self.recording = recording
         if recording.status == 0 or not recording.failures:
             targets = self.targets(self._widened(jobs))
-            hot = [(path, name) for path, name in self._hot_functions() if name in targets.get(path, ())]
+            hot = [(path, name) for path, name in self._costly_functions() if name in targets.get(path, ())]
             if any(not recording.observations(path)[name].entries for path, name in hot if name != MODULE):
                 self.progress("running it again, to watch the functions in which its time goes", 0, 0)
                 self.recording = self.checker.record(recording.command, targets)

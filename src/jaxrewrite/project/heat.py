@@ -48,11 +48,11 @@ class Heat:
         return self.is_measured and self.seconds(code) < limit
 
     def is_costly(self, code: Code) -> bool:
-        return self.seconds(code) >= max(_HOT_SECONDS, self._costs.of_command * _HOT_SHARE)
+        return is_costly(self._costs, _lines(code))
 
     def is_hot(self, code: Code) -> bool:
         """Whether a `jit` around it would save more than it costs."""
-        return is_hot(self._costs, _lines(code))
+        return _matters(self.avoidable(code), self._costs)
 
     def meets_new_shapes(self, code: Code) -> bool:
         return not self._costs.reshaping.isdisjoint(_lines(code))
@@ -77,6 +77,10 @@ def _lines(code: Code) -> set[int]:
     return {number for node in walk(code) if (number := getattr(node, "lineno", 0))}
 
 
-def is_hot(costs: Costs, lines: Iterable[int]) -> bool:
-    saved = sum(costs.avoidable.get(line, 0.0) for line in lines)
-    return saved >= max(_HOT_SECONDS, costs.of_command * _HOT_SHARE)
+def is_costly(costs: Costs, lines: Iterable[int]) -> bool:
+    """Compiling counts too, which a `jit` would not save and a scan would."""
+    return _matters(sum(costs.in_jax.get(line, 0.0) for line in lines), costs)
+
+
+def _matters(seconds: float, costs: Costs) -> bool:
+    return seconds >= max(_HOT_SECONDS, costs.of_command * _HOT_SHARE)
