@@ -69,3 +69,8 @@ def test_a_list_of_tracers_can_be_asked_whether_it_is_empty(classes, fails):
     )
     found = jaxrewrite.check(source)
     assert bool([*found.findings, *found.refusals]) == fails
+
+
+def test_a_long_chain_of_helpers_does_not_exhaust_the_stack():
+    chain = "".join(f"def step_{k}(x):\n    return step_{k + 1}(x)\n" for k in range(600))
+    assert not helper_in(Program(lib=f"def helper(x):\n    return step_0(x)\n{chain}")).uses_jax

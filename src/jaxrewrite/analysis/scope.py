@@ -258,10 +258,12 @@ class Scope:
         dotted = (self.qualified(word) or "" for word in self.words)
         return any(is_array_api(name) or name.partition(".")[0] == "numpyro" for name in dotted)
 
-    @cached_property
+    @property
     def uses_jax(self) -> bool:
         """Whether there is a sign that it works on JAX arrays."""
-        self.uses_jax = False
+        return self.project.signs_of_jax.get(self, self._shows_jax, False)
+
+    def _shows_jax(self) -> bool:
         if not self.module.mentions_jax:
             return self.is_traced
         if self.updates_with_at or self.names_jax:

@@ -69,6 +69,8 @@ class Project:
         self.depth = 0
         """How many callers up the search for facts is."""
         self.memo = Memo()
+        self.signs_of_jax = Memo()
+        """Apart, so that a long search for a sign does not cut short the questions that legality rests on."""
         self.classes = Classes(self)
         self.origins = Origins(self)
         self.destinations = Destinations(self)

@@ -182,7 +182,9 @@ class Recorder:
         """The real path of a file of the project."""
         real = os.path.realpath(file)
         is_own = self.root and real.startswith(self.root + os.sep) and "-packages" not in real and os.path.isfile(real)
-        return real if is_own or real in self.targets else None
+        # A copy of jaxrewrite may lie inside the project, and its frames are on the stack of every recorded call.
+        is_ours = os.path.dirname(real) == os.path.dirname(os.path.realpath(__file__))
+        return real if (is_own and not is_ours) or real in self.targets else None
 
     def watches(self, path: str) -> bool:
         return path in self.targets or (self.is_eager and self.path_of(path) is not None)

@@ -53,7 +53,7 @@ def _where_the_time_goes(site: Site, scope: Scope) -> Rewrite:
     lost = f"the command loses {site.heat.avoidable(site.session.scope.body):.1f} s on eager operations"
     try:
         with site.tentatively():
-            if site.heat.calls < 2 and not site.marked("recompiles"):
+            if site.heat.calls < 2 and not site.marked("recompiles") and not _would_all_move(site, scope):
                 raise PassedOver(site.statement, "it is called only once")
             block = _jitted(site, _whole_and_traceable(site, scope))
             return Rewrite(block, f"{lost} in `{scope.name}`; jit compiles them together", form="jit", gain=6)
@@ -65,6 +65,17 @@ def _where_the_time_goes(site: Site, scope: Scope) -> Rewrite:
     site.mark("jitted")
     block = site.replacing([*mover.helpers, syntax.changed(site.statement, body=body)])
     return Rewrite(block, f"{lost} in `{scope.name}`; its arithmetic goes into a jitted function", form="jit", gain=6)
+
+
+def _would_all_move(site: Site, scope: Scope) -> bool:
+    """Then a helper would only be the function under another name."""
+    mover = Mover(site.aside(), scope)
+    try:
+        *left, last = mover.block(scope.body, scope.entry(), frozenset())
+    except Blocked:
+        return False
+    computes = any(isinstance(node, ast.Call | ast.For | ast.While) for node in names.walk(left))
+    return len(mover.helpers) == 1 and isinstance(last, ast.Return) and not computes
 
 
 def _whole_and_traceable(site: Site, scope: Scope) -> Region:
