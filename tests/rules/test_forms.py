@@ -146,7 +146,8 @@ def test_a_table_for_each_step_is_not_made_for_all_steps_at_once(row):
     source = (
         "import jax.numpy as jnp\ndef overlap(points):\n    points = jnp.asarray(points)\n    n, d = points.shape\n"
         f"    total = 0.0\n    for i in range(n):\n        corners = jnp.maximum({row}, points)\n"
-        "        volumes = jnp.prod(1.0 - corners, axis=1)\n        total = total + jnp.sum(volumes)\n    return total\n"
+        "        volumes = jnp.prod(1.0 - corners, axis=1)\n        total = total + jnp.sum(volumes)\n"
+        "    return total\n"
     )
     old, new = load(source).overlap, load(rewritten(source)).overlap
     points = jax.random.uniform(jax.random.key(0), (2000, 3))

@@ -195,7 +195,7 @@ class Broadcast(WholeArrays):
 
 
 def _stretches(parts: list[ast.expr], whole: ast.expr, facts: Facts) -> bool:
-    """Whether all these have length 1 on an axis where the whole may not, as `x[i : i + 1]` has in `x[i : i + 1] - x`."""
+    """Whether all these have length 1 on an axis where the whole may not, as in `x[i : i + 1] - x`."""
     one, shapes = Poly.of(1), [facts.value(node).sizes() or () for node in (whole, *parts)]
     return any(
         size != one and all(len(shape) < back or shape[-back] == one for shape in shapes[1:])
