@@ -50,10 +50,16 @@ def diffuse(field, steps):
 
 
 def diffuse_by_hand(field, steps):
-    def step(_, u):
-        return u + jnp.pad(0.1 * (u[:-2, 1:-1] + u[2:, 1:-1] + u[1:-1, :-2] + u[1:-1, 2:] - 4 * u[1:-1, 1:-1]), 1)
+    def sweep(u, spare):
+        pull = u[:-2, 1:-1] + u[2:, 1:-1] + u[1:-1, :-2] + u[1:-1, 2:] - 4 * u[1:-1, 1:-1]
+        return spare.at[1:-1, 1:-1].set(u[1:-1, 1:-1] + 0.1 * pull)
 
-    return lax.fori_loop(0, steps, step, field)
+    def two_steps(_, buffers):
+        spare = sweep(*buffers)
+        return sweep(spare, buffers[0]), spare
+
+    buffers = lax.fori_loop(0, steps // 2, two_steps, (field, field))
+    return sweep(*buffers) if steps % 2 else buffers[0]
 
 
 def diffuse_for_numba(field, steps):
@@ -121,9 +127,10 @@ def potential(points):
 
 def potential_by_hand(points):
     def row(point):
-        return jnp.sum(1 / jnp.sqrt(jnp.sum((points.T - point[:, None]) ** 2, axis=0) + 0.01)) - 10
+        squared = sum((along - at) ** 2 for along, at in zip(points.T, point, strict=True))
+        return jnp.sum(lax.rsqrt(squared + 0.01)) - 10
 
-    return lax.map(row, points)
+    return lax.map(row, points, batch_size=64)
 
 
 def potential_for_numba(points):
