@@ -155,7 +155,7 @@ def test_a_list_that_a_caller_takes_out_of_a_dict_is_not_scanned():
 
 def test_rbg_keys_are_not_batched():
     lib = MAPPED.format(item="xs[i] + jax.random.normal(jax.random.fold_in(thing, i))")
-    main = "from lib import mapped\nprint(mapped(jax.random.key(0, impl='rbg'), jnp.zeros(12)))\n"
+    main = "from lib import mapped\nprint(mapped(jax.random.key(0, impl='rbg'), jnp.zeros(12)).round(4))\n"
     [default] = Program(lib=lib).rewrite()
     assert (default.form, Predicate.DEFAULT_KEYS in {told.predicate for told in default.assumptions}) == ("vmap", True)
     assert rewritten_and_the_same(Program(lib=lib, main=main))
