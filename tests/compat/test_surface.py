@@ -1,5 +1,6 @@
 """What commit f0c7faf released still works. The fixtures are what that commit had or wrote."""
 
+import enum
 import inspect
 import json
 import pkgutil
@@ -11,7 +12,8 @@ FIXTURES = Path(__file__).with_name("fixtures")
 def test_every_released_name_takes_its_released_arguments():
     for name, released in json.loads((FIXTURES / "surface.json").read_text()).items():
         found = pkgutil.resolve_name(name)
-        if released:
+        # An enum's signature is Python's own, and differs from one version to the next.
+        if released and not isinstance(found, enum.EnumType):
             now = inspect.signature(found).parameters.values()
             positional = [one.name for one in now if one.kind != one.KEYWORD_ONLY]
             required = {one.name for one in now if one.default is one.empty}
