@@ -74,3 +74,12 @@ def test_a_list_of_tracers_can_be_asked_whether_it_is_empty(classes, fails):
 def test_a_long_chain_of_helpers_does_not_exhaust_the_stack():
     chain = "".join(f"def step_{k}(x):\n    return step_{k + 1}(x)\n" for k in range(600))
     assert not helper_in(Program(lib=f"def helper(x):\n    return step_0(x)\n{chain}")).uses_jax
+
+
+@pytest.mark.parametrize(("bound", "count"), [("levels.shape[0]", 1), ("levels", 0)])
+def test_the_length_of_an_array_is_not_judged_by_its_name(bound, count):
+    source = (
+        f"import jax\nimport jax.numpy as jnp\ndef settle(h, levels):\n    for t in range({bound}):\n"
+        "        h = jnp.tanh(h @ h + 1)\n    return h\n"
+    )
+    assert len(jaxrewrite.check(source).findings) == count

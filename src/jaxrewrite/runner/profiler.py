@@ -6,6 +6,7 @@ Compile time is shared out as the samples of the trace were, so that it goes to 
 from __future__ import annotations
 
 import functools
+import itertools
 import linecache
 import os
 import re
@@ -120,9 +121,15 @@ class Profiler:
         if before is not None:
             self._compiled[here, "recompile", _change(name, before, arguments)] += seconds
             return
-        inside = {stack: share for stack, share in traced.items() if len(stack) > len(here)} or {here: 1.0}
+        inside = {stack: share for stack, share in traced.items() if len(stack) > len(here)}
+        inside = inside or self._late_samples(here) or {here: 1.0}
         for stack, share in inside.items():
             self._compiled[stack, "compile", ""] += seconds * share / sum(inside.values())
+
+    def _late_samples(self, here: Stack) -> dict[Stack, float]:
+        """The sampler may wait for the interpreter's lock through a whole trace, and so miss the event that ends it."""
+        below = itertools.takewhile(lambda sample: sample[2][: len(here)] == here, reversed(self._recent))
+        return {stack: seconds for _, seconds, stack in below if len(stack) > len(here)}
 
     def _parameters(self, name: str) -> list[str] | None:
         """Of a function of this name that the program has, if it has one."""

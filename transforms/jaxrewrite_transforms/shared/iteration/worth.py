@@ -117,6 +117,8 @@ def _require_of_interest(site: Site, loop: ast.For) -> None:
     if call and call.qualified == "range":
         for bound in call.args:
             spelt = [syntax.text(node) for node in names.walk(bound) if isinstance(node, ast.Name | ast.Attribute)]
+            # An array may be named `levels` for its values, which says nothing of its length.
+            spelt = [word for word in spelt if f"{word}.shape" not in spelt]
             if any(Named.FEW.fits(word) for word in spelt) or re.search(r"len\(\S*shape\)", syntax.text(bound)):
                 raise PassedOver(loop, f"{quoted(bound)} counts axes, layers or levels, which are few")
         if len(call.args) == 3 and Named.CHUNK.fits(syntax.text(call.args[2])):
