@@ -1,18 +1,30 @@
 """Programs of several files: what the engine makes of them with no numerical check, and what they print."""
 
+import builtins
 import contextlib
 import io
+import math
+import re
 import runpy
 import sys
+import tempfile
 import textwrap
+from dataclasses import replace
+from importlib.machinery import SourceFileLoader
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
 from jaxrewrite import engine
-from jaxrewrite.model import Options
+from jaxrewrite.model import Costs, Options
+from jaxrewrite.runner import recorder
+from jaxrewrite.verify import Recording
 
-HEAD = "import json, math\nfrom functools import partial\nimport jax\nimport jax.numpy as jnp\nimport numpy as np\n"
+_NUMBER = re.compile(r"(-?\d+\.\d*(?:e[-+]\d+)?)")
+HEAD = (
+    "import json, math, sys\nfrom functools import partial\nimport jax\nimport jax.numpy as jnp\nimport numpy as np\n"
+)
 
 
 class Program:
@@ -20,6 +32,7 @@ class Program:
 
     def __init__(self, **modules):
         self.texts = {f"{name.replace('__', '/')}.py": HEAD + textwrap.dedent(text) for name, text in modules.items()}
+        self.observations = {}
         self._write()
 
     def _write(self):
@@ -29,7 +42,7 @@ class Program:
 
     def engine(self, **options):
         asked = [engine.Asked(path, text, Options(**options)) for path, text in self.texts.items()]
-        return engine.Engine(asked, spreads=True)
+        return engine.Engine(asked, observations=self.observations.get, spreads=True)
 
     def proposals(self, **options):
         return self.engine(**options).proposals()
@@ -50,19 +63,53 @@ class Program:
         self._write()
         return firsts
 
-    def printed(self):
+    def record(self, *arguments, is_slow=False):
+        """What `--run` would learn from main.py. If `is_slow`, each line of a function is taken to cost a second."""
+        paths = [Path(path).resolve() for path in self.texts]
+        with tempfile.TemporaryDirectory() as folder:
+            watcher = recorder.Recorder(folder, {str(path): [] for path in paths})
+            with (
+                mock.patch.object(builtins, recorder.NAME, watcher, create=True),
+                mock.patch.object(SourceFileLoader, "get_code", _compiling_with(watcher, SourceFileLoader.get_code)),
+            ):
+                self.printed(*arguments)
+            watcher.flush_counts()
+            watcher.file.close()
+            recording = Recording(directory=Path(folder), command="", status=0, output="", seconds=0)
+            self.observations = {path: recording.observations(path) for path in paths}
+        lines = dict.fromkeys(range(max(text.count("\n") for text in self.texts.values()) + 2), 1.0)
+        for seen in self.observations.values() if is_slow else ():
+            for name, one in seen.items():
+                seen[name] = replace(one, costs=Costs(1.0) if name == recorder.MODULE else Costs(1.0, lines, lines))
+        return self
+
+    def printed(self, *arguments):
         """What main.py prints."""
         output, known = io.StringIO(), set(sys.modules)
         with pytest.MonkeyPatch.context() as patch, contextlib.redirect_stdout(output):
             patch.syspath_prepend(Path.cwd())
             patch.setattr(sys, "dont_write_bytecode", True)
+            patch.setattr(sys, "argv", ["main.py", *arguments])
             try:
-                runpy.run_path("main.py", run_name="__main__")
+                runpy.run_module("main", run_name="__main__", alter_sys=True)
             finally:
                 own = {path.stem for path in Path().iterdir()}
                 for name in [name for name in sys.modules.keys() - known if name.partition(".")[0] in own]:
                     del sys.modules[name]
         return output.getvalue()
+
+
+def _compiling_with(watcher, get_code):
+    return lambda loader, name: (watcher.watches(loader.path) and watcher.compile(loader.path)) or get_code(
+        loader, name
+    )
+
+
+def is_same_output(old, new, tolerance=2e-4):
+    """The same words, and the same numbers up to rounding."""
+    old, new = _NUMBER.split(old), _NUMBER.split(new)
+    pairs = zip(map(float, old[1::2]), map(float, new[1::2]), strict=False)
+    return old[::2] == new[::2] and all(math.isclose(a, b, rel_tol=tolerance, abs_tol=tolerance) for a, b in pairs)
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """Runs a module before and after a rewrite and compares them, without the product's own checker."""
 
 import copy
+import enum
 import linecache
 import sys
 import types
@@ -45,7 +46,7 @@ def assert_same(want, got, tolerance=2e-4):
     assert [path for path, _ in wanted] == [path for path, _ in gotten]
     for (path, a), (_, b) in zip(wanted, gotten, strict=True):
         if not isinstance(a, jax.Array | np.ndarray | np.generic | int | float):
-            assert callable(a) or hasattr(a, "__dict__") or a == b, path
+            _assert_same_object(a, b, tolerance, path)
             continue
         if hasattr(a, "dtype") and hasattr(b, "dtype"):
             assert jax.dtypes.canonicalize_dtype(a.dtype) == jax.dtypes.canonicalize_dtype(b.dtype), path
@@ -59,6 +60,17 @@ def assert_same(want, got, tolerance=2e-4):
             np.testing.assert_allclose(b, a, rtol=tolerance, atol=tolerance * scale, err_msg=path)
         else:
             np.testing.assert_array_equal(b, a, err_msg=path)
+
+
+def _assert_same_object(a, b, tolerance, path):
+    """Each version defines its own classes and functions, so those go by name."""
+    assert type(a).__qualname__ == type(b).__qualname__, path
+    if hasattr(a, "__qualname__"):
+        assert a.__qualname__ == b.__qualname__, path
+    elif hasattr(a, "__dict__") and not isinstance(a, enum.Enum):
+        assert_same(vars(a), vars(b), tolerance)
+    else:
+        assert getattr(a, "name", a) == getattr(b, "name", b), path
 
 
 def is_float_array(value):

@@ -13,7 +13,7 @@ from jaxrewrite.analysis.poly import Poly
 from jaxrewrite.analysis.scope import Scope
 from jaxrewrite.analysis.syntax import Block, Update
 from jaxrewrite.analysis.tracing import obstacles
-from jaxrewrite.analysis.usage import ARRAY_ATTRIBUTES, concrete_paths, value_paths
+from jaxrewrite.analysis.usage import ARRAY_ATTRIBUTES, concrete_paths, elementwise_operands, value_paths
 from jaxrewrite.analysis.values import Stage, Value
 from jaxrewrite.assumptions import Assumption, Predicate
 from jaxrewrite.emit import tidy
@@ -66,6 +66,7 @@ __all__ = [
     "define",
     "demanded_ranks",
     "effects",
+    "elementwise_operands",
     "fresh_containers",
     "is_immutable_store",
     "is_mask",

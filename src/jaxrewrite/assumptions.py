@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from enum import Enum
+from enum import Enum, auto
 from string import Formatter
 from typing import Literal
 
@@ -21,7 +21,7 @@ AssumptionKind = Literal[
     "other",
 ]
 
-Source = Literal["rule", "use", "name", "callers", "recording"]
+Source = Literal["rule", "own words", "use", "name", "callers", "recording"]
 
 Excluded = Literal["negative", "non-finite", "empty", "unsorted", "other ranks", "other dtypes", "64-bit values"]
 """A kind of input that a predicate rules out for its subjects, and that the checker therefore does not try."""
@@ -29,89 +29,110 @@ Excluded = Literal["negative", "non-finite", "empty", "unsorted", "other ranks",
 _LONGEST_EXCERPT = 48
 
 
+class IfFalse(Enum):
+    """What becomes of a call that breaks an assumption."""
+
+    RAISES = auto()
+    """The new code raises by itself, or the original gives no defined value either."""
+    GUARDED = auto()
+    """An `assert` raises. Where none can be placed, the rewrite is unsafe."""
+    OUTSIDE = auto()
+    """It is about what other code does, and none in the project breaks it."""
+    ROUNDS = auto()
+    """The numbers are the same up to rounding."""
+    DIFFERS = auto()
+    """Another number comes out, so the rewrite is unsafe."""
+
+
+_RAISES, _GUARDED, _OUTSIDE, _ROUNDS, _DIFFERS = IfFalse
+
+
 class Predicate(Enum):
-    """Each has a kind, a sentence about its subjects and its number `n`, and the inputs that it rules out."""
+    """Each has a kind, a sentence about its subjects and its number `n`, what happens where it is false, and the
+    inputs that it rules out."""
 
-    ARRAY = "array", "{0} is a JAX array"
-    ARRAY_OR_ROWS = "array", "{0} is an array, or a list of arrays of one shape"
-    ARRAY_OR_NARROW = "array", "{0} is a JAX array, or loses nothing in 32 bits"
-    BOOLEAN = "boolean", "{0} is a boolean array"
-    FLOAT = "float", "{0} holds floats"
-    RANK = "rank", "{0} {axes}"
-    ASSERTED_RANK = "rank", "{0} {axes}; the function asserts it"
-    PURE = "pure", "{0} has no effects and can be traced"
-    STATELESS = "pure", "{0} is a function whose result depends only on its arguments"
-    STATIC_INTEGER = "concrete", "{0} is an integer known at trace time"
-    STATIC_ARGUMENT = "concrete", "{0} is a hashable Python value that seldom changes: each new value compiles again"
-    STATIC_OBJECT = "other", "nothing changes {0} once it is made: each new object compiles again"
+    ARRAY = "array", "{0} is a JAX array", _RAISES
+    ARRAY_OR_ROWS = "array", "{0} is an array, or a list of arrays of one shape", _RAISES
+    ARRAY_OR_NARROW = "array", "{0} is a JAX array, or loses nothing in 32 bits", _OUTSIDE
+    BOOLEAN = "boolean", "{0} is a boolean array", _GUARDED
+    FLOAT = "float", "{0} holds floats", _GUARDED
+    RANK = "rank", "{0} {axes}", _GUARDED
+    ASSERTED_RANK = "rank", "{0} {axes}; the function asserts it", _RAISES
+    SCALAR_OPERAND = "rank", "{0} is a scalar", _RAISES
+    PURE = "pure", "{0} has no effects and can be traced", _DIFFERS
+    PURE_AS_PASSED = "pure", "{0} has no effects and can be traced, like all that the project passes", _OUTSIDE
+    STATELESS = "pure", "{0} is a function whose result depends only on its arguments", _OUTSIDE
+    STATIC_INTEGER = "concrete", "{0} is an integer known at trace time", _RAISES
+    STATIC_ARGUMENT = (
+        "concrete",
+        "{0} is a hashable Python value that seldom changes: each new value compiles again",
+        _RAISES,
+    )
+    STATIC_OBJECT = "other", "nothing changes {0} once it is made: each new object compiles again", _OUTSIDE
 
-    LONG_ENOUGH = "length", "{0} is long enough for every index that the loop uses on it"
-    INDICES_IN_RANGE = "length", "every index into {0} is in range"
-    SLICE_INSIDE = "length", "{1} lies inside the array"
-    START_NOT_NEGATIVE = "length", "{1} is not negative", "negative"
-    BOUNDS_NOT_NEGATIVE = "length", "the bounds of {1} are not negative", "negative"
-    AT_LEAST_AS_LONG = "length", "{0} has at least {1} entries"
-    MASK_COVERS = "length", "{1} has an entry for each of {2}", "other ranks"
-    NOT_STRETCHED = "length", "axis {n} of {0} has length {1}, not 1", "other ranks"
+    LONG_ENOUGH = "length", "{0} is long enough for every index that the loop uses on it", _RAISES
+    INDICES_IN_RANGE = "length", "every index into {0} is in range", _RAISES
+    SLICE_CHECKED = "length", "{1} lies inside the array; it raises otherwise", _RAISES
+    SLICE_INSIDE = "length", "{1} lies inside the array", _DIFFERS
+    AT_LEAST_AS_LONG = "length", "{0} has at least {1} entries", _DIFFERS
+    HAS_ENTRIES = "length", "axis {n} of {0} has at least {1} entries", _GUARDED
+    NOT_STRETCHED = "length", "axis {n} of {0} has length {1}, not 1", _GUARDED, "other ranks"
 
-    STABLE_CARRY = "stable", "{0} keeps its shape and dtype from step to step"
-    ARMS_ALIKE = "stable", "{0} has one shape and dtype, whichever arm of a branch runs"
-    RESULTS_ALIKE = "stable", "the result has one shape and dtype, whichever arm of a branch runs"
+    STABLE_CARRY = "stable", "{0} keeps its shape and dtype from step to step", _RAISES
+    ARMS_ALIKE = "stable", "{0} has one shape and dtype, whichever arm of a branch runs", _RAISES
+    RESULTS_ALIKE = "stable", "the result has one shape and dtype, whichever arm of a branch runs", _RAISES
+    ARMS_BROADCAST = "stable", "it does no harm that {0} gets the shape of the larger arm", _DIFFERS
 
-    DEFAULT_PRECISION = "wide", "{0} has JAX's default precision"
-    ITEMS_OF_DEFAULT_PRECISION = "wide", "the items of {0} have JAX's default precision"
-    COUNTER_MEETS_WIDE = "wide", "arrays that meet the loop's counter in arithmetic have JAX's default precision"
+    WIDE = "wide", "{0} has at least 32 bits", _GUARDED
 
-    POSITIVE = "other", "{0} is positive", "negative"
-    NOT_NEGATIVE = "other", "{0} is not negative", "negative"
-    NOT_EMPTY = "other", "{0} is not empty, even where a branch skips it", "empty"
-    FINITE_FACTOR = "other", "{0} is finite: times False, JAX makes 0 of a NaN and NumPy does not", "non-finite"
-    SORTED = "other", "{0} is sorted and holds no NaN", "unsorted", "non-finite"
-    RISING_EDGES = "other", "the edges {0} rise from step to step", "unsorted", "negative", "non-finite"
-    WIDE_FLOATS = "other", "{0} holds floats of at least 32 bits", "other dtypes"
-    INTEGERS = "other", "{0} holds integers", "other dtypes"
-    FLOAT_VALUES = "other", "{0} holds floats", "other dtypes"
-    FITS_32_BITS = "other", "{0} fits in 32 bits", "64-bit values"
+    POSITIVE = "other", "{0} is positive", _GUARDED, "negative"
+    NOT_NEGATIVE = "other", "{0} is not negative", _GUARDED, "negative"
+    ASSERTED_BOOLEAN = "boolean", "{0} is a boolean array; the function asserts it", _RAISES
+    NOT_EMPTY = "other", "{0} is not empty, even where a branch skips it", _RAISES, "empty"
+    SORTED = "other", "{0} is sorted and holds no NaN", _RAISES, "unsorted", "non-finite"
+    INTEGERS = "other", "{0} holds integers", _GUARDED, "other dtypes"
+    POSITIONS = "other", "{0} holds integer positions", _RAISES, "other dtypes"
+    FLOAT_VALUES = "other", "{0} holds floats", _GUARDED, "other dtypes"
+    SIGNED = "other", "{0} holds no unsigned integers", _GUARDED, "other dtypes"
+    REAL = "other", "{0} holds no complex numbers", _GUARDED
+    BELOW_LIMIT = "other", "{0} stays below 2**31", _GUARDED, "64-bit values"
+    SMALL_FACTOR = "other", "{0} fits in 32 bits, as with all that the project passes", _OUTSIDE, "64-bit values"
+    SEED = "other", "the seed {0} fits in 32 bits", _RAISES, "64-bit values"
+    FITS_32_BITS = "other", "{0} fits in 32 bits", _DIFFERS, "64-bit values"
 
-    SAME_FOR_EACH_ENTRY = "other", "{0} is the same for every selected entry", "other ranks"
-    ONE_FOR_EACH_ENTRY = "other", "{0} has an entry for each selected one", "other ranks"
-    ONE_AXIS_MORE = "other", "{1} has one axis fewer than {0}", "other ranks"
-    AS_LONG_AS_MASK = "other", "{0} is as long as {1} on the axes that they share", "other ranks"
-    AXIS_AS_LONG_AS_MASK = "other", "axis {n} of {0} is as long as {1}", "other ranks"
-    SAME_LENGTH = "other", "axis {n} of {0} has length {1}", "other ranks"
-    FITS_AS_IT_IS = "other", "what is stored in {0} has its shape and dtype", "other ranks", "other dtypes"
-    ASSERTED_SHAPES = "other", "{1}", "other ranks"
-    SIDES_ALIKE = "other", "both sides of {0} have one shape", "other ranks"
-    ITEMS_ALIKE = "other", "the items of {0} have one shape", "other ranks"
-    SCALAR_ITEMS = "other", "the items of {0} are real scalars", "other ranks"
-    TENSORS_ALIKE = "other", "the tensors in {0} have the same number of axes, or are scalars", "other ranks"
+    SAME_FOR_EACH_ENTRY = "other", "{0} is the same for every selected entry", _RAISES, "other ranks"
+    ONE_FOR_EACH_ENTRY = "other", "{0} has an entry for each selected one", _RAISES, "other ranks"
+    AS_LONG_AS_MASK = "other", "{0} is as long as {1} on the axes that they share", _RAISES, "other ranks"
+    AXIS_AS_LONG_AS_MASK = "other", "axis {n} of {0} is as long as {1}", _RAISES, "other ranks"
+    ASSERTED_SHAPES = "other", "{1}", _RAISES, "other ranks"
+    SIDES_ALIKE = "other", "both sides of {0} have one shape", _RAISES, "other ranks"
+    ITEMS_ALIKE = "other", "the items of {0} have one shape", _RAISES, "other ranks"
+    SCALAR_ITEMS = "other", "the items of {0} are scalars", _RAISES, "other ranks"
+    TENSORS_ALIKE = "other", "the tensors in {0} have the same number of axes, or are scalars", _DIFFERS, "other ranks"
 
-    EQUAL_COUNTS = "other", "the masks that meet in {0} select equally many entries"
-    EQUAL_TAILS = "other", "the arrays that {0} slices from one start have one length"
-    WITHIN_ITS_ARRAY = "other", "{0} is no more than the length of what it slices"
-    ENOUGH_ROWS = "other", "{0} starts with no fewer rows than the {n} that a step reads"
-    ENOUGH_STEPS = "other", "the loop runs long enough to add an item to {0}"
-    FINITE_GRADIENT_IF_DISCARDED = "other", "{0} has a finite gradient where a branch discards it"
-    FINITE_GRADIENT_EARLIER = "other", "{0} has a finite gradient at the steps before the last"
-    FINITE_GRADIENT_BETWEEN = "other", "what is added to {0} has a finite gradient at the steps between, too"
-    NO_TIE = "other", "the two sides of {0} never meet to within rounding"
-    PRODUCT_IN_RANGE = "other", "the product of the factors of {0} over a run of steps does not overflow"
-    NO_SHORT_FLOATS = "other", "{0} and what is added to it are not 16-bit floats"
-    NO_SHORT_INTEGERS = "other", "no argument holds integers of fewer than 64 bits"
-    FLOAT_WILL_DO = "other", "it does no harm that {0} is always a float"
-    LAST_WRITE_WINS = "other", "where {0} repeats a position, the last write wins, as it does on a CPU"
-    NOT_A_VIEW = "other", "{0} is not a view of an array that the function writes to"
-    ARGUMENTS_LEFT_ALONE = "other", "no caller changes an argument before it has used the result"
-    CONSTANT = "other", "nothing changes {0}"
-    CONSTANT_ELSEWHERE = "other", "no other file changes {0}"
-    KEY_ORDER_UNUSED = "other", "no caller relies on the order of the keys in the result, which jit sorts"
-    DEFAULT_KEYS = "other", "random keys are of JAX's default kind: under vmap, `rbg` keys draw other numbers"
+    EQUAL_COUNTS = "other", "the masks that meet in {0} select equally many entries", _DIFFERS
+    EQUAL_TAILS = "other", "the arrays that {0} slices from one start have one length", _RAISES
+    WITHIN_ITS_ARRAY = "other", "{0} is no more than the length of what it slices", _DIFFERS
+    ENOUGH_ROWS = "other", "{0} starts with no fewer rows than the {n} that a step reads", _RAISES
+    ENOUGH_STEPS = "other", "the loop runs long enough to add an item to {0}", _RAISES
+    NOT_DIFFERENTIATED = "other", "no gradient is taken where {0} has none at a value that is not used", _OUTSIDE
+    FINITE_GRADIENT = "other", "{0} has a finite gradient at the values that are not used, too", _DIFFERS
+    NO_TIE = "other", "the two sides of {0} never meet to within rounding", _ROUNDS
+    PRODUCT_IN_RANGE = "other", "the product of the factors of {0} over a run of steps does not overflow", _DIFFERS
+    NO_SHORT_INTEGERS = "other", "no argument holds integers of fewer than 64 bits", _ROUNDS
+    FLOAT_WILL_DO = "other", "it does no harm that {0} is always a float", _ROUNDS
+    DISTINCT_POSITIONS = "other", "{0} repeats no position: an accelerator may keep any of the writes", _DIFFERS
+    ON_A_CPU = "other", "it runs on a CPU, or {0} repeats no position", _OUTSIDE
+    ARGUMENTS_LEFT_ALONE = "other", "no caller changes an argument before it has used the result", _OUTSIDE
+    CONSTANT_ELSEWHERE = "other", "no code outside the project changes {0}", _OUTSIDE
+    KEY_ORDER_UNUSED = "other", "no caller relies on the order of the keys in the result, which jit sorts", _OUTSIDE
+    DEFAULT_KEYS = "other", "random keys are of JAX's default kind: under vmap, `rbg` keys draw other numbers", _GUARDED
 
-    FREE_FORM = "other", ""
-    """Printed as its rule worded it. It excuses nothing."""
+    FREE_FORM = "other", "", _RAISES
+    """Printed as its rule worded it. It excuses nothing, and that rule answers for it."""
 
-    def __init__(self, kind: AssumptionKind, sentence: str, *excludes: Excluded) -> None:
-        self.kind, self.sentence, self.excludes = kind, sentence, excludes
+    def __init__(self, kind: AssumptionKind, sentence: str, if_false: IfFalse, *excludes: Excluded) -> None:
+        self.kind, self.sentence, self.if_false, self.excludes = kind, sentence, if_false, excludes
 
 
 _OF_KIND = {predicate.kind: predicate for predicate in reversed(Predicate)} | {"other": Predicate.FREE_FORM}
@@ -151,6 +172,16 @@ class Assumption:
     @property
     def subjects(self) -> tuple[str, ...]:
         return tuple(filter(None, (self.subject, *self.others)))
+
+    @property
+    def if_false(self) -> IfFalse:
+        # Python takes the truth only of a single value, so the original raises for any more.
+        is_tested = (self.predicate, self.source, self.value) == (Predicate.RANK, "use", 0)
+        return IfFalse.RAISES if is_tested or self.source == "own words" else self.predicate.if_false
+
+    @property
+    def is_on_dtype(self) -> bool:
+        return self.predicate in (Predicate.FLOAT, Predicate.BOOLEAN, Predicate.INTEGERS)
 
 
 _TYPE_WORDS = {

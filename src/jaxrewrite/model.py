@@ -74,6 +74,10 @@ class Finding:
         return self.path, self.line
 
 
+INTERNAL_ERROR = "internal-error"
+"""The `rule` of a refusal that is a fault of ours."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Refusal:
     """A site that was left alone."""
@@ -146,7 +150,9 @@ class Candidate:
     assumptions: tuple[Assumption, ...] = ()
     notes: tuple[str, ...] = ()
     gives_up: str = ""
-    """What is lost, such as reverse-mode gradients. The checker exempts it."""
+    """What is lost, such as reverse-mode gradients."""
+    keeps_gradients: bool = True
+    """If not, the checker takes none."""
     unsafe: bool = False
     """Whether applying it takes `--unsafe`."""
     recompiles: bool = False

@@ -50,7 +50,8 @@ class Projects:
         return projects()
 
     def attempt(self, case):
-        return try_project(case, quiet=_number(self.text(case)) % 3 == 0)
+        number = _number(self.text(case))
+        return try_project(case, quiet=number % 3 == 0, recorded=number % 4 != 0)
 
     def text(self, case):
         return case["core"] + case["main"]

@@ -1,11 +1,17 @@
-"""Generates programs of several modules, in which a caller can see what one function alone does not show."""
+"""Generates programs of several modules, in which a caller can see what one function alone does not show.
 
+With an argument, each runs with other dtypes, shapes, sizes and state. They come from text, so no analysis sees them.
+"""
+
+import json
 import textwrap
 
 from hypothesis import strategies as st
 
 PARTS = """
 CALLS = []
+GAIN = 1.5
+TICKS = iter(range(10**6))
 TABLE = np.array([0.5, 1.5, -2.0, 4.0])
 
 
@@ -53,7 +59,7 @@ class Ramp:
 
 class Gauge:
     def __init__(self):
-        self.reads, self.level = 0, 0.5
+        self.reads, self.level, self.start = 0, 0.5, 0.25
 
     @property
     def gain(self):
@@ -103,6 +109,11 @@ TERMS = (
     "({x} if {x} > 0 else -2 * {x})",
     "parts.TABLE[int(abs({x})) % 4]",
     "{x} + jax.random.normal(keys[i])",
+    "{x} + xs[0]",
+    "{x} * parts.GAIN",
+    "{x} * jnp.sum({x})",
+    "{x} * (1.0 / (i * 40 + 1) ** 4 * 1e9)",
+    "{x} + sum(zip(range(1), parts.TICKS), ())[1] % 3",
 )
 HEADS = (
     ("for i in range(len(xs)):", "xs[i]"),
@@ -116,6 +127,9 @@ BODIES = (
     ("out = jnp.zeros(len(xs))\n{head}\n    out = out.at[i % len(xs)].add({term})\nreturn out", "array"),
     ("level = jnp.zeros(())\n{head}\n    level = jnp.tanh(level + {term})\nreturn level", "array"),
     ("total = 0.0\n{head}\n    total += {term}\nreturn total", "number"),
+    ("total = 0.0\n{head}\n    total = total + {term} + xs[1]\nreturn total", "number"),
+    ("i = 0\nreturn jnp.tanh(jnp.sin({at}) + jnp.cos(gauge.level - gauge.start))", "array"),
+    ("i = 0\nreturn jnp.tanh(jnp.sin({at})) * jnp.cos(hook(gauge.level - gauge.start))", "array"),
     ("total = 0.0\n{head}\n    total += float({term})\nreturn total", "float"),
     ("count = 0\n{head}\n    if {term} > 0.3:\n        count += 1\nreturn count", "int"),
     ("{head}\n    if {term} > 0.3:\n        return i\nreturn -1", "int"),
@@ -150,6 +164,23 @@ DATA = ("jnp.array(RAW)",) * 4 + (
     "jnp.array(RAW, dtype='float16')",
     "jnp.array(RAW).astype('int8') * 40",
     "[jnp.float32(v) for v in RAW]",
+)
+OTHER_DATA = (
+    "jnp.asarray(xs)",
+    "(jnp.asarray(xs) * 4).astype(word)",
+    "(jnp.abs(jnp.asarray(xs)) * 60 + 130).astype(word)",
+    "jnp.asarray(xs).reshape(json.loads('[-1, 1]'))",
+    "jnp.asarray(xs).reshape(json.loads('[-1, 1]')) * jnp.arange(1, 11)",
+    "jnp.asarray(xs)[: json.loads('4')]",
+)
+OTHER_DTYPES = ("int32", "uint8", "uint8", "bool")
+OTHER_STATES = (
+    "pass",
+    "setattr(gauge, 'lev' + 'el', 2.0)",
+    "vars(gauge).update(level=1.7e9 + 2, start=1.7e9)",
+    "gauge.level, gauge.start = json.loads('[1700000002.0, 1700000000.0]')",
+    "setattr(parts, 'GAIN', -2.0)",
+    "np.negative(parts.TABLE, parts.TABLE)",
 )
 HOOKS = ("parts.halve", "parts.clip", "parts.noted", "parts.scaler(3)", "parts.ticker()", "parts.Ramp()", "jnp.abs")
 GAUGES = ("Gauge", "Steep", "Wearing", "Logging")
@@ -186,7 +217,11 @@ def projects(draw):
         "front": FRONT,
     }
     work = one(("core.work", "front.work", "front.relay"))
-    lines = ["import core, front, parts", "RAW = [0.25, -1.0, 1.5, 0.75, -0.5, 2.0, 1.0, -1.5, 0.5, 1.25]"]
+    lines = [
+        "import core, front, parts",
+        "LATER = len(sys.argv) > 1",
+        "RAW = [0.25, -1.0, 1.5, 0.75, -0.5, 2.0, 1.0, -1.5, 0.5, 1.25]",
+    ]
     lines.append(f"keys = jax.random.split(jax.random.key(0{one(('', '', ', impl=' + repr('rbg')))}), 10)")
     for number in range(draw(st.integers(1, 2))):
         call = one(CALLS).format(work=work)
@@ -196,6 +231,11 @@ def projects(draw):
             call, is_jitted = CALLS[0].format(work=work), False
         steps = [
             f"xs, hook, gauge = {one(DATA)}, {one(HOOKS)}, parts.{one(GAUGES)}()",
+            f"word = json.loads({json.dumps(one(OTHER_DTYPES))!r})",
+            f"xs = json.loads('{{}}').get(LATER, {one(OTHER_DATA)}) if LATER else xs",
+            f"result = {call}",
+            # What a jit of the program's own has frozen is none of our business.
+            f"if LATER: {'pass' if is_jitted else one(OTHER_STATES)}",
             f"result = {call}",
             SHOWN if is_jitted else one(USES[kind]),
             "print(len(parts.CALLS), gauge.reads)",

@@ -56,6 +56,8 @@ def try_program(source, *, numpy=False, seed=0, thorough=True):
     candidate = next(candidates)
     if seed % 4 == 3:
         candidate = next(candidates, candidate)
+    if candidate.unsafe and candidate.keeps_gradients:
+        return False  # It says that it may give another number.
     result = engine.apply(source, [candidate])
     try:
         _check_text(source, result, options, is_first=seed % 4 != 3, thorough=thorough)

@@ -118,7 +118,7 @@ def test_a_counter_times_a_large_argument_stays_exact():
 
 def test_a_counter_times_an_unknown_integer_is_an_assumption():
     [candidate] = Program(lib=MAPPED.format(item="xs[i] + i * thing")).rewrite()
-    assert Predicate.FITS_32_BITS in {told.predicate for told in candidate.assumptions}
+    assert Predicate.SMALL_FACTOR in {told.predicate for told in candidate.assumptions}
 
 
 def test_a_cast_stays_though_one_caller_has_no_need_of_it():

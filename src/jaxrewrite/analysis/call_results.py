@@ -33,6 +33,7 @@ if TYPE_CHECKING:
 
 ARRAY_MODULES = ("jax.numpy.", "jax.nn.", "jax.lax.", "jax.random.", "jax.scipy.", "jax.ops.", "jax.image.")
 STRUCTURED = frozenset({"cond", "switch", "while_loop", "fori_loop", "vjp", "jvp", "optimization_barrier", "map"})
+_WIDE = ("pandas.", "polars.", "scipy.", "h5py.", "xarray.", "netCDF4.", "astropy.", "time.", "datetime.", "json.")
 TUPLE_RESULTS = frozenset({"nonzero", "meshgrid", "ix_", "unravel_index", "eigh", "eig", "svd", "qr", "top_k"})
 
 
@@ -183,7 +184,7 @@ def _library(call: LibraryCall, facts: Facts) -> Value:
     if call.qualified.startswith(("functools.", "operator.")):
         return opaque(everything)
     if call.library == "other" or call.qualified.startswith(("jax.tree", "jax.debug")):
-        return opaque(everything, host=not call.qualified.startswith("jax."))
+        return opaque(everything, host=not call.qualified.startswith("jax."), wide=call.qualified.startswith(_WIDE))
     if call.name in ("shape", "ndim", "size") and call.args:
         return facts.value(ast.Attribute(call.args[0], call.name, ast.Load()))
     if call.name in (
@@ -211,6 +212,12 @@ def _library(call: LibraryCall, facts: Facts) -> Value:
     if call.qualified == "jax.lax.scan" or (call.library == "jax" and call.name in STRUCTURED):
         return _control_flow(call, values, facts)
     result = revised(_shaped(call, values, facts), dtype=_dtype(call, values, facts), poly=None, items=None, weak=False)
+    if call.op.role == "reduction" and result.rank == 0 and len(call.args) == 1 and not call.node.keywords:
+        result = revised(result, basis=frozenset(told for told in result.basis if told.kind != "rank"))
+    if _sets_its_dtype(call, facts):
+        result = result.settled()
+    elif like := call.dtype_argument():
+        result = revised(result, basis=result.settled().basis | {t for t in facts.value(like).basis if t.is_on_dtype})
     if call.op.data_shaped and not (keyword(call.node, "size") or keyword(call.node, "length")):
         result = revised(result, ragged=True)
     if call.library == "jax" and any(map(facts.traced, call.concrete_arguments())):
@@ -224,7 +231,7 @@ def _library(call: LibraryCall, facts: Facts) -> Value:
         kind: Kind = "numpy" if values[0].kind == "numpy" else "array"
         return revised(result, kind=kind, stage=derived(everything).stage, host=values[0].host)
     is_array = (call.op is not UNLISTED and not call.is_private) or call.qualified.startswith(ARRAY_MODULES)
-    return revised(result, kind="array", stage=Stage.TRACED, host=False, doubtful=not is_array)
+    return revised(result, kind="array", stage=Stage.TRACED, host=False, doubtful=not is_array, wide=False)
 
 
 def _control_flow(call: LibraryCall, values: list[Value], facts: Facts) -> Value:
@@ -268,11 +275,18 @@ def _dtype(call: LibraryCall, values: list[Value], facts: Facts) -> Dtype | None
     if call.op.result != "promoted":
         return call.op.result
     if call.op.role == "elementwise" or not call.op.linear or call.name in ("arange", "append"):
-        operands = values[1:] if call.name in ("where", "einsum") else values
+        operands = values[1:] if call.name in ("where", "select", "einsum") else values
         dtype = promoted(_leaf_dtype(value) for value in operands)
     else:
         dtype = _leaf_dtype(values[0]) if values else None
     return "int" if dtype == "bool" and call.name in ("sum", "cumsum", "prod") else dtype
+
+
+def _sets_its_dtype(call: LibraryCall, facts: Facts) -> bool:
+    if (given := call.dtype_argument()) is not None:
+        return facts.value(given).dtype is None
+    is_filled = call.op.role == "constructor" and call.name != "full"
+    return is_filled or call.op.result not in ("promoted", None) or dtype_named(call.name) is not None
 
 
 def _leaf_dtype(value: Value) -> Dtype | None:

@@ -5,32 +5,36 @@ from __future__ import annotations
 import ast
 import re
 from collections.abc import Iterator, Sequence
-from itertools import islice
 
 from jaxrewrite.analysis.facts import Facts
 from jaxrewrite.analysis.library import (
     HOST_RANDOM,
-    IMPURE_PARTS,
     LAYER_LIBRARIES,
     LINEN,
     MUTATORS,
-    PURE_BUILTINS,
-    PURE_EXTRAS,
-    PURE_MODULES,
+    OPS,
     LibraryCall,
+    has_pure_methods,
     is_array_function,
+    is_pure,
     is_stateless_layer,
     transform_named,
+    writes_to_an_argument,
 )
-from jaxrewrite.analysis.names import Function, walk, walk_scope
+from jaxrewrite.analysis.library.arguments import MORE_METHODS
+from jaxrewrite.analysis.names import Function, binds, walk, walk_scope
 from jaxrewrite.analysis.naming import Named
 from jaxrewrite.analysis.obstacles import Blocked, LayerUse, quoted
 from jaxrewrite.analysis.parsing import NEWER
 from jaxrewrite.analysis.scope import Scope
-from jaxrewrite.analysis.syntax import Update, assigned, keyword, path_of, root_of, text
+from jaxrewrite.analysis.syntax import Update, assigned, is_generated, keyword, path_of, root_of, text
 from jaxrewrite.assumptions import Assumption, Predicate
 
-_READING_METHODS = ("_replace", "get", "items", "keys", "values", "copy", "bit_length")
+_READING_METHODS = ("_replace", "get", "items", "keys", "values", "copy", "bit_length", "conjugate")
+_CONSUMERS = ("all", "any", "dict", "enumerate", "filter", "list", "map", "max", "min", "sorted", "sum", "tuple", "zip")
+_APPLYING = ("apply_along_axis", "apply_over_axes", "fromfunction", "vectorize")
+_TENSOR_METHODS = ("size", "dim", "int", "long", "double", "bool", "to", "detach", "permute", "contiguous", "expand")
+_QUEUES = ("queue.", "multiprocessing.", "asyncio.", "requests.", "redis.", "shelve.")
 MOVE_IT = "move it out of the loop or branch, or collect the values and handle them afterwards"
 
 
@@ -47,7 +51,12 @@ def effects(
 def _effects(
     block: Sequence[ast.stmt], facts: Facts, own: frozenset[str], stack: tuple[Scope, ...]
 ) -> Iterator[Blocked | Assumption]:
+    made = frozenset(binds(block))
     for node, here in facts.visit(block):
+        for source in _walked_by(node, here):
+            if path_of(source) not in made and _may_be_used_up(source, here):
+                reason = f"{quoted(source)} is an iterator, and a traced body would take from it only once"
+                yield Blocked(source, reason, "take the items beforehand, and index them")
         match node:
             case ast.Global() | ast.Nonlocal():
                 yield Blocked(node, f"{quoted(node)} changes a variable of another scope", "return the new value")
@@ -78,6 +87,24 @@ def _effects(
                 yield from _of_function(here.scope.nested(node), None, here, stack)
             case ast.Name(ctx=ast.Load()) if isinstance(function := here.value(node).definition, Scope):
                 yield from _of_function(function, ast.Call(node, [], []), here, stack)
+
+
+def _walked_by(node: ast.AST, facts: Facts) -> list[ast.expr]:
+    match node:
+        case ast.For(_, source) | ast.comprehension(_, source) | ast.Starred(source, ast.Load()):
+            return [source]
+        case ast.Assign([ast.Tuple() | ast.List()], source) | ast.Compare(_, [ast.In() | ast.NotIn()], [source]):
+            return [source]
+        case ast.Call(function, args) if name := facts.qualified(function):
+            consumes = name in _CONSUMERS or name.startswith("itertools.") or name in ("math.prod", "functools.reduce")
+            return args if consumes else []
+    return []
+
+
+def _may_be_used_up(source: ast.expr, facts: Facts) -> bool:
+    if not path_of(source) or is_generated(source) or facts.value(source).numeric:
+        return False
+    return facts.scope.project.may_be_iterator(source, facts.scope)
 
 
 def _is_check(call: ast.Call, facts: Facts) -> bool:
@@ -116,7 +143,7 @@ def _of_call(
     if callee := scope.callee(function, facts):
         yield from _of_function(callee, node, facts, stack)
         if root_of(function) in scope.top.parameters and root_of(function) != scope.top.receiver:
-            yield Assumption.that(Predicate.PURE, text(function), function=scope.name)
+            yield Assumption.that(Predicate.PURE_AS_PASSED, text(function), function=scope.name)
         return
     module, made = scope.module, facts.value(function).definition
     if isinstance(made, ast.ClassDef) and facts.value(function).kind == "callable":
@@ -126,15 +153,39 @@ def _of_call(
             yield from _of_function(initialiser, node, facts, stack)
     elif call := facts.call(node):
         yield from _of_library(call)
-        if transform_named(call.qualified) or call.qualified in ("map", "functools.reduce"):
-            handed = (arg for arg in node.args if path_of(arg) and not facts.value(arg).numeric)
-            yield from (found for arg in islice(handed, 3) for found in _of_targets(node, arg, facts, stack))
+        for handed in _functions_given(call, facts):
+            yield from _of_targets(node, handed, facts, stack)
     elif isinstance(function, ast.Attribute) and function.attr in MUTATORS and _is_container(function, facts):
         if root_of(function) not in own:
             yield Blocked(node, f"{quoted(function)} changes something that outlives it", MOVE_IT)
-    elif not (isinstance(function, ast.Attribute) and function.attr in _READING_METHODS):
+    elif not _only_reads(function, facts):
         yield from _of_targets(node, function, facts, stack)
         yield from filter(None, [_of_unknown(node, facts)])
+
+
+def _functions_given(call: LibraryCall, facts: Facts) -> list[ast.expr]:
+    """The names among its arguments that it may call."""
+    takes_one = call.qualified in ("map", "filter", "functools.reduce", "itertools.starmap") or call.name in _APPLYING
+    count = 3 if call.name in ("cond", "switch", "fori_loop", "while_loop") else 1
+    given = call.args[:count] if takes_one or transform_named(call.qualified) else ()
+    keys = [item.value for item in call.node.keywords if item.arg == "key" and call.library == "builtin"]
+    return [one for one in (*given, *keys) if path_of(one) and not facts.value(one).numeric]
+
+
+def _only_reads(method: ast.expr, facts: Facts) -> bool:
+    """Whether it is a method of an array or of a plain container that changes nothing."""
+    if not isinstance(method, ast.Attribute):
+        return False
+    owner = facts.value(method.value)
+    if method.attr not in _READING_METHODS:
+        # A JAX array cannot change. A tensor can, and can draw.
+        return owner.kind == "array" and owner.surely_traced and not facts.scope.uses_torch
+    origins = (
+        () if owner.kind not in ("unknown", "object") else facts.scope.project.origins.of(method.value, facts.scope)
+    )
+    is_taken = method.attr == "get" and any(one.dotted.startswith(_QUEUES) for one in origins)
+    classes = [one.what for one in origins if isinstance(one.what, ast.ClassDef)]
+    return not is_taken and not any(facts.scope.project.classes.member(cls, method.attr) for cls in classes)
 
 
 def _of_targets(
@@ -155,18 +206,20 @@ def _of_targets(
             yield from () if is_linen else _of_function(callee, call, facts, stack)
         elif origin.is_instance and origin.dotted.startswith(LAYER_LIBRARIES):
             yield from () if is_stateless_layer(origin.dotted) else [_layer_call(call, origin.dotted, node)]
-        elif _is_impure(origin.dotted) or getattr(origin.what, "attr", "") in MUTATORS - {"update", "add", "sort"}:
-            what = (
-                f"`{origin.dotted}`"
-                if origin.dotted
-                else quoted(origin.what) if isinstance(origin.what, ast.AST) else ""
-            )
-            yield Blocked(call, f"{quoted(function)} may be {what}, which has an effect", MOVE_IT)
+        elif origin.dotted and not _is_known_pure(origin.dotted, origin.is_instance):
+            reason = f"{quoted(function)} may come from `{origin.dotted}`, which is not known to be free of effects"
+            yield Blocked(call, reason, MOVE_IT)
+        elif isinstance(origin.what, ast.Attribute) and origin.what.attr in MUTATORS - {"update", "add", "sort"}:
+            yield Blocked(call, f"{quoted(function)} may be {quoted(origin.what)}, which has an effect", MOVE_IT)
 
 
-def _is_impure(dotted: str) -> bool:
-    is_stateful = dotted.startswith(("flax.nnx.Rngs", "flax.nnx.rnglib", "logging.", "time."))
-    return is_stateful or dotted.startswith((*HOST_RANDOM, *IMPURE_PARTS)) or dotted in ("print", "next", "input")
+def _is_known_pure(dotted: str, is_instance: bool) -> bool:
+    """Of a library's function, or of what one has made."""
+    if is_instance:
+        return has_pure_methods(dotted)
+    maker, _, method = dotted.rpartition(".")
+    is_of_arrays = (is_pure(maker) and method in OPS and method not in MUTATORS) or is_array_function(dotted)
+    return is_pure(dotted) or has_pure_methods(dotted) or is_of_arrays
 
 
 def _is_container(method: ast.Attribute, facts: Facts) -> bool:
@@ -218,18 +271,13 @@ def _of_library(call: LibraryCall) -> Iterator[Blocked]:
         yield Blocked(node, reason, "use numpyro.contrib.control_flow.scan or numpyro.plate")
     elif name.startswith(LAYER_LIBRARIES) and call.library != "jax":
         yield LayerUse(node, name, builds=True)
-    elif (
-        name.startswith(IMPURE_PARTS)
-        or any(item.arg == "out" for item in node.keywords)
-        or (name.endswith("_") and call.library == "torch")
-    ):
-        yield Blocked(node, f"{quoted(node.func)} has an effect", MOVE_IT)
-    elif call.library == "builtin" and name not in PURE_BUILTINS and not name.endswith(("Error", "Exception")):
+    elif writes_to_an_argument(call):
+        yield Blocked(node, f"{quoted(node.func)} writes to one of its arguments", "use its result instead")
+    elif call.library == "builtin" and not is_pure(name):
         advice = "use jax.debug.print, or print after the loop" if name == "print" else MOVE_IT
         yield Blocked(node, f"`{name}` has an effect", advice)
-    elif call.library == "other" and name.partition(".")[0] not in PURE_MODULES:
-        if not name.startswith((*PURE_EXTRAS, "numpyro.distributions")):
-            yield Blocked(node, f"{quoted(node.func)} is not known to be free of effects", MOVE_IT)
+    elif not (call.library == "method" or is_pure(name) or is_array_function(name)):
+        yield Blocked(node, f"{quoted(node.func)} is not known to be free of effects", MOVE_IT)
 
 
 def _is_followed(function: ast.expr, scope: Scope) -> bool:
@@ -255,7 +303,26 @@ def _of_unknown(node: ast.Call, facts: Facts) -> Blocked | Assumption | None:
         return None if _is_followed(node.func, scope) else LayerUse(node, "")
     if Named.EFFECT.fits(words[-1]) or any(map(Named.STATEFUL_OBJECT.fits, words[:-1])):
         return Blocked(node, f"{quoted(node.func)} probably has an effect", MOVE_IT)
-    return Assumption.that(Predicate.PURE, subject, function=scope.name)
+    if scope.uses_torch and isinstance(node.func, ast.Attribute) and facts.value(node.func.value).kind == "array":
+        is_plain = is_pure(f"torch.{node.func.attr}") or node.func.attr in (*MORE_METHODS, *_TENSOR_METHODS)
+        return None if is_plain else Blocked(node, f"{quoted(node.func)} is not known to be free of effects", MOVE_IT)
+    known = Predicate.PURE_AS_PASSED if _is_shown(node.func, scope) or scope.is_traced else Predicate.PURE
+    return Assumption.that(known, subject, function=scope.name)
+
+
+def _is_shown(function: ast.expr, scope: Scope) -> bool:
+    """Whether the project or a recording shows what it is. `_of_targets` has then judged all that it may be."""
+    origins = scope.project.origins
+    while isinstance(function, ast.Call):
+        function = function.func
+    found = origins.of(function, scope)
+    if found:
+        return all(one.dotted or isinstance(one.what, Scope | ast.ClassDef | ast.Constant) for one in found)
+    if isinstance(function, ast.Attribute) and origins.members(function.value, function.attr, scope):
+        return True
+    entries = scope.top.original.observed.entries if scope.top.original.observed else ()
+    paths = {path_of(part) for part in walk(function)}
+    return any(path in entry for entry in entries for path in paths)
 
 
 def fresh_containers(block: Sequence[ast.stmt], facts: Facts) -> frozenset[str]:

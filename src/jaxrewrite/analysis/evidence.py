@@ -13,7 +13,7 @@ from jaxrewrite.analysis.parsing import expression_tree
 from jaxrewrite.analysis.syntax import is_generated, text
 from jaxrewrite.analysis.usage import concrete_paths, from_use
 from jaxrewrite.analysis.values import ARRAY, UNKNOWN, Kind, Stage, Value, label_for, number, revised
-from jaxrewrite.assumptions import Assumption, Predicate
+from jaxrewrite.assumptions import Assumption, IfFalse, Predicate
 from jaxrewrite.model import Seen
 
 if TYPE_CHECKING:
@@ -80,7 +80,12 @@ def merged(old: Value, new: Value) -> Value:
         return new
     fills = (new.dtype is None and old.dtype) or (new.shape is None and old.shape is not None)
     shape = old.shape if new.shape is None else new.shape
-    return revised(new, dtype=new.dtype or old.dtype, shape=shape, basis=new.basis | old.basis if fills else new.basis)
+    basis = new.basis | old.basis if fills else new.basis
+    proof = {told for told in old.basis if told.kind == "rank"}
+    if old.rank is not None and old.rank == new.rank and all(told.if_false is IfFalse.RAISES for told in proof):
+        # The text has settled it, so it takes no guard.
+        basis = frozenset(told for told in basis if told.kind != "rank") | proof
+    return revised(new, dtype=new.dtype or old.dtype, shape=shape, basis=basis)
 
 
 def _from_initialiser(scope: Scope) -> Iterator[tuple[str, Value]]:

@@ -173,7 +173,8 @@ class Facts:
             case ast.With(items, body):
                 after = self._forgetting(binds(items), statement).after(body)
                 computed = binds(body) if self.evaluates_at_once(statement) else ()
-                return after.binding({name: replace(after.bound[name], stage=Stage.STATIC) for name in computed})
+                known = (name for name in computed if name in after.bound)
+                return after.binding({name: replace(after.bound[name], stage=Stage.STATIC) for name in known})
             case ast.Import() | ast.ImportFrom():
                 return self
         facts = self._forgetting(binds(statement), statement)

@@ -68,7 +68,7 @@ def infer(node: ast.expr, facts: Facts) -> Value:
                 return derived(
                     values[:1] if values[1].kind == "dict" else values, kind="number", dtype="bool", shape=()
                 )
-            return broadcast(values, "bool")
+            return broadcast(values, "bool").settled()
         case ast.BoolOp(_, parts):
             emptiness = tests_of_emptiness(node)
             return element(
@@ -288,6 +288,7 @@ def _binary(left: Value, op: ast.operator, right: Value) -> Value:
     if dtype == "bool" and left.kind == right.kind == "number" and isinstance(op, ast.Add | ast.Sub | ast.Mult):
         dtype = "int"
     result = broadcast([left, right], dtype)
+    result = result.settled() if isinstance(op, ast.Div) else result
     if left.poly is None or right.poly is None:
         return result
     match op:
@@ -295,7 +296,7 @@ def _binary(left: Value, op: ast.operator, right: Value) -> Value:
             return revised(result, poly=left.poly + right.poly)
         case ast.Sub():
             return revised(result, poly=left.poly - right.poly)
-        case ast.Mult() if len(left.poly.terms) * len(right.poly.terms) <= 16:
+        case ast.Mult() if _is_small(left.poly, right.poly):
             return revised(result, poly=left.poly * right.poly)
         case ast.Pow() if (base := left.poly.constant) is not None and 0 < (power := right.poly.constant or 0) <= 64:
             return revised(result, poly=Poly.of(base**power)) if abs(base) < 1 << 16 else result
@@ -304,3 +305,10 @@ def _binary(left: Value, op: ast.operator, right: Value) -> Value:
         case ast.Mod():
             return revised(result, poly=left.poly - right.poly * quotient(left.poly, right.poly))
     return result
+
+
+def _is_small(left: Poly, right: Poly) -> bool:
+    """Whether their product is worth keeping. Squaring again and again would double its size each time."""
+    terms = [*left.terms, *right.terms]
+    is_short = all(len(atoms) <= 4 and abs(factor) < 1 << 64 for atoms, factor in terms)
+    return is_short and len(left.terms) * len(right.terms) <= 16

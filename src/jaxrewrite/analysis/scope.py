@@ -223,7 +223,7 @@ class Scope:
         return [(call.node, call.facts) for call in self.summary.plain_calls]
 
     @property
-    def watching_handler(self) -> ast.ExceptHandler | None:
+    def watching_handler(self) -> ast.AST | None:
         return self.summary.watching_handler
 
     @property

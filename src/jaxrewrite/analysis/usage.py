@@ -24,7 +24,7 @@ from jaxrewrite.analysis.syntax import (
     text,
 )
 from jaxrewrite.analysis.values import ARRAY, Stage, Value, number
-from jaxrewrite.assumptions import Assumption, Predicate
+from jaxrewrite.assumptions import Assumption, Predicate, Source
 
 if TYPE_CHECKING:
     from jaxrewrite.analysis.scope import Scope
@@ -74,7 +74,8 @@ def from_use(scope: Scope) -> Iterator[tuple[str, Value]]:
                     if not counters.isdisjoint(map(path_of, terms)):
                         yield from ((where, Value(dtype="int")) for where in map(path, terms) if where)
                     for where in filter(None, map(path, _masks_in(part, definitions, part in selectors))):
-                        told = Assumption.that(Predicate.BOOLEAN, where, function=scope.name, source="name")
+                        source: Source = "use" if _is_combined(where, scope) else "name"
+                        told = Assumption.that(Predicate.BOOLEAN, where, function=scope.name, source=source)
                         yield where, replace(ARRAY, dtype="bool", basis=frozenset([told]))
             case ast.BinOp(left, ast.MatMult(), right):
                 yield from ((where, ARRAY) for where in map(path, (left, right)) if where)
@@ -157,11 +158,11 @@ def _ranks_from_use(scope: Scope) -> Iterator[tuple[ast.expr, Value]]:
             for c in compares
             if isinstance(c, ast.Compare) and isinstance(c.ops[0], ast.Lt | ast.LtE | ast.Gt | ast.GtE)
         ]
-        operands = [part for compare in pending for part in _elementwise_operands(compare, facts)]
+        operands = [part for compare in pending for part in elementwise_operands(compare, facts)]
         for operand in operands:
             # Each definition of a variable that is tested gives a scalar too, unless a later one reduces it.
             found = definitions.pop(getattr(operand, "id", ""), [])
-            parts = [part for value in found for part in _elementwise_operands(value, facts)]
+            parts = [part for value in found for part in elementwise_operands(value, facts)]
             if not any(text(operand) in reads(part) and not isinstance(part, ast.Name) for part in parts):
                 operands += parts
             if isinstance(operand, ast.Name) and operand.id in walked and bindings[operand.id] == 1:
@@ -182,7 +183,7 @@ def _items_of(target: ast.expr, iterable: ast.expr, facts: Facts) -> Iterator[tu
             yield from _items_of(part, source, facts)
 
 
-def _elementwise_operands(node: ast.expr, facts: Facts) -> Iterator[ast.expr]:
+def elementwise_operands(node: ast.expr, facts: Facts) -> Iterator[ast.expr]:
     call = facts.call(node) if isinstance(node, ast.Call) and facts.qualified(node.func) else None
     if call and call.op.role == "elementwise":
         parts = list(call.args)
@@ -194,7 +195,7 @@ def _elementwise_operands(node: ast.expr, facts: Facts) -> Iterator[ast.expr]:
         yield node
         return
     for part in parts:
-        yield from _elementwise_operands(part, facts)
+        yield from elementwise_operands(part, facts)
 
 
 def _masks_in(index: ast.expr, definitions: Mapping[str, ast.expr], sure: bool = False) -> Iterator[ast.expr]:
@@ -218,6 +219,18 @@ def _masks_in(index: ast.expr, definitions: Mapping[str, ast.expr], sure: bool =
                 yield from _masks_in(definitions[where], others, sure)
         case ast.Subscript(array) if sure or Named.HOLDS_MASKS.fits(path_of(array) or ""):
             yield from _masks_in(array, definitions, sure)
+
+
+def _is_combined(path: str, scope: Scope) -> bool:
+    """Whether it meets a comparison in `&` or `|`, or is an index under `~`."""
+    for node in scope.nodes:
+        match node:
+            case ast.Subscript(_, ast.UnaryOp(ast.Invert(), operand)) if path_of(operand) == path:
+                return True
+            case ast.BinOp(left, ast.BitAnd() | ast.BitOr(), right) if path in map(path_of, (left, right)):
+                if isinstance(left, ast.Compare) or isinstance(right, ast.Compare):
+                    return True
+    return False
 
 
 def _is_mask_name(path: str) -> bool:

@@ -12,7 +12,7 @@ from weakref import WeakKeyDictionary
 
 from jaxrewrite.analysis.library import Dtype
 from jaxrewrite.analysis.poly import SIZE, Poly
-from jaxrewrite.assumptions import Assumption
+from jaxrewrite.assumptions import Assumption, IfFalse
 
 
 class Stage(IntEnum):
@@ -59,10 +59,27 @@ class Value:
     """The container that it is on some paths, where its kind differs between them."""
     outline: Value | None = None
     """How the values of a dict were nested when it was written down. It may have changed since."""
+    wide: bool = False
+    """Whether on some path it comes from NumPy or another host library, with 64 bits."""
 
     @property
     def rank(self) -> int | None:
         return None if self.shape is None else len(self.shape)
+
+    @property
+    def sure_dtype(self) -> Dtype | None:
+        """As far as the function's own text shows it, whatever it is called with."""
+        return None if any(told.is_on_dtype for told in self.basis) else self.dtype
+
+    @property
+    def sure_rank(self) -> int | None:
+        """The same for its rank."""
+        is_assumed = any(told.kind == "rank" and told.if_false is IfFalse.GUARDED for told in self.basis)
+        return None if is_assumed else self.rank
+
+    def settled(self) -> Value:
+        """With a dtype that does not depend on those of its operands."""
+        return revised(self, basis=frozenset(t for t in self.basis if not t.is_on_dtype)) if self.basis else self
 
     @property
     def traced(self) -> bool:
@@ -170,15 +187,16 @@ def promoted(dtypes: Iterable[Dtype | None]) -> Dtype | None:
 def derived(values: Iterable[Value], **fields: Any) -> Value:
     """A value computed from these, of which nothing more is known than `fields`."""
     stage, host, ragged, basis = Stage.STATIC, True, False, UNKNOWN.basis
-    sure = False
+    sure = wide = False
     for part in values:
+        wide = wide or part.wide
         sure = sure or (part.stage == Stage.TRACED and not part.doubtful)
         stage = part.stage if part.stage > stage else stage
         host = host and part.host
         ragged = ragged or (part.ragged and part.rank != 0)
         basis = basis | part.basis if part.basis else basis
     doubtful = stage == Stage.TRACED and not sure
-    known = {"stage": stage, "host": host, "ragged": ragged, "basis": basis, "doubtful": doubtful}
+    known = {"stage": stage, "host": host, "ragged": ragged, "basis": basis, "doubtful": doubtful, "wide": wide}
     return revised(UNKNOWN, **(known | fields))
 
 
@@ -199,7 +217,10 @@ def broadcast(values: list[Value], dtype: Dtype | None) -> Value:
         shape = tuple(column.pop() if len(column) == 1 else None for column in sizes)
     weak = any(value.weak for value in values) and all(v.weak or v.kind != "array" for v in values)
     kin = frozenset().union(*map(kin_of, shaped))
-    return derived(values, kind=kind, dtype=dtype, shape=shape, like=like, weak=weak, kin=kin)
+    wide = any(value.wide for value in values) and all(value.wide or value.kind != "array" for value in values)
+    result = derived(values, kind=kind, dtype=dtype, shape=shape, like=like, weak=weak, kin=kin, wide=wide)
+    is_settled = result.basis and dtype == "float" and any(value.sure_dtype == "float" for value in values)
+    return result.settled() if is_settled else result
 
 
 def kin_of(value: Value, gained: int = 0) -> frozenset[tuple[str, int]]:
@@ -228,6 +249,7 @@ def join(left: Value, right: Value) -> Value:
         items=items,
         weak=left.weak or right.weak or (left.kind != right.kind and "number" in (left.kind, right.kind)),
         definition=left.definition if left.definition is right.definition else None,
+        wide=left.wide or right.wide or "numpy" in (left.kind, right.kind),
         sometimes=(left.possible_container or right.possible_container) if kind == "unknown" else None,
     )
 

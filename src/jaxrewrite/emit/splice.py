@@ -50,7 +50,8 @@ def _spaced(body: str, added: Block, replaced: range, indent: str, layout: Layou
     opens_function = before.endswith(":") and not re.match(r"(if|elif|else|for|while|with|try)\b", before)
     if added and isinstance(added[0], ast.FunctionDef) and before and not before.startswith("#") and not opens_function:
         body = gap + body
-    return body + gap if added and isinstance(added[-1], ast.FunctionDef) and after else body
+    is_before_one = indent and not replaced and after.startswith("def ")
+    return body + gap if added and after and (isinstance(added[-1], ast.FunctionDef) or is_before_one) else body
 
 
 def _pairs(old: Block, new: Block, layout: Layout) -> list[tuple[int, int]]:

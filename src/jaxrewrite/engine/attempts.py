@@ -17,11 +17,12 @@ from jaxrewrite.emit.splice import indent_of, splice
 from jaxrewrite.emit.templates import expand
 from jaxrewrite.engine.conversions import converted
 from jaxrewrite.engine.workspace import File, Workspace
-from jaxrewrite.model import Edit, Import, Refusal
+from jaxrewrite.model import INTERNAL_ERROR, Edit, Import, Refusal
 from jaxrewrite.project.modules import Module
 from jaxrewrite.project.results import Conversion
 from jaxrewrite.rewriting import composition
 from jaxrewrite.rewriting.composition import port_function, rewrite_block, rewrite_function
+from jaxrewrite.rewriting.guards import with_assertions
 from jaxrewrite.rewriting.session import Demand, Restaged, Session
 from jaxrewrite.rewriting.site import Place
 from jaxrewrite.simplify.driver import simplified
@@ -107,24 +108,34 @@ def attempt(
         session = start()
         return Attempt(workspace, file, session, old, _rewritten(session, demanded, converted(scope.body, conversions)))
     except Blocked as obstacle:
-        reason, advice = obstacle.reason, obstacle.advice
+        refusal = _refusal(scope, "analysis", obstacle.reason, obstacle.advice)
     except Exception as error:
         if is_debugging():
             raise
-        reason, advice = (f"internal error: {type(error).__name__}: {error}", "please report this, with the function")
-    session, line = start(), old[0].lineno
-    where = {"line": line, "end_line": line, "column": 0, "blocking_line": line}
-    session.refusals.append(Refusal(rule="analysis", function=scope.name, reason=reason, advice=advice, **where))
+        refusal = fault_in(scope, error)
+    session = start()
+    session.refusals.append(refusal)
     return Attempt(workspace, file, session, old, old)
 
 
-def tidied(done: Attempt, *, may_assume: bool) -> Attempt:
+def fault_in(scope: Scope, error: Exception) -> Refusal:
+    reason = f"internal error: {type(error).__name__}: {error}"
+    return _refusal(scope, INTERNAL_ERROR, reason, "please report this, with the function")
+
+
+def _refusal(scope: Scope, rule: str, reason: str, advice: str) -> Refusal:
+    line = getattr(scope.node, "lineno", 1)
+    where = {"line": line, "end_line": line, "column": 0, "blocking_line": line}
+    return Refusal(rule=rule, function=scope.name, reason=reason, advice=advice, **where)
+
+
+def tidied(done: Attempt) -> Attempt:
     """After the simplifier. A fault in that costs nothing but its work."""
     if not done.differs or done.only_converts:
         return done
     session = done.session.copy()
     try:
-        return replace(done, session=session, new=simplified(session, done.new, may_assume=may_assume))
+        return replace(done, session=session, new=simplified(session, done.new))
     except Exception:
         if is_debugging():
             raise
@@ -194,7 +205,8 @@ def _rewritten(session: Session, demanded: Mapping[str, Value] | None, body: Blo
 
 
 def edits_of(done: Attempt) -> tuple[list[Edit], list[Import]]:
-    new, imports = done.new, done.session.aliases.needed_by(done.new)
+    new = with_assertions(done.new, done.session)
+    imports = done.session.aliases.needed_by(new)
     function = new[-1] if done.scope.parent else None
     if isinstance(function, ast.FunctionDef) and imports and not function.decorator_list:
         # A function that imports jax for itself may be in a module that has to load without it.

@@ -18,7 +18,7 @@ from jaxrewrite.rewriting.session import Cost, Mark, Note
 Kept = TypeVar("Kept")
 Skipped = frozenset[tuple[str, int]]
 MAX_SUBSETS = 4
-CAUTIOUS, UNSIMPLIFIED = "with casts", "unsimplified"
+UNSIMPLIFIED = "unsimplified"
 
 
 def groups(attempts: Sequence[Attempt], roots: Mapping[Scope, Sequence[FailingRoot]]) -> list[list[Attempt]]:
@@ -96,9 +96,7 @@ def _simplified_first(first: Sequence[Attempt]) -> Iterator[tuple[str, Sequence[
         if {finding.place for finding in findings_of(attempts)} < places:
             yield from fallbacks
             fallbacks = []
-        yield form, [tidied(done, may_assume=True) for done in whole]
-        if attempts is first:
-            yield CAUTIOUS, [tidied(done, may_assume=False) for done in whole]
+        yield form, list(map(tidied, whole))
     yield from fallbacks
 
 
@@ -119,6 +117,9 @@ def _variants(first: Sequence[Attempt]) -> Iterator[tuple[str, Skipped, Sequence
         elif fixed:
             partial.append(variant)
     yield from partial
+    risky = frozenset(finding.place for finding in findings_of(first) if finding.unsafe)
+    if risky and len(risky) < len(places):
+        yield again(skipped=risky)
     if 1 < len(places) <= MAX_SUBSETS:
         subsets = [{place} for place in places] + [set(places) - {place} for place in places if len(places) > 2]
         yield from (again(skipped=frozenset(skipped)) for skipped in subsets)
@@ -174,10 +175,11 @@ def _candidate(first: Sequence[Attempt], attempts: Sequence[Attempt], form: str)
         assumptions=tuple(told),
         notes=tuple(note.text for note in _entries(attempts, Note)),
         gives_up="; ".join(cost.text for cost in costs),
+        keeps_gradients=not any(cost.of_gradients for cost in costs),
         unsafe=any(cost.unsafe for cost in costs),
         ported="ported" in marks,
         parameters=tuple(one for done in attempts for one in _parameters(done.scope)),
-        is_fallback=form in (CAUTIOUS, UNSIMPLIFIED),
+        is_fallback=form == UNSIMPLIFIED,
         recompiles=any(_recompiles(done) for done in attempts if done.scope not in demanded),
     )
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -15,7 +16,7 @@ from jaxrewrite.analysis.library import TRANSFORMS
 from jaxrewrite.analysis.names import walk
 from jaxrewrite.analysis.parsing import check_syntax, split_lines
 from jaxrewrite.analysis.scope import Scope
-from jaxrewrite.engine.attempts import Attempt, attempt, is_debugging
+from jaxrewrite.engine.attempts import Attempt, attempt, fault_in, is_debugging
 from jaxrewrite.engine.candidates import candidates, findings_of, groups, with_companions
 from jaxrewrite.engine.screening import Screen, may_hold_arrays
 from jaxrewrite.engine.workspace import File, Workspace
@@ -67,24 +68,28 @@ class Engine:
         self.failing_roots: list[FailingRoot] = []
         """Once there are proposals: those under which something fails, with a fix or not, and the entries."""
         self._workspace = Workspace()
+        self._faults: dict[str, list[Refusal]] = defaultdict(list)
 
     def proposals(self) -> dict[str, Proposal]:
         """By path. A change that spans files is in the proposal of its first site's."""
         attempts: list[Attempt] = []
         roots: dict[Scope, list[FailingRoot]] = {}
         for file, scope, triggers in self._costliest_first(self._screened()):
-            with self._blaming(file.module.path):
-                attempts.append(attempt(self._workspace, file, scope, triggers=triggers))
-                roots[scope] = self._roots_of(attempts[-1])
-                self._note_what_is_compiled(attempts[-1])
+            with self._isolating(scope):
+                done = attempt(self._workspace, file, scope, triggers=triggers)
+                roots[scope] = self._roots_of(done)
+                self._note_what_is_compiled(done)
+                attempts.append(done)
         entries = map(failures.entry_root, self._entries())
         self.failing_roots = sorted({*entries, *(root for own in roots.values() for root in own)})
         changes: list[Change] = []
         for group in groups(attempts, roots):
-            with self._blaming(group[0].scope.module.path):
+            with self._isolating(group[0].scope):
                 changes += filter(None, [self._change(group, {root for done in group for root in roots[done.scope]})])
         paths = dict.fromkeys([*(one.path for one in self.asked), *(done.scope.module.path for done in attempts)])
-        return {path: _proposal(path, attempts, changes) for path in paths if path not in self.errors}
+        return {
+            path: _proposal(path, attempts, changes, self._faults[path]) for path in paths if path not in self.errors
+        }
 
     @staticmethod
     def _costliest_first(screened: list[Screened]) -> list[Screened]:
@@ -148,9 +153,12 @@ class Engine:
         for one in self.asked:
             with self._blaming(one.path):
                 file = self._open(one)
-                own = [(file, *pair) for pair in Screen(file).scopes()] if file else []
+                own = list(self._screen(file, (*file.module.functions, file.module.scope))) if file else []
                 if file and one.options.follow and not one.options.functions and self.project.spreads:
-                    followed |= dict.fromkeys(_roots_in(file.module, [scope for _, scope, _ in own]), one.options)
+                    screened = {scope for _, scope, _ in own}
+                    for scope in (*file.module.functions, file.module.scope):
+                        with self._isolating(scope):
+                            followed |= dict.fromkeys(_roots_at(scope, scope in screened), one.options)
                 found += own
         options = next(iter(followed.values()), self.asked[0].options)
         entries = (root for entry in self._entries() for root in entry.summary.roots)
@@ -160,10 +168,25 @@ class Engine:
         """What fails under these roots in files that were not asked for."""
         others = [scope for scope in failures.reached_by(roots) if scope.module.file not in self.project.texts]
         for scope in filter(lambda scope: self.project.may_edit(scope.module), others):
-            with self._blaming(scope.module.path):
+            with self._isolating(scope):
                 if scope.parent is None or failures.failing_parts(scope) or "jit" in scope.words:
-                    file = self._workspace.open(scope.module, options)
-                    yield from ((file, *pair) for pair in Screen(file).scopes([scope]))
+                    yield from self._screen(self._workspace.open(scope.module, options), [scope])
+
+    def _screen(self, file: File, scopes: Sequence[Scope]) -> Iterator[Screened]:
+        screen = Screen(file)
+        for scope in scopes:
+            with self._isolating(scope):
+                yield from ((file, *pair) for pair in screen.scopes([scope]))
+
+    @contextmanager
+    def _isolating(self, scope: Scope) -> Iterator[None]:
+        """A fault of ours in one function costs only that function."""
+        try:
+            yield
+        except Exception as error:
+            if is_debugging():
+                raise
+            self._faults[scope.module.path].append(fault_in(scope, error))
 
     @contextmanager
     def _blaming(self, path: str) -> Iterator[None]:
@@ -212,21 +235,20 @@ class Engine:
         return Change(findings, functions, build, paths, _places(scopes), reach, tuple(sorted(roots)), seconds)
 
 
-def _roots_in(module: Module, screened: Sequence[Scope]) -> Iterator[Root]:
-    """Those that are spelt in the module, and those above what fails in it."""
-    for scope in (*module.functions, module.scope):
-        if not TRANSFORMS.isdisjoint(module.identifiers(scope)):
-            handed = (call for call in module.project.graph.callees(scope) if call.is_handed)
-            roots = (*scope.summary.roots, *(Root(call.callee, call.wrappers) for call in handed))
-            yield from (root for root in roots if root.transform.traces)
-    yield from (root for scope in screened for root in failures.roots_failing_in(scope))
+def _roots_at(scope: Scope, is_screened: bool) -> Iterator[Root]:
+    """Those that are spelt in it, and those above what fails in it."""
+    if not TRANSFORMS.isdisjoint(scope.module.identifiers(scope)):
+        handed = (call for call in scope.project.graph.callees(scope) if call.is_handed)
+        roots = (*scope.summary.roots, *(Root(call.callee, call.wrappers) for call in handed))
+        yield from (root for root in roots if root.transform.traces)
+    yield from failures.roots_failing_in(scope) if is_screened else ()
 
 
 def _places(scopes: Iterable[Scope]) -> frozenset[tuple[str, str]]:
     return frozenset((scope.module.path, scope.unit.name) for scope in scopes)
 
 
-def _proposal(path: str, attempts: Sequence[Attempt], changes: Sequence[Change]) -> Proposal:
+def _proposal(path: str, attempts: Sequence[Attempt], changes: Sequence[Change], faults: list[Refusal]) -> Proposal:
     sessions = [done.session for done in attempts if done.scope.module.path == path]
     fixable = [finding for change in changes for finding in change.findings if finding.path == path]
 
@@ -238,7 +260,7 @@ def _proposal(path: str, attempts: Sequence[Attempt], changes: Sequence[Change])
     return Proposal(
         changes=tuple(sorted(own, key=lambda change: change.findings[0].line)),
         findings=_in_order([*fixable, *remarks]),
-        refusals=_in_order(untouched(refusal for session in sessions for refusal in session.refusals)),
+        refusals=_in_order([*faults, *untouched(refusal for session in sessions for refusal in session.refusals)]),
         passed_over=_in_order(untouched(passed for session in sessions for passed in session.passed_over)),
     )
 

@@ -30,9 +30,9 @@ class Screen:
             if file.options.enables(rule.name) or file.options.enables(rule.formerly or rule.name)
         ]
 
-    def scopes(self, among: Sequence[Scope] = ()) -> Iterator[tuple[Scope, set[Callable[[ast.AST], bool]]]]:
+    def scopes(self, among: Sequence[Scope]) -> Iterator[tuple[Scope, set[Callable[[ast.AST], bool]]]]:
         """Each with the triggers of the rules that its text does not rule out."""
-        for scope in among or (*self._module.functions, self._module.scope):
+        for scope in among:
             if self._options.functions and scope.name not in self._options.functions:
                 continue
             triggers = {

@@ -83,7 +83,8 @@ class Destinations:
         units = [owner] if owner.parent else module.users_of(name)
         for places in map(project.places, units):
             for node in places.names.get(name, ()):
-                if isinstance(node.ctx, ast.Load) and (scope := places.scope_of(node)).owner_of(name) is owner:
+                is_read = isinstance(node.ctx, ast.Load) or isinstance(places.parents[node], ast.AugAssign)
+                if is_read and (scope := places.scope_of(node)).owner_of(name) is owner:
                     yield node, scope
         for other in () if owner.parent else project.mentioning(module, name)[1:]:
             yield from self._imports_of(other, module, name)

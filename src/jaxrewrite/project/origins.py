@@ -130,7 +130,7 @@ class Origins:
             if isinstance(origin.what, ast.ClassDef):
                 family = origin.what, *self._classes.subclasses(origin.what)
                 yield from (Origin(cls, scope, is_instance=True) for cls in family)
-            elif origin.dotted.startswith("flax.nnx.") and not origin.dotted.endswith(".Module"):
+            elif origin.dotted.startswith(("flax.nnx.", "equinox.nn.")) and not origin.dotted.endswith(".Module"):
                 yield replace(origin, is_instance=True)
 
     def _recorded(self, function: Scope, name: str) -> Iterator[Origin]:

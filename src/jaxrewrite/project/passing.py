@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING
 from jaxrewrite.analysis.facts import Facts
 from jaxrewrite.analysis.library import MAPS
 from jaxrewrite.analysis.scope import Scope
-from jaxrewrite.analysis.syntax import text
+from jaxrewrite.analysis.syntax import is_constant, root_of, text
 from jaxrewrite.analysis.values import ARRAY, UNKNOWN, Stage, Value, derived, element, number, revised, sequence
 from jaxrewrite.assumptions import Assumption, Predicate
+from jaxrewrite.project.bindings import makers
 from jaxrewrite.project.roots import Root
 from jaxrewrite.project.statics import needs_of
 
@@ -75,7 +76,7 @@ def from_callers(scope: Scope) -> Iterator[tuple[str, Value]]:
         stage = Stage.STATIC if is_static else max(common.stage, Stage.OPEN)
         if container := next(filter(None, (value.possible_container for value in values)), None):
             found = Value(stage, container)
-        elif any(value.kind == "numpy" for value in values):
+        elif any(value.kind == "numpy" or (value.wide and value.rank != 0) for value in values):
             found = Value(Stage.TRACED if under_trace and not doubtful else Stage.OPEN, "numpy")
             found = ARRAY if found.traced and all(value.traced for value in telling) else found
         elif common.traced:
@@ -127,19 +128,33 @@ def breaking_call(assumption: Assumption, scope: Scope) -> Call | None:
     if assumption.subject not in scope.parameters:
         return None
     passed = ((call, given.get(assumption.subject, UNKNOWN)) for call, given in scope.summary.passed)
-    return next((call for call, value in passed if _breaks(value, assumption)), None)
+    return next(
+        (call for call, value in passed if _breaks(value, assumption) or _doubts(call, value, assumption)), None
+    )
+
+
+def _doubts(call: Call, value: Value, assumption: Assumption) -> bool:
+    """A name is no ground against an argument that the project computes, and of which nothing else is known."""
+    if assumption.source != "name" or value.dtype or assumption.subject not in call.arguments:
+        return False
+    made = makers(*call.arguments[assumption.subject])
+    return any(
+        root_of(node) not in scope.top.parameters and scope.project.facts_at(node, scope).value(node).dtype != "bool"
+        for node, scope in made
+        if not is_constant(node, None)
+    )
 
 
 def _breaks(value: Value, assumption: Assumption) -> bool:
     constant = value.poly.constant if value.poly else None
     match assumption.predicate:
-        case Predicate.RANK | Predicate.ASSERTED_RANK:
+        case Predicate.RANK | Predicate.ASSERTED_RANK | Predicate.SCALAR_OPERAND:
             return value.numeric and value.rank not in (None, assumption.value)
-        case Predicate.BOOLEAN:
+        case Predicate.BOOLEAN | Predicate.ASSERTED_BOOLEAN:
             return value.dtype not in (None, "bool")
         case Predicate.FLOAT | Predicate.FLOAT_VALUES:
             return value.kind != "number" and not value.weak and value.dtype in ("int", "bool")
-        case Predicate.INTEGERS:
+        case Predicate.INTEGERS | Predicate.POSITIONS:
             return value.dtype in ("float", "bool")
         case Predicate.ARRAY:
             return value.possible_container is not None

@@ -16,7 +16,7 @@ from jaxrewrite.analysis.scope import Scope
 from jaxrewrite.analysis.values import Value
 from jaxrewrite.assumptions import Assumption
 from jaxrewrite.model import Observations, SourceError
-from jaxrewrite.project import passing
+from jaxrewrite.project import bindings, mutation, passing
 from jaxrewrite.project.classes import Classes
 from jaxrewrite.project.destinations import Destinations
 from jaxrewrite.project.files import Files, real, tree_of, words_in
@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 MAX_FILES_FOR_A_NAME = 60
 """The nearest files that mention a name are read, and no more than these."""
 _MAX_HOPS = 8
-_OTHER_KEYS = re.compile(r"""rbg["']""")
+_OTHER_KEYS = re.compile(r"""rbg["']|\bimpl\s*=(?!\s*["']threefry)|prng_impl["'(]""")
 
 MakeModule = Callable[[ast.Module, Sequence[str], str, Observations | None, "Project"], "Module"]
 
@@ -188,6 +188,21 @@ class Project:
 
     def given_by(self, call: Call, facts: Facts) -> dict[str, Value]:
         return passing.given_by(call, facts)
+
+    def makers(self, node: ast.expr, scope: Scope) -> list[bindings.Made]:
+        return bindings.makers(node, scope)
+
+    def variable_may_change(self, owner: Scope, name: str) -> bool:
+        return self.memo.get((owner, name, "changes"), lambda: mutation.variable_may_change(owner, name), True)
+
+    def attribute_may_change(self, module: Module, name: str) -> bool:
+        return self.memo.get((module, name, "changes"), lambda: mutation.attribute_may_change(module, name), True)
+
+    def is_given_integers(self, node: ast.expr, scope: Scope) -> bool:
+        return bindings.is_given_integers(node, scope)
+
+    def may_be_iterator(self, node: ast.expr, scope: Scope) -> bool:
+        return bindings.may_be_iterator(node, scope)
 
     def breaking_call(self, assumption: Assumption, scope: Scope) -> Call | None:
         return passing.breaking_call(assumption, scope)

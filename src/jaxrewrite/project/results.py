@@ -8,7 +8,6 @@ from dataclasses import dataclass
 
 from jaxrewrite.analysis.escapes import LARGE, noticed
 from jaxrewrite.analysis.facts import Facts
-from jaxrewrite.analysis.library import PURE_MODULES
 from jaxrewrite.analysis.names import Code
 from jaxrewrite.analysis.obstacles import Blocked, quoted
 from jaxrewrite.analysis.scope import Scope
@@ -16,7 +15,10 @@ from jaxrewrite.analysis.syntax import Update, integer, line_of
 from jaxrewrite.project.destinations import Held, Position
 from jaxrewrite.project.graph import Call
 
-_TAKING_ARRAYS = (*PURE_MODULES, "scipy", "flax", "equinox", "matplotlib", "pytest")
+_TAKING_ARRAYS = frozenset(
+    {"jax", "numpy", "scipy", "math", "cmath", "operator", "functools", "itertools"}
+    | {"optax", "einops", "chex", "flax", "equinox", "matplotlib", "pytest"}
+)
 _KEEPING_THE_TYPE = ("abs", "min", "max", "sum")
 
 

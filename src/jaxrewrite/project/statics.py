@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from jaxrewrite.analysis.evidence import declared_or_used
 from jaxrewrite.analysis.facts import Facts
 from jaxrewrite.analysis.library import METADATA, OPS, PYTREE_BASES
-from jaxrewrite.analysis.names import Comprehension, binds, children, parameters, reads, walk_scope
+from jaxrewrite.analysis.names import Comprehension, binds, children, parameters, reads, walk, walk_scope
 from jaxrewrite.analysis.scope import Scope
 from jaxrewrite.analysis.syntax import appended, definitions_in, is_constant, root_of, text
 from jaxrewrite.analysis.values import Stage, Value
@@ -192,16 +192,13 @@ def _is_constant_object(cls: ast.ClassDef, scope: Scope) -> bool:
     if any(name.endswith("NamedTuple") for name in ancestry):
         return True
     if any(name.endswith("dataclass") for name in ancestry):
-        return any("frozen=True" in text(decorator) for decorator in cls.decorator_list)
-    initialiser = classes.member(cls, "__init__")
-    own = set(initialiser.nodes) if initialiser else set()
-    fields = {node.attr for node in own if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store)}
-    for field in sorted(fields):
-        for module in scope.project.reading(classes.homes[cls], field):
-            mentions = (node for user in module.users_of(field) for node in user.nodes if node not in own)
-            if any(getattr(node, "attr", "") == field and isinstance(node.ctx, ast.Store) for node in mentions):  # type: ignore[attr-defined]
-                return False
-    return not _is_tree(cls, scope) and classes.member(cls, "__eq__") is None
+        if not any("frozen=True" in text(decorator) for decorator in cls.decorator_list):
+            return False
+    elif _is_tree(cls, scope) or classes.member(cls, "__eq__"):
+        return False
+    nodes = (node for one in (*classes.lineage(cls), *classes.subclasses(cls)) for node in walk(one))
+    fields = {node.attr for node in nodes if isinstance(node, ast.Attribute) and root_of(node.value) in ("self", "cls")}
+    return not any(scope.project.attribute_may_change(classes.homes[cls], field) for field in sorted(fields))
 
 
 def _cannot_be_traced(value: Value, scope: Scope) -> bool:

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import ast
+import re
+from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from jaxrewrite.analysis.facts import Facts
-from jaxrewrite.analysis.library import DIFFERENTIATORS
+from jaxrewrite.analysis.library import COSTLY, DIFFERENTIATORS
 from jaxrewrite.analysis.library.purity import HOST_MODULES
 from jaxrewrite.analysis.names import Function
 from jaxrewrite.analysis.obstacles import Obstacle
@@ -28,7 +30,10 @@ if TYPE_CHECKING:
 
 MAX_CALLS = 24
 """Of one function, beyond which what its other callers pass is not looked at."""
-_INCIDENTAL_ERRORS = ("ValueError", "IndexError", "TypeError", "ZeroDivisionError")
+_INCIDENTAL_ERRORS = re.compile(
+    r"\b((Value|Index|Key|Lookup|Type|ZeroDivision|Overflow|FloatingPoint|Arithmetic|LinAlg)Error|\w*Warning)\b"
+)
+_ANY_ERROR = re.compile(r"\b(Base)?Exception\b")
 
 
 class Summary:
@@ -180,16 +185,37 @@ class Summary:
         return self._project.facts_at(self._scope.node, self._scope.parent)
 
     @cached_property
-    def watching_handler(self) -> ast.ExceptHandler | None:
-        """An `except` clause around one of its calls that could catch an error of shapes or indices."""
-        for call in self.plain_calls:
-            below: ast.AST = call.at
-            for node in self._project.places(call.caller).above(call.at):
-                for handler in node.handlers if isinstance(node, ast.Try) and below in node.body else ():
-                    if handler.type is None or any(name in text(handler.type) for name in _INCIDENTAL_ERRORS):
+    def watching_handler(self) -> ast.AST | None:
+        """A handler, around a call of it or of a caller, that could catch an error of shapes, indices or numbers."""
+        # `except Exception` mostly only reports, but is also how people retry a factorisation that fails.
+        factorises = "linalg" in self._scope.words or not COSTLY.isdisjoint(self._scope.words)
+        pending = [self._scope]
+        for function in pending:
+            for call in function.summary.plain_calls:
+                for handler, caught in _handlers_around(call):
+                    is_near = function is self._scope or factorises
+                    if (
+                        _INCIDENTAL_ERRORS.search(caught)
+                        or (is_near and not caught)
+                        or (factorises and _ANY_ERROR.search(caught))
+                    ):
                         return handler
-                below = node
+                if call.caller.parent and call.caller not in pending and len(pending) < MAX_CALLS:
+                    pending.append(call.caller)
         return None
+
+
+def _handlers_around(call: Call) -> Iterator[tuple[ast.AST, str]]:
+    """Each with the text of what it catches. One that only raises again changes no result."""
+    below: ast.AST = call.at
+    for node in call.caller.project.places(call.caller).above(call.at):
+        for handler in node.handlers if isinstance(node, ast.Try) and below in node.body else ():
+            if not isinstance(handler.body[-1], ast.Raise):
+                yield handler, text(handler.type) if handler.type else ""
+        for item in node.items if isinstance(node, ast.With) else ():
+            if text(getattr(item.context_expr, "func", item.context_expr)).endswith(("suppress", "raises")):
+                yield node, text(item.context_expr)
+        below = node
 
 
 def place_of(scope: Scope, call: ast.AST) -> tuple[Path, int, int]:

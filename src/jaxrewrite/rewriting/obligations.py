@@ -14,12 +14,13 @@ from jaxrewrite.analysis.precision import after_rewriting
 from jaxrewrite.analysis.scope import Scope
 from jaxrewrite.analysis.syntax import Block, assigned, line_of, text
 from jaxrewrite.analysis.values import UNKNOWN, Stage
-from jaxrewrite.assumptions import Assumption, Predicate
+from jaxrewrite.assumptions import Assumption, IfFalse, Predicate
 from jaxrewrite.emit.templates import assign, call
 from jaxrewrite.project.destinations import Held
 from jaxrewrite.project.results import consequences, reads_of, returned_scalars
+from jaxrewrite.rewriting import guards
 from jaxrewrite.rewriting.rule import Rewrite
-from jaxrewrite.rewriting.session import Entry, Session
+from jaxrewrite.rewriting.session import Cost, Entry, Session, Settled
 from jaxrewrite.rewriting.site import Site
 
 MAX_EFFORT = 600
@@ -38,7 +39,42 @@ def meet(site: Site, rewrite: Rewrite, mark: int) -> Rewrite:
     if not isinstance(site.statement, ast.FunctionDef):
         rewrite = _to_the_function(site, rewrite)
     _require_unbroken(site, session.ledger[mark:])
-    return rewrite
+    return rewrite if site.place.is_lowered else _secured(site, rewrite, mark)
+
+
+def _secured(site: Site, rewrite: Rewrite, mark: int) -> Rewrite:
+    """With an `assert` for each assumption that takes one here. One that could give another number makes it unsafe."""
+    ledger, asserted = site.session.ledger, []
+    for told in dict.fromkeys(entry for entry in ledger[mark:] if isinstance(entry, Assumption)):
+        if Settled(told) in ledger[mark:] or told.if_false not in (IfFalse.GUARDED, IfFalse.DIFFERS):
+            continue
+        if told.if_false is IfFalse.GUARDED and guards.can_assert_on_entry(told, site.session.scope):
+            continue
+        ledger.append(Settled(told))
+        if told.if_false is IfFalse.GUARDED and _can_assert_before(site, rewrite, told):
+            asserted.append(told)
+        elif not site.fails_today:
+            ledger.append(Cost(f"the same result unless {told.text}", unsafe=True, of_gradients=False))
+    if not asserted:
+        return rewrite
+    is_new = (statement not in site.before for statement in rewrite.block)
+    last = max((k for k, new in enumerate(is_new) if not new), default=-1)
+    new = guards.assertions(asserted, site.facts, site.session.aliases, rewrite.block[: last + 1])
+    return replace(rewrite, block=[*rewrite.block[: last + 1], *new, *rewrite.block[last + 1 :]])
+
+
+def _can_assert_before(site: Site, rewrite: Rewrite, told: Assumption) -> bool:
+    """Whether its subjects have their values before the site, and still have them in the new code."""
+    if isinstance(site.statement, ast.FunctionDef) or told.source != "rule":
+        return False
+    is_kept = {name for statement in rewrite.block if statement in site.before for name in binds(statement)}
+    lost = set(binds(site.before)) - is_kept
+
+    def is_there(name: str) -> bool:
+        is_outer = site.scope.qualified(name) or site.scope.owner_of(name) not in (None, site.scope)
+        return name not in lost and bool(site.facts.is_bound(name) or is_outer)
+
+    return all(map(is_there, reads(guards.subjects_of(told))))
 
 
 def _to_the_function(site: Site, rewrite: Rewrite) -> Rewrite:

@@ -39,6 +39,7 @@ class Cost:
 
     text: str
     unsafe: bool
+    of_gradients: bool = True
 
 
 @dataclass(frozen=True)
@@ -73,11 +74,18 @@ class Restaged:
 
 
 @dataclass(frozen=True)
+class Settled:
+    """An assumption that has its `assert`, or that has made the rewrite unsafe."""
+
+    assumption: Assumption
+
+
+@dataclass(frozen=True)
 class Name:
     name: str
 
 
-Entry = Assumption | Note | Cost | Mark | Demand | Compiled | Conversion | Restaged | Name
+Entry = Assumption | Note | Cost | Mark | Demand | Compiled | Conversion | Restaged | Settled | Name
 
 
 class Driver(Protocol):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -17,10 +17,11 @@ from jaxrewrite.analysis.scope import Scope
 from jaxrewrite.analysis.syntax import Block, assigned, line_of, load, text
 from jaxrewrite.analysis.tracing import blockers
 from jaxrewrite.analysis.values import Value
-from jaxrewrite.assumptions import Assumption, AssumptionKind, Predicate
+from jaxrewrite.assumptions import Assumption, AssumptionKind, IfFalse, Predicate
 from jaxrewrite.emit.templates import Part, expand
 from jaxrewrite.model import Finding, Options
 from jaxrewrite.project.heat import Heat
+from jaxrewrite.rewriting import guards
 from jaxrewrite.rewriting.rule import Rewrite
 from jaxrewrite.rewriting.session import Compiled, Cost, Demand, Mark, Note, Session
 
@@ -48,6 +49,8 @@ class Place:
     """What a rule around it asks of the rules inside."""
     handler: ast.AST | None = None
     """An `except` clause that watches it."""
+    is_lowered: bool = False
+    """Whether it is part of a site that is being rewritten."""
 
 
 @dataclass(frozen=True)
@@ -125,6 +128,23 @@ class Site:
         scope = self.scope
         return (scope.is_jitted or scope.only_runs_jitted) and not scope.summary.is_differentiated
 
+    @property
+    def fails_today(self) -> bool:
+        """Whether the function runs only under a `jit` that refuses it, so that it has no result to keep."""
+        scope = self.session.scope
+        is_refused = bool(scope.summary.blockers or scope.witnessed)
+        return is_refused and (self.scope.is_jitted or self.scope.only_runs_jitted)
+
+    @property
+    def may_risk(self) -> bool:
+        """Whether a form may rely on what would give another number where it is false."""
+        return self.options.unsafe or self.fails_today
+
+    def relies_on_finite_gradient(self, subject: str) -> None:
+        """For a value that is now computed where the original did not use it, and that may be singular there."""
+        is_taken = self.scope.summary.is_differentiated
+        self.rely_on(Predicate.FINITE_GRADIENT if is_taken else Predicate.NOT_DIFFERENTIATED, subject)
+
     def prefers(self, form: str) -> bool:
         """Offer `form` as an alternative candidate. True in the attempt that builds that candidate."""
         self.session.ledger.append(Mark(f"form:{form}"))
@@ -175,7 +195,8 @@ class Site:
 
     def inside(self, block: Block, facts: Facts, live: Iterable[str], varying: Iterable[str] | None = None) -> Site:
         """The site of the first statement of a block that is about to be traced."""
-        place = replace(self.place, live=frozenset(live), later=(), falls_through=varying is None, required=True)
+        place = replace(self.place, live=frozenset(live), later=(), falls_through=varying is None)
+        place = replace(place, required=True, is_lowered=True)
         if varying is not None:
             place = replace(place, loops=place.loops + 1, varying=frozenset(varying), outer=place.outer | place.varying)
         return Site(self.session, block, 0, facts, place)
@@ -242,7 +263,7 @@ class Site:
 
     def assume(self, kind: AssumptionKind, subject: str, text: str, value: int | None = None) -> None:
         """An assumption in the rule's own words. The check goes by `kind` alone, and `other` excuses nothing."""
-        self.session.ledger.append(Assumption(kind, subject, text, self._function, value))
+        self.session.ledger.append(Assumption(kind, subject, text, self._function, value, source="own words"))
 
     @property
     def _function(self) -> str:
@@ -250,23 +271,28 @@ class Site:
         return self.scope.name if self.scope.parent else self.session.scope.name
 
     def rank(self, value: Value) -> int | None:
-        """The value's rank, noting the evidence that this relies on."""
-        self.session.ledger += self._basis(value, ("rank",)) if value.rank is not None else ()
-        return value.rank
+        """The value's rank. What this relies on is printed and asserted, and a rank that cannot be is not known."""
+        return (
+            value.rank
+            if value.rank is not None and self._relies_on(t for t in value.basis if t.kind == "rank")
+            else None
+        )
+
+    def asserted_rank(self, value: Value) -> int | None:
+        """Only if it takes no new assertion, for what is not worth one."""
+        basis = (told for told in value.basis if told.kind == "rank" and told.if_false is IfFalse.GUARDED)
+        return value.rank if all(told in self.session.ledger for told in basis) else None
 
     def dtype(self, value: Value) -> Dtype | None:
-        """The value's class of dtype, noting the evidence that this relies on."""
-        self.session.ledger += self._basis(value, ("float", "boolean", "other")) if value.dtype else ()
-        return value.dtype
+        """The same for its class of dtype. A rule with a form that is right for any dtype asks `Value.sure_dtype`."""
+        return value.dtype if value.dtype and self._relies_on(t for t in value.basis if t.is_on_dtype) else None
 
-    @staticmethod
-    def _basis(value: Value, kinds: tuple[str, ...]) -> Iterator[Assumption]:
-        return iter(
-            sorted(
-                (told for told in value.basis if told.kind in kinds),
-                key=lambda told: (told.subject, told.kind, told.source),
-            )
-        )
+    def _relies_on(self, basis: Iterable[Assumption]) -> bool:
+        told = sorted(basis, key=lambda one: (one.subject, one.kind, one.source))
+        if not all(guards.can_assert_on_entry(one, self.session.scope) for one in told):
+            return False
+        self.session.ledger += told
+        return True
 
     def note(self, text: str) -> None:
         self.session.ledger.append(Note(text))

@@ -34,9 +34,9 @@ _STEPS: tuple[Step, ...] = (
 _MOST_PASSES = 4
 
 
-def simplified(session: Session, block: Block, *, may_assume: bool) -> Block:
-    """`block` is a function with its helpers, or a module's statements. With `may_assume`, recordings count."""
-    context, top = Context(session, may_assume), session.scope.module.scope
+def simplified(session: Session, block: Block) -> Block:
+    """`block` is a function with its helpers, or a module's statements."""
+    context, top = Context(session), session.scope.module.scope
     for _ in range(_MOST_PASSES):
         place = (
             place_of(top) if session.scope is top else Place(reads(block).union(getattr(s, "name", "") for s in block))

@@ -44,23 +44,24 @@ def _negated(node: ast.expr) -> ast.expr | None:
 def _plainer_call(site: Site, call: LibraryCall, facts: Facts) -> ast.expr | None:
     first = facts.value(call.args[0])
     match call.name, call.args:
-        case "where", [ast.UnaryOp(ast.Invert(), test), yes, no] if facts.value(test).dtype == "bool":
-            return call.with_args([test, no, yes]) if site.dtype(facts.value(test)) else None
+        case "where", [ast.UnaryOp(ast.Invert(), test), yes, no] if facts.value(test).sure_dtype == "bool":
+            return call.with_args([test, no, yes])
         case "where", [test, ast.Constant(True), ast.Constant(False)] if first.kind == "array" and first.traced:
-            return test if site.dtype(first) == "bool" else None
+            return test if first.sure_dtype == "bool" else None
         case "where", [_, _, _]:
             return _one_where(site, call, facts)
         case "logical_not", [operand] if first.kind == "array" and first.traced and not (first.weak or first.host):
-            return ast.UnaryOp(ast.Invert(), operand) if site.dtype(first) == "bool" else None
+            return ast.UnaryOp(ast.Invert(), operand) if first.sure_dtype == "bool" else None
         case "logical_and" | "logical_or", [left, right] if {facts.value(left).dtype, facts.value(right).dtype} == {
             "bool"
         }:
-            is_sure = site.dtype(first) and site.dtype(facts.value(right)) and first.traced
+            is_sure = first.sure_dtype and facts.value(right).sure_dtype and first.traced
             return (
                 ast.BinOp(left, ast.BitAnd() if call.name == "logical_and" else ast.BitOr(), right) if is_sure else None
             )
-        case "sum" | "prod" | "roll" | "flip", _ if integer(keyword(call.node, "axis")) == 0 and first.rank == 1:
-            site.rank(first)
+        case "sum" | "prod" | "roll" | "flip", _ if (
+            integer(keyword(call.node, "axis")) == 0 and site.asserted_rank(first) == 1
+        ):
             return changed(call.node, keywords=[item for item in call.node.keywords if item.arg != "axis"])
         case "array", [ast.List([row])] if facts.value(row).kind == "array" and not call.node.keywords:
             return site.expr("x[None]", x=row) if isinstance(row, ast.Name) and not facts.value(row).weak else None
@@ -69,7 +70,7 @@ def _plainer_call(site: Site, call: LibraryCall, facts: Facts) -> ast.expr | Non
             if vmap and vmap.name == "vmap" and is_generated(inner) and not keyword(inner, "out_axes"):
                 return changed(mapped, func=changed(inner, keywords=[*inner.keywords, ast.keyword("out_axes", target)]))
     if call.name == "moveaxis" and first.rank == 2 and {(integer(a) or 0) % 2 for a in call.args[1:]} == {0, 1}:
-        return site.expr("x.T", x=call.args[0]) if site.rank(first) else None
+        return site.expr("x.T", x=call.args[0]) if site.asserted_rank(first) else None
     return None
 
 

@@ -89,7 +89,7 @@ def without_start_of_zero(context: Context, site: Site) -> Block | None:
             if not made or literal(made[1]) != 0:
                 return None
             value = site.facts.value(term)
-            keeps_type = site.dtype(value) == "float" or (integer(made[1]) == 0 and value.dtype == "int")
+            keeps_type = value.sure_dtype == "float" or (integer(made[1]) == 0 and value.dtype in ("int", "float"))
             new = assign(name, term if isinstance(op, ast.Add) else ast.UnaryOp(ast.USub(), term))
             return (
                 [s for s in site.replacing([new]) if s is not made[0]] if keeps_type and value.kind == "array" else None

@@ -16,7 +16,7 @@ from jaxrewrite.verify.inputs.drafts import Draft
 from jaxrewrite.verify.inputs.slots import Slot
 
 _ON_VALUES: tuple[Excluded, ...] = ("negative", "non-finite", "empty", "unsorted")
-_ON_ARMS = (Predicate.ARMS_ALIKE, Predicate.RESULTS_ALIKE)
+_ON_ARMS = (Predicate.ARMS_ALIKE, Predicate.RESULTS_ALIKE, Predicate.ARMS_BROADCAST)
 _ON_MASK_LENGTHS = (Predicate.AS_LONG_AS_MASK, Predicate.AXIS_AS_LONG_AS_MASK)
 
 
@@ -45,8 +45,6 @@ class Limits:
                 _take_for_granted(assumption, view)
             if assumption.predicate in _ON_MASK_LENGTHS:
                 _join_axes(assumption, scope, facts)
-            if assumption.predicate is Predicate.SAME_LENGTH:
-                _join_lengths(assumption, scope, facts)
 
     def forbids(self, slot: Slot, *topics: AssumptionKind | Excluded) -> bool:
         """Whether an assumption of one of these kinds, or that excludes one of these inputs, bears on the slot."""
@@ -144,10 +142,3 @@ def _join_axes(assumption: Assumption, scope: str, facts: Demands) -> None:
     array, mask = (facts.shapes.get((scope, subject)) for subject in assumption.subjects)
     if array and mask:
         array.axis(assumption.value or 0).join(mask.axis(0))
-
-
-def _join_lengths(assumption: Assumption, scope: str, facts: Demands) -> None:
-    other, _, axis = assumption.others[0].rpartition(".shape[")
-    mine, theirs = (facts.shapes.get((scope, subject)) for subject in (assumption.subject, other))
-    if mine and theirs:
-        mine.axis(assumption.value or 0).join(theirs.axis(int(axis[:-1])))

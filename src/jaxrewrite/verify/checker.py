@@ -232,7 +232,7 @@ class Checker:
             ported=candidate.ported if candidate else changes.is_port(),
             repairs=repairs,
             parameters=candidate.parameters if candidate else (),
-            gives_up_gradients=bool(candidate and candidate.gives_up),
+            gives_up_gradients=bool(candidate and not candidate.keeps_gradients),
             seed=self.settings.seed,
         )
         try:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import ast
-from functools import partial
 
 from jaxrewrite.api import Predicate, Rewrite, Rule, Site, Stage, names, quoted, syntax
+from jaxrewrite_transforms.shared.predication import arm_shapes
+from jaxrewrite_transforms.shared.predication.arm_shapes import Remedy
 from jaxrewrite_transforms.shared.predication.arms import choose
 from jaxrewrite_transforms.shared.predication.conditions import Side, is_boolean, name_for, truth
 from jaxrewrite_transforms.shared.predication.data_tests import keeps_python_values, on_data
@@ -83,10 +84,20 @@ def selected(site: Site, found: Occurrence, written: ast.expr, yes: ast.expr, no
         gates.hoists = found.hoistable and not any(isinstance(part, ast.IfExp) for part in names.walk(arm))
         arms.append(gates.gate(arm, found.facts))
         found.add(gates.take_prelude())
-    if isinstance(found.node, ast.IfExp) and {found.facts.value(arm).rank for arm in arms} != {0}:
+    side, values = Side(site, test, True), list(map(arm_shapes.with_tested_scalars(site, found.facts).value, (yes, no)))
+    if isinstance(found.node, ast.Call):
+        return side.select(arms[0], arms[1], found.facts)
+    remedy = arm_shapes.remedy_for(site, values) if isinstance(found.node, ast.IfExp) else Remedy.NONE
+    if isinstance(found.node, ast.IfExp) and {value.rank for value in values} != {0}:
         site.rely_on(Predicate.SIDES_ALIKE, found.node)
-    side = Side(site, test, True)
-    return (side.select if isinstance(found.node, ast.Call) else partial(choose, side))(arms[0], arms[1], found.facts)
+    if remedy is Remedy.ASSERT_SCALAR and found.hoistable:
+        for position in (k for k, value in enumerate(values) if value.sure_rank != 0):
+            arms[position] = found.named(arms[position], "chosen", "value")
+            found.add(arm_shapes.scalar_assertion(site, arms[position]))
+    elif remedy in (Remedy.ASSERT_SCALAR, Remedy.NONE_EXISTS):
+        site.rely_on(Predicate.ARMS_BROADCAST, found.node)
+    choice = choose(side, arms[0], arms[1], found.facts)
+    return arm_shapes.as_select(site, choice, found.facts) if remedy is Remedy.SELECT else choice
 
 
 RULE = Rule(

@@ -53,7 +53,7 @@ def _is_extremum(node: ast.AST) -> bool:
 def _of_several(found: Occurrence, name: str, items: list[ast.expr]) -> ast.expr:
     site, best = found.site, items[0]
     for item in items[1:]:
-        if all(found.facts.value(part).dtype == "int" for part in (best, item)):
+        if all(found.facts.value(part).sure_dtype == "int" for part in (best, item)):
             best = site.expr(f"jnp.{name}imum(best, item)", best=best, item=item)
         else:
             if {found.facts.value(part).dtype for part in (best, item)} == {"int", "float"}:
@@ -75,7 +75,7 @@ def _of_array(found: Occurrence, name: str, items: ast.expr) -> ast.expr:
     site, value = found.site, found.facts.value(items)
     if value.kind != "array":
         items = site.expr("jnp.asarray(items)", items=items)
-    if value.dtype in ("int", "bool") and value.kind == "array":
+    if value.sure_dtype in ("int", "bool") and value.kind == "array":
         return site.expr(f"items.{name}(axis=0)", items=items)
     # A NaN wins only if it comes first, and so does a tie.
     template = f"items[jnp.arg{name}(jnp.where(jnp.isnan(items), items[0], items))]"

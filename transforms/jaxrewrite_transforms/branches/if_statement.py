@@ -30,6 +30,7 @@ from jaxrewrite.api import (
 )
 from jaxrewrite_transforms.branches import sinking
 from jaxrewrite_transforms.shared.costs import is_costly
+from jaxrewrite_transforms.shared.predication import arm_shapes
 from jaxrewrite_transforms.shared.predication.arms import is_update, predicated
 from jaxrewrite_transforms.shared.predication.conditions import name_for, truth
 from jaxrewrite_transforms.shared.predication.data_tests import keeps_python_values, on_data
@@ -199,6 +200,7 @@ def _converted(site: Site, statement: ast.If) -> Rewrite:
     for name in outputs:
         _check_alike(site, name, [end.bound[name] for end in ends if name in end.bound])
     block, form = _best_form(site, statement, facts, test, arms, outputs)
+    block = arm_shapes.kept_apart(site, block, facts, arms, outputs) if form == "where" else block
     block = tidy.inline([*head, *block], [holder], site.live)
     remedy = "lax.cond" if form == "cond" else "jnp.where"
     message = f"`if` on the traced value {quoted(statement.test)} fails under jit; use {remedy}"
@@ -325,7 +327,7 @@ def _same_type(site: Site, left: Value, right: Value) -> bool:
     if left.dtype == right.dtype == "bool":
         return True
     if any(value.kind == "number" or value.weak for value in (left, right)):
-        return site.rank(left) == site.rank(right) == 0 and site.dtype(left) == site.dtype(right) is not None
+        return left.rank == right.rank == 0 and left.dtype == right.dtype is not None
     return None in (left.dtype, right.dtype) or left.dtype == right.dtype
 
 

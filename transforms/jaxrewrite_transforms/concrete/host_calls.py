@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from dataclasses import replace
 
-from jaxrewrite.api import Blocked, Facts, LibraryCall, Predicate, Rewrite, Rule, Site, library, quoted, syntax
+from jaxrewrite.api import Blocked, Facts, LibraryCall, Predicate, Rewrite, Rule, Site, library, names, quoted, syntax
 from jaxrewrite_transforms.shared.subexpressions import STATEMENTS, Occurrence, occurrences
 
 UNDER_ITS_OWN_JIT = "branch-host-call"
@@ -65,7 +65,7 @@ def _twin(found: Occurrence, call: LibraryCall) -> ast.expr | None:
     site = found.site
     if call.library in ("builtin", "method"):
         return _converted(site, call, found.facts) if len(call.args) == 1 and not call.node.keywords else None
-    if call.qualified in _OVERFLOWING:
+    if call.qualified in _OVERFLOWING and _may_shrink_again(found):
         site.rely_on(Predicate.FITS_32_BITS, call.node)
     if call.qualified == "math.log" and len(call.args) == 2:
         return site.expr("jnp.log(x) / jnp.log(base)", x=call.args[0], base=call.args[1])
@@ -82,18 +82,38 @@ def _twin(found: Occurrence, call: LibraryCall) -> ast.expr | None:
     return site.expr("x.astype(int)", x=new) if call.qualified in _TO_INTEGERS else new
 
 
+def _may_shrink_again(found: Occurrence) -> bool:
+    """Whether Python goes on to divide it, or take its logarithm, where 32 bits would already hold an infinity."""
+    code = [found.site.statement, *found.site.following]
+    held = set(names.binds(found.site.statement))
+
+    def holds_it(part: ast.expr) -> bool:
+        return found.node in names.walk(part) or not held.isdisjoint(names.reads(part))
+
+    for node, facts in found.site.facts.visit(code):
+        match node:
+            case ast.BinOp(left, ast.Div() | ast.Sub()) if facts.value(node).kind == "number" and holds_it(left):
+                return True
+            case ast.Call(function, [operand, *_]) if (facts.qualified(function) or "").startswith("math.log"):
+                if holds_it(operand):
+                    return True
+    return False
+
+
 def _converted(site: Site, call: LibraryCall, facts: Facts) -> ast.expr | None:
     operand, value = call.args[0], facts.value(call.args[0])
     if call.qualified == "item":
-        if value.dtype != "float":
-            site.rely_on(Predicate.DEFAULT_PRECISION, operand)
+        if value.sure_dtype not in ("float", "bool"):
+            # A Python integer does not wrap around as a narrow one does.
+            wide = "int" if value.sure_dtype else "jnp.result_type(x, jnp.int32)"
+            operand = site.expr(f"x.astype({wide})", x=operand)
         return operand if value.rank == 0 else site.expr("x.reshape(())", x=operand)
     if call.qualified == "round" and call.library == "builtin":
         return site.expr("jnp.round(x).astype(int)", x=operand)
     if call.library != "builtin" or call.name not in CONVERSIONS:
         return None
     # The user wrote the cast for the calls that need it, which a recording or a caller may not show.
-    if value.dtype == call.name and all(told.kind == "rank" for told in value.basis) and site.rank(value) == 0:
+    if value.sure_dtype == call.name and value.rank == 0:
         return operand
     is_made_by_jax = (inner := facts.call(operand)) is not None and inner.library == "jax"
     return site.expr(f"x.astype({call.name})" if is_made_by_jax else CONVERSIONS[call.name], x=operand)

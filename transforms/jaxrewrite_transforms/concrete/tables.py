@@ -99,11 +99,11 @@ def _switch(found: Occurrence, lookup: ast.Subscript) -> ast.expr | None:
         return None
     found.site.require_pure([ast.Return(call)], facts)
     found.site.rely_on(Predicate.INDICES_IN_RANGE, lookup.value)
-    found.site.rely_on(Predicate.NOT_NEGATIVE, lookup.slice)
     found.site.rely_on(Predicate.RESULTS_ALIKE)
-    return found.site.expr(
-        "lax.switch(index, arms, operands)", index=lookup.slice, arms=lookup.value, operands=call.args
-    )
+    # Python counts a negative index from the end, where `switch` would take the first.
+    index = "index" if facts.ranges.proves(facts.poly(lookup.slice)) else "index % len(arms)"
+    template = f"lax.switch({index}, arms, operands)"
+    return found.site.expr(template, index=lookup.slice, arms=lookup.value, operands=call.args)
 
 
 RULE = Rule(

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 
-from jaxrewrite.api import Blocked, Compiled, PassedOver, Rewrite, Rule, Scope, Site, Update, names, syntax, value_paths
+from jaxrewrite.api import Blocked, Compiled, PassedOver, Rewrite, Rule, Scope, Site, Update, names, syntax
 from jaxrewrite_transforms.eager.own_function import Mover
 from jaxrewrite_transforms.shared.jitting import hazards
 from jaxrewrite_transforms.shared.jitting.region import Region
-from jaxrewrite_transforms.shared.jitting.statics import jit_decorator
+from jaxrewrite_transforms.shared.jitting.statics import jit_decorator, varying_around
 from jaxrewrite_transforms.shared.jitting.tracing import made_traceable
 
 SEVERAL = 4
@@ -170,42 +170,25 @@ def _jitted(site: Site, region: Region) -> list[ast.stmt]:
     if handler := scope.watching_handler:
         raise Blocked(handler, "an `except` clause may rely on an error that jit would not raise")
     static = hazards.check(region)
-    _require_few_compilations(region, static)
+    _require_few_shapes(region)
     site.mark("jitted")
     site.session.ledger.append(Compiled(tuple(region.block)))
     decorators = [*function.decorator_list, jit_decorator(site, static)]
     return site.replacing([syntax.changed(function, decorator_list=decorators, body=region.block)])
 
 
-def _require_few_compilations(region: Region, static: Sequence[str]) -> None:
+def _require_few_shapes(region: Region) -> None:
     scope, advice = region.scope, "pad to a few sizes, or pass positions that can be traced"
     if scope.observed and scope.observed.eager_calls > len(scope.observed.entries):
-        entries = scope.observed.entries
-        shapes = {tuple((path, seen.shape) for path, seen in entry.items()) for entry in entries}
-        values = {tuple(entry[name].scalar for name in static if name in entry) for entry in entries}
-        if (region.site.heat.has_many_shapes if scope.observed.shapes else len(shapes) >= MANY_SIGNATURES) or 3 <= len(
-            values
-        ) == len(entries):
-            raise Blocked(scope.node, "its shapes or static arguments keep changing, and each compiles anew", advice)
+        shapes = {tuple((path, seen.shape) for path, seen in entry.items()) for entry in scope.observed.entries}
+        if region.site.heat.has_many_shapes if scope.observed.shapes else len(shapes) >= MANY_SIGNATURES:
+            raise Blocked(scope.node, "its shapes keep changing, and each compiles anew", advice)
     for call, facts in scope.calls:
-        loops = [
-            loop
-            for loop in facts.scope.nodes
-            if isinstance(loop, ast.For | ast.While | names.Comprehension) and call in names.walk(loop)
-        ]
-        varying = {name for loop in loops for name in _varying(loop)}
+        varying = varying_around(call, facts.scope)
         for name, argument in (scope.arguments(call) or {}).items():
             cuts = [node for node in names.walk(argument) if isinstance(node, ast.Slice)]
-            growing = any(len(varying & names.reads(cut)) and not _slides(cut, varying) for cut in cuts)
-            if growing or (name in static and not varying.isdisjoint(value_paths(argument, facts))):
+            if any(len(varying & names.reads(cut)) and not _slides(cut, varying) for cut in cuts):
                 raise Blocked(call, f"`{name}` changes on each step of this loop, and each would compile anew", advice)
-
-
-def _varying(loop: ast.AST) -> list[str]:
-    """What a loop changes, unless it walks a few values that are written out."""
-    if isinstance(loop, names.Comprehension):
-        return names.binds([generator.target for generator in loop.generators])
-    return [] if isinstance(getattr(loop, "iter", None), ast.Tuple | ast.List) else names.binds(loop)
 
 
 def _slides(cut: ast.Slice, varying: set[str]) -> bool:

@@ -28,7 +28,7 @@ from jaxrewrite.api import (
     tidy,
 )
 from jaxrewrite_transforms.eager import spans
-from jaxrewrite_transforms.shared.jitting import hazards, objects
+from jaxrewrite_transforms.shared.jitting import hazards, host_numbers
 from jaxrewrite_transforms.shared.jitting.region import Region
 from jaxrewrite_transforms.shared.jitting.statics import jit_decorator
 from jaxrewrite_transforms.shared.jitting.tracing import made_traceable
@@ -148,8 +148,30 @@ class Mover:
         )
         region = Region(self.site, body, inside, self._inputs(body, inside, fields, is_hot), paths, changing, is_hot)
         region = made_traceable(region, ()) if is_hot else region
+        region = self._with_host_arithmetic_outside(region)
         targets = [] if isinstance(last, ast.Return) else [*map(syntax.load, outputs), *map(_expression, stored)]
         return _Helper(region, hazards.check(region), targets)
+
+    def _with_host_arithmetic_outside(self, region: Region) -> Region:
+        """What Python computes from the inputs alone, and more exactly, is computed by the call."""
+        inner = _bound_in_any_scope(region.block)
+        own, moved, paths = set(names.walk(region.block)), {}, dict(region.paths)
+        for node, _ in host_numbers.narrowed(replace(region, site=self.site.aside()), region.inputs):
+            if node in own and inner.isdisjoint(names.reads(node)):
+                spelt = syntax.text(region.source_of(node))
+                name = next((name for name, path in paths.items() if path == spelt), None)
+                name = name or self.site.fresh(*_names_for(node))
+                own -= set(names.walk(node))
+                moved[node], paths[name] = syntax.load(name), spelt
+        if not moved:
+            return region
+        block = syntax.replace(region.block, moved.get)
+        added = {syntax.text(new): region.facts.value(node) for node, new in moved.items()}
+        inputs = tuple(name for name in (*region.inputs, *added) if name in names.live_before(block))
+        varying = region.varying.union(added)
+        return replace(
+            region, block=block, facts=region.facts.binding(added), inputs=inputs, paths=paths, varying=varying
+        )
 
     @staticmethod
     def _require_arrays(results: list[str], facts: Facts, at: ast.stmt) -> None:
@@ -226,6 +248,17 @@ class Mover:
         return bool(is_settings or (parts and parts[0].kind == "object" and parts[0].role != "tree"))
 
 
+def _names_for(node: ast.expr) -> list[str]:
+    match node:
+        case ast.BinOp(ast.Constant(1), ast.Sub(), ast.Name(name)):
+            return [f"one_minus_{name}"]
+        case ast.BinOp(ast.Name(left), ast.Sub(), ast.Name(right)):
+            return [f"{left}_minus_{right}"]
+        case ast.BinOp(_, op):
+            return [{ast.Sub: "difference", ast.Mod: "remainder", ast.Mult: "product"}.get(type(op), "given")]
+    return ["holds"]
+
+
 def _expression(path: str) -> ast.expr:
     return pack([path])
 
@@ -257,7 +290,7 @@ def _uses_whole(block: Block, fields: dict[str, str]) -> bool:
 def _is_constant(path: str, facts: Facts, varying: frozenset[str]) -> bool:
     node = _expression(path)
     if isinstance(node, ast.Attribute):
-        return not objects.is_stored_later(node.attr, facts)
+        return not facts.scope.project.attribute_may_change(facts.scope.module, node.attr)
     return syntax.root_of(node) not in varying
 
 

@@ -31,8 +31,8 @@ def rewrite_comprehension(site: Site) -> Rewrite | None:
         return site.delegate(*inlined)
     for found in occurrences(site):
         # A table that a rule has made is there to keep its arithmetic in Python.
-        if any(site.marked(f"table {name}") for name in names.binds(site.statement)):
-            return None
+        if any(isinstance(node, ast.ListComp) and syntax.is_generated(node) for node in names.walk(found.node)):
+            continue
         if found.hoistable and (spelt := _as_loop(site, found)):
             name, statements = spelt
             found.prelude += statements

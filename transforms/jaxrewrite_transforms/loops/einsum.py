@@ -44,10 +44,23 @@ def rewrite_contraction(site: Site) -> Rewrite | None:
         return None
     require_worthwhile(site, loop)
 
+    spanned = {
+        index
+        for array, own in zip([*arrays, update.array], [*axes, target], strict=True)
+        for axis, index in enumerate(own or ())
+        if facts.value(array).size(axis) == facts.poly(sizes[index])
+    }
+    if not any(facts.value(array).sure_dtype == "float" for array in arrays):
+        site.rely_on(Predicate.WIDE, arrays[0])  # The loop's products of narrow integers wrap around.
+
     def cuts(array: ast.expr, own: list[str]) -> list[ast.expr]:
         whole = [facts.value(array).size(axis) == facts.poly(sizes[index]) for axis, index in enumerate(own)]
-        if not all(whole):
-            site.rely_on(Predicate.LONG_ENOUGH, array)
+        for axis in (axis for axis, full in enumerate(whole) if not full):
+            # einsum raises for an operand that is too short beside one that has the whole length.
+            if own[axis] in spanned:
+                site.rely_on(Predicate.LONG_ENOUGH, array)
+            else:
+                site.rely_on(Predicate.HAS_ENTRIES, array, sizes[own[axis]], value=axis)
         return [ast.Slice(None, None if full else sizes[index]) for full, index in zip(whole, own, strict=True)]
 
     letters = {index: index if len(index) == 1 else "" for index in sizes}

@@ -8,7 +8,7 @@ from __future__ import annotations
 import ast
 from dataclasses import dataclass
 
-from jaxrewrite.api import Block, Facts, Poly, Site, Update, names, syntax
+from jaxrewrite.api import Block, Facts, Poly, Predicate, Site, Update, names, syntax
 from jaxrewrite_transforms.shared.devices import Fast
 
 _EVEN = ("abs", "absolute", "square", "norm", "cos", "cosh")
@@ -32,6 +32,11 @@ def with_both_orders(site: Site) -> Site:
     new = _Mirror(i, j, sums, site.facts.inside(outer).inside(inner)).one_sided(body, {})
     if not sums or new is None or not Fast.BOTH_ORDERS.is_chosen(site):
         return site
+    # A difference of unsigned integers wraps around, and so is not the negative of its mirror image.
+    differences = (node for node in names.walk(body) if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Sub))
+    for array in dict.fromkeys(node.left.value for node in differences if isinstance(node.left, ast.Subscript)):
+        if syntax.path_of(array) and site.facts.value(array).sure_dtype != "float":
+            site.rely_on(Predicate.SIGNED, array)
     others = site.code("if j != i:\n    body", i=i, j=j, body=new)
     nest = syntax.changed(outer, body=[syntax.changed(inner, iter=rows, body=others)])
     return site.moved(site.replacing([nest]), nest)

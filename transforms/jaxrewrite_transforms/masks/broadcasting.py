@@ -29,7 +29,7 @@ def lined_up(out: Writer, operands: Sequence[Operand], fixed: bool = False) -> t
             chosen = {k: flattened(out, selection) for k, selection in chosen.items()}
     dims = chosen[order[0]].dims
     for k in order[1:]:
-        chosen[k], dims = _joined(out, dims, chosen[k])
+        chosen[k], dims = _joined(out, dims, chosen[k], fixed)
     for k, operand in enumerate(result):
         if isinstance(operand, Selection):
             result[k] = chosen[k]
@@ -42,7 +42,7 @@ def _runs_backwards(lanes: Lanes) -> bool:
     return bool(lanes.span and lanes.span.backwards)
 
 
-def _joined(out: Writer, dims: tuple[Dim, ...], other: Selection) -> tuple[Selection, tuple[Dim, ...]]:
+def _joined(out: Writer, dims: tuple[Dim, ...], other: Selection, fixed: bool) -> tuple[Selection, tuple[Dim, ...]]:
     first = Selection(other.full, dims)
     if first.floats != other.floats:
         loose, firm = (first, other) if first.floats else (other, first)
@@ -59,7 +59,10 @@ def _joined(out: Writer, dims: tuple[Dim, ...], other: Selection) -> tuple[Selec
     for mine, index in pairs:
         theirs = None if index is None else other.dims[index]
         if isinstance(mine, Lanes) and isinstance(theirs, Lanes) and index is not None:
-            other = onto(out, other, index, mine)
+            may_stretch = mine.key != theirs.key and not (mine.span or theirs.span)
+            if may_stretch and not fixed:
+                out.site.rely_on(Predicate.EQUAL_COUNTS, out.at)
+            other = onto(out, other, index, mine, stretches=may_stretch and fixed)
         elif Axis.PLAIN in (mine, theirs) and (isinstance(mine, Lanes) or isinstance(theirs, Lanes)):
             out.refuse(f"{quoted(out.at)} sets a selected axis against an ordinary one")
         candidates = [dim for dim in (mine, theirs) if dim is not None]
@@ -108,7 +111,6 @@ def with_plain(out: Writer, dims: tuple[Dim, ...], operand: ast.expr) -> tuple[O
     if value.ragged and value.rank != 0:
         out.refuse(f"the shape of {quoted(operand)} depends on the data too, and it had to stay as it is")
     if value.rank == 0 or value.kind in ("none", "str") or (value.stage == Stage.STATIC and value.kind == "unknown"):
-        out.site.rank(value)
         return operand, dims
     if layout.floats:
         assert layout.rest is not None
@@ -161,7 +163,7 @@ def _assume_shared(out: Writer, operand: ast.expr, scalar: bool) -> None:
         if isinstance(node, ast.Name | ast.Attribute | ast.Subscript) and syntax.path_of(node):
             if out.value(node).rank is None and out.value(node).stage != Stage.STATIC:
                 if scalar:
-                    out.rely_on(Predicate.RANK, node, value=0)
+                    out.rely_on(Predicate.SCALAR_OPERAND, node, value=0)
                 else:
                     out.rely_on(Predicate.SAME_FOR_EACH_ENTRY, node)
 
@@ -198,5 +200,6 @@ def as_entries(out: Writer, target: Selection, value: ast.expr) -> Operand:
         return Selection(spread(out, value, 1, 1, lanes), target.dims)
     if (lanes.span and lanes.span.window) or Named.ENTRIES.fits(path) == out.site.prefers("entries"):
         return value
+    out.check(out.expr("jnp.ndim(x) == 2", x=value))
     out.rely_on(Predicate.ONE_FOR_EACH_ENTRY, value)
     return Selection(spread(out, value, 2, 2, lanes), target.dims)

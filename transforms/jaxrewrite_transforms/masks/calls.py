@@ -80,7 +80,7 @@ def _as_index(out: Writer, found: LibraryCall) -> list[Term] | None:
     if name == "delete" and out.facts.traced(args[1]) and out.site.rank(out.value(args[1])) == 0:
         if not written and out.site.rank(out.value(args[0])) != 1:
             out.check(out.expr("x.ndim == 1", x=args[0]))
-            out.rely_on(Predicate.RANK, args[0], value=1)
+            out.rely_on(Predicate.ASSERTED_RANK, args[0], value=1)
         inside = is_nonnegative(args[1], out.facts, out.history)
         return [*lead, out.expr(f"jnp.arange(n) != {'k' if inside else 'k % n'}", n=size, k=args[1])]
     if name in ("dynamic_slice", "dynamic_slice_in_dim") and len(args) > 2:
@@ -100,7 +100,8 @@ def _located(out: Writer, found: LibraryCall, lanes: Lanes) -> Term:
         case "extract" | "compress":
             axes = reductions.written_axes(out, found.argument(2, "axis"))
             array = found.args[1] if axes else out.expr("jnp.ravel(x)", x=found.args[1])
-            out.rely_on(Predicate.MASK_COVERS, array, lanes.mask, found.args[1])
+            length = size_of(array, axes[0]) if axes else out.expr("jnp.size(x)", x=found.args[1])
+            out.ensure(found.args[1], out.expr("mask.size == length", mask=lanes.mask, length=length))
             if axes and axes[0] < 0:
                 out.refuse(f"{quoted(out.at)} counts its axis from the end")
             return slot_of(out, array, [*[ALL] * (axes or [0])[0], moves.flat_lanes(out, lanes).mask]).result

@@ -9,6 +9,7 @@ from jaxrewrite.api import LibraryCall, Predicate, Update, names, quoted, syntax
 from jaxrewrite_transforms.masks import callees, calls, elementwise, products, shapes, updates
 from jaxrewrite_transforms.masks.broadcasting import Operand
 from jaxrewrite_transforms.masks.indexing import slot_of
+from jaxrewrite_transforms.masks.lanes import thin
 from jaxrewrite_transforms.masks.selection import Coordinates, Escapes, Selection, Term, is_plain, or_plain
 from jaxrewrite_transforms.masks.sources import coordinate, selects
 from jaxrewrite_transforms.masks.windows import indexed
@@ -171,7 +172,10 @@ def _index(out: Writer, index: ast.expr) -> list[Term]:
 def _subscript(out: Writer, node: ast.expr, array: ast.expr, index: ast.expr) -> Term:
     grid = out.facts.call(index)
     if grid and grid.name == "ix_" and len(grid.args) == 2 and isinstance(node, ast.Subscript):
-        if not all(is_plain(evaluate(out, part)) for part in grid.args):
+        terms = [evaluate(out, part) for part in grid.args]
+        if not all(map(is_plain, terms)):
+            for lanes in (one for term in terms if isinstance(term, Selection) for one in term.lanes):
+                thin(out, lanes)
             return evaluate(out, out.expr("x[rows][:, columns]", x=array, rows=grid.args[0], columns=grid.args[1]))
     base, parts = evaluate(out, array), _index(out, index)
     if isinstance(base, Coordinates | tuple):

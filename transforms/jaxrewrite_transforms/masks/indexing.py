@@ -216,7 +216,7 @@ def _axes_of_index(out: Writer, part: ast.expr) -> tuple[Dim, ...]:
     if value.rank or value.kind in ("list", "tuple"):
         out.refuse(f"{quoted(out.at)} mixes a selection with an array of indices", "index in two steps")
     if out.site.rank(value) is None:
-        out.rely_on(Predicate.RANK, part, value=0)
+        out.ensure(part, out.expr("jnp.ndim(k) == 0", k=part))
     return ()
 
 

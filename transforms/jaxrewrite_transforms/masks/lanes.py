@@ -57,7 +57,7 @@ def thin(out: Writer, lanes: Lanes) -> Lanes:
     """The lanes, with a check that their mask has one axis."""
     if lanes.rank is None:
         out.check(out.expr("mask.ndim == 1", mask=lanes.mask))
-        out.rely_on(Predicate.RANK, lanes.mask, value=1)
+        out.rely_on(Predicate.ASSERTED_RANK, lanes.mask, value=1)
     elif lanes.thick:
         out.refuse(f"{quoted(lanes.mask)} selects along several axes at once", "flatten the mask and the array")
     return replace(lanes, rank=1)
@@ -90,8 +90,8 @@ def flattened(out: Writer, selection: Selection) -> Selection:
     return replace(selection, full=full, dims=with_dim(dims, index, flat_lanes(out, lanes)), variable="")
 
 
-def onto(out: Writer, selection: Selection, index: int, target: Lanes) -> Selection:
-    """The selection with the entries along one axis moved to other lanes, of which there are as many."""
+def onto(out: Writer, selection: Selection, index: int, target: Lanes, *, stretches: bool = False) -> Selection:
+    """With the entries along one axis moved to other lanes, of which there are as many unless it `stretches` one."""
     source = selection.dims[index]
     assert isinstance(source, Lanes)
     if source.key == target.key and source.thick == target.thick:
@@ -104,10 +104,9 @@ def onto(out: Writer, selection: Selection, index: int, target: Lanes) -> Select
         return Selection(selection.full, dims, ramp=selection.ramp)
     if selection.ramp:
         return Selection(position(out, target), dims, ramp=True)
-    if not (source.span or target.span):
-        out.site.rely_on(Predicate.EQUAL_COUNTS, out.at)
-    source = flat_lanes(out, source)
-    lanes = lane_at(out, source, position(out, target))
+    source, where = flat_lanes(out, source), position(out, target)
+    where = out.expr("jnp.minimum(k, n - 1)", k=where, n=count(out, source)) if stretches else where
+    lanes = lane_at(out, source, where)
     return Selection(syntax.subscript(selection.full, along(dims, index, lanes)), dims)
 
 

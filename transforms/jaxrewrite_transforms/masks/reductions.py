@@ -152,7 +152,7 @@ def _extreme(out: Writer, job: Reduction, which: str, function: ast.expr | None 
         out.rely_on(Predicate.FLOAT_VALUES, full)
         return job.on(out.expr("jnp.where(mask, x, jnp.nan)", mask=mask, x=full), function)
     worst = out.expr("-jnp.inf" if which == "max" else "jnp.inf")
-    dtype = out.site.dtype(out.value(full))
+    dtype = out.value(full).sure_dtype
     if dtype != "float":
         # Integers have no infinity, and no gradient that a tie with the starting value could split.
         full = out.named(full, "values", "entries", "terms")

@@ -38,7 +38,8 @@ def _is_traced_mask(part: ast.expr, facts: Facts) -> bool:
     value = facts.value(part)
     if value.dtype is None and value.kind in ("array", "unknown") and not value.ragged and value.rank != 0:
         # A variable that the function itself calls a mask, and gets from code that cannot be seen into.
-        return isinstance(part, ast.Name) and part.id in facts.bound and Named.PLAINLY_MASK.fits(part.id)
+        is_own = isinstance(part, ast.Name) and part.id in facts.bound and part.id not in facts.scope.parameters
+        return isinstance(part, ast.Name) and is_own and Named.PLAINLY_MASK.fits(part.id)
     if value.dtype != "bool" or value.kind not in ("array", "unknown") or value.stage == Stage.STATIC:
         return False
     root = syntax.root_of(part)
@@ -48,7 +49,9 @@ def _is_traced_mask(part: ast.expr, facts: Facts) -> bool:
 def lanes_of(out: Writer, mask: ast.expr) -> Lanes:
     value = out.value(mask)
     if out.site.dtype(value) is None:
-        out.rely_on(Predicate.BOOLEAN, mask)
+        mask = out.named(mask, "mask", "keep", "selected")
+        out.check(out.expr("mask.dtype == bool", mask=mask))
+        out.rely_on(Predicate.ASSERTED_BOOLEAN, mask)
     key = out.key(mask)
     negated = isinstance(mask, ast.UnaryOp) and syntax.path_of(mask.operand) and out.is_settled(mask)
     return Lanes(key, mask if negated else out.kept(mask, "mask", "keep", "selected"), out.site.rank(value))
@@ -81,7 +84,7 @@ def _trailing(out: Writer, array: ast.expr, lanes: Lanes, lead: int) -> int | No
     if (rank := out.site.rank(value)) is not None and (lanes.rank or rank == lead + 1):
         return max(rank - lead - (lanes.rank or 1), 0)
     if gained and max(gained) + lead == -1 and not lead:
-        out.rely_on(Predicate.ONE_AXIS_MORE, array, lanes.mask)
+        out.ensure(array, out.expr("x.ndim == mask.ndim + 1", x=array, mask=lanes.mask))
         return 1
     return None
 
@@ -112,6 +115,7 @@ def as_mask(out: Writer, array: ast.expr, parts: list[Term]) -> Lanes | None:
     if len(parts) == 1 and isinstance(parts[0], Coordinates):
         lanes = parts[0].lanes
         if not _covers(out.value(lanes.mask), out.value(array)):
+            out.check(out.expr("x.shape[: mask.ndim] == mask.shape", x=array, mask=lanes.mask))
             out.rely_on(Predicate.AS_LONG_AS_MASK, array, lanes.mask)
         return lanes
     found = [part for part in parts if isinstance(part, Selection)]
@@ -131,8 +135,9 @@ def as_own_axis(out: Writer, array: ast.expr, parts: list[Operand], index: int) 
         return None
     lanes = part.lanes[0]
     if (length := out.value(lanes.mask).size()) is None or length != out.value(array).size(index):
-        if out.site.prefers("general"):
+        if out.site.prefers("general") or not out.hoists:
             return None
+        out.check(out.expr("x.shape[k] == mask.size", x=array, k=index, mask=lanes.mask))
         out.rely_on(Predicate.AXIS_AS_LONG_AS_MASK, array, lanes.mask, value=index)
     return lanes
 

@@ -133,7 +133,7 @@ def bounded(out: Writer, array: ast.expr, axis: int, cut: ast.Slice) -> tuple[La
     window = window_of(array, axis, cut, out.facts, out.history)
     if window and window.fit == Fit.DATA:
         if not _nonnegative(out, start):
-            out.rely_on(Predicate.START_NOT_NEGATIVE, array, start)
+            return _anywhere(out, start, stop, length, size, f"{known or out.key(size)}")
     elif not _nonnegative(out, cut.lower) or not (_nonnegative(out, stop) or _assumed_after(out, start, stop, length)):
         return None
     steps = out.kept(out.expr("jnp.arange(n)", n=length), "offsets", "steps")
@@ -147,6 +147,21 @@ def bounded(out: Writer, array: ast.expr, axis: int, cut: ast.Slice) -> tuple[La
     name = f"{out.key(start)} to {out.key(stop)}"
     span = Span(steps, first, out.kept(end, "end"), window=name)
     return Lanes(f"{name} of {known or out.key(size)}", mask, 1, span), places
+
+
+def _anywhere(
+    out: Writer, start: ast.expr, stop: ast.expr, length: ast.expr, size: ast.expr, axis_name: str
+) -> tuple[Lanes, ast.expr]:
+    """A window whose bounds may be negative, and then count from the end."""
+    name, steps = f"{out.key(start)} to {out.key(stop)}", out.kept(
+        out.expr("jnp.arange(n)", n=length), "offsets", "steps"
+    )
+    first = out.kept(out.expr("jnp.maximum(start, 0)", start=_wrapped(out, start, size, "start")), "first")
+    end = out.kept(out.expr("jnp.minimum(stop, size)", stop=_wrapped(out, stop, size, "stop"), size=size), "end")
+    places = out.kept(out.expr("first + steps", first=first, steps=steps), "positions", "indices")
+    mask = out.kept(out.expr("places < end", places=places, end=end), "inside", "in_window")
+    span = Span(steps, ZERO, out.kept(out.expr("end - first", end=end, first=first), "width"), window=name)
+    return Lanes(f"{name} of {axis_name}", mask, 1, span), places
 
 
 def as_long_as_a_head(out: Writer, array: ast.expr, cut: ast.Slice) -> Selection | None:

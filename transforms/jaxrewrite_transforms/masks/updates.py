@@ -105,10 +105,7 @@ def _keeps_dtype(out: Writer, array: ast.expr, method: str, value: Operand) -> b
     needed = "float" if method in ("divide", "power") else given.dtype
     if needed == "bool":
         return True
-    if out.value(array).dtype not in order[order.index(needed) :]:
-        return False
-    out.site.dtype(out.value(array))
-    return True
+    return out.value(array).sure_dtype in order[order.index(needed) :]
 
 
 def _scattered(out: Writer, slot: Slot, method: str, value: Operand) -> ast.expr:

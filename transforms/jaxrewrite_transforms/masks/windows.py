@@ -9,7 +9,7 @@ import ast
 from dataclasses import dataclass
 
 from jaxrewrite.api import Blocked, Facts, Poly, Predicate, Rewrite, Site, Update, call, names, quoted, syntax
-from jaxrewrite_transforms.masks.bounds import Fit, Window, axis_of, is_array, size_of, window_of
+from jaxrewrite_transforms.masks.bounds import Fit, Window, axis_of, is_array, is_nonnegative, size_of, window_of
 from jaxrewrite_transforms.shared.subexpressions import Occurrence, occurrences
 
 
@@ -96,7 +96,8 @@ def _secure(site: Site, access: Access, position: int, window: Window) -> None:
         site.rely_on(Predicate.NOT_NEGATIVE, stride)
     if window.fit in (Fit.INSIDE, Fit.LEAVES):
         return
-    site.rely_on(Predicate.SLICE_INSIDE, access.array, access.slot)
+    is_exact = window.fit is not Fit.DATA or access.update or _has_to_be_whole(site, access)
+    site.rely_on(Predicate.SLICE_CHECKED if is_exact else Predicate.SLICE_INSIDE, access.array, access.slot)
     first, last = window.reach
     size = size_of(access.array, access.axis(position))
     tests = [site.expr("first >= 0", first=first)] if first else []
@@ -108,10 +109,34 @@ def _secure(site: Site, access: Access, position: int, window: Window) -> None:
     access.found.add([ast.Assert(test, message) for test in tests if syntax.text(test) not in checked])
 
 
+def _has_to_be_whole(site: Site, access: Access) -> bool:
+    """Whether the original raises for a window that is cut short, unless to one entry, which it then stretches."""
+    code, held = [site.statement, *site.following], [access.found.node]
+    if (pair := syntax.assigned(site.statement)) and pair[1] is access.found.node:
+        held = [node for node in names.walk(site.following) if isinstance(node, ast.Name) and node.id == pair[0]]
+    for node, facts in site.facts.visit(code):
+        call, update, added = facts.call(node), Update.of(node), syntax.appended(node)
+        operands = call.args if call and call.name in ("dot", "vdot", "multiply") else ()
+        operands = (node.left, node.right) if isinstance(node, ast.BinOp) else operands
+        if (update and update.value in held) or (added and added[2] in held and site.place.loops):
+            return True
+        others = [part for part in operands if part not in held] if any(part in held for part in operands) else []
+        for other in (other for other in others if syntax.path_of(other) and not facts.value(other).ragged):
+            if facts.value(other).rank is None and syntax.path_of(other) in site.scope.parameters:
+                site.rely_on(Predicate.RANK, other, value=len(access.windows))
+                return True
+            if site.rank(facts.value(other)):
+                return True
+    return False
+
+
 def _read(site: Site, access: Access) -> ast.expr:
     facts, parts, windows = access.found.facts, access.parts, access.windows
     others = [part for k, part in enumerate(parts) if k not in windows]
     rest = [ast.Slice() if k in windows else part for k, part in enumerate(parts)]
+    # Past the end a gather repeats the last entry, as broadcasting does with a slice that has only that one.
+    if Fit.DATA in access.fits and not site.fails_today and (grid := _index_arrays(site, access)):
+        return site.expr('x.at[grid].get(mode="clip")', x=access.array, grid=syntax.join_index(grid))
     if len(windows) > 1:
         if all(map(syntax.is_full_slice, others)) and (rank := site.rank(facts.value(access.array))):
             starts = [windows[k].start if k in windows else ast.Constant(0) for k in range(rank)]
@@ -166,8 +191,20 @@ def _index_arrays(site: Site, access: Access) -> list[ast.expr] | None:
     for later, (position, window) in enumerate(reversed(access.windows.items())):
         steps = site.expr("jnp.arange(n)", n=window.length)
         steps = syntax.subscript(steps, [ast.Slice(), *[ast.Constant(None)] * later])
-        parts[position] = ast.BinOp(window.start, ast.Add(), steps)
+        start = window.start
+        if _may_straddle_zero(site, access, window):
+            # From a negative start to a stop that is not, a slice is empty.
+            template = "jnp.where((start < 0) & (start + n >= 0), size, start)"
+            start = site.expr(template, start=start, n=window.length, size=size_of(access.array, access.axis(position)))
+        parts[position] = ast.BinOp(start, ast.Add(), steps)
     return parts
+
+
+def _may_straddle_zero(site: Site, access: Access, window: Window) -> bool:
+    """Only for an update by one value: an array of values does not fit an empty slice, so that the original raises."""
+    facts = access.found.facts
+    is_data = window.fit is Fit.DATA and not is_nonnegative(window.start, facts, site.before)
+    return is_data and access.update is not None and not facts.value(access.update.value).rank
 
 
 def _written(site: Site, access: Access, update: Update) -> ast.expr:

@@ -21,6 +21,7 @@ from jaxrewrite.api import (
     Update,
     Value,
     assign,
+    library,
     names,
     quoted,
     syntax,
@@ -112,7 +113,7 @@ class Writer:
         if not isinstance(node, ast.Call) or syntax.is_generated(node) or Update.of(node):
             return False
         if found := self.facts.call(node):
-            return found.qualified == "next" or found.qualified.startswith(("numpy.random", "random."))
+            return found.library != "method" and not library.is_pure(found.qualified)
         return bool(syntax.path_of(node.func)) and not self.facts.scope.callee(node.func, self.facts)
 
     def refuse(self, reason: str, advice: str = "") -> NoReturn:
@@ -182,6 +183,12 @@ class Writer:
             self.refuse(f"it is not clear whether {quoted(test)}", "annotate the shapes, or record a call with --run")
         if not any(isinstance(done, ast.Assert) and syntax.same(done.test, test) for done in self.block):
             self.emit(ast.Assert(test, None))
+
+    def ensure(self, subject: ast.expr, test: ast.expr) -> None:
+        """`check` it, and keep the numerical check to the shapes that pass."""
+        if self.returns is None:
+            self.check(test)
+            self.rely_on(Predicate.ASSERTED_SHAPES, subject, test)
 
     def unknown_axes(self, origin: str, full: ast.expr, known: tuple[Dim, ...]) -> tuple[Dim, ...]:
         """The axes that `full` has besides those in `known`, as far as any pass has found out."""

@@ -14,6 +14,10 @@ def made_up_for(site: Site, call: LibraryCall, twin: ast.Call, facts: Facts) -> 
         raise Blocked(call.node, reason, "pass them by keyword")
     if name in library.FLOATS_FOR_INTEGERS:
         _require_floats(site, call, facts)
+    for item in call.node.keywords:
+        if item.arg in library.IGNORED_OPTIONS.get(name, ()):
+            reason = f"the twin of {quoted(call.node.func)} does not treat `{item.arg}` as the original does"
+            raise Blocked(call.node, reason, "leave it out, and pass the whole matrix")
     given = {item.arg for item in twin.keywords}
     added = [
         ast.keyword(option, ast.Constant(value))
@@ -33,8 +37,9 @@ def made_up_for(site: Site, call: LibraryCall, twin: ast.Call, facts: Facts) -> 
 def _require_floats(site: Site, call: LibraryCall, facts: Facts) -> None:
     operands = call.args[: 1 if call.name == "polyder" else 2]
     dtypes = [facts.value(operand).dtype for operand in operands]
-    if "float" in dtypes:
+    if "float" in dtypes and site.dtype(facts.value(operands[dtypes.index("float")])):
         return
+    dtypes = [None if dtype == "float" else dtype for dtype in dtypes]
     if None not in dtypes:
         reason = f"JAX computes {quoted(call.node.func)} of integers in floats, and NumPy in integers"
         raise Blocked(call.node, reason, "convert them to floats first")

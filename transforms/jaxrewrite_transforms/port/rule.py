@@ -12,7 +12,6 @@ from jaxrewrite.api import (
     Blocked,
     Cost,
     Demand,
-    Named,
     PassedOver,
     Predicate,
     Rewrite,
@@ -171,9 +170,6 @@ class _Porter:
         apart = {*interface.written, *pure.parameters.scalars, *pure.parameters.static}
         apart |= {name for name in pure.presumed if not pure.parameters.ranks[name]}
         others = [n for n in scope.parameters if n not in apart and known[n].kind in ("array", "numpy", "unknown")]
-        for name in [name for name in others if name not in pure.parameters.arrays and Named.SCALAR.fits(name)]:
-            site.rely_on(Predicate.NOT_A_VIEW, name)
-            others.remove(name)
         shared = sorted(names.reads(original.body) - scope.locals)
         others += [
             name for name in shared if scope.outer_value(name).kind == "numpy" and scope.outer_value(name).rank != 0
@@ -190,8 +186,8 @@ class _Porter:
     def _has_hasty_caller(self, scope: Scope) -> bool:
         return any(
             callers.writes_to_argument(call, callers.own_code(caller), partial(self._passed, caller))
-            for call, caller in _calls_of(scope)
-            if not self._will_be_ported(caller)
+            for call, caller in callers.calls_of(scope)
+            if caller.module is not scope.module or not self._will_be_ported(caller)
         )
 
     def _will_be_ported(self, caller: Scope) -> bool:

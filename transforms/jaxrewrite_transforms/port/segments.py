@@ -9,7 +9,7 @@ import ast
 from dataclasses import dataclass, field
 from typing import Any
 
-from jaxrewrite.api import Block, Facts, Poly, Predicate, Site, names, syntax, tidy
+from jaxrewrite.api import Block, Facts, Poly, Site, names, syntax, tidy
 from jaxrewrite_transforms.port.code import dependents, in_place_of, values_read
 
 
@@ -84,7 +84,6 @@ class Segments:
             self.vectors.update(
                 name for array in flat if facts.value(array).rank is None for name in names.reads(array)
             )
-            self.site.rely_on(Predicate.BOUNDS_NOT_NEGATIVE, flat[0], cut)
             sliced = next(p.value for p in names.walk(node) if isinstance(p, ast.Subscript) and p.slice is cut)
             loop = self.site.code(
                 """
@@ -96,14 +95,20 @@ class Segments:
                 shape=self.site.expr("x.shape[1:]", x=last.value) if last else "()",
                 leaves=leaves,
                 k=index,
-                start=cut.lower or 0,
-                stop=cut.upper or 0,
+                start=self._from_the_start(cut.lower, sliced, facts),
+                stop=self._from_the_start(cut.upper, sliced, facts),
                 sliced=sliced,
                 term=ast.BinOp(items[0], ast.Mult(), items[1]) if len(items) == 2 else items[0],
             )
             rest = syntax.replace(statement, {node: syntax.load(total)}.get)
             return [*(in_place_of(statement, part) for part in loop), *self._statement(rest, facts.after(loop))]
         return [statement]
+
+    def _from_the_start(self, bound: ast.expr | None, array: ast.expr, facts: Facts) -> ast.expr:
+        """A negative bound of a slice counts from the end, and that of a range does not."""
+        if bound is None or facts.ranges.proves(facts.poly(bound)):
+            return bound or ast.Constant(0)
+        return self.site.expr("jnp.where(k < 0, jnp.maximum(k + len(x), 0), k)", k=bound, x=array)
 
     def _may_be_vector(self, array: ast.expr, facts: Facts) -> bool:
         value = facts.value(array)

@@ -30,6 +30,7 @@ RENAMED_KEYWORDS = {"a_min": "min", "a_max": "max", "newshape": "shape"}
 LAYOUT_FUNCTIONS = ("zeros", "ones", "empty", "full", "array", "asarray", "copy", "zeros_like", "empty_like")
 SORTED_ARGUMENT = {"interp": 1, "searchsorted": 0, "digitize": 1}
 """On anything else, NumPy's search and JAX's end in different places."""
+WIDENING = ("cumsum", "cumprod", "nancumsum", "nancumprod", "numpy.add.accumulate", "numpy.multiply.accumulate")
 SORT_FUNCTIONS = ("sort", "argsort")
 NARROW_TYPES = ("bool", "bool_", "int8", "int16", "int32", "uint8", "uint16", "uint32")
 
@@ -94,10 +95,17 @@ class _Translator:
         if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mult):
             for mask, other in ((node.left, node.right), (node.right, node.left)):
                 if facts.value(mask).dtype == "bool" and facts.value(other).stage != Stage.STATIC:
-                    self.site.rely_on(Predicate.FINITE_FACTOR, other)
+                    return self._times_a_mask(mask, other, facts)
         if isinstance(node, ast.Subscript):
             return self._subscript(node, facts)
         return None
+
+    def _times_a_mask(self, mask: ast.expr, other: ast.expr, facts: Facts) -> ast.expr | None:
+        """Times False, XLA makes 0 of a NaN or an infinity, and NumPy does not."""
+        if facts.value(other).dtype in ("int", "bool"):
+            return None
+        template = "jnp.where(mask, x, 0 * x)"
+        return self.site.expr(template, mask=self._done(mask), x=self._done(other))
 
     def _done(self, node: ast.expr) -> Any:
         return syntax.replace(node, self.choose)
@@ -145,6 +153,15 @@ class _Translator:
             return self.site.expr("jnp.asarray(x, dtype=wide)", x=args[0], wide=library.WIDEST[call.name])
         if dtype := self._missing_dtype(call, facts):
             keywords.append(ast.keyword("dtype", syntax.load(dtype)))
+        elif (
+            (call.name in WIDENING or call.qualified in WIDENING)
+            and call.args
+            and not call.dtype_argument()
+            and len(call.args) < 3
+        ):
+            if facts.value(call.args[0]).sure_dtype != "float" and facts.value(call.args[0]).kind != "list":
+                # NumPy widens narrow integers here as it does in a sum, and JAX only in a sum.
+                keywords.append(ast.keyword("dtype", self.site.expr("jnp.sum(x).dtype", x=args[0])))
         if call.library == "method":
             function = syntax.changed(call.node.func, value=args[0])
             return syntax.changed(call.node, func=function, args=args[1:], keywords=keywords)
@@ -200,8 +217,7 @@ class _Translator:
             # Else the array would be weakly typed, and take the dtype of whatever it meets first.
             fill = facts.value(call.args[1])
             return fill.dtype if fill.kind == "number" and fill.dtype in ("float", "int") else ""
-        widens = call.name in ("cumsum", "cumprod") and facts.value(call.args[0]).dtype == "int"
-        return "int" if widens and self._is_narrow(call.args[0], facts) else ""
+        return ""
 
     def _is_narrow(self, node: ast.expr, facts: Facts) -> bool:
         value = facts.value(node)

@@ -27,7 +27,7 @@ _NUMPY = _words("""
     logical_xor logspace matmul max maximum mean median meshgrid mgrid min minimum mod modf moveaxis multiply
     nan nan_to_num nanargmax nanargmin nancumprod nancumsum nanmax nanmean nanmedian nanmin nanpercentile
     nanprod nanquantile nanstd nansum nanvar ndim negative newaxis nextafter nonzero not_equal ogrid ones
-    ones_like outer packbits pad partition percentile pi polyadd polyder polyfit polyint polymul polysub
+    ones_like outer packbits pad partition percentile pi polyadd polyder polyfit polyint polysub
     polyval positive pow power prod promote_types ptp quantile r_ rad2deg radians ravel real reciprocal
     remainder repeat reshape result_type right_shift rint roll rollaxis rot90 round s_ searchsorted select
     setdiff1d shape sign signbit sin sinc sinh size sort spacing split sqrt square squeeze stack std subtract
@@ -134,10 +134,9 @@ ONE_TRIANGLE = {
     "numpy.linalg.eigvalsh": "jnp.linalg.eigh(x, symmetrize_input=False)[0]",
     "scipy.linalg.eigh": "tuple(jnp.linalg.eigh(x, symmetrize_input=False))",
 }
-FLOATS_FOR_INTEGERS = frozenset(
-    {"numpy.convolve", "numpy.correlate", "numpy.reciprocal", "numpy.polyder", "numpy.polymul"}
-)
-ALIKE_POSITIONS = {"numpy.histogram": 3, "numpy.histogram2d": 4, "numpy.linalg.pinv": 1}
+FLOATS_FOR_INTEGERS = frozenset({"numpy.convolve", "numpy.correlate", "numpy.reciprocal", "numpy.polyder"})
+IGNORED_OPTIONS = {"scipy.linalg.solve": ("assume_a", "lower", "transposed")}
+ALIKE_POSITIONS = {"scipy.linalg.solve": 2, "numpy.histogram": 3, "numpy.histogram2d": 4, "numpy.linalg.pinv": 1}
 """How many arguments a twin takes in the same order."""
 
 
@@ -157,9 +156,7 @@ def twin_of(dotted: str) -> str | None:
 _UNLIKE_OPTIONS = _words(
     "out where order casting like subok copy ndmin edge_order overwrite_a overwrite_b check_finite"
 )
-_UNLIKE_FUNCTIONS = _words(
-    "pinv eigh eigvalsh cholesky histogram histogram2d reciprocal convolve correlate polyder polymul"
-)
+_UNLIKE_FUNCTIONS = _words("pinv eigh eigvalsh cholesky histogram histogram2d reciprocal convolve correlate polyder")
 
 
 def takes_alike(call: LibraryCall) -> bool:

@@ -135,7 +135,7 @@ def kept_at_every_step(site: Site, loop: ast.For) -> tuple[Block, ast.stmt] | No
         if not names.reads(period).isdisjoint(names.binds([loop, *site.following])) or site.place.loops:
             continue
         if any(is_singular(found[2], inside.after(loop.body[: loop.body.index(statement)])) for found in added):
-            site.rely_on(Predicate.FINITE_GRADIENT_BETWEEN, lists[0])
+            site.relies_on_finite_gradient(lists[0])
         if not site.facts.proves(Poly.parse(period)):
             site.rely_on(Predicate.STATIC_INTEGER, period)
             site.rely_on(Predicate.POSITIVE, period)

@@ -105,6 +105,9 @@ def _filled(
     )
     uses_of(site.moved([*site.block[: start + 1], *others], made), name)
     site.rely_on(Predicate.SCALAR_ITEMS, name)
+    for given in sorted(names.reads(stored).intersection(site.scope.parameters)):
+        if site.facts.value(syntax.load(given)).kind == "array":
+            site.rely_on(Predicate.REAL, given)
     array = site.code(
         "table = jnp.full(shape, fill, dtype=kind)",
         table=name,

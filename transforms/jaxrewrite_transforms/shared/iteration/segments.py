@@ -96,8 +96,26 @@ class _Tables:
                 ):
                     is_plain = not any(isinstance(node, ast.Call) for node in names.walk(lower))
                     if is_plain and names.reads(lower) & set(names.binds(self.loop)) == {self._index}:
-                        return data, lower
+                        return (data, lower) if self._runs_one_way(lower) else None
         return None
+
+    def _runs_one_way(self, edge: ast.expr) -> bool:
+        """Whether it only rises or only falls with the counter. In any other order, bins would overlap."""
+        match edge:
+            case ast.Subscript(ast.Name(table), index):
+                made = [
+                    value for one in self.site.before for name, value in syntax.definitions_in(one) if name == table
+                ]
+                call = self.site.facts.call(made[-1]) if made else None
+                is_spaced = call and call.name in ("linspace", "logspace", "geomspace", "arange", "sort")
+                return bool(is_spaced) and syntax.path_of(index) == self._index
+            case ast.BinOp(left, ast.Add() | ast.Sub() | ast.Mult() | ast.Div() as op, right):
+                if self._index not in names.reads(right):
+                    return self._runs_one_way(left)
+                return (
+                    self._index not in names.reads(left) and not isinstance(op, ast.Div) and self._runs_one_way(right)
+                )
+        return syntax.path_of(edge) == self._index
 
     def _looked_up(self, node: ast.AST) -> ast.expr | None:
         found = self.site.facts.call(node)
@@ -112,7 +130,7 @@ class _Tables:
         labels = self._labels(mask) if mask else None
         if not isinstance(operand, ast.Subscript) or not labels or not self._is_fixed(operand.value):
             return None
-        if self.site.dtype(self.site.facts.value(operand.value)) not in ("float", None):
+        if self.site.facts.value(operand.value).dtype not in ("float", None):
             return None
         sums = self._sums(operand.value, labels, found.name, is_along=bool(axis) or mask is not operand.slice)
         total = self.site.expr("table[k]", table=sums, k=self._index)
@@ -134,8 +152,8 @@ class _Tables:
         is_flat = syntax.text(data) in self._are_flat or site.rank(site.facts.value(data)) == 1
         flat = data if is_flat else site.expr("jnp.ravel(x)", x=data)
         if lower is None:
-            if site.dtype(site.facts.value(data)) != "int":
-                site.rely_on(Predicate.INTEGERS, data)
+            if site.facts.value(data).sure_dtype != "int":
+                site.rely_on(Predicate.POSITIONS, data)
             return flat
         each = ast.ListComp(
             lower, [ast.comprehension(self.loop.target, site.expr("range(n + 1)", n=self.count), [], 0)]
@@ -146,8 +164,9 @@ class _Tables:
         # Python computes such edges in 64 bits.
         is_exact = is_on_host and not isinstance(lower, ast.Subscript)
         name = self._named(site.expr("jnp.array(x)", x=each) if is_exact else edges, "edges", "bin_edges")
-        site.rely_on(Predicate.RISING_EDGES, lower)
-        bins = site.expr("jnp.searchsorted(edges, x, side='right') - 1", edges=name, x=flat)
+        # Between edges that fall, every bin is empty.
+        template = "jnp.where(edges[0] < edges[-1], jnp.searchsorted(edges, x, side='right') - 1, -1)"
+        bins = site.expr(template, edges=name, x=flat)
         return syntax.load(self._named(bins, "bin_of", "labels"))
 
     def _divided_exactly(self, node: ast.AST) -> ast.expr | None:
@@ -165,7 +184,7 @@ class _Tables:
     def _sums(self, values: ast.expr, labels: tuple[ast.expr, ast.expr | None], name: str, *, is_along: bool) -> str:
         site, facts = self.site, self.site.facts
         rank, own = site.rank(facts.value(labels[0])), site.rank(facts.value(values))
-        site.rely_on(Predicate.WIDE_FLOATS, values)
+        site.rely_on(Predicate.WIDE, values)
         if is_along and rank != 1:
             site.rely_on(Predicate.RANK, labels[0], value=1)
             self._are_flat.add(syntax.text(labels[0]))

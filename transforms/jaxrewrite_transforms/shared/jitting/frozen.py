@@ -1,15 +1,16 @@
-"""`jit` keeps the globals that it saw on the first call, so it may read only those that never change."""
+"""`jit` keeps what it read on the first call, so all that is no argument has to be something that never changes."""
 
 from __future__ import annotations
 
 import ast
 from collections.abc import Collection
 
-from jaxrewrite.api import MUTATORS, Blocked, Facts, Module, Predicate, Scope, library, names, quoted, syntax
+from jaxrewrite.api import Blocked, Facts, Module, Predicate, Scope, library, names, quoted, syntax
 from jaxrewrite_transforms.shared.jitting.region import Region
 
 PASS_IT = "pass it as an argument"
-LIBRARIES = (*library.PURE_MODULES, "scipy")
+_OF_CONSTANTS = ("jax", "numpy", "math", "cmath", "scipy", "optax", "flax", "equinox", "einops", "chex", "numpyro")
+"""What these hold besides functions, such as `pi` or a dtype, stays as it is."""
 
 
 def require_constant_globals(region: Region) -> None:
@@ -18,11 +19,19 @@ def require_constant_globals(region: Region) -> None:
         *names.binds(region.block),
         *(n.id for n in names.walk(region.block) if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)),
     }
+    entered = {facts.scope.original.node for _, facts in region.points}
+    owners = {node.value for node, _ in region.points if isinstance(node, ast.Attribute)}
     for node, facts in region.points:
-        if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load) and _is_global(node.id, facts, own):
-            _check_name(region, node, facts)
-        elif isinstance(node, ast.Attribute) and (dotted := facts.qualified(node)):
-            _check_import(region, node, dotted, facts)
+        if isinstance(node, ast.Name | ast.Attribute) and (dotted := facts.qualified(node)):
+            # A module is judged by the attribute that is read from it.
+            if node not in owners or facts.scope.project.resolve(facts.scope.module, dotted):
+                _check_import(region, node, dotted, facts)
+        elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load):
+            owner = facts.scope.owner_of(node.id)
+            if _is_global(node.id, facts, own):
+                _check_global(region, node, facts.scope.module, node.id)
+            elif owner and owner.parent and owner.original.node not in entered and not syntax.is_generated(owner.node):
+                _check_captured(node, owner.original)
 
 
 def _is_global(name: str, facts: Facts, inputs: Collection[str]) -> bool:
@@ -34,95 +43,43 @@ def _is_global(name: str, facts: Facts, inputs: Collection[str]) -> bool:
     return name not in facts.bound or (facts.scope.unit.parent is None and name not in inputs)
 
 
-def _check_name(region: Region, node: ast.Name, facts: Facts) -> None:
-    module, name = facts.scope.module, node.id
-    if dotted := facts.qualified(node):
-        # A module is judged by the attribute that is read from it.
-        if not any(isinstance(other, ast.Attribute) and other.value is node for other, _ in region.points):
-            _check_import(region, node, dotted, facts)
-        return
-    _check_global(region, node, module, name)
+def _check_captured(node: ast.Name, owner: Scope) -> None:
+    if owner.project.variable_may_change(owner, node.id):
+        raise Blocked(node, f"`{node.id}` of `{owner.name}` may change, and jit would keep its first value", PASS_IT)
 
 
 def _check_global(region: Region, node: ast.expr, module: Module, name: str) -> None:
-    facts = module.scope.entry()
-    if name in module.rebound or _is_changed(name, facts) or _is_set_from_outside(module, name):
+    if name in module.scope.locals and module.project.variable_may_change(module.scope, name):
         raise Blocked(node, f"the global `{name}` changes, and jit would keep its first value", PASS_IT)
     value = module.value_of(name)
-    if value.kind == "callable":
+    if value.kind == "callable" or syntax.is_generated(node):
         return
     is_plain = value.kind in ("number", "str", "tuple", "array", "none")
-    # With no project around it, only its capitals say that no other file sets it.
-    if not (name.isupper() or region.is_hot or (is_plain and (_is_script(facts) or module.project.files.root))):
-        reason = f"other code may change the global `{name}`, and jit would keep its first value"
-        raise Blocked(node, reason, f"{PASS_IT}, or spell it in capitals if it is a constant")
-    if not (is_plain or region.is_hot) and value.kind not in ("numpy", "list", "dict"):
+    # With no project around it, nothing shows that no other file sets it.
+    if not (region.is_hot or module.project.files.root or _is_script(module) or (name.isupper() and is_plain)):
+        raise Blocked(node, f"other code may change the global `{name}`, and jit would keep its first value", PASS_IT)
+    if not (is_plain or region.is_hot or name.isupper()):
         raise Blocked(node, f"`{name}` may hold state, and jit would keep its first value", PASS_IT)
     region.site.rely_on(Predicate.CONSTANT_ELSEWHERE, name)
 
 
-def _is_set_from_outside(module: Module, name: str) -> bool:
-    """By `settings.rate = 2` or `TABLE[0] = 1` in a file that imports it."""
-    for node, scope in module.project.destinations.reads_of_variable(module.scope, name):
-        parent = scope.project.places(scope).parents[node]
-        is_holder = isinstance(parent, ast.Subscript | ast.Attribute) and parent.value is node
-        is_changed = is_holder and (
-            isinstance(getattr(parent, "ctx", None), ast.Store) or getattr(parent, "attr", "") in MUTATORS - {"update"}
-        )
-        if scope.module is not module and (isinstance(getattr(node, "ctx", None), ast.Store) or is_changed):
-            return True
-    return False
-
-
 def _check_import(region: Region, node: ast.expr, dotted: str, facts: Facts) -> None:
-    if "." not in dotted or dotted.partition(".")[0] in LIBRARIES or facts.scope.callee(node, facts):
+    if "." not in dotted or dotted.partition(".")[0] in _OF_CONSTANTS or library.is_pure(dotted):
         return
-    if home := facts.scope.project.resolve(facts.scope.module, dotted):
-        return _check_global(region, node, *home)
-    if region.is_hot and dotted.startswith(("optax.", "flax.linen.", "equinox.")):
-        return
-    if not dotted.rpartition(".")[2].isupper() or _is_changed(syntax.root_of(node) or "", facts):
+    project, module = facts.scope.project, facts.scope.module
+    parts = dotted.split(".")
+    homes = (project.resolve(module, ".".join(parts[:end])) for end in range(len(parts), 1, -1))
+    if home := next(filter(None, homes), None):
+        _check_global(region, node, *home)
+    elif not facts.scope.callee(node, facts):
         raise Blocked(node, f"{quoted(node)} may change, and jit would keep its first value", PASS_IT)
-    region.site.rely_on(Predicate.CONSTANT, node)
 
 
-def _is_script(facts: Facts) -> bool:
+def _is_script(module: Module) -> bool:
     """Whether the file runs its own work, so that no other file is likely to set its globals."""
-    body = facts.scope.module.tree.body
     return any(
         isinstance(statement, ast.For | ast.While)
         or (isinstance(statement, ast.If) and "__name__" in names.reads(statement.test))
         or (isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Call))
-        for statement in body
+        for statement in module.tree.body
     )
-
-
-def _is_changed(name: str, facts: Facts) -> bool:
-    """Whether the file changes the object, or hands it to code that could."""
-    module = facts.scope.module
-    mutable = module.value_of(name).kind in ("list", "dict", "numpy")
-    for node in names.walk(module.tree):
-        handed: list[ast.expr] = []
-        match node:
-            case ast.Attribute(ctx=ast.Store() | ast.Del()) | ast.Subscript(ctx=ast.Store() | ast.Del()):
-                if syntax.root_of(node) == name:
-                    return True
-            case ast.Call(ast.Attribute(base, method)) if method in MUTATORS and syntax.root_of(base) == name:
-                # `optimiser.update(grads, state)` changes nothing.
-                if module.value_of(name).kind != "array" and (method != "update" or mutable):
-                    return True
-            case ast.Call(function, args, keywords):
-                dotted = module.scope.entry().qualified(function) or ""
-                if dotted == "globals":
-                    return True
-                writes = dotted in ("setattr", "numpy.copyto", "numpy.put", "numpy.fill_diagonal")
-                if writes and args and syntax.root_of(args[0]) == name:
-                    return True
-                reads_only = dotted and ("." not in dotted or dotted.partition(".")[0] in LIBRARIES)
-                handed = [item.value for item in keywords if item.arg == "out" or not reads_only]
-                handed += [] if reads_only else args
-            case ast.Assign(_, value) | ast.Return(ast.expr() as value):
-                handed = [value]
-        if mutable and any(isinstance(part, ast.Name) and part.id == name for part in handed):
-            return True
-    return False

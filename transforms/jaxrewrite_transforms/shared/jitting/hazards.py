@@ -22,8 +22,9 @@ from jaxrewrite.api import (
 )
 from jaxrewrite_transforms.shared.jitting import objects
 from jaxrewrite_transforms.shared.jitting.frozen import require_constant_globals
+from jaxrewrite_transforms.shared.jitting.host_numbers import require_same_numbers
 from jaxrewrite_transforms.shared.jitting.region import Region
-from jaxrewrite_transforms.shared.jitting.rounding import require_same_arithmetic
+from jaxrewrite_transforms.shared.jitting.rounding import require_stable_steps
 from jaxrewrite_transforms.shared.jitting.statics import static_inputs, traced_facts
 
 SHORT_LOOP = 8
@@ -42,9 +43,12 @@ def _check(region: Region, known_static: Sequence[str]) -> list[str]:
     functions = [name for name in region.inputs if region.is_hot and objects.holds_code(region, name)]
     for name in functions:
         objects.require_lasting(region, name)
-    functions += _require_no_effects(region)
+    called = _require_no_effects(region)
+    for name in called:
+        objects.require_immutable(region, name)
+    functions += called
     require_constant_globals(region)
-    if region.is_hot:
+    if not ported:
         objects.require_constant_fields(region, set(functions))
     static = static_inputs(region, known_static, functions)
     traced = [name for name in region.inputs if name not in static]
@@ -55,7 +59,8 @@ def _check(region: Region, known_static: Sequence[str]) -> list[str]:
         _require_arguments_unchanged(region)
         _require_short_loops(region)
         _require_integer_indices(region)
-        require_same_arithmetic(region, static)
+        require_stable_steps(region)
+        require_same_numbers(region, traced)
     for node, facts in region.points:
         if isinstance(node, ast.Return) and node.value and facts.scope is region.scope:
             _require_array_result(region, node.value, facts, static)
@@ -147,7 +152,11 @@ def _is_few(seen: Seen) -> bool:
 
 
 def long_loops(region: Region) -> Iterator[tuple[ast.AST, Facts]]:
-    for node, facts in region.points:
+    # A table that a rule has made is computed by Python, once for each trace.
+    tables = {
+        one for n, _ in region.points if isinstance(n, ast.ListComp) and syntax.is_generated(n) for one in n.generators
+    }
+    for node, facts in (point for point in region.points if point[0] not in tables):
         if isinstance(node, ast.While | ast.For | ast.comprehension) and not is_short_loop(node, facts):
             if isinstance(node, ast.While) or not _walks_a_tree(region, node.iter, facts):
                 yield node.iter if isinstance(node, ast.comprehension) else node, facts
@@ -251,7 +260,7 @@ def _require_integer_indices(region: Region) -> None:
             if value.dtype == "bool" or not (region.is_hot or Named.INTEGERS.fits(syntax.root_of(part) or "")):
                 reason = f"{quoted(part)} may be a boolean mask, and jit cannot index with one"
                 raise Blocked(node, reason, "use jnp.where for a mask, or name it as indices")
-            region.site.rely_on(Predicate.INTEGERS, part)
+            region.site.rely_on(Predicate.POSITIONS, part)
 
 
 def _require_array_result(region: Region, result: ast.expr, facts: Facts, static: Sequence[str]) -> None:

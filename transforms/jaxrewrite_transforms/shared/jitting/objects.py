@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 
-from jaxrewrite.api import Blocked, Facts, Predicate, Scope, library, names, quoted, syntax
+from jaxrewrite.api import ARRAY_ATTRIBUTES, Blocked, Predicate, Scope, Update, names, quoted, syntax
 from jaxrewrite_transforms.shared.jitting.region import Region
 
 _FEW_CALLS = 3
@@ -24,6 +24,7 @@ def holds_code(region: Region, name: str) -> bool:
 
 def require_lasting(region: Region, name: str) -> None:
     """It has to be one and the same on most calls, and nothing that the region reads in it may change."""
+    require_immutable(region, name)
     heat, root = region.site.heat, region.paths.get(name, name).partition(".")[0].partition("[")[0]
     is_passed = root in region.scope.parameters and root not in names.binds(region.scope.body)
     if name in region.varying or (heat.has_many_objects if is_passed else heat.calls > _FEW_CALLS):
@@ -37,6 +38,32 @@ def require_lasting(region: Region, name: str) -> None:
     region.site.rely_on(Predicate.STATIC_OBJECT, region.paths.get(name, name))
 
 
+def require_immutable(region: Region, name: str) -> None:
+    """A plain function, or an object that cannot be changed. jit is given what it reads of anything else."""
+    source, scope = region.source_of(syntax.load(name)), region.scope
+    seen = [one for _, one in region.recorded_parts(name)]
+    origins = scope.project.origins.of(source, scope) if name != scope.receiver else ()
+    classes = [one.what for one in origins if one.is_instance and isinstance(one.what, ast.ClassDef)]
+    classes += [scope.owner] if name == scope.receiver and scope.owner else []
+    methods = [one for one in origins if isinstance(one.what, Scope) and one.what.receiver and not one.wrappers]
+    is_mutable = any(not _is_frozen(cls, scope) for cls in classes)
+    is_mutable |= any(not _is_frozen(one.what.owner, scope) for one in methods if isinstance(one.what, Scope))
+    is_mutable |= any(one.kind in ("list", "dict", "numpy") for one in seen)
+    is_mutable |= any(one.kind == "object" and not classes and not one.made_by.startswith(_PURE) for one in seen[:1])
+    if is_mutable:
+        reason = f"`{syntax.text(source)}` holds state that can change, and as a static argument jit would not see that"
+        raise Blocked(region.block, reason, "move the arithmetic into a function that is given the values it reads")
+
+
+def _is_frozen(cls: ast.ClassDef | None, scope: Scope) -> bool:
+    bases = scope.module.ancestry(cls)
+    is_declared = cls is not None and any("frozen=True" in syntax.text(one) for one in cls.decorator_list)
+    return is_declared or any(base.endswith("NamedTuple") or base.startswith(_FROZEN_BASES) for base in bases)
+
+
+_FROZEN_BASES = ("flax.linen.", "flax.struct.", "equinox.Module")
+
+
 def _bindings(scope: Scope, name: str) -> int:
     stores = (n for n in scope.own_nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store) and n.id == name)
     return sum(1 for _ in stores) + (name in scope.parameters)
@@ -44,31 +71,17 @@ def _bindings(scope: Scope, name: str) -> int:
 
 def require_constant_fields(region: Region, frozen: set[str]) -> None:
     """`frozen` names the static inputs that hold code. Any object may be behind one, or behind a global."""
+    called = {node.func for node, facts in region.points if isinstance(node, ast.Call) and Update.of(node)}
     for node, facts in region.points:
         if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Load) and not facts.qualified(node):
             is_own = facts.scope.top is region.scope.top and syntax.root_of(node) in region.inputs
             if (is_own and syntax.root_of(node) not in frozen) or facts.value(node.value).numeric:
                 continue
-            if is_stored_later(node.attr, facts):
+            if node.attr in ARRAY_ATTRIBUTES or syntax.is_generated(node) or node in called:
+                continue
+            if facts.scope.project.attribute_may_change(facts.scope.module, node.attr):
                 reason = f"{quoted(node)} is changed elsewhere, and jit would keep its first value"
                 raise Blocked(node, reason, "pass it as an argument")
-
-
-def is_stored_later(attribute: str, facts: Facts) -> bool:
-    """Whether anything but a constructor sets, or changes in place, an attribute of this name."""
-    module = facts.scope.module
-    for other in module.project.reading(module, attribute):
-        for user in (user for user in other.users_of(attribute) if user.word not in _CONSTRUCTORS):
-            for node in user.nodes:
-                is_store = isinstance(getattr(node, "ctx", None), ast.Store | ast.Del)
-                mutates = isinstance(node, ast.Attribute) and node.attr in library.MUTATORS - {"update"}
-                holder = node.value if isinstance(node, ast.Subscript) or mutates else node  # type: ignore[attr-defined]
-                if (is_store or mutates) and isinstance(holder, ast.Attribute) and holder.attr == attribute:
-                    return True
-    return False
-
-
-_CONSTRUCTORS = ("__init__", "__post_init__", "setup")
 
 
 def is_known_code(region: Region, subject: str) -> bool:

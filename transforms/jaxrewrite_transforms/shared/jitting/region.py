@@ -73,6 +73,16 @@ class Region:
                 (path, seen) for path, seen in sample.items() if re.match(re.escape(whole) + r"($|[.\[])", path)
             )
 
+    def passed(self, name: str) -> list[Value]:
+        """What the project's calls give an input that is a parameter."""
+        return [given[name] for _, given in self.scope.summary.passed if name in given]
+
+    def makers(self, name: str) -> list[tuple[ast.expr, Facts]]:
+        """The expressions anywhere in the project that may have made an input."""
+        project, found = self.scope.project, self.scope.project.makers(self.source_of(syntax.load(name)), self.scope)
+        written = ((node, scope) for node, scope in found if not syntax.is_generated(node))
+        return [(node, project.facts_at(node, scope)) for node, scope in written]
+
     def source_of(self, node: ast.expr) -> ast.expr:
         """An expression of the region as the function around it spells it."""
         fields = {name: module_tree(path).body[0].value for name, path in self.paths.items()}  # type: ignore[attr-defined]

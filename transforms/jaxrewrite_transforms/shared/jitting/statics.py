@@ -14,6 +14,7 @@ from jaxrewrite.api import (
     Blocked,
     Facts,
     Predicate,
+    Scope,
     Site,
     Stage,
     Value,
@@ -180,7 +181,7 @@ def _require_hashable(region: Region, name: str, steers: bool, obstacle: Blocked
     if odd := next((one.kind for one in seen if one.kind not in HASHABLE), None):
         if obstacle:
             raise obstacle
-        if odd != "object":  # Such as a dtype.
+        if not all(one.made_by.startswith(("numpy.", "jax.")) for one in seen if one.kind == odd):  # Such as a dtype.
             raise Blocked(where, f"`{name}` would have to be static, and a recorded call passes a {odd} value")
     declared = value.kind in ("number", "str") or (default is not None and not syntax.is_constant(default, None))
     if obstacle and not (seen or declared or steers):
@@ -189,8 +190,41 @@ def _require_hashable(region: Region, name: str, steers: bool, obstacle: Blocked
     if len({one.scalar for one in seen if one.kind == "float"}) > 1:
         reason = f"`{name}` would have to be static, and each new float would compile the function again"
         raise Blocked(where, reason, "use it only in jax.numpy arithmetic, so that it can be traced")
+    if changing := next(_changing_sources(region, name), None):
+        reason = (
+            f"`{name}` would have to be static, and `{changing}` changes from call to call: each would compile anew"
+        )
+        raise Blocked(where, reason, "keep that test or size in Python, and jit the rest")
     if value.kind not in ("str", "callable"):
         region.site.rely_on(Predicate.STATIC_ARGUMENT, name)
+
+
+def _changing_sources(region: Region, name: str) -> Iterator[str]:
+    """The parameters that it is computed from, and that a recording or a caller's loop shows to keep changing."""
+    scope, sources = region.scope, {name}
+    statements = [node for node in scope.own_nodes if isinstance(node, ast.stmt)]
+    for target, value in reversed([pair for statement in statements for pair in syntax.definitions_in(statement)]):
+        sources.update(value_paths(value, region.facts) if target in sources else ())
+    observed = scope.observed
+    for source in (one for one in scope.parameters if one in sources):
+        values = [entry[source].scalar for entry in (observed.entries if observed else ()) if source in entry]
+        if observed and observed.eager_calls > len(values) == len(set(values)) >= 3:
+            yield source
+        for call, facts in scope.calls:
+            argument = (scope.arguments(call) or {}).get(source)
+            if argument and not varying_around(call, facts.scope).isdisjoint(value_paths(argument, facts)):
+                yield source
+
+
+def varying_around(call: ast.Call, caller: Scope) -> set[str]:
+    """What the loops around a call change, but for one that walks a few values that are written out."""
+    found: set[str] = set()
+    for loop in caller.project.places(caller).above(call):
+        if isinstance(loop, names.Comprehension):
+            found.update(names.binds([generator.target for generator in loop.generators]))
+        elif isinstance(loop, ast.For | ast.While) and not isinstance(getattr(loop, "iter", 0), ast.Tuple | ast.List):
+            found.update(names.binds(loop))
+    return found
 
 
 def jit_decorator(site: Site, static: Sequence[str]) -> ast.expr:

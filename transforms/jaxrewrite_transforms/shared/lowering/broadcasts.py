@@ -180,6 +180,12 @@ class Broadcast(WholeArrays):
         self.reduces = True
         match self._varies(left), self._varies(right), ranks, self.is_last:
             case True, True, (1, 1), _:
+                # A sum widens narrow integers and counts booleans, and a product of vectors does neither.
+                if "float" not in (facts.value(left).sure_dtype, facts.value(right).sure_dtype):
+                    if not self.is_last:
+                        return self.site.expr('jnp.einsum("ij,ij->i", a, b, precision="highest")', a=a, b=b)
+                    if self.site.dtype(facts.value(left)) != "float":
+                        raise NotElementwise
                 return call(self.site.expr("jnp.sum"), ast.BinOp(a, ast.Mult(), b), axis=0 if self.is_last else -1)
             case True, False, (1 | 2, 1 | 2), False:
                 self.spreads |= ranks[1] > 1

@@ -24,12 +24,14 @@ def changes_type(site: Site, name: str, first: Value, later: Value) -> bool:
         site.rely_on(Predicate.STABLE_CARRY, name)
         return site.prefers("general")
     # A weak value of some other rank is an outer loop's carry, which is still a scalar on that loop's first step.
-    if (first.rank == 0 or (first.weak and first.traced)) and site.rank(later) != 0:
+    if (first.rank == 0 or (first.weak and first.traced)) and later.rank != 0:
         return True
     if first.rank is not None and later.rank is not None and first.rank != later.rank:
         return True
     promotes = first.kind == "number" and first.dtype != "bool"
     if first.dtype in ("bool", "int") and later.dtype != first.dtype and not promotes:
+        return True
+    if first.kind != "number" and first.sure_dtype is None and later.dtype != "int" and _is_given_integers(site, name):
         return True
     if first.items is not None and any(item.rank == 0 or item.kind == "none" for item in first.items):
         return True
@@ -39,6 +41,16 @@ def changes_type(site: Site, name: str, first: Value, later: Value) -> bool:
         site.rely_on(Predicate.STABLE_CARRY, name)
         return site.prefers("general")
     return False
+
+
+def _is_given_integers(site: Site, name: str) -> bool:
+    """Whether some call in the project passes an array of integers that the carry starts from."""
+    scope, sources = site.scope.top.original, {name}
+    for statement in reversed([node for node in scope.nodes if isinstance(node, ast.Assign)]):
+        if syntax.line_of(statement) < syntax.line_of(site.statement) and sources.intersection(names.binds(statement)):
+            sources |= names.reads(statement)
+    passed = (given[one] for _, given in scope.summary.passed for one in sources if one in given)
+    return any(value.kind != "number" and value.dtype in ("int", "bool") for value in passed)
 
 
 def _was_left_a_scalar(site: Site, name: str, first: Value) -> bool:

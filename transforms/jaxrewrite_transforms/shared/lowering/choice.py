@@ -6,11 +6,11 @@ import ast
 from collections.abc import Iterator
 from contextlib import suppress
 
-from jaxrewrite.api import Block, Blocked, Facts, PassedOver, Poly, Predicate, assign, names, quoted, syntax, tidy
+from jaxrewrite.api import Block, Blocked, PassedOver, Poly, Predicate, assign, names, quoted, syntax, tidy
 from jaxrewrite_transforms.shared.devices import Fast
 from jaxrewrite_transforms.shared.iteration.steps import Input
 from jaxrewrite_transforms.shared.iteration.summary import Loop
-from jaxrewrite_transforms.shared.lowering import forms, keys
+from jaxrewrite_transforms.shared.lowering import forms, keys, memory
 from jaxrewrite_transforms.shared.lowering.broadcasts import Broadcast
 from jaxrewrite_transforms.shared.lowering.empty_loops import indexes_by_step
 from jaxrewrite_transforms.shared.lowering.inputs import Extraction, with_user_names
@@ -58,7 +58,7 @@ def in_best_form(
             return "vmap", *forms.as_vmap(step), needs_steps
         site.mark("recompiles")
         return "scan", *forms.as_scan(step, peel), needs_steps
-    has_inner_reduction |= _spreads_over_a_table(loop)
+    has_inner_reduction |= memory.spreads_over_a_table(loop)
     heavy = has_inner_reduction or (
         any(isinstance(n, ast.For) for n in names.walk(body))
         and any(getattr(n, "attr", "") == "vmap" for n in names.walk(body))
@@ -72,40 +72,6 @@ def in_best_form(
     if mapped and not step.length:
         return "lax.map", *forms.as_map(step, batched=has_inner_reduction and not one_by_one), needs_steps
     return "scan", *forms.as_scan(step, peel), needs_steps
-
-
-def _spreads_over_a_table(loop: Loop) -> bool:
-    """Whether each step makes a whole table and reduces it, so that all steps at once would hold a table each."""
-    held: dict[str, list[int | None]] = {}
-    for node, facts in loop.inside.visit(loop.node.body):
-        if isinstance(node, ast.stmt) and (pair := syntax.assigned(node)):
-            held[pair[0]] = _shared_ranks(loop, pair[1], facts, held, in_products=False)
-        call = facts.call(node)
-        if call and call.op.role == "reduction" and call.args and not loop.is_invariant(call.args[0]):
-            is_along = call.argument(2 if call.name == "norm" else 1, "axis") is not None
-            ranks = _shared_ranks(loop, call.args[0], facts, held, in_products=True)
-            if any(is_along if rank is None else rank > 1 for rank in ranks):
-                return True
-    return False
-
-
-def _shared_ranks(
-    loop: Loop, node: ast.expr, facts: Facts, held: dict[str, list[int | None]], *, in_products: bool
-) -> list[int | None]:
-    """The ranks of the arrays that all steps share, and that a step's own value is broadcast against."""
-    if loop.is_invariant(node):
-        return []
-    if isinstance(node, ast.Name):
-        return held.get(node.id, [])
-    call = facts.call(node)
-    if isinstance(node, ast.BinOp) and (in_products or not isinstance(node.op, ast.MatMult)):
-        parts = [node.left, node.right]
-    elif call and call.op.role == "elementwise":
-        parts = list(call.args)
-    else:
-        parts = [node.operand] if isinstance(node, ast.UnaryOp) else []
-    shared = [facts.value(part).rank for part in parts if loop.is_invariant(part) and syntax.path_of(part)]
-    return [*shared, *(r for part in parts for r in _shared_ranks(loop, part, facts, held, in_products=in_products))]
 
 
 def _on_whole_arrays(work: Lifting, inputs: list[Input]) -> tuple[Block, bool] | None:

@@ -18,7 +18,6 @@ from jaxrewrite.api import (
     Poly,
     Predicate,
     Site,
-    Stage,
     call,
     names,
     precision,
@@ -54,7 +53,10 @@ def tabulated(loop: Loop) -> tuple[Block, Block, list[Input]]:
         whole = syntax.substitute(node, definitions)
         if not (risk := _risk(whole, facts, follow_data) or _scaling_risk(whole, facts, node in indices)):
             if node not in indices and (factor := _integer_factor(node, facts)) and not _is_real(factor, facts):
-                site.rely_on(Predicate.FITS_32_BITS, node)
+                if facts.value(factor).dtype == "int" or facts.scope.project.is_given_integers(factor, facts.scope):
+                    _require_no_overflow(site, node, [node], facts)
+                else:
+                    site.rely_on(Predicate.SMALL_FACTOR, node)
             continue
         covered.update(names.walk(node))
         others = names.reads(whole) - {index}
@@ -66,7 +68,6 @@ def tabulated(loop: Loop) -> tuple[Block, Block, list[Input]]:
             if key not in inputs:
                 name = site.fresh(*_names_for(node, body), "factor")
                 table = site.fresh(f"{name}_table")
-                site.mark(f"table {table}")
                 # The dtype lets the rules for masks know a row of the table as one.
                 is_mask = facts.value(node).dtype == "bool" and facts.value(node).rank != 0
                 prelude += site.code(
@@ -79,10 +80,63 @@ def tabulated(loop: Loop) -> tuple[Block, Block, list[Input]]:
                 inputs[key] = Input(ast.Name(name, ast.Store()), syntax.load(table))
             chosen[node] = syntax.load(syntax.text(inputs[key].target))
         elif risk == "overflow" and not _grows_with_steps(whole, loop):
-            site.rely_on(Predicate.FITS_32_BITS, node)
+            is_cut = any(isinstance(part, _CUTS) for part in ast.walk(whole))
+            if facts.value(node).dtype == "float" and not is_cut and syntax.same(node, whole):
+                chosen[node] = syntax.replace(node, {one: _in_floats(one) for one in _products_in(node, facts)}.get)
+            elif node not in indices or any(isinstance(part, ast.Mod) for part in ast.walk(whole)):
+                _require_no_overflow(site, node, _products_in(whole, facts), facts)
         elif not site.options.port:
             raise precision.too_precise(node)
     return syntax.replace(body, chosen.get), prelude, list(inputs.values())
+
+
+def _in_floats(product: ast.expr) -> ast.expr:
+    """For a product that Python goes on to make a float of."""
+    if isinstance(product, ast.BinOp):
+        right = _in_floats(product.right) if isinstance(product.right, ast.BinOp) else product.right
+        return ast.BinOp(
+            _in_floats(product.left), product.op, product.right if isinstance(product.op, ast.Pow) else right
+        )
+    return ast.BinOp(ast.Constant(1.0), ast.Mult(), product)
+
+
+def _products_in(expression: ast.expr, facts: Facts) -> list[ast.expr]:
+    """The outermost that may overflow."""
+    if precision.risk_of(expression, facts) == "overflow" or _integer_factor(expression, facts):
+        return [expression]
+    parts = (part for part in names.children(expression) if isinstance(part, ast.expr))
+    return [product for part in parts for product in _products_in(part, facts)]
+
+
+def _require_no_overflow(site: Site, node: ast.expr, products: list[ast.expr], facts: Facts) -> None:
+    """By an assertion on the bounds of the loops, where those limit each product."""
+    bounds = [_greatest_size(product, facts) for product in products]
+    if site.options.port:
+        return  # It computes with the width that the project has chosen for JAX.
+    if None in bounds:
+        site.rely_on(Predicate.FITS_32_BITS, node)
+    for bound in filter(None, bounds):
+        if names.reads(bound):
+            site.rely_on(Predicate.BELOW_LIMIT, bound)
+        elif (facts.poly(bound) or Poly.of(2**31)).offset >= 2**31:
+            raise precision.too_precise(node)
+
+
+def _greatest_size(node: ast.expr, facts: Facts) -> ast.expr | None:
+    """An expression of trace-time values that is no less than the magnitude of an integer."""
+    if not facts.traced(node):
+        is_plain = facts.ranges.proves(facts.poly(node))
+        return node if is_plain else call("abs", node)
+    if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add | ast.Sub | ast.Mult | ast.Pow):
+        left, right = _greatest_size(node.left, facts), _greatest_size(node.right, facts)
+        return left and right and ast.BinOp(left, ast.Add() if isinstance(node.op, ast.Sub) else node.op, right)
+    value = facts.poly(node)
+    top, bottom = (facts.ranges.greatest(value), facts.ranges.least(value)) if value else (None, None)
+    ends = [end and facts.spell(end) for end in (top and top + 1, *([] if facts.ranges.proves(value) else [bottom]))]
+    if not all(ends):
+        return None
+    nodes = [end.node() for end in ends if end]
+    return nodes[0] if len(nodes) == 1 else call("max", nodes[0], call("abs", nodes[1]))
 
 
 def require_no_host_arithmetic(site: Site, block: Block, start: Facts) -> None:
@@ -233,7 +287,7 @@ def with_exact_division(loop: Loop, body: Block) -> Block:
     for node, facts in loop.inside.visit(body):
         if isinstance(node, ast.Call) and (callee := facts.scope.callee(node.func, facts)) and not callee.is_jitted:
             for division, inner in _rounded_divisions(callee.body, callee.entry(facts, callee.given_by(node, facts))):
-                if inner.value(division.right).stage == Stage.STATIC:
+                if not inner.traced(division.right):
                     reason = f"once compiled, {quoted(division)} can fall on the other side of a whole number"
                     raise Blocked(division, reason, "use `//`").within(node, callee.module is facts.scope.module)
     result: Block = syntax.replace(body, barriers.get)

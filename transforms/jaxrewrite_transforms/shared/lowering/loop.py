@@ -5,11 +5,11 @@ from __future__ import annotations
 import ast
 from dataclasses import dataclass, replace
 
-from jaxrewrite.api import Block, Blocked, Poly, Predicate, Site, assign, names, syntax, tidy
+from jaxrewrite.api import Block, Blocked, Poly, Site, assign, names, syntax, tidy
 from jaxrewrite_transforms.shared.iteration import taps
 from jaxrewrite_transforms.shared.iteration.steps import Iteration, all_of
 from jaxrewrite_transforms.shared.iteration.summary import Loop
-from jaxrewrite_transforms.shared.lowering import blocks, index_arithmetic, narrow, outputs, stores
+from jaxrewrite_transforms.shared.lowering import blocks, index_arithmetic, memory, narrow, outputs, stores
 from jaxrewrite_transforms.shared.lowering.carries import carried, changes_type, require_fixed_shapes
 from jaxrewrite_transforms.shared.lowering.choice import in_best_form
 from jaxrewrite_transforms.shared.lowering.empty_loops import reads_fixed_position
@@ -124,6 +124,7 @@ def _lift(work: Lifting, has_inner_reduction: bool) -> tuple[list[str], bool, Bl
             lift_linear_recurrence(work, only[0])
     carries = carried(work.body, loop.live)
     totals = {} if traced_bounds or rounds else outputs.totals(work)
+    totals = {name: kind for name, kind in totals.items() if not memory.outgrows_its_inputs(work, name)}
     scatters = {name: found for name in carries if not sequential and (found := stores.additions(work, name))}
     # Stacking what each step adds costs memory in proportion to the steps, which an inner loop would square.
     bulky = has_inner_reduction and any(
@@ -145,7 +146,7 @@ def _lift(work: Lifting, has_inner_reduction: bool) -> tuple[list[str], bool, Bl
                     loop.node, f"`{name}` has no value of a known shape before the loop", "give it a starting value"
                 )
             if any(is_singular(v, end) for s in work.body for n, v in syntax.definitions_in(s) if n == name):
-                site.rely_on(Predicate.FINITE_GRADIENT_EARLIER, name)
+                site.relies_on_finite_gradient(name)
             if is_map or end.bound[name].rank == 0:
                 outputs.lift_last_value(work, name)
             else:

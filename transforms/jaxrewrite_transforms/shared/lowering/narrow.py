@@ -33,7 +33,41 @@ def note_counter_type(loop: Loop, body: Block) -> None:
             if facts.value(node).dtype != "float" and _carries(other, narrow):
                 reason = f"{quoted(node)} wraps around in fewer than 32 bits, and with a traced counter it would not"
                 raise Blocked(node, reason, f"widen {quoted(other)} with astype first")
-            site.rely_on(Predicate.COUNTER_MEETS_WIDE)
+            if mine.dtype == "int" and theirs.sure_dtype != "float":
+                for array in _arrays_behind(other, loop, body)[:1]:
+                    site.rely_on(Predicate.WIDE, array)
+
+
+def _arrays_behind(node: ast.expr, loop: Loop, body: Block) -> list[str]:
+    """The arrays from before the loop whose dtype an expression may have. It is wide if one of them is."""
+    earlier = {name: value for statement in names.walk_scope(body) for name, value in _definitions(statement)}
+    earlier |= {name: one.array for one in loop.steps.inputs for name in names.binds(one.target)}
+    found, pending = [], [node]
+    for part in pending:
+        path, call = syntax.path_of(part), loop.inside.call(part)
+        if path and loop.outside.value(part).kind in ("array", "numpy", "unknown") and _is_outside(path, loop):
+            found.append(path)
+        elif path in earlier:
+            pending.append(earlier.pop(path))
+        elif isinstance(part, ast.Subscript):
+            pending.append(part.value)
+        elif isinstance(part, ast.BinOp | ast.UnaryOp):
+            pending += [child for child in names.children(part) if isinstance(child, ast.expr)]
+        elif call and call.args and call.dtype_argument() is None and call.op.result == "promoted":
+            pending.append(call.args[call.name == "where" and len(call.args) > 1])
+    return found
+
+
+def _is_outside(path: str, loop: Loop) -> bool:
+    root = path.partition(".")[0].partition("[")[0]
+    is_inner = root in names.binds(loop.node.target) or (
+        root in names.binds(loop.node) and not loop.outside.is_bound(root)
+    )
+    return not is_inner and not (loop.site.place.loops and root in loop.site.place.varying | loop.site.place.outer)
+
+
+def _definitions(statement: ast.AST) -> list[tuple[str, ast.expr]]:
+    return syntax.definitions_in(statement) if isinstance(statement, ast.stmt) else []
 
 
 def _short_integers(site: Site) -> set[str]:

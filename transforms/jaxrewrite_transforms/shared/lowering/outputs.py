@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from jaxrewrite.api import Block, Blocked, Facts, Predicate, Value, assign, names, quoted, syntax
 from jaxrewrite_transforms.shared.iteration.lists import ListUses, grown, require_private, uses_of
 from jaxrewrite_transforms.shared.iteration.summary import Loop
-from jaxrewrite_transforms.shared.predication.arms import accumulation
+from jaxrewrite_transforms.shared.predication.arms import accumulation, in_turn
 
 
 @dataclass(frozen=True)
@@ -122,16 +122,12 @@ def _lift_list(work: Lifting, name: str, values: dict[ast.stmt, ast.expr], flat:
     if uses and uses.join and not flat and (first.items or len(items) > 1):
         return _lift_pieces(work, name, items, uses.join)
     if first.items or len(items) > 1:
-        numbers = all(seed.kind == "number" for seed in first.items or [item])
-        site.rely_on(Predicate.ITEMS_OF_DEFAULT_PRECISION if numbers else Predicate.ITEMS_ALIKE, name)
+        site.rely_on(Predicate.ITEMS_ALIKE, name)
     if len(items) > 1:
         work.body, flat = [*work.body, *site.code("both = jnp.stack([items])", both=items[0], items=items)], True
     seeded = bool(first.items)
     plain_floats = (
-        not flat
-        and (seeded or not uses or uses.notices_emptiness)
-        and site.rank(item) == 0
-        and site.dtype(item) == "float"
+        not flat and (seeded or not uses or uses.notices_emptiness) and item.rank == 0 and item.dtype == "float"
     )
     needs_steps = (
         flat or belongs_to_outer_loop or bool(uses and uses.notices_emptiness and not seeded and not plain_floats)
@@ -148,6 +144,11 @@ def _lift_list(work: Lifting, name: str, values: dict[ast.stmt, ast.expr], flat:
         new = site.expr("jnp.concatenate(x)", x=work.in_order(stacked)) if flat else work.in_order(stacked)
         if belongs_to_outer_loop:
             return site.code("items.extend(new)", items=name, new=new)
+        if seeded and item.sure_dtype != "float" and any(seed.kind == "number" for seed in first.items or ()):
+            # A Python integer in the list took the dtype of the arrays that joined it, narrow as they may be.
+            if all(seed.dtype == "int" for seed in first.items or ()) and item.sure_dtype != "int":
+                joined = "items = jnp.concatenate([items, new], dtype=jnp.result_type(0, new))"
+                return site.code(joined, items=name, new=new)
         if seeded:
             return site.code("items = jnp.concatenate([items, new])", items=name, new=new)
         return [] if syntax.path_of(new) == name else [assign(name, new)]
@@ -209,7 +210,7 @@ def totals(work: Lifting) -> dict[str, str]:
 
 def _accumulations(name: str, block: Block, first: Value) -> list[str]:
     kinds = []
-    for statement in block:
+    for statement in (part for whole in block for part in in_turn(whole)):
         found = accumulation(statement)
         if found and found[0] == name and name not in names.reads(found[2]):
             reductions = {ast.Add: "sum", ast.Sub: "sum", ast.Mult: "prod"} if first.dtype != "bool" else {}
@@ -237,22 +238,20 @@ def lift_total(work: Lifting, name: str, kind: str) -> None:
     else:
         start = 0 if kind == "sum" else 1
         neutral: ast.expr = ast.Constant(float(start) if first.dtype == "float" else start)
-        if first.kind != "number" and first.dtype != "float":
+        if first.kind != "number":
             neutral = site.expr("jnp.array(start, jnp.result_type(total))", start=start, total=name)
-        work.body = [assign(value, neutral), *syntax.substitute(work.body, {name: value})]
-    # jnp.sum widens small integers and counts booleans, where a loop keeps the dtype of the running total.
-    plain = (
-        site.dtype(term) == "float"
-        or (term.dtype == "bool" and first.kind == "number")
-        or (term.weak and term.dtype == "int")
-    )
-    if term.dtype in ("float", None) and first.kind != "number" and first.dtype != "int" and not site.scope.observed:
-        site.rely_on(Predicate.NO_SHORT_FLOATS, name)
-    rank = site.rank(term)
-    keeps_shape = rank is not None and (rank == 0 or rank <= (site.rank(first) or 0))
+        if len(users) == 1 and isinstance(users[0], ast.Assign):
+            work.put(users[0], assign(value, syntax.substitute(users[0].value, {name: neutral})))
+        else:
+            work.body = [assign(value, neutral), *syntax.substitute(work.body, {name: value})]
+    # jnp.sum widens small integers, counts booleans and rounds to the terms' width. A loop keeps its total's dtype.
+    is_promoted = term.sure_dtype in ("float", "bool") or (term.weak and term.dtype == "int")
+    plain = is_promoted and (first.kind == "number" or first.weak or term.weak)
+    # If the rank is another, all that changes is that the total of no terms gains axes.
+    keeps_shape = term.rank is not None and term.rank <= (first.rank or 0)
 
     def finish(stacked: ast.expr) -> Block:
-        axis = "" if term.rank == 0 else "axis=0, "
+        axis = "" if term.sure_rank == 0 else "axis=0, "
         total = site.expr(
             f"jnp.{kind}(terms, {axis}{'' if plain else 'dtype=jnp.result_type(total, terms)'})",
             terms=stacked,

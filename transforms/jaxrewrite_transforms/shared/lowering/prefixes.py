@@ -26,14 +26,15 @@ def lift_running_total(work: Lifting, name: str) -> None:
     if type(found[1]) not in CUMULATIVE or first.rank != 0 or first.dtype == "bool" or output.reduces:
         return
     # Nothing is widened, so only a Python number is sure to take the dtype of the terms as the loop's total did.
-    if first.kind != "number" or site.dtype(term) != "float" or site.prefers("scan"):
+    if first.kind != "number" or term.dtype != "float" or site.prefers("scan"):
         return
     operator, running = found[1], site.fresh(f"running_{name}")
     made = site.definition(name)
     is_identity = made and syntax.literal(made[1]) == (1 if isinstance(operator, ast.Mult) else 0)
 
     def finish(terms: ast.expr) -> Block:
-        totals = site.expr(f"jnp.{CUMULATIVE[type(operator)]}(terms, axis=0)", terms=terms)
+        options = "" if term.sure_dtype else ", dtype=jnp.result_type(total, terms)"
+        totals = site.expr(f"jnp.{CUMULATIVE[type(operator)]}(terms, axis=0{options})", terms=terms, total=name)
         if not is_identity or isinstance(operator, ast.Sub):
             totals = ast.BinOp(syntax.load(name), operator, totals)
         if name not in work.loop.live:

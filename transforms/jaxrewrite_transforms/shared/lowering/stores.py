@@ -265,7 +265,11 @@ def additions(work: Lifting, name: str) -> list[Write] | None:
     for write in writes:
         array, value = work.loop.outside.value(write.update.array), write.facts.value(write.update.value)
         # An integer array would drop the fraction of each term, and one scatter only that of their sum.
-        if site.dtype(array) != "float" and site.dtype(value) not in ("int", "bool"):
+        if (
+            value.sure_dtype not in ("int", "bool")
+            and site.dtype(array) != "float"
+            and site.dtype(value) not in ("int", "bool")
+        ):
             return None
         indices = [write.facts.value(part) for part in write.parts]
         written_as_add = (original := Update.in_place(write.statement)) and original.method == "add"

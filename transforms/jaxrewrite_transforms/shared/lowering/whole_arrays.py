@@ -8,7 +8,7 @@ from __future__ import annotations
 import ast
 from dataclasses import dataclass, field
 
-from jaxrewrite.api import Block, Facts, Predicate, Site, assign, names, syntax
+from jaxrewrite.api import Block, Facts, Predicate, Site, Value, assign, names, syntax
 from jaxrewrite_transforms.shared.iteration.steps import Input
 from jaxrewrite_transforms.shared.iteration.summary import Loop
 from jaxrewrite_transforms.shared.lowering.windows import Window, window
@@ -32,6 +32,8 @@ class WholeArrays:
     exact: bool = False
     _ranks: set[int | str] = field(default_factory=set)
     _shared_rank: int | None = 0
+    _lined_up: list[Value] = field(default_factory=list)
+    """What a step reads of each array, where its rank decides how it is lined up."""
 
     @property
     def site(self) -> Site:
@@ -46,6 +48,11 @@ class WholeArrays:
         result = self._block(body, self.loop.inside)
         if not self.batched.issuperset(outputs) or not (self.rank is not None or self._are_ranks_alike()):
             raise NotElementwise
+        # One array among scalars lines up whatever its rank.
+        is_alone = len({item.like or id(item) for item in self._lined_up}) < 2 and self._shared_rank == 0
+        if not (is_alone and self.rank is None):
+            if any(item.rank is not None and self.site.rank(item) is None for item in self._lined_up):
+                raise NotElementwise
         return result
 
     def _are_ranks_alike(self) -> bool:
@@ -165,7 +172,8 @@ class WholeArrays:
         value = facts.value(item)
         if self.rank == least_rank:
             return whole
-        rank = self.site.rank(value)
+        rank = value.rank
+        self._lined_up.append(value)
         if self.rank is None:
             self._ranks.add(rank if rank is not None else value.like or syntax.text(item))
             return whole

@@ -23,16 +23,22 @@ def accumulation(statement: ast.stmt) -> tuple[str, ast.operator, ast.expr] | No
         return name, value.op, value.right
     if syntax.path_of(value.right) == name and isinstance(value.op, ast.Add | ast.Mult | ast.BitOr | ast.BitAnd):
         return name, value.op, value.left
-    if isinstance(value.op, ast.Add | ast.Sub) and (head := accumulation(assign(name, value.left))):
-        if isinstance(head[1], ast.Add | ast.Sub):
-            first = head[2] if isinstance(head[1], ast.Add) else ast.UnaryOp(ast.USub(), head[2])
-            return name, ast.Add(), ast.BinOp(first, value.op, value.right)
     return None
+
+
+def in_turn(statement: ast.stmt) -> Block:
+    """`total = total + a + b` as one statement for each term. Added to each other first, narrow terms would wrap."""
+    match syntax.assigned(statement):
+        case name, ast.BinOp(ast.BinOp() as head, ast.Add() | ast.Sub() as op, last) if name not in names.reads(last):
+            earlier = in_turn(assign(name, head))
+            if all((found := accumulation(one)) and isinstance(found[1], ast.Add | ast.Sub) for one in earlier):
+                return [*earlier, assign(name, ast.BinOp(syntax.load(name), op, last))]
+    return [statement]
 
 
 def is_update(statement: ast.stmt) -> bool:
     """Whether it can be made a no-op by changing its operand."""
-    found = accumulation(statement)
+    found = accumulation(in_turn(statement)[0])
     return bool(
         Update.in_place(statement)
         or (found and type(found[1]) in NEUTRAL_OPERANDS and found[0] not in names.reads(found[2]))
@@ -251,7 +257,8 @@ def predicated(
     passing = [reads_for_value(tidy.drop_dead(arm, outputs)) | (outputs - names.always_binds(arm)) for arm in arms]
     gates = [Gates.of(Side(site, test, taken), written, passing[taken]) for taken in (True, False)]
     work = Predication(site, outputs, facts)
-    block = tidy.drop_dead(work.run(gates[0], arms[0], gates[1], arms[1]), outputs)
+    yes, no = ([part for one in arm for part in (in_turn(one) if is_update(one) else [one])] for arm in arms)
+    block = tidy.drop_dead(work.run(gates[0], yes, gates[1], no), outputs)
     block = tidy.inline(block, {name for name in work.temporaries if not name.startswith("safe_")}, outputs)
     return syntax.replace(block, _without_idle_choice), gates
 

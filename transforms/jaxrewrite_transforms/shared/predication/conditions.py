@@ -45,7 +45,7 @@ def truth(site: Site, test: ast.expr, facts: Facts) -> ast.expr:
         case ast.Call(_, [operand]) if facts.qualified(test.func) == "bool":
             return truth(site, operand, facts)
     # Python also takes the truth of an array of one element, whose axes `where` would keep.
-    return site.expr("test.reshape(())", test=test) if site.rank(facts.value(test)) else test
+    return site.expr("test.reshape(())", test=test) if facts.value(test).rank else test
 
 
 def _is_plain_comparison(node: ast.expr) -> bool:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import ast
 
-from jaxrewrite.api import Predicate, Site, names, syntax
+from jaxrewrite.api import Site, names, syntax
 from jaxrewrite_transforms.shared.predication.gates import is_singular
 
 MAX_REPEATED_WIDTH = 70
@@ -40,7 +40,7 @@ def risky_definitions(site: Site, tested: frozenset[str]) -> dict[str, ast.expr]
             if len(syntax.text(new)) <= MAX_REPEATED_WIDTH and not has_scope:
                 found[pair[0]] = new
             elif pair[0] in tested and pair[0] in site.scope.locals:
-                site.rely_on(Predicate.FINITE_GRADIENT_IF_DISCARDED, pair[0])
+                site.relies_on_finite_gradient(pair[0])
         facts = facts.after([statement])
     # What is used on every path has that gradient in the original too.
     used_anyway = names.live_before([s for s in site.following if not isinstance(s, ast.If)], site.place.live)

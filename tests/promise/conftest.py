@@ -1,0 +1,3 @@
+from programs import folder
+
+__all__ = ["folder"]

@@ -1,0 +1,292 @@
+"""Programs that are rewritten, with no numerical check, and then run with a flag that nothing has seen.
+
+Each has to print the value that stands beside it, as its original does. `LATER` is true in that run.
+"""
+
+import re
+
+import pytest
+from programs import Program, is_same_output
+
+pytestmark = pytest.mark.usefixtures("folder")
+
+FLAG = "LATER = len(sys.argv) > 1\n"
+
+
+def later(lib, main, expected, *, recorded=False, slow=False, **options):
+    """Returns the new text of the library, or None if it was left alone."""
+    program = Program(lib=lib, main=f"import lib\nfrom lib import *\n{FLAG}{main}\n")
+    before = program.texts["lib.py"]
+    assert is_same_output(f"{expected}\n", program.printed("later")), "the case itself is wrong"
+    if recorded or slow:
+        program.record(is_slow=slow)
+    program.rewrite(**options)
+    printed = program.printed("later")
+    assert is_same_output(f"{expected}\n", printed), f"{printed}\n{program.texts['lib.py']}"
+    return program.texts["lib.py"] if program.texts["lib.py"] != before else None
+
+
+def loop(start, body, parameters="a, b", result="total"):
+    return f"def f({parameters}):\n    {start}\n    for i in range(len(a)):\n        {body}\n    return {result}\n"
+
+
+BYTES = "x = jnp.full(10, 200, 'uint8' if LATER else 'float32')\n"
+
+
+@pytest.mark.parametrize(
+    ("lib", "main", "expected"),
+    [
+        (loop("total = 0.0", "total = total - a[i] - b[i]"), BYTES + "print(float(f(x, x)))", -4000.0),
+        (
+            loop("total = 0", "total = total + (a[i] > 0) + (b[i] > 0)"),
+            "print(float(f(jnp.ones(10), jnp.ones(10))))",
+            20.0,
+        ),
+        (
+            loop("total = jnp.zeros(())", "if a[i] > 1:\n            total = total + a[i] + b[i]"),
+            BYTES + "print(float(f(x, x)))",
+            4000.0,
+        ),
+        (
+            loop("total = jnp.zeros(())", "total += a[i] * 0.5"),
+            "x = jnp.full(10, 60000, 'float16' if LATER else 'float32')\nprint(float(f(x, x)))",
+            300000.0,
+        ),
+    ],
+)
+@pytest.mark.parametrize("recorded", [False, True])
+def test_arithmetic_keeps_its_width(lib, main, expected, recorded):
+    assert later(lib, main, expected, recorded=recorded)
+
+
+PICKED = "np.random.default_rng(0).permutation(4) // 2"
+
+
+@pytest.mark.parametrize(
+    ("lib", "main", "expected"),
+    [
+        ("@jax.jit\ndef f(x, keep):\n    return x[keep].sum()\n", f"print(f(jnp.arange(1.0, 5), {PICKED}))", 6.0),
+        (
+            "def f(x, valid):\n    chosen = x[valid]\n    return jnp.mean(chosen)\n"
+            "def g(x, is_used):\n    return f(x, is_used)\n",
+            f"print(g(jnp.arange(1.0, 5), {PICKED}))",
+            1.5,
+        ),
+        (
+            "def f(x, alive_mask):\n    return x.at[alive_mask].add(1.0)[0]\n",
+            "print(f(jnp.zeros(4), jnp.asarray(json.loads('[0, 0, 1, 1]'))))",
+            2.0,
+        ),
+    ],
+)
+def test_a_name_does_not_make_a_mask(lib, main, expected):
+    later(lib, main, expected)
+
+
+def test_not_stays_logical_on_integers():
+    lib = loop("total = 0.0", "if not active[i]:\n            total += a[i]", "a, active")
+    main = "print(float(f(jnp.ones(10), jnp.arange(10) % 3 if LATER else jnp.arange(10) % 3 > 0)))"
+    assert later(lib, main, 4.0, recorded=True)
+
+
+def decay(head, term):
+    return f"{head}\ndef f(x):\n    for _ in range(12):\n        x = jnp.abs(x) + {term}\n    return x\n"
+
+
+@pytest.mark.parametrize(
+    ("lib", "expected"),
+    [
+        (decay("import itertools\nRATES = itertools.cycle([1, 2])", "sum(itertools.islice(RATES, 1))"), 18.0),
+        (decay("RATES = (k for k in range(99))", "[k for _, k in zip(range(1), RATES)][0]"), 66.0),
+        (decay("def rates():\n    yield from (1, 2)\nRATES = rates()", "sum(RATES)"), 3.0),
+        (decay("TALLY = np.zeros(1)", "np.add(TALLY, 1, TALLY)[0]"), 78.0),
+        (decay("import operator\nSEEN = []", "len(operator.iadd(SEEN, [0]))"), 78.0),
+        (decay("import queue\nJOBS = queue.Queue()\nlist(map(JOBS.put, range(12)))", "JOBS.get()"), 66.0),
+        (decay("import io\nTAPE = io.BytesIO(bytes(range(12)))\ntake = TAPE.read1", "take(1)[0]"), 66.0),
+    ],
+)
+def test_a_call_is_not_pure_for_want_of_a_listing(lib, expected):
+    assert later(lib, "print(float(f(jnp.zeros(()))))", expected) is None
+
+
+@pytest.mark.parametrize(
+    "draw", ["torch.normal(0.0, 1.0, size=())", "torch.nn.functional.dropout(one, 0.5)", "one.bernoulli(0.5)"]
+)
+def test_a_draw_of_torch_stays_in_its_loop(draw):
+    pytest.importorskip("torch")
+    search = f"    one = torch.ones(())\n    for v in xs:\n        if v + {draw} > 0.5:\n            return True\n"
+    program = Program(lib=f"import torch\ndef f(xs: torch.Tensor):\n{search}    return False\n")
+    assert not program.rewrite()
+    assert re.search("not known to be free of effects|draws on the host", program.reasons())
+
+
+@pytest.mark.parametrize(
+    ("head", "read"),
+    [
+        ("", "np.loadtxt('gain.txt')"),
+        ("", "np.memmap('gain.bin', mode='r')[0]"),
+        ("np.ones(1, 'uint8').tofile('gain.bin')\nGAIN = np.memmap('gain.bin', mode='r')", "GAIN[0]"),
+    ],
+)
+def test_jit_does_not_freeze_a_file(head, read):
+    lib = f"{head}\ndef f(x):\n    return jnp.abs(jnp.sin(x) + jnp.cos(x)) * float({read})\n"
+    main = (
+        "for gain in (1, 2 if LATER else 1):\n    np.savetxt('gain.txt', [gain])\n"
+        "    np.full(1, gain, 'uint8').tofile('gain.bin')\n    y = f(jnp.zeros(()))\nprint(float(y))"
+    )
+    later(lib, main, 2.0, slow=True)
+
+
+OVEN = """
+class Oven:
+    def __init__(self):
+        self.heat, self.gains, self.knobs = 1.0, np.ones(1), dict(heat=1.0)
+    def inner(self, x):
+        return jnp.abs(x) + self.heat * self.gains[0] * self.knobs["heat"]
+    {decorator}
+    def f(self, x):
+        return jnp.abs(jnp.abs(self.inner(x)) * 1.0)
+def g(step, x):
+    return jnp.abs(step(jnp.abs(x)) * 1.0)
+"""
+CHANGES = [
+    "setattr(oven, 'he' + 'at', 2.0)",
+    "vars(oven).update(heat=2.0)",
+    "oven.__dict__['heat'] = 2.0",
+    "np.multiply(oven.gains, 2, out=oven.gains)",
+    "view = oven.gains[:]; view += 1",
+    "oven.knobs.update(heat=2.0)",
+]
+
+
+@pytest.mark.parametrize("change", CHANGES)
+@pytest.mark.parametrize("call", ["oven.f(x)", "g(oven.inner, x)"])
+def test_jit_does_not_freeze_an_object(change, call):
+    main = f"oven, x = Oven(), jnp.zeros(())\nfor _ in range(9):\n    {call}\nif LATER:\n    {change}\n"
+    new = later(OVEN.format(decorator=""), f"{main}print(float({call}))", 2.0, slow=True)
+    assert "static" not in (new or "").replace("staticmethod", "")
+
+
+@pytest.mark.parametrize("change", [*CHANGES, "pass"])
+def test_a_self_that_changes_is_not_made_static_for_a_jit_that_is_there(change):
+    main = f"from lib import Oven\noven = Oven()\noven.f(0.0)\n{change}\n"
+    program = Program(lib=OVEN.format(decorator="@jax.jit"), main=main)
+    program.rewrite()
+    assert ("static_arg" in program.texts["lib.py"]) == (change == "pass")
+
+
+@pytest.mark.parametrize(
+    ("head", "read", "change"),
+    [
+        ("GAIN = 1.0", "GAIN", "setattr(lib, 'GAIN', 2.0)"),
+        ("GAIN = np.ones(1)\ndef bump(a):\n    a += 1", "GAIN[0]", "bump(GAIN)"),
+        ("import types\nCFG = types.SimpleNamespace(gain=1.0)", "CFG.gain", "vars(CFG)['gain'] = 2.0"),
+    ],
+)
+def test_jit_does_not_freeze_a_global(head, read, change):
+    lib = f"{head}\ndef f(x):\n    return jnp.abs(jnp.cos(x) * {read})\n"
+    main = f"x = jnp.zeros(())\nfor _ in range(9):\n    f(x)\nif LATER:\n    {change}\nprint(float(f(x)))"
+    later(lib, main, 2.0, slow=True)
+
+
+def series(term, loops="for n in range(1, count):"):
+    body = f"{loops}\n{' ' * 12}total = total + x * {term}"
+    return f"def f(x, count):\n    total = jnp.zeros_like(x)\n    {body}\n    return total\n"
+
+
+@pytest.mark.parametrize(
+    ("lib", "expected"),
+    [
+        (series("(1.0 / n**4)"), 1.08232),
+        (series("(1 / (n * n * n * n))"), 1.08232),
+        (series("(1.0 / (n * m) ** 4)", "for m in range(1, 3):\n        for n in range(1, count):"), 1.14997),
+    ],
+)
+@pytest.mark.parametrize("slow", [False, True])
+def test_a_power_of_the_counter_does_not_wrap(lib, expected, slow):
+    main = "for _ in range(1 if LATER else 5):\n    y = f(jnp.ones(()), 260 if LATER else 20)\nprint(float(y))"
+    assert later(lib, main, expected, slow=slow)
+
+
+@pytest.mark.parametrize(
+    ("lib", "expected"),
+    [
+        ("def f(now, then):\n    return jnp.abs(jnp.abs(jnp.abs(now - then)))\n", 5.0),
+        ("def f(now, then):\n    return jnp.abs(jnp.abs(jnp.abs(now % 60.0)))\n", 25.0),
+        ("def age(a, b):\n    return a - b\ndef f(now, then):\n    return jnp.abs(jnp.abs(age(now, then)))\n", 5.0),
+    ],
+)
+@pytest.mark.parametrize("options", [{"slow": True}, {"recorded": True, "jit": True}])
+def test_epoch_seconds_keep_their_digits(lib, expected, options):
+    main = "start = float('1.7e9' if LATER else '2')\nfor _ in range(9):\n    y = f(start + 5, start)\nprint(float(y))"
+    later(lib, main, expected, **options)
+
+
+def test_exact_arithmetic_is_left_to_the_caller_of_a_compiled_loop():
+    lib = loop("total = jnp.zeros(())", "total = jnp.abs(total) + a[i] * (1 - b)")
+    main = "for _ in range(9):\n    y = f(jnp.full(10, 1e8), float('0.99999999' if LATER else '0.5'))\nprint(float(y))"
+    assert "@jax.jit" in later(lib, main, 10.0, slow=True)
+
+
+@pytest.mark.parametrize(
+    ("lib", "other", "expected"),
+    [
+        (loop("total = a[0]", "total = 0.5 * total + a[i]"), "jnp.array([4, 4, 4])", 7.5),
+        (loop("total = jnp.zeros_like(a)", "total = total.at[i].set(a[i] * 0.5)"), "jnp.array([3, 3, 3])", 3.0),
+        (loop("total = []", "total.append(a[i] @ a[i])", result="jnp.stack(total)"), "jnp.ones((3, 2), bool)", 3.0),
+    ],
+)
+def test_a_recording_does_not_speak_for_another_caller(lib, other, expected):
+    seen = "jnp.ones((3, 2))" if "@" in lib else "jnp.ones(3)"
+    main = f"f({seen}, 0)\nprint(float(f({other}, 0).sum()) if LATER else '')"
+    assert later(lib, main, expected, recorded=True)
+
+
+@pytest.mark.parametrize(
+    "lib",
+    [
+        loop("total = jnp.zeros(b.shape)", "total += jnp.exp(-((b - a[i]) ** 2))"),
+        loop("total = 0.0", "total = total + jnp.cos(a[i] * b)"),
+        loop("total = jnp.zeros((len(b), len(b)))", "total = total + jnp.outer(b, b) * a[i]"),
+    ],
+)
+@pytest.mark.parametrize("recorded", [False, True])
+def test_a_total_of_large_terms_holds_one_at_a_time(lib, recorded):
+    main = "f(jnp.zeros(10), jnp.zeros(3))\nprint(1.0)"
+    assert "lax.scan" in later(lib, main, 1.0, recorded=recorded)
+
+
+FACTOR = "def f(m):\n    return np.linalg.cholesky(m).sum()\ndef g(m):\n    return f(m)\n"
+
+
+@pytest.mark.parametrize(
+    "attempt",
+    [
+        "try:\n    y = g(-np.eye(2))\nexcept np.linalg.LinAlgError:\n    pass",
+        "try:\n    y = f(-np.eye(2))\nexcept Exception:\n    pass",
+        "import contextlib\nwith contextlib.suppress(np.linalg.LinAlgError):\n    y = f(-np.eye(2))",
+    ],
+)
+def test_a_port_leaves_an_error_that_a_caller_catches(attempt):
+    assert later(FACTOR, f"y = 7.0\n{attempt}\nprint(float(y))", 7.0, port=True) is None
+
+
+@pytest.mark.parametrize(
+    ("total", "expected"), [("np.nancumsum(a)", 2000.0), ("a.cumsum()", 2000.0), ("np.cumprod(a[:2])", 40000.0)]
+)
+def test_a_port_widens_as_numpy_does(total, expected):
+    main = "print(float(f(np.full(10, 200, 'uint8' if LATER else 'float32'))[-1]))"
+    assert later(f"def f(a):\n    return np.abs({total})\n", main, expected, recorded=True, port=True)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "if tick % 4 == 0:\n        x = jnp.abs(jnp.sin(x))\n    return jnp.abs(jnp.cos(x))",
+        "size = tick // 4 + 1\n    return jnp.abs(jnp.sin(jnp.ones(size) * x)).sum()",
+        "return jnp.abs(jnp.sin(jnp.roll(jnp.arange(40.0) * x, 1)[:tick])).sum()",
+    ],
+)
+def test_what_changes_on_every_call_is_not_made_static(body):
+    main = "x = jnp.ones(())\nfor tick in range(12):\n    f(x, tick)\nprint(1.0)"
+    assert "static_arg" not in (later(f"def f(x, tick):\n    {body}\n", main, 1.0, slow=True) or "")

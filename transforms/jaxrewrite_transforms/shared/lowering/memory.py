@@ -1,0 +1,71 @@
+"""Whether all the steps of a loop at once would hold more than its inputs and its outputs do."""
+
+from __future__ import annotations
+
+import ast
+
+from jaxrewrite.api import Facts, Named, names, syntax
+from jaxrewrite_transforms.shared.iteration.summary import Loop
+from jaxrewrite_transforms.shared.lowering.outputs import Lifting, term_of
+
+
+def outgrows_its_inputs(work: Lifting, name: str) -> bool:
+    """Whether what a step adds to a total may be larger than the row that it reads, so that a stack of them is too."""
+    loop, term = work.loop, term_of(work, name)
+    # Under jit the sum is fused with its terms, and an outer loop goes in batches.
+    if term.rank == 0 or loop.site.place.loops or loop.site.scope.is_traced:
+        return False
+    indexed = {node.value for node in names.walk(loop.node.body) if isinstance(node, ast.Subscript)}
+    rows, shared = [0], []
+    for node, facts in loop.inside.visit(loop.node.body):
+        if not isinstance(node, ast.Name | ast.Attribute | ast.Subscript) or node in indexed:
+            continue
+        value, path = facts.value(node), syntax.path_of(node) or ""
+        if loop.is_invariant(node):
+            if path and not facts.qualified(node) and value.kind in ("array", "numpy", "unknown"):
+                shared.append(value.rank if value.rank is not None else 0 if _seems_scalar(path, facts) else None)
+        elif isinstance(node, ast.Subscript) or path in names.binds(loop.node.target):
+            rows.append(value.rank or 0)
+    if term.rank is not None:
+        return term.rank > max(rows)
+    return bool(loop.outside.bound[name].rank) or any(rank is None or rank > max(rows) for rank in shared)
+
+
+def _seems_scalar(path: str, facts: Facts) -> bool:
+    word = path.rpartition(".")[2]
+    is_looked_into = any(other.startswith((f"{path}.", f"{path}[")) for other in facts.bound)
+    return is_looked_into or Named.SCALAR.fits(word) or Named.REAL.fits(word) or word in facts.scope.defaults
+
+
+def spreads_over_a_table(loop: Loop) -> bool:
+    """Whether each step makes a whole table and reduces it, so that all steps at once would hold a table each."""
+    held: dict[str, set[int | None]] = {}
+    for node, facts in loop.inside.visit(loop.node.body):
+        if isinstance(node, ast.stmt) and (pair := syntax.assigned(node)):
+            held[pair[0]] = _shared_ranks(loop, pair[1], facts, held, in_products=False)
+        call = facts.call(node)
+        if call and call.op.role == "reduction" and call.args and not loop.is_invariant(call.args[0]):
+            is_along = call.argument(2 if call.name == "norm" else 1, "axis") is not None
+            ranks = _shared_ranks(loop, call.args[0], facts, held, in_products=True)
+            if any(is_along if rank is None else rank > 1 for rank in ranks):
+                return True
+    return False
+
+
+def _shared_ranks(
+    loop: Loop, node: ast.expr, facts: Facts, held: dict[str, set[int | None]], *, in_products: bool
+) -> set[int | None]:
+    """The ranks of the arrays that all steps share, and that a step's own value is broadcast against."""
+    if loop.is_invariant(node):
+        return set()
+    if isinstance(node, ast.Name):
+        return held.get(node.id, set())
+    call = facts.call(node)
+    if isinstance(node, ast.BinOp) and (in_products or not isinstance(node.op, ast.MatMult)):
+        parts = [node.left, node.right]
+    elif call and call.op.role == "elementwise":
+        parts = list(call.args)
+    else:
+        parts = [node.operand] if isinstance(node, ast.UnaryOp) else []
+    shared = {facts.value(part).rank for part in parts if loop.is_invariant(part) and syntax.path_of(part)}
+    return shared.union(*(_shared_ranks(loop, part, facts, held, in_products=in_products) for part in parts))
