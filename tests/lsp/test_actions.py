@@ -9,6 +9,8 @@ from lsp.editor import Editor, rows, span, titled
 from lsp.samples import BRANCH, LOOP, SECOND, UNSAFE
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
+HELPER = "def fee(price):\n    if price > 3:\n        return price / 2\n    return price\n"
+ROOT = "import jax\nfrom fees import fee\n\n\n@jax.jit\ndef bill(xs):\n    return fee(xs[xs > 0].sum())\n"
 
 
 def rewritten(text):
@@ -138,15 +140,53 @@ async def test_a_test_file_is_rewritten_only_on_request(editor, tmp_path):
 
 async def test_a_helper_links_to_its_jit_and_one_action_fixes_both_files(editor, tmp_path):
     (tmp_path / ".git").mkdir()
-    helper = "def fee(price):\n    if price > 3:\n        return price / 2\n    return price\n"
-    root = "import jax\nfrom fees import fee\n\n\n@jax.jit\ndef bill(xs):\n    return fee(xs[xs > 0].sum())\n"
-    (tmp_path / "fees.py").write_text(helper)
-    (tmp_path / "bills.py").write_text(root)
-    uri, other = editor.open(tmp_path / "fees.py", helper), (tmp_path / "bills.py").as_uri()
+    (tmp_path / "fees.py").write_text(HELPER)
+    (tmp_path / "bills.py").write_text(ROOT)
+    uri, other = editor.open(tmp_path / "fees.py", HELPER), (tmp_path / "bills.py").as_uri()
     [diagnostic] = await editor.diagnostics(uri, bool)
     [link] = diagnostic.related_information
     assert (link.location.uri, link.location.range.start.line) == (other, 4)
-    editor.track(other, root)
+    editor.track(other, ROOT)
     editor.versions[other] = None
     await editor.choose(titled(await editor.actions(uri, 1), "every file"))
     assert ("jnp.where" in editor.texts[uri], "xs[xs > 0]" in editor.texts[other]) == (True, False)
+
+
+def helper_and_root(tmp_path):
+    """A project, and a link to it."""
+    (real := tmp_path / "real").mkdir()
+    for name, text in {"fees.py": HELPER, "bills.py": ROOT, "pyproject.toml": ""}.items():
+        (real / name).write_text(text)
+    (tmp_path / "link").symlink_to(real)
+
+
+@pytest.mark.parametrize("folder", ["real", "link"])
+async def test_another_file_is_edited_only_as_the_editor_holds_it(editor, tmp_path, folder):
+    helper_and_root(tmp_path)
+    uri = editor.open(tmp_path / folder / "fees.py", HELPER)
+    other = editor.open(tmp_path / folder / "bills.py", "# unsaved\n" + ROOT)
+    with pytest.raises(JsonRpcException):
+        await editor.choose(titled(await editor.actions(uri, 1), "every file"))
+    await editor.message("also edits bills.py, which has unsaved changes")
+    editor.type(other, span(0, 0, 1, 0), "")
+    await editor.choose(titled(await editor.actions(uri, 1), "every file"))
+    assert "xs[xs > 0]" not in editor.texts[other]
+
+
+async def test_a_closed_file_is_named_through_the_editors_own_link(editor, tmp_path):
+    helper_and_root(tmp_path)
+    uri = editor.open(tmp_path / "link" / "fees.py", HELPER)
+    action = await editor.client.code_action_resolve_async(titled(await editor.actions(uri, 1), "every file"))
+    edited = {change.text_document.uri for change in action.edit.document_changes}
+    assert edited == {uri, (tmp_path / "link" / "bills.py").as_uri()}
+
+
+async def test_an_editor_that_cannot_resolve_is_told_why_too(tmp_path):
+    helper_and_root(tmp_path)
+    async with Editor.started(tmp_path / "link", capabilities=types.ClientCapabilities()) as editor:
+        uri = editor.open(tmp_path / "link" / "fees.py", HELPER)
+        editor.open(tmp_path / "link" / "bills.py", "# unsaved\n" + ROOT)
+        action = titled(await editor.actions(uri, 1), "every file")
+        assert action.edit is None
+        await editor.choose(action)
+        await editor.message("also edits bills.py, which has unsaved changes")

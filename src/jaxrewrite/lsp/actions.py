@@ -14,6 +14,8 @@ from jaxrewrite.lsp.analysis import Question, View, touched
 from jaxrewrite.lsp.client import Client
 from jaxrewrite.lsp.index import Mark
 from jaxrewrite.lsp.outline import MODULE
+from jaxrewrite.lsp.snapshots import Snapshot
+from jaxrewrite.lsp.spanning import CannotApply
 from jaxrewrite.model import Candidate, Change, Edit, Finding
 
 QUICK_FIX = "quickfix"
@@ -22,6 +24,8 @@ FIX_ALL = "source.fixAll.jaxrewrite"
 CHECK_ALL = "source.checkAll.jaxrewrite"
 KINDS = (QUICK_FIX, REFACTOR, FIX_ALL, CHECK_ALL)
 CHECK_COMMAND = "jaxrewrite.rewriteAndCheck"
+EXPLAIN_COMMAND = "jaxrewrite.sayWhyNot"
+OUT_OF_DATE = "the text or the settings changed after this action was offered; ask for it again"
 
 _MOST_CHANGES = 5
 _IGNORE = "# jaxrewrite: ignore"
@@ -32,7 +36,8 @@ _NARROW_IGNORE = re.compile(r"#\s*jaxrewrite:\s*ignore\[[^\]]*\]")
 class Menu:
     view: View
     client: Client
-    opened: spanning.Opened
+    opened: Sequence[Snapshot]
+    """All the editor's files and notebooks."""
 
     def at(self, params: types.CodeActionParams, marks: Sequence[Mark]) -> list[types.CodeAction]:
         """`marks` is all that is underlined in the buffer."""
@@ -52,33 +57,36 @@ class Menu:
         if view.rewritable and view.config.underlined and (only or any(mark.fixable for mark in marks)):
             actions += self._whole_file() if only or actions or not automatic else ()
         wanted = [action for action in actions if action.kind in kinds]
-        if self.client.resolves_edits:
-            return wanted
-        return [action for action in wanted if not action.data or self.resolve(action)]
+        for action in (action for action in wanted if action.data and not self.client.resolves_edits):
+            try:
+                self.resolve(action)
+            except CannotApply as obstacle:
+                action.command = types.Command(action.title, EXPLAIN_COMMAND, arguments=[str(obstacle)])
+        return wanted
 
-    def resolve(self, action: types.CodeAction) -> bool:
-        """Fill in an action's edit. False if it was offered for another text, or other settings."""
+    def resolve(self, action: types.CodeAction) -> types.CodeAction:
+        """Fill in an action's edit, or raise `CannotApply`."""
         data: Any = action.data
         if data.get("stamp") != self._stamp:
-            return False
+            raise CannotApply(OUT_OF_DATE)
         if "line" in data:
             versioned = self.client.versions_edits
             action.edit = spanning.edit_of_all_files(self.view, data["line"], self.opened, versioned=versioned)
-            return action.edit is not None
+            return action
         if "change" in data:
             question = Question(tuple(data["functions"]), data["quiet"])
             try:
                 change = self.view.proposal(question).changes[data["change"]]
                 candidate = self.view.candidates(question, change)[data["candidate"]]
             except IndexError:  # A module that it imports has changed.
-                return False
+                raise CannotApply(OUT_OF_DATE) from None
             if candidate.form != data["form"] or not self.view.allows(candidate):
-                return False
+                raise CannotApply(OUT_OF_DATE)
             edits = self.view.edits([candidate])
         else:
             edits = self.view.everything()
         action.edit = self.view.snapshot.workspace_edit(edits, versioned=self.client.versions_edits)
-        return True
+        return action
 
     @property
     def _stamp(self) -> str:

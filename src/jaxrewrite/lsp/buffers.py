@@ -40,6 +40,11 @@ class Buffers(Workspace):
         owner = notebook or self.text_documents.get(unquote(uri))
         return owner.uri if owner else None
 
+    def snapshots(self) -> list[Snapshot]:
+        """Of every open file and notebook."""
+        owners = dict.fromkeys(self.owner_of(document.uri) for document in self.text_documents.values())
+        return [snapshot for uri in owners if uri and (snapshot := self.snapshot(uri))]
+
     def snapshot(self, uri: str) -> Snapshot | None:
         """What an open file or notebook holds now."""
         notebook = self.get_notebook_document(notebook_uri=uri)

@@ -47,6 +47,8 @@ class Checks:
         elif snapshot := server.buffers.snapshot(uri):
             self._running[uri] = server.spawn(self._check(snapshot, question))
             self._running[uri].add_done_callback(lambda _: self._running.pop(uri))
+        else:
+            server.say("nothing was checked: the file is no longer open", types.MessageType.Warning)
 
     def cancel(self, uri: str | None = None) -> None:
         """The check of one buffer, or all."""
@@ -57,6 +59,8 @@ class Checks:
     async def _check(self, snapshot: Snapshot, question: Question) -> None:
         config = await self._server.config(snapshot.uri)
         if config is None or config.excluded:
+            why = "this file is excluded" if config else "the project's settings are wrong"
+            self._server.say(f"nothing was checked: {why}", types.MessageType.Warning)
             return
         options = replace(config.options, functions=question.functions, quiet=question.quiet)
         document = snapshot.document

@@ -19,7 +19,7 @@ from pygls.lsp.server import LanguageServer
 
 import jaxrewrite
 from jaxrewrite.engine import rules
-from jaxrewrite.lsp.actions import CHECK_COMMAND, KINDS, Menu
+from jaxrewrite.lsp.actions import CHECK_COMMAND, EXPLAIN_COMMAND, KINDS, OUT_OF_DATE, Menu
 from jaxrewrite.lsp.analysis import Analysis, Question, View
 from jaxrewrite.lsp.buffers import Buffers
 from jaxrewrite.lsp.checks import Checks, as_text
@@ -27,6 +27,7 @@ from jaxrewrite.lsp.client import Client
 from jaxrewrite.lsp.config import SECTION, Config, Preferences, configure
 from jaxrewrite.lsp.hover import hover
 from jaxrewrite.lsp.snapshots import Snapshot, path_of
+from jaxrewrite.lsp.spanning import CannotApply
 from jaxrewrite.model import SourceError
 
 CANCEL_COMMAND = "jaxrewrite.cancelChecks"
@@ -99,6 +100,10 @@ class Server(LanguageServer):
                     self._checks.start(self.buffers.owner_of(uri) or uri, Question(tuple(functions), quiet))
                 case _:
                     raise JsonRpcInvalidParams(f"{CHECK_COMMAND} takes the argument that its code action gives")
+
+        @self.command(EXPLAIN_COMMAND)
+        def explain(*reasons: Any) -> None:
+            self._say_why_not("; ".join(map(str, reasons)))
 
         @self.command(CANCEL_COMMAND)
         def cancel(*_: Any) -> None:
@@ -297,20 +302,28 @@ class Server(LanguageServer):
         )
 
     async def _actions(self, params: types.CodeActionParams) -> list[types.CodeAction]:
+        opened = self.buffers.snapshots()
+
         def offered(view: View, analysis: Analysis) -> list[types.CodeAction]:
-            return Menu(view, self.client, self.buffers.snapshot).at(
-                params, analysis.index.marks if analysis.index else ()
-            )
+            return Menu(view, self.client, opened).at(params, analysis.index.marks if analysis.index else ())
 
         return await self._with_view(params.text_document.uri, offered) or []
 
     async def _resolve(self, action: types.CodeAction) -> types.CodeAction:
         if not isinstance(action.data, dict):
             return action
-        uri = str(action.data.get("uri"))
-        if await self._with_view(uri, lambda view, _: Menu(view, self.client, self.buffers.snapshot).resolve(action)):
-            return action
-        raise JsonRpcContentModified("The text or the settings changed after this action was offered; ask again.")
+        uri, opened = str(action.data.get("uri")), self.buffers.snapshots()
+        try:
+            resolved = await self._with_view(uri, lambda view, _: Menu(view, self.client, opened).resolve(action))
+            if resolved is None or self.buffers.snapshots() != opened:
+                raise CannotApply(OUT_OF_DATE)
+        except CannotApply as obstacle:
+            self._say_why_not(str(obstacle))  # Editors drop this error without a word.
+            raise JsonRpcContentModified(str(obstacle)) from None
+        return resolved
+
+    def _say_why_not(self, reason: str) -> None:
+        self.say(f"nothing was changed: {reason}", types.MessageType.Warning)
 
 
 def _is_a_fault(record: logging.LogRecord) -> bool:
