@@ -170,7 +170,7 @@ def test_the_cost_of_recompiling_is_noted(run, judge):
     ("arguments", "cause"),
     [
         (["--write", "--check"], "cannot go with"),
-        (["--size", "9"], "needs --bench or --tune"),
+        (["--size", "9"], "needs --bench, --tune or --port"),
         (["--bench", "--size", "x=big"], "is not N, NAME=VALUE or NAME=SHAPE"),
         (["--function", "cubes"], "no function is named 'cubes'"),
         (["--python", "/no/such/python"], "/no/such/python"),

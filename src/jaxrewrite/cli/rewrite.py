@@ -63,13 +63,13 @@ def rewrite(
     """
     if write and check_only:
         raise click.UsageError("--check writes nothing, so it cannot go with --write")
-    if sizes and not (bench or tune):
-        raise click.UsageError("--size is the size to time at, so it needs --bench or --tune")
     shared = Shared(**given)
     if not (paths or shared.entries):
         raise click.UsageError("Missing argument 'PATHS...'.")
     inputs = Inputs(paths, shared, console)
     jobs = _jobs(inputs, shared, functions)
+    if sizes and not (bench or tune or any(chosen.port for _, chosen in jobs)):
+        raise click.UsageError("--size is the size to time at, so it needs --bench, --tune or --port")
     settings = options.project_settings([shared.stdin_filename or "." if path == "-" else path for path in paths])
     policy = Policy(unchecked=unchecked, tune=tune, bench=bench, sizes=sizes or None)
 

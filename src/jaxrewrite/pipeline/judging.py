@@ -68,7 +68,7 @@ class Judging:
         """Time what `choose` gave, and hold it back if the policy says so."""
         if self.roots:
             return replace(self._timed(chosen) if self.policy.tune or self.policy.bench else chosen, repairs=True)
-        if self.policy.times_the_command and change.seconds and not self.policy.tune:
+        if self.policy.times_the_command and change.seconds and not (self.policy.tune or chosen.candidate.ported):
             why = self._slowdown(chosen) if chosen.accepted else ""
             return replace(chosen, state="held", reason=why) if why else chosen
         return self._never_slower(change, self._timed(chosen))
@@ -162,24 +162,19 @@ class Judging:
     def _timed(self, outcome: Outcome) -> Outcome:
         if outcome.rivals:
             outcome = self._tuned(outcome)
-        is_guarded = self.policy.never_slower or self._is_a_recorded_port(outcome)
+        is_guarded = self.policy.never_slower or outcome.candidate.ported
         if outcome.accepted and (self.policy.bench or (is_guarded and outcome.verdict.agreed)):
             versions = {timing.REWRITTEN: outcome.candidate}
-            return replace(outcome, timing=self._measure(outcome.function, versions, original=True))
+            least = timing.numpy_seconds(outcome.candidate, self._seen(outcome))
+            return replace(outcome, timing=self._measure(outcome.function, versions, original=True, numpy=least))
         return outcome
-
-    def _is_a_recorded_port(self, outcome: Outcome) -> bool:
-        """A port has no other purpose than speed, so it is timed whenever a real size is known."""
-        return outcome.candidate.ported and any(one.eager_calls for one in self._seen(outcome).values())
 
     def _never_slower(self, change: Change, first: Outcome) -> Outcome:
         """`first` unless it is slower; then another form or fewer sites, if those are not."""
         is_often_eager = (
             first.candidate.recompiles and timing.calls(first.candidate, self._seen(first))[0] >= timing.SEVERAL
         )
-        if not (
-            (self.policy.never_slower or is_often_eager or (first.candidate.ported and first.timing)) and first.accepted
-        ):
+        if not ((self.policy.never_slower or is_often_eager or first.candidate.ported) and first.accepted):
             return first
         if not (why := self._slowdown(first)):
             return first
@@ -197,6 +192,8 @@ class Judging:
         return held
 
     def _slowdown(self, outcome: Outcome) -> str:
+        if outcome.candidate.ported and not outcome.verdict.agreed:
+            return ""  # `--unchecked` asks for what could not be run.
         return timing.slowdown(outcome.candidate, outcome.timing, self._seen(outcome))
 
     def _seen(self, outcome: Outcome) -> Observations:
@@ -218,7 +215,9 @@ class Judging:
         rivals = tuple(attempt for attempt in attempts if attempt is not best)
         return replace(outcome, candidate=best.candidate, verdict=best.verdict, rivals=rivals, tuning=race)
 
-    def _measure(self, function: str, versions: Mapping[str, Candidate], *, original: bool) -> Measurement:
+    def _measure(
+        self, function: str, versions: Mapping[str, Candidate], *, original: bool, numpy: float | None = None
+    ) -> Measurement:
         self.progress(f"timing {function}", 0, 0)
         first = next(iter(versions.values()))
         path = next(patch.path for patch in first.patches if function in patch.functions)
@@ -238,6 +237,7 @@ class Judging:
             sizes=self.policy.sizes,
             original=original,
             eager=original,
+            numpy_seconds=numpy,
             progress=lambda doing, done, total: self.progress(f"{function}: {doing}", done, total),
         )
 

@@ -138,7 +138,8 @@ class Rewriter:
         costliest_first = sorted(run.changes, key=lambda change: -change.seconds)
         futures = run.chosen = {change: pool.submit(run.choose, change) for change in costliest_first}
         try:
-            if self.policy.tune or self.policy.bench or self.policy.never_slower:
+            is_porting = any(options.port for _, options in jobs)
+            if self.policy.tune or self.policy.bench or self.policy.never_slower or is_porting:
                 wait(futures.values())  # times mean little while other checks use the cores
             asked = {document.path for document, _ in jobs}
             for path in run.documents:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from jaxrewrite.model import Candidate, Observations
 from jaxrewrite.verify import Measurement, Timing
+from jaxrewrite.verify.workers import PATIENCE
 
 ORIGINAL, REWRITTEN = "original", "rewritten"
 SEVERAL = 4
@@ -15,6 +16,8 @@ _COMPILING = 0.5
 _SLOWER_RATIO, _SLOWER_PORT = 1.25, 1.1
 _SLOWER_SECONDS = 1e-3
 """A call has to be slower by both margins: tests call on tiny inputs, where noise and dispatch decide."""
+_TELLING_SECONDS = 0.02
+"""What NumPy has to spend, in one call or in all that were recorded, for a port's timing to mean something."""
 
 
 def seconds(time: float | None) -> str:
@@ -51,8 +54,33 @@ def pair(measurement: Measurement | None) -> tuple[Timing, Timing] | None:
     return (timings[ORIGINAL], timings[REWRITTEN]) if {ORIGINAL, REWRITTEN} <= timings.keys() else None
 
 
+def numpy_seconds(candidate: Candidate, observations: Observations | None) -> float | None:
+    """For a port, how long one call of the original has to take when they are timed."""
+    return _TELLING_SECONDS / max(calls(candidate, observations)[0], 1) if candidate.ported else None
+
+
+def _against_numpy(measurement: Measurement | None) -> str:
+    """A port has no other purpose than speed, so it has to be seen to keep up."""
+    before, after = pair(measurement) or (Timing(label=ORIGINAL), Timing(label=REWRITTEN))
+    numpy, port = before.eager_time, after.eager_time
+    if before.reduced and port is not None and port < PATIENCE:
+        return ""
+    if numpy is None or port is None or before.reduced:
+        problem = after.problem or before.problem or (measurement.problem if measurement else "")
+        return (
+            f"it could not be timed against NumPy ({problem or 'both are too slow at this size'}); "
+            "give it an input with --size or --run"
+        )
+    if port <= numpy * _SLOWER_PORT:
+        return ""
+    advice = "; --size times it at your own size" if measurement and measurement.origin == "generated" else ""
+    return f"it is slower than NumPy: {seconds(port)} against {seconds(numpy)} ({after.inputs}){advice}"
+
+
 def slowdown(candidate: Candidate, measurement: Measurement | None, observations: Observations | None) -> str:
     """Why the rewrite would be slower as its function is really called. Empty if it would not."""
+    if candidate.ported:
+        return _against_numpy(measurement)
     eager, traced = calls(candidate, observations)
     recompiles = "outside jax.jit it compiles its loop on every call"
     if candidate.recompiles and not eager and not traced:
@@ -67,16 +95,6 @@ def slowdown(candidate: Candidate, measurement: Measurement | None, observations
     )
     if eager and candidate.recompiles and not is_costly and None in (before.eager_time, after.eager_time):
         return f"{recompiles}, and a recorded call was outside jit"
-    numpy, port = before.eager_time, after.eager_time
-    is_real_size = measurement is not None and measurement.origin != "generated"
-    if (
-        candidate.ported
-        and is_real_size
-        and numpy
-        and port
-        and port > max(numpy * _SLOWER_PORT, numpy + _SLOWER_SECONDS)
-    ):
-        return f"it takes {seconds(port)}, and NumPy {seconds(numpy)} ({after.inputs})"
     ways = [("without", eager, before.eager_time, after.eager_time)]
     ways += [("under", traced, before.jitted_time, after.jitted_time)]
     for way, count, old, new in ways:

@@ -162,6 +162,7 @@ class Checker:
         others: Others | None = None,
         original: bool = True,
         eager: bool = True,
+        numpy_seconds: float | None = None,
         progress: Callable[[str, int, int], None] | None = None,
     ) -> Measurement:
         """Time `function` in each of `versions` (`{label: text}`), and in `old_text` as `original`.
@@ -169,6 +170,7 @@ class Checker:
         `sizes` gives parameters a shape or a value; the key `*` with a number sets every free dimension.
         `others` has the old text of each other file that changes, and its text in each version.
         Without `sizes` the largest recorded call is used. To tune, pass `original=False, eager=False`.
+        For a port, `numpy_seconds` is how long the original has to take; a smaller input is made larger.
         `progress` gets what is being done, the steps finished and the steps in all.
         """
         from jaxrewrite.verify import measuring
@@ -189,6 +191,8 @@ class Checker:
                     job, changes.whole(function), recording.calls(real, function) if recording else [], worker
                 )
                 report = progress or (lambda *_: None)
+                if numpy_seconds is not None:
+                    return measuring.measure_port(trials, list(versions), sizes, numpy_seconds, report)
                 return measuring.measure(trials, list(versions), sizes, original=original, eager=eager, progress=report)
         except (Interrupted, SourceError, Unreachable, WorkerLost) as error:
             return Measurement(function=function, problem=str(error))

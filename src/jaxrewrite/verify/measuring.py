@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 
 from jaxrewrite.runner.messages import Time, Timed
@@ -15,15 +15,14 @@ from jaxrewrite.verify.inputs.guessing import SIZE
 from jaxrewrite.verify.reproduction import summary
 from jaxrewrite.verify.results import CheckerError, Measurement, Timing
 from jaxrewrite.verify.trials import Trials, Unreachable
-from jaxrewrite.verify.workers import WorkerLost
+from jaxrewrite.verify.workers import PATIENCE, WorkerLost
 
 Sizes = Mapping[str, tuple[int, ...] | int | float]
 Progress = Callable[[str, int, int], None]
 ORIGINAL = "original"
-_PATIENCE = 3.0
-"""Seconds that the original gets for one trace or one eager call. Rewrites get ten times as long."""
 _CPU_SECONDS = 240.0
 _GENERATED_ELEMENTS = 1 << 16
+_MOST_GROWN_ELEMENTS, _MOST_DOUBLINGS = 1 << 23, 20
 
 
 def measure(
@@ -35,7 +34,7 @@ def measure(
     entries = [(1, ORIGINAL)] * original + list(enumerate(labels, 2))
     for done, (version, label) in enumerate(entries):
         progress(f"timing {label}", done, len(entries))
-        patience = _PATIENCE if version == 1 else 10 * _PATIENCE
+        patience = PATIENCE if version == 1 else 10 * PATIENCE
         timing, too_slow = _time(trials, full, version, label, eager, patience)
         if too_slow and version == 1 and (small.sizes, small.slots) != (full.sizes, full.slots):
             timing = replace(_time(trials, small, version, label, eager, 3 * patience)[0], reduced=True)
@@ -46,23 +45,76 @@ def measure(
     )
 
 
+def measure_port(
+    trials: Trials, labels: list[str], sizes: Sizes | None, least_seconds: float, progress: Progress
+) -> Measurement:
+    """As `measure`, for an original in NumPy. Without `sizes`, the input grows until that takes `least_seconds`."""
+    progress(f"timing {ORIGINAL}", 0, len(labels) + 1)
+    small, draft, origin = _inputs(trials, sizes)
+    draft = small if origin == "generated" else draft
+    timed = _ask(trials, Time(draft.case(), 1, False, PATIENCE))
+    for _ in range(0 if sizes else _MOST_DOUBLINGS):
+        if timed.seconds is None or timed.seconds >= least_seconds:
+            break
+        tries = ((one, _ask(trials, Time(one.case(), 1, False, PATIENCE))) for one in _larger(draft))
+        if not (grown := next(((one, answer) for one, answer in tries if answer.seconds is not None), None)):
+            break
+        (draft, timed), origin = grown, "generated"
+    numpy = Timing(label=ORIGINAL, inputs=_shown(draft), eager_time=timed.seconds, problem=timed.problem)
+    if timed.too_slow:
+        numpy = replace(_time(trials, small, 1, ORIGINAL, True, PATIENCE)[0], reduced=True)
+    timings = {ORIGINAL: numpy}
+    for done, label in enumerate(labels, 1):
+        progress(f"timing {label}", done, len(labels) + 1)
+        timings[label] = _time(trials, draft, done + 1, label, True, 10 * PATIENCE)[0]
+    return Measurement(
+        function=trials.subject.function, timings=timings, device=trials.worker.devices[-1], origin=origin
+    )
+
+
+def _larger(draft: Draft) -> Iterator[Draft]:
+    """Ways to about double an input, the most even first. The code may fix some lengths, or their differences."""
+    windows = {dim for slot in draft.live() if slot.hole.named("window") for dim in slot.dims}
+    counts = {slot: round(moves.scalar(draft, slot)) for slot in moves.counts(draft.live())}
+    every = tuple(dim for dim in draft.free_dims() if dim not in windows)
+    for dims in dict.fromkeys((every, tuple(_growing(draft)), ())):
+        lengths = {draft.sizes[dim] for dim in dims}
+        # With no axis to grow, the integers are the sizes.
+        followers = {slot: count for slot, count in counts.items() if count > 1 and (count in lengths or not dims)}
+        least = min((*lengths, *followers.values()), default=0)
+        for factor, step in ((2, 0), (1, least)) if least else ():
+            grown = draft.with_sizes({dim: draft.sizes[dim] * factor + step for dim in dims})
+            for slot, count in followers.items():
+                grown = moves.with_scalar(grown, slot, count * factor + step)
+            if grown.elements() <= _MOST_GROWN_ELEMENTS:
+                yield grown
+
+
+def _ask(trials: Trials, request: Time) -> Timed:
+    try:
+        timed: Timed = trials.ask(request, _CPU_SECONDS)
+    except WorkerLost as lost:
+        return Timed(problem=f"it {lost}")
+    return timed
+
+
+def _shown(draft: Draft) -> str:
+    shown = [f"{path}: {summary(value)}" for path, value in draft.case().values.items()]
+    return ", ".join(shown[:8] + ["..."] * (len(shown) > 8))
+
+
 def _time(trials: Trials, draft: Draft, version: int, label: str, eager: bool, patience: float) -> tuple[Timing, bool]:
     case = draft.case()
 
     def ask(jitted: bool) -> Timed:
-        try:
-            timed: Timed = trials.ask(Time(case, version, jitted, patience), _CPU_SECONDS)
-        except WorkerLost as lost:
-            return Timed(problem=f"it {lost}")
-        return timed
+        return _ask(trials, Time(case, version, jitted, patience))
 
     jitted = ask(True)
     plain = ask(False) if (eager or jitted.seconds is None) and not jitted.too_slow else Timed()
     too_slow = jitted.too_slow or plain.too_slow
-    shown = [f"{path}: {summary(value)}" for path, value in case.values.items()]
     timing = Timing(
         label=label,
-        inputs=", ".join(shown[:8] + ["..."] * (len(shown) > 8)),
+        inputs=_shown(draft),
         trace_size=jitted.trace_size,
         compile_time=jitted.compile_time,
         jitted_time=jitted.seconds,

@@ -18,6 +18,8 @@ from jaxrewrite.runner import boot, messages
 from jaxrewrite.verify import processes
 from jaxrewrite.verify.results import CheckerError, CheckSettings
 
+PATIENCE = 3.0
+"""Seconds that an original gets for one trace or one eager call when it is timed. Rewrites get ten times as long."""
 _START_SECONDS = 180
 
 
