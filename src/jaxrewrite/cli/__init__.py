@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import importlib
 import os
-import signal
 import sys
-import threading
 from collections.abc import Sequence
 from typing import NoReturn
 
 import click
 
+from jaxrewrite.cli import interrupts
 from jaxrewrite.cli.console import Console
 from jaxrewrite.model import SourceError
 
@@ -46,10 +45,7 @@ def _program() -> None:
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
-    if threading.current_thread() is threading.main_thread():
-        for ending in filter(None, (signal.SIGTERM, getattr(signal, "SIGHUP", None))):
-            if signal.getsignal(ending) is not signal.SIG_IGN:  # as it is under nohup
-                signal.signal(ending, signal.default_int_handler)  # so that files are put back on the way out
+    interrupts.install()
     console = Console()
     try:
         status = _program.main(arguments, "jaxrewrite", standalone_mode=False, obj=console)
@@ -59,7 +55,7 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
         status = 2
     except (click.Abort, KeyboardInterrupt):
         console.say("interrupted")
-        status = 130
+        status = interrupts.STATUS
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         status = 141

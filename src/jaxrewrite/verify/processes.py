@@ -19,6 +19,8 @@ from jaxrewrite.verify.results import CheckerError, CheckSettings
 
 _CACHE_BYTES = 200 << 20
 _RECENT_SECONDS = 600
+_SECONDS_TO_DIE = 5
+"""A process that waits on a lost network drive outlives even SIGKILL."""
 
 
 def interpreter(settings: CheckSettings) -> str:
@@ -79,23 +81,49 @@ def _prune(folder: Path) -> None:
             entry.unlink(missing_ok=True)
 
 
+def status_of(process: subprocess.Popen[bytes], *, within: float = 0) -> int | None:
+    """Its exit status, or None if it is still running after so many seconds.
+
+    `Popen.poll` and `wait` take a lock that an interrupt can leave held, and the next wait then never returns.
+    """
+    deadline = time.monotonic() + within
+    while process.returncode is None:
+        try:
+            pid, status = os.waitpid(process.pid, os.WNOHANG)
+        except ChildProcessError:  # An interrupt fell between an earlier wait and the noting of its result.
+            pid, status = process.pid, signal.SIGKILL
+        if pid:
+            process.returncode = os.waitstatus_to_exitcode(status)
+        elif time.monotonic() >= deadline:
+            break
+        else:
+            time.sleep(0.002)
+    return process.returncode
+
+
+def family_of(process: subprocess.Popen[bytes]) -> set[psutil.Process]:
+    """One that was started in a session of its own, with its descendants, orphans among them."""
+    family: set[psutil.Process] = set()
+    for pid in psutil.pids():
+        with contextlib.suppress(OSError, psutil.Error):
+            if os.getsid(pid) == process.pid and (member := psutil.Process(pid)) not in family:
+                family.update([member, *member.children(recursive=True)])
+    return family
+
+
 def end(process: subprocess.Popen[bytes], *, grace: float = 0) -> None:
     """End a process that was started in a session of its own, and all that it started."""
-    family: list[psutil.Process] = []
-    with contextlib.suppress(psutil.Error):
-        family = psutil.Process(process.pid).children(recursive=True) if process.poll() is None else []
-    if hasattr(os, "killpg"):
-        with contextlib.suppress(OSError, subprocess.TimeoutExpired):
-            if grace:
-                os.killpg(process.pid, signal.SIGINT)
-                process.wait(grace)
+    family = family_of(process)
+    if grace and status_of(process) is None:
         with contextlib.suppress(OSError):
-            os.killpg(process.pid, signal.SIGKILL)
+            os.killpg(process.pid, signal.SIGINT)
+        status_of(process, within=grace)
+    with contextlib.suppress(OSError):
+        os.killpg(process.pid, signal.SIGKILL)
     for member in family:
         with contextlib.suppress(psutil.Error):
             member.kill()
-    process.kill()
-    process.wait()
+    status_of(process, within=_SECONDS_TO_DIE)
 
 
 def end_descendants() -> None:

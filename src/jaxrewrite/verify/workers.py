@@ -68,6 +68,7 @@ class Worker:
             "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
             "JAX_TRACEBACK_FILTERING": "off",
             "PYTHONHASHSEED": "0",
+            "PYTHONDONTWRITEBYTECODE": "1",
             "MPLBACKEND": "Agg",
         }
         environment |= {"XLA_FLAGS": self._xla_flags} if self._xla_flags else {}
@@ -173,15 +174,13 @@ class Worker:
 
     def _cause_of_death(self) -> str:
         assert self._process
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            self._process.wait(2)
+        status = processes.status_of(self._process, within=2) or 0
         self._errors.seek(0)
         last = (
             ""
             if self.devices
             else "".join(self._errors.read()[-400:].decode(errors="replace").strip().splitlines()[-1:])
         )
-        status = self._process.returncode or 0
         how = f"crashes the interpreter (signal {-status})" if status < 0 else f"ends the interpreter (status {status})"
         return f"{how}: {last}" if last else how
 
