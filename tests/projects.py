@@ -1,6 +1,7 @@
 """Small users' projects, and the command line run on them in this process."""
 
 import json
+import os
 import subprocess
 from pathlib import Path
 from typing import NamedTuple
@@ -66,6 +67,17 @@ def lay_out(files):
 
 def read(name):
     return Path(name).read_bytes().decode()
+
+
+def state_of(folder):
+    """All that lies below a folder, with its mode and content. No link is followed."""
+
+    def state(path):
+        content = os.readlink(path) if path.is_symlink() else path.is_file() and path.read_bytes()
+        return path.lstat().st_mode, content
+
+    paths = (Path(parent, name) for parent, folders, files in os.walk(folder) for name in folders + files)
+    return {str(path.relative_to(folder)): state(path) for path in paths}
 
 
 def git(*arguments, stdin=None):

@@ -10,6 +10,8 @@ import jax
 import pytest
 from projects import lay_out, read
 
+from jaxrewrite.migrate import suite
+
 EXAMPLE = Path(__file__).parents[2] / "examples" / "tariff"
 SLOW = """\
 import jax
@@ -62,13 +64,16 @@ def test_the_profile_names_the_line_and_why_it_compiles_again(run):
     assert python("main.py").stdout in done.err
 
 
-def test_a_step_is_jitted_and_the_whole_command_is_judged(run):
-    lay_out({"main.py": SLOW})
+def test_a_step_is_jitted_and_the_whole_command_is_judged(run, monkeypatch):
+    # How long each run takes is the benchmark's business, and must not undo the rewrite on a busy machine.
+    for margin in ("_SOME_SECONDS", "_SPARE_SECONDS"):
+        monkeypatch.setattr(suite, margin, 600)
+    lay_out({"main.py": SLOW + 'jnp.save("u.npy", u)\n'})
     done = run("migrate", "--write", "--run", "python main.py")
-    # How long each run takes is the benchmark's business, and may undo the rewrite on a busy machine.
     [rewrite] = json.loads(read(".jaxrewrite_cache/report.json"))["rewrites"]
-    assert "+@jax.jit" in rewrite["diff"] and "agreed" in rewrite["verdict"]
-    assert "same output" in done.err or "the command's speed" in done.err
+    assert (rewrite["status"], read("main.py").count("@jax.jit")) == ("written", 2), done.err
+    assert "same output (printed, and in u.npy)" in done.err.splitlines()[-1]
+    assert not Path("u.npy").exists()
 
 
 @pytest.mark.slow
@@ -82,7 +87,7 @@ def test_a_loop_that_check_passes_over_is_taken_where_compiling_it_costs(run):
     assert run("check", ".").status == 0
     run("migrate", "--run", "python main.py")
     [rewrite] = json.loads(read(".jaxrewrite_cache/report.json"))["rewrites"]
-    assert rewrite["function"] == "deep"
+    assert (rewrite["function"], rewrite["status"]) == ("deep", "proposed")
 
 
 @pytest.mark.slow

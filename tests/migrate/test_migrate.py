@@ -1,7 +1,5 @@
 import json
 import os
-import signal
-import subprocess
 import sys
 from pathlib import Path
 
@@ -93,10 +91,11 @@ def test_a_slower_form_gives_way_to_another_or_is_held_back(run, judge, monkeypa
     assert (statuses(), read("m.py")) == ({"m.py": status}, timed[1] if status == "written" else STENCIL)
 
 
-def test_a_rerun_resumes_until_a_file_changes(run, project, judge):
-    command = ("migrate", "--run", "echo ran >> runs.log")
+def test_a_rerun_resumes_until_a_file_changes(run, project, judge, tmp_path_factory):
+    log = tmp_path_factory.mktemp("outside") / "runs.log"
+    command = ("migrate", "--run", f"echo ran >> {log}")
     first = run(*command).out
-    assert (run(*command).out, len(judge.checked), read("runs.log")) == (first, 2, "ran\n")
+    assert (run(*command).out, len(judge.checked), read(log)) == (first, 2, "ran\n")
     for entry in Path(".jaxrewrite_cache").glob("checks-*/*.json"):
         entry.write_text("{")
     assert (run(*command).out, len(judge.checked)) == (first, 4)
@@ -113,36 +112,6 @@ def test_undo_restores_uncommitted_work_but_spares_later_edits(run, project):
     done = run("migrate", "--undo")
     assert (done.status, read("a.py"), read("b.py")) == (1, unsaved, "edited afterwards\n")
     assert read(done.err.split("its original is ")[1].splitlines()[0]) == MASKED
-
-
-KILLER = """\
-import sys
-from projects import AGREED
-from jaxrewrite.cli import main
-from jaxrewrite.verify import Checker, Measurement, Traced
-import os
-Checker.check = lambda *_, **__: AGREED
-Checker.trace = lambda *_, **__: Traced()
-Checker.measure = lambda *_, **__: Measurement(function="")
-os.environ["VICTIM"] = str(os.getpid())
-main(sys.argv[1:])
-"""
-
-
-@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGHUP, signal.SIGKILL])
-def test_nothing_is_lost_when_it_is_stopped_while_testing(run, project, judge, how):
-    command = f'if [ -n "$VICTIM" ] && ! grep -q "for i" a.py; then kill -{how.value} $VICTIM; sleep 2; fi'
-    arguments = ["migrate", "--write", "--run", command]
-    environment = {**os.environ, "PYTHONPATH": str(Path(__file__).parents[1])}
-    # A suite that a shell has put in the background passes on an ignored SIGINT.
-    script = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)\n"
-    script += "signal.signal(signal.SIGHUP, signal.SIG_DFL)\n" + KILLER
-    done = subprocess.run([sys.executable, "-c", script, *arguments], env=environment, capture_output=True)
-    assert (done.returncode, untouched()) == ((-9, set()) if how == signal.SIGKILL else (130, set(FILES)))
-    again = run(*arguments)
-    assert (again.status, untouched(), judge.checked) == (0, set(), [])
-    run("migrate", "--undo")
-    assert untouched() == set(FILES)
 
 
 def test_a_disk_that_fills_while_writing_leaves_the_originals(run, project, monkeypatch):
@@ -198,10 +167,11 @@ def test_a_command_that_runs_no_rewrite_does_not_vouch_for_it(run, project):
     assert "the command never runs it" in done.err
 
 
-def test_the_projects_own_junit_file_is_still_written(run, project):
+def test_the_projects_own_junit_file_is_still_written(run, project, tmp_path_factory):
+    junit = tmp_path_factory.mktemp("outside") / "own.xml"
     lay_out({"test_all.py": "def test_fine(): pass\n"})
-    run("migrate", "--run", f"{PYTEST} --junitxml=own.xml")
-    assert (report()["runs"][0]["baseline"], "test_fine" in read("own.xml")) == ("1 passed", True)
+    run("migrate", "--run", f"{PYTEST} --junitxml={junit}")
+    assert (report()["runs"][0]["baseline"], "test_fine" in read(junit)) == ("1 passed", True)
 
 
 def test_a_cached_verdict_goes_with_a_file_that_it_imported(tmp_path):

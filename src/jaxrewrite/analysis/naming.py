@@ -70,9 +70,6 @@ class Named(Enum):
     # Of the path of a constructor's argument
     NNX_STREAMS = r"\w\.rngs$"
 
-    # Of a line that a program prints
-    ELAPSED_TIME = r"(?i)\b(elapsed|took|wall.?(time|clock)|run.?time|throughput|it/s)\b"
-
     def fits(self, name: str) -> bool:
         return re.search(self.value, name) is not None
 

@@ -46,7 +46,7 @@ def _shard(_: click.Context, __: click.Parameter, value: str) -> tuple[int, int]
 
 @click.command(epilog=_EXAMPLES)
 @click.argument("repo", default=".", type=click.Path(exists=True, file_okay=False, resolve_path=True))
-@click.option("--write", "-w", is_flag=True, help="Apply, run the command again, and undo what breaks it.")
+@click.option("--write", "-w", is_flag=True, help="Run the command with the rewrites, and write those that pass.")
 @click.option("--commit", type=click.Choice(["file", "rule"]), help="With --write, one commit for each.")
 @click.option(
     "--report", "reports", multiple=True, metavar="FILE", callback=destinations, help="A .md, .json or .html file."
@@ -78,7 +78,7 @@ def migrate(
 ) -> int:
     """Rewrite a repository, guarded by its tests, with a report.
 
-    It RUNS the command, in REPO, and the old and new code. Without --write it prints a patch.
+    It RUNS the command, in a private version of REPO, and the old and new code. Without --write it prints a patch.
     """
     if commit and not write:
         raise click.UsageError("--commit needs --write")
@@ -112,6 +112,7 @@ def migrate(
             fresh=fresh,
             progress=console.progress,
             say=console.say,
+            warn=console.warn,
         )
         if write and not migration.command:
             console.warn("without --run no test guards the rewrites, only the check on generated inputs")

@@ -10,7 +10,7 @@ from typing import Any
 
 import click
 
-from jaxrewrite.cli import options
+from jaxrewrite.cli import options, verdicts
 from jaxrewrite.cli.console import Console
 from jaxrewrite.cli.options import Shared
 from jaxrewrite.pipeline.remedies import rules_for
@@ -42,6 +42,7 @@ def profile(console: Console, /, form: str, **given: Any) -> int:
     if not (command := shared.command(settings)):
         raise click.UsageError("Give the command to profile, as in --run 'python train.py'.")
     with Checker(shared.check_settings(settings)) as checker:
+        verdicts.announce_runs(console, checker, command, "once")
         recording = checker.record(command, {}, echo=_pass_on)
         lines = [line for line in recording.ledger.lines() if line.seconds >= _LEAST_SECONDS]
         rules = rules_for(lines, recording, shared.options(settings, quiet=True))

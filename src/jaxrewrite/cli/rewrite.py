@@ -16,7 +16,7 @@ from jaxrewrite.migrate.tree import Stopped, Tree
 from jaxrewrite.model import SourceError
 from jaxrewrite.pipeline.judging import Policy
 from jaxrewrite.pipeline.outcomes import Result
-from jaxrewrite.pipeline.rewriter import Job, Rewriter
+from jaxrewrite.pipeline.rewriter import RUNS_TO_RECORD, Job, Rewriter
 from jaxrewrite.source import read_document, replace_file
 from jaxrewrite.verify import Checker
 
@@ -77,6 +77,7 @@ def rewrite(
     with Checker(shared.check_settings(settings)) as checker, console.working():
         rewriter = Rewriter(checker, policy, console.progress, spreads=inputs.stdin is None)
         if command := shared.command(settings):
+            verdicts.announce_runs(console, checker, command, RUNS_TO_RECORD)
             verdicts.say_recording(console, rewriter.record(command, jobs), rewriter.failed)
         with contextlib.closing(rewriter.rewrite(jobs)) as answers:
             for answer in answers:

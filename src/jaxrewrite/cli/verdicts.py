@@ -13,11 +13,17 @@ from jaxrewrite.pipeline import timing, wording
 from jaxrewrite.pipeline.outcomes import Outcome, Result
 from jaxrewrite.runner.watching import MODULE
 from jaxrewrite.source import Document, shown_path
-from jaxrewrite.verify import Measurement, Recording
+from jaxrewrite.verify import Checker, Measurement, Recording
 
 COLOURS = {"agreed": "green", "differed": "red", "unchecked": "yellow"}
 _ROOT_COLOURS = {"runs": "green", "fails": "red", "unknown": "yellow"}
 _OUTPUT_LINES = 8
+
+
+def announce_runs(console: Console, checker: Checker, command: str, how_often: str) -> None:
+    checker.isolation.warn = console.warn
+    for line in checker.isolation.notice(command, how_often):
+        console.say(line)
 
 
 def say_recording(console: Console, recording: Recording | None, failed: Recording | None = None) -> None:

@@ -42,6 +42,7 @@ def verify(console: Console, /, old: str, new: str, function: str | None, **give
     with Checker(shared.check_settings(settings)) as checker, console.working():
         recording = None
         if command := shared.command(settings):
+            verdicts.announce_runs(console, checker, command, "once")
             console.progress(f"running {command}")
             recording = checker.record(command, {os.path.abspath(old): ()})
             verdicts.say_recording(console, recording)

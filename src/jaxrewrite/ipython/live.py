@@ -33,6 +33,7 @@ def rewritten(
     jobs = [(history.document, options)]
     settings = CheckSettings(python=sys.executable, run_time_limit=REPLAY_SECONDS)
     with tempfile.TemporaryDirectory(prefix="jaxrewrite-") as folder, Checker(settings) as checker:
+        checker.isolation.is_needed = False  # The replay runs under the guard, like a check.
         rewriter = Rewriter(checker, Policy(bench=True), progress)
         plan, warnings = _plan(history, namespace)
         if plan.statements:

@@ -68,7 +68,7 @@ class Checks:
             document = replace(document, path=str(config.check.root / "untitled.py"))
         try:
             async with self._progress(snapshot.uri) as progress:
-                report = await _perform(Job(document, options, config.check, config.run), progress)
+                report = await _perform(Job(document, options, config.check, config.run), progress, self._server.say)
         except asyncio.CancelledError:
             self._server.say("the check was cancelled; nothing was changed")
             raise
@@ -132,7 +132,7 @@ def _first_few(summaries: list[str]) -> str:
     return ".\n".join(summaries[:_MOST_SHOWN] + [f"The log has {more} more"] * (more > 0))
 
 
-async def _perform(job: Job, progress: _Progress) -> Report:
+async def _perform(job: Job, progress: _Progress, say: Callable[[str], None]) -> Report:
     pipe = asyncio.subprocess.PIPE
     process = await asyncio.create_subprocess_exec(*_COMMAND, stdin=pipe, stdout=pipe, limit=_LONGEST_LINE)
     assert process.stdin and process.stdout
@@ -142,7 +142,10 @@ async def _perform(job: Job, progress: _Progress) -> Report:
             message = json.loads(line)
             if "report" in message:
                 return Report(**message["report"])
-            progress(*message["progress"])
+            if "say" in message:
+                say(message["say"])
+            else:
+                progress(*message["progress"])
         return Report(failed=["The check ended without a verdict; the server's log may say why"])
     finally:
         process.stdin.close()

@@ -1,6 +1,6 @@
 """One "Rewrite and check", in a process of its own so that it never slows or swells the server.
 
-It reads a pickled `Job` and writes one JSON object a line: `progress` any number of times, then a `report`.
+It reads a pickled `Job` and writes one JSON object a line: `progress` or `say` any number of times, then a `report`.
 The end of its input, whether the user cancelled or the server died, stops it and all that it started.
 """
 
@@ -21,7 +21,7 @@ from jaxrewrite.lsp.streams import take_standard_streams
 from jaxrewrite.model import Options, SourceError
 from jaxrewrite.pipeline import wording
 from jaxrewrite.pipeline.outcomes import Outcome
-from jaxrewrite.pipeline.rewriter import Rewriter
+from jaxrewrite.pipeline.rewriter import RUNS_TO_RECORD, Rewriter
 from jaxrewrite.source import Document
 from jaxrewrite.verify import Checker, CheckerError, CheckSettings
 from jaxrewrite.verify.processes import end_descendants
@@ -45,9 +45,13 @@ class Report:
     """For the editor's log."""
 
 
-def _perform(job: Job, checker: Checker, progress: Callable[[str, int, int], None]) -> Report:
+def _perform(
+    job: Job, checker: Checker, progress: Callable[[str, int, int], None], say: Callable[[str], None]
+) -> Report:
     rewriter, jobs = Rewriter(checker, progress=progress), [(job.document, job.options)]
     if job.run:
+        checker.isolation.warn = say
+        say(" ".join(checker.isolation.notice(job.run, RUNS_TO_RECORD)))
         rewriter.record(job.run, jobs)
     [result] = rewriter.rewrite(jobs)
     if isinstance(result, SourceError):
@@ -96,7 +100,7 @@ def main() -> None:
         try:
             with Checker(job.settings) as checker:
                 threading.Thread(target=_stop_at_end_of, args=(incoming.fileno(), checker), daemon=True).start()
-                report = _perform(job, checker, lambda *step: send(progress=step))
+                report = _perform(job, checker, lambda *step: send(progress=step), lambda text: send(say=text))
         except (CheckerError, SourceError) as error:
             report = Report(failed=[str(error)])
         signal.signal(signal.SIGINT, signal.SIG_IGN)

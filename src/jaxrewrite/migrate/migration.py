@@ -14,15 +14,18 @@ import jaxrewrite
 from jaxrewrite.migrate import commits
 from jaxrewrite.migrate.cache import Cache, CachingChecker, digest
 from jaxrewrite.migrate.journal import Journal
-from jaxrewrite.migrate.suite import SuiteRun, is_slower, run_suite
+from jaxrewrite.migrate.suite import SuiteRun, is_slower, machine_limits, run_suite
 from jaxrewrite.migrate.tree import Key, Stopped, Tree, sift
 from jaxrewrite.model import Options, SourceError
 from jaxrewrite.pipeline.judging import Policy, Progress
 from jaxrewrite.pipeline.outcomes import Outcome, Result
-from jaxrewrite.pipeline.rewriter import Job, Rewriter
+from jaxrewrite.pipeline.rewriter import RUNS_TO_RECORD, Job, Rewriter
+from jaxrewrite.pipeline.witnessing import Versions
 from jaxrewrite.runner.messages import Refused
 from jaxrewrite.source import Document, Found, discover, read_bytes
 from jaxrewrite.verify import Checker, CheckSettings, Recording
+from jaxrewrite.verify.recording import Conditions
+from jaxrewrite.verify.running import Limits
 
 _NAMED_TESTS = 3
 _MOST_ROUNDS = 5
@@ -49,6 +52,7 @@ class Migration:
     fresh: bool = False
     progress: Progress
     say: Callable[[str], None]
+    warn: Callable[[str], None]
 
     results: list[Result] = field(default_factory=list)
     errors: list[SourceError] = field(default_factory=list)
@@ -63,6 +67,9 @@ class Migration:
     _lock: threading.Lock = field(default_factory=threading.Lock)
     _refusals: Sequence[Refused] = ()
     """Of jit, in the latest run of a command that failed to begin with."""
+    _files_of_runs: Path | None = None
+    """Where the files that the command writes are kept, while there are runs to compare."""
+    _is_baseline_old: bool = False
 
     @property
     def comparison(self) -> str:
@@ -76,6 +83,8 @@ class Migration:
                 commits.require_repository(self.root)
             cache = Cache(self.state, self._fingerprint(jobs), fresh=self.fresh)
             with CachingChecker(self.settings, cache) as checker:
+                checker.isolation.warn = self.warn
+                self._files_of_runs = checker.scratch_folder() if self.write else None
                 rewriter = Rewriter(checker, self.policy, self.progress, spreads=True)
                 rewriter.options_for, rewriter.on_verdict = self.others.get, self._note_verdict
                 if self.command:
@@ -128,12 +137,19 @@ class Migration:
         directory = cache.folder / "recording"
         baseline = cache.get("baseline", SuiteRun)
         recording = Recording.load(directory) if baseline else None
+        self._is_baseline_old = bool(baseline and recording)
+        if self.write or not self._is_baseline_old:
+            how_often = "2 to 4 times, and more if a rewrite has to be undone" if self.write else RUNS_TO_RECORD
+            for line in checker.isolation.notice(command, how_often):
+                self.say(line)
         if baseline and recording:
             self.say(f"Baseline, from an earlier run: {baseline}.")
         else:
             cache.clear()  # its verdicts rest on another recording
             self.progress(f"running {command}", 0, 0)
-            baseline, recording = run_suite(checker, command, targets, directory)
+            baseline, recording = run_suite(
+                checker, command, targets, Conditions(keeps_files_in=self._files_of_runs), directory
+            )
             self.say(f"Baseline: {baseline}.")
         self.baseline = baseline
         if targets and recording.blindness:
@@ -142,7 +158,7 @@ class Migration:
                 raise Stopped(warning)
             self.say(f"{warning}.")
         if baseline.vouches:
-            cache.put("baseline", baseline, recording.imported)
+            cache.put("baseline", replace(baseline, written={}), recording.imported)
         elif recording.failures:
             self.say(f"It fails with {recording.failures[-1].error}, so it is run again without jit.")
         elif not any(recording.observations(path) for path in targets):
@@ -153,19 +169,22 @@ class Migration:
         return recording
 
     def _apply(self, rewriter: Rewriter, *, may_go_again: bool) -> bool:
-        """False, with the files put back, if jit refuses the command further on and that shows more to rewrite."""
+        """False, with nothing written, if jit refuses the command further on and that shows more to rewrite."""
         journal = Journal.new(self.root, self.state)
         tree = Tree(self.results, journal.replace, self.errors)
         changing = sorted({path for key in tree.rewrites for path in tree.paths(key)})
         clean = commits.committed_files(self.root, changing) if self.commit else set()
         try:
-            tree.set(tree.rewrites)
-            kept, culprits = self._tested(rewriter.checker, tree)
-            tree.set(kept)
-            if sum(rewriter.witness.learn(refused.frames) for refused in self._refusals) and may_go_again:
-                self.say(f"It now fails further on, with {self._refusals[-1].error}. Starting again with that known.")
-                journal.restore()
-                return False
+            while True:
+                kept, culprits = self._tested(rewriter.checker, tree)
+                if self._learns_from_refusals(rewriter, tree, kept) and may_go_again:
+                    error_name = self._refusals[-1].error
+                    self.say(f"It now fails further on, with {error_name}. Starting again with that known.")
+                    return False
+                tree.set(kept)
+                if set(kept) <= set(tree.rewrites):
+                    break
+                tree.set([])  # A file could not be written, and what is left was never run without it.
             journal.finish()
         except BaseException as error:
             self.final = None
@@ -184,19 +203,38 @@ class Migration:
                 self.say(f"{path} is rewritten but not committed: it holds other uncommitted work.")
         return True
 
+    def _learns_from_refusals(self, rewriter: Rewriter, tree: Tree, kept: Sequence[Key]) -> bool:
+        documents = {result.document.path: result.document for result in self.results}
+        versions = Versions.of(documents, [tree.outcome(key).candidate for key in kept], next(iter(documents)))
+        return sum(rewriter.witness.learn(refused.frames, versions) for refused in self._refusals) > 0
+
     def _tested(self, checker: Checker, tree: Tree) -> tuple[list[Key], dict[Key, list[str]]]:
+        """The rewrites to keep, and what each of the others broke. The user's files are not written for it."""
         command, rewrites = self.command, tree.rewrites
         if not command or not self.baseline or not rewrites:
             return rewrites, {}
 
         def run_with(applied: Sequence[Key]) -> SuiteRun:
+            assert self.baseline
             self.progress(f"running the command with {len(applied)} of {len(rewrites)} rewrites", 0, 0)
-            tree.set(applied)
-            run, recording = run_suite(checker, command, {})
-            self._refusals = recording.failures if run.status and self.baseline and self.baseline.status else []
-            self.say(f"With {len(applied)} of {len(rewrites)} rewrites: {run}.")
+            conditions = Conditions(
+                sources=tree.sources(applied),
+                limits=_limits(self.baseline, list(map(tree.outcome, applied))),
+                keeps_files_in=self._files_of_runs if self.baseline.has_results else None,
+            )
+            run, recording = run_suite(checker, command, {}, conditions)
+            self._refusals = recording.failures if run.status and self.baseline.status else []
+            usual = f"; the original took {self.baseline.seconds:.1f} s and {self.baseline.peak_megabytes:,.0f} MB"
+            self.say(f"With {len(applied)} of {len(rewrites)} rewrites: {run}{usual * bool(run.overrun)}.")
+            if not applied and run.status == 0:
+                self.baseline = replace(self.baseline, printed_again=run.printed, written_again=run.written)
             return run
 
+        if self._is_baseline_old and self.baseline.has_results:
+            # The user may have run their program since, so that it starts from other files and gives other results.
+            if (fresh := run_with([])).status != 0:
+                raise Stopped(f"the command now fails even without the rewrites ({fresh}), so it cannot judge them")
+            self.baseline, self._is_baseline_old = replace(fresh, is_watched=True), False
         if not self.baseline.vouches and all(tree.outcome(key).repairs for key in rewrites):
             self.final = run_with(rewrites)  # An error further on is progress, and no reason to undo anything.
             return rewrites, {}
@@ -208,6 +246,13 @@ class Migration:
             if not (run := run_with(rest)).broken_since(self.baseline) and run.seconds < self.final.seconds:
                 kept, culprits, self.final = rest, culprits | losing, run
         return kept, culprits
+
+
+def _limits(baseline: SuiteRun, applied: Sequence[Outcome]) -> Limits:
+    if not applied:
+        return Limits()
+    may_get_further = baseline.status and (not baseline.vouches or any(outcome.repairs for outcome in applied))
+    return machine_limits() if may_get_further else baseline.limits
 
 
 def _with_what_ran(result: Result, recording: Recording | None) -> Result:

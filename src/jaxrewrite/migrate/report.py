@@ -240,9 +240,10 @@ def _rewrite(result: Result, outcome: Outcome, migration: Migration) -> Rewrite:
 
 
 def _in_command(outcome: Outcome, migration: Migration) -> tuple[float, float] | None:
-    if not (outcome.accepted and migration.comparison and migration.baseline and migration.final):
+    before, after = migration.baseline, migration.final
+    if not (outcome.accepted and migration.comparison and before and after and before.is_of_a_program):
         return None
-    return migration.baseline.seconds_in(outcome), migration.final.seconds_in(outcome)
+    return before.seconds_in(outcome), after.seconds_in(outcome)
 
 
 def _left(result: Result) -> Iterator[LeftAlone]:

@@ -8,10 +8,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from jaxrewrite.migrate.outputs import first_difference
+import psutil
+
+from jaxrewrite.migrate.likeness import Likeness, Results, compare
 from jaxrewrite.pipeline.outcomes import Outcome
 from jaxrewrite.verify import Checker, Recording
 from jaxrewrite.verify.costs import Line
+from jaxrewrite.verify.recording import Conditions
+from jaxrewrite.verify.running import Limits
+from jaxrewrite.verify.written import Written
 
 _FAILURE_LINE = re.compile(r"^(?:FAILED|ERROR|FAIL:|ERROR:) (\S+(?: \([\w.]+\))?)", re.M)
 """How pytest and unittest name a failure in their output."""
@@ -19,6 +24,9 @@ _TRACEBACK_END = re.compile(r'^  File "([^"]+)", line \d+.*\n(?:    .*\n)*([\w.]
 _SLOWER, _SOME_SECONDS = 1.15, 0.3
 _MORE_MEMORY, _SOME_MEGABYTES = 1.3, 100
 _MOST_LINES = 12
+_RUNAWAY, _SPARE_SECONDS, _SPARE_MEGABYTES = 3, 15, 1000
+"""The spare is for starting JAX and compiling, which the original may not have done."""
+_SHARE_OF_FREE_MEMORY = 0.8
 
 
 @dataclass(frozen=True)
@@ -38,6 +46,13 @@ class SuiteRun:
     lines: tuple[Line, ...] = ()
     """The costliest."""
     by_function: dict[str, float] = field(default_factory=dict)
+    written: dict[str, Written] = field(default_factory=dict)
+    written_again: dict[str, Written] = field(default_factory=dict)
+    peak_megabytes: float = 0.0
+    """Of all its processes together, where `megabytes` is that of the largest."""
+    overrun: str = ""
+    is_watched: bool = False
+    """Whether it was seen to run the project's Python."""
 
     @property
     def vouches(self) -> bool:
@@ -45,7 +60,7 @@ class SuiteRun:
         return self.status == 0 or bool(self.passed)
 
     def __str__(self) -> str:
-        ending = "ran out of time" if self.status is None else f"exit status {self.status}"
+        ending = self._why_stopped if self.status is None else f"exit status {self.status}"
         if not self.passed:
             return ending
         return (
@@ -55,23 +70,45 @@ class SuiteRun:
         )
 
     @property
+    def _why_stopped(self) -> str:
+        return f"{self.overrun} and was stopped" if self.overrun else "ran out of time"
+
+    @property
+    def has_results(self) -> bool:
+        """Whether what it printed and wrote mean something. Those of a test runner do not."""
+        return self.status == 0 and not self.passed and (self.is_watched or self.cpu_seconds > 0)
+
+    @property
     def is_of_a_program(self) -> bool:
-        """Whether what it printed and how long it took mean something. Those of a test runner do not."""
-        return self.status == 0 and not self.passed and self.cpu_seconds > 0
+        """Whether its time and memory mean something too. They are known once it has imported JAX."""
+        return self.has_results and self.cpu_seconds > 0
+
+    @property
+    def limits(self) -> Limits:
+        """Beyond which a run with rewrites has run away."""
+        peak = max(self.peak_megabytes, self.megabytes)
+        megabytes = min(_RUNAWAY * peak + _SPARE_MEGABYTES, max(machine_limits().megabytes, _MORE_MEMORY * peak))
+        return Limits(_RUNAWAY * self.seconds + _SPARE_SECONDS, megabytes)
 
     def broken_since(self, before: SuiteRun) -> list[str]:
         """What worked in `before` and does not here, or is worse. Tests that already failed are not counted."""
-        return self._failed_since(before) or (self._worse_than(before) if before.is_of_a_program else [])
+        return self._failed_since(before) or (self._worse_than(before) if before.has_results else [])
 
     def _worse_than(self, before: SuiteRun) -> list[str]:
-        if changed := first_difference(before.printed, self.printed, before.printed_again):
-            return [f"the command's output, where {changed[0][:80]!r} became {changed[1][:80]!r}"]
+        if difference := self._likeness_to(before).difference:
+            return [difference]
+        if not before.is_of_a_program:
+            return []
         # On a busy machine the clock alone says little, and neither does the processor's time with an accelerator.
         if is_slower(before.seconds, self.seconds) and is_slower(before.cpu_seconds, self.cpu_seconds):
             return [f"the command's speed: {before.seconds:.1f} s became {self.seconds:.1f} s"]
         if self.megabytes > before.megabytes * _MORE_MEMORY + _SOME_MEGABYTES:
             return [f"the command's use of memory: {before.megabytes:.0f} MB became {self.megabytes:.0f} MB"]
         return []
+
+    def _likeness_to(self, before: SuiteRun) -> Likeness:
+        again = None if before.printed_again is None else Results(before.printed_again, before.written_again)
+        return compare(Results(before.printed, before.written), Results(self.printed, self.written), again)
 
     def seconds_in(self, outcome: Outcome) -> float:
         """In the costliest of the functions that a rewrite edits."""
@@ -80,16 +117,16 @@ class SuiteRun:
 
     def against(self, before: SuiteRun) -> str:
         """One line, such as "14.2 s to 1.9 s, same output"."""
-        if not (before.is_of_a_program and self.is_of_a_program):
-            return ""
-        is_exact = before.printed == self.printed
-        same = "same output" if is_exact else "same output but for rounding and what varies from run to run"
+        same = self._likeness_to(before).summary if before.has_results and self.status == 0 else ""
+        if not (same and before.is_of_a_program and self.is_of_a_program):
+            return same
         memory = f"{before.megabytes:.0f} MB to {self.megabytes:.0f} MB"
         return f"{before.seconds:.1f} s to {self.seconds:.1f} s, {memory}, {same}"
 
     def _failed_since(self, before: SuiteRun) -> list[str]:
         if self.status is None:
-            return [] if before.status is None else ["the command, which ran out of time"]
+            is_as_before = before.status is None and self.peak_megabytes <= before.limits.megabytes
+            return [] if is_as_before else [f"the command, which {self._why_stopped}"]
         newly_failed = sorted(set(self.failed) - set(before.failed))
         if before.passed:
             # A test that an earlier failure kept from running (-x) is unknown, not broken.
@@ -104,13 +141,14 @@ class SuiteRun:
 
     def seen_again(self, other: SuiteRun) -> SuiteRun:
         """This run as a baseline, given a second one of the same code."""
-        if not self.is_of_a_program or not other.is_of_a_program:
+        if not self.has_results or other.status != 0:
             return self
         slower = max(self, other, key=lambda run: run.seconds)
         megabytes = max(self.megabytes, other.megabytes)
         return replace(
             self,
             printed_again=other.printed,
+            written_again=other.written,
             seconds=slower.seconds,
             cpu_seconds=slower.cpu_seconds,
             megabytes=megabytes,
@@ -126,11 +164,20 @@ def is_slower(before: float, after: float) -> bool:
     return after > before * _SLOWER + _SOME_SECONDS
 
 
+def machine_limits() -> Limits:
+    """For a run that may get further than the original, which then says nothing of what it needs."""
+    return Limits(megabytes=_SHARE_OF_FREE_MEMORY * psutil.virtual_memory().available / (1 << 20))
+
+
 def run_suite(
-    checker: Checker, command: str, targets: Mapping[str, tuple[str, ...]], directory: Path | None = None
+    checker: Checker,
+    command: str,
+    targets: Mapping[str, tuple[str, ...]],
+    conditions: Conditions,
+    directory: Path | None = None,
 ) -> tuple[SuiteRun, Recording]:
     """Run the command while recording `targets`. If it starts pytest, each test's result is learnt too."""
-    recording = checker.record(command, targets, directory=directory)
+    recording = checker.record(command, targets, directory=directory, conditions=conditions)
     passed = {name for name, has_passed in recording.tests.items() if has_passed}
     failed = recording.tests.keys() - passed
     if not passed and not failed:
@@ -146,5 +193,9 @@ def run_suite(
         printed=recording.printed,
         lines=tuple(ledger.lines()[:_MOST_LINES]),
         by_function=ledger.by_function(),
+        written=dict(recording.written),
+        peak_megabytes=recording.peak_megabytes,
+        overrun=recording.overrun,
+        is_watched=not recording.blindness,
     )
     return measured, recording

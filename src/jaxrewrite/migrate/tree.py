@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 
@@ -58,6 +59,12 @@ class Tree:
             return replace(outcome, state="held", reason=f"{which} {skipped.cause}")
 
         return replace(result, outcomes=tuple(map(held, result.outcomes)))
+
+    def sources(self, applied: Collection[Key]) -> dict[str, bytes]:
+        """By real path, the files that these rewrites change, as they would be."""
+        outcomes = list(map(self.outcome, applied))
+        contents = ((result.document, result.content(outcomes)) for result in self.results)
+        return {os.path.realpath(document.path): new for document, new in contents if new != document.content}
 
     def set(self, applied: Collection[Key]) -> None:
         """Make the files hold just these rewrites. One that cannot go into all of its files goes into none."""

@@ -24,6 +24,8 @@ from jaxrewrite.source import Document, read_document, shown_path
 from jaxrewrite.verify import Checker, CheckerError, CheckSettings, Recording
 
 Job = tuple[Document, Options]
+RUNS_TO_RECORD = "once or twice"
+"""How often `Rewriter.record` runs the command."""
 _DEFAULTS = Options()
 _MOST_ROUNDS = 8
 

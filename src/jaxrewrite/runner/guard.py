@@ -12,6 +12,8 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from .mirror import is_environment
+
 _CHANGES_FILES = {"os.remove", "os.rename", "os.rmdir", "os.mkdir", "os.truncate", "shutil.rmtree"}
 _STARTS_PROCESS = {"subprocess.Popen", "os.system", "os.exec", "os.posix_spawn", "os.fork"}
 _USES_NETWORK = {"socket.connect", "socket.bind", "socket.sendto", "socket.sendmsg"}
@@ -37,7 +39,7 @@ class Scratch:
                 os.makedirs(self._inside(folder), exist_ok=True)
                 for entry in (one for one in os.scandir(folder) if not one.name.startswith(_NOT_DATA)):
                     entries += 1
-                    if entry.is_dir() and entry.path != self.folder and not _is_environment(entry.path):
+                    if entry.is_dir() and entry.path != self.folder and not is_environment(entry.path):
                         pending.append(entry.path)
                     elif entry.is_file() and entries < _MOST_ENTRIES and size + entry.stat().st_size < _MOST_BYTES:
                         size += entry.stat().st_size
@@ -62,10 +64,6 @@ class Scratch:
         if not os.path.exists(target) or os.stat(target).st_mtime_ns != os.stat(source).st_mtime_ns:
             os.makedirs(os.path.dirname(target), exist_ok=True)
             shutil.copy2(source, target)
-
-
-def _is_environment(folder: str) -> bool:
-    return any(os.path.exists(os.path.join(folder, sign)) for sign in ("pyvenv.cfg", "conda-meta"))
 
 
 class Guard:

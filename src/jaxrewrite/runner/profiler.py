@@ -20,6 +20,7 @@ from typing import Any
 
 from .capture import dtype_name, library_of, walk
 from .messages import Profile, Spent, Stack
+from .mirror import Mirror
 
 _INTERVAL = 0.004
 _MOST_FRAMES = 24
@@ -172,13 +173,19 @@ class Profiler:
 
 
 @functools.cache
+def _lines_of(path: str) -> list[str]:
+    """As the command sees them."""
+    return linecache.getlines(Mirror.of_this_process().mirrored(path))
+
+
+@functools.cache
 def _text_of(path: str) -> str:
-    return "".join(linecache.getlines(path))
+    return "".join(_lines_of(path))
 
 
 def _names_jax(path: str, line: int) -> bool:
     """A call such as `jnp.sin(x)` goes straight into compiled code, and leaves no frame to see."""
-    return bool(re.search(r"\b(jnp|jax|lax)\.", linecache.getline(path, line)))
+    return bool(re.search(r"\b(jnp|jax|lax)\.", "".join(_lines_of(path)[line - 1 : line])))
 
 
 def _signature(value: Any) -> str:

@@ -49,4 +49,5 @@ class _Watched:
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         spec = PathFinder.find_spec(name, path)
-        return spec if spec and spec.origin and _recorders[0].watches(os.path.realpath(spec.origin)) else None
+        recorder = _recorders[0]
+        return spec if spec and spec.origin and recorder.watches(recorder.real_path(spec.origin)) else None

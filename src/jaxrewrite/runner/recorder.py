@@ -23,6 +23,7 @@ from .capture import Capture, is_tracer, library_of, walk
 from .cells import watch_cells
 from .hooks import after_import
 from .messages import Refused, Value, send
+from .mirror import Mirror
 from .profiler import Profiler
 from .watching import MODULE, NAME, Instrumenter
 from .witness import describe, frames_of, is_refusal, seen_of
@@ -47,7 +48,7 @@ _JAX_SETTINGS = (
 def install(directory: str) -> None:
     with open(os.path.join(directory, "targets.json"), encoding="utf-8") as file:
         recorder = Recorder(directory, json.load(file))
-    recorder.root = os.environ.get(ROOT_VARIABLE, "")
+    recorder.root = recorder.mirror.original(os.environ.get(ROOT_VARIABLE, ""))
     if os.environ.get(EAGER_VARIABLE):
         recorder.is_eager = True
         after_import("jax", lambda jax: _without_tracing(jax, recorder))
@@ -71,7 +72,7 @@ def install(directory: str) -> None:
 
     SourceFileLoader.get_code = watched_code  # type: ignore[method-assign,assignment]
     _watch_run_path(recorder)
-    if sys.argv and recorder.watches(os.path.realpath(sys.argv[0])):
+    if sys.argv and recorder.watches(recorder.real_path(sys.argv[0])):
         sys.addaudithook(lambda event, args: _run_script(recorder, args[0]) if event == "cpython.run_file" else None)
 
 
@@ -158,6 +159,7 @@ class Recorder:
     def __init__(self, directory: str, targets: dict[str, list[str]]) -> None:
         self.directory, self.targets = directory, targets
         self.root, self.is_eager = "", False
+        self.mirror = Mirror.of_this_process()
         self.depth = 0
         """In an eager run, how many transformations the running code would be under."""
         self._start()
@@ -178,19 +180,23 @@ class Recorder:
         self.settings: dict[str, Any] = {}
         self.calls = itertools.count()
 
+    def real_path(self, file: str) -> str:
+        """In the user's project, and not in the copy that the command may run in."""
+        return self.mirror.original(os.path.realpath(file))
+
     def path_of(self, file: str) -> str | None:
         """The real path of a file of the project."""
-        real = os.path.realpath(file)
+        real = self.real_path(file)
         is_own = self.root and real.startswith(self.root + os.sep) and "-packages" not in real and os.path.isfile(real)
         # A copy of jaxrewrite may lie inside the project, and its frames are on the stack of every recorded call.
-        is_ours = os.path.dirname(real) == os.path.dirname(os.path.realpath(__file__))
+        is_ours = os.path.dirname(real) == os.path.dirname(self.real_path(__file__))
         return real if (is_own and not is_ours) or real in self.targets else None
 
     def watches(self, path: str) -> bool:
         return path in self.targets or (self.is_eager and self.path_of(path) is not None)
 
     def compile(self, path: str) -> CodeType | None:
-        real = os.path.realpath(path)
+        real = self.real_path(path)
         self.safely(lambda: self._note_import(real))
         if not self.watches(real):
             return None
@@ -350,7 +356,7 @@ class _Call:
         taken = Capture(scope, self.known).snapshot(variables)
         keys = {path: recorder.store(value) for path, value in taken.values.items()}
         x64 = recorder.note_settings().get("jax_enable_x64")
-        search_path = tuple(os.path.abspath(entry) for entry in sys.path)
+        search_path = tuple(recorder.mirror.original(os.path.abspath(entry)) for entry in sys.path)
         recorder.write("snapshot", self.path, self.name, key, taken.nodes, keys, seen, x64, search_path)
         if key is None:
             self.scope = scope

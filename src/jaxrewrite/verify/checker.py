@@ -17,7 +17,8 @@ from jaxrewrite.analysis.parsing import module_tree
 from jaxrewrite.model import Candidate, FailingRoot, SourceError
 from jaxrewrite.runner.messages import Witness
 from jaxrewrite.runner.recorder import EAGER_VARIABLE
-from jaxrewrite.verify.recording import Recording, real_path, record
+from jaxrewrite.verify.isolation import Isolation
+from jaxrewrite.verify.recording import Conditions, Recording, real_path, record
 from jaxrewrite.verify.results import CheckerError, CheckSettings, Measurement, Traced, Verdict
 from jaxrewrite.verify.workers import Interrupted, Pool, WorkerLost
 
@@ -34,6 +35,7 @@ class Checker:
 
     def __init__(self, settings: CheckSettings | None = None) -> None:
         self.settings = settings or CheckSettings()
+        self.isolation = Isolation(self.settings.root)
         self._pool = Pool(self.settings)
         self._scratch: list[Path] = []
         self._cancelled = threading.Event()
@@ -51,6 +53,11 @@ class Checker:
         while self._scratch:
             shutil.rmtree(self._scratch.pop(), ignore_errors=True)
 
+    def scratch_folder(self) -> Path:
+        """A new one, which goes when the checker is closed."""
+        self._scratch.append(folder := Path(tempfile.mkdtemp(prefix="jaxrewrite-")))
+        return folder
+
     def cancel(self) -> None:
         """Stop what is running now: those checks come back unchecked. Later calls work as usual."""
         running, self._cancelled = self._cancelled, threading.Event()
@@ -65,15 +72,15 @@ class Checker:
         directory: Path | None = None,
         eagerly: bool = False,
         echo: Callable[[bytes], None] | None = None,
+        conditions: Conditions | None = None,
     ) -> Recording:
-        """Run a shell command in the project, watching `targets`: `{path: qualified names}`.
+        """Run a shell command in a private version of the project, watching `targets`: `{path: qualified names}`.
 
         No names means every function of that file. With `directory` the recording outlives the checker,
         and `Recording.load` reads it back. `eagerly` runs it with nothing traced, for a program that jit refuses.
         `echo` gets what it prints, as it comes.
         """
-        if directory is None:
-            self._scratch.append(directory := Path(tempfile.mkdtemp(prefix="jaxrewrite-")))
+        directory = directory or self.scratch_folder()
         self._pool.release_accelerators()
         if targets:
             self._pool.warm_up()
@@ -81,8 +88,9 @@ class Checker:
         settings = self.settings
         if eagerly:
             settings = replace(settings, run_time_limit=min(settings.run_time_limit, _EAGER_SECONDS))
+        variables, conditions = {EAGER_VARIABLE: "1"} if eagerly else {}, conditions or Conditions()
         return record(
-            command, watched, directory, settings, self._cancelled, {EAGER_VARIABLE: "1"} if eagerly else {}, echo
+            command, watched, directory, settings, self.isolation, conditions, self._cancelled, variables, echo
         )
 
     def check(

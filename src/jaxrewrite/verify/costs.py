@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -13,7 +13,7 @@ from jaxrewrite.analysis.syntax import function_at
 from jaxrewrite.model import Costs, SourceError
 from jaxrewrite.runner.messages import Profile, Spent
 from jaxrewrite.runner.watching import MODULE
-from jaxrewrite.source import read_document, shown_path
+from jaxrewrite.source import load, read_document, shown_path
 
 Kind = Literal["eager", "compile", "recompile"]
 _KINDS: dict[str, Kind] = {"dispatch": "eager", "first use": "eager", "compile": "compile"}
@@ -33,15 +33,15 @@ class Line:
 
 
 class Ledger:
-    """It reads the files when it is made, since they may be rewritten afterwards."""
+    """It reads the files when it is made, since they may be rewritten afterwards. The run saw `sources` instead."""
 
-    def __init__(self, profiles: Sequence[Profile]) -> None:
+    def __init__(self, profiles: Sequence[Profile], sources: Mapping[str, bytes]) -> None:
         self._spent = [spent for profile in profiles for spent in profile.spent]
         self.overhead = sum(profile.overhead for profile in profiles)
         self.cpu_seconds = sum(profile.cpu_seconds for profile in profiles)
         self.megabytes = max((profile.megabytes for profile in profiles), default=0.0)
         self.in_jax = sum(spent.seconds for spent in self._spent if spent.kind in _KINDS)
-        name_of = functools.cache(_namer)
+        name_of = functools.cache(lambda path: _namer(path, sources.get(path)))
         places = {place for spent in self._spent for place in spent.stack}
         self._functions = {(path, line): name_of(path)(line) for path, line in places}
 
@@ -103,9 +103,9 @@ class Ledger:
         return Costs(self.in_jax, dict(in_jax), dict(avoidable), reshaping)
 
 
-def _namer(path: str) -> Callable[[int], str]:
+def _namer(path: str, content: bytes | None) -> Callable[[int], str]:
     try:
-        body = parse(read_document(path).text, path).body
+        body = parse((read_document(path) if content is None else load(content, path)).text, path).body
     except SourceError:
         body = []
     return lambda line: function_at(body, line) or MODULE

@@ -5,14 +5,12 @@ from __future__ import annotations
 import collections
 import contextlib
 import functools
-import io
 import json
 import os
-import subprocess
+import shutil
 import threading
-import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -23,20 +21,22 @@ from jaxrewrite.runner.recorder import ROOT_VARIABLE
 from jaxrewrite.source import read_document
 from jaxrewrite.verify import processes
 from jaxrewrite.verify.costs import Ledger
-from jaxrewrite.verify.results import CheckerError, CheckSettings
+from jaxrewrite.verify.isolation import Isolation, Sources
+from jaxrewrite.verify.results import CheckSettings
+from jaxrewrite.verify.running import Limits, follow
+from jaxrewrite.verify.written import Written, keep
 
 _FORMAT = 1
 _MOST_SAMPLES = 12
-_OUTPUT_CHUNKS = 64
-_MOST_PRINTED = 1 << 20
 _SITECUSTOMIZE = """\
 def _record():
     import importlib.machinery, importlib.util, os, runpy, sys
 
-    try:
-        runpy.run_path({boot!r})["load"]("recorder").install({directory!r})
-    except Exception:
-        pass
+    for module, arguments in (("steering", ()), ("recorder", ({directory!r},))):
+        try:
+            runpy.run_path({boot!r})["load"](module).install(*arguments)
+        except Exception:
+            pass
     here = os.path.dirname(os.path.abspath(__file__))
     sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != here]
     hidden = importlib.machinery.PathFinder.find_spec("sitecustomize")
@@ -95,7 +95,15 @@ class Recording:
     seconds: float
     root: Path = Path()
     printed: str = ""
-    """What went to its standard output, up to a megabyte. It is not kept on disk."""
+    """The start of its standard output. This and the fields below are not kept on disk."""
+    written: Mapping[str, Written] = field(default_factory=dict)
+    """The files that it wrote, if those were asked for."""
+    overrun: str = ""
+    """Why it was stopped, in words that follow "it"."""
+    peak_megabytes: float = 0.0
+    """Of all its processes together."""
+    sources: Sources = field(default_factory=dict)
+    """Those that it saw in place of the user's."""
 
     @classmethod
     def load(cls, directory: Path) -> Recording | None:
@@ -131,7 +139,7 @@ class Recording:
 
     @functools.cached_property
     def ledger(self) -> Ledger:
-        return Ledger(self._contents.profiles)
+        return Ledger(self._contents.profiles, self.sources)
 
     @property
     def paths(self) -> list[str]:
@@ -254,20 +262,66 @@ def _records(file: Path) -> Iterator[Any]:
             yield messages.receive(stream)
 
 
+@dataclass(frozen=True, kw_only=True)
+class Conditions:
+    """What sets one run of the command apart from another."""
+
+    sources: Sources = field(default_factory=dict)
+    limits: Limits = field(default_factory=Limits)
+    """They hold beside the time limit of the settings."""
+    keeps_files_in: Path | None = None
+    """A folder for the files that it writes, if those are wanted."""
+
+
 def record(
     command: str,
     targets: Mapping[str, Iterable[str]],
     directory: Path,
     settings: CheckSettings,
+    isolation: Isolation,
+    conditions: Conditions,
     cancelled: threading.Event,
     variables: Mapping[str, str],
     echo: Callable[[bytes], None] | None = None,
 ) -> Recording:
-    directory = directory.absolute()
-    hook = directory / "hook"
-    hook.mkdir(parents=True, exist_ok=True)
+    directory, root = directory.absolute(), os.path.realpath(settings.root)
+    directory.mkdir(parents=True, exist_ok=True)
     for stale in (*directory.glob("*.calls"), directory / "recording.json"):
         stale.unlink(missing_ok=True)
+    limits = replace(conditions.limits, seconds=min(conditions.limits.seconds, settings.run_time_limit))
+    with isolation.run() as run:
+        # `directory` may lie in the project, where nothing that the command writes is kept.
+        calls = run.view.scratch / "calls"
+        environment = _watching(targets, calls, settings) | {ROOT_VARIABLE: root, **variables}
+        with run.started(command, environment, conditions.sources) as process:
+            ending = follow(process, limits, cancelled, echo)
+        for file in calls.glob("*.calls"):
+            shutil.move(file, directory / file.name)
+        written = {}
+        if conditions.keeps_files_in:
+            files = {path: content for path, content in run.view.written().items() if path not in conditions.sources}
+            written = keep(files, root, conditions.keeps_files_in)
+        output, printed = map(run.view.as_the_user_knows_it, (ending.output, ending.printed))
+    stored: dict[str, Any] = {"command": command, "status": ending.status, "output": output, "seconds": ending.seconds}
+    if not cancelled.is_set():
+        complete = {"format": _FORMAT, "root": str(settings.root.absolute()), **stored}
+        (directory / "recording.json").write_text(json.dumps(complete), encoding="utf-8")
+    return Recording(
+        directory=directory,
+        root=settings.root.absolute(),
+        printed=printed,
+        written=written,
+        overrun=ending.overrun,
+        peak_megabytes=ending.peak_megabytes,
+        sources=conditions.sources,
+        **stored,
+    )
+
+
+def _watching(targets: Mapping[str, Iterable[str]], directory: Path, settings: CheckSettings) -> dict[str, str]:
+    """An environment in which every Python records into `directory`."""
+    hook = directory / "hook"
+    hook.mkdir(parents=True)
     watched = {real_path(path, settings.root): list(functions) for path, functions in targets.items()}
     (directory / "targets.json").write_text(json.dumps(watched), encoding="utf-8")
     notebooks = {path: read_document(path).text for path in watched if _is_notebook(path) and os.path.exists(path)}
@@ -275,67 +329,7 @@ def record(
     (hook / "sitecustomize.py").write_text(
         _SITECUSTOMIZE.format(boot=boot.__file__, directory=str(directory)), encoding="utf-8"
     )
-    environment = processes.runner_environment() | {ROOT_VARIABLE: os.path.realpath(settings.root), **variables}
+    environment = processes.runner_environment()
     for variable, first in (("PYTHONPATH", hook), ("PATH", os.path.dirname(processes.interpreter(settings)))):
         environment[variable] = os.pathsep.join(filter(None, (str(first), environment.get(variable))))
-    start = time.monotonic()
-    status, output, printed = _run(command, settings, environment, cancelled, echo)
-    (hook / "sitecustomize.py").unlink()
-    stored: dict[str, Any] = {
-        "command": command,
-        "status": status,
-        "output": output,
-        "seconds": time.monotonic() - start,
-    }
-    if not cancelled.is_set():
-        complete = {"format": _FORMAT, "root": str(settings.root.absolute()), **stored}
-        (directory / "recording.json").write_text(json.dumps(complete), encoding="utf-8")
-    return Recording(directory=directory, root=settings.root.absolute(), printed=printed, **stored)
-
-
-def _run(
-    command: str,
-    settings: CheckSettings,
-    environment: dict[str, str],
-    cancelled: threading.Event,
-    echo: Callable[[bytes], None] | None,
-) -> tuple[int | None, str, str]:
-    """Its exit status, the end of all its output, and its standard output."""
-    try:
-        process = subprocess.Popen(
-            command,
-            shell=True,
-            cwd=settings.root,
-            env=environment,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            start_new_session=True,
-        )
-    except OSError as error:
-        raise CheckerError(f"cannot run `{command}`: {error.strerror}") from None
-    tail: collections.deque[bytes] = collections.deque(maxlen=_OUTPUT_CHUNKS)
-
-    printed = bytearray()
-
-    def drain(stream: io.BufferedReader) -> None:
-        with stream:
-            for chunk in iter(lambda: stream.read1(512), b""):
-                tail.append(chunk)
-                printed.extend(chunk if stream is process.stdout and len(printed) < _MOST_PRINTED else b"")
-                if echo:
-                    echo(chunk)
-
-    readers = [threading.Thread(target=drain, args=[one], daemon=True) for one in (process.stdout, process.stderr)]
-    for reader in readers:
-        reader.start()
-    deadline = time.monotonic() + settings.run_time_limit
-    try:
-        while process.poll() is None and time.monotonic() < deadline and not cancelled.wait(0.02):
-            pass
-        status = process.poll()
-    finally:
-        processes.end(process, grace=1 if process.poll() is None else 0)
-    for reader in readers:
-        reader.join(2)
-    return status, b"".join(list(tail)).decode(errors="replace"), printed.decode(errors="replace")
+    return environment
