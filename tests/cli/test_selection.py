@@ -104,7 +104,7 @@ def test_what_counts_as_slower(recompiles, seen, measurement, cause):
 
 
 def test_a_port_that_loses_to_numpy_says_so():
-    numpy, jax = Timing(label="", eager_time=1e-5), Timing(label="", jitted_time=3e-5, eager_time=1e-3)
+    numpy, jax = Timing(label="", eager_time=1e-5), Timing(label="", jitted_time=1e-6, eager_time=3e-5)
     assert wording.bench_remarks(numpy, jax, ported=True) == [
         "NumPy was already faster at this size: 10.0 us against 30.0 us in JAX."
     ]

@@ -23,6 +23,8 @@ ORIGINAL = "original"
 _CPU_SECONDS = 240.0
 _GENERATED_ELEMENTS = 1 << 16
 _MOST_GROWN_ELEMENTS, _MOST_DOUBLINGS = 1 << 23, 20
+_REMATCHES = 2
+"""Of a close race between NumPy and a port, which other work on the machine could decide."""
 
 
 def measure(
@@ -67,17 +69,29 @@ def measure_port(
     for done, label in enumerate(labels, 1):
         progress(f"timing {label}", done, len(labels) + 1)
         timings[label] = _time(trials, draft, done + 1, label, True, 10 * PATIENCE)[0]
+        for _ in range(_REMATCHES):
+            old, new = timings[ORIGINAL].eager_time, timings[label].eager_time
+            if numpy.reduced or not (old and new and 0.5 < new / old < 2):
+                break
+            for version, name, best in ((1, ORIGINAL, old), (done + 1, label, new)):
+                again = _ask(trials, Time(draft.case(), version, False, 10 * PATIENCE)).seconds
+                timings[name] = replace(timings[name], eager_time=min(best, again or best))
     return Measurement(
         function=trials.subject.function, timings=timings, device=trials.worker.devices[-1], origin=origin
     )
 
 
 def _larger(draft: Draft) -> Iterator[Draft]:
-    """Ways to about double an input, the most even first. The code may fix some lengths, or their differences."""
-    windows = {dim for slot in draft.live() if slot.hole.named("window") for dim in slot.dims}
+    """Ways to about double an input, the likeliest first. The code may fix some lengths, or their differences."""
     counts = {slot: round(moves.scalar(draft, slot)) for slot in moves.counts(draft.live())}
-    every = tuple(dim for dim in draft.free_dims() if dim not in windows)
-    for dims in dict.fromkeys((every, tuple(_growing(draft)), ())):
+    # A table that is only looked up costs NumPy nothing as it grows, while the port would have to copy it.
+    tables = {slot.bound for slot in draft.live()}
+    tables |= {dim for slot in draft.live() if slot.hole.named("window") for dim in slot.dims}
+    every = tuple(dim for dim in draft.free_dims() if dim not in tables or draft.axes[dim].looped)
+    walked = tuple(_growing(draft))
+    # A recording is evidence for the lengths that no loop runs over.
+    orders = (walked, every) if draft.recorded else (every, walked)
+    for dims in dict.fromkeys((*filter(None, orders), ())):
         lengths = {draft.sizes[dim] for dim in dims}
         # With no axis to grow, the integers are the sizes.
         followers = {slot: count for slot, count in counts.items() if count > 1 and (count in lengths or not dims)}
