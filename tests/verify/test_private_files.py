@@ -1,5 +1,6 @@
 """The user's command sees their project, and leaves it as it was: under an overlay, and in a copy."""
 
+import functools
 import os
 import signal
 import sqlite3
@@ -18,7 +19,7 @@ from jaxrewrite.verify.isolation import NO_OVERLAY_VARIABLE, Isolation, copying,
 from jaxrewrite.verify.recording import Conditions
 
 EXPERIMENT = """\
-import ctypes, os, shutil, sqlite3
+import ctypes, os, shutil, sqlite3, tempfile
 from pathlib import Path
 
 import numpy as np
@@ -38,6 +39,7 @@ os.remove("stale.txt")
 os.rename("latest.txt", "previous.txt")
 os.rename("checkpoints", "checkpoints.old")
 shutil.rmtree("cache")
+os.replace(tempfile.mkstemp()[1], "helper.py")
 for path in ("linked/far.txt", "alias.txt", "far_file.txt", ".venv/lib/note.txt", Path(__file__).with_name("own.txt")):
     with open(path, "a") as file:
         file.write("+")
@@ -57,14 +59,31 @@ def home(tmp_path, monkeypatch):
     return tmp_path
 
 
+@pytest.fixture(scope="module")
+def may_mount(tmp_path_factory):
+    """The system's own tools are asked, so that a fault of ours is not taken for a limit of the machine."""
+
+    @functools.cache
+    def may(is_privileged):
+        lower, upper, work = (tmp_path_factory.mktemp("layer") for _ in range(3))
+        options = f"lowerdir={lower},upperdir={upper},workdir={work},volatile" + ",userxattr" * (not is_privileged)
+        command = f"unshare -m{'' if is_privileged else 'Ur'} mount -t overlay -o {options} overlay {lower}"
+        return subprocess.run(command, shell=True, capture_output=True).returncode == 0
+
+    return may
+
+
 @pytest.fixture(params=["overlay as root", "overlay", "copy"])
-def way(request, home, monkeypatch):
+def way(request, home, monkeypatch, may_mount):
     if request.param == "copy":
         monkeypatch.setenv(NO_OVERLAY_VARIABLE, "1")
     else:
-        monkeypatch.setattr(overlay, "privileges_to_try", lambda _: [request.param == "overlay as root"])
-        if sys.platform != "linux" or not Isolation(Path.cwd())._overlay:
+        is_privileged = request.param == "overlay as root"
+        if not may_mount(is_privileged):
             pytest.skip(f"this machine does not allow an {request.param}")
+        monkeypatch.delenv(NO_OVERLAY_VARIABLE, raising=False)
+        monkeypatch.setattr(overlay, "privileges_to_try", lambda _: [is_privileged])
+        monkeypatch.setattr("jaxrewrite.verify.isolation.Copy", None)  # Falling back must not pass for success.
     return request.param
 
 

@@ -16,7 +16,7 @@ from urllib.parse import unquote
 
 from .mirror import Mirror, is_environment, is_within
 
-MOVES_FOLDERS_VARIABLE = "JAXREWRITE_MOVES_FOLDERS"
+OVERLAY_VARIABLE = "JAXREWRITE_UNDER_OVERLAY"
 _CHANGES: dict[str, tuple[tuple[int, int | None, bool], ...]] = {
     "os.remove": ((0, 1, False),),
     "os.rmdir": ((0, 1, True),),
@@ -34,28 +34,33 @@ _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 
 
 def install() -> None:
-    if os.environ.get(MOVES_FOLDERS_VARIABLE):
-        os.rename, os.replace = _moving_folders(os.rename), _moving_folders(os.replace)
+    if os.environ.get(OVERLAY_VARIABLE):
+        os.rename, os.replace = _or_by_copying(os.rename), _or_by_copying(os.replace)
     if (mirror := Mirror.of_this_process()).prefix:
-        _enter(mirror)
-        sys.meta_path.insert(0, _Imports(mirror))
         sys.addaudithook(_Writes(mirror).audit)
+        sys.meta_path.insert(0, _Imports(mirror))
+        _enter(mirror)
 
 
-def _moving_folders(rename: Callable[..., None]) -> Callable[..., None]:
-    """An overlay that root did not mount cannot rename a folder that was there before. `mv` then copies, too."""
+def _or_by_copying(rename: Callable[..., None]) -> Callable[..., None]:
+    """An overlay is a device of its own, and unless root mounted it, cannot rename a folder that was there before."""
 
     @functools.wraps(rename)
     def renamed(src: Any, dst: Any, **options: Any) -> None:
         try:
             rename(src, dst, **options)
         except OSError as error:
-            if error.errno != errno.EXDEV or options or not os.path.isdir(src):
+            if error.errno != errno.EXDEV or options:
                 raise
+            is_folder = os.path.isdir(src) and not os.path.islink(src)
             if os.path.lexists(dst):
-                os.rmdir(dst)
-            shutil.copytree(src, dst, symlinks=True)
-            shutil.rmtree(src)
+                (os.rmdir if is_folder else os.unlink)(dst)
+            if is_folder:
+                shutil.copytree(src, dst, symlinks=True)
+                shutil.rmtree(src)
+            else:
+                shutil.copy2(src, dst, follow_symlinks=False)
+                os.unlink(src)
 
     return renamed
 

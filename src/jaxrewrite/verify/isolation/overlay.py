@@ -15,7 +15,7 @@ from pathlib import Path
 import psutil
 
 from jaxrewrite.runner.mirror import is_within
-from jaxrewrite.runner.steering import MOVES_FOLDERS_VARIABLE
+from jaxrewrite.runner.steering import OVERLAY_VARIABLE
 from jaxrewrite.verify.isolation import mounting
 from jaxrewrite.verify.isolation.places import entries_in, outermost
 from jaxrewrite.verify.isolation.views import Launch, Sources, View
@@ -72,7 +72,7 @@ class Overlay(View):
         return Launch(
             [sys.executable, "-I", "-S", mounting.__file__, str(self._plan), *plain.arguments],
             self.root,
-            environment | {MOVES_FOLDERS_VARIABLE: "" if self._is_privileged else "1"},
+            environment | {OVERLAY_VARIABLE: "1"},
         )
 
     def conclude(self) -> dict[str, str | None]:
