@@ -80,7 +80,7 @@ def bench_remarks(before: Timing, after: Timing, *, ported: bool) -> list[str]:
     for name, one in (("original", before), ("rewrite", after)):
         if one.reduced:
             remarks.append(f"The {name} is too slow at full size; its figures are for {one.inputs}.")
-        if one.problem and not (ported and one is before and one.eager_time):
+        if one.problem and not (ported and one.eager_time):
             remarks.append(f"Not timed for the {name}: {one.problem}.")
     numpy, jax = before.eager_time, after.eager_time  # with the copying of the arguments, as NumPy code calls it
     if ported and numpy and jax and before.inputs == after.inputs:

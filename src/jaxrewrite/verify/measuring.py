@@ -89,12 +89,13 @@ def _larger(draft: Draft) -> Iterator[Draft]:
     tables |= {dim for slot in draft.live() if slot.hole.named("window") for dim in slot.dims}
     every = tuple(dim for dim in draft.free_dims() if dim not in tables or draft.axes[dim].looped)
     walked = tuple(_growing(draft))
-    # A recording is evidence for the lengths that no loop runs over.
-    orders = (walked, every) if draft.recorded else (every, walked)
-    for dims in dict.fromkeys((*filter(None, orders), ())):
+    # A recording is evidence for the lengths that no loop runs over, and for the integers that equal no length.
+    orders = [(walked, False), (every, False)] if draft.recorded else [(every, True), (every, False), (walked, False)]
+    for dims, with_all_counts in dict.fromkeys((*orders, ((), True))):
         lengths = {draft.sizes[dim] for dim in dims}
-        # With no axis to grow, the integers are the sizes.
-        followers = {slot: count for slot, count in counts.items() if count > 1 and (count in lengths or not dims)}
+        followers = {
+            slot: count for slot, count in counts.items() if count > 1 and (count in lengths or with_all_counts)
+        }
         least = min((*lengths, *followers.values()), default=0)
         for factor, step in ((2, 0), (1, least)) if least else ():
             grown = draft.with_sizes({dim: draft.sizes[dim] * factor + step for dim in dims})
