@@ -4,6 +4,7 @@ import ast
 import importlib
 import inspect
 import itertools
+import pkgutil
 import re
 import warnings
 
@@ -11,7 +12,7 @@ import jax
 import numpy as np
 import pytest
 
-from jaxrewrite.analysis.library import LibraryCall
+from jaxrewrite.analysis.library import LibraryCall, purity
 
 STATS = [f"jax.scipy.stats.{name}" for name, one in vars(jax.scipy.stats).items() if inspect.ismodule(one)]
 SCIPY = [f"jax.scipy.{name}" for name in ("special", "linalg", "signal", "fft", "integrate", "ndimage", "stats")]
@@ -79,3 +80,17 @@ def disagreements(module):
 @pytest.mark.parametrize("module", MODULES)
 def test_the_table_lists_just_what_jit_refuses(module):
     assert list(disagreements(module)) == []
+
+
+def test_no_argument_that_is_taken_as_read_is_written_to():
+    checked = 0
+    for dotted, count in purity._READ_POSITIONS.items():
+        try:
+            function = pkgutil.resolve_name(dotted)
+            names = [] if isinstance(function, np.ufunc) else list(inspect.signature(function).parameters)
+        except (ImportError, AttributeError, ValueError):
+            continue
+        writing = [k for k, name in enumerate(names) if re.match("out$|overwrite|inplace|copy", name)]
+        assert count <= min(writing, default=getattr(function, "nin", count)), dotted
+        checked += 1
+    assert checked > 150

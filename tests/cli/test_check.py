@@ -3,12 +3,13 @@ import json
 import subprocess
 import sys
 import tarfile
+import tracemalloc
 
 import jsonschema
 import pytest
 from projects import MASKED, SQUARES, as_notebook, lay_out
 
-from jaxrewrite.engine import rules
+from jaxrewrite.engine import attempts, rules
 from jaxrewrite.pipeline import survey
 
 
@@ -136,3 +137,53 @@ def test_every_rule_is_explained(run):
 @pytest.mark.parametrize("command", ["check", "rewrite", "verify", "migrate", "report", "explain"])
 def test_help_has_examples(run, command):
     assert f"  jaxrewrite {command}" in run(command, "--help").out
+
+
+DEFINED_IN_ONE_ARM = """
+def scaled(curve):
+    with jax.ensure_compile_time_eval():
+        if (top := float(curve(1.0))) == 1:
+            return curve
+        else:
+            def inner(x):
+                return curve(x) / top
+            return inner
+
+
+@jax.jit
+def total(xs):
+    curve, out = scaled(jnp.tanh), 0.0
+    for i in range(len(xs)):
+        out += curve(xs[i])
+    return out
+"""
+
+
+def test_a_function_defined_in_one_arm_is_analysed(run):
+    lay_out({"a.py": "import jax\nimport jax.numpy as jnp\n" + DEFINED_IN_ONE_ARM})
+    assert [one["function"] for one in listed(run)] == ["total"]
+
+
+def test_a_fault_in_one_function_is_told_and_costs_only_that(run, monkeypatch):
+    rewritten = attempts._rewritten
+
+    def failing(session, *rest):
+        return {}["lost"] if session.scope.name == "second" else rewritten(session, *rest)
+
+    monkeypatch.delenv("JAXREWRITE_DEBUG", raising=False)
+    monkeypatch.setattr(attempts, "_rewritten", failing)
+    lay_out({"a.py": SQUARES + SQUARES[SQUARES.index("\ndef ") :].replace("def squares", "def second")})
+    done = run("check")
+    assert done.out.startswith("a.py:6:5: loop-")
+    assert "internal error: KeyError: 'lost'" in done.err
+
+
+def test_repeated_squaring_takes_little_memory(run):
+    squares = "        x = x * x\n" * 40
+    lay_out({"a.py": f"import jax\n@jax.jit\ndef f(x):\n    if x > 0:\n{squares}    return x\n"})
+    tracemalloc.start()
+    try:
+        assert len(listed(run)) == 1
+        assert tracemalloc.get_traced_memory()[1] < 100 << 20
+    finally:
+        tracemalloc.stop()

@@ -2,9 +2,10 @@
 
 from unittest import mock
 
+from jaxrewrite_transforms.shared import widths
 from jaxrewrite_transforms.shared.iteration.steps import Iteration
 from jaxrewrite_transforms.shared.jitting import host_numbers
-from jaxrewrite_transforms.shared.lowering import index_arithmetic, keys, narrow, stores
+from jaxrewrite_transforms.shared.lowering import index_arithmetic, keys, stores
 from jaxrewrite_transforms.shared.predication.gates import Gates
 
 from jaxrewrite.analysis import effects
@@ -31,7 +32,7 @@ OF_PROJECTS = {
     "uses-of-results": lambda: mock.patch.object(obligations, "consequences", lambda *_: ()),
     "properties": lambda: mock.patch.object(effects, "_of_hidden_call", lambda *_: ()),
     "passed-callables": lambda: mock.patch.object(effects, "_of_call", _blind_to_parameters(effects._of_call)),
-    "narrow-callers": lambda: mock.patch.object(narrow, "_passed", lambda *_: set()),
+    "narrow-callers": lambda: mock.patch.object(widths, "_passed", lambda *_: set()),
     "assertions": lambda: mock.patch.object(guards, "assertions", lambda *_: []),
     "iterators": lambda: mock.patch.object(effects, "_may_be_used_up", lambda *_: False),
     "changed-globals": lambda: mock.patch.object(mutation, "variable_may_change", lambda *_: False),

@@ -235,8 +235,7 @@ def projects(draw):
             f"xs = json.loads('{{}}').get(LATER, {one(OTHER_DATA)}) if LATER else xs",
             f"result = {call}",
             # What a jit of the program's own has frozen is none of our business.
-            f"if LATER: {'pass' if is_jitted else one(OTHER_STATES)}",
-            f"result = {call}",
+            *([] if is_jitted else [f"if LATER: {one(OTHER_STATES)}", f"result = {call}"]),
             SHOWN if is_jitted else one(USES[kind]),
             "print(len(parts.CALLS), gauge.reads)",
         ]

@@ -290,3 +290,51 @@ def test_a_port_widens_as_numpy_does(total, expected):
 def test_what_changes_on_every_call_is_not_made_static(body):
     main = "x = jnp.ones(())\nfor tick in range(12):\n    f(x, tick)\nprint(1.0)"
     assert "static_arg" not in (later(f"def f(x, tick):\n    {body}\n", main, 1.0, slow=True) or "")
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "if a[i] > 0.3:\n            total += 1",
+        "if a[i] > 0.3:\n            total = total + 2\n        else:\n            total = total + 1",
+        "total += 1 if a[i] > 0.3 else 0",
+    ],
+)
+def test_a_count_of_tests_gains_no_axis(body):
+    main = "x = jnp.ones(json.loads('[10, 1]' if LATER else '[10]'))\nprint(np.shape(f(x, x)))"
+    assert later(loop("total = 0", body), main, "()")
+
+
+@pytest.mark.parametrize(
+    ("term", "expected"), [("(1.0 / (i * 40 + 1) ** 4 * 1e9)", 0.63684), ("(1e12 / ((i + 9) * 40) ** 5)", 0.32669)]
+)
+def test_a_large_power_is_brought_down_before_it_is_passed(term, expected):
+    lib = loop("total = jnp.zeros(())", f"total = jnp.tanh(total + a[i] * {term})\n        print(end='')")
+    assert later(lib, "print(float(f(jnp.ones(10), None)))", expected, slow=True)
+
+
+@pytest.mark.parametrize(("dtype", "expected"), [("float16", "[4.0, 0.0, 0.0]"), ("int8", "[4, 0, 0]")])
+def test_no_form_asserts_a_width_that_the_project_lacks(dtype, expected):
+    lib = "def f(x, bins, k):\n    out = []\n    for b in range(k):\n        out.append(x[bins == b].sum())\n"
+    main = f"print(f(jnp.ones(4, '{dtype}'), jnp.zeros(4, int), 3).tolist())"
+    assert later(f"{lib}    return jnp.stack(out)\n", main, expected)
+
+
+@pytest.mark.parametrize(
+    "today", ["np.datetime64('today').astype(int)", "np.array('now', 'M8[s]').astype(int)", "datetime.date.today().day"]
+)
+def test_jit_does_not_freeze_the_clock(today):
+    lib = (
+        f"import datetime\ndef f(x: jax.Array):\n    return jnp.tanh(jnp.sin(x) * jnp.cos(x) + jnp.exp(x)) * {today}\n"
+    )
+    assert Program(lib=lib.replace(today, "2")).rewrite(jit=True)
+    assert not Program(lib=lib).rewrite(jit=True)
+
+
+@pytest.mark.parametrize(
+    ("option", "expected"),
+    [("assume_a='sym'", 4 / 19), ("assume_a='sym', lower=True", 0.25), ("transposed=True", 0.25)],
+)
+def test_a_port_solves_the_system_that_scipy_solves(option, expected):
+    lib = f"import scipy.linalg\ndef f(a, b):\n    return scipy.linalg.solve(a, b, {option})\n"
+    later(lib, "print(float(f(np.array([[4.0, 1], [0 if LATER else 1, 5]]), np.ones(2))[0]))", expected, port=True)

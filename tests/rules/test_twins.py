@@ -18,22 +18,30 @@ ASYMMETRIC = RNG.uniform(0.1, 0.9, (4, 4)) + 2 * np.eye(4)
 VALUES = {
     "floats": RNG.uniform(0.1, 0.9, 4),
     "integers": np.array([3, 1, 2, 1]),
+    "bytes": np.array([200, 130, 250, 130], "uint8"),
+    "booleans": np.array([True, False, True, True]),
+    "leading zeros": np.array([0.0, 0.0, 0.5, 2.0]),
     "asymmetric": ASYMMETRIC,
     "ill-conditioned": np.vander(np.linspace(0, 1, 400), 18),
 }
-# A factor is only fixed up to the signs of its columns, and the rest depend on an order that nothing promises.
+# A factor is only fixed up to the signs of its columns, and the rest hold what nothing promises.
 UP_TO_SIGNS = ("eigh", "qr", "svd")
-IN_ANY_ORDER = ("partition", "argpartition")
+PARTLY_UNDEFINED = ("partition", "argpartition", "cho_factor")
+# At 0 these have a pole, where JAX gives NaN.
+WITH_POLES = ("digamma", "expi", "gammainc", "gammaincc", "polygamma")
 NAMES = [f"{module}.{name}" for module, (_, names) in twins._MODULES.items() for name in sorted(names)]
-FUNCTIONS = [name for name in NAMES if not name.startswith("math.") and not name.endswith(IN_ANY_ORDER)]
+FUNCTIONS = [name for name in NAMES if not name.startswith("math.") and not name.endswith(PARTLY_UNDEFINED)]
 
 
 def spellings(function):
     yield from ("a", "a, b", "a, 1", "a, b, 1")
     try:
-        yield from (f"a, {name}=0" for name in inspect.signature(function).parameters if name in ("axis", "k"))
+        parameters = inspect.signature(function).parameters
     except (TypeError, ValueError):
         return
+    yield from (f"a, {name}=0" for name in parameters if name in ("axis", "k"))
+    flags = {name: one.default for name, one in parameters.items() if isinstance(one.default, bool)}
+    yield from (f"{given}, {name}={not usual}" for name, usual in flags.items() for given in ("a", "a, b"))
 
 
 def leaves(value, name):
@@ -61,6 +69,8 @@ def silent_differences(name):
         source = f"import numpy\nimport scipy\n\n\ndef f(a, b):\n    return {name}({arguments})\n"
         old, wanted = load(source).f, {}
         for kind, value in VALUES.items():
+            if kind == "leading zeros" and name.endswith(WITH_POLES):
+                continue
             if kind != "ill-conditioned" or (
                 arguments == "a" and ".linalg." in name and not name.endswith(UP_TO_SIGNS)
             ):
@@ -69,11 +79,11 @@ def silent_differences(name):
                 except Exception:
                     continue
         changes = engine.propose(source, Options(port=True)).changes if wanted else ()
-        for candidate in (next(change.candidates()) for change in changes):
+        for candidate in (first for change in changes if not (first := next(change.candidates())).unsafe):
             new = load(engine.apply(source, [candidate])).f
             excluded = {what for told in candidate.assumptions for what in told.predicate.excludes}
             for kind, want in wanted.items():
-                if "unsorted" in excluded or (kind == "integers" and "other dtypes" in excluded):
+                if "unsorted" in excluded or (VALUES[kind].dtype.kind != "f" and "other dtypes" in excluded):
                     continue
                 try:
                     got = leaves(new(VALUES[kind].copy(), VALUES[kind][::-1].copy()), name)

@@ -273,6 +273,8 @@ def _of_library(call: LibraryCall) -> Iterator[Blocked]:
         yield LayerUse(node, name, builds=True)
     elif writes_to_an_argument(call):
         yield Blocked(node, f"{quoted(node.func)} writes to one of its arguments", "use its result instead")
+    elif call.library == "numpy" and any(getattr(part, "value", None) in ("now", "today") for part in walk(node)):
+        yield Blocked(node, f"{quoted(node)} reads the clock", MOVE_IT)
     elif call.library == "builtin" and not is_pure(name):
         advice = "use jax.debug.print, or print after the loop" if name == "print" else MOVE_IT
         yield Blocked(node, f"`{name}` has an effect", advice)

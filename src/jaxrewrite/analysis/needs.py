@@ -134,7 +134,7 @@ def _is_also_given_numpy(node: ast.expr, facts: Facts) -> bool:
     ):
         return False
     given = (values.get(node.id) for _, values in function.summary.passed)
-    return any(value and value.kind == "numpy" for value in given) and node.id not in binds(function.body)
+    return any(value and value.may_be_numpy for value in given) and node.id not in binds(function.body)
 
 
 def _passes_through_jit(facts: Facts) -> bool:

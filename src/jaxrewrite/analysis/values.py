@@ -94,6 +94,10 @@ class Value:
         return self.kind in ("number", "array", "numpy")
 
     @property
+    def may_be_numpy(self) -> bool:
+        return self.kind == "numpy" or (self.wide and self.rank != 0)
+
+    @property
     def possible_container(self) -> Kind | None:
         return self.kind if self.kind in ("list", "tuple", "dict") else self.sometimes
 

@@ -12,7 +12,7 @@ from jaxrewrite.cli import findings
 from jaxrewrite.cli.console import Console, count
 from jaxrewrite.cli.inputs import Inputs
 from jaxrewrite.cli.options import Shared, finding_options, path_options
-from jaxrewrite.model import Options, SourceError
+from jaxrewrite.model import INTERNAL_ERROR, Options, SourceError
 from jaxrewrite.pipeline.survey import Survey, survey_document, survey_files
 
 _EXAMPLES = """\b
@@ -54,10 +54,11 @@ def check(console: Console, /, paths: tuple[str, ...], form: str, **given: Any) 
             findings.show(console, site)
     else:
         console.emit(findings.FORMATS[form](sites).encode("utf-8", "backslashreplace"))
-    if shared.verbose:
-        for survey in surveys:
-            if survey.document:
-                findings.say_refusals(console, survey.document, survey.proposal.refusals, "left alone")
+    for survey in surveys:
+        if survey.document:
+            refusals = [one for one in survey.proposal.refusals if shared.verbose or one.rule == INTERNAL_ERROR]
+            findings.say_refusals(console, survey.document, refusals, "left alone")
+            if shared.verbose:
                 findings.say_refusals(console, survey.document, survey.proposal.passed_over, "passed over")
     unsafe = sum(site.finding.unsafe for site in sites if not shared.unsafe)
     fixable = sum(site.finding.fixable for site in sites) - unsafe

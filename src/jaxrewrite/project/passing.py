@@ -76,9 +76,9 @@ def from_callers(scope: Scope) -> Iterator[tuple[str, Value]]:
         stage = Stage.STATIC if is_static else max(common.stage, Stage.OPEN)
         if container := next(filter(None, (value.possible_container for value in values)), None):
             found = Value(stage, container)
-        elif any(value.kind == "numpy" or (value.wide and value.rank != 0) for value in values):
+        elif any(value.may_be_numpy for value in values):
             found = Value(Stage.TRACED if under_trace and not doubtful else Stage.OPEN, "numpy")
-            found = ARRAY if found.traced and all(value.traced for value in telling) else found
+            found = revised(ARRAY, wide=True) if found.traced and all(value.traced for value in telling) else found
         elif common.traced:
             found = ARRAY if common.numeric else Value(Stage.TRACED, host=False)
         else:

@@ -135,11 +135,6 @@ class Site:
         is_refused = bool(scope.summary.blockers or scope.witnessed)
         return is_refused and (self.scope.is_jitted or self.scope.only_runs_jitted)
 
-    @property
-    def may_risk(self) -> bool:
-        """Whether a form may rely on what would give another number where it is false."""
-        return self.options.unsafe or self.fails_today
-
     def relies_on_finite_gradient(self, subject: str) -> None:
         """For a value that is now computed where the original did not use it, and that may be singular there."""
         is_taken = self.scope.summary.is_differentiated

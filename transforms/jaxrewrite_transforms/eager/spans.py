@@ -110,8 +110,13 @@ def _stays_in_python(node: ast.expr, facts: Facts, varying: frozenset[str]) -> b
             return call.library in ("numpy", "math", "builtin") and changes and not value.traced
         origins = facts.scope.project.origins.of(node.func, facts.scope)
         return any(origin.dotted.startswith(library.HOST_RANDOM) for origin in origins)
-    is_exact = isinstance(node, ast.Compare) or isinstance(getattr(node, "op", None), ast.Pow | ast.Mod | ast.FloorDiv)
-    return is_exact and changes and not value.traced
+    # A power may be too large to pass, so the arithmetic that brings it back down stays with it.
+    parts = names.walk(node) if value.kind == "number" and isinstance(node, ast.BinOp) else [node]
+    return changes and not value.traced and any(map(_is_exact, parts))
+
+
+def _is_exact(node: ast.AST) -> bool:
+    return isinstance(node, ast.Compare) or isinstance(getattr(node, "op", None), ast.Pow | ast.Mod | ast.FloorDiv)
 
 
 @dataclass

@@ -6,6 +6,7 @@ import ast
 import string
 
 from jaxrewrite.api import Predicate, Rewrite, Rule, Site, Update, assign, call, names, syntax, tidy
+from jaxrewrite_transforms.shared import widths
 from jaxrewrite_transforms.shared.iteration.worth import may_compute, require_worthwhile
 from jaxrewrite_transforms.shared.predication.arms import accumulation
 
@@ -51,6 +52,8 @@ def rewrite_contraction(site: Site) -> Rewrite | None:
         if facts.value(array).size(axis) == facts.poly(sizes[index])
     }
     if not any(facts.value(array).sure_dtype == "float" for array in arrays):
+        if widths.has_short_numbers(site):
+            return None
         site.rely_on(Predicate.WIDE, arrays[0])  # The loop's products of narrow integers wrap around.
 
     def cuts(array: ast.expr, own: list[str]) -> list[ast.expr]:

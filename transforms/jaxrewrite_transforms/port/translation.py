@@ -143,6 +143,7 @@ class _Translator:
             return call.node
         for grid in call.args[SORTED_ARGUMENT[call.name] :][:1] if call.name in SORTED_ARGUMENT else ():
             self.site.rely_on(Predicate.SORTED, grid)
+        self._require_width(call, facts)
         args = [self._argument(call, position, facts) for position in range(len(call.args))]
         keywords = [
             syntax.changed(item, arg=RENAMED_KEYWORDS.get(item.arg or "", item.arg), value=self._setting(item.value))
@@ -167,6 +168,26 @@ class _Translator:
             return syntax.changed(call.node, func=function, args=args[1:], keywords=keywords)
         twin = syntax.changed(call.node, func=self._done(call.node.func), args=args, keywords=keywords)
         return differences.made_up_for(self.site, call, twin, facts)
+
+    def _require_width(self, call: LibraryCall, facts: Facts) -> None:
+        values = [facts.value(operand) for operand in call.args[:2]]
+        is_given_a_number = any(value.kind == "number" for value in values[1:])
+        if not values or not library.differs_on_short_integers(call.qualified, is_given_a_number=is_given_a_number):
+            return
+        if values[0].kind == "number" or any(value.sure_dtype == "float" for value in values):
+            return
+        if self._is_narrow(call.args[0], facts):
+            reason = f"on narrow integers, {quoted(call.node.func)} and its twin wrap around in different places"
+            raise Blocked(call.node, reason, f"widen {quoted(call.args[0])} with astype first")
+        for name in self._untyped_arrays_behind(call.args[0]):
+            self.site.rely_on(Predicate.WIDE, name)
+
+    def _untyped_arrays_behind(self, node: ast.expr) -> list[str]:
+        """The parameters that it is computed from."""
+        behind = sources(set(values_read(node)), self.block)
+        given = ((name, self.entry.bound[name]) for name in self.entry.scope.parameters if name in behind)
+        arrays = ((name, value) for name, value in given if value.kind in ("array", "numpy", "unknown"))
+        return [name for name, value in arrays if value.rank != 0 and not value.sure_dtype]
 
     def _is_fixed(self, call: LibraryCall, facts: Facts) -> bool:
         parts = (*call.args, *(item.value for item in call.node.keywords))
@@ -229,11 +250,8 @@ class _Translator:
         """Whether to widen a value of unknown dtype, which is done only on a hint that it holds integers."""
         if facts.value(node).dtype is not None:
             return False
-        entry = self.entry
-        given = [name for name in entry.scope.parameters if name in sources(set(values_read(node)), self.block)]
-        unknown = [
-            n for n in given if entry.bound[n].kind == "array" and not entry.bound[n].dtype and entry.bound[n].rank != 0
-        ]
+        given = ((name, self.entry.bound[name]) for name in self._untyped_arrays_behind(node))
+        unknown = [name for name, value in given if value.kind == "array" and not value.dtype]
         if any(Named.SHORT_INTEGERS.fits(name) for name in unknown):
             return True
         if unknown:

@@ -55,6 +55,7 @@ from jaxrewrite.analysis.library.twins import (
     TAKE_SEQUENCES,
     VIEWS,
     WIDEST,
+    differs_on_short_integers,
     takes_alike,
     twin_of,
 )
@@ -93,6 +94,7 @@ __all__ = [
     "Dtype",
     "LibraryCall",
     "Op",
+    "differs_on_short_integers",
     "dtype_named",
     "follows_a_file",
     "has_only_parameters",

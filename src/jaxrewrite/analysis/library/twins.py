@@ -49,9 +49,9 @@ _MODULES = {
         for laws, methods in {
             # Left out where JAX gives another value outside the support or at its edge.
             "norm logistic uniform": "pdf logpdf cdf ppf",
-            "beta cauchy expon gamma laplace": "pdf logpdf cdf",
+            "cauchy expon gamma laplace": "pdf logpdf cdf",
             "chi2": "cdf",
-            "t pareto": "pdf logpdf",
+            "beta t pareto": "pdf logpdf",
             "poisson": "pmf logpmf cdf",
             "bernoulli": "cdf",
         }.items()
@@ -74,7 +74,7 @@ _MODULES = {
     "scipy.special": (
         "jax.scipy.special",
         _words("""
-            beta betainc betaln digamma entr erf erfc erfinv exp1 expi expit expn factorial gamma gammainc
+            beta betainc betaln digamma entr erf erfc erfinv exp1 expi expit factorial gamma gammainc
             gammaincc gammaln gammasgn i0 i0e i1 i1e kl_div log_ndtr log_softmax logit logsumexp multigammaln
             ndtr ndtri poch polygamma rel_entr softmax spence xlog1py xlogy
             """),
@@ -135,9 +135,29 @@ ONE_TRIANGLE = {
     "scipy.linalg.eigh": "tuple(jnp.linalg.eigh(x, symmetrize_input=False))",
 }
 FLOATS_FOR_INTEGERS = frozenset({"numpy.convolve", "numpy.correlate", "numpy.reciprocal", "numpy.polyder"})
-IGNORED_OPTIONS = {"scipy.linalg.solve": ("assume_a", "lower", "transposed")}
+_UNLIKE_ON_SHORT_INTEGERS = _words("""
+    broadcast_shapes conj conjugate divmod float_power floor_divide fmod i0 logspace sinc spacing trapezoid trapz
+    unravel_index unwrap vander linalg.vector_norm
+    """)
+_WIDENED_BY_A_NUMBER = _words("append inner kron outer polyval scipy.linalg.block_diag scipy.linalg.toeplitz")
+"""NumPy makes a 64-bit array of a Python number here, and JAX gives it the other argument's dtype."""
+IGNORED_OPTIONS = {
+    "scipy.linalg.solve": ("assume_a", "lower", "transposed"),
+    "numpy.linalg.cholesky": ("upper",),
+    "numpy.linalg.pinv": ("hermitian",),
+    "numpy.linalg.svd": ("hermitian",),
+}
 ALIKE_POSITIONS = {"scipy.linalg.solve": 2, "numpy.histogram": 3, "numpy.histogram2d": 4, "numpy.linalg.pinv": 1}
 """How many arguments a twin takes in the same order."""
+
+
+def differs_on_short_integers(dotted: str, *, is_given_a_number: bool) -> bool:
+    """Whether booleans or integers of 8 or 16 bits wrap around, or lose range, in only one of a pair of twins."""
+    name = dotted.removeprefix("numpy.")
+    if name in ("pow", "power"):
+        return not is_given_a_number
+    is_listed = name in _UNLIKE_ON_SHORT_INTEGERS or (is_given_a_number and name in _WIDENED_BY_A_NUMBER)
+    return is_listed or dotted.startswith(("scipy.stats.", "scipy.special."))
 
 
 def twin_of(dotted: str) -> str | None:

@@ -6,6 +6,7 @@ import ast
 from dataclasses import dataclass, field
 
 from jaxrewrite.api import Block, Facts, Predicate, Site, assign, names, syntax
+from jaxrewrite_transforms.shared import widths
 
 Normalised = tuple[Block, ast.stmt]
 
@@ -20,7 +21,11 @@ def from_segment_sums(site: Site, loop: ast.For) -> Normalised | None:
     if site.facts.traced(count) or not any(loop.target.id in names.reads(test) for test in tests):
         return None
     body = _with_masks_in_place(site, loop)
-    if _Tables(site.aside(), loop, count).run(body) is None or site.prefers("a mask for each label"):
+    if (
+        _Tables(site.aside(), loop, count).run(body) is None
+        or widths.has_short_numbers(site)
+        or site.prefers("a mask for each label")
+    ):
         return None
     tables = _Tables(site, loop, count)
     new = syntax.changed(loop, body=tables.run(body))

@@ -6,6 +6,7 @@ import ast
 from dataclasses import dataclass, replace
 
 from jaxrewrite.api import Block, Blocked, Poly, Site, assign, names, syntax, tidy
+from jaxrewrite_transforms.shared import widths
 from jaxrewrite_transforms.shared.iteration import taps
 from jaxrewrite_transforms.shared.iteration.steps import Iteration, all_of
 from jaxrewrite_transforms.shared.iteration.summary import Loop
@@ -113,7 +114,7 @@ def _lift(work: Lifting, has_inner_reduction: bool) -> tuple[list[str], bool, Bl
     traced_bounds = loop.has_traced_bounds
     # Stacking a shifted copy of the array for each tap would cost far more than adding them up in turn.
     rolled = taps.shifted_window(loop.node) is not None
-    rounds = narrow.has_short_floats(site)
+    rounds = widths.has_short_floats(site)
     sequential = traced_bounds or rolled or site.prefers("scan")
     for name in carried(work.body, loop.live) if not traced_bounds else ():
         stores.lift_own_slots(work, name)

@@ -20,6 +20,8 @@ def outgrows_its_inputs(work: Lifting, name: str) -> bool:
     for node, facts in loop.inside.visit(loop.node.body):
         if not isinstance(node, ast.Name | ast.Attribute | ast.Subscript) or node in indexed:
             continue
+        if isinstance(node.ctx, ast.Store):
+            continue
         value, path = facts.value(node), syntax.path_of(node) or ""
         if loop.is_invariant(node):
             if path and not facts.qualified(node) and value.kind in ("array", "numpy", "unknown"):

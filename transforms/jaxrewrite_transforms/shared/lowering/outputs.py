@@ -231,6 +231,11 @@ def term_of(work: Lifting, name: str) -> Value:
 def lift_total(work: Lifting, name: str, kind: str) -> None:
     site, users, term = work.loop.site, work.users(name), term_of(work, name)
     value, first = site.fresh("term", f"{name}_term"), work.loop.outside.bound[name]
+    # A Python number that a test of shape (1,) chooses has gained that axis from `where`.
+    from_zero = work.loop.inside.binding({name: work.loop.inside.value(ast.Constant(0))})
+    written = from_zero.after(work.loop.node.body).bound[name]
+    is_number = written.kind == "number" and written.sure_rank == 0
+    is_count = is_number and written.sure_dtype == "int"
     operator: ast.operator = ast.Add() if kind == "sum" else ast.Mult()
     if len(users) == 1 and (found := accumulation(users[0])):
         operator = found[1]
@@ -245,13 +250,13 @@ def lift_total(work: Lifting, name: str, kind: str) -> None:
         else:
             work.body = [assign(value, neutral), *syntax.substitute(work.body, {name: value})]
     # jnp.sum widens small integers, counts booleans and rounds to the terms' width. A loop keeps its total's dtype.
-    is_promoted = term.sure_dtype in ("float", "bool") or (term.weak and term.dtype == "int")
+    is_promoted = term.sure_dtype in ("float", "bool") or (term.weak and term.dtype == "int") or is_count
     plain = is_promoted and (first.kind == "number" or first.weak or term.weak)
     # If the rank is another, all that changes is that the total of no terms gains axes.
     keeps_shape = term.rank is not None and term.rank <= (first.rank or 0)
 
     def finish(stacked: ast.expr) -> Block:
-        axis = "" if term.sure_rank == 0 else "axis=0, "
+        axis = "" if term.sure_rank == 0 or is_number else "axis=0, "
         total = site.expr(
             f"jnp.{kind}(terms, {axis}{'' if plain else 'dtype=jnp.result_type(total, terms)'})",
             terms=stacked,

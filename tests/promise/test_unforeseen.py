@@ -1,11 +1,14 @@
 """Arguments that no recording showed. On each, a rewrite has to give what the original gives, or raise."""
 
 import warnings
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from running import assert_same, fresh
+import pytest
+from running import assert_same, fresh, leaves_of, load
+from snapshots import each_fixture, options_of, snapshot_of
 
 
 def _is_data(value):
@@ -65,6 +68,27 @@ def other_numbers(old, new, args):
             except Exception:
                 continue
         try:
-            assert_same(want, got, 2e-2 if name.startswith("float16") else 2e-4)
+            assert_same(_plain(want), _plain(got), 2e-2 if name.startswith("float16") else 2e-4)
         except AssertionError as difference:
             yield name, (want, got, difference)
+
+
+def _plain(value):
+    """A wider dtype, or a further axis of length 1, is no other number."""
+    leaves = (np.asarray(leaf) for _, leaf in leaves_of(value))
+    return [np.squeeze(leaf).astype(complex) for leaf in leaves if leaf.dtype.kind not in "OU"]
+
+
+@pytest.mark.slow
+@each_fixture
+def test_no_other_number(before):
+    source = before.read_text()
+    if "import torch" in source or options_of(source).keys() & {"port", "unsafe"}:
+        pytest.skip("its arguments are no JAX arrays, or it says what it gives up")
+    for snapshot in filter(Path.exists, (snapshot_of(before, kind) for kind in ("after", "recorded"))):
+        old, new = load(source, "before"), load(snapshot.read_text(), "after")
+        firsts = {
+            getattr(one, "__name__", ""): (one, other, args)
+            for (one, args), (other, _) in zip(old.calls(), new.calls(), strict=True)
+        }
+        assert [found for call in firsts.values() for found in other_numbers(*call)] == []

@@ -1,0 +1,75 @@
+"""Dtypes of 8 or 16 bits, as they are passed or as the code names them. They round and wrap where wider ones do not."""
+
+from __future__ import annotations
+
+import ast
+
+from jaxrewrite.api import Site, names, syntax
+
+_FLOATS = frozenset({"float16", "bfloat16"})
+_INTEGERS = frozenset({"int8", "uint8", "int16", "uint16"})
+
+
+def has_short_floats(site: Site) -> bool:
+    """A running total in 16 bits rounds at each step, and stalls where `sum` and `cumsum` go on."""
+    return bool(_passed(site, _FLOATS)) or _names_one(site.scope.top.body, _FLOATS)
+
+
+def has_short_numbers(site: Site) -> bool:
+    """Whether a form that asserts 32 bits would raise on what the project gives it."""
+    return has_short_floats(site) or bool(short_integers(site))
+
+
+def short_integers(site: Site) -> set[str]:
+    """The variables that may hold them."""
+    found = _passed(site, _INTEGERS)
+    flows = [(n.target, n.iter) for n in site.scope.nodes if isinstance(n, ast.For | ast.comprehension)]
+    flows += [(target, n.value) for n in site.scope.nodes if isinstance(n, ast.Assign) for target in n.targets]
+    while more := {name for target, value in flows if carries(value, found) for name in names.binds(target)} - found:
+        found |= more
+    return found
+
+
+def carries(node: ast.AST, narrow: set[str]) -> bool:
+    match node:
+        case ast.Call(ast.Attribute(_, "astype"), args) if "dtype" not in syntax.text(ast.Tuple(args)):
+            return _names_one(args, _INTEGERS)
+        case ast.Attribute(_, "shape" | "size" | "ndim") | ast.Call(ast.Name("len" | "int")):
+            return False
+        case ast.Subscript(array):
+            return carries(array, narrow)
+    spelt = syntax.path_of(node) in narrow or _word(node) in _INTEGERS
+    return spelt or any(carries(child, narrow) for child in names.children(node))
+
+
+def _passed(site: Site, dtypes: frozenset[str]) -> set[str]:
+    """The parameters that a recording or a call in the project shows to be so narrow."""
+    scope = site.scope.original
+    entries = scope.observed.entries if scope.observed else ()
+    found = {path for entry in entries for path, seen in entry.items() if seen.dtype in dtypes}
+    for name in scope.parameters:
+        makers = (origin.what for origin in scope.project.origins.of_variable(scope, name))
+        if any(_makes_one(maker, dtypes) for maker in makers):
+            found.add(name)
+    return found
+
+
+def _makes_one(maker: object, dtypes: frozenset[str]) -> bool:
+    """Arithmetic with a Python number keeps the dtype."""
+    if isinstance(maker, ast.BinOp | ast.UnaryOp):
+        return any(_makes_one(operand, dtypes) for operand in names.children(maker))
+    return isinstance(maker, ast.Call) and _names_one(_type_arguments(maker), dtypes)
+
+
+def _type_arguments(call: ast.Call) -> list[ast.AST]:
+    """The parts of a call that may name the dtype of its result."""
+    parts = [call.func, *call.args, *(item.value for item in call.keywords)]
+    return [ast.Constant(str(_word(part))) for part in parts]
+
+
+def _names_one(code: names.Code, dtypes: frozenset[str]) -> bool:
+    return any(_word(node) in dtypes for node in names.walk(code))
+
+
+def _word(node: ast.AST) -> object:
+    return node.value if isinstance(node, ast.Constant) else getattr(node, "attr", getattr(node, "id", None))
