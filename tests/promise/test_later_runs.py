@@ -338,3 +338,17 @@ def test_jit_does_not_freeze_the_clock(today):
 def test_a_port_solves_the_system_that_scipy_solves(option, expected):
     lib = f"import scipy.linalg\ndef f(a, b):\n    return scipy.linalg.solve(a, b, {option})\n"
     later(lib, "print(float(f(np.array([[4.0, 1], [0 if LATER else 1, 5]]), np.ones(2))[0]))", expected, port=True)
+
+
+@pytest.mark.parametrize(
+    "term",
+    [
+        "w * x[m] / jnp.sum(m)",
+        "jnp.exp(w * x[m]) / jnp.exp(w * x[m]).sum()",
+        "jax.vmap(lambda v: jnp.sqrt(v * w))(x[m])",
+    ],
+)
+def test_the_gradient_over_an_empty_mask_stays_zero(term):
+    lib = f"def f(w, x):\n    m = x > 0\n    return jnp.sum({term})\n"
+    text = later(lib, "print(float(jax.grad(f)(2.0, jnp.ones(3) * (-1 if LATER else 1))))", 0.0)
+    assert bool(text) == ("vmap" not in term)

@@ -299,6 +299,8 @@ def mapped(out: Writer, node: ast.Call, vmap: LibraryCall, args: list[Term]) -> 
         else:
             out.refuse(f"{quoted(vmap.node)} does not map over the selected axis of every argument")
     assert lanes is not None
+    if out.differentiable:  # Where nothing is selected, the function still gets the first entry.
+        out.site.relies_on_finite_gradient(syntax.text(vmap.node))
     new = syntax.changed(node, args=given)
     return Selection(new, (lanes, *out.unknown_axes(syntax.text(out.at), new, (lanes,))))
 

@@ -57,7 +57,7 @@ def apply(
         if not out.differentiable:
             continue
         if not isinstance(operand, Selection):
-            if name == "divide" and k == 1 and op is not LINEAR and out.site.prefers("general"):
+            if name == "divide" and k == 1 and op is not LINEAR and _guards_divisor(out):
                 lined[k] = _unless_empty(out, operand, lined)
         elif k in op.singular and not _is_harmless(name, op, operand):
             lined[k] = out.filled(operand, 0 if name in GROWING else op.safe)
@@ -75,6 +75,13 @@ def apply(
     finite = all(s.finite or out.value(s.full).dtype in ("int", "bool") for s in selections)
     finite = finite and (out.differentiable or op.linear)
     return Selection(build([full_of(o) for o in lined]), dims, fill, exact and fill is not None, finite)
+
+
+def _guards_divisor(out: Writer) -> bool:
+    if out.site.scope.summary.is_differentiated or out.site.prefers("general"):
+        return True
+    out.site.relies_on_finite_gradient("a quotient over a mask")
+    return False
 
 
 def _unless_empty(out: Writer, divisor: ast.expr, operands: Sequence[Operand]) -> ast.expr:

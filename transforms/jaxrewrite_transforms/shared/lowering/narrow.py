@@ -17,7 +17,7 @@ def note_counter_type(loop: Loop, body: Block) -> None:
             continue
         for counter, other in ((node.left, node.right), (node.right, node.left)):
             mine, theirs = facts.value(counter), facts.value(other)
-            operands = filter(None, map(syntax.path_of, names.children(counter)))
+            operands = [path for path in map(syntax.path_of, names.children(counter)) if path]
             is_scaled = isinstance(counter, ast.BinOp) and loop.steps.index in operands
             if not (is_scaled or (mine.host and mine.traced and not mine.weak)) or theirs.host:
                 continue
