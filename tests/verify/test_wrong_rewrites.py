@@ -107,7 +107,7 @@ def test_a_declared_cost_is_exempt(check):
     old = function("x", "while x < 9:;     x = x * x + 2; return x")
     new = function("x", "return jax.lax.while_loop(lambda v: v < 9, lambda v: v * v + 2, x)")
     assert "when differentiated" in check(old, new, unsafe=False).reason
-    assert check(old, new, gives_up="reverse-mode gradients").agreed
+    assert check(old, new, gives_up="reverse-mode gradients", keeps_gradients=False).agreed
 
 
 def test_an_assumption_excuses_only_what_it_says(check):
@@ -129,16 +129,16 @@ def test_a_free_form_assumption_excuses_nothing(check):
 
 def test_a_finite_gradient_is_no_reason_to_leave_out_nan(check):
     old, new = function("xs", "return jnp.where(xs > 0, xs, 0)"), function("xs", "return jnp.maximum(xs, 0)")
-    told = Assumption.that(Predicate.FINITE_GRADIENT_EARLIER, "xs")
-    assert "nan in `xs`" in check(old, new, assumptions=(told,), gives_up="gradients").reason
+    told = Assumption.that(Predicate.FINITE_GRADIENT, "xs")
+    assert "nan in `xs`" in check(old, new, assumptions=(told,), keeps_gradients=False).reason
 
 
 def test_inputs_stay_sorted_only_if_that_is_assumed(check):
     old = function("x, grid", "return jnp.searchsorted(grid, x)")
     new = function("x, grid", "return jnp.sum(grid < x[..., None], axis=-1)")
-    finite = tuple(Assumption.that(Predicate.FINITE_FACTOR, name) for name in ("x", "grid"))
-    assert check(old, new, assumptions=finite).status == "differed"
-    assert check(old, new, assumptions=(*finite, Assumption.that(Predicate.SORTED, "grid"))).agreed
+    told = tuple(Assumption.that(Predicate.SORTED, name) for name in ("x", "grid"))
+    assert check(old, new, assumptions=told[:1]).status == "differed"
+    assert check(old, new, assumptions=told).agreed
 
 
 def test_the_counterexample_is_small_and_reproduces(check, module, tmp_path):
