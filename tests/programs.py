@@ -18,6 +18,7 @@ import pytest
 
 from jaxrewrite import engine
 from jaxrewrite.model import Costs, Options
+from jaxrewrite.pipeline.trial_traces import TrialTraces
 from jaxrewrite.runner import recorder
 from jaxrewrite.verify import Recording
 
@@ -63,10 +64,13 @@ class Program:
         self._write()
         return firsts
 
-    def record(self, *arguments, is_slow=False):
-        """What `--run` would learn from main.py. If `is_slow`, each line of a function is taken to cost a second."""
+    def record(self, *arguments, is_slow=False, checker=None):
+        """What `--run` would learn from main.py. If `is_slow`, each line of a function is taken to cost a second.
+
+        Trial traces take a `checker`.
+        """
         paths = [Path(path).resolve() for path in self.texts]
-        with tempfile.TemporaryDirectory() as folder:
+        with contextlib.nullcontext(checker.scratch_folder()) if checker else tempfile.TemporaryDirectory() as folder:
             watcher = recorder.Recorder(folder, {str(path): [] for path in paths})
             with (
                 mock.patch.object(builtins, recorder.NAME, watcher, create=True),
@@ -77,6 +81,9 @@ class Program:
             watcher.file.close()
             recording = Recording(directory=Path(folder), command="", status=0, output="", seconds=0)
             self.observations = {path: recording.observations(path) for path in paths}
+            if checker:
+                trials = TrialTraces(checker)
+                self.observations = {path: trials.added_to(path, recording) for path in paths}
         lines = dict.fromkeys(range(max(text.count("\n") for text in self.texts.values()) + 2), 1.0)
         for seen in self.observations.values() if is_slow else ():
             for name, one in seen.items():
@@ -109,7 +116,10 @@ def is_same_output(old, new, tolerance=2e-4):
     """The same words, and the same numbers up to rounding."""
     old, new = _NUMBER.split(old), _NUMBER.split(new)
     pairs = zip(map(float, old[1::2]), map(float, new[1::2]), strict=False)
-    return old[::2] == new[::2] and all(math.isclose(a, b, rel_tol=tolerance, abs_tol=tolerance) for a, b in pairs)
+    words = ([part.split() for part in parts[::2]] for parts in (old, new))
+    return next(words) == next(words) and all(
+        math.isclose(a, b, rel_tol=tolerance, abs_tol=tolerance) for a, b in pairs
+    )
 
 
 @pytest.fixture

@@ -1,13 +1,13 @@
 """All that a rule may import. docs/architecture.md shows how to write one."""
 
-from jaxrewrite.analysis import library, names, precision, syntax, values
+from jaxrewrite.analysis import library, names, precision, run, syntax, values
 from jaxrewrite.analysis.demands.reader import demanded_ranks
 from jaxrewrite.analysis.effects import effects, fresh_containers
 from jaxrewrite.analysis.facts import Facts
 from jaxrewrite.analysis.library import JAX_NAMES, METADATA, MUTATORS, OPS, UNLISTED, LibraryCall, Op
 from jaxrewrite.analysis.naming import Named
-from jaxrewrite.analysis.needs import is_immutable_store, is_mask, table_kind, unmet_needs
-from jaxrewrite.analysis.obstacles import Blocked, LayerUse, Obstacle, PassedOver, quoted
+from jaxrewrite.analysis.needs import is_a, is_immutable_store, is_mask, table_kind, unmet_needs
+from jaxrewrite.analysis.obstacles import Blocked, LayerUse, Obstacle, PassedOver, Printing, quoted, require_in_order
 from jaxrewrite.analysis.parsing import module_tree
 from jaxrewrite.analysis.poly import Poly
 from jaxrewrite.analysis.scope import Scope
@@ -50,6 +50,7 @@ __all__ = [
     "PassedOver",
     "Poly",
     "Predicate",
+    "Printing",
     "Restaged",
     "Rewrite",
     "Root",
@@ -68,6 +69,7 @@ __all__ = [
     "effects",
     "elementwise_operands",
     "fresh_containers",
+    "is_a",
     "is_immutable_store",
     "is_mask",
     "library",
@@ -78,7 +80,9 @@ __all__ = [
     "pack",
     "precision",
     "quoted",
+    "require_in_order",
     "result_uses",
+    "run",
     "signature",
     "syntax",
     "table_kind",

@@ -180,6 +180,8 @@ class FailingRoot:
     """For an entry, those that a `jit` would have to keep static."""
     is_maker: bool = False
     """Whether it only makes the function that is traced, so that running it shows nothing of that."""
+    is_entry: bool = False
+    """Whether only `--entry` asks for it to be traced, so that the user's command does not."""
 
 
 @dataclass(frozen=True)
@@ -247,27 +249,67 @@ class Costs:
     """The lines whose operations keep meeting new shapes."""
 
 
+Sample = Mapping[str, Seen]
+"""Some variables by name, and their parts by path, spelt as `ast.unparse` would: `x`, `self.w`, `params['w']`."""
+Effect = Literal["prints", "draws", "clock", "world", "catches", "varies"]
+"""`world` is a file, a socket or a process. What `catches` has swallowed an error of tracing."""
+
+
+@dataclass(frozen=True)
+class Question:
+    """Some code to trace on the state that was recorded before the statement at a line."""
+
+    line: int
+    code: str
+    traced: tuple[str, ...] = ()
+    """The variables whose Python numbers are tracers too, as every JAX array is."""
+
+
+@dataclass(frozen=True)
+class TrialTrace:
+    """What some code did when it was traced."""
+
+    after: Sample = field(default_factory=dict)
+    """Its variables at the end. `Run.at` has those at the start."""
+    mutated: tuple[str, ...] = ()
+    effects: tuple[Effect, ...] = ()
+    largest: int = 0
+    """The number of elements in the largest array that it computes from what the question has traced."""
+    error: str = ""
+    """JAX's refusal to trace it, and below the innermost place in the project that this came through."""
+    failed_at: tuple[str, int] | None = None
+
+
 @dataclass(frozen=True)
 class Observed:
-    """What was seen of one function while the user's command ran."""
+    """What was seen of one function while the user's command ran. Rules ask `Site` or `Run`."""
 
     eager_calls: int = 0
     traced_calls: int = 0
-    entries: tuple[Mapping[str, Seen], ...] = ()
-    """For each sampled call, the arguments and closure variables by name, and their parts by path, spelt as
-    `ast.unparse` would: `x`, `self.w`, `params['w']`."""
-    exits: tuple[Mapping[str, Seen], ...] = ()
+    entries: tuple[Sample, ...] = ()
+    """For each sampled call, the arguments and closure variables."""
+    exits: tuple[Sample, ...] = ()
     """For each sampled call, the local variables when it ended."""
-    witnessed: Mapping[str, Seen] = field(default_factory=dict)
-    """Its variables, and their parts, where tracing it was seen to fail."""
+    witnessed: Sample = field(default_factory=dict)
+    """Its variables where tracing it was seen to fail."""
     shapes: int = 0
-    """How many signatures it was called with, and how many sets of functions and objects. Counting stops at 32."""
-    objects: int = 0
+    """How many signatures it was called with. Counting stops at 32."""
+    objects: Mapping[str, int] = field(default_factory=dict)
+    """The same for the functions and objects in each parameter."""
     costs: Costs | None = None
     default_keys: str = ""
     """The program's `jax_default_prng_impl`."""
     platform: str = ""
     """Where its arrays were: `cpu`, `gpu` or the like."""
+    before: Mapping[int, tuple[Sample, ...]] = field(default_factory=dict)
+    """By the line of a statement, what the rest of its block uses."""
+    bound: Mapping[int, tuple[Sample, ...]] = field(default_factory=dict)
+    """By the line of an assignment, what it gave its targets."""
+    steps: Mapping[int, tuple[tuple[Sample, ...], ...]] = field(default_factory=dict)
+    """By the line of a loop, and for each sampled call, what its first, second and last steps began with."""
+    needs_static: tuple[str, ...] = ()
+    """The parameters, given Python values, that tracing was seen to get further without."""
+    tracer: Callable[[Question], TrialTrace | None] | None = field(default=None, compare=False, repr=False)
 
 
 Observations = Mapping[str, Observed]

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import ast
 import re
+import sys
 from collections.abc import Iterator, Sequence
 
+from jaxrewrite.analysis.doubts import MOVE_IT, Doubt
 from jaxrewrite.analysis.facts import Facts
 from jaxrewrite.analysis.library import (
     HOST_RANDOM,
@@ -22,12 +24,12 @@ from jaxrewrite.analysis.library import (
     writes_to_an_argument,
 )
 from jaxrewrite.analysis.library.arguments import MORE_METHODS
-from jaxrewrite.analysis.names import Function, binds, walk, walk_scope
+from jaxrewrite.analysis.names import Function, binds, children, reads, walk, walk_scope
 from jaxrewrite.analysis.naming import Named
-from jaxrewrite.analysis.obstacles import Blocked, LayerUse, quoted
+from jaxrewrite.analysis.obstacles import Blocked, LayerUse, Printing, quoted
 from jaxrewrite.analysis.parsing import NEWER
 from jaxrewrite.analysis.scope import Scope
-from jaxrewrite.analysis.syntax import Update, assigned, is_generated, keyword, path_of, root_of, text
+from jaxrewrite.analysis.syntax import Update, assigned, is_constant, is_generated, keyword, path_of, root_of, text
 from jaxrewrite.assumptions import Assumption, Predicate
 
 _READING_METHODS = ("_replace", "get", "items", "keys", "values", "copy", "bit_length", "conjugate")
@@ -35,7 +37,9 @@ _CONSUMERS = ("all", "any", "dict", "enumerate", "filter", "list", "map", "max",
 _APPLYING = ("apply_along_axis", "apply_over_axes", "fromfunction", "vectorize")
 _TENSOR_METHODS = ("size", "dim", "int", "long", "double", "bool", "to", "detach", "permute", "contiguous", "expand")
 _QUEUES = ("queue.", "multiprocessing.", "asyncio.", "requests.", "redis.", "shelve.")
-MOVE_IT = "move it out of the loop or branch, or collect the values and handle them afterwards"
+_TABULATED = (*sys.stdlib_module_names, "numpy", "scipy", "torch", "pandas")
+"""The table of pure functions has spoken for these. A trial can miss what they read, such as the environment."""
+Found = Blocked | Assumption | Doubt
 
 
 def effects(
@@ -45,14 +49,20 @@ def effects(
 
     The caller accounts for changes to the containers named in `own`.
     """
-    return _effects(block, facts, own | fresh_containers(block, facts), ())
+    doubts = []
+    for found in _effects(block, facts, own | fresh_containers(block, facts), ()):
+        if isinstance(found, Doubt):
+            doubts.append(found)
+        else:
+            yield found
+    # Last, since most callers stop at the first effect, and a trial takes time.
+    yield from (doubt.settled() for doubt in doubts)
 
 
-def _effects(
-    block: Sequence[ast.stmt], facts: Facts, own: frozenset[str], stack: tuple[Scope, ...]
-) -> Iterator[Blocked | Assumption]:
-    made = frozenset(binds(block))
+def _effects(block: Sequence[ast.stmt], facts: Facts, own: frozenset[str], stack: tuple[Scope, ...]) -> Iterator[Found]:
+    made, called = frozenset(binds(block)), set[ast.AST]()
     for node, here in facts.visit(block):
+        called.update([node.func] if isinstance(node, ast.Call) else ())
         for source in _walked_by(node, here):
             if path_of(source) not in made and _may_be_used_up(source, here):
                 reason = f"{quoted(source)} is an iterator, and a traced body would take from it only once"
@@ -64,12 +74,16 @@ def _effects(
                 yield Blocked(node, "it hands control back to its caller part-way")
             case ast.Match() | ast.NamedExpr() if stack:
                 pass  # What they bind stays in the callee.
+            case ast.Delete(targets) if all(isinstance(target, ast.Name) for target in targets) and stack:
+                pass
+            case ast.With(items) if "named_scope" in text(items[0]) or here.evaluates_at_once(node):
+                pass
+            case ast.With(items) if all(_only_sets_precision(item.context_expr, here) for item in items):
+                pass
             case ast.Try() | ast.With() | ast.Delete() | ast.ClassDef() | ast.Match() | ast.NamedExpr():
-                if not (
-                    isinstance(node, ast.With)
-                    and ("named_scope" in text(node.items[0]) or here.evaluates_at_once(node))
-                ):
-                    yield Blocked(node, f"{quoted(node)} would run once, at trace time", MOVE_IT)
+                once = Blocked(node, f"{quoted(node)} would run once, at trace time", MOVE_IT)
+                can_be_tried = isinstance(node, ast.With) or (isinstance(node, ast.Try) and bool(stack))
+                yield Doubt(node, here, once) if can_be_tried and isinstance(node, ast.With | ast.Try) else once
             case ast.Attribute(ctx=ast.Store()) | ast.Subscript(ctx=ast.Store()) if root_of(node) not in own:
                 yield Blocked(node, f"it stores to {quoted(node)}, which outlives it", "keep the value in a variable")
             case ast.AugAssign(ast.Name(name)) if name not in own and here.value(node.target).kind in ("list", "numpy"):
@@ -86,7 +100,13 @@ def _effects(
             case ast.FunctionDef():
                 yield from _of_function(here.scope.nested(node), None, here, stack)
             case ast.Name(ctx=ast.Load()) if isinstance(function := here.value(node).definition, Scope):
+                if node in called and here.scope.callee(node, here):
+                    continue  # It was judged with what that call gives it.
                 yield from _of_function(function, ast.Call(node, [], []), here, stack)
+
+
+def _only_sets_precision(context: ast.expr, facts: Facts) -> bool:
+    return isinstance(context, ast.Call) and facts.qualified(context.func) == "jax.default_matmul_precision"
 
 
 def _walked_by(node: ast.AST, facts: Facts) -> list[ast.expr]:
@@ -108,14 +128,15 @@ def _may_be_used_up(source: ast.expr, facts: Facts) -> bool:
 
 
 def _is_check(call: ast.Call, facts: Facts) -> bool:
-    """A call made only to validate shapes, or one of the project's own functions, which is analysed in its turn."""
+    """A call made only to validate shapes, or one that is judged as a call: of the project's own, or JAX's print."""
     name = facts.qualified(call.func) or ""
-    return bool(re.match(r"chex\.assert_(shape|rank|type|equal_shape)", name) or facts.scope.callee(call.func, facts))
+    is_known = re.match(r"chex\.assert_(shape|rank|type|equal_shape)|jax\.debug\.print$", name)
+    return bool(is_known or facts.scope.callee(call.func, facts))
 
 
 def _of_hidden_call(
     node: ast.expr, base: ast.expr, name: str, facts: Facts, stack: tuple[Scope, ...]
-) -> Iterator[Blocked | Assumption]:
+) -> Iterator[Found]:
     """Reading a property, or an item of an object, runs a method."""
     scope, is_item = facts.scope, isinstance(node, ast.Subscript)
     named = scope.project.classes.members_named(scope.module, name)
@@ -131,9 +152,7 @@ def _of_hidden_call(
             yield from _of_function(member, ast.Call(node, [], []), facts, stack)
 
 
-def _of_call(
-    node: ast.Call, facts: Facts, own: frozenset[str], stack: tuple[Scope, ...]
-) -> Iterator[Blocked | Assumption]:
+def _of_call(node: ast.Call, facts: Facts, own: frozenset[str], stack: tuple[Scope, ...]) -> Iterator[Found]:
     function, scope = node.func, facts.scope
     if Update.of(node) or isinstance(function, ast.Lambda):
         return
@@ -152,7 +171,7 @@ def _of_call(
         elif initialiser := module.method(made, "__init__"):
             yield from _of_function(initialiser, node, facts, stack)
     elif call := facts.call(node):
-        yield from _of_library(call)
+        yield from _of_library(call, facts)
         for handed in _functions_given(call, facts):
             yield from _of_targets(node, handed, facts, stack)
     elif isinstance(function, ast.Attribute) and function.attr in MUTATORS and _is_container(function, facts):
@@ -188,9 +207,7 @@ def _only_reads(method: ast.expr, facts: Facts) -> bool:
     return not is_taken and not any(facts.scope.project.classes.member(cls, method.attr) for cls in classes)
 
 
-def _of_targets(
-    node: ast.Call, function: ast.expr, facts: Facts, stack: tuple[Scope, ...]
-) -> Iterator[Blocked | Assumption]:
+def _of_targets(node: ast.Call, function: ast.expr, facts: Facts, stack: tuple[Scope, ...]) -> Iterator[Found]:
     """The effects of all that the project shows a called expression to be: overrides, and what callers pass."""
     scope, origins = facts.scope, facts.scope.project.origins
     found = origins.of(function, scope)
@@ -199,7 +216,7 @@ def _of_targets(
     )
     if not found and isinstance(function, ast.Attribute):
         for member in origins.members(function.value, function.attr, scope):
-            yield from (e for e in _of_function(member, call, facts, stack) if isinstance(e, Blocked))
+            yield from (e for e in _of_function(member, call, facts, stack) if not isinstance(e, Assumption))
     for origin in found:
         if callee := origins.function_in(origin):
             is_linen = any(wrapper.name == "apply" for wrapper in origin.wrappers)
@@ -208,7 +225,9 @@ def _of_targets(
             yield from () if is_stateless_layer(origin.dotted) else [_layer_call(call, origin.dotted, node)]
         elif origin.dotted and not _is_known_pure(origin.dotted, origin.is_instance):
             reason = f"{quoted(function)} may come from `{origin.dotted}`, which is not known to be free of effects"
-            yield Blocked(call, reason, MOVE_IT)
+            # A trial shows only the one that the run passed.
+            can_be_tried = len(found) == 1 and origin.dotted.partition(".")[0] not in _TABULATED
+            yield Doubt(node, facts, Blocked(call, reason, MOVE_IT)) if can_be_tried else Blocked(call, reason, MOVE_IT)
         elif isinstance(origin.what, ast.Attribute) and origin.what.attr in MUTATORS - {"update", "add", "sort"}:
             yield Blocked(call, f"{quoted(function)} may be {quoted(origin.what)}, which has an effect", MOVE_IT)
 
@@ -227,29 +246,34 @@ def _is_container(method: ast.Attribute, facts: Facts) -> bool:
     return method.attr != "update" or facts.value(method.value).kind == "dict"
 
 
-def _of_function(
-    callee: Scope, call: ast.Call | None, facts: Facts, stack: tuple[Scope, ...]
-) -> Iterator[Blocked | Assumption]:
+def _of_function(callee: Scope, call: ast.Call | None, facts: Facts, stack: tuple[Scope, ...]) -> Iterator[Found]:
     if callee in stack or not isinstance(callee.node, Function):
         return
-    if callee.effects is None or callee.parent is not callee.module.scope or isinstance(callee.node, ast.Lambda):
-        entry = callee.entry(facts, {})
-        own = fresh_containers(callee.body, entry) | set(
-            callee.parameters[:1] if callee.name.endswith("__init__") else ()
-        )
+    given = callee.given_by(call, facts) if call and (call.args or call.keywords) else {}
+    off = {name: value for name, value in given.items() if value.is_off and _is_tested(name, callee)}
+    is_shared = not off and callee.parent is callee.module.scope and not isinstance(callee.node, ast.Lambda)
+    if (found := callee.effects if is_shared else None) is None:
+        entry = callee.entry(facts, off)
+        own = fresh_containers(callee.body, entry) | set(callee.parameters[:1] if callee.word == "__init__" else ())
         found = list(dict.fromkeys(_effects(callee.body, entry, own, (*stack, callee))))
-        blocked = next((one for one in found if isinstance(one, Blocked) and not isinstance(one, LayerUse)), None)
-        callee.effects = [blocked] if blocked else found
+        found = [one for one in found if type(one) is Blocked][:1] or found
+        callee.effects = found if is_shared else callee.effects
     base = callee.module.layer_base(callee.owner)
     if call and base.startswith(LINEN) and callee.owner is not facts.scope.top.owner:
         yield LayerUse(call, base)  # Its `setup` runs at its first call.
-    for effect in callee.effects:
+    for effect in found:
         if isinstance(effect, LayerUse) and _is_compact(callee):
             # A compact method numbers its layers afresh on each call, and so finds those of the first.
             effect = LayerUse(effect.call, effect.dotted)
-        yield (
-            effect.within(call, callee.module is facts.scope.module) if call and isinstance(effect, Blocked) else effect
-        )
+        same_file = callee.module is facts.scope.module
+        yield effect.within(call, same_file) if call and not isinstance(effect, Assumption) else effect
+
+
+def _is_tested(name: str, function: Scope) -> bool:
+    """Or handed on to a function that may test it."""
+    tests = (node.test for node in function.nodes if isinstance(node, ast.If))
+    handed = (arg for node in function.nodes if isinstance(node, ast.Call) for arg in children(node))
+    return name in reads(list(tests)) or any(path_of(getattr(arg, "value", arg)) == name for arg in handed)
 
 
 def _is_compact(function: Scope) -> bool:
@@ -261,11 +285,13 @@ def _layer_call(call: ast.Call, dotted: str, as_written: ast.Call) -> LayerUse:
     return LayerUse(call, "" if keyword(as_written, "rngs") else dotted)
 
 
-def _of_library(call: LibraryCall) -> Iterator[Blocked]:
+def _of_library(call: LibraryCall, facts: Facts) -> Iterator[Found]:
     name, node = call.qualified, call.node
     if name.startswith(HOST_RANDOM):
         reason = f"{quoted(node.func)} draws on the host, so a traced body would repeat one draw"
         yield Blocked(node, reason, "use jax.random with a key for each step")
+    elif name == "jax.debug.print":
+        yield Printing(node, is_ordered=is_constant(keyword(node, "ordered"), True))
     elif name.startswith("numpyro.") and not name.startswith("numpyro.distributions"):
         reason = f"{quoted(node.func)} records a site each time that Python reaches it"
         yield Blocked(node, reason, "use numpyro.contrib.control_flow.scan or numpyro.plate")
@@ -279,7 +305,8 @@ def _of_library(call: LibraryCall) -> Iterator[Blocked]:
         advice = "use jax.debug.print, or print after the loop" if name == "print" else MOVE_IT
         yield Blocked(node, f"`{name}` has an effect", advice)
     elif not (call.library == "method" or is_pure(name) or is_array_function(name)):
-        yield Blocked(node, f"{quoted(node.func)} is not known to be free of effects", MOVE_IT)
+        unknown = Blocked(node, f"{quoted(node.func)} is not known to be free of effects", MOVE_IT)
+        yield unknown if name.partition(".")[0] in _TABULATED else Doubt(node, facts, unknown)
 
 
 def _is_followed(function: ast.expr, scope: Scope) -> bool:
@@ -293,7 +320,7 @@ def _is_followed(function: ast.expr, scope: Scope) -> bool:
     )
 
 
-def _of_unknown(node: ast.Call, facts: Facts) -> Blocked | Assumption | None:
+def _of_unknown(node: ast.Call, facts: Facts) -> Found | None:
     scope = facts.scope
     subject = path_of(node.func) or text(node.func)
     words = re.findall(r"\w+", subject)
@@ -303,13 +330,15 @@ def _of_unknown(node: ast.Call, facts: Facts) -> Blocked | Assumption | None:
         if subject == f"{scope.top.receiver}.param":
             return LayerUse(node, f"{LINEN}Module", builds=True)
         return None if _is_followed(node.func, scope) else LayerUse(node, "")
-    if Named.EFFECT.fits(words[-1]) or any(map(Named.STATEFUL_OBJECT.fits, words[:-1])):
-        return Blocked(node, f"{quoted(node.func)} probably has an effect", MOVE_IT)
+    is_followed = _is_followed(node.func, scope)
+    if not is_followed and (Named.EFFECT.fits(words[-1]) or any(map(Named.STATEFUL_OBJECT.fits, words[:-1]))):
+        return Doubt(node, facts, Blocked(node, f"{quoted(node.func)} probably has an effect", MOVE_IT))
     if scope.uses_torch and isinstance(node.func, ast.Attribute) and facts.value(node.func.value).kind == "array":
         is_plain = is_pure(f"torch.{node.func.attr}") or node.func.attr in (*MORE_METHODS, *_TENSOR_METHODS)
         return None if is_plain else Blocked(node, f"{quoted(node.func)} is not known to be free of effects", MOVE_IT)
     known = Predicate.PURE_AS_PASSED if _is_shown(node.func, scope) or scope.is_traced else Predicate.PURE
-    return Assumption.that(known, subject, function=scope.name)
+    assumed = Assumption.that(known, subject, function=scope.name)
+    return assumed if is_followed else Doubt(node, facts, assumed)
 
 
 def _is_shown(function: ast.expr, scope: Scope) -> bool:
@@ -322,9 +351,7 @@ def _is_shown(function: ast.expr, scope: Scope) -> bool:
         return all(one.dotted or isinstance(one.what, Scope | ast.ClassDef | ast.Constant) for one in found)
     if isinstance(function, ast.Attribute) and origins.members(function.value, function.attr, scope):
         return True
-    entries = scope.top.original.observed.entries if scope.top.original.observed else ()
-    paths = {path_of(part) for part in walk(function)}
-    return any(path in entry for entry in entries for path in paths)
+    return any(scope.top.run.passed(path) for path in map(path_of, walk(function)) if path)
 
 
 def fresh_containers(block: Sequence[ast.stmt], facts: Facts) -> frozenset[str]:

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from jaxrewrite.analysis.library import Dtype, dtype_named, is_array_api
+from jaxrewrite.analysis.library import dtype_named, is_array_api
 from jaxrewrite.analysis.names import parameters, walk
 from jaxrewrite.analysis.parsing import expression_tree
+from jaxrewrite.analysis.recorded import recorded
 from jaxrewrite.analysis.syntax import is_generated, text
 from jaxrewrite.analysis.usage import concrete_paths, from_use
 from jaxrewrite.analysis.values import ARRAY, UNKNOWN, Kind, Stage, Value, label_for, number, revised
-from jaxrewrite.assumptions import Assumption, IfFalse, Predicate
-from jaxrewrite.model import Seen
+from jaxrewrite.assumptions import IfFalse
 
 if TYPE_CHECKING:
     from jaxrewrite.analysis.scope import Scope
@@ -71,6 +71,8 @@ def _uncontested(value: Value, scope: Scope) -> Value:
 def merged(old: Value, new: Value) -> Value:
     """`new`, filled in from `old` where it says nothing."""
     if new.kind == "unknown":
+        if new.doubtful and not new.host and old.kind == "number" and any(t.source == "recording" for t in old.basis):
+            return old  # It only came out of something that holds arrays too.
         stage = new.stage if new.stage != Stage.OPEN else old.stage
         ranked = revised(old, shape=new.shape, basis=old.basis | new.basis) if old.shape is None else old
         known = revised(ranked, stage=stage, host=old.host and new.host, dtype=old.dtype or new.dtype)
@@ -154,7 +156,7 @@ def annotated(annotation: ast.expr, scope: Scope) -> Value:
 
 def names_jax_arrays(scope: Scope) -> bool:
     """Whether an annotation or a recorded call shows a JAX array."""
-    if scope.observed and any(seen.kind == "jax" for entry in scope.observed.entries for seen in entry.values()):
+    if any(seen.kind == "jax" for _, seen in scope.run.passed()):
         return True
     hints = [] if isinstance(scope.node, ast.Module) else [arg.annotation for arg in parameters(scope.node)]
     names = (node.id for hint in hints if hint for node in walk(hint) if isinstance(node, ast.Name))
@@ -166,80 +168,9 @@ def _is_array_type(dotted: str) -> bool:
 
 
 def _from_recording(scope: Scope) -> Iterator[tuple[str, Value]]:
-    entries = scope.observed.entries if scope.observed else ()
-    for path in {path: None for entry in entries for path in entry}:
+    for path in dict(scope.run.passed()) if scope.observed else ():
         if re.split(r"[.\[]", path)[0] in scope.parameters:
-            yield path, recorded(path, entries, scope)
-
-
-def recorded(path: str, samples: Sequence[Mapping[str, Seen]], scope: Scope) -> Value:
-    """What all the recorded values of a path have in common."""
-    seen = [sample[path] for sample in samples if path in sample]
-    seen = [one for one in seen if one.kind != "none"]
-    kinds = {one.kind for one in seen}
-    if not seen or kinds == {"object"}:
-        return UNKNOWN
-    for kind in ("list", "tuple", "dict", "str", "callable"):
-        if kind in kinds:
-            return Value(Stage.STATIC if kind in ("str", "callable") else Stage.OPEN, CONTAINER_TYPES[kind])
-    dtypes: set[Dtype | None] = {dtype_named(one.dtype or one.kind) for one in seen}
-    ranks = {len(one.shape) for one in seen}
-    dtype, rank = dtypes.pop() if len(dtypes) == 1 else None, ranks.pop() if len(ranks) == 1 else None
-    basis = set()
-    if dtype in ("float", "bool"):
-        holds = Predicate.FLOAT if dtype == "float" else Predicate.BOOLEAN
-        basis.add(Assumption.that(holds, path, function=scope.name, source="recording"))
-    if dtype == "int" and kinds != {"int"}:
-        basis.add(Assumption.that(Predicate.INTEGERS, path, function=scope.name, source="recording"))
-    if rank is not None:
-        basis.add(Assumption.that(Predicate.RANK, path, function=scope.name, value=rank, source="recording"))
-    value = ARRAY if kinds <= {"jax", "torch"} else Value(kind="numpy") if "numpy" in kinds else Value(kind="number")
-    stage = Stage.STATIC if kinds == {"bool"} else Stage.TRACED if "jax" in kinds else value.stage
-    # A Python int is often passed where a float is meant.
-    dtype = None if kinds == {"int"} else dtype
-    value = revised(value, doubtful=stage == Stage.TRACED and not any(one.traced for one in seen))
-    return revised(
-        value, stage=stage, dtype=dtype, shape=None if rank is None else (None,) * rank, basis=frozenset(basis)
-    )
-
-
-def left_by_calls(scope: Scope) -> dict[tuple[int, int], dict[str, Value]]:
-    """By the place of a call in a loop, what it was seen to give, where it is the last to set those variables."""
-    exits = scope.observed.exits if scope.observed and scope.parent else ()
-    loops = (node for node in scope.own_nodes if isinstance(node, ast.For | ast.While)) if exits else ()
-    stores = (n for n in scope.own_nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)) if exits else ()
-    last, found = {node.id: node for node in stores}, {}
-    for statement in (one for loop in loops for one in loop.body):
-        if (
-            isinstance(statement, ast.Assign)
-            and isinstance(statement.value, ast.Call)
-            and not is_generated(statement.value)
-        ):
-            own = {
-                node.id for node in walk(statement.targets) if isinstance(node, ast.Name) and last.get(node.id) is node
-            }
-            paths = (path for path in exits[0] if re.split(r"[.\[]", path)[0] in own)
-            values = {path: recorded(path, exits, scope) for path in paths if all(path in one for one in exits)}
-            found[statement.value.lineno, statement.value.col_offset] = {
-                path: value for path, value in values.items() if value.kind == "array"
-            }
-    return found
-
-
-def witnessed(value: Value, seen: Seen) -> Value:
-    """With what the analysis left open filled in from a frame in which tracing failed."""
-    if not seen.traced:
-        is_table = value.kind == "unknown" and seen.kind in ("numpy", "list", "tuple", "dict")
-        return (
-            revised(value, kind=seen.kind, stage=Stage.OPEN if seen.kind == "numpy" else value.stage)
-            if is_table
-            else value
-        )
-    if value.stage == Stage.STATIC or not (value.numeric or value.kind == "unknown"):
-        return value
-    shape = (None,) * len(seen.shape) if value.shape is None else value.shape
-    dtype = value.dtype or dtype_named(seen.dtype)
-    return revised(value, stage=Stage.TRACED, doubtful=False, kind="array", host=False, dtype=dtype, shape=shape)
+            yield path, recorded(path, scope.run.entries, scope.name)
 
 
 def _from_roots(scope: Scope) -> dict[str, tuple[Stage, bool]]:
@@ -254,8 +185,8 @@ def _from_roots(scope: Scope) -> dict[str, tuple[Stage, bool]]:
 
 def is_array_only_as_recorded(scope: Scope, name: str) -> bool:
     """Whether nothing in the function itself shows that a parameter is the array that a recording saw."""
-    entries = scope.observed.entries if scope.observed else ()
-    if recorded(name, entries, scope).kind != "array" or any(root.transform.traces for root in scope.summary.roots):
+    is_seen = recorded(name, scope.run.entries, scope.name).kind == "array"
+    if not is_seen or any(root.transform.traces for root in scope.summary.roots):
         return False
     return not any(path == name and value.numeric for path, value in declared_or_used(scope))
 

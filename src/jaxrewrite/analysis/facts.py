@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING
 
 from jaxrewrite.analysis import inference
 from jaxrewrite.analysis.library import ARRAY_METHODS, LibraryCall, library_of
-from jaxrewrite.analysis.names import Comprehension, Function, always_leaves, binds, children, walk_scope
+from jaxrewrite.analysis.names import Comprehension, Function, always_leaves, binds, children, reads, walk_scope
 from jaxrewrite.analysis.poly import Poly
 from jaxrewrite.analysis.ranges import Ranges
-from jaxrewrite.analysis.syntax import blocks_of, header_of, loop_exits, path_of, root_of
+from jaxrewrite.analysis.recorded import seen_as
+from jaxrewrite.analysis.syntax import blocks_of, header_of, is_generated, loop_exits, path_of, root_of
 from jaxrewrite.analysis.values import (
     ARRAY,
     UNKNOWN,
@@ -56,6 +57,12 @@ class Facts:
 
     def traced(self, node: ast.expr | None) -> bool:
         return node is not None and self.value(node).traced
+
+    def is_off(self, test: ast.expr) -> bool:
+        """Whether the call that is being followed has switched a test off."""
+        if isinstance(test, ast.BoolOp):
+            return (any if isinstance(test.op, ast.And) else all)(map(self.is_off, test.values))
+        return isinstance(test, ast.Name) and self.bound.get(test.id, UNKNOWN).is_off
 
     def is_bound(self, name: str) -> bool:
         return name in self.bound and name not in self.unsure
@@ -151,7 +158,7 @@ class Facts:
                 result = facts.value(value)
                 for target in targets:
                     facts = facts.storing(target, result)
-                facts = facts._as_recorded(value) if isinstance(value, ast.Call) else facts
+                facts = facts._as_recorded(statement, self) if isinstance(value, ast.Call) else facts
                 return facts._forgetting(binds(value), statement) if self.scope.module.has_walrus else facts
             case ast.AnnAssign(target, _, ast.expr() as value):
                 return self.storing(target, self.value(value))
@@ -180,16 +187,18 @@ class Facts:
         facts = self._forgetting(binds(statement), statement)
         return replace(facts, unsure=facts.unsure | {name for name in binds(statement) if not self.is_bound(name)})
 
-    def _as_recorded(self, call: ast.Call) -> Facts:
+    def _as_recorded(self, statement: ast.Assign, before: Facts) -> Facts:
         """With what a function that cannot be seen into was seen to return."""
-        seen = self.scope.left_by_calls.get((getattr(call, "lineno", 0), getattr(call, "col_offset", 0)))
-        if not seen or self.call(call):
+        samples = self.scope.run.bound_at(getattr(statement, "lineno", 0))
+        if not samples or is_generated(statement.value):
             return self
-        bound = dict(self.bound)
-        for path, value in seen.items():
-            known = bound.get(path)
-            if _root(path) in bound and (known is None or (known.rank is None and known.kind in ("unknown", "array"))):
-                bound[path] = replace(value, doubtful=bound[_root(path)].doubtful).labelled(label_for(path, call))
+        # What Python computes from a traced counter is traced, whatever it was in the run.
+        counts = any(one.traced and one.host for one in map(before.bound.get, reads(statement.value)) if one)
+        bound, targets = dict(self.bound), binds(statement.targets)
+        for path in (path for path in samples[0] if _root(path) in targets and all(path in one for one in samples)):
+            known = bound.get(path) or derived([bound[_root(path)]], doubtful=bound[_root(path)].traced)
+            if (value := seen_as(known, path, samples, keeps_stage=counts)) is not known:
+                bound[path] = value.labelled(label_for(path, statement.value))
         return replace(self, bound=bound)
 
     def evaluates_at_once(self, statement: ast.With) -> bool:
@@ -331,7 +340,7 @@ class Facts:
                 at_header = facts.at_loop_head(statement) if isinstance(statement, ast.While) else facts
                 for expression in header_of(statement):
                     yield from at_header.visit_expression(expression)
-                for inner in blocks_of(statement):
+                for inner in blocks_of(statement)[isinstance(statement, ast.If) and facts.is_off(statement.test) :]:
                     yield from facts.inside(statement).visit(inner) if inner else ()
             facts = facts.after([statement])
 

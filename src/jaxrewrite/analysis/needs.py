@@ -11,8 +11,10 @@ from jaxrewrite.analysis.library import LibraryCall
 from jaxrewrite.analysis.names import binds, walk, walk_scope
 from jaxrewrite.analysis.naming import Named
 from jaxrewrite.analysis.obstacles import Need, Obstacle, quoted
-from jaxrewrite.analysis.syntax import index_parts, keyword, root_of
+from jaxrewrite.analysis.run import PYTHON_NUMBERS, described
+from jaxrewrite.analysis.syntax import index_parts, keyword, line_of, path_of, root_of, text
 from jaxrewrite.analysis.values import Kind
+from jaxrewrite.model import Seen
 
 FORCING_BUILTINS = ("int", "float", "bool", "complex", "round", "str", "repr", "format", "slice")
 COMPARING_BUILTINS = ("min", "max", "any", "all", "sorted", "next")
@@ -38,7 +40,7 @@ def unmet_needs(node: ast.AST, facts: Facts) -> Iterator[Obstacle]:
         case ast.Dict(keys):
             for key in (key for key in keys if key and facts.traced(key)):
                 yield _obstacle(
-                    node, "table", key, facts, f"{quoted(key)} is traced, and so is no key", "fill an array"
+                    node, "table", key, facts, f"a dict cannot have as its key {_traced(key, facts)}", "fill an array"
                 )
         case ast.Subscript():
             yield from _of_subscript(node, facts)
@@ -54,6 +56,34 @@ def unmet_needs(node: ast.AST, facts: Facts) -> Iterator[Obstacle]:
 
 def _obstacle(at: ast.AST, need: Need, operand: ast.expr, facts: Facts, reason: str, advice: str = "") -> Obstacle:
     return Obstacle(at, need, operand, _is_sure(operand, facts), reason, advice)
+
+
+def _traced(operand: ast.expr, facts: Facts) -> str:
+    note = _in_the_run(operand, facts)
+    return f"{quoted(operand)}, which {'would be' if note else 'is'} traced{note}"
+
+
+def _in_the_run(operand: ast.expr, facts: Facts) -> str:
+    """A remark, if all that is traced in it is a Python number today."""
+    parts = (part for part in walk(operand) if path_of(part) and isinstance(part, ast.expr)) if facts.scope.run else ()
+    seen = {text(part): seen_at(part, facts) for part in parts if facts.traced(part)}
+    numbers = [(path, own[0]) for path, own in seen.items() if own and all(one.kind in PYTHON_NUMBERS for one in own)]
+    if not numbers or any(one.kind == "jax" for own in seen.values() for one in own):
+        return ""
+    return f" once this is compiled (in the run, `{numbers[0][0]}` is {described(numbers[0][1])})"
+
+
+def seen_at(node: ast.expr, facts: Facts) -> list[Seen]:
+    path = path_of(node)
+    return facts.scope.run.at(line_of(node), path) if path else []
+
+
+def is_a(node: ast.expr, what: str, facts: Facts) -> str:
+    """The words "`rows` is a list", or what holds in their place if the run had something else there."""
+    seen = seen_at(node, facts)
+    if not seen or any(described(one).endswith(what) or one.kind not in ("jax", "numpy") for one in seen):
+        return f"{quoted(node)} is a {what}"
+    return f"{quoted(node)} is {described(seen[0])} in the run, but on another path or call it is a {what}"
 
 
 def _is_sure(operand: ast.expr, facts: Facts) -> bool:
@@ -83,7 +113,7 @@ def _on_truth(node: ast.AST, test: ast.expr, facts: Facts) -> Obstacle:
         reason = f"it raises if {quoted(test)} says so, and traced code cannot raise on data"
         advice = "check the whole array before the loop, or use jax.experimental.checkify"
     else:
-        reason, advice = f"Python needs the truth of {quoted(test)}, which is traced", "use jnp.where or lax.cond"
+        reason, advice = f"Python needs the truth of {_traced(test, facts)}", "use jnp.where or lax.cond"
     found = _obstacle(node, "truth", test, facts, reason, advice)
     # An empty tuple or None, which pass through jit as they are, may be all that a bare name is tested for.
     found.is_sure &= facts.value(test).numeric or not isinstance(test, ast.Name | ast.Attribute)
@@ -148,9 +178,9 @@ def _of_subscript(node: ast.Subscript, facts: Facts) -> Iterator[Obstacle]:
         yield _obstacle(node, "store", node.value, facts, reason, "use `.at[]`, and keep its result")
     for part in index_parts(node.slice):
         if isinstance(part, ast.Slice) and facts.traced(part):
-            reason = f"the length of {quoted(node)} depends on a traced value"
+            reason = f"the length of {quoted(node)} depends on a traced value{_in_the_run(part, facts)}"
             yield _obstacle(node, "size", part, facts, reason, "use a mask or lax.dynamic_slice")
-        elif is_mask(part, facts):
+        elif is_mask(part, facts) and not facts.value(node.value).possible_container:
             reason = f"the shape of {quoted(node)} depends on the mask's values"
             found = _obstacle(node, "mask", part, facts, reason, "use jnp.where")
             # JAX itself turns `.at[mask].set(scalar)` into a `where`.
@@ -158,7 +188,7 @@ def _of_subscript(node: ast.Subscript, facts: Facts) -> Iterator[Obstacle]:
             yield found
     if facts.traced(node.slice) and (kind := table_kind(node.value, facts)):
         what = {"numpy": "NumPy array", "str": "string", "object": "Python container"}.get(kind, kind)
-        reason = f"{quoted(node.value)} is a {what}, which a traced value cannot index"
+        reason = f"{is_a(node.value, what, facts)}, which a traced value cannot index{_in_the_run(node.slice, facts)}"
         found = _obstacle(node, "table", node.slice, facts, reason, "make it a JAX array")
         found.is_sure &= (
             not facts.value(node.value).surely_traced or facts.value(node.value).possible_container is not None
@@ -172,7 +202,7 @@ def _of_subscript(node: ast.Subscript, facts: Facts) -> Iterator[Obstacle]:
 def _of_library(call: LibraryCall, facts: Facts) -> Iterator[Obstacle]:
     node = call.node
     for argument in filter(facts.traced, call.concrete_arguments()):
-        reason = f"{quoted(node.func)} needs {quoted(argument)} at trace time, and it is traced"
+        reason = f"{quoted(node.func)} needs at trace time {_traced(argument, facts)}"
         yield _obstacle(node, "size", argument, facts, reason, _MAKE_IT_STATIC)
     traced = [arg for arg in call.args if facts.traced(arg)]
     if not traced:
@@ -183,15 +213,13 @@ def _of_library(call: LibraryCall, facts: Facts) -> Iterator[Obstacle]:
         yield _obstacle(node, "mask", operand, facts, reason, "pass `size=`, or work with a mask")
     is_on_host = call.library in ("numpy", "math") or call.qualified.startswith("scipy.")
     if is_on_host and call.name not in _STATIC_IN_NUMPY:
-        reason = f"{quoted(node.func)} runs on the host and gets a traced value"
+        reason = f"{quoted(node.func)} runs on the host and gets a traced value{_in_the_run(operand, facts)}"
         found = _obstacle(node, "host", operand, facts, reason, "use its twin in jax")
         found.is_sure &= not _defers_to_the_array(call, facts)
         yield found
     forcing = FORCING_BUILTINS + COMPARING_BUILTINS if call.library == "builtin" else ("item", "tolist")
     if call.name in forcing and call.library in ("builtin", "method"):
-        found = _obstacle(
-            node, "host", operand, facts, f"{quoted(node)} needs the value of {quoted(operand)}, which is traced"
-        )
+        found = _obstacle(node, "host", operand, facts, f"{quoted(node)} needs the value of {_traced(operand, facts)}")
         found.is_sure &= call.name not in ("str", "repr", "next", "slice") and not _has_key(call)
         yield found
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+from collections.abc import Sequence
 from typing import Literal
 
 from jaxrewrite.analysis.names import Code
@@ -39,6 +40,23 @@ class LayerUse(Blocked):
 
     def within(self, call: ast.Call, same_file: bool) -> LayerUse:
         return LayerUse(call, self.dotted, builds=self.builds)
+
+
+class Printing(Blocked):
+    """A `jax.debug.print`. It prints at every step of a scan, but would in both arms of a `where`."""
+
+    def __init__(self, call: ast.Call, *, is_ordered: bool) -> None:
+        super().__init__(call, "`jax.debug.print` has to run once for each step, in turn", "print after the loop")
+        self.is_ordered = is_ordered
+
+    def within(self, call: ast.Call, same_file: bool) -> Printing:
+        return Printing(call, is_ordered=self.is_ordered)
+
+
+def require_in_order(prints: Sequence[Printing]) -> None:
+    if len(prints) > 1 and (loose := next((one for one in prints if not one.is_ordered), None)):
+        loose.reason, loose.advice = "compiled code may reorder its calls of `jax.debug.print`", "pass `ordered=True`"
+        raise loose
 
 
 Need = Literal["truth", "size", "mask", "host", "table", "store", "text"]

@@ -4,20 +4,20 @@ from __future__ import annotations
 
 import ast
 import builtins
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from jaxrewrite.analysis import evidence
+from jaxrewrite.analysis import evidence, recorded
 from jaxrewrite.analysis.facts import Facts
 from jaxrewrite.analysis.imports import imported_names
 from jaxrewrite.analysis.library import DESCRIBED_LIBRARIES, WRAPPERS, is_array_api
 from jaxrewrite.analysis.names import Definition, Function, binds, defaults, parameters, walk, walk_scope
-from jaxrewrite.analysis.obstacles import Blocked
 from jaxrewrite.analysis.returns import result_of
+from jaxrewrite.analysis.run import Run
 from jaxrewrite.analysis.syntax import is_generated, path_of, text
 from jaxrewrite.analysis.values import UNKNOWN, Stage, Value, derived, label_for, opaque, revised
-from jaxrewrite.assumptions import Assumption
 from jaxrewrite.model import Observed, Seen
 
 if TYPE_CHECKING:
@@ -46,7 +46,7 @@ class Scope:
         self.body: list[ast.stmt] = [ast.Return(node.body)] if isinstance(node, ast.Lambda) else node.body
         self.parameters = [] if isinstance(node, ast.Module) else [arg.arg for arg in parameters(node)]
         self.defaults = {} if isinstance(node, ast.Module) else defaults(node)
-        self.effects: list[Blocked | Assumption] | None = None
+        self.effects: list[Any] | None = None
         """Kept here by the analysis of effects."""
         self._nested: dict[ast.AST, Scope] = {}
         self._results: dict[tuple[object, ...], Value] = {}
@@ -135,18 +135,20 @@ class Scope:
         return self.module.observations.get(self.name)
 
     @cached_property
+    def run(self) -> Run:
+        """For a lambda, or a function that a rule has made, that of the function around it."""
+        if self.parent and self.original is self and (is_generated(self.node) or isinstance(self.node, ast.Lambda)):
+            return self.parent.run
+        return Run(self.observed, self.parameters)
+
+    @cached_property
     def witnessed(self) -> Mapping[str, Seen]:
         """The variables of its top-level function, where JAX was seen to refuse that."""
         observed = self.unit.observed
         return observed.witnessed if observed and self.parent else {}
 
-    @cached_property
-    def left_by_calls(self) -> Mapping[tuple[int, int], Mapping[str, Value]]:
-        is_made = self.parent is not None and is_generated(self.node) and self.original is self
-        return self.parent.left_by_calls if self.parent and is_made else evidence.left_by_calls(self.original)
-
     def as_witnessed(self, path: str, value: Value) -> Value:
-        return evidence.witnessed(value, self.witnessed[path]) if path in self.witnessed else value
+        return recorded.witnessed(value, self.witnessed[path]) if path in self.witnessed else value
 
     def qualified(self, name: str) -> str | None:
         if name in self.imports:
@@ -190,11 +192,9 @@ class Scope:
     def uses_torch(self) -> bool:
         if not any(path.startswith("torch") for path in (*self.module.scope.imports.values(), *self.imports.values())):
             return False
-        seen = self.observed.entries if self.observed else ()
         spelt = (node.id for node in walk(self.node) if isinstance(node, ast.Name))
-        return any((self.qualified(name) or "").startswith("torch") for name in spelt) or any(
-            v.kind == "torch" for entry in seen for v in entry.values()
-        )
+        is_passed = any(seen.kind == "torch" for _, seen in self.run.passed())
+        return is_passed or any((self.qualified(name) or "").startswith("torch") for name in spelt)
 
     @property
     def only_runs_jitted(self) -> bool:
@@ -390,10 +390,16 @@ class Scope:
         arguments = self.arguments(call)
         if arguments is None:
             stage = derived(map(facts.value, call.args)).stage
-            return dict.fromkeys(self.positional, Value(stage, doubtful=stage == Stage.TRACED))
+            plain = itertools.takewhile(lambda arg: not isinstance(arg, ast.Starred), call.args)
+            shown = dict(zip(self.positional, plain, strict=False)) | {k.arg: k.value for k in call.keywords if k.arg}
+            hidden = dict.fromkeys(self.positional, Value(stage, doubtful=stage == Stage.TRACED))
+            return hidden | {name: _as_given(node, facts) for name, node in shown.items()}
         at_definition = self.module.scope.entry()
-        left_out = {name: at_definition.value(node) for name, node in self.defaults.items() if name not in arguments}
-        return left_out | {name: facts.value(node) for name, node in arguments.items()} | self.receiver_in(call, facts)
+        left_out = {
+            name: _as_given(node, at_definition) for name, node in self.defaults.items() if name not in arguments
+        }
+        given = {name: _as_given(node, facts) for name, node in arguments.items()}
+        return left_out | given | self.receiver_in(call, facts)
 
     def receiver_in(self, call: ast.Call, facts: Facts) -> dict[str, Value]:
         """A method's object, if all of it is traced, as a pytree is that has passed through `jit`."""
@@ -424,6 +430,11 @@ class Scope:
         """The parameters that a `jit` call or decorator marks as static."""
         stages = (root.stages for root in self.summary.roots if root.transform.node is transform)
         return {name for one in stages for name, stage in one.items() if stage == Stage.STATIC}
+
+
+def _as_given(node: ast.expr, facts: Facts) -> Value:
+    is_off = isinstance(node, ast.Constant) and not node.value
+    return revised(facts.value(node), is_off=True) if is_off else facts.value(node)
 
 
 def _may_hold_function(value: ast.expr) -> bool:

@@ -61,6 +61,8 @@ class Value:
     """How the values of a dict were nested when it was written down. It may have changed since."""
     wide: bool = False
     """Whether on some path it comes from NumPy or another host library, with 64 bits."""
+    is_off: bool = False
+    """Whether it is a parameter that the call being followed gives as False, None or 0."""
 
     @property
     def rank(self) -> int | None:
@@ -127,7 +129,7 @@ class Value:
         items = None if self.items is None else tuple(item.as_traced() for item in self.items)
         kind = "array" if self.numeric else self.kind
         weak = self.weak or self.kind == "number"
-        return revised(self, stage=Stage.TRACED, kind=kind, items=items, weak=weak, doubtful=False)
+        return revised(self, stage=Stage.TRACED, kind=kind, items=items, weak=weak, doubtful=False, is_off=False)
 
 
 def revised(value: Value, **fields: Any) -> Value:

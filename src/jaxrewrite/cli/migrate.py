@@ -33,7 +33,7 @@ Examples:
   jaxrewrite migrate --run "pytest -q" --shard 2/4 --report shard-2.json
   jaxrewrite migrate --undo
 
-Exit status: 0; 1 if it had to stop; 2 on an error.
+Exit status: 0; 1 if it had to stop, or if the command failed and still does; 2 on an error.
 """
 
 
@@ -131,7 +131,9 @@ def migrate(
         console.say("`jaxrewrite migrate --undo` puts the files back.")
     if migration.comparison:
         console.say((f"{migration.comparison}.", "bold"))
-    return 130 if migration.is_interrupted else 2 if inputs.failed else int(bool(migration.stopped))
+    verdicts.say_last_word(console, migration.last_word, written=migration.written)
+    has_failed = bool(migration.stopped or (migration.last_word and migration.last_word.fails))
+    return 130 if migration.is_interrupted else 2 if inputs.failed else int(has_failed)
 
 
 def _undo(console: Console, journal: Journal | None) -> int:

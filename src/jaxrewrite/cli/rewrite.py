@@ -12,13 +12,16 @@ from jaxrewrite.cli import options, verdicts
 from jaxrewrite.cli.console import Console
 from jaxrewrite.cli.inputs import Inputs
 from jaxrewrite.cli.options import Shared, Sizes
+from jaxrewrite.migrate.suite import machine_limits
 from jaxrewrite.migrate.tree import Stopped, Tree
 from jaxrewrite.model import SourceError
 from jaxrewrite.pipeline.judging import Policy
+from jaxrewrite.pipeline.last_word import RUNS_TO_MEND, LastWord, has_failed
 from jaxrewrite.pipeline.outcomes import Result
-from jaxrewrite.pipeline.rewriter import RUNS_TO_RECORD, Job, Rewriter
+from jaxrewrite.pipeline.rewriter import Job, Rewriter
 from jaxrewrite.source import read_document, replace_file
 from jaxrewrite.verify import Checker
+from jaxrewrite.verify.recording import Conditions
 
 _EXAMPLES = """\b
 Examples:
@@ -27,7 +30,7 @@ Examples:
   jaxrewrite rewrite filters.py --tune --bench --size image=512x512
   jaxrewrite rewrite - < snippet.py
 
-Exit status: 0; with --check, 1 if a file would change; 2 on an error.
+Exit status: 0; 1 if the command of --run failed and still does, or with --check if a file would change; 2 on an error.
 """
 
 
@@ -77,7 +80,7 @@ def rewrite(
     with Checker(shared.check_settings(settings)) as checker, console.working():
         rewriter = Rewriter(checker, policy, console.progress, spreads=inputs.stdin is None)
         if command := shared.command(settings):
-            verdicts.announce_runs(console, checker, command, RUNS_TO_RECORD)
+            verdicts.announce_runs(console, checker, command, RUNS_TO_MEND)
             verdicts.say_recording(console, rewriter.record(command, jobs), rewriter.failed)
         with contextlib.closing(rewriter.rewrite(jobs)) as answers:
             for answer in answers:
@@ -86,12 +89,28 @@ def rewrite(
                     continue
                 results.append(answer)
                 _deliver(answer, inputs, console, write=write, verbose=shared.verbose)
+        word = _last_word(rewriter, results, inputs, console)
+    results = word.applied_to(results, rewriter.recording) if word else results
     if write:
         # Only now: a check that imports a sibling module must find it as it was.
         results = _written(results, inputs, console)
     if results or not inputs.failed:
         verdicts.say_summary(console, results, written=write)
-    return 2 if inputs.failed else int(check_only and any(result.accepted for result in results))
+    verdicts.say_last_word(console, word, written=write)
+    would_change = check_only and any(result.accepted for result in results)
+    return 2 if inputs.failed else int(would_change or bool(word and word.fails))
+
+
+def _last_word(rewriter: Rewriter, results: list[Result], inputs: Inputs, console: Console) -> LastWord | None:
+    first = rewriter.failed or rewriter.recording
+    if first is None or not has_failed(first) or inputs.stdin:
+        return None
+    tree = Tree(results, replace_file, inputs.errors)
+    if not (sources := tree.sources(tree.rewrites)):
+        return LastWord(first, is_changed=False)
+    console.progress("running the command with the rewrites", 0, 0)
+    conditions = Conditions(sources=sources, limits=machine_limits())
+    return LastWord(rewriter.checker.record(first.command, {}, conditions=conditions), is_changed=True)
 
 
 def _jobs(inputs: Inputs, shared: Shared, functions: tuple[str, ...]) -> list[Job]:

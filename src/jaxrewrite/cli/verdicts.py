@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from jaxrewrite.cli.console import Console, count
 from jaxrewrite.cli.findings import say_refusals
 from jaxrewrite.pipeline import timing, wording
+from jaxrewrite.pipeline.last_word import LastWord
 from jaxrewrite.pipeline.outcomes import Outcome, Result
 from jaxrewrite.runner.watching import MODULE
 from jaxrewrite.source import Document, shown_path
@@ -140,6 +141,11 @@ def say_summary(console: Console, results: Sequence[Result], *, written: bool) -
         console.say((f"{total}: {', '.join(parts)}." if parts else "Nothing to rewrite.", "bold"))
     for verdict in roots:
         console.say((wording.about_root(verdict, written=written), _ROOT_COLOURS[verdict.status]))
+
+
+def say_last_word(console: Console, word: LastWord | None, *, written: bool) -> None:
+    if word:
+        console.say((word.sentence(written=written), "red" if word.fails else "green"))
 
 
 def show_patch(console: Console, result: Result, outcomes: Sequence[Outcome]) -> None:

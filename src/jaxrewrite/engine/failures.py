@@ -69,7 +69,8 @@ def _under(roots: list[Root]) -> FailingRoot:
     traced = {name for root in outside for name, stage in root.stages.items() if stage == Stage.TRACED}
     static = [name for root in outside if root.transform.name == ENTRY for name in root.made_static]
     passed = (name for name in function.parameters if name in traced and bound[name].traced)
-    return FailingRoot(function.module.path, function.name, tuple(passed), tuple(static))
+    is_entry = any(root.transform.name == ENTRY for root in roots)
+    return FailingRoot(function.module.path, function.name, tuple(passed), tuple(static), is_entry=is_entry)
 
 
 def _as_traced(function: Scope) -> FailingRoot:

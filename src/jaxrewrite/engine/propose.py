@@ -135,6 +135,9 @@ class Engine:
         callers = [call.caller.unit for scope in scopes for call in scope.summary.callers]
         callers += failures.reached_by(root for scope in scopes for root in failures.roots_failing_in(scope))
         callers += self._entries()
+        # A trial trace starts from the state in the function that holds the doubtful call.
+        costly = [scope for scope in scopes if scope.summary.heat.is_costly(scope.body)]
+        callers += [scope.unit for scope in self.project.graph.reached_from(costly)][:_FEW_FUNCTIONS]
         # Any function may turn out to be where the time goes. If there are few, watching all saves a second run.
         modules = (module for module in self._workspace.modules if module.file in self.project.texts)
         everything = [scope for module in modules for scope in (*module.functions, module.scope)]

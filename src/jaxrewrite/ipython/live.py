@@ -18,7 +18,7 @@ from jaxrewrite.pipeline.judging import Policy, Progress
 from jaxrewrite.pipeline.outcomes import Result
 from jaxrewrite.pipeline.rewriter import Rewriter
 from jaxrewrite.runner import boot, replay
-from jaxrewrite.runner.recorder import jax_settings
+from jaxrewrite.runner.records import jax_settings
 from jaxrewrite.runner.toplevel import Definition
 from jaxrewrite.verify import Checker, CheckSettings
 

@@ -18,8 +18,9 @@ from jaxrewrite.migrate.suite import SuiteRun, is_slower, machine_limits, run_su
 from jaxrewrite.migrate.tree import Key, Stopped, Tree, sift
 from jaxrewrite.model import Options, SourceError
 from jaxrewrite.pipeline.judging import Policy, Progress
+from jaxrewrite.pipeline.last_word import RUNS_TO_MEND, LastWord, has_failed
 from jaxrewrite.pipeline.outcomes import Outcome, Result
-from jaxrewrite.pipeline.rewriter import RUNS_TO_RECORD, Job, Rewriter
+from jaxrewrite.pipeline.rewriter import Job, Rewriter
 from jaxrewrite.pipeline.witnessing import Versions
 from jaxrewrite.runner.messages import Refused
 from jaxrewrite.source import Document, Found, discover, read_bytes
@@ -59,6 +60,8 @@ class Migration:
     baseline: SuiteRun | None = None
     final: SuiteRun | None = None
     """The run with exactly the rewrites that were kept."""
+    last_word: LastWord | None = None
+    """If the command failed to begin with."""
     written: bool = False
     stopped: str = ""
     is_interrupted: bool = False
@@ -70,6 +73,8 @@ class Migration:
     _files_of_runs: Path | None = None
     """Where the files that the command writes are kept, while there are runs to compare."""
     _is_baseline_old: bool = False
+    _trials: dict[frozenset[tuple[str, bytes]], Recording] = field(default_factory=dict)
+    """The runs so far, by the sources that they saw."""
 
     @property
     def comparison(self) -> str:
@@ -98,12 +103,27 @@ class Migration:
                     has_work = self.write and any(result.accepted for result in self.results)
                     if not has_work or self._apply(rewriter, may_go_again=rounds_left > 0):
                         break
+                self._have_the_last_word(rewriter)
         except Stopped as error:
             self.stopped = str(error)
         except KeyboardInterrupt:
             self.stopped, self.is_interrupted = "it was interrupted", True
             settled = {result.document.path for result in self.results}
             self.results += [result for path, result in self._checked.items() if path not in settled]
+
+    def _have_the_last_word(self, rewriter: Rewriter) -> None:
+        first = rewriter.failed or rewriter.recording
+        if first is None or not has_failed(first):
+            return
+        tree = Tree(self.results, lambda *_: None, self.errors)
+        sources = tree.sources(tree.rewrites)
+        run = self._trials.get(frozenset(sources.items())) if sources else first
+        if run is None:
+            self.progress("running the command with the rewrites", 0, 0)
+            conditions = Conditions(sources=sources, limits=machine_limits())
+            run = rewriter.checker.record(first.command, {}, conditions=conditions)
+        self.last_word = LastWord(run, is_changed=bool(sources))
+        self.results = self.last_word.applied_to(self.results, rewriter.recording)
 
     def _note_verdict(self, document: Document, outcome: Outcome) -> None:
         with self._lock:
@@ -139,7 +159,7 @@ class Migration:
         recording = Recording.load(directory) if baseline else None
         self._is_baseline_old = bool(baseline and recording)
         if self.write or not self._is_baseline_old:
-            how_often = "2 to 4 times, and more if a rewrite has to be undone" if self.write else RUNS_TO_RECORD
+            how_often = "2 to 4 times, and more if a rewrite has to be undone" if self.write else RUNS_TO_MEND
             for line in checker.isolation.notice(command, how_often):
                 self.say(line)
         if baseline and recording:
@@ -223,6 +243,7 @@ class Migration:
                 keeps_files_in=self._files_of_runs if self.baseline.has_results else None,
             )
             run, recording = run_suite(checker, command, {}, conditions)
+            self._trials[frozenset(conditions.sources.items())] = recording
             self._refusals = recording.failures if run.status and self.baseline.status else []
             usual = f"; the original took {self.baseline.seconds:.1f} s and {self.baseline.peak_megabytes:,.0f} MB"
             self.say(f"With {len(applied)} of {len(rewrites)} rewrites: {run}{usual * bool(run.overrun)}.")

@@ -137,7 +137,8 @@ class Report:
             lines_after=migration.final.lines if migration.final else (),
             roots=tuple(
                 wording.about_root(root, written=migration.written) for one in migration.results for root in one.roots
-            ),
+            )
+            + ((migration.last_word.sentence(written=migration.written),) if migration.last_word else ()),
         )
         results = migration.results
         rewrites = [_rewrite(result, one, migration) for result in results for one in result.outcomes]

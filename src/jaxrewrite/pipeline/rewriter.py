@@ -16,6 +16,7 @@ from jaxrewrite.pipeline.judging import ENGINE_LOCK, Judging, Policy, Progress
 from jaxrewrite.pipeline.outcomes import Outcome, Result, RootVerdict
 from jaxrewrite.pipeline.projects import by_project
 from jaxrewrite.pipeline.survey import as_source_error
+from jaxrewrite.pipeline.trial_traces import TrialTraces
 from jaxrewrite.pipeline.witnessing import Explanation, Versions, Witness
 from jaxrewrite.project.files import Files, real, root_of
 from jaxrewrite.project.heat import is_costly
@@ -51,6 +52,7 @@ class Rewriter:
         self.on_verdict: Callable[[Document, Outcome], None] = lambda document, outcome: None
         """Called, from any thread, as each change has been checked. Timing may still hold it back."""
         self.witness = Witness(checker)
+        self._trials = TrialTraces(checker)
 
     def targets(self, jobs: Sequence[Job]) -> dict[str, tuple[str, ...]]:
         """The functions worth watching, by file."""
@@ -60,6 +62,7 @@ class Rewriter:
 
     def _engines(self, jobs: Sequence[Job]) -> Iterator[Engine]:
         asked = {document.path: Asked(document.path, document.text, options) for document, options in jobs}
+        self._trials.texts |= {real(document.path): document.text for document, _ in jobs}
         seconds = self.recording.ledger.in_jax if self.recording and self.recording.status == 0 else 0.0
         for root, paths in by_project(asked).items():
             yield Engine(
@@ -71,7 +74,8 @@ class Rewriter:
             )
 
     def _observations(self, path: Path) -> Observations | None:
-        return self.witness.added_to(path, self.recording.observations(path) if self.recording else None)
+        seen = self._trials.added_to(path, self.recording) if self.recording else None
+        return self.witness.added_to(path, seen)
 
     def _costly_functions(self) -> list[tuple[str, str]]:
         costs = self.recording.ledger.costs if self.recording else {}
@@ -123,7 +127,8 @@ class Rewriter:
                 firsts = (next(change.candidates(), None) for change in proposals.changes_under(root))
                 versions = Versions.of(proposals.documents, filter(None, firsts), root.path)
                 traced = self.witness.trace(root, versions, self.recording)
-                is_new |= traced.status == "fails" and self.witness.learn(traced.frames, versions)
+                if traced.status == "fails":
+                    is_new |= self.witness.learn(traced.frames, versions) or self.witness.learn_statics(root, traced)
             if not is_new:
                 break
         return proposals

@@ -55,6 +55,7 @@ class Witness:
     def __init__(self, checker: Checker) -> None:
         self._checker = checker
         self._facts: dict[Path, dict[str, dict[str, Seen]]] = defaultdict(dict)
+        self._static: dict[Path, dict[str, tuple[str, ...]]] = defaultdict(dict)
         self._traced: dict[tuple[FailingRoot, tuple[str, ...]], Traced] = {}
 
     @property
@@ -62,10 +63,25 @@ class Witness:
         return list(self._facts)
 
     def added_to(self, path: Path, observations: Observations | None) -> Observations | None:
-        if path not in self._facts:
+        if path not in self._facts and path not in self._static:
             return observations
         known = dict(observations or {})
-        return known | {n: replace(known.get(n, Observed()), witnessed=dict(s)) for n, s in self._facts[path].items()}
+        for name, seen in self._facts.get(path, {}).items():
+            known[name] = replace(known.get(name, Observed()), witnessed=dict(seen))
+        for name, parameters in self._static.get(path, {}).items():
+            known[name] = replace(known.get(name, Observed()), needs_static=parameters)
+        return known
+
+    def learn_statics(self, root: FailingRoot, traced: Traced) -> bool:
+        """Whether it is new that some Python values have to stay so. What was seen while they were traced is void."""
+        known = self._static[real(root.path)]
+        if not traced.needs_static or root.function in known:
+            return False
+        known[root.function] = traced.needs_static
+        for seen in (seen for functions in self._facts.values() for seen in functions.values()):
+            for path in [path for path, one in seen.items() if not one.shape and one.dtype.startswith(("bool", "int"))]:
+                del seen[path]
+        return True
 
     def learn(self, frames: Sequence[Frame], versions: Versions = Versions({}, {})) -> bool:
         """Whether the frames showed anything new. Those above the first tracer are host code."""

@@ -63,10 +63,8 @@ class Heat:
         observed = self.scope.observed
         return observed is not None and self._is_many(observed.shapes)
 
-    @property
-    def has_many_objects(self) -> bool:
-        observed = self.scope.observed
-        return observed is not None and self._is_many(observed.objects)
+    def has_many_objects(self, parameter: str) -> bool:
+        return self._is_many(self.scope.run.objects_in(parameter))
 
     def _is_many(self, count: int) -> bool:
         saved = self.avoidable(self.scope.body)

@@ -59,8 +59,7 @@ class Origins:
             if isinstance(origin.what, ast.Constant | ast.BinOp | ast.UnaryOp):
                 poly = self._project.facts_at(origin.what, origin.scope).poly(origin.what)
                 found += [] if poly is None or poly.constant is None else [poly.constant]
-        entries = scope.observed.entries if scope.observed else ()
-        seen = (entry[path].scalar for entry in entries if (path := path_of(node)) and path in entry)
+        seen = (one.scalar for path, one in scope.run.passed() if path == path_of(node))
         return [*found, *(scalar for scalar in seen if isinstance(scalar, int))]
 
     def _of(self, node: ast.expr, scope: Scope) -> Iterable[Origin]:
@@ -135,8 +134,7 @@ class Origins:
 
     def _recorded(self, function: Scope, name: str) -> Iterator[Origin]:
         """The classes and functions that a recording saw, which no call in the project's text need show."""
-        entries = function.observed.entries if function.observed else ()
-        for made_by in dict.fromkeys(entry[name].made_by for entry in entries if name in entry):
+        for made_by in dict.fromkeys(one.made_by for path, one in function.run.passed(name) if path == name):
             file, _, qualified = made_by.rpartition(":")
             module = self._project.recorded_module(file) if file else None
             if module and qualified in module.classes:

@@ -75,7 +75,7 @@ def from_callers(scope: Scope) -> Iterator[tuple[str, Value]]:
         is_static = common.stage == Stage.STATIC and summary.knows_all_calls and len(under_trace) == len(calls)
         stage = Stage.STATIC if is_static else max(common.stage, Stage.OPEN)
         if container := next(filter(None, (value.possible_container for value in values)), None):
-            found = Value(stage, container)
+            found = Value(stage, container, host=common.host)
         elif any(value.may_be_numpy for value in values):
             found = Value(Stage.TRACED if under_trace and not doubtful else Stage.OPEN, "numpy")
             found = revised(ARRAY, wide=True) if found.traced and all(value.traced for value in telling) else found

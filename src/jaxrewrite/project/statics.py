@@ -122,7 +122,9 @@ def _made_static(function: Scope, wrappers: tuple[Wrapper, ...]) -> Iterator[str
         n for k in range(1, len(wrappers)) for n in stages_under(function, wrappers[:k]) if not wrappers[k - 1].compiles
     }
     traced = [n for n, stage in stages_under(function, wrappers).items() if stage == Stage.TRACED and n not in mapped]
-    needed = {name for need in needs_of(function) for name in need.names}
+    witnessed = function.observed.needs_static if function.observed else ()
+    needs = (*needs_of(function), *(Need(frozenset([name]), is_hard=False) for name in witnessed))
+    needed = {name for need in needs for name in need.names}
     traced_or_odd = [name for name in traced if name in needed or _may_be_no_array(function, name, calls)]
     passed = {name: list(_passed(function, name, calls)) for name in traced_or_odd}
     is_left_out = {name for name in passed if name in function.defaults and not passed[name] and (calls or is_own)}
@@ -130,7 +132,7 @@ def _made_static(function: Scope, wrappers: tuple[Wrapper, ...]) -> Iterator[str
     wanted = {name for name in possible if any(_cannot_be_traced(value, function) for _, value in passed[name])}
     if function.receiver in possible and function.owner and not _is_tree(function.owner, function):
         wanted.add(str(function.receiver))
-    for need in needs_of(function) if possible else ():
+    for need in needs if possible else ():
         names = need.names.intersection(traced) - is_left_out
         if names <= possible and (need.is_hard or all(_suits(need, passed[name], jit) for name in names)):
             wanted |= names
@@ -161,8 +163,9 @@ def _is_written_out(loop: ast.For | ast.While) -> bool:
 def _may_be_static(function: Scope, name: str, passed: list[tuple[ast.expr | None, Value]]) -> bool:
     if name == function.receiver:
         return function.owner is not None and _is_constant_object(function.owner, function)
-    entries = function.observed.entries if function.observed else ()
-    is_array = any(entry[name].kind in ("jax", "numpy") and entry[name].shape for entry in entries if name in entry)
+    is_array = any(
+        one.kind in ("jax", "numpy") and one.shape for path, one in function.run.passed(name) if path == name
+    )
     assert not isinstance(function.node, ast.Module)
     is_array |= name in (getattr(arg, "arg", "") for arg in (function.node.args.vararg, function.node.args.kwarg))
     hint = next(arg.annotation for arg in parameters(function.node) if arg.arg == name)

@@ -11,6 +11,8 @@ from jaxrewrite.analysis.evidence import is_array_only_as_recorded
 from jaxrewrite.analysis.names import always_leaves, binds, live_before, reads
 from jaxrewrite.analysis.obstacles import Blocked, quoted
 from jaxrewrite.analysis.precision import after_rewriting
+from jaxrewrite.analysis.recorded import contradiction
+from jaxrewrite.analysis.run import described
 from jaxrewrite.analysis.scope import Scope
 from jaxrewrite.analysis.syntax import Block, assigned, line_of, text
 from jaxrewrite.analysis.values import UNKNOWN, Stage
@@ -185,6 +187,12 @@ def _taken_from_the_recording(scope: Scope, replaced: Block) -> Iterator[Assumpt
 def _require_unbroken(site: Site, entries: Sequence[Entry]) -> None:
     scope = site.session.scope
     for told in dict.fromkeys(entry for entry in entries if isinstance(entry, Assumption)):
+        is_local = told.function == site.scope.name and told.subject not in binds(site.statement)
+        if is_local and (
+            seen := contradiction(told, site.scope.run.just_before(line_of(site.statement), told.subject))
+        ):
+            reason = f"it would assume that {told.text}, and the run has {described(seen)} there that breaks this"
+            raise Blocked(site.statement, reason)
         if (
             told.function == scope.name
             and _is_as_passed(site, told.subject)

@@ -8,18 +8,21 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from jaxrewrite.analysis.doubts import trial_of
 from jaxrewrite.analysis.effects import effects
 from jaxrewrite.analysis.facts import Facts
 from jaxrewrite.analysis.library import Dtype
 from jaxrewrite.analysis.names import captures, live_before, mentions, reads
-from jaxrewrite.analysis.obstacles import Blocked, LayerUse, Obstacle
+from jaxrewrite.analysis.obstacles import Blocked, LayerUse, Obstacle, Printing, require_in_order
+from jaxrewrite.analysis.parsing import expression_tree
+from jaxrewrite.analysis.recorded import seen_as
 from jaxrewrite.analysis.scope import Scope
 from jaxrewrite.analysis.syntax import Block, assigned, line_of, load, text
 from jaxrewrite.analysis.tracing import blockers
 from jaxrewrite.analysis.values import Value
 from jaxrewrite.assumptions import Assumption, AssumptionKind, IfFalse, Predicate
 from jaxrewrite.emit.templates import Part, expand
-from jaxrewrite.model import Finding, Options
+from jaxrewrite.model import Finding, Options, Seen, TrialTrace
 from jaxrewrite.project.heat import Heat
 from jaxrewrite.rewriting import guards
 from jaxrewrite.rewriting.rule import Rewrite
@@ -140,6 +143,22 @@ class Site:
         is_taken = self.scope.summary.is_differentiated
         self.rely_on(Predicate.FINITE_GRADIENT if is_taken else Predicate.NOT_DIFFERENTIATED, subject)
 
+    def seen(self, path: str) -> list[Seen]:
+        """What a variable, or a part of one, was before the statement, in each call that was sampled."""
+        return self.scope.run.at(line_of(self.statement), path)
+
+    def value(self, path: str) -> Value:
+        """What it is before the statement: by the text, and by the run where the text leaves that open."""
+        known = self.facts.value(expression_tree(path))
+        return seen_as(known, path, [{path: seen} for seen in self.seen(path)])
+
+    def trace(self, body: Block, carries: Iterable[str] = ()) -> TrialTrace | None:
+        """What some statements do when traced, on the state recorded before the first. None if no run shows it.
+
+        JAX arrays are tracers, and so are the numbers in `carries`. It follows one path only.
+        """
+        return trial_of(body, line_of(body), self.scope, carries) if self.scope.run.can_trace else None
+
     def prefers(self, form: str) -> bool:
         """Offer `form` as an alternative candidate. True in the attempt that builds that candidate."""
         self.session.ledger.append(Mark(f"form:{form}"))
@@ -216,16 +235,25 @@ class Site:
                 raise found
             self.session.ledger.append(found)
 
-    def layer_uses(self, block: Sequence[ast.stmt], own: Iterable[str] = ()) -> list[LayerUse]:
-        """As `require_pure`, for a caller that accounts for the layers which the block builds or runs."""
-        uses = []
+    def layer_uses(
+        self, block: Sequence[ast.stmt], own: Iterable[str] = (), *, may_print: bool = False
+    ) -> list[LayerUse]:
+        """As `require_pure`, for a caller that accounts for the layers which the block builds or runs.
+
+        With `may_print`, a `jax.debug.print` sets the mark `prints`, and the caller has to keep the steps in turn.
+        """
+        uses, prints = [], []
         for found in effects(block, self.facts, frozenset(own)):
             if isinstance(found, LayerUse):
                 uses.append(found)
+            elif isinstance(found, Printing) and may_print:
+                prints.append(found)
             elif isinstance(found, Blocked):
                 raise found
             else:
                 self.session.ledger.append(found)
+        require_in_order(prints)
+        self.session.ledger += [Mark("prints")] * bool(prints)
         return uses
 
     def tentatively(self) -> AbstractContextManager[None]:

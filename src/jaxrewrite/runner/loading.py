@@ -94,6 +94,11 @@ class Project:
     def owns(self, file: str) -> bool:
         return file.startswith(self.folders) and not re.search(r"(site|dist)-packages|lib.python3", file)
 
+    def path_of(self, file: str) -> str | None:
+        """The real path of a file of the project, given the name under which a version of it runs."""
+        path = re.sub(r" \((version|text) [-\w]+\)$", "", file)
+        return os.path.realpath(path) if self.owns(path) else None
+
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
         spec = PathFinder.find_spec(name, path)
         if spec and spec.origin and type(spec.loader) is SourceFileLoader and self.owns(spec.origin):

@@ -253,6 +253,40 @@ class Witness:
 
 
 @dataclass(frozen=True)
+class Restage:
+    """Ask which Python values in a case keep the original from being traced. The answer is a `Restaged`."""
+
+    case: Case
+
+
+@dataclass(frozen=True)
+class Restaged:
+    parameters: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class TraceBody:
+    """Trace the one version that this loads. The answer is a `BodyTraced`."""
+
+    load: Load
+    case: Case
+    traced: tuple[str, ...]
+    """The variables whose Python numbers and NumPy arrays are tracers, as every JAX array is."""
+
+
+@dataclass(frozen=True)
+class BodyTraced:
+    """The fields of a `model.TrialTrace`, or why the trial shows nothing."""
+
+    after: dict[str, tuple[Any, ...]] = field(default_factory=dict)
+    mutated: tuple[str, ...] = ()
+    effects: tuple[Any, ...] = ()
+    largest: int = 0
+    refused: Refused | None = None
+    problem: str = ""
+
+
+@dataclass(frozen=True)
 class Frame:
     path: str
     line: int
@@ -266,6 +300,7 @@ class Refused:
     frames: tuple[Frame, ...]
     """Those in the project, outermost first."""
     is_of_tracing: bool = True
+    is_sure: bool = True
 
 
 @dataclass(frozen=True)

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import os
-import re
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
@@ -16,12 +14,13 @@ from .building import Call
 from .calling import error_sites, is_deliberate, running
 from .comparing import Tolerance, View
 from .loading import Project, one_line
-from .messages import Case, Difference, Load, Outcome, Refused, Snapshot, Trial, Witness
+from .messages import Case, Difference, Load, Outcome, Refused, Restage, Restaged, Snapshot, Trial, Witness
 from .probes import Exhausted
 from .sides import Inconclusive, Mode, Sides
 from .stages import Stages, results
 from .witness import frames_of, is_refusal, needs_concrete_values
 
+_FUEL_TO_TRACE = 40_000
 _NO_FLOAT64 = ("tpu", "metal")
 
 
@@ -95,11 +94,17 @@ class Session:
         self.sides.prepare(case, self.sides.fuel or 4000, Mode.AS_WRITTEN)
         self.sides.announce(False)
         error = side.error_with(case, self.sides.leaves(case), request.traced)
-        return Refused(one_line(error, 300), frames_of(error, self._path_of), is_refusal(error)) if error else None
+        if error is None:
+            return None
+        # Any other error may come from the input, or from calling it out of its context, unless the original has none.
+        is_sure = is_refusal(error) or self._attempt(Trial(case), Mode.DISABLE_JIT).status == "returned"
+        return Refused(one_line(error, 300), frames_of(error, self.project.path_of), is_refusal(error), is_sure)
 
-    def _path_of(self, file: str) -> str | None:
-        path = re.sub(r" \((version|text) [-\w]+\)$", "", file)
-        return os.path.realpath(path) if self.project.owns(path) else None
+    def restage(self, request: Restage) -> Restaged:
+        self.sides.prepare(request.case, _FUEL_TO_TRACE, Mode.WITHOUT_DECORATORS)
+        self.sides.probe.skip_jit = False
+        leaves = self.sides.leaves(request.case)
+        return Restaged(self.sides.old.better_static(request.case, leaves, self.project.path_of))
 
     def _run_here(self, trial: Trial) -> Outcome:
         """The original mostly runs without `jit`: a cached trace runs no probes, and a new one unrolls."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import inspect
 import re
 from collections.abc import Callable
 from typing import Any
@@ -16,6 +17,7 @@ from .calling import running
 from .comparing import View, flatten, is_float, settle
 from .loading import Version
 from .messages import Case
+from .witness import frames_of
 
 
 @jax.tree_util.register_static
@@ -84,6 +86,23 @@ class Transformed:
                     static -= set() if self.trace_error(case, leaves, static - {path}) else {path}
                 return static
         return None
+
+    def better_static(self, case: Case, leaves: Leaves, path_of: Callable[[str], str | None]) -> tuple[str, ...]:
+        """Of the parameters that hold flags and integers, the fewest that take it as far as all do, if static."""
+        bare = Transformed(self.version, inspect.unwrap(self.function))
+        parts: dict[str, list[Any]] = {}
+        for path, leaf in leaves.items():
+            parts.setdefault(re.split(r"[.\[]", path)[0], []).append(leaf)
+
+        def ending(static: set[str]) -> object:
+            error = bare.error_with(case, leaves, tuple(parts.keys() - static))
+            return error and (type(error), [(frame.path, frame.line) for frame in frames_of(error, path_of)])
+
+        static = {name for name, own in parts.items() if all(type(leaf) in (bool, int) for leaf in own)}
+        furthest = ending(static)
+        for name in sorted(static):
+            static -= {name} if ending(static - {name}) == furthest else set()
+        return tuple(sorted(static))
 
     def gradient(self, case: Case, leaves: Leaves, paths: list[str]) -> View:
         """Of a fixed, uneven weighting of the results, since a plain sum would hide a permutation."""

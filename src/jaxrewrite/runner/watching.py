@@ -5,9 +5,9 @@ from __future__ import annotations
 import ast
 import itertools
 import zlib
-from collections.abc import Mapping
+from typing import NamedTuple
 
-from .toplevel import Definition, dotted, free_in
+from .toplevel import Definition, bound_by, dotted, free_in
 
 NAME = "_jaxrewrite_recorder_"
 _CALL = "_jaxrewrite_call_"
@@ -26,23 +26,50 @@ def _statements(text: str, at: ast.stmt) -> list[ast.stmt]:
     return parsed
 
 
+class Unwatched:
+    """Stands in for the recorder where a function that was recorded by value runs again."""
+
+    def enter(self, *_: object) -> None:
+        return None
+
+    def returned(self, _: None, result: object) -> object:
+        return result
+
+
+class _Place(NamedTuple):
+    key: int
+    line: int
+
+
 class Instrumenter:
     def __init__(self, path: str, names: list[str], tree: ast.Module) -> None:
         self.path, self.names, self.uses_numba = path, names, "numba" in ast.dump(tree)
         self.data = {t.id for s in ast.walk(tree) for t in _assigned(s, tree)}
+        self._whole, self._places = tree, dict[ast.AST, _Place]()
 
-    def scope(self, node: ast.Module | Definition, name: str) -> None:
+    def module(self, part: ast.Module) -> None:
+        """`part` is the whole file, or a notebook's cell, whose lines count from its own start."""
+        starts = {} if part is self._whole else {statement_key(one): one.lineno for one in self._whole.body}
+        for top in part.body:
+            shift = starts.get(statement_key(top), top.lineno) - top.lineno if starts else 0
+            inner = (node for node in ast.walk(top) if isinstance(node, ast.stmt))
+            self._places |= {node: _Place(0, node.lineno + shift) for node in inner}
+        self._scope(part, MODULE)
+
+    def _scope(self, node: ast.Module | Definition, name: str) -> None:
         wanted = name in self.names or not self.names
-        keys = {id(s): statement_key(s) for s in ast.walk(node) if isinstance(s, ast.stmt)} if wanted else {}
+        for statement in filter(self._places.__contains__, ast.walk(node) if wanted else ()):
+            assert isinstance(statement, ast.stmt)
+            self._places[statement] = self._places[statement]._replace(key=statement_key(statement))
         read = sorted(free_in(node) & self.data)
         if isinstance(node, ast.Module):
-            self.block(node.body, "", f"{NAME}.module({self.path!r})" if wanted else None, keys)
+            self._block(node.body, "", f"{NAME}.module({self.path!r})" if wanted else None)
             return
         # Numba compiles bytecode, and `locals()` would show ours.
         names = {dotted(n).rpartition(".")[2] for n in ast.walk(node)}
         compiled = self.uses_numba and bool(node.decorator_list)
         watched = wanted and isinstance(node, ast.FunctionDef) and not compiled and not names & {"locals", "vars"}
-        self.block(node.body, f"{name}.", _CALL if watched else None, keys)
+        self._block(node.body, f"{name}.", _CALL if watched else None)
         if watched:
             start = int(ast.get_docstring(node) is not None)
             enter, guard = _statements(
@@ -54,28 +81,41 @@ class Instrumenter:
             guard.body = node.body[start:] or guard.body
             node.body[start:] = [enter, guard]
 
-    def block(self, block: list[ast.stmt], prefix: str, call: str | None, keys: Mapping[int, int]) -> None:
+    def _block(self, block: list[ast.stmt], prefix: str, call: str | None) -> None:
         """Put a snapshot before each statement, of the names that the rest of the block uses."""
         live: set[str] = set()
         for index, statement in reversed(list(enumerate(block))):
-            if call:
-                live |= free_in(statement) | {n.id for n in ast.walk(statement) if isinstance(n, ast.Name)}
+            used = (
+                free_in(statement) | {n.id for n in ast.walk(statement) if isinstance(n, ast.Name)} if call else set()
+            )
+            live |= used
             if isinstance(statement, Definition):
-                self.scope(statement, prefix + statement.name)
+                self._scope(statement, prefix + statement.name)
                 continue
+            first = self._places[statement.body[0]] if isinstance(statement, ast.For | ast.While) else None
             owners = [statement, *getattr(statement, "handlers", ()), *getattr(statement, "cases", ())]
             for owner, field in itertools.product(owners, ("body", "orelse", "finalbody")):
-                self.block(getattr(owner, field, []), prefix, call, keys)
+                self._block(getattr(owner, field, []), prefix, call)
             bare = isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant)
-            if call == _CALL and isinstance(statement, ast.Return) and statement.value:
+            if not call or bare or isinstance(statement, ast.Import | ast.ImportFrom | ast.Global | ast.Nonlocal):
+                continue
+            (key, line), after = self._places[statement], ""
+            if first and isinstance(statement, ast.For | ast.While):
+                step = f"{call}.step({line}, {first.key}, locals(), globals(), {sorted(used)!r})"
+                statement.body[:0] = _statements(f"{call} and {call}.follows({line}) and {step}", statement)
+                after = f"{call} and {call}.ended({line})"
+            elif isinstance(statement, ast.Assign) and (bound := sorted(bound_by(statement))):
+                after = f"{call} and {call}.wants({-line}) and {call}.after({line}, locals(), {bound!r})"
+            elif isinstance(statement, ast.Return) and statement.value:
                 noted = _statements(f"{NAME}.returned({_CALL}, None)", statement)[0]
                 assert isinstance(noted, ast.Expr) and isinstance(noted.value, ast.Call)
                 noted.value.args[1], statement.value = statement.value, noted.value
-            if call and not bare and not isinstance(statement, ast.Import | ast.ImportFrom | ast.Global | ast.Nonlocal):
-                key = keys[id(statement)]
-                take = f"{call}.at({key}, locals(), globals(), {sorted(live)!r})"
-                text = f"{call} and {call}.wants({key}) and {take}"
-                block[index:index] = _statements(text, statement)
+            take = f"{call}.before({line}, {key}, locals(), globals(), {sorted(live)!r})"
+            block[index : index + 1] = [
+                *_statements(f"{call} and {call}.wants({line}) and {take}", statement),
+                statement,
+                *_statements(after and f"if {after}: pass", statement),  # A kernel would show a cell's last value.
+            ]
 
 
 def _assigned(node: ast.AST, tree: ast.Module) -> list[ast.Name]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import importlib
 import os
 import sys
@@ -12,7 +13,23 @@ import warnings
 from typing import IO, Any
 
 from . import boot
-from .messages import Failure, Load, Loaded, Peek, Ready, Running, Time, Trial, Witness, Witnessed, receive, send
+from .messages import (
+    Failure,
+    Load,
+    Loaded,
+    Peek,
+    Ready,
+    Restage,
+    Running,
+    Time,
+    TraceBody,
+    Trial,
+    Witness,
+    Witnessed,
+    receive,
+    send,
+)
+from .watching import NAME, Unwatched
 
 
 def main() -> None:
@@ -94,13 +111,14 @@ class _Worker:
         self.original = True
         self.session: Any = None
         boot.cloudpickle()
+        setattr(builtins, NAME, Unwatched())
 
     def announce(self, original: bool) -> None:
         self.original = original
         send(self.answers, Running(original))
 
-    def answer(self, request: Load | Peek | Trial | Time | Witness) -> object:
-        from . import capture, timing
+    def answer(self, request: Load | Peek | Trial | Time | Witness | Restage | TraceBody) -> object:
+        from . import capture, timing, trial_trace
 
         with self.guard.on():
             if isinstance(request, Load):
@@ -113,15 +131,17 @@ class _Worker:
                 return outcome
             if isinstance(request, Witness):
                 return Witnessed(self.session.witness(request))
+            if isinstance(request, Restage):
+                return self.session.restage(request)
+            if isinstance(request, TraceBody):
+                self.set_up(request.load)
+                return trial_trace.trace_body(request, self.project)
             if isinstance(request, Time):
                 return timing.measure(self.session, request)
             return capture.globals_of(self.session.sides.old.version, request.names)
 
-    def load(self, request: Load) -> Loaded:
+    def set_up(self, request: Load) -> None:
         import jax
-
-        from .loading import LoadError
-        from .session import Session
 
         # The last module may have changed these.
         for name, value in self.settings.items():
@@ -135,6 +155,14 @@ class _Worker:
             jax.config.update("jax_enable_x64", request.x64)
         for name, value in request.settings:
             jax.config.update(name, value)
+
+    def load(self, request: Load) -> Loaded:
+        import jax
+
+        from .loading import LoadError
+        from .session import Session
+
+        self.set_up(request)
         try:
             self.session = Session(request, self.project, self.devices, self.announce)
         except LoadError as error:

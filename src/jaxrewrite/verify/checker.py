@@ -14,12 +14,14 @@ from pathlib import Path
 from typing import Self
 
 from jaxrewrite.analysis.parsing import module_tree
-from jaxrewrite.model import Candidate, FailingRoot, SourceError
-from jaxrewrite.runner.messages import Witness
+from jaxrewrite.model import Candidate, FailingRoot, Question, SourceError, TrialTrace
+from jaxrewrite.runner.messages import Restage, Witness
 from jaxrewrite.runner.recorder import EAGER_VARIABLE
+from jaxrewrite.verify.contents import RecordedCall
 from jaxrewrite.verify.isolation import Isolation
 from jaxrewrite.verify.recording import Conditions, Recording, real_path, record
 from jaxrewrite.verify.results import CheckerError, CheckSettings, Measurement, Traced, Verdict
+from jaxrewrite.verify.trial_traces import trace_on
 from jaxrewrite.verify.workers import Interrupted, Pool, WorkerLost
 
 Others = Mapping[str, Sequence[str]]
@@ -134,14 +136,27 @@ class Checker:
                 worker.deadline = time.monotonic() + self.settings.time_limit
                 calls = recording.calls(path, root.function) if recording else []
                 trials = Trials(job, changes.whole(root.function), calls, worker)
-                request = Witness(working_input(trials).case(), root.traced)
-                refused = trials.ask(request, 4 * trials.cpu_seconds).refused
+                case = working_input(trials).case()
+                refused = trials.ask(Witness(case, root.traced), 4 * trials.cpu_seconds).refused
+                is_worth_asking = refused and refused.is_of_tracing and calls
+                static = trials.ask(Restage(case), 4 * trials.cpu_seconds).parameters if is_worth_asking else ()
         except (Interrupted, SourceError, Unreachable, WorkerLost) as error:
             return Traced(reason=str(error))
         if refused is None:
             return Traced(status="runs")
-        is_sure = refused.is_of_tracing or bool(calls)
-        return Traced(status="fails" if is_sure else "unknown", reason=refused.error, frames=refused.frames)
+        is_sure = refused.is_of_tracing or (refused.is_sure and bool(calls))
+        return Traced(
+            status="fails" if is_sure else "unknown", reason=refused.error, frames=refused.frames, needs_static=static
+        )
+
+    def trace_body(self, path: str, text: str, question: Question, state: RecordedCall) -> TrialTrace | None:
+        """What some code of the module does when it is traced on a recorded state. None if the trial shows nothing."""
+        try:
+            with self._pool.worker() as worker:
+                worker.deadline = time.monotonic() + self.settings.time_limit
+                return trace_on(worker, path, text, question, state)
+        except (Interrupted, WorkerLost, SyntaxError):
+            return None
 
     def compare(
         self,

@@ -2,24 +2,23 @@
 
 from __future__ import annotations
 
-import collections
-import contextlib
 import functools
 import json
 import os
 import shutil
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from jaxrewrite.model import Costs, Observations, Observed, Seen
-from jaxrewrite.runner import boot, messages
-from jaxrewrite.runner.messages import Profile, Refused, Snapshot
+from jaxrewrite.model import Costs, Observations
+from jaxrewrite.runner import boot
+from jaxrewrite.runner.messages import Refused
 from jaxrewrite.runner.recorder import ROOT_VARIABLE
 from jaxrewrite.source import read_document
 from jaxrewrite.verify import processes
+from jaxrewrite.verify.contents import MOST_SAMPLES, Contents, Function, RecordedCall, read
 from jaxrewrite.verify.costs import Ledger
 from jaxrewrite.verify.isolation import Isolation, Sources
 from jaxrewrite.verify.results import CheckSettings
@@ -27,7 +26,6 @@ from jaxrewrite.verify.running import Limits, follow
 from jaxrewrite.verify.written import Written, keep
 
 _FORMAT = 1
-_MOST_SAMPLES = 12
 _SITECUSTOMIZE = """\
 def _record():
     import importlib.machinery, importlib.util, os, runpy, sys
@@ -46,40 +44,6 @@ def _record():
 
 _record()
 """
-
-
-@dataclass
-class RecordedCall:
-    snapshot: Snapshot
-    x64: bool | None
-    search_path: tuple[str, ...]
-    settings: Mapping[str, Any] = field(default_factory=dict)
-    """Those of `jax.config` that bear on results."""
-    xla_flags: str = ""
-    result: Snapshot | None = None
-
-
-@dataclass
-class _Function:
-    counts: dict[str, list[int]] = field(default_factory=dict)
-    """Eager and traced calls, by process."""
-    entries: list[dict[str, Seen]] = field(default_factory=list)
-    exits: list[dict[str, Seen]] = field(default_factory=list)
-    calls: dict[int | None, list[RecordedCall]] = field(default_factory=dict)
-    """By the statement before which they were taken; None for the function's entry."""
-    variety: tuple[int, int] = (0, 0)
-    default_keys: str = ""
-
-
-@dataclass
-class _Contents:
-    files: dict[str, dict[str, _Function]]
-    failures: list[Refused] = field(default_factory=list)
-    profiles: list[Profile] = field(default_factory=list)
-    platform: str = ""
-    tests: dict[str, bool] = field(default_factory=dict)
-    imported: set[str] = field(default_factory=set)
-    copies: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -123,18 +87,8 @@ class Recording:
         # A kernel runs each cell under a file name of its own, so no time is laid to a notebook's lines.
         unmeasured = Costs(self.ledger.in_jax) if self._contents.profiles and not _is_notebook(real) else None
         return {
-            name: Observed(
-                sum(eager for eager, _ in seen.counts.values()),
-                sum(traced for _, traced in seen.counts.values()),
-                tuple(seen.entries[:_MOST_SAMPLES]),
-                tuple(seen.exits[:_MOST_SAMPLES]),
-                shapes=seen.variety[0],
-                objects=seen.variety[1],
-                costs=costs.get(name, unmeasured),
-                default_keys=seen.default_keys,
-                platform=self._contents.platform,
-            )
-            for name, seen in (dict.fromkeys(costs, _Function()) | watched).items()
+            name: seen.observed(costs.get(name, unmeasured), self._contents.platform)
+            for name, seen in (dict.fromkeys(costs, Function()) | watched).items()
         }
 
     @functools.cached_property
@@ -148,7 +102,12 @@ class Recording:
 
     def calls(self, path: str | Path, function: str, statement: int | None = None) -> list[RecordedCall]:
         seen = self._files.get(real_path(path, self.root), {}).get(function)
-        return seen.calls.get(statement, [])[:_MOST_SAMPLES] if seen else []
+        return seen.calls.get(statement, [])[:MOST_SAMPLES] if seen else []
+
+    def states(self, path: str | Path, function: str, line: int) -> list[RecordedCall]:
+        """What there was before the statement at a line."""
+        seen = self._files.get(real_path(path, self.root), {}).get(function)
+        return seen.at_lines.get(line, []) if seen else []
 
     @property
     def failures(self) -> list[Refused]:
@@ -185,61 +144,12 @@ class Recording:
         return ""
 
     @property
-    def _files(self) -> dict[str, dict[str, _Function]]:
+    def _files(self) -> dict[str, dict[str, Function]]:
         return self._contents.files
 
     @functools.cached_property
-    def _contents(self) -> _Contents:
-        files: dict[str, dict[str, _Function]] = collections.defaultdict(lambda: collections.defaultdict(_Function))
-        found = _Contents(files)
-        for file in sorted(self.directory.glob("*.calls"), key=lambda file: file.stem.rpartition("-")[2]):
-            values, settings, xla_flags = {}, dict[str, Any](), ""
-            entered: list[RecordedCall] = []
-            numbered: dict[int, RecordedCall] = {}
-            for record in _records(file):
-                match record:
-                    case ("value", key, value):
-                        values[key] = value
-                    case ("settings", settings):
-                        xla_flags = settings.pop("XLA_FLAGS")
-                    case ("failure", refused):
-                        found.failures.append(refused)
-                    case ("platform", seen):
-                        found.platform = seen if found.platform in ("", "cpu") else found.platform
-                    case ("test", name, passed):
-                        found.tests[name] = passed and found.tests.get(name, True)
-                    case ("imported", path):
-                        found.imported.add(path)
-                    case ("copy", path, installed):
-                        found.copies[path] = installed
-                    case ("call", number):
-                        numbered[number] = entered[-1]
-                    case ("result", number, nodes, keys) if number in numbered:
-                        numbered[number].result = Snapshot(nodes, {leaf: values[key] for leaf, key in keys.items()})
-                    case ("profile", profile):
-                        found.profiles.append(profile)
-                    case ("variety", variety):
-                        for (path, name), pair in variety.items():
-                            files[path][name].variety = max(files[path][name].variety, pair)
-                    case ("counts", counts):
-                        for (path, name), pair in counts.items():
-                            files[path][name].counts[file.name] = pair
-                    case ("exit", path, name, seen):
-                        files[path][name].exits.append(_seen(seen))
-                    case ("snapshot", path, name, statement, nodes, keys, seen, x64, search_path):
-                        function = files[path][name]
-                        snapshot = Snapshot(nodes, {leaf: values[key] for leaf, key in keys.items()})
-                        call = RecordedCall(snapshot, x64, search_path, settings, xla_flags)
-                        function.calls.setdefault(statement, []).append(call)
-                        function.default_keys = settings.get("jax_default_prng_impl", "")
-                        if statement is None:
-                            function.entries.append(_seen(seen))
-                            entered.append(call)
-                        elif seen:
-                            # Top-level code has no entry or exit: give each name as first and as last seen.
-                            function.entries[:] = [_seen(seen) | next(iter(function.entries), {})]
-                            function.exits[:] = [next(iter(function.exits), {}) | _seen(seen)]
-        return found
+    def _contents(self) -> Contents:
+        return read(self.directory)
 
 
 def real_path(path: str | Path, root: Path) -> str:
@@ -249,17 +159,6 @@ def real_path(path: str | Path, root: Path) -> str:
 
 def _is_notebook(path: str) -> bool:
     return path.lower().endswith(".ipynb")
-
-
-def _seen(fields: Mapping[str, tuple[Any, ...]]) -> dict[str, Seen]:
-    return {path: Seen(*values) for path, values in fields.items()}
-
-
-def _records(file: Path) -> Iterator[Any]:
-    # A process that was killed leaves its last record unfinished.
-    with contextlib.suppress(Exception), file.open("rb") as stream:
-        while True:
-            yield messages.receive(stream)
 
 
 @dataclass(frozen=True, kw_only=True)

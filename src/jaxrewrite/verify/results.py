@@ -93,6 +93,8 @@ class Traced:
     """JAX's error, or why the root could not be traced."""
     frames: tuple[Frame, ...] = ()
     """Those of the error that lie in the project, outermost first."""
+    needs_static: tuple[str, ...] = ()
+    """The parameters, given flags or integers, that the original gets further without tracing."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -17,9 +17,9 @@ from jaxrewrite.runner.toplevel import TopLevel, free_in
 from jaxrewrite.runner.watching import MODULE
 from jaxrewrite.verify.assumptions import Limits
 from jaxrewrite.verify.changes import Changes, Subject
+from jaxrewrite.verify.contents import RecordedCall
 from jaxrewrite.verify.inputs.drafts import Draft, fingerprint
 from jaxrewrite.verify.inputs.guessing import Guesser
-from jaxrewrite.verify.recording import RecordedCall
 from jaxrewrite.verify.workers import Worker, WorkerLost
 
 _MOST_LOSSES = 2

@@ -10,9 +10,10 @@ from jaxrewrite.runner.toplevel import sounds_long
 from jaxrewrite.runner.watching import MODULE
 from jaxrewrite.verify import reproduction
 from jaxrewrite.verify.changes import Goal, Subject, goals_in
+from jaxrewrite.verify.contents import RecordedCall
 from jaxrewrite.verify.coverage import Evidence
 from jaxrewrite.verify.examination import Differed, Examination
-from jaxrewrite.verify.recording import RecordedCall, Recording
+from jaxrewrite.verify.recording import Recording
 from jaxrewrite.verify.regions import Regions
 from jaxrewrite.verify.results import Verdict
 from jaxrewrite.verify.trials import Job, Trials, Unreachable

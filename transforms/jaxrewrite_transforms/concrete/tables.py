@@ -40,6 +40,9 @@ def _table(found: Occurrence, lookup: ast.Subscript) -> ast.expr | None:
         return None
     _require_32_bits(site, table, found.facts)
     site.rely_on(Predicate.INDICES_IN_RANGE, table)
+    if kind != "numpy" and found.facts.value(lookup.slice).dtype == "bool":
+        # Python counts a truth value as 0 or 1, and JAX takes it for a mask.
+        lookup = syntax.changed(lookup, slice=site.expr("jnp.asarray(x, dtype=int)", x=lookup.slice))
     if kind != "dict":
         return syntax.changed(lookup, value=site.expr("jnp.asarray(x)", x=table))
     if not _has_keys_from_zero(table, found.facts):
@@ -82,9 +85,7 @@ def _has_keys_from_zero(table: ast.expr, facts: Facts) -> bool:
 
 
 def _require_32_bits(site: Site, table: ast.expr, facts: Facts) -> None:
-    if site.scope.observed and any(
-        s.dtype == "float64" and s.kind == "jax" for e in site.scope.observed.entries for s in e.values()
-    ):
+    if any(seen.dtype == "float64" and seen.kind == "jax" for _, seen in site.scope.run.passed()):
         return
     numbers = (syntax.integer(part) or 0 for node, _ in _made_by(table, facts) for part in names.walk(node))
     if any(abs(number) > _LARGEST_INT32 for number in numbers) or Named.CLOCK_TIME.fits(syntax.text(table)):

@@ -17,7 +17,6 @@ SEVERAL = 4
 OFTEN = 100
 """Compiling takes about as long as dispatching a few operations this many times."""
 FEW_OPERATIONS = 3
-MANY_SIGNATURES = 7
 
 
 def add_jit(site: Site) -> Rewrite | None:
@@ -31,7 +30,7 @@ def add_jit(site: Site) -> Rewrite | None:
         site.marked("jitted")
         or scope.is_jitted
         or site.session.scope.is_jitted
-        or (scope.observed and scope.summary.compiled_by)
+        or (scope.run and scope.summary.compiled_by)
     ):
         return None
     if heat.is_hot(site.session.scope.body) and heat.calls and not site.prefers("eager"):
@@ -147,7 +146,7 @@ def _whole(site: Site, scope: Scope) -> Region:
 
 
 def _only_traced(scope: Scope) -> bool:
-    seen = bool(scope.observed and scope.observed.traced_calls)
+    seen = bool(scope.run.traced_calls)
     return seen or all(facts.scope.is_traced for _, facts in scope.calls)
 
 
@@ -179,10 +178,8 @@ def _jitted(site: Site, region: Region) -> list[ast.stmt]:
 
 def _require_few_shapes(region: Region) -> None:
     scope, advice = region.scope, "pad to a few sizes, or pass positions that can be traced"
-    if scope.observed and scope.observed.eager_calls > len(scope.observed.entries):
-        shapes = {tuple((path, seen.shape) for path, seen in entry.items()) for entry in scope.observed.entries}
-        if region.site.heat.has_many_shapes if scope.observed.shapes else len(shapes) >= MANY_SIGNATURES:
-            raise Blocked(scope.node, "its shapes keep changing, and each compiles anew", advice)
+    if region.site.heat.has_many_shapes:
+        raise Blocked(scope.node, "its shapes keep changing, and each compiles anew", advice)
     for call, facts in scope.calls:
         varying = varying_around(call, facts.scope)
         for name, argument in (scope.arguments(call) or {}).items():

@@ -33,9 +33,8 @@ def remove_copies(site: Site) -> Rewrite | None:
 
 def _simplified(site: Site) -> Rewrite | None:
     # Under jit the compiler does all this itself, but for the batch axis that a broadcast gives to an einsum.
-    observed = site.scope.observed
     eager = not site.scope.is_traced and (
-        not site.options.quiet or site.options.jit or bool(observed and observed.eager_calls)
+        not site.options.quiet or site.options.jit or bool(site.scope.run.eager_calls)
     )
     steps: list[tuple[str, Simplifier]] = [("eager-broadcast", _einsum)]
     steps += [("eager-broadcast", _arithmetic), ("eager-view-chain", _chain)] if eager else []

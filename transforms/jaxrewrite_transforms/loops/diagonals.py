@@ -174,8 +174,7 @@ def _needs_two_diagonals(nest: _Nest) -> bool:
 
 
 def _was_seen_wide(nest: _Nest) -> bool:
-    observed = nest.site.scope.top.observed
-    shapes = [sample[nest.table].shape for sample in (observed.exits if observed else ()) if nest.table in sample]
+    shapes = [seen.shape for seen in nest.site.seen(nest.table)]
     return bool(shapes) and all(len(shape) == 2 and shape[0] <= _MOST_ROWS_PER_COLUMN * shape[1] for shape in shapes)
 
 

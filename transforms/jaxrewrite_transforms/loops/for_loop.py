@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from jaxrewrite.api import Block, Blocked, PassedOver, Rewrite, Rule, Site, names, syntax, tidy
-from jaxrewrite_transforms.loops import diagonals, pairs
+from jaxrewrite_transforms.loops import diagonals, idle_arms, pairs
 from jaxrewrite_transforms.shared.iteration import taps
 from jaxrewrite_transforms.shared.iteration.normalise import normalised
 from jaxrewrite_transforms.shared.iteration.steps import iteration_of
@@ -36,6 +36,19 @@ def rewrite_for(site: Site) -> Rewrite | None:
     if not all(isinstance(leave, ast.Continue) for leave in syntax.loop_exits(loop.body)):
         return None
     require_worthwhile(site, loop)
+    try:
+        with site.tentatively():
+            return _rewritten(site, loop)
+    except Blocked:
+        for choice, quiet in idle_arms.split_on_a_flag(site, loop):
+            after = replace(site.place, live=site.live, later=(*site.following, *site.place.later))
+            with suppress(Blocked):
+                _rewritten(replace(site.aside(), block=[quiet], index=0, start=site.facts, place=after), quiet)
+                return Rewrite(site.replacing([choice]), "")
+        raise
+
+
+def _rewritten(site: Site, loop: ast.For) -> Rewrite:
     try:
         require_no_stale_closures(site, loop)
         if block := diagonals.swept(site):

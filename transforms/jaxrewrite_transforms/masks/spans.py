@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from functools import reduce
 
-from jaxrewrite.api import Poly, Predicate, quoted, syntax
+from jaxrewrite.api import Poly, Predicate, names, quoted, syntax
 from jaxrewrite_transforms.masks.bounds import (
     Fit,
     definition,
@@ -225,7 +225,30 @@ def _sliced_to(out: Writer, length: ast.expr) -> ast.expr | None:
     """The length of an axis that the code nearby cuts to this length."""
     if array := _array_sliced_to(out, length):
         out.rely_on(Predicate.AT_LEAST_AS_LONG, array, length)
+    elif array := _array_counted_into(out, length):
+        out.rely_on(Predicate.INDICES_IN_RANGE, array)
     return array and size_of(array, 0)
+
+
+def _array_counted_into(out: Writer, length: ast.expr) -> ast.expr | None:
+    """One whose rows `arange(length)` picks, directly or by a name, so that no valid count exceeds its length."""
+    nodes = list(names.walk([*out.site.block, *out.ahead]))
+    calls = (found for node in nodes if (found := out.facts.call(node)) and found.name == "arange")
+    ramps: list[ast.AST] = [one.node for one in calls if len(one.args) == 1 and syntax.same(one.args[0], length)]
+    pairs = (pair for node in nodes if isinstance(node, ast.Assign) and (pair := syntax.assigned(node)))
+    named = {name for name, value in pairs if value in ramps}
+    for node in nodes:
+        rows, array = None, None
+        if isinstance(node, ast.Subscript) and getattr(node.value, "attr", "") != "at":
+            array, rows = node.value, syntax.index_parts(node.slice)[0]
+        elif (
+            (found := out.facts.call(node)) and found.name == "take" and syntax.integer(found.argument(2, "axis")) == 0
+        ):
+            array, rows = found.args[:2]
+        if array and rows and (rows in ramps or syntax.path_of(rows) in named) and syntax.path_of(array):
+            if syntax.root_of(array) not in (*out.selections, *names.binds([out.site.statement, *out.site.following])):
+                return array
+    return None
 
 
 def _array_sliced_to(out: Writer, length: ast.expr) -> ast.expr | None:

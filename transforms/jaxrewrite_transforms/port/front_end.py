@@ -140,15 +140,8 @@ class FrontEnd:
         module = self.site.session.scope.module
         observations = dict(module.observations)
         for scope, function in new.items():
-            if seen := scope.observed:
-                entries, exits = (
-                    tuple(
-                        {p: replace(one, kind="jax") if one.kind == "numpy" else one for p, one in sample.items()}
-                        for sample in samples
-                    )
-                    for samples in (seen.entries, seen.exits)
-                )
-                observations[_name_of(scope, function)] = replace(seen, entries=entries, exits=exits)
+            if scope.run:
+                observations[_name_of(scope, function)] = scope.run.as_ported()
         return module.with_functions({s.node: [function] for s, function in new.items()}, observations)
 
     def scope_with(self, scope: Scope, function: ast.FunctionDef, others: Mapping[Scope, ast.FunctionDef]) -> Scope:

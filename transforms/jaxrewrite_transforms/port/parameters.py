@@ -123,8 +123,7 @@ def _is_declared_array(scope: Scope, name: str) -> bool:
 
 def _holds_objects(scope: Scope, name: str) -> bool:
     """Whether a recorded list holds anything but numbers, so that it may not make an array."""
-    entries = scope.observed.entries if scope.observed else ()
-    parts = [seen for entry in entries for path, seen in entry.items() if path.startswith(f"{name}[")]
+    parts = [seen for path, seen in scope.run.passed(name) if path.startswith(f"{name}[")]
     return any(seen.kind not in ("int", "float", "bool", "list") for seen in parts)
 
 

@@ -64,9 +64,7 @@ class _Translator:
     @cached_property
     def narrow(self) -> set[str]:
         """The names that may hold integers of fewer than 64 bits, which JAX would turn into float32."""
-        observed = self.entry.scope.observed
-        entries = observed.entries if observed else ()
-        given = {path for entry in entries for path, seen in entry.items() if seen.dtype in NARROW_TYPES}
+        given = {path for path, seen in self.entry.scope.run.passed() if seen.dtype in NARROW_TYPES}
         made = {name for name, value in flows(self.block) if _names_narrow_type(value)}
         return dependents(given | made, self.block)
 

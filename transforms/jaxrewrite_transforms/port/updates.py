@@ -153,8 +153,7 @@ class _Updater:
         array = self._done(place.value)
         if not is_whole(place.slice):
             if any(facts.value(part).rank and not is_mask(part, facts) for part in syntax.index_parts(place.slice)):
-                observed = self.site.session.scope.observed
-                is_on_cpu = not observed or observed.platform in ("", "cpu")
+                is_on_cpu = self.site.session.scope.run.is_on_cpu
                 if facts.value(value).rank != 0:
                     self.site.rely_on(Predicate.ON_A_CPU if is_on_cpu else Predicate.DISTINCT_POSITIONS, place.slice)
             return Update(array, self._index(place.slice), "set", self._fitted(name, value, facts)).node()

@@ -70,6 +70,5 @@ class Fast(Enum):
 
     def is_chosen(self, site: Site) -> bool:
         """For the device of the recording, or else a CPU. The other form is offered, for `--tune` to race."""
-        observed = site.session.scope.observed
-        default = self.on_accelerator if observed and observed.platform not in ("", "cpu") else self.on_cpu
+        default = self.on_cpu if site.session.scope.run.is_on_cpu else self.on_accelerator
         return not site.prefers(self.plain) if default.is_used else site.prefers(self.form)

@@ -45,8 +45,7 @@ def carries(node: ast.AST, narrow: set[str]) -> bool:
 def _passed(site: Site, dtypes: frozenset[str]) -> set[str]:
     """The parameters that a recording or a call in the project shows to be so narrow."""
     scope = site.scope.original
-    entries = scope.observed.entries if scope.observed else ()
-    found = {path for entry in entries for path, seen in entry.items() if seen.dtype in dtypes}
+    found = {path for path, seen in scope.run.passed() if seen.dtype in dtypes}
     for name in scope.parameters:
         makers = (origin.what for origin in scope.project.origins.of_variable(scope, name))
         if any(_makes_one(maker, dtypes) for maker in makers):

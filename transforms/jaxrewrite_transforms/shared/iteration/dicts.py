@@ -1,10 +1,10 @@
-"""Lets a loop carry a dict of its function's own, whose entries it updates by a key that is not written out."""
+"""Lets a loop carry a dict of its function's own, whose entries it updates by key, or whose order matters."""
 
 from __future__ import annotations
 
 import ast
 
-from jaxrewrite.api import Block, Site, assign, names, syntax
+from jaxrewrite.api import Block, Site, assign, names, syntax, values
 
 
 def rebuilt_at_each_store(site: Site, loop: ast.For) -> tuple[Block, ast.stmt] | None:
@@ -22,6 +22,31 @@ def rebuilt_at_each_store(site: Site, loop: ast.For) -> tuple[Block, ast.stmt] |
             # JAX would sort the keys of a plain dict.
             ordered = assign(name, site.expr("collections.OrderedDict(table)", table=name))
             return site.replacing([ordered, new, *site.code("table = dict(table)", table=name)]), new
+    return None
+
+
+def kept_in_order(site: Site, loop: ast.For) -> tuple[Block, ast.stmt] | None:
+    """A dict that each step writes out afresh, and that is walked. If a step reorders it, `scan` raises."""
+    for name in names.live_before(loop.body).intersection(names.binds(loop.body)):
+        first = site.facts.value(syntax.load(name))
+        stores = [s for s in names.walk_scope(loop.body) if isinstance(s, ast.stmt) and not syntax.blocks_of(s)]
+        made = [syntax.assigned(store) for store in stores if name in names.binds(store)]
+        written = [pair[1] for pair in made if pair and isinstance(pair[1], ast.Dict | ast.DictComp)]
+        if first.definition != values.ORDERED and len(written) == len(made) and walk_of(name, site):
+            ordered = {value: site.expr("collections.OrderedDict(table)", table=value) for value in written}
+            new = syntax.replace(loop, ordered.get)
+            start = assign(name, site.expr("collections.OrderedDict(table)", table=name))
+            return site.replacing([start, new, *site.code("table = dict(table)", table=name)]), new
+    return None
+
+
+def walk_of(name: str, site: Site) -> ast.expr | None:
+    """Where the function goes through a dict in the order of its keys."""
+    for node in site.scope.nodes:
+        if isinstance(node, ast.For | ast.comprehension) and syntax.path_of(node.iter) == name:
+            return node.iter
+        if isinstance(node, ast.Attribute) and syntax.path_of(node) in (f"{name}.values", f"{name}.items"):
+            return node
     return None
 
 

@@ -8,6 +8,7 @@ from functools import reduce
 
 from jaxrewrite.api import Block, Poly, Site, Update, assign, call, names, syntax
 from jaxrewrite_transforms.shared.iteration import (
+    bindings,
     chunks,
     collections,
     dicts,
@@ -254,6 +255,7 @@ def _static_bounds(site: Site, loop: ast.For) -> Normalised | None:
 
 
 STEPS: tuple[Callable[[Site, ast.For], Normalised | None], ...] = (
+    bindings.plainly_bound,
     collections.fused_with_its_reader,
     collections.starred_rows_as_array,
     collections.numbered_dict_as_arrays,
@@ -266,6 +268,7 @@ STEPS: tuple[Callable[[Site, ast.For], Normalised | None], ...] = (
     _targets_left_alone,
     _slices_written_out,
     dicts.rebuilt_at_each_store,
+    dicts.kept_in_order,
     positions.with_scalar_positions,
     list_shapes.plain_appends,
     list_shapes.appends_for_inserts,

@@ -19,6 +19,7 @@ from jaxrewrite.api import (
     Site,
     assign,
     call,
+    is_a,
     names,
     quoted,
     syntax,
@@ -181,7 +182,7 @@ def _as_array(site: Site, loop: ast.For, target: ast.expr, iterable: ast.expr) -
     if site.scope.uses_torch and not site.scope.uses_jax:
         raise PassedOver(iterable, f"nothing shows that {quoted(iterable)} is a tensor")
     if value.kind not in ("numpy", "unknown"):
-        raise PassedOver(iterable, f"it walks a {value.kind}, not an array")
+        raise PassedOver(iterable, f"{is_a(iterable, value.kind, site.facts)}, and only an array can be mapped over")
     base = iterable.value if isinstance(iterable, ast.Subscript) and not syntax.path_of(iterable) else iterable
     if value.kind == "unknown":
         _require_array_like(site, loop, target, base)

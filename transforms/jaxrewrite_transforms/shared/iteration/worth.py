@@ -109,7 +109,7 @@ def _touches_arrays(site: Site, loop: ast.For) -> bool:
 
 def _require_of_interest(site: Site, loop: ast.For) -> None:
     """The filter of `check` and `migrate`, whose readers did not ask about this loop. A measured cost outranks it."""
-    if not (may_compute(loop) or site.scope.observed or site.blockers):
+    if not (may_compute(loop) or site.scope.run or site.blockers):
         raise PassedOver(loop, "it builds, checks or reports things, and is no loop of arithmetic")
     if Named.REFERENCE.fits(site.scope.top.name.rpartition(".")[2]):
         raise PassedOver(loop, "it is in a test or a reference implementation")
@@ -133,7 +133,7 @@ def may_compute(loop: ast.AST) -> bool:
     """Whether a loop could be one of array arithmetic. Most in a repository build, check or report things."""
     assert isinstance(loop, ast.For | ast.While)
     for node in names.walk_scope(loop.body):
-        if isinstance(node, ast.Raise | ast.Yield | ast.YieldFrom | ast.Try | ast.Delete | ast.JoinedStr):
+        if isinstance(node, ast.Raise | ast.Yield | ast.YieldFrom | ast.Try | ast.JoinedStr):
             return False
         if isinstance(node, ast.Call) and getattr(node.func, "id", "") in ("isinstance", "getattr", "setattr", "print"):
             return False

@@ -13,7 +13,8 @@ _OF_CONSTANTS = ("jax", "numpy", "math", "cmath", "scipy", "optax", "flax", "equ
 """What these hold besides functions, such as `pi` or a dtype, stays as it is."""
 
 
-def require_constant_globals(region: Region) -> None:
+def require_constant_globals(region: Region, tried: Collection[str] = ()) -> None:
+    """`tried` names the functions of libraries that a trial trace has cleared."""
     own = {
         *region.inputs,
         *names.binds(region.block),
@@ -21,7 +22,12 @@ def require_constant_globals(region: Region) -> None:
     }
     entered = {facts.scope.original.node for _, facts in region.points}
     owners = {node.value for node, _ in region.points if isinstance(node, ast.Attribute)}
+    libraries = {
+        facts.qualified(n) for n, facts in region.points if isinstance(n, ast.expr) and syntax.path_of(n) in tried
+    }
     for node, facts in region.points:
+        if isinstance(node, ast.Name | ast.Attribute) and facts.qualified(node) in libraries - {None}:
+            continue
         if isinstance(node, ast.Name | ast.Attribute) and (dotted := facts.qualified(node)):
             # A module is judged by the attribute that is read from it.
             if node not in owners or facts.scope.project.resolve(facts.scope.module, dotted):

@@ -12,12 +12,14 @@ from jaxrewrite.api import (
     Facts,
     Named,
     Predicate,
+    Printing,
     Seen,
     Value,
     effects,
     library,
     names,
     quoted,
+    require_in_order,
     syntax,
 )
 from jaxrewrite_transforms.shared.jitting import objects
@@ -43,11 +45,12 @@ def _check(region: Region, known_static: Sequence[str]) -> list[str]:
     functions = [name for name in region.inputs if region.is_hot and objects.holds_code(region, name)]
     for name in functions:
         objects.require_lasting(region, name)
-    called = _require_no_effects(region)
+    tried: set[str] = set()
+    called = _require_no_effects(region, tried)
     for name in called:
         objects.require_immutable(region, name)
     functions += called
-    require_constant_globals(region)
+    require_constant_globals(region, tried)
     if not ported:
         objects.require_constant_fields(region, set(functions))
     static = static_inputs(region, known_static, functions)
@@ -67,10 +70,14 @@ def _check(region: Region, known_static: Sequence[str]) -> list[str]:
     return static
 
 
-def _require_no_effects(region: Region) -> list[str]:
-    """Returns the inputs that are functions, which have to be static."""
-    functions = []
+def _require_no_effects(region: Region, tried: set[str]) -> list[str]:
+    """Returns the inputs that are functions, which have to be static. Adds to `tried` what a trial has cleared."""
+    functions, prints = [], []
     for found in effects(region.block, region.facts):
+        if isinstance(found, Printing):
+            prints.append(found)
+            require_in_order(prints)
+            continue
         if isinstance(found, Blocked):
             blocked = Blocked(
                 [], f"under jit the body runs only once, and {found.reason}", "jit the part that only computes"
@@ -78,6 +85,10 @@ def _require_no_effects(region: Region) -> list[str]:
             blocked.line = found.line
             raise blocked
         if region.is_hot and objects.is_known_code(region, found.subject):
+            continue
+        if found.predicate is Predicate.PURE_AS_TRIED and not objects.is_held(region, found.subject):
+            region.site.session.ledger.append(found)
+            tried.add(found.subject)
             continue
         # A traced loop has to take the function to be pure as it is, so then jit adds little to the risk.
         traced_already = region.site.marked("recompiles") or region.site.marked("ported")
@@ -131,10 +142,9 @@ def _require_short_loops(region: Region) -> None:
 
 def _walks_a_tree(region: Region, iterable: ast.expr, facts: Facts) -> bool:
     """A model's parameters come in a short list, which is meant to be unrolled."""
-    observed = facts.scope.top.original.observed if region.is_hot else None
-    paths = {path for node in names.walk(iterable) if (path := syntax.path_of(node))}
-    walked = [sample[path] for sample in (observed.entries if observed else ()) for path in paths if path in sample]
-    walked = [seen for seen in walked if seen.kind != "object"]
+    paths = {path for node in names.walk(iterable) if (path := syntax.path_of(node))} if region.is_hot else ()
+    walked = [seen for path in paths for seen in facts.scope.run.at(syntax.line_of(iterable), path)]
+    walked = [seen for seen in walked if seen.kind not in ("object", "callable")]
     if walked and all(_is_few(seen) for seen in walked):
         return True
     for name in names.reads(iterable).intersection(region.inputs):

@@ -25,10 +25,8 @@ def holds_code(region: Region, name: str) -> bool:
 def require_lasting(region: Region, name: str) -> None:
     """It has to be one and the same on most calls, and nothing that the region reads in it may change."""
     require_immutable(region, name)
-    heat, root = region.site.heat, region.paths.get(name, name).partition(".")[0].partition("[")[0]
-    is_passed = root in region.scope.parameters and root not in names.binds(region.scope.body)
-    if name in region.varying or (heat.has_many_objects if is_passed else heat.calls > _FEW_CALLS):
-        raise Blocked(region.block, f"`{name}` is a new object too often, and each would compile again")
+    if why := _why_it_is_new(region, name):
+        raise Blocked(region.block, f"`{region.paths.get(name, name)}` {why}, and each would compile again")
     function = region.facts.value(syntax.load(name)).definition
     if isinstance(function, Scope) and function.parent and function.parent.parent:
         assert isinstance(function.node, names.Function)
@@ -36,6 +34,27 @@ def require_lasting(region: Region, name: str) -> None:
         if stale := next(rebound, None):
             raise Blocked(function.node, f"`{name}` reads `{stale}`, which changes, and jit would keep its first value")
     region.site.rely_on(Predicate.STATIC_OBJECT, region.paths.get(name, name))
+
+
+def _why_it_is_new(region: Region, name: str) -> str:
+    heat, scope = region.site.heat, region.scope
+    source = region.source_of(syntax.load(name))
+    values = [
+        value for s in scope.own_nodes if isinstance(s, ast.stmt) for n, value in syntax.definitions_in(s) if n == name
+    ]
+    root = syntax.root_of(values[0] if len(values) == 1 and syntax.path_of(values[0]) else source) or name
+    if name in region.varying:
+        return "may be another object at each step"
+    if root in names.binds(scope.body):
+        return f"is made anew in each of {heat.calls} calls" if heat.calls > _FEW_CALLS else ""
+    count = scope.run.objects_in(root)
+    return f"was at least {count} different objects in the run" if heat.has_many_objects(root) else ""
+
+
+def is_held(region: Region, subject: str) -> bool:
+    """Whether something that the region calls is in a variable, and so may be another next time, or hold state."""
+    calls = ((n, facts) for n, facts in region.points if isinstance(n, ast.Call) and syntax.text(n.func) == subject)
+    return any(not facts.qualified(call.func) for call, facts in calls)
 
 
 def require_immutable(region: Region, name: str) -> None:

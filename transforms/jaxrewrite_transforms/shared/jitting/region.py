@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -64,14 +63,9 @@ class Region:
         """The values that an input was seen to have."""
         return [seen for path, seen in self.recorded_parts(name) if path == self.paths.get(name, name)]
 
-    def recorded_parts(self, name: str) -> Iterator[tuple[str, Seen]]:
+    def recorded_parts(self, name: str) -> list[tuple[str, Seen]]:
         """The recorded values of an input and of all that it holds, by path."""
-        observed, whole = self.scope.observed, self.paths.get(name, name)
-        is_passed = re.split(r"[.\[]", whole)[0] in self.scope.parameters
-        for sample in () if observed is None else observed.entries if is_passed else observed.exits:
-            yield from (
-                (path, seen) for path, seen in sample.items() if re.match(re.escape(whole) + r"($|[.\[])", path)
-            )
+        return self.scope.run.parts_at(syntax.line_of(self.block), self.paths.get(name, name))
 
     def passed(self, name: str) -> list[Value]:
         """What the project's calls give an input that is a parameter."""

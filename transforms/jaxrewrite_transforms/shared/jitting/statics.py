@@ -205,10 +205,9 @@ def _changing_sources(region: Region, name: str) -> Iterator[str]:
     statements = [node for node in scope.own_nodes if isinstance(node, ast.stmt)]
     for target, value in reversed([pair for statement in statements for pair in syntax.definitions_in(statement)]):
         sources.update(value_paths(value, region.facts) if target in sources else ())
-    observed = scope.observed
     for source in (one for one in scope.parameters if one in sources):
-        values = [entry[source].scalar for entry in (observed.entries if observed else ()) if source in entry]
-        if observed and observed.eager_calls > len(values) == len(set(values)) >= 3:
+        values = [seen.scalar for path, seen in scope.run.passed(source) if path == source]
+        if scope.run.eager_calls > len(values) == len(set(values)) >= 3:
             yield source
         for call, facts in scope.calls:
             argument = (scope.arguments(call) or {}).get(source)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import ast
 
-from jaxrewrite.api import Block, Blocked, Facts, Predicate, Site, Value, library, names, syntax, values
+from jaxrewrite.api import Block, Blocked, Facts, Predicate, Site, Value, library, names, run, syntax, values
+from jaxrewrite_transforms.shared.iteration import dicts
 
 
 def carried(body: Block, live: frozenset[str]) -> list[str]:
@@ -20,7 +21,7 @@ def changes_type(site: Site, name: str, first: Value, later: Value) -> bool:
         return True
     if first.dtype == later.dtype == "bool" and first.kind == "number" and not later.rank:
         return False
-    if first.rank == 0 and later.rank is None and _was_left_a_scalar(site, name, first):
+    if first.rank == 0 and later.rank is None and _stayed_a_scalar(site, name, first):
         site.rely_on(Predicate.STABLE_CARRY, name)
         return site.prefers("general")
     # A weak value of some other rank is an outer loop's carry, which is still a scalar on that loop's first step.
@@ -53,16 +54,28 @@ def _is_given_integers(site: Site, name: str) -> bool:
     return any(value.kind != "number" and value.dtype in ("int", "bool") for value in passed)
 
 
-def _was_left_a_scalar(site: Site, name: str, first: Value) -> bool:
-    """A carry that has grown does not shrink again, so a recording of the function's end tells."""
-    observed = site.scope.top.observed
-    seen = [sample.get(name) for sample in (observed.exits if observed else ())]
+def _stayed_a_scalar(site: Site, name: str, first: Value) -> bool:
+    steps = [step for one in _steps(site, name) for step in one]
     is_promoted = first.kind == "number" and first.dtype != "bool"
-    return (
-        is_promoted
-        and bool(seen)
-        and all(one and one.kind in ("jax", "int", "float") and not one.shape for one in seen)
-    )
+    return is_promoted and bool(steps) and all(len(step) == 1 and not step[0][1].shape for step in steps)
+
+
+def _steps(site: Site, name: str) -> list[list[run.Parts]]:
+    return site.scope.run.steps(syntax.line_of(site.statement), name)
+
+
+def _require_seen_steady(site: Site, name: str, at: ast.stmt, what: str) -> None:
+    """For a carry that the text gives reason to doubt. If a later run makes it grow, `scan` raises."""
+    runs = [[[(path, seen.shape) for path, seen in step] for step in one] for one in _steps(site, name)]
+    advice = "fill an array of fixed size"
+    if not runs:
+        raise Blocked(at, f"the {what} of `{name}` may change from step to step", f"{advice}, or pass --run")
+    for first, *later in runs:
+        for step in later:
+            if change := next(((a, b) for a, b in zip(first, step, strict=False) if a != b), None):
+                (path, old), (_, new) = change
+                sizes = f"{old[0]} to {new[0]}" if len(old) == len(new) == 1 else f"{old} to {new}"
+                raise Blocked(at, f"the {what} of `{path}` changes from step to step: {sizes} in the run", advice)
 
 
 def _require_pytree(site: Site, name: str, first: Value, later: Value) -> None:
@@ -79,17 +92,15 @@ def _require_pytree(site: Site, name: str, first: Value, later: Value) -> None:
                 advice = "make it a NamedTuple, or register it with jax.tree_util"
                 raise Blocked(site.statement, f"`{name}` is a `{value.definition.name}`, which is not a pytree", advice)
     sizes = first.size(), later.size()
-    if (sizes[0] and sizes[1] and (sizes[0] - sizes[1]).constant) or (first.kind == "list" and later.items is None):
+    if sizes[0] and sizes[1] and (sizes[0] - sizes[1]).constant:
         raise Blocked(
             site.statement, f"the length of `{name}` changes from step to step", "fill an array of fixed size"
         )
+    if first.kind == later.kind == "list" and later.items is None:
+        _require_seen_steady(site, name, site.statement, "length")
     if first.kind == "dict" and first.definition != values.ORDERED:
-        for node in site.scope.nodes:
-            walked = node.iter if isinstance(node, ast.For | ast.comprehension) else node
-            if (isinstance(node, ast.For | ast.comprehension) and syntax.path_of(walked) == name) or syntax.path_of(
-                node
-            ) in (f"{name}.values", f"{name}.items"):
-                raise Blocked(walked, f"JAX would sort the keys of `{name}`, and this depends on their order")
+        if walked := dicts.walk_of(name, site):
+            raise Blocked(walked, f"JAX would sort the keys of `{name}`, and this depends on their order")
 
 
 def require_fixed_shapes(site: Site, body: Block, carries: list[str], facts: Facts) -> None:
@@ -113,4 +124,4 @@ def require_fixed_shapes(site: Site, body: Block, carries: list[str], facts: Fac
         )
         shrinks = any(cut.lower or cut.upper or syntax.integer(cut.step) not in (None, -1) for cut in cuts)
         if (grows or shrinks) and sum(name in names.binds(other) for other in body) == 1:
-            raise Blocked(statement, f"the shape of `{name}` changes from step to step", "fill an array of fixed size")
+            _require_seen_steady(site, name, statement, "shape")

@@ -33,7 +33,7 @@ def in_best_form(
     # A batched division is compiled with the reciprocal, barrier or not.
     one_by_one = any(getattr(node, "attr", "") == "optimization_barrier" for node in names.walk(work.body))
     one_by_one = one_by_one or (not carries and not keys.may_be_batched(loop, work.body))
-    mapped = not carries and site.session.form != "scan"
+    mapped = not carries and site.session.form != "scan" and not work.is_in_turn
     if mapped and not one_by_one and not layers and (direct := _on_whole_arrays(work, inputs)):
         return "slices", [], *direct
     extraction = Extraction(loop, frozenset(work.frozen))
@@ -103,9 +103,8 @@ def _ways_to_broadcast(work: Lifting) -> Iterator[WholeArrays]:
 
 def _walks_short_vectors(loop: Loop) -> bool:
     """Whether it is the inner loop of a nest, and was seen to read points in space, or the like."""
-    observed, read = loop.site.scope.top.observed, names.reads(loop.node)
-    entries = observed.entries if observed and loop.site.place.loops else ()
-    shapes = [seen.shape for entry in entries for path, seen in entry.items() if path in read and len(seen.shape) == 2]
+    read = names.reads(loop.node) if loop.site.place.loops else ()
+    shapes = [seen.shape for name in read for seen in loop.site.seen(name) if len(seen.shape) == 2]
     return bool(shapes) and all(shape[1] <= _SHORT_AXIS < shape[0] for shape in shapes)
 
 

@@ -13,7 +13,9 @@ def require_separable(loop: Loop) -> Layers | None:
     """The body must do the same as a function of its own as it does in place."""
     site, node = loop.site, loop.node
     grown = {found[0] for statement in names.walk_scope(node.body) if (found := syntax.appended(statement))}
-    layers = layers_of(site, node, site.layer_uses([node], own=grown))
+    # The steps of a nest may have been put in another order.
+    is_alone = not site.place.loops and not any(isinstance(part, ast.For) for part in names.walk(node.body))
+    layers = layers_of(site, node, site.layer_uses([node], own=grown, may_print=is_alone))
     if rebound := set(names.binds(node.target)).intersection(names.binds(node.body)) - {"_"}:
         raise Blocked(node, f"the body assigns to the loop's own variable `{min(rebound)}`")
     for bound in loop.steps.bounds:

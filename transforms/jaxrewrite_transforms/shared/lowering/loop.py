@@ -36,6 +36,7 @@ class Lowered:
 def lower_loop(site: Site, node: ast.For, steps: Iteration, forced_rank: int | None = None) -> Lowered:
     """`forced_rank` is the rank of each item that the loop appends, where the caller knows it."""
     loop = Loop.of(site, node, steps)
+    prints = site.marks("prints")
     layers = require_separable(loop)
     body, tables, table_inputs = index_arithmetic.tabulated(loop)
     table_values = {
@@ -57,6 +58,7 @@ def lower_loop(site: Site, node: ast.For, steps: Iteration, forced_rank: int | N
     body = site.lower(body, loop.inside, names.live_before(body, loop.live) | loop.live, loop.varying)
     body, inner_guard = _without_inner_guard(loop, body)
     work = Lifting(replace(loop, varying=loop.varying.union(names.binds(body))), body)
+    work.is_in_turn = site.marks("prints") > prints
     has_inner_reduction = site.marks("reduces") > reductions
     carries, peel, placeholders = _lift(work, has_inner_reduction)
     spares = Spares(site, work.body, [] if peel or loop.has_traced_bounds else carries)
@@ -115,7 +117,7 @@ def _lift(work: Lifting, has_inner_reduction: bool) -> tuple[list[str], bool, Bl
     # Stacking a shifted copy of the array for each tap would cost far more than adding them up in turn.
     rolled = taps.shifted_window(loop.node) is not None
     rounds = widths.has_short_floats(site)
-    sequential = traced_bounds or rolled or site.prefers("scan")
+    sequential = traced_bounds or rolled or work.is_in_turn or site.prefers("scan")
     for name in carried(work.body, loop.live) if not traced_bounds else ():
         stores.lift_own_slots(work, name)
     work.body = _without_dead_code(work)

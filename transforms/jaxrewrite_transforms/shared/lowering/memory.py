@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import ast
+import math
 
-from jaxrewrite.api import Facts, Named, names, syntax
+from jaxrewrite.api import Facts, Named, Update, names, syntax
 from jaxrewrite_transforms.shared.iteration.summary import Loop
 from jaxrewrite_transforms.shared.lowering.outputs import Lifting, term_of
+
+_SMALLEST_TABLE, _TIMES_A_ROW = 4096, 8
 
 
 def outgrows_its_inputs(work: Lifting, name: str) -> bool:
@@ -25,7 +28,7 @@ def outgrows_its_inputs(work: Lifting, name: str) -> bool:
         value, path = facts.value(node), syntax.path_of(node) or ""
         if loop.is_invariant(node):
             if path and not facts.qualified(node) and value.kind in ("array", "numpy", "unknown"):
-                shared.append(value.rank if value.rank is not None else 0 if _seems_scalar(path, facts) else None)
+                shared.append(value.rank if value.rank is not None else _likely_rank(loop, path, facts))
         elif isinstance(node, ast.Subscript) or path in names.binds(loop.node.target):
             rows.append(value.rank or 0)
     if term.rank is not None:
@@ -33,14 +36,34 @@ def outgrows_its_inputs(work: Lifting, name: str) -> bool:
     return bool(loop.outside.bound[name].rank) or any(rank is None or rank > max(rows) for rank in shared)
 
 
-def _seems_scalar(path: str, facts: Facts) -> bool:
+def _likely_rank(loop: Loop, path: str, facts: Facts) -> int | None:
+    if (rank := loop.site.value(path).rank) is not None:
+        return rank
     word = path.rpartition(".")[2]
     is_looked_into = any(other.startswith((f"{path}.", f"{path}[")) for other in facts.bound)
-    return is_looked_into or Named.SCALAR.fits(word) or Named.REAL.fits(word) or word in facts.scope.defaults
+    is_scalar = is_looked_into or Named.SCALAR.fits(word) or Named.REAL.fits(word) or word in facts.scope.defaults
+    return 0 if is_scalar else None
 
 
 def spreads_over_a_table(loop: Loop) -> bool:
     """Whether each step makes a whole table and reduces it, so that all steps at once would hold a table each."""
+    return _is_written_so(loop) or _was_traced_so(loop)
+
+
+def _was_traced_so(loop: Loop) -> bool:
+    """The table may be made in a function that the step calls."""
+    calls = ((node, facts) for node, facts in loop.inside.visit(loop.node.body) if isinstance(node, ast.Call))
+    is_opaque = any(
+        not (facts.call(n) or Update.of(n) or getattr(n.func, "attr", "") == "append") for n, facts in calls
+    )
+    trace = loop.site.trace(loop.node.body, loop.varying) if is_opaque and not loop.site.place.loops else None
+    if trace is None:
+        return False
+    kept = (math.prod(seen.shape) for path, seen in trace.after.items() if path in loop.varying)
+    return trace.largest >= max(_SMALLEST_TABLE, _TIMES_A_ROW * max(kept, default=1))
+
+
+def _is_written_so(loop: Loop) -> bool:
     held: dict[str, set[int | None]] = {}
     for node, facts in loop.inside.visit(loop.node.body):
         if isinstance(node, ast.stmt) and (pair := syntax.assigned(node)):

@@ -47,6 +47,8 @@ class Lifting:
     starts: Block = field(default_factory=list)
     """Statements that give new carries their first values. They need the loop to have a step."""
     unroll: int = 1
+    is_in_turn: bool = False
+    """Whether its steps print, and so have to run one by one."""
 
     def facts_at(self, statement: ast.stmt) -> Facts:
         return self.loop.inside.after(self.starts).after(self.body[: self.body.index(statement)])
