@@ -8,9 +8,10 @@ from pathlib import Path
 
 import jax
 import pytest
-from projects import lay_out, read
+from projects import MASKED, lay_out, read
 
 from jaxrewrite.migrate import suite
+from jaxrewrite.verify import Checker, Traced
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "tariff"
 SLOW = """\
@@ -95,3 +96,50 @@ def test_a_function_that_is_called_once_and_is_all_loop_is_jitted_whole(run):
     shutil.copy(EXAMPLE.with_name("camera.py"), "camera.py")
     done = run("rewrite", "camera.py", "--function", "sharpen", "--run", "python camera.py")
     assert "+@jax.jit\n def sharpen(" in done.out
+
+
+FLAG_FOR_A_LIBRARY = """\
+import jax
+import jax.numpy as jnp
+
+
+def order(x, {name}):
+    return getattr(jnp, "sort")(x, **dict({option}))
+
+
+@jax.jit
+def first(x, {name}):
+    return order(x * 2, {name}).ravel()[0]
+
+
+print(first(jnp.array([[3.0, 1.0], [2.0, 5.0]]), {value}))
+"""
+
+
+@pytest.mark.parametrize(
+    ("name", "option", "value", "printed"),
+    [("rising", "descending=not rising", "False", "6.0"), ("way", "axis=way[0] - 1", "(1, 2)", "4.0")],
+)
+def test_what_a_library_needs_concrete_becomes_static(run, name, option, value, printed):
+    lay_out({"m.py": FLAG_FOR_A_LIBRARY.format(name=name, option=option, value=value)})
+    done = run("rewrite", "m.py", "--run", "python m.py", "--write")
+    assert (done.status, done.err.splitlines()[-1]) == (0, "`python m.py` now runs."), done.err
+    assert read("m.py").count(f'static_argnames="{name}"') == 1
+    assert python("m.py").stdout.strip() == printed
+
+
+@pytest.mark.parametrize("command", [("rewrite", "m.py"), ("migrate",)])
+def test_a_command_that_still_fails_has_the_last_word(run, judge, command):
+    lay_out({"m.py": MASKED + "\n\nprint(positive_total(jnp.ones(2)))\nraise KeyError('next')\n"})
+    done = run(*command, "--run", "python m.py")
+    assert (done.status, done.err.splitlines()[-1]) == (
+        1,
+        "With these rewrites, `python m.py` still fails: KeyError: 'next'",
+    )
+
+
+def test_no_trace_of_a_root_overrules_a_command_that_now_runs(run, judge, monkeypatch):
+    monkeypatch.setattr(Checker, "trace", lambda *_: Traced(status="fails", reason="shapes that no call has"))
+    lay_out({"m.py": MASKED + "\n\nprint(positive_total(jnp.ones(2)))\n"})
+    done = run("rewrite", "m.py", "--run", "python m.py", "--write")
+    assert (done.status, "still fails" in done.err) == (0, False)

@@ -179,3 +179,45 @@ def test_the_projects_own_interpreter_needs_only_its_array_libraries(tmp_path):
         recording = checker.record("python -c 'from m import *; f(lambda v: v + 1, jnp.ones(2))'", {"m.py": ()})
         verdict = checker.check(tmp_path / "m.py", old, old.replace("only_here.TWO", "2"), None, recording)
     assert verdict.agreed and verdict.recorded
+
+
+WALKER = """
+import jax
+import jax.numpy as jnp
+
+
+class Walker:
+    def __init__(self, drift):
+        self.drift = drift
+
+    def walk(self, x, {key}):
+        for _ in range(3):
+            {key}, use = jax.random.split({key})
+            x = self.drift(x) + jax.random.normal(use)
+        return x * 2
+"""
+WALK = """
+import jax
+import jax.numpy as jnp
+from walker import Walker
+
+
+def pull(x, by):
+    return x * by
+
+
+jax.vmap(Walker({drift}).walk)(jnp.ones(4), jax.random.split(jax.random.PRNGKey(0), 4))
+"""
+
+
+@pytest.mark.parametrize(
+    ("key", "drift"), [("key", "jnp.tanh"), ("k", "lambda x: pull(x, 0.5)"), ("rng", "jax.jit(lambda x: pull(x, 2))")]
+)
+def test_a_mapped_method_is_replayed_with_its_key_and_the_script_s_functions(key, drift, tmp_path):
+    old = WALKER.format(key=key)
+    (tmp_path / "walker.py").write_text(old)
+    (tmp_path / "main.py").write_text(WALK.format(drift=drift))
+    with Checker(CheckSettings(root=tmp_path, device="cpu")) as checker:
+        recording = checker.record("python main.py", {tmp_path / "walker.py": (), tmp_path / "main.py": ()})
+        verdict = checker.check(tmp_path / "walker.py", old, old.replace("x * 2", "x + x"), None, recording)
+    assert (verdict.status, verdict.generated) == ("agreed", 0)

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from jaxrewrite.model import FailingRoot
 from jaxrewrite.pipeline.outcomes import Result, RootVerdict
 from jaxrewrite.verify import Recording
 
@@ -44,10 +45,11 @@ class LastWord:
     def applied_to(self, results: Sequence[Result], calls: Recording | None) -> list[Result]:
         """`calls` shows which roots the command reaches. If it now runs, so do those."""
 
-        def settled(verdict: RootVerdict) -> RootVerdict:
-            root = verdict.root
+        def is_reached(root: FailingRoot) -> bool:
             seen = calls.observations(Path(root.path).absolute()).get(root.function) if calls else None
-            is_run = seen and seen.eager_calls + seen.traced_calls and not root.is_entry and self.run.status == 0
-            return RootVerdict(root=root, status="runs", is_changed=self.is_changed) if is_run else verdict
+            return bool(seen and seen.eager_calls + seen.traced_calls) and not root.is_entry
 
-        return [replace(result, roots=tuple(map(settled, result.roots))) for result in results]
+        def stands(verdict: RootVerdict) -> bool:
+            return verdict.status == "runs" or self.run.status != 0 or not is_reached(verdict.root)
+
+        return [replace(result, roots=tuple(filter(stands, result.roots))) for result in results]

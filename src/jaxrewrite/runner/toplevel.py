@@ -15,6 +15,8 @@ _WORLD_CALL = re.compile(
     r"|(save|dump|write|download|upload)(?!s$)\w*|load(?!s$)\w*|read_\w+|genfromtxt|fromfile|tofile"
     r"|to_(csv|parquet|pickle|netcdf|hdf)|mkdir|makedirs|unlink|rmdir|rmtree|touch"
 )
+_STREAMS = ("stdout.write", "stderr.write", "tqdm.write")
+"""What these print is collected and compared."""
 _EXITS = ("exit", "quit", "sys.exit", "os._exit", "os.abort")
 _LONG_CALL = re.compile(r"main|fit|(train|run|benchmark|optimi[sz]e)(_\w+)?")
 _CALM_MODULES = {
@@ -127,6 +129,8 @@ class TopLevel:
                     seen.add(last)
                     if found := next(filter(None, (self.touches_world(d, seen) for d in self.definitions[last])), None):
                         return found
+            elif name.endswith(_STREAMS):
+                continue
             elif _WORLD_CALL.fullmatch(last) or self._module_of(root) in _WORLD_MODULES or name == "os.remove":
                 return name.lstrip(".")
         return None

@@ -28,7 +28,8 @@ def _roots(site: Site) -> Iterator[Root]:
     statement, scope = site.statement, site.scope
     if isinstance(statement, ast.FunctionDef):
         own = scope.nested(statement).original
-        yield from (root for root in own.summary.roots if root.transform.node in statement.decorator_list)
+        if own.unit is site.session.scope.unit:  # The module's own statements hold every function too.
+            yield from (root for root in own.summary.roots if root.transform.node in statement.decorator_list)
         return
     for node in names.walk(syntax.header_of(statement)):
         if isinstance(node, ast.Call) and not syntax.is_generated(node) and "jit" in syntax.text(node.func):
