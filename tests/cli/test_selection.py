@@ -39,6 +39,13 @@ def test_want_of_inputs_ends_the_search(unchecked, state):
     assert (outcome.state, checked) == (state, ["a"])
 
 
+def test_a_group_that_overruns_is_split():
+    outcome, checked = choose(
+        {form("a"): replace(NO_INPUTS, is_cut_short=True), form("b"): AGREED, form("c", A): AGREED}
+    )
+    assert (outcome.state, outcome.left, checked) == ("accepted", (B,), ["a", "c"])
+
+
 def test_an_unreached_site_is_left_out():
     outcome, checked = choose({form("a"): UNCOVERED, form("b"): AGREED, form("c", A): AGREED})
     assert (outcome.state, outcome.left, checked) == ("accepted", (B,), ["a", "c"])

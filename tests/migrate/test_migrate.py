@@ -55,7 +55,7 @@ def test_without_write_there_is_a_patch_and_a_clean_tree(run, project):
 
 
 def test_only_the_rewrite_that_breaks_a_test_is_undone(run, project):
-    tests = "def test_known(): assert 0\ndef test_fine(): pass\n"
+    tests = "import a, b\ndef test_known(): assert 0\ndef test_fine(): pass\n"
     tests += "def test_pins(): assert 'for i' in open('a.py').read()\n"
     lay_out({"test_all.py": tests})
     done = run("migrate", "--run", PYTEST, "--write")
@@ -181,3 +181,10 @@ def test_a_cached_verdict_goes_with_a_file_that_it_imported(tmp_path):
     assert cache.get("key", Verdict) == AGREED
     callee.write_text("GAIN = 2\n")
     assert cache.get("key", Verdict) is None
+
+
+def test_files_that_the_command_never_imports_are_skipped(run, judge):
+    main = "import jax.numpy as jnp\nimport used\n\nprint(used.squares(jnp.ones(3)))\n"
+    lay_out({"main.py": main, "used.py": SQUARES, "idle.py": SQUARES})
+    done = run("migrate", "--run", "python main.py")
+    assert (set(judge.checked), "skipped: 1." in done.err) == ({"used.py"}, True)

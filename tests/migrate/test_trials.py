@@ -12,7 +12,9 @@ from jaxrewrite.verify.workers import Pool
 
 HEAD = """\
 import os, subprocess, sys, time
-import helper
+import helper, importlib.util
+for spec in filter(None, map(importlib.util.find_spec, "ab")):  # as an import, without the wait for JAX
+    spec.loader.get_code(spec.name)
 is_rewritten = "for i" not in open("a.py").read()
 day = int(open("day.txt").read()) + 1
 open("day.txt", "w").write(str(day))

@@ -89,7 +89,7 @@ REFUSED = {
                 return None
             return x
         """,
-    "shape of `x` changes": """
+    "shape of `x` may change": """
         def f(x, n):
             for _ in range(n):
                 x = jnp.convolve(x, x)  # blocks

@@ -1,11 +1,13 @@
 """A rewrite that is wrong in one way for each kind of comparison, and for each kind of edge."""
 
+import itertools
 import subprocess
 import sys
 
 import pytest
 
 from jaxrewrite.assumptions import Assumption, Predicate
+from jaxrewrite.verify.workers import Worker
 
 
 def function(signature, body, decorator=""):
@@ -153,3 +155,24 @@ def test_the_counterexample_is_small_and_reproduces(check, module, tmp_path):
         command = [sys.executable, "-c", verdict.reproduction]
         printed.append(subprocess.run(command, cwd=tmp_path / str(index), capture_output=True, check=True).stdout)
     assert printed[0] != printed[1]
+
+
+@pytest.mark.parametrize(
+    ("new", "agrees"),
+    [("jnp.where(xs >= 0, xs, 0.0)", True), ("jnp.where(xs == 0, 2 * xs, jnp.where(xs > 0, xs, 0.0))", False)],
+)
+def test_at_a_kink_the_slope_of_either_side_is_right(check, new, agrees):
+    assert check(function("xs", "return jnp.where(xs > 0, xs, 0.0)"), function("xs", f"return {new}")).agreed == agrees
+
+
+@pytest.mark.parametrize(("requests", "status"), [(2, "unchecked"), (14, "agreed")])
+def test_what_was_found_before_the_deadline_counts(check, monkeypatch, requests, status):
+    ask, asked = Worker.ask, itertools.count()
+
+    def ending(worker, *request):
+        worker.seconds_left *= next(asked) < requests
+        return ask(worker, *request)
+
+    monkeypatch.setattr(Worker, "ask", ending)
+    verdict = check(function("xs", "return xs * 2"), function("xs", "return xs + xs"))
+    assert (verdict.status, verdict.is_cut_short) == (status, True)

@@ -94,6 +94,7 @@ class Migration:
                 rewriter.options_for, rewriter.on_verdict = self.others.get, self._note_verdict
                 if self.command:
                     rewriter.adopt(self._record(checker, cache, self.command, rewriter.targets(jobs)), jobs)
+                    jobs = self._imported(jobs, rewriter)
                 is_timed = self.write and self.baseline is not None and self.baseline.is_of_a_program
                 rewriter.policy = replace(self.policy, times_the_command=is_timed)
                 for rounds_left in reversed(range(_MOST_ROUNDS)):
@@ -110,6 +111,17 @@ class Migration:
             self.stopped, self.is_interrupted = "it was interrupted", True
             settled = {result.document.path for result in self.results}
             self.results += [result for path, result in self._checked.items() if path not in settled]
+
+    def _imported(self, jobs: Sequence[Job], rewriter: Rewriter) -> Sequence[Job]:
+        """Time goes where the program's does. A run that ended early, or could not be watched, rules out no file."""
+        recording = rewriter.recording
+        if not recording or recording.blindness or not (recording.status == 0 or any(recording.tests.values())):
+            return jobs
+        used = {*recording.imported, *recording.paths}
+        kept = [job for job in jobs if os.path.realpath(job[0].path) in used or job[1].functions or job[1].entries]
+        if skipped := len(jobs) - len(kept):
+            self.say(f"Files that the command never imports, and that are skipped: {skipped}.")
+        return kept
 
     def _have_the_last_word(self, rewriter: Rewriter) -> None:
         first = rewriter.failed or rewriter.recording

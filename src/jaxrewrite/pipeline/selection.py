@@ -95,4 +95,4 @@ def _worth_checking(candidate: Candidate, failed: list[Attempt]) -> bool:
 
 
 def _lacks_inputs(verdict: Verdict) -> bool:
-    return verdict.status == "unchecked" and verdict.recorded + verdict.generated == 0
+    return verdict.status == "unchecked" and verdict.recorded + verdict.generated == 0 and not verdict.is_cut_short

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -19,6 +21,7 @@ from .sides import Inconclusive, Sides
 _SINGLE = float(np.finfo("float32").eps)
 _ROUNDINGS = 4
 _TOO_NOISY = 1e-3
+_NUDGE, _NEAR = 1e-4, 1e-2
 
 
 def results(view: View) -> View:
@@ -130,15 +133,21 @@ class Stages:
                     return None  # Nor has the original one, unless it selects nothing.
                 raise
             finite = {path: leaf for path, leaf in slopes.items() if comparing.finite_share({path: leaf}) == 1}
-            return self._judge(
-                case,
-                finite,
-                {path: got[path] for path in finite},
-                original,
-                narrow=self.narrows and _narrow(),
-                traced=True,
-            )
+            got = {path: got[path] for path in finite}
+            found = self._judge(case, finite, got, original, narrow=self.narrows and _narrow(), traced=True)
+            return None if found and self._is_at_a_kink(case, paths, finite, got) else found
         return None
+
+    def _is_at_a_kink(self, case: Case, paths: list[str], want: View, got: View) -> bool:
+        """Whether the original's slope jumps right here, and the rewrite has the one from the other side."""
+        for sign in (1, -1):
+            with contextlib.suppress(Inconclusive):
+                beside = self.sides.again(
+                    functools.partial(self.sides.original_gradient, _nudged(case, paths, sign), paths)
+                )
+                if _is_near(beside, got) and not _is_near(beside, want):
+                    return True
+        return False
 
     def _differentiable(self, trial: Trial) -> list[list[str]]:
         """Sets of leaves to try, since the original may hand a Python float to `math`."""
@@ -206,6 +215,24 @@ class Stages:
                 return None
             found = still
         return found
+
+
+def _nudged(case: Case, paths: list[str], sign: int) -> Case:
+    """Each float by a little, and by another share, so that ties come apart."""
+    random, values = np.random.default_rng(0), dict(case.values)
+    for path in (path for path in paths if path in values):
+        data = values[path].data
+        assert data is not None
+        step = sign * _NUDGE * random.uniform(0.5, 1, data.shape) * np.maximum(np.abs(data), 0.1)
+        values[path] = replace(values[path], data=np.asarray(data + step, data.dtype))
+    return replace(case, values=values)
+
+
+def _is_near(slopes: View, other: View) -> bool:
+    sizes = {path: comparing.magnitude(slopes[path]) for path in other}
+    return all(comparing.distance(slopes[p], other[p]) <= _NEAR * max(sizes[p], 1e-6) for p in other) and (
+        comparing.finite_share(other) == 1
+    )
 
 
 def _nearly_tied(case: Case, close_calls: list[tuple[float, float, bool]], traced: bool) -> bool:

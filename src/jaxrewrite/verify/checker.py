@@ -133,7 +133,7 @@ class Checker:
                 return Traced(reason=obstacle)
             job = Job(path=path, texts=(old_text, new_text), others=others, changes=changes, repairs=True)
             with self._pool.worker() as worker:
-                worker.deadline = time.monotonic() + self.settings.time_limit
+                worker.start_budget()
                 calls = recording.calls(path, root.function) if recording else []
                 trials = Trials(job, changes.whole(root.function), calls, worker)
                 case = working_input(trials).case()
@@ -153,7 +153,7 @@ class Checker:
         """What some code of the module does when it is traced on a recorded state. None if the trial shows nothing."""
         try:
             with self._pool.worker() as worker:
-                worker.deadline = time.monotonic() + self.settings.time_limit
+                worker.start_budget()
                 return trace_on(worker, path, text, question, state)
         except (Interrupted, WorkerLost, SyntaxError):
             return None
@@ -265,7 +265,7 @@ class Checker:
         try:
             with self._pool.worker() as worker:
                 start = time.monotonic()
-                worker.deadline = start + self.settings.time_limit
+                worker.start_budget()
                 verdict = Inquiry(job, function, recording, worker).verdict()
         except Interrupted as interruption:
             verdict = Verdict(status="unchecked", reason=str(interruption))

@@ -63,6 +63,8 @@ class Verdict:
     seconds: float = 0.0
     imported: tuple[str, ...] = ()
     """The other files of the project that the check ran."""
+    is_cut_short: bool = False
+    """Whether it ran out of time. A smaller change may not."""
 
     @property
     def agreed(self) -> bool:

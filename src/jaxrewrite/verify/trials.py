@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -145,7 +144,7 @@ class Trials:
 
     def can_spend(self, total: float) -> bool:
         """On a slow machine, fewer inputs and a verdict are better than the time limit."""
-        return self.spent < total and self.worker.deadline - time.monotonic() > self.worker.settings.time_limit * 0.3
+        return self.spent < total and self.worker.seconds_left > self.worker.settings.time_limit * 0.3
 
     def _ensure_loaded(self) -> Loaded:
         if self.worker.loaded is not self._load:

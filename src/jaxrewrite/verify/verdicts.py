@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from jaxrewrite.runner.toplevel import sounds_long
@@ -17,9 +18,11 @@ from jaxrewrite.verify.recording import Recording
 from jaxrewrite.verify.regions import Regions
 from jaxrewrite.verify.results import Verdict
 from jaxrewrite.verify.trials import Job, Trials, Unreachable
-from jaxrewrite.verify.workers import Worker, WorkerLost
+from jaxrewrite.verify.workers import OutOfTime, Worker, WorkerLost
 
 _MOST_CALLERS = 2
+_LEAST_INPUTS = 4
+"""That have to agree, and reach every line between them, for a check that is cut short to count."""
 _UNCOVERED = {
     "ran": "line {} never ran",
     "true": "the test at line {} was never true",
@@ -72,7 +75,15 @@ class Inquiry:
             )
         except Unreachable as obstacle:
             return self._verdict(status="unchecked", reason=str(obstacle), advice=obstacle.advice)
+        except OutOfTime as end:
+            return replace(self._cut_short(str(end)), is_cut_short=True)
         return self._sum_up()
+
+    def _cut_short(self, why: str) -> Verdict:
+        self.evidence.note(f"Fewer inputs than usual were tried, as {why}.")
+        if self.evidence.informative >= _LEAST_INPUTS and (verdict := self._sum_up()).agreed:
+            return verdict
+        return self._verdict(status="unchecked", reason=why, advice="--timeout gives it longer.")
 
     def _calls(self, subject: Subject) -> list[RecordedCall]:
         return self.recording.calls(self.job.path, subject.function, subject.statement) if self.recording else []
@@ -127,6 +138,9 @@ class Inquiry:
             trials = Trials(self.job, subject, self._calls(subject), self.worker)
             try:
                 Examination(trials, self.evidence, goals_in(s for body in bodies for s in body)).run(thorough=thorough)
+            except OutOfTime:
+                self._ran.add(subject.function)
+                raise
             finally:
                 self.evidence.imported |= trials.imported
             self._ran.add(subject.function)

@@ -21,10 +21,17 @@ from jaxrewrite.verify.results import CheckerError, CheckSettings
 PATIENCE = 3.0
 """Seconds that an original gets for one trace or one eager call when it is timed. Rewrites get ten times as long."""
 _START_SECONDS = 180
+_NO_ANSWER = object()
+_BUSY_MACHINE = 10
+"""How many times its budget a check may take by the clock. Waiting on an accelerator takes no processor time."""
 
 
 class Interrupted(Exception):
     """The check was cancelled, or is out of time. The text says which."""
+
+
+class OutOfTime(Interrupted):
+    """What it has found so far still counts."""
 
 
 class WorkerLost(Exception):
@@ -42,7 +49,8 @@ class Worker:
         self.settings, self.timing = settings, timing
         self.devices: tuple[str, ...] = ()
         self.cancelled = threading.Event()
-        self.deadline = float("inf")
+        self.seconds_left = self._deadline = float("inf")
+        """Of processor time, so that a busy machine does not change a verdict."""
         self.loaded: messages.Load | None = None
         self._xla_flags = ""
         self._process: subprocess.Popen[bytes] | None = None
@@ -50,6 +58,10 @@ class Worker:
     @property
     def holds_accelerator(self) -> bool:
         return self._process is not None and not all(map(_is_cpu, self.devices))
+
+    def start_budget(self) -> None:
+        self.seconds_left = self.settings.time_limit
+        self._deadline = time.monotonic() + _BUSY_MACHINE * self.settings.time_limit
 
     def use_flags(self, xla_flags: str) -> None:
         """Those that the program ran under. XLA reads them once, so others take a new process."""
@@ -106,12 +118,13 @@ class Worker:
         if self.devices:
             return
         self._send(messages.Start())
-        deadline, self.deadline = self.deadline - time.monotonic(), time.monotonic() + _START_SECONDS
+        left, deadline = self.seconds_left, self._deadline - time.monotonic()
+        self.seconds_left, self._deadline = float("inf"), time.monotonic() + _START_SECONDS
         try:
             answer: messages.Ready = self._wait(_START_SECONDS)
         except WorkerLost as lost:
             raise CheckerError(f"{processes.interpreter(self.settings)} cannot run the check: it {lost}") from None
-        self.deadline = time.monotonic() + deadline
+        self.seconds_left, self._deadline = left, time.monotonic() + deadline
         if answer.problem:
             self.stop()
             raise CheckerError(answer.problem)
@@ -134,26 +147,28 @@ class Worker:
 
     def _wait(self, cpu_seconds: float) -> Any:
         original, started = True, time.monotonic()
-        spent_before = self._usage()[0]
+        counted = spent_before = self._usage()[0]
         while True:
             if self.cancelled.is_set():
                 self.stop()
                 raise Interrupted("the check was cancelled")
-            if time.monotonic() > self.deadline:
+            if self.seconds_left <= 0 or time.monotonic() > self._deadline:
                 self.stop()
-                raise Interrupted(f"the check took more than {self.settings.time_limit:g} s")
+                raise OutOfTime(f"the check used up its {self.settings.time_limit:g} s")
             try:
                 answer = self._answers.get(timeout=0.05)
             except queue.Empty:
-                spent, megabytes = self._usage()
+                answer = _NO_ANSWER
+            spent, megabytes = self._usage()
+            self.seconds_left, counted = self.seconds_left - max(spent - counted, 0), spent
+            if answer is _NO_ANSWER:
                 asleep = time.monotonic() - started > cpu_seconds / 2 and spent - spent_before < 0.5 + cpu_seconds / 100
                 if spent - spent_before > cpu_seconds or (asleep and self.devices == ("cpu",)):
                     raise self._lost("does not finish", original) from None
                 if megabytes > self._memory_limit():
                     raise self._lost(f"needs more than {self._memory_limit()} MB", original) from None
-                continue
-            if isinstance(answer, messages.Running):
-                original, started, spent_before = answer.original, time.monotonic(), self._usage()[0]
+            elif isinstance(answer, messages.Running):
+                original, started, spent_before = answer.original, time.monotonic(), spent
             elif answer is None:
                 raise self._lost(self._cause_of_death(), original)
             else:

@@ -106,10 +106,9 @@ class Mover:
         for run in spans.runs(pieces, start, joins):
             is_repeated = bool(varying) or self.site.heat.calls > 1 or _has_loop(run.span)
             moved = run.span
-            if is_repeated and self.site.heat.is_hot(run.span):
-                helper = self._helper(
-                    run.span, start.after([*done, *run.before]), needed_after(run), varying, is_hot=True
-                )
+            facts = start.after([*done, *run.before])
+            if is_repeated and self.site.heat.is_hot(run.span) and _would_gain(run.span, facts):
+                helper = self._helper(run.span, facts, needed_after(run), varying, is_hot=True)
                 moved, is_moved = [self._called(helper, "step" if varying else "compiled")], True
             pieces = [s for s in pieces if s not in run.span or moved is run.span]
             done += [*run.before, *moved, *run.after]
@@ -307,6 +306,16 @@ def _computes(statement: ast.stmt, facts: Facts) -> bool:
     if not isinstance(statement, ast.Assign | ast.AugAssign | ast.AnnAssign | ast.Return) or statement.value is None:
         return False
     return spans.is_array_statement(statement, facts)
+
+
+def _would_gain(block: Block, facts: Facts) -> bool:
+    """Not if all that it does is to pass values on, or to call one function that has a jit already."""
+    kinds = ast.Call | ast.BinOp | ast.UnaryOp | ast.Compare | ast.Subscript | ast.AugAssign | ast.For | ast.While
+    operations = [node for node in names.walk(block) if isinstance(node, kinds) and not syntax.path_of(node)]
+    match operations:
+        case [ast.Call(function)] if callee := facts.scope.callee(function, facts):
+            return not callee.is_jitted
+    return bool(operations)
 
 
 def _has_loop(block: Block) -> bool:

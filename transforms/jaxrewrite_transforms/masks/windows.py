@@ -118,7 +118,7 @@ def _has_to_be_whole(site: Site, access: Access) -> bool:
         call, update, added = facts.call(node), Update.of(node), syntax.appended(node)
         operands = call.args if call and call.name in ("dot", "vdot", "multiply") else ()
         operands = (node.left, node.right) if isinstance(node, ast.BinOp) else operands
-        if (update and update.value in held) or (added and added[2] in held and site.place.loops):
+        if (update and update.value in held) or (added and added[2] in held and _is_stacked(site, added[0])):
             return True
         others = [part for part in operands if part not in held] if any(part in held for part in operands) else []
         for other in (other for other in others if syntax.path_of(other) and not facts.value(other).ragged):
@@ -128,6 +128,13 @@ def _has_to_be_whole(site: Site, access: Access) -> bool:
             if site.rank(facts.value(other)):
                 return True
     return False
+
+
+def _is_stacked(site: Site, items: str) -> bool:
+    """Whether the items of a list have to be of one shape."""
+    later = (site.facts.call(node) for node in names.walk(site.place.later) if site.place.in_python_loop)
+    stacks = (call for call in later if call and call.name in ("stack", "array", "asarray") and call.args)
+    return site.place.loops > 0 or any(syntax.path_of(call.args[0]) == items for call in stacks)
 
 
 def _read(site: Site, access: Access) -> ast.expr:
