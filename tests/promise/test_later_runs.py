@@ -352,3 +352,44 @@ def test_the_gradient_over_an_empty_mask_stays_zero(term):
     lib = f"def f(w, x):\n    m = x > 0\n    return jnp.sum({term})\n"
     text = later(lib, "print(float(jax.grad(f)(2.0, jnp.ones(3) * (-1 if LATER else 1))))", 0.0)
     assert bool(text) == ("vmap" not in term)
+
+
+TANK = """
+class Tank:
+    def __init__(self):
+        self.level, self.reads = jnp.ones(()), 0
+    @property
+    def drain(self):
+        {drain}
+def f(tank, xs):
+    for x in xs:
+        {body}
+    return {result}
+"""
+
+
+@pytest.mark.parametrize(
+    ("drain", "body", "result", "expected"),
+    [
+        ("return self.level / 2", "tank.level = tank.level - tank.drain * x", "tank.level", 0.5**10),
+        ("self.reads += 1; return 0.5", "xs = jnp.sin(xs) * tank.drain", "tank.reads", 10.0),
+    ],
+)
+def test_a_property_is_not_read_once_for_all_steps(drain, body, result, expected):
+    lib = TANK.format(drain=drain, body=body, result=result)
+    later(lib, "print(float(f(Tank(), jnp.ones(10))))", expected, slow=True)
+
+
+@pytest.mark.parametrize("data", ["np.ones(10)", "jnp.ones(10)"])
+def test_a_power_beside_data_gets_a_table_and_no_assertion_that_must_fail(data):
+    lib = loop("out = []", "out.append(a[i] * (1e9 / (i * 40 + 1) ** 4))", result="jnp.array(out)")
+    assert later(lib, f"print(float(f({data}, None)[9]))", 0.058880)
+
+
+def test_bytes_that_meet_a_scaled_counter_still_wrap_in_a_moved_loop():
+    lib = "class Box:\n    level = 0.0\ndef f(box, xs, k):\n    for i, x in enumerate(xs):\n"
+    lib += "        box.level = box.level * 0.5 + x * (i * k)\n    return box.level\n"
+    main = (
+        "f(Box(), jnp.ones(10, 'float16'), 9)\nprint(float(f(Box(), json.loads('[]') or jnp.full(10, 100, 'int8'), 9)))"
+    )
+    later(lib, main, -106.484375, slow=True)

@@ -24,6 +24,7 @@ from jaxrewrite.api import (
     library,
     names,
     pack,
+    quoted,
     syntax,
     tidy,
 )
@@ -220,6 +221,8 @@ class Mover:
                 continue
             callee = facts.scope.callee(node, facts) if node in called and isinstance(node, ast.expr) else None
             is_method = callee is not None and bool(callee.receiver)
+            if not is_method and isinstance(node, ast.Attribute):
+                self._require_plain_field(node, block, facts)
             if path not in found and not is_method:
                 word = re.findall(r"[^\W\d]\w*", path)[-1]
                 is_free = word not in taken and word not in found.values() and not facts.qualified(syntax.load(word))
@@ -234,6 +237,16 @@ class Mover:
         if any(_is_stored(path, block) for path in found) and _uses_whole(block, found):
             raise Blocked(block, "it calls a method that may read what it has just stored")
         return found
+
+    def _require_plain_field(self, node: ast.Attribute, block: Block, facts: Facts) -> None:
+        """A property is read once, before the block, where it may have been read again and again inside."""
+        members = self.scope.project.origins.members(node.value, node.attr, self.scope.original)
+        if any(member.is_property for member in members):
+            if syntax.root_of(node) in names.changes(block):
+                raise Blocked(
+                    node, f"{quoted(node)} may read what the same code stores", "keep that state in variables"
+                )
+            self.site.require_pure([ast.Return(node)], facts)
 
     def _is_holder(self, base: ast.Name, block: Block, facts: Facts) -> bool:
         """Whether it is an object or a dict that jit cannot take whole, or that the block stores to."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from dataclasses import replace
 
-from jaxrewrite.api import Predicate, Update, call, quoted, syntax
+from jaxrewrite.api import Predicate, Update, Value, call, quoted, syntax
 from jaxrewrite_transforms.masks import elementwise
 from jaxrewrite_transforms.masks.bounds import axis_of, definition, size_of
 from jaxrewrite_transforms.masks.broadcasting import Operand, as_entries, lined_up
@@ -71,7 +71,7 @@ def _blended(out: Writer, slot: Slot, method: str, value: Operand) -> ast.expr:
     new = full_of(_combined(out, method, old, value))
     _, mask = out.masked(old)
     if not _keeps_dtype(out, array, method, value):
-        is_array = isinstance(value, Selection) or method != "set" or out.value(new).kind == "array"
+        is_array = isinstance(value, Selection) or method != "set" or _is_never_a_number(out.value(new))
         template = "new.astype(x.dtype)" if is_array else "jnp.asarray(new).astype(x.dtype)"
         if syntax.literal(new) is not None:
             template = "jnp.array(new, x.dtype)"
@@ -143,3 +143,8 @@ def sent_to(out: Writer, index: Selection, sentinel: ast.expr) -> ast.expr:
     )
     wide = full if widened or index.coordinate is not None else out.expr("x.astype(int)", x=full)
     return out.expr("jnp.where(mask, index, sentinel)", mask=mask, index=wide, sentinel=sentinel)
+
+
+def _is_never_a_number(value: Value) -> bool:
+    """A scalar that is traced in one call may be a Python number in another."""
+    return value.kind == "array" and bool(value.rank)

@@ -58,11 +58,10 @@ def tabulated(loop: Loop) -> tuple[Block, Block, list[Input]]:
                 else:
                     site.rely_on(Predicate.SMALL_FACTOR, node)
             continue
+        alone = _is_of_the_counter(whole, loop, facts)
+        if risk == "overflow" and not alone and _is_safe_with_tables(whole, loop, facts):
+            continue  # The risk is in a part that can have a table.
         covered.update(names.walk(node))
-        others = names.reads(whole) - {index}
-        alone = (
-            index and loop.varying.isdisjoint(others) and not any(facts.traced(syntax.load(name)) for name in others)
-        )
         if alone and (node in always or not _may_raise(whole, str(index))):
             key = syntax.text(whole)
             if key not in inputs:
@@ -88,6 +87,23 @@ def tabulated(loop: Loop) -> tuple[Block, Block, list[Input]]:
         elif not site.options.port:
             raise precision.too_precise(node)
     return syntax.replace(body, chosen.get), prelude, list(inputs.values())
+
+
+def _is_of_the_counter(node: ast.expr, loop: Loop, facts: Facts) -> bool:
+    """And of nothing else that changes or is traced."""
+    others = names.reads(node) - {loop.steps.index}
+    is_fixed = loop.varying.isdisjoint(others) and not any(facts.traced(syntax.load(name)) for name in others)
+    return bool(loop.steps.index) and is_fixed
+
+
+def _is_safe_with_tables(whole: ast.expr, loop: Loop, facts: Facts) -> bool:
+    def choose(part: ast.AST) -> ast.expr | None:
+        if isinstance(part, ast.BinOp) and facts.value(part).dtype == "float" and _is_of_the_counter(part, loop, facts):
+            return ast.Constant(1.0)
+        return None
+
+    rest = syntax.replace(whole, choose)
+    return rest is not whole and not _risk(rest, facts, frozenset()) and not _scaling_risk(rest, facts, False)
 
 
 def _in_floats(product: ast.expr) -> ast.expr:

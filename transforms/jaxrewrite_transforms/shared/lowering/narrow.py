@@ -19,14 +19,20 @@ def note_counter_type(loop: Loop, body: Block) -> None:
             mine, theirs = facts.value(counter), facts.value(other)
             operands = [path for path in map(syntax.path_of, names.children(counter)) if path]
             is_scaled = isinstance(counter, ast.BinOp) and loop.steps.index in operands
-            if not (is_scaled or (mine.host and mine.traced and not mine.weak)) or theirs.host:
+            if not (is_scaled or (mine.host and mine.traced and not mine.weak)):
+                continue
+            arrays = _arrays_behind(other, loop, body)
+            if theirs.host:  # Mostly a Python number, but it may be an item of a NumPy array.
+                values = ((one, site.value(one)) for one in arrays)
+                arrays = [one for one, value in values if value.kind in ("array", "numpy") and value.rank != 0]
+            if theirs.host and not arrays:
                 continue
             narrow = widths.short_integers(site) if narrow is None else narrow
             if facts.value(node).dtype != "float" and widths.carries(other, narrow):
                 reason = f"{quoted(node)} wraps around in fewer than 32 bits, and with a traced counter it would not"
                 raise Blocked(node, reason, f"widen {quoted(other)} with astype first")
             if (mine.dtype == "int" or (is_scaled and mine.host and not mine.dtype)) and theirs.sure_dtype != "float":
-                for array in _arrays_behind(other, loop, body)[:1]:
+                for array in arrays[:1]:
                     site.rely_on(Predicate.WIDE, array)
 
 
