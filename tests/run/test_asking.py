@@ -98,6 +98,10 @@ HARMFUL = {
     "catches the error": {"body": "x = g(x) * u", "head": SWALLOWS},
     "shape of `x` changes from step to step: 4 to 6": {"body": "x = jnp.convolve(x, jnp.ones(3) * u)"},
     "length of `x` changes from step to step: 1 to 2": {"body": "x = [v * u for v in x + x[:1]]", "start": "[1.0]"},
+    "`x` changes from step to step: 5 to 15": {
+        "body": "x = g(x, u)",
+        "head": "def g(v, u):\n    return jnp.append(v, u)",
+    },
     "may reorder": {"body": "x = x + u\njax.debug.print('a')\njax.debug.print('b')"},
 }
 

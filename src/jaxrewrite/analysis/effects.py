@@ -84,6 +84,8 @@ def _effects(block: Sequence[ast.stmt], facts: Facts, own: frozenset[str], stack
                 once = Blocked(node, f"{quoted(node)} would run once, at trace time", MOVE_IT)
                 can_be_tried = isinstance(node, ast.With) or (isinstance(node, ast.Try) and bool(stack))
                 yield Doubt(node, here, once) if can_be_tried and isinstance(node, ast.With | ast.Try) else once
+            case ast.Subscript(base, ctx=ast.Store()) if root_of(node) not in own and _is_jax_array(base, here):
+                yield Blocked(node, f"it assigns to {quoted(node)}, and a JAX array cannot be changed", "use `.at[]`")
             case ast.Attribute(ctx=ast.Store()) | ast.Subscript(ctx=ast.Store()) if root_of(node) not in own:
                 yield Blocked(node, f"it stores to {quoted(node)}, which outlives it", "keep the value in a variable")
             case ast.AugAssign(ast.Name(name)) if name not in own and here.value(node.target).kind in ("list", "numpy"):
@@ -103,6 +105,11 @@ def _effects(block: Sequence[ast.stmt], facts: Facts, own: frozenset[str], stack
                 if node in called and here.scope.callee(node, here):
                     continue  # It was judged with what that call gives it.
                 yield from _of_function(function, ast.Call(node, [], []), here, stack)
+
+
+def _is_jax_array(node: ast.expr, facts: Facts) -> bool:
+    value = facts.value(node)
+    return value.kind == "array" and value.surely_traced and not (value.host or facts.scope.uses_torch)
 
 
 def _only_sets_precision(context: ast.expr, facts: Facts) -> bool:

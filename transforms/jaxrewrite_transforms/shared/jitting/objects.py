@@ -60,13 +60,15 @@ def is_held(region: Region, subject: str) -> bool:
 def require_immutable(region: Region, name: str) -> None:
     """A plain function, or an object that cannot be changed. jit is given what it reads of anything else."""
     source, scope = region.source_of(syntax.load(name)), region.scope
-    seen = [one for _, one in region.recorded_parts(name)]
+    parts = region.recorded_parts(name)
     origins = scope.project.origins.of(source, scope) if name != scope.receiver else ()
     classes = [one.what for one in origins if one.is_instance and isinstance(one.what, ast.ClassDef)]
     classes += [scope.owner] if name == scope.receiver and scope.owner else []
     methods = [one for one in origins if isinstance(one.what, Scope) and one.what.receiver and not one.wrappers]
     is_mutable = any(not _is_frozen(cls, scope) for cls in classes)
     is_mutable |= any(not _is_frozen(one.what.owner, scope) for one in methods if isinstance(one.what, Scope))
+    # Flax keeps its own books in a module that is frozen.
+    seen = [one for path, one in parts if not (classes and "._state" in path)]
     is_mutable |= any(one.kind in ("list", "dict", "numpy") for one in seen)
     is_mutable |= any(one.kind == "object" and not classes and not one.made_by.startswith(_PURE) for one in seen[:1])
     if is_mutable:

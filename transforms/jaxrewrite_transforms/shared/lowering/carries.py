@@ -7,6 +7,8 @@ import ast
 from jaxrewrite.api import Block, Blocked, Facts, Predicate, Site, Value, library, names, run, syntax, values
 from jaxrewrite_transforms.shared.iteration import dicts
 
+_FILL = "fill an array of fixed size"
+
 
 def carried(body: Block, live: frozenset[str]) -> list[str]:
     """Those that a step reads before it sets them, and those that outlive the loop and that a step may leave alone."""
@@ -17,6 +19,8 @@ def carried(body: Block, live: frozenset[str]) -> list[str]:
 def changes_type(site: Site, name: str, first: Value, later: Value) -> bool:
     """Whether the first step may give a carry another structure, shape or dtype. Raises if no loop could carry it."""
     _require_pytree(site, name, first, later)
+    if _was_seen_to_settle(site, name):
+        return True
     if first.kind == "none" or (first.kind == "unknown" and syntax.is_constant(site.scope.defaults.get(name), None)):
         return True
     if first.dtype == later.dtype == "bool" and first.kind == "number" and not later.rank:
@@ -60,22 +64,35 @@ def _stayed_a_scalar(site: Site, name: str, first: Value) -> bool:
     return is_promoted and bool(steps) and all(len(step) == 1 and not step[0][1].shape for step in steps)
 
 
+def _was_seen_to_settle(site: Site, name: str) -> bool:
+    """Whether the first step gave an array another shape or dtype. Raises if a later step resized it."""
+    stores = [s for s in names.walk_scope(site.statement) if isinstance(s, ast.Assign) and name in names.binds(s)]
+    if not set(stores) <= set(site.scope.top.original.nodes):
+        return False  # A rule has changed what it holds.
+    # A skipped step can put off the broadcast that gives it its shape.
+    full = ([step for step in one[1:] if all(seen.shape for _, seen in step)] for one in _steps(site, name))
+    _require_steady([one for one in full if one], site.statement, "shape")
+    pairs = (pair for first, second, *_ in _steps(site, name) for pair in zip(first, second, strict=False))
+    return any(old.kind == "jax" and (old.dtype, old.shape) != (new.dtype, new.shape) for (_, old), (_, new) in pairs)
+
+
 def _steps(site: Site, name: str) -> list[list[run.Parts]]:
     return site.scope.run.steps(syntax.line_of(site.statement), name)
 
 
 def _require_seen_steady(site: Site, name: str, at: ast.stmt, what: str) -> None:
     """For a carry that the text gives reason to doubt. If a later run makes it grow, `scan` raises."""
-    runs = [[[(path, seen.shape) for path, seen in step] for step in one] for one in _steps(site, name)]
-    advice = "fill an array of fixed size"
-    if not runs:
-        raise Blocked(at, f"the {what} of `{name}` may change from step to step", f"{advice}, or pass --run")
+    if not (runs := _steps(site, name)):
+        raise Blocked(at, f"the {what} of `{name}` may change from step to step", f"{_FILL}, or pass --run")
+    _require_steady(runs, at, what)
+
+
+def _require_steady(runs: list[list[run.Parts]], at: ast.stmt, what: str) -> None:
     for first, *later in runs:
-        for step in later:
-            if change := next(((a, b) for a, b in zip(first, step, strict=False) if a != b), None):
-                (path, old), (_, new) = change
-                sizes = f"{old[0]} to {new[0]}" if len(old) == len(new) == 1 else f"{old} to {new}"
-                raise Blocked(at, f"the {what} of `{path}` changes from step to step: {sizes} in the run", advice)
+        for (path, old), (_, new) in (pair for step in later for pair in zip(first, step, strict=False)):
+            if old.shape != new.shape:
+                sizes = " to ".join(str(one.shape[0] if len(one.shape) == 1 else one.shape) for one in (old, new))
+                raise Blocked(at, f"the {what} of `{path}` changes from step to step: {sizes} in the run", _FILL)
 
 
 def _require_pytree(site: Site, name: str, first: Value, later: Value) -> None:
@@ -93,9 +110,7 @@ def _require_pytree(site: Site, name: str, first: Value, later: Value) -> None:
                 raise Blocked(site.statement, f"`{name}` is a `{value.definition.name}`, which is not a pytree", advice)
     sizes = first.size(), later.size()
     if sizes[0] and sizes[1] and (sizes[0] - sizes[1]).constant:
-        raise Blocked(
-            site.statement, f"the length of `{name}` changes from step to step", "fill an array of fixed size"
-        )
+        raise Blocked(site.statement, f"the length of `{name}` changes from step to step", _FILL)
     if first.kind == later.kind == "list" and later.items is None:
         _require_seen_steady(site, name, site.statement, "length")
     if first.kind == "dict" and first.definition != values.ORDERED:
