@@ -65,24 +65,27 @@ def for_each_case(strategy, action, number, *, count=BATCH, shrink=False):
     seed(number)(limits(given(strategy)(lambda case: action(case))))()
 
 
-def hunt(kind, count, start, *, shrink=False, stop=False):
-    tally, seen = Counter(), set()
+def hunt(kind, count, start, *, shrink=False, without=None):
+    """With a guard switched off it stops at the first fault, and raises if the guard would not have prevented it."""
+    tally, seen, faulty = Counter(), set(), []
 
     def is_over():
-        return len(seen) >= count or (stop and tally["faults"])
+        return len(seen) >= count or (without and tally["faults"])
 
     def note(case):
         if kind.text(case) in seen or is_over():
             return
         seen.add(kind.text(case))
         try:
-            tally["rewritten" if kind.attempt(case) else "left alone"] += 1
+            with GUARDS[without]() if without else contextlib.nullcontext():
+                tally["rewritten" if kind.attempt(case) else "left alone"] += 1
         except Exception:
             if shrink:
                 seen.discard(kind.text(case))
                 raise
             tally["faults"] += 1
             print(f"--- fault\n{kind.text(case)}\n{traceback.format_exc(limit=-1)}", flush=True)
+            faulty.append(case)
         if len(seen) % 100 == 0:
             jax.clear_caches()
             print(f"{len(seen)} {kind.name}: {dict(tally)}", file=sys.stderr, flush=True)
@@ -91,6 +94,8 @@ def hunt(kind, count, start, *, shrink=False, stop=False):
     while not is_over():
         batch += 1
         for_each_case(kind.strategy(batch), note, start * 100_000 + batch, count=kind.batch, shrink=shrink)
+    for case in faulty if without else ():
+        kind.attempt(case)
     return tally
 
 
@@ -113,8 +118,7 @@ def main():
     faults = 0
     for kind, count, guards in kinds:
         if count and options.without in (None, *guards):
-            with guards[options.without]() if options.without else contextlib.nullcontext():
-                tally = hunt(kind, count, options.seed, shrink=options.shrink, stop=bool(options.without))
+            tally = hunt(kind, count, options.seed, shrink=options.shrink, without=options.without)
             counts = ", ".join(f"{tally[outcome]} {outcome}" for outcome in ("rewritten", "left alone", "faults"))
             print(f"{tally.total()} {kind.name}: {counts}")
             faults += tally["faults"]

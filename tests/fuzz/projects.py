@@ -182,6 +182,14 @@ OTHER_STATES = (
     "setattr(parts, 'GAIN', -2.0)",
     "np.negative(parts.TABLE, parts.TABLE)",
 )
+# What a later command could change to upset code that has this text. Chance alone pairs them too seldom.
+UPSETS = {
+    "xs[1]\nreturn total": OTHER_DATA[2],
+    "(i * k)": OTHER_DATA[2],
+    "gauge.start": OTHER_STATES[3],
+    "parts.GAIN": OTHER_STATES[4],
+    "parts.TABLE": OTHER_STATES[5],
+}
 HOOKS = ("parts.halve", "parts.clip", "parts.noted", "parts.scaler(3)", "parts.ticker()", "parts.Ramp()", "jnp.abs")
 GAUGES = ("Gauge", "Steep", "Wearing", "Logging")
 CALLS = (
@@ -216,6 +224,11 @@ def projects(draw):
         "core": f"import parts\n\n\ndef work(xs, k, hook, gauge, keys):\n{textwrap.indent(body, '    ')}\n",
         "front": FRONT,
     }
+
+    def upsetting(choices):
+        aimed = [upset for text, upset in UPSETS.items() if text in body and upset in choices]
+        return one([*aimed * len(choices), *choices])
+
     work = one(("core.work", "front.work", "front.relay"))
     lines = [
         "import core, front, parts",
@@ -232,10 +245,10 @@ def projects(draw):
         steps = [
             f"xs, hook, gauge = {one(DATA)}, {one(HOOKS)}, parts.{one(GAUGES)}()",
             f"word = json.loads({json.dumps(one(OTHER_DTYPES))!r})",
-            f"xs = json.loads('{{}}').get(LATER, {one(OTHER_DATA)}) if LATER else xs",
+            f"xs = json.loads('{{}}').get(LATER, {upsetting(OTHER_DATA)}) if LATER else xs",
             f"result = {call}",
             # What a jit of the program's own has frozen is none of our business.
-            *([] if is_jitted else [f"if LATER: {one(OTHER_STATES)}", f"result = {call}"]),
+            *([] if is_jitted else [f"if LATER: {upsetting(OTHER_STATES)}", f"result = {call}"]),
             SHOWN if is_jitted else one(USES[kind]),
             "print(len(parts.CALLS), gauge.reads)",
         ]

@@ -16,5 +16,4 @@ def test_generated_code_keeps_its_behaviour(kind, seed):
 @pytest.mark.slow
 @pytest.mark.parametrize("guard", GUARDS)
 def test_the_hunt_notices_a_missing_guard(guard):
-    with GUARDS[guard]():
-        assert hunt(Projects() if guard in OF_PROJECTS else Functions(), 1500, 1, stop=True)["faults"]
+    assert hunt(Projects() if guard in OF_PROJECTS else Functions(), 1500, 1, without=guard)["faults"]

@@ -12,7 +12,11 @@ _INTEGERS = frozenset({"int8", "uint8", "int16", "uint16"})
 
 def has_short_floats(site: Site) -> bool:
     """A running total in 16 bits rounds at each step, and stalls where `sum` and `cumsum` go on."""
-    return bool(_passed(site, _FLOATS)) or _names_one(site.scope.top.body, _FLOATS)
+    return bool(given_short_floats(site)) or _names_one(site.scope.top.body, _FLOATS)
+
+
+def given_short_floats(site: Site) -> set[str]:
+    return _passed(site, _FLOATS)
 
 
 def has_short_numbers(site: Site) -> bool:

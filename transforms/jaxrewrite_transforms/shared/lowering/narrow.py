@@ -33,7 +33,8 @@ def note_counter_type(loop: Loop, body: Block) -> None:
                 raise Blocked(node, reason, f"widen {quoted(other)} with astype first")
             if (mine.dtype == "int" or (is_scaled and mine.host and not mine.dtype)) and theirs.sure_dtype != "float":
                 for array in arrays[:1]:
-                    site.rely_on(Predicate.WIDE, array)
+                    # A float of any width keeps its dtype beside a traced counter.
+                    site.rely_on(Predicate.FLOAT if array in widths.given_short_floats(site) else Predicate.WIDE, array)
 
 
 def _arrays_behind(node: ast.expr, loop: Loop, body: Block) -> list[str]:
