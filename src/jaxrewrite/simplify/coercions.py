@@ -10,6 +10,7 @@ from jaxrewrite.analysis.facts import Facts
 from jaxrewrite.analysis.library import LibraryCall
 from jaxrewrite.analysis.names import binds, reads
 from jaxrewrite.analysis.needs import table_kind
+from jaxrewrite.analysis.run import PYTHON_NUMBERS
 from jaxrewrite.analysis.syntax import (
     Block,
     Update,
@@ -55,7 +56,7 @@ def _plain(context: Context, site: Site, node: ast.expr, facts: Facts) -> ast.ex
     operand, dtype = call.args[0], call.dtype_argument()
     value = facts.value(operand)
     if call.name in ("array", "asarray", "astype") and _is_jax_array(value):
-        if _may_be_numpy(context, operand, facts):
+        if _may_be_numpy(context, operand, facts) or _was_a_python_number(site, operand):
             return None
         is_kept = dtype is None or (text(dtype) == "bool" and value.sure_dtype == "bool")
         return operand if is_kept else None
@@ -72,6 +73,11 @@ def _may_be_numpy(context: Context, operand: ast.expr, facts: Facts) -> bool:
     """An argument of a port is taken for a JAX array only because of the very conversion that is in question."""
     is_ported = Mark("ported") in context.session.ledger and root_of(operand) in facts.scope.top.parameters
     return is_ported or table_kind(operand, facts) == "numpy"
+
+
+def _was_a_python_number(site: Site, operand: ast.expr) -> bool:
+    """A value that is traced under the project's `jit` may be a plain number in another call."""
+    return any(seen.kind in PYTHON_NUMBERS for _, seen in site.scope.run.passed(text(operand)))
 
 
 def _is_jax_array(value: Value) -> bool:

@@ -26,9 +26,12 @@ class Numbers:
     is_data: bool = False
     """Whether the project computes it or reads it in, so that next time it may be anything."""
     is_float: bool = False
+    is_state: bool = False
+    """Whether it is read from an object, which code that we cannot follow may set."""
 
     def __or__(self, other: Numbers) -> Numbers:
-        return Numbers(self.examples | other.examples, self.is_data or other.is_data, self.is_float or other.is_float)
+        flags = self.is_data or other.is_data, self.is_float or other.is_float, self.is_state or other.is_state
+        return Numbers(self.examples | other.examples, *flags)
 
 
 def require_same_numbers(region: Region, traced: Sequence[str]) -> None:
@@ -87,6 +90,7 @@ def _given(region: Region, name: str) -> Numbers:
         frozenset(number for number in numbers if isinstance(number, int | float)),
         is_data=is_number and (not made or any(number is None and value.host for number, value in made)),
         is_float=any(one.kind == "float" for one in seen) or any(v.host and v.dtype == "float" for _, v in made),
+        is_state=isinstance(region.source_of(syntax.load(name)), ast.Attribute | ast.Subscript),
     )
 
 
@@ -108,7 +112,8 @@ def _why_it_differs(node: ast.BinOp | ast.Compare, left: Numbers | None, right: 
                 return rounds
             case ast.Sub():
                 is_near = any(a and b and 0 < abs(a - b) < NEAR * abs(a) for a in firsts for b in seconds)
-                return rounds if is_near or (both.is_data and both.is_float) else ""
+                may_be_near = both.is_data or (left and right and both.is_state)
+                return rounds if is_near or (may_be_near and both.is_float) else ""
         is_extreme = any(n and not 1 / _FAR_FROM_ONE < abs(n) < _FAR_FROM_ONE for n in both.examples)
         return rounds if is_extreme and not isinstance(node.op, ast.Add) else ""
     factors = [syntax.integer(side) or 0 for side in (node.left, node.right)]
