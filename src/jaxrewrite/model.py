@@ -135,6 +135,10 @@ class Parameter:
     dtype: str | None
 
 
+Sites = frozenset[tuple[str, int]]
+"""By file and line, since another form of one site may come under another rule."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Candidate:
     """One way to make a change. `edits` and `imports` are those in the file of its first site."""
@@ -167,6 +171,10 @@ class Candidate:
     parameters: tuple[Parameter, ...] = ()
     """Generated inputs start from these."""
 
+    @property
+    def sites(self) -> Sites:
+        return frozenset(finding.place for finding in self.findings)
+
 
 @dataclass(frozen=True, order=True)
 class FailingRoot:
@@ -190,8 +198,8 @@ class Change:
 
     findings: tuple[Finding, ...]
     functions: tuple[str, ...]
-    candidates: Callable[[], Iterator[Candidate]] = field(compare=False, repr=False)
-    """Yields distinct candidates, best first. Each is built and formatted only when asked for."""
+    candidates: Callable[..., Iterator[Candidate]] = field(compare=False, repr=False)
+    """Yields distinct candidates, best first, each built when asked for. Given `Sites`, it rewrites only those."""
     paths: tuple[str, ...] = ()
     """The files that it may edit, that of its first site first."""
     places: frozenset[tuple[str, str]] = frozenset()

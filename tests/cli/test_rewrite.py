@@ -93,11 +93,15 @@ def test_only_what_agreed_is_written(run, judge, status, written):
     assert (read("m.py") != SQUARES) == written
 
 
-def test_a_caller_is_checked_again_with_its_rewritten_callee(run, judge):
+def test_a_caller_has_to_agree_with_its_rewritten_callee_in_place(run, judge, monkeypatch):
     caller = "\n\ndef helper(xs):\n    return positive_total(xs)\n\n\ndef both(xs):\n"
     caller += "    return jnp.sum(xs[xs < 0]) + helper(xs)\n"
     lay_out({"m.py": MASKED + caller})
-    judge.verdict = lambda *_: AGREED if len(judge.checked) < 3 else Verdict(status="differed", reason="x")
+
+    def check(self, path, old, new, *_, **__):
+        return AGREED if "xs[xs" in new else Verdict(status="differed", reason="x")
+
+    monkeypatch.setattr("jaxrewrite.verify.Checker.check", check)
     done = run("rewrite", "m.py", "--write", "--jobs", "1")
     assert "differed: together with the rewrite of positive_total" in done.err
     assert ("xs[xs > 0]" in read("m.py"), "xs[xs < 0]" in read("m.py")) == (False, True)

@@ -5,7 +5,7 @@ from projects import AGREED
 
 from jaxrewrite.model import Candidate, Edit, Finding, Observed
 from jaxrewrite.pipeline import timing, wording
-from jaxrewrite.pipeline.selection import MAX_CHECKS, select, without_recompiling_first
+from jaxrewrite.pipeline.selection import MAX_OVERRUNS, select, without_recompiling_first
 from jaxrewrite.verify import Measurement, Timing, Verdict
 
 A, B = (Finding(rule="loop-x", line=n, end_line=n, column=0, message="", function="f") for n in (1, 2))
@@ -18,14 +18,17 @@ def form(name, *findings, **fields):
     return Candidate(form=name, edits=(Edit(1, 2, name),), findings=findings or (A, B), **fields)
 
 
-def choose(verdicts, **options):
+def choose(verdicts, parts=False, **options):
     checked = []
 
     def judge(candidate):
         checked.append(candidate.form)
         return verdicts[candidate]
 
-    return select((A, B), iter(verdicts), judge, **options), checked
+    def offer(sites):
+        return (one for one in verdicts if one.sites == sites or (parts and one.sites < sites))
+
+    return select((A, B), offer, judge, **options), checked
 
 
 def test_the_first_that_agrees_is_taken():
@@ -40,9 +43,7 @@ def test_want_of_inputs_ends_the_search(unchecked, state):
 
 
 def test_a_group_that_overruns_is_split():
-    outcome, checked = choose(
-        {form("a"): replace(NO_INPUTS, is_cut_short=True), form("b"): AGREED, form("c", A): AGREED}
-    )
+    outcome, checked = choose({form("a"): replace(NO_INPUTS, lacks="time"), form("b"): AGREED, form("c", A): AGREED})
     assert (outcome.state, outcome.left, checked) == ("accepted", (B,), ["a", "c"])
 
 
@@ -57,11 +58,47 @@ def test_unchecked_does_not_let_through_a_change_that_differed():
     assert outcome.state == "differed"
 
 
-def test_attempts_are_bounded_and_reach_the_subsets():
-    verdicts = {form(f"{n}{len(sites)}", *sites): DIFFERED for sites in [(A, B), (A,), (B,)] for n in range(9)}
-    outcome, checked = choose(verdicts)
-    assert (outcome.state, len(checked)) == ("differed", MAX_CHECKS)
-    assert "01" in checked
+MANY = tuple(replace(A, line=n, end_line=n) for n in range(1, 17))
+
+
+def sift(verdict_of, forms=("first", "second")):
+    def offer(sites):
+        chosen = [one for one in MANY if one.place in sites]
+        return (form(f"{name} {sorted(sites)}", *chosen) for name in forms)
+
+    def judge(candidate):
+        checked.append(candidate)
+        return verdict_of({line for _, line in candidate.sites}, candidate.form.split()[0])
+
+    checked = []
+    return select(MANY, offer, judge), checked
+
+
+@pytest.mark.parametrize("culprits", [{11}, {1, 16}, {4, 5}])
+def test_a_group_of_any_size_loses_only_the_sites_that_differ(culprits):
+    def verdict_of(lines, _):
+        return replace(DIFFERED, reason=f"at {sorted(lines & culprits)}") if lines & culprits else AGREED
+
+    outcome, checked = sift(verdict_of)
+    assert (outcome.state, {one.line for one in outcome.left}) == ("accepted", culprits)
+    assert all(f"at [{one.line}]" in wording.why_left(outcome, one) for one in outcome.left)
+    assert len(checked) <= 2 + 9 * len(culprits)
+
+
+def test_a_site_that_differs_gets_its_next_form():
+    outcome, _ = sift(lambda lines, name: DIFFERED if 1 in lines or (16 in lines and name == "first") else AGREED)
+    assert ([one.line for one in outcome.left], outcome.candidate.form.split()[0]) == ([1], "second")
+
+
+def test_the_site_that_differs_is_blamed_when_nothing_agrees():
+    outcome, _ = sift(lambda lines, _: DIFFERED if 3 in lines else UNCOVERED)
+    assert (outcome.state, outcome.line) == ("differed", 3)
+
+
+@pytest.mark.parametrize(("lacks", "checks"), [("time", MAX_OVERRUNS), ("budget", 1)])
+def test_the_search_ends_when_time_does(lacks, checks):
+    outcome, checked = sift(lambda *_: replace(NO_INPUTS, lacks=lacks))
+    assert (outcome.state, len(checked)) == ("unchecked", checks)
 
 
 def test_an_unsafe_form_is_only_offered():
@@ -69,7 +106,7 @@ def test_an_unsafe_form_is_only_offered():
     outcome, checked = choose({unsafe: AGREED}, unchecked=True)
     assert (outcome.state, checked) == ("unsafe", [])
     assert choose({unsafe: AGREED}, unsafe=True)[0].state == "accepted"
-    partial, _ = choose({form("a", A): AGREED, unsafe: AGREED})
+    partial, _ = choose({form("a", A): AGREED, unsafe: AGREED}, parts=True)
     assert "gradients, which takes --unsafe" in wording.why_left(partial, B)
 
 
@@ -108,6 +145,23 @@ def measured(before, after, **fields):
 def test_what_counts_as_slower(recompiles, seen, measurement, cause):
     reason = timing.slowdown(form("scan", recompiles=recompiles), measurement, {"f": seen})
     assert cause in reason if cause else reason == ""
+
+
+@pytest.mark.parametrize(
+    ("seen", "before", "after", "is_gain"),
+    [
+        (Observed(eager_calls=2), {"eager_time": 1.0}, {"eager_time": 0.9}, False),
+        (Observed(eager_calls=2), {"eager_time": 1.0}, {"eager_time": 0.5}, True),
+        (Observed(eager_calls=2), {"eager_time": 1.0, "trace_size": 90}, {"eager_time": 1.0, "trace_size": 9}, False),
+        (Observed(traced_calls=2), {"jitted_time": 1.0, "trace_size": 90}, {"jitted_time": 1.0, "trace_size": 9}, True),
+        (Observed(traced_calls=2), {"jitted_time": 1.0, "trace_size": 9}, {"jitted_time": 1.0, "trace_size": 9}, False),
+        (Observed(eager_calls=2), {"eager_time": 1.0}, {"eager_time": 1.0, "jitted_time": 1.0}, True),
+    ],
+)
+def test_what_counts_as_a_gain(seen, before, after, is_gain):
+    timings = {"original": Timing(label="", **before), "rewritten": Timing(label="", **after)}
+    reason = timing.no_gain(form("vmap"), Measurement(function="f", timings=timings), {"f": seen})
+    assert reason == "" if is_gain else reason.startswith("no measurable change")
 
 
 def test_a_port_that_loses_to_numpy_says_so():

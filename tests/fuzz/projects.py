@@ -103,6 +103,8 @@ TERMS = (
     "parts.clip({x})",
     "{x} + i",
     "{x} * (i * k)",
+    "{x} * i",
+    "({x} + 20 * i)",
     "float({x}) * 0.1",
     "math.cos({x})",
     "np.tanh({x})",
@@ -185,7 +187,7 @@ OTHER_STATES = (
 # What a later command could change to upset code that has this text. Chance alone pairs them too seldom.
 UPSETS = {
     "xs[1]\nreturn total": OTHER_DATA[2],
-    "(i * k)": OTHER_DATA[2],
+    **dict.fromkeys(("(i * k)", " * i"), OTHER_DATA[2]),
     "gauge.start": OTHER_STATES[3],
     "parts.GAIN": OTHER_STATES[4],
     "parts.TABLE": OTHER_STATES[5],

@@ -221,3 +221,34 @@ def test_a_mapped_method_is_replayed_with_its_key_and_the_script_s_functions(key
         recording = checker.record("python main.py", {tmp_path / "walker.py": (), tmp_path / "main.py": ()})
         verdict = checker.check(tmp_path / "walker.py", old, old.replace("x * 2", "x + x"), None, recording)
     assert (verdict.status, verdict.generated) == ("agreed", 0)
+
+
+WARMING = """
+import jax.numpy as jnp
+
+
+def warm(level, steps):
+    for _ in range(steps):
+        level = level + 1000
+    return level
+"""
+
+
+def test_a_long_loop_is_compared_from_its_last_recorded_step(checker, project):
+    path = project / "warming.py"
+    path.write_text(WARMING)
+    command = f"{sys.executable} -c 'import warming; warming.warm(warming.jnp.ones(3), 5000)'"
+    recording = checker.record(command, {path: ["warm"]})
+    wrong = WARMING.replace("for _ in range(steps):\n        level = level + 1000", "level = level + 1000 * steps")
+    assert checker.check(path, WARMING, wrong, recording=recording).agreed
+    wrong = wrong.replace("return level", "return jnp.where((level > 4e6) & (level < 6e6), 0, level)")
+    assert "last recorded step" in checker.check(path, WARMING, wrong, recording=recording).reason
+
+
+def test_a_difference_is_laid_to_the_callee_that_has_it(checker, project):
+    path = project / "layers.py"
+    old = "import jax.numpy as jnp\n\n\ndef outer(x):\n    return inner(x) * 2\n\n\ndef inner(x):\n    return x + 1\n"
+    path.write_text(old)
+    recording = checker.record(f"{sys.executable} -c 'import layers; layers.outer(layers.jnp.ones(3))'", {path: ()})
+    new = old.replace("inner(x) * 2", "2 * inner(x)").replace("x + 1", "x + 2")
+    assert checker.check(path, old, new, recording=recording).function == "inner"

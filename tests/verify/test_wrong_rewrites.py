@@ -3,6 +3,7 @@
 import itertools
 import subprocess
 import sys
+import time
 
 import pytest
 
@@ -175,4 +176,11 @@ def test_what_was_found_before_the_deadline_counts(check, monkeypatch, requests,
 
     monkeypatch.setattr(Worker, "ask", ending)
     verdict = check(function("xs", "return xs * 2"), function("xs", "return xs + xs"))
-    assert (verdict.status, verdict.is_cut_short) == (status, True)
+    assert (verdict.status, "used up its" in f"{verdict} {verdict.details()}") == (status, True)
+
+
+def test_a_budget_for_all_checks_ends_the_one_that_is_running(check, checker, monkeypatch):
+    monkeypatch.setattr(checker, "deadline", time.monotonic() + 1)
+    verdict = check(function("xs", "return xs + sum(range(10**12))"), function("xs", "return xs"))
+    later = check(function("xs", "return xs * 2"), function("xs", "return xs + xs"))
+    assert (verdict.lacks, later.lacks) == ("budget", "budget")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import click
@@ -11,9 +12,10 @@ import click
 from jaxrewrite.cli import findings
 from jaxrewrite.cli.console import Console, count
 from jaxrewrite.cli.inputs import Inputs
-from jaxrewrite.cli.options import Shared, finding_options, path_options
+from jaxrewrite.cli.options import Shared, finding_options, path_options, require_functions
 from jaxrewrite.model import INTERNAL_ERROR, Options, SourceError
 from jaxrewrite.pipeline.survey import Survey, survey_document, survey_files
+from jaxrewrite.source import Document
 
 _EXAMPLES = """\b
 Examples:
@@ -85,3 +87,20 @@ def survey_all(
     # A file that was not asked for may be reached from several that were.
     fullest = {one.path: one for one in sorted(surveys, key=lambda one: len(one.proposal.findings))}
     return [survey for survey in surveys if fullest[survey.path] is survey]
+
+
+def surveyed_jobs(
+    inputs: Inputs, shared: Shared, console: Console, functions: tuple[str, ...] = ()
+) -> list[tuple[Document, Options]]:
+    """The files in which there is something to record, check or report."""
+    chosen = {
+        found.path: replace(shared.options(found.settings, quiet=not functions), functions=functions)
+        for found in inputs.files
+    }
+    jobs = []
+    for survey in survey_all(list(chosen.items()), shared, inputs, console, watch=True):
+        if survey.document and survey.path in chosen:
+            inputs.report_cells(survey.document)
+            jobs.append((survey.document, chosen[survey.path]))
+    require_functions(functions, [document for document, _ in jobs])
+    return jobs

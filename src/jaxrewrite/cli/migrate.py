@@ -11,7 +11,7 @@ from typing import Any
 import click
 
 from jaxrewrite.cli import options, verdicts
-from jaxrewrite.cli.check import survey_all
+from jaxrewrite.cli.check import surveyed_jobs
 from jaxrewrite.cli.console import Console, count
 from jaxrewrite.cli.inputs import Inputs
 from jaxrewrite.cli.options import Shared, Sizes
@@ -22,7 +22,6 @@ from jaxrewrite.migrate.journal import Journal
 from jaxrewrite.migrate.migration import Migration, in_shard
 from jaxrewrite.migrate.report import Report
 from jaxrewrite.pipeline.judging import Policy
-from jaxrewrite.pipeline.rewriter import Job
 from jaxrewrite.project.files import real
 from jaxrewrite.source import load_settings, shown_path
 
@@ -53,6 +52,9 @@ def _shard(_: click.Context, __: click.Parameter, value: str) -> tuple[int, int]
 )
 @options.function_option
 @click.option("--shard", default="1/1", metavar="I/N", callback=_shard, help="Only this part of the files.")
+@click.option(
+    "--budget", type=click.IntRange(1), metavar="SECONDS", help="For all checks together, costliest code first."
+)
 @click.option("--fresh", is_flag=True, help="Record and check again, instead of resuming.")
 @click.option("--undo", is_flag=True, help="Put back the files that the last --write changed.")
 @options.checking_options
@@ -69,6 +71,7 @@ def migrate(
     reports: tuple[Path, ...],
     functions: tuple[str, ...],
     shard: tuple[int, int],
+    budget: int | None,
     fresh: bool,
     undo: bool,
     unchecked: bool,
@@ -97,7 +100,7 @@ def migrate(
                 return 1
         inputs = Inputs(["."], shared, console)
         inputs.files = [found for found in inputs.files if in_shard(found.path, *shard)]
-        jobs = _jobs(inputs, shared, console, functions)
+        jobs = surveyed_jobs(inputs, shared, console, functions)
         migration = Migration(
             root=root,
             state=state,
@@ -110,6 +113,7 @@ def migrate(
             write=write,
             commit=commit,
             fresh=fresh,
+            budget=budget or float("inf"),
             progress=console.progress,
             say=console.say,
             warn=console.warn,
@@ -142,21 +146,6 @@ def _undo(console: Console, journal: Journal | None) -> int:
         console.error(problem)
     console.say(f"Put back {count(len(restored), 'file')}." if journal else "There is no migration to undo.")
     return int(bool(problems))
-
-
-def _jobs(inputs: Inputs, shared: Shared, console: Console, functions: tuple[str, ...]) -> list[Job]:
-    """The files in which there is something to record, check or report."""
-    chosen = {
-        found.path: replace(shared.options(found.settings, quiet=not functions), functions=functions)
-        for found in inputs.files
-    }
-    jobs = []
-    for survey in survey_all(list(chosen.items()), shared, inputs, console, watch=True):
-        if survey.document and survey.path in chosen:
-            inputs.report_cells(survey.document)
-            jobs.append((survey.document, chosen[survey.path]))
-    options.require_functions(functions, [document for document, _ in jobs])
-    return jobs
 
 
 def _tell(console: Console, migration: Migration, verbose: bool) -> None:

@@ -11,11 +11,17 @@ from typing import Any
 import click
 
 from jaxrewrite.cli import options, verdicts
+from jaxrewrite.cli.check import surveyed_jobs
 from jaxrewrite.cli.console import Console
+from jaxrewrite.cli.inputs import Inputs
 from jaxrewrite.cli.options import Shared
+from jaxrewrite.migrate import baselines
+from jaxrewrite.migrate.suite import run_suite
 from jaxrewrite.pipeline.remedies import rules_for
+from jaxrewrite.pipeline.rewriter import Rewriter
 from jaxrewrite.verify import Checker, Recording
 from jaxrewrite.verify.costs import Line
+from jaxrewrite.verify.recording import Conditions
 
 _EXAMPLES = """\b
 Examples:
@@ -43,7 +49,14 @@ def profile(console: Console, /, form: str, **given: Any) -> int:
         raise click.UsageError("Give the command to profile, as in --run 'python train.py'.")
     with Checker(shared.check_settings(settings)) as checker:
         verdicts.announce_runs(console, checker, command, "once")
-        recording = checker.record(command, {}, echo=_pass_on)
+        # It watches what `migrate` would, so that this run can be that one's first.
+        project = baselines.state_of_project(command, checker.settings)
+        targets = Rewriter(checker, spreads=True).targets(
+            surveyed_jobs(Inputs(["."], shared, console), shared, console)
+        )
+        conditions = Conditions(keeps_files_in=checker.scratch_folder(), is_before_checks=False)
+        run, recording = run_suite(checker, command, targets, conditions, echo=_pass_on)
+        baselines.hand_over(project, targets, run, recording)
         lines = [line for line in recording.ledger.lines() if line.seconds >= _LEAST_SECONDS]
         rules = rules_for(lines, recording, shared.options(settings, quiet=True))
     if form == "json":

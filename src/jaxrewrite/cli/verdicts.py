@@ -16,7 +16,7 @@ from jaxrewrite.runner.watching import MODULE
 from jaxrewrite.source import Document, shown_path
 from jaxrewrite.verify import Checker, Measurement, Recording
 
-COLOURS = {"agreed": "green", "differed": "red", "unchecked": "yellow"}
+COLOURS = {"agreed": "green", "confirmed": "green", "differed": "red", "unchecked": "yellow"}
 _ROOT_COLOURS = {"runs": "green", "fails": "red", "unknown": "yellow"}
 _OUTPUT_LINES = 8
 

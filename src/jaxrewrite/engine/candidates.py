@@ -11,12 +11,11 @@ from jaxrewrite.analysis.scope import Scope
 from jaxrewrite.analysis.values import Value
 from jaxrewrite.assumptions import Assumption
 from jaxrewrite.engine.attempts import Attempt, attempt, converting, edits_of, is_debugging, tidied
-from jaxrewrite.model import Candidate, FailingRoot, Finding, Parameter, Patch
+from jaxrewrite.model import Candidate, FailingRoot, Finding, Parameter, Patch, Sites
 from jaxrewrite.project.results import Conversion
 from jaxrewrite.rewriting.session import Cost, Mark, Note
 
 Kept = TypeVar("Kept")
-Skipped = frozenset[tuple[str, int]]
 MAX_SUBSETS = 4
 UNSIMPLIFIED = "unsimplified"
 
@@ -40,7 +39,7 @@ def groups(attempts: Sequence[Attempt], roots: Mapping[Scope, Sequence[FailingRo
     return [members for _, members in found]
 
 
-def with_companions(attempts: Sequence[Attempt], form: str = "", skipped: Skipped = frozenset()) -> list[Attempt]:
+def with_companions(attempts: Sequence[Attempt], form: str = "", skipped: Sites = frozenset()) -> list[Attempt]:
     """These attempts, callers first, with each callee that they need rewritten and each caller that has to convert."""
     done = {one.scope: one for one in attempts}
     asked: dict[Scope, dict[str, Value]] = {}
@@ -74,9 +73,10 @@ def findings_of(attempts: Sequence[Attempt]) -> tuple[Finding, ...]:
     return tuple(found[key] for key in sorted(found))
 
 
-def candidates(first: Sequence[Attempt]) -> Iterator[Candidate]:
+def candidates(first: Sequence[Attempt], only: Sites | None = None) -> Iterator[Candidate]:
+    """Without `only`, the forms of a small change are followed by its parts, for a menu to offer."""
     seen, unsafe = set(), []
-    for form, attempts in _simplified_first(first):
+    for form, attempts in _simplified_first(first, only):
         candidate = _candidate(first, attempts, form)
         if candidate and candidate.patches not in seen:
             seen.add(candidate.patches)
@@ -87,32 +87,42 @@ def candidates(first: Sequence[Attempt]) -> Iterator[Candidate]:
     yield from unsafe
 
 
-def _simplified_first(first: Sequence[Attempt]) -> Iterator[tuple[str, Sequence[Attempt]]]:
+def _simplified_first(first: Sequence[Attempt], only: Sites | None) -> Iterator[tuple[str, Sequence[Attempt]]]:
     """Once each form of all the sites has been offered, the first comes again as the rules left it."""
-    plain, places = with_companions(first), {finding.place for finding in findings_of(first)}
-    fallbacks = [(UNSIMPLIFIED, plain)]
-    for form, skipped, attempts in _variants(first):
+    left_out = frozenset() if only is None else _places(first) - only
+    start = _again(first, "", left_out) if left_out else first
+    fallbacks = [(UNSIMPLIFIED, with_companions(start, "", left_out))]
+    for form, skipped, attempts in _variants(start, left_out, with_parts=only is None):
         whole = with_companions(attempts, form, skipped)
-        if {finding.place for finding in findings_of(attempts)} < places:
+        if _places(attempts) < _places(start):
             yield from fallbacks
             fallbacks = []
         yield form, list(map(tidied, whole))
     yield from fallbacks
 
 
-def _variants(first: Sequence[Attempt]) -> Iterator[tuple[str, Skipped, Sequence[Attempt]]]:
-    def again(form: str = "", skipped: Skipped = frozenset()) -> tuple[str, Skipped, Sequence[Attempt]]:
-        return form, skipped, [attempt(done.workspace, done.file, done.scope, form, skipped=skipped) for done in first]
+def _places(attempts: Sequence[Attempt]) -> Sites:
+    return frozenset(finding.place for finding in findings_of(attempts))
 
-    yield "", frozenset(), first
+
+def _again(attempts: Sequence[Attempt], form: str, skipped: Sites) -> Sequence[Attempt]:
+    return [attempt(done.workspace, done.file, done.scope, form, skipped=skipped) for done in attempts]
+
+
+def _variants(
+    first: Sequence[Attempt], left_out: Sites, *, with_parts: bool
+) -> Iterator[tuple[str, Sites, Sequence[Attempt]]]:
+    def again(form: str = "", skipped: Sites = frozenset()) -> tuple[str, Sites, Sequence[Attempt]]:
+        return form, skipped | left_out, _again(first, form, skipped | left_out)
+
+    yield "", left_out, first
     places = [finding.place for finding in findings_of(first)]
     marks = (mark.name for mark in _entries(with_companions(first), Mark))
     forms = [name.removeprefix("form:") for name in marks if name.startswith("form:")]
     # The general form assumes least, so it is the likeliest to agree where the first choice did not.
     partial = []
     for variant in map(again, sorted(forms, key=lambda form: form != "general")):
-        fixed = {finding.place for finding in findings_of(variant[2])}
-        if fixed >= set(places):
+        if (fixed := _places(variant[2])) >= set(places):
             yield variant
         elif fixed:
             partial.append(variant)
@@ -120,7 +130,7 @@ def _variants(first: Sequence[Attempt]) -> Iterator[tuple[str, Skipped, Sequence
     risky = frozenset(finding.place for finding in findings_of(first) if finding.unsafe)
     if risky and len(risky) < len(places):
         yield again(skipped=risky)
-    if 1 < len(places) <= MAX_SUBSETS:
+    if with_parts and 1 < len(places) <= MAX_SUBSETS:
         subsets = [{place} for place in places] + [set(places) - {place} for place in places if len(places) > 2]
         yield from (again(skipped=frozenset(skipped)) for skipped in subsets)
 

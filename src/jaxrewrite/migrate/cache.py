@@ -56,11 +56,15 @@ class Cache:
     """Values that hold for one state of the project. Those of any other state are dropped."""
 
     def __init__(self, state: Path, fingerprint: str, *, fresh: bool = False) -> None:
-        self.folder = state / f"checks-v{VERSION}-{fingerprint}"
+        self.folder = self.folder_for(state, fingerprint)
         for other in state.glob("checks-*"):
             if fresh or other != self.folder:
                 shutil.rmtree(other, ignore_errors=True)
         self.folder.mkdir(exist_ok=True)
+
+    @staticmethod
+    def folder_for(state: Path, fingerprint: str) -> Path:
+        return state / f"checks-v{VERSION}-{fingerprint}"
 
     def clear(self) -> None:
         shutil.rmtree(self.folder, ignore_errors=True)

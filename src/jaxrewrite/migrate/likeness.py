@@ -37,6 +37,8 @@ class Likeness:
     """The first, in words that follow "it broke". Empty if there is none."""
     summary: str
     """Just what was found to be the same, if there is no difference."""
+    is_telling: bool = False
+    """Whether anything was compared."""
 
 
 def compare(before: Results, after: Results, again: Results | None) -> Likeness:
@@ -57,7 +59,7 @@ def compare(before: Results, after: Results, again: Results | None) -> Likeness:
     is_close = any(finding.kind == "close" for finding in (printed, *files.values()))
     summary = f"same output{where}" + " but for rounding, times and what varies from run to run" * is_close
     summary = summary if has_printed or same else "no output to compare"
-    return Likeness("", summary + (f"; not compared: {_named(skipped)}" if skipped else ""))
+    return Likeness("", summary + (f"; not compared: {_named(skipped)}" if skipped else ""), has_printed or bool(same))
 
 
 def _named(names: Sequence[str]) -> str:

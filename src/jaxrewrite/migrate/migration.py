@@ -5,16 +5,16 @@ from __future__ import annotations
 import contextlib
 import os
 import threading
+import time
 import zlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-import jaxrewrite
-from jaxrewrite.migrate import commits
+from jaxrewrite.migrate import baselines, commits, confirming, gains
 from jaxrewrite.migrate.cache import Cache, CachingChecker, digest
 from jaxrewrite.migrate.journal import Journal
-from jaxrewrite.migrate.suite import SuiteRun, is_slower, machine_limits, run_suite
+from jaxrewrite.migrate.suite import SuiteRun, machine_limits, run_suite
 from jaxrewrite.migrate.tree import Key, Stopped, Tree, sift
 from jaxrewrite.model import Options, SourceError
 from jaxrewrite.pipeline.judging import Policy, Progress
@@ -23,11 +23,12 @@ from jaxrewrite.pipeline.outcomes import Outcome, Result
 from jaxrewrite.pipeline.rewriter import Job, Rewriter
 from jaxrewrite.pipeline.witnessing import Versions
 from jaxrewrite.runner.messages import Refused
-from jaxrewrite.source import Document, Found, discover, read_bytes
+from jaxrewrite.source import Document
 from jaxrewrite.verify import Checker, CheckSettings, Recording
 from jaxrewrite.verify.recording import Conditions
 from jaxrewrite.verify.running import Limits
 
+Runner = Callable[[Sequence[Key]], SuiteRun]
 _NAMED_TESTS = 3
 _MOST_ROUNDS = 5
 
@@ -51,6 +52,8 @@ class Migration:
     write: bool = False
     commit: commits.Grouping | None = None
     fresh: bool = False
+    budget: float = float("inf")
+    """Seconds for all checks together."""
     progress: Progress
     say: Callable[[str], None]
     warn: Callable[[str], None]
@@ -86,17 +89,23 @@ class Migration:
         try:
             if self.commit:
                 commits.require_repository(self.root)
-            cache = Cache(self.state, self._fingerprint(jobs), fresh=self.fresh)
+            project = baselines.state_of_project(self.command, self.settings)
+            work = [(document.path, options) for document, options in jobs]
+            cache = Cache(self.state, digest(project, replace(self.settings, jobs=1), work), fresh=self.fresh)
             with CachingChecker(self.settings, cache) as checker:
                 checker.isolation.warn = self.warn
-                self._files_of_runs = checker.scratch_folder() if self.write else None
+                self._files_of_runs = checker.scratch_folder()
                 rewriter = Rewriter(checker, self.policy, self.progress, spreads=True)
                 rewriter.options_for, rewriter.on_verdict = self.others.get, self._note_verdict
                 if self.command:
-                    rewriter.adopt(self._record(checker, cache, self.command, rewriter.targets(jobs)), jobs)
+                    targets = rewriter.targets(jobs)
+                    if not (self.fresh or baselines.load(cache)):
+                        baselines.take_over(project, targets, cache)
+                    rewriter.adopt(self._record(checker, cache, self.command, targets), jobs)
                     jobs = self._imported(jobs, rewriter)
                 is_timed = self.write and self.baseline is not None and self.baseline.is_of_a_program
                 rewriter.policy = replace(self.policy, times_the_command=is_timed)
+                checker.deadline = time.monotonic() + self.budget
                 for rounds_left in reversed(range(_MOST_ROUNDS)):
                     self._decide(rewriter, jobs)
                     if checker.reused and not self.final:
@@ -111,6 +120,7 @@ class Migration:
             self.stopped, self.is_interrupted = "it was interrupted", True
             settled = {result.document.path for result in self.results}
             self.results += [result for path, result in self._checked.items() if path not in settled]
+        self.results = [replace(one, outcomes=tuple(map(confirming.off_trial, one.outcomes))) for one in self.results]
 
     def _imported(self, jobs: Sequence[Job], rewriter: Rewriter) -> Sequence[Job]:
         """Time goes where the program's does. A run that ended early, or could not be watched, rules out no file."""
@@ -152,35 +162,25 @@ class Migration:
                     self.errors.append(answer)
                 else:
                     self.results.append(_with_what_ran(answer, rewriter.recording))
-
-    def _fingerprint(self, jobs: Sequence[Job]) -> str:
-        """Everything that a recording or a verdict depends on, short of installed packages and data files."""
-        sources = []
-        for found in discover(["."]):
-            if isinstance(found, Found):
-                with contextlib.suppress(SourceError):
-                    sources.append((found.path, zlib.crc32(read_bytes(found.path))))
-        environment = sorted(item for item in os.environ.items() if item[0].startswith(("JAX_", "XLA_")))
-        work = [(document.path, options) for document, options in jobs]
-        settings = replace(self.settings, jobs=1)
-        return digest(jaxrewrite.__version__, self.command, settings, environment, sources, work)
+        if self.write and self.baseline and self.baseline.vouches and self.baseline.is_watched:
+            self.results = list(map(confirming.on_trial, self.results))
 
     def _record(self, checker: Checker, cache: Cache, command: str, targets: dict[str, tuple[str, ...]]) -> Recording:
-        directory = cache.folder / "recording"
-        baseline = cache.get("baseline", SuiteRun)
-        recording = Recording.load(directory) if baseline else None
-        self._is_baseline_old = bool(baseline and recording)
+        earlier = baselines.load(cache)
+        self._is_baseline_old = earlier is not None
         if self.write or not self._is_baseline_old:
-            how_often = "2 to 4 times, and more if a rewrite has to be undone" if self.write else RUNS_TO_MEND
+            how_often = f"{2 - bool(earlier)} to 4 times, and more if a rewrite has to be undone"
+            how_often = how_often if self.write else RUNS_TO_MEND
             for line in checker.isolation.notice(command, how_often):
                 self.say(line)
-        if baseline and recording:
+        if earlier:
+            baseline, recording = earlier
             self.say(f"Baseline, from an earlier run: {baseline}.")
         else:
             cache.clear()  # its verdicts rest on another recording
             self.progress(f"running {command}", 0, 0)
             baseline, recording = run_suite(
-                checker, command, targets, Conditions(keeps_files_in=self._files_of_runs), directory
+                checker, command, targets, Conditions(keeps_files_in=self._files_of_runs), baselines.folder_in(cache)
             )
             self.say(f"Baseline: {baseline}.")
         self.baseline = baseline
@@ -190,7 +190,7 @@ class Migration:
                 raise Stopped(warning)
             self.say(f"{warning}.")
         if baseline.vouches:
-            cache.put("baseline", replace(baseline, written={}), recording.imported)
+            baselines.store(cache, baseline, recording)
         elif recording.failures:
             self.say(f"It fails with {recording.failures[-1].error}, so it is run again without jit.")
         elif not any(recording.observations(path) for path in targets):
@@ -208,7 +208,7 @@ class Migration:
         clean = commits.committed_files(self.root, changing) if self.commit else set()
         try:
             while True:
-                kept, culprits = self._tested(rewriter.checker, tree)
+                kept, fates = self._tested(rewriter.checker, tree)
                 if self._learns_from_refusals(rewriter, tree, kept) and may_go_again:
                     error_name = self._refusals[-1].error
                     self.say(f"It now fails further on, with {error_name}. Starting again with that known.")
@@ -226,8 +226,7 @@ class Migration:
                 raise Stopped(f"cannot write a backup: {error.strerror}") from None
             raise
         self.written = True
-        reasons = {key: _blame(broken) for key, broken in culprits.items()}
-        self.results = [_after(file, tree.settled(result), reasons) for file, result in enumerate(self.results)]
+        self.results = [tree.settled(_after(file, result, fates)) for file, result in enumerate(self.results)]
         self.errors += [error for error in tree.skipped.values() if error not in self.errors]
         if self.commit:
             self.say(f"Commits made: {commits.commit(self.root, tree, kept, clean, self.commit)}.")
@@ -240,19 +239,56 @@ class Migration:
         versions = Versions.of(documents, [tree.outcome(key).candidate for key in kept], next(iter(documents)))
         return sum(rewriter.witness.learn(refused.frames, versions) for refused in self._refusals) > 0
 
-    def _tested(self, checker: Checker, tree: Tree) -> tuple[list[Key], dict[Key, list[str]]]:
-        """The rewrites to keep, and what each of the others broke. The user's files are not written for it."""
-        command, rewrites = self.command, tree.rewrites
-        if not command or not self.baseline or not rewrites:
-            return rewrites, {}
+    def _tested(self, checker: Checker, tree: Tree) -> tuple[list[Key], dict[Key, Outcome]]:
+        """The rewrites to keep, and each outcome that the runs have changed. No file of the user's is written."""
+        kept, fates = tree.rewrites, dict[Key, Outcome]()
+        if not self.command or not self.baseline or not kept:
+            return kept, fates
+        run_with = self._runner(checker, tree, self.command)
+        if self._is_baseline_old and self.baseline.has_results and not run_with(kept).is_just_like(self.baseline):
+            # The user may have run their program since, so that it starts from other files and gives other results.
+            if (fresh := run_with([])).status != 0:
+                raise Stopped(f"the command now fails even without the rewrites ({fresh}), so it cannot judge them")
+            self.baseline, self._is_baseline_old = replace(fresh, is_watched=True), False
+        if not self.baseline.vouches and all(tree.outcome(key).repairs for key in kept):
+            self.final = run_with(kept)  # An error further on is progress, and no reason to undo anything.
+            return kept, fates
+        while kept:
+            passing, culprits, self.final = sift(kept, self.baseline, run_with)
+            fates |= {key: _undone(tree.outcome(key), broken) for key, broken in culprits.items()}
+            for key in (key for key in passing if tree.outcome(key).awaits_command):
+                fates[key] = confirming.judged(tree, key, passing, self.command, self.baseline, self.final)
+            if (kept := [key for key in passing if fates.get(key, tree.outcome(key)).accepted]) == passing:
+                break
+        dropped = self._without_gain({key: fates.get(key, tree.outcome(key)) for key in kept}, run_with)
+        return [key for key in kept if key not in dropped], fates | dropped
+
+    def _without_gain(self, kept: dict[Key, Outcome], run_with: Runner) -> dict[Key, Outcome]:
+        """What one rewrite loses, or fails to gain, can hide behind another's gain. The whole has the last word."""
+        before, after = self.baseline, self.final
+        if not (before and after):
+            return {}
+        idle = {key: fate for key, outcome in kept.items() if (fate := gains.without_gain(outcome, before, after))}
+        rest = [key for key in kept if key not in idle]
+        run = run_with(rest) if idle and rest else before
+        if not idle or run.broken_since(before) or run.is_slower_than(after):
+            return {}
+        self.final = run if rest else None
+        return idle
+
+    def _runner(self, checker: Checker, tree: Tree, command: str) -> Runner:
+        rewrites, known = tree.rewrites, dict[tuple[Key, ...], SuiteRun]()
 
         def run_with(applied: Sequence[Key]) -> SuiteRun:
             assert self.baseline
+            if tuple(applied) in known:
+                return known[tuple(applied)]
             self.progress(f"running the command with {len(applied)} of {len(rewrites)} rewrites", 0, 0)
             conditions = Conditions(
                 sources=tree.sources(applied),
                 limits=_limits(self.baseline, list(map(tree.outcome, applied))),
                 keeps_files_in=self._files_of_runs if self.baseline.has_results else None,
+                marked=confirming.lines_to_mark(tree, applied),
             )
             run, recording = run_suite(checker, command, {}, conditions)
             self._trials[frozenset(conditions.sources.items())] = recording
@@ -261,24 +297,11 @@ class Migration:
             self.say(f"With {len(applied)} of {len(rewrites)} rewrites: {run}{usual * bool(run.overrun)}.")
             if not applied and run.status == 0:
                 self.baseline = replace(self.baseline, printed_again=run.printed, written_again=run.written)
+            elif applied and not run.overrun:
+                known[tuple(applied)] = run
             return run
 
-        if self._is_baseline_old and self.baseline.has_results:
-            # The user may have run their program since, so that it starts from other files and gives other results.
-            if (fresh := run_with([])).status != 0:
-                raise Stopped(f"the command now fails even without the rewrites ({fresh}), so it cannot judge them")
-            self.baseline, self._is_baseline_old = replace(fresh, is_watched=True), False
-        if not self.baseline.vouches and all(tree.outcome(key).repairs for key in rewrites):
-            self.final = run_with(rewrites)  # An error further on is progress, and no reason to undo anything.
-            return rewrites, {}
-        kept, culprits, self.final = sift(rewrites, self.baseline, run_with)
-        # What one rewrite loses can hide behind what another gains.
-        losing = {key: loss for key in kept if (loss := _loss(tree.outcome(key), self.baseline, self.final))}
-        if losing and len(losing) < len(kept):
-            rest = [key for key in kept if key not in losing]
-            if not (run := run_with(rest)).broken_since(self.baseline) and run.seconds < self.final.seconds:
-                kept, culprits, self.final = rest, culprits | losing, run
-        return kept, culprits
+        return run_with
 
 
 def _limits(baseline: SuiteRun, applied: Sequence[Outcome]) -> Limits:
@@ -306,23 +329,10 @@ def _with_what_ran(result: Result, recording: Recording | None) -> Result:
     )
 
 
-def _loss(outcome: Outcome, before: SuiteRun, after: SuiteRun) -> list[str]:
-    old, new = before.seconds_in(outcome), after.seconds_in(outcome)
-    return (
-        [f"the speed of `{outcome.function}`: {old:.1f} s became {new:.1f} s"]
-        if before.is_of_a_program and is_slower(old, new)
-        else []
-    )
-
-
-def _blame(broken: Sequence[str]) -> str:
+def _undone(outcome: Outcome, broken: Sequence[str]) -> Outcome:
     more = f" and {len(broken) - _NAMED_TESTS} more" if len(broken) > _NAMED_TESTS else ""
-    return f"it broke {', '.join(broken[:_NAMED_TESTS])}{more}"
+    return replace(outcome, state="undone", reason=f"it broke {', '.join(broken[:_NAMED_TESTS])}{more}")
 
 
-def _after(file: int, result: Result, reasons: dict[Key, str]) -> Result:
-    outcomes = (
-        replace(outcome, state="undone", reason=reasons[file, index]) if (file, index) in reasons else outcome
-        for index, outcome in enumerate(result.outcomes)
-    )
-    return replace(result, outcomes=tuple(outcomes))
+def _after(file: int, result: Result, fates: Mapping[Key, Outcome]) -> Result:
+    return replace(result, outcomes=tuple(fates.get((file, k), one) for k, one in enumerate(result.outcomes)))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -12,6 +12,7 @@ import psutil
 
 from jaxrewrite.migrate.likeness import Likeness, Results, compare
 from jaxrewrite.pipeline.outcomes import Outcome
+from jaxrewrite.pipeline.timing import NO_GAIN
 from jaxrewrite.verify import Checker, Recording
 from jaxrewrite.verify.costs import Line
 from jaxrewrite.verify.recording import Conditions
@@ -53,6 +54,8 @@ class SuiteRun:
     overrun: str = ""
     is_watched: bool = False
     """Whether it was seen to run the project's Python."""
+    ran: dict[str, tuple[int, ...]] = field(default_factory=dict)
+    """Of the lines that were marked, by real path."""
 
     @property
     def vouches(self) -> bool:
@@ -99,12 +102,32 @@ class SuiteRun:
             return [difference]
         if not before.is_of_a_program:
             return []
-        # On a busy machine the clock alone says little, and neither does the processor's time with an accelerator.
-        if is_slower(before.seconds, self.seconds) and is_slower(before.cpu_seconds, self.cpu_seconds):
+        if self.is_slower_than(before):
             return [f"the command's speed: {before.seconds:.1f} s became {self.seconds:.1f} s"]
         if self.megabytes > before.megabytes * _MORE_MEMORY + _SOME_MEGABYTES:
             return [f"the command's use of memory: {before.megabytes:.0f} MB became {self.megabytes:.0f} MB"]
         return []
+
+    def is_slower_than(self, other: SuiteRun) -> bool:
+        """On a busy machine the clock alone says little, and neither does the processor's time with an accelerator."""
+        return is_slower(other.seconds, self.seconds) and is_slower(other.cpu_seconds, self.cpu_seconds)
+
+    @property
+    def share_of_processor(self) -> float:
+        """Times by the clock are scaled by this, so that a busy machine does not decide."""
+        return min(1.0, self.cpu_seconds / self.seconds) if self.seconds > 0 else 1.0
+
+    def is_just_like(self, before: SuiteRun) -> bool:
+        """Whether it broke nothing, and wrote the very same bytes."""
+        mine, theirs = ({name: one.digest for name, one in run.written.items()} for run in (self, before))
+        return mine == theirs and not self.broken_since(before)
+
+    def what_is_the_same(self, before: SuiteRun) -> str:
+        """In a run that broke nothing. Empty if there is nothing to go by."""
+        if before.passed:
+            return f"the same tests passing ({len(self.passed)})"
+        likeness = self._likeness_to(before)
+        return f"the {likeness.summary}" if before.has_results and likeness.is_telling else ""
 
     def _likeness_to(self, before: SuiteRun) -> Likeness:
         again = None if before.printed_again is None else Results(before.printed_again, before.written_again)
@@ -121,7 +144,8 @@ class SuiteRun:
         if not (same and before.is_of_a_program and self.is_of_a_program):
             return same
         memory = f"{before.megabytes:.0f} MB to {self.megabytes:.0f} MB"
-        return f"{before.seconds:.1f} s to {self.seconds:.1f} s, {memory}, {same}"
+        noise = "" if before.is_slower_than(self) else f" ({NO_GAIN})"
+        return f"{before.seconds:.1f} s to {self.seconds:.1f} s{noise}, {memory}, {same}"
 
     def _failed_since(self, before: SuiteRun) -> list[str]:
         if self.status is None:
@@ -175,9 +199,10 @@ def run_suite(
     targets: Mapping[str, tuple[str, ...]],
     conditions: Conditions,
     directory: Path | None = None,
+    echo: Callable[[bytes], None] | None = None,
 ) -> tuple[SuiteRun, Recording]:
     """Run the command while recording `targets`. If it starts pytest, each test's result is learnt too."""
-    recording = checker.record(command, targets, directory=directory, conditions=conditions)
+    recording = checker.record(command, targets, directory=directory, echo=echo, conditions=conditions)
     passed = {name for name, has_passed in recording.tests.items() if has_passed}
     failed = recording.tests.keys() - passed
     if not passed and not failed:
@@ -197,5 +222,6 @@ def run_suite(
         peak_megabytes=recording.peak_megabytes,
         overrun=recording.overrun,
         is_watched=not recording.blindness,
+        ran={path: tuple(sorted(lines)) for path, lines in recording.ran.items()},
     )
     return measured, recording

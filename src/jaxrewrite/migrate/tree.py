@@ -60,6 +60,9 @@ class Tree:
 
         return replace(result, outcomes=tuple(map(held, result.outcomes)))
 
+    def originals(self) -> dict[str, bytes]:
+        return {os.path.realpath(result.document.path): result.document.content for result in self.results}
+
     def sources(self, applied: Collection[Key]) -> dict[str, bytes]:
         """By real path, the files that these rewrites change, as they would be."""
         outcomes = list(map(self.outcome, applied))

@@ -6,13 +6,14 @@ import os
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from jaxrewrite.engine import apply
-from jaxrewrite.model import Candidate, Change, FailingRoot, Observations, Options
+from jaxrewrite.model import Candidate, Change, FailingRoot, Observations, Options, Sites
 from jaxrewrite.pipeline import timing
 from jaxrewrite.pipeline.outcomes import Attempt, Outcome
-from jaxrewrite.pipeline.selection import select, without_recompiling_first
+from jaxrewrite.pipeline.selection import Offer, select, without_recompiling_first
 from jaxrewrite.pipeline.witnessing import Versions
 from jaxrewrite.source import Document
 from jaxrewrite.verify import Checker, Measurement, Recording, Verdict
@@ -54,42 +55,44 @@ class Judging:
     stopping: threading.Event
     roots: Sequence[FailingRoot] = ()
     """Those that fail without the change. There is then no time to beat."""
+    callees: Sequence[Candidate] = ()
+    """The changes below it that have agreed. Both versions are checked with them in place, as it will be written."""
 
     def choose(self, change: Change) -> Outcome | None:
         """Check candidates until one agrees. Any number of threads may do this at once."""
         seen = [one for path, name in change.places if (one := self._observations(path).get(name))]
         only_traced = any(one.traced_calls for one in seen) and not any(one.eager_calls for one in seen)
-        candidates = self._candidates(change)
         if self.policy.never_slower and not only_traced and not self.roots:
-            candidates = without_recompiling_first(candidates)
-        return self._select(change, candidates)
+            return self._select(change, lambda sites: without_recompiling_first(self._candidates(change, sites)))
+        return self._select(change, partial(self._candidates, change))
 
     def settle(self, change: Change, chosen: Outcome) -> Outcome:
         """Time what `choose` gave, and hold it back if the policy says so."""
         if self.roots:
             return replace(self._timed(chosen) if self.policy.tune or self.policy.bench else chosen, repairs=True)
-        if self.policy.times_the_command and change.seconds and not (self.policy.tune or chosen.candidate.ported):
-            why = self._slowdown(chosen) if chosen.accepted else ""
+        is_run = change.seconds or any(timing.calls(chosen.candidate, self._seen(chosen)))
+        if self.policy.times_the_command and is_run and not (self.policy.tune or chosen.candidate.ported):
+            why = (self._slowdown(chosen) or timing.nothing_to_gain(change.seconds)) if chosen.accepted else ""
             return replace(chosen, state="held", reason=why) if why else chosen
-        return self._never_slower(change, self._timed(chosen))
+        settled = self._never_slower(change, self._timed(chosen))
+        is_due = self.policy.never_slower and settled.accepted and not settled.candidate.ported
+        why = timing.no_gain(settled.candidate, settled.timing, self._seen(settled)) if is_due else ""
+        return replace(settled, state="held", reason=why) if why else settled
 
-    def together(self, outcome: Outcome, callees: Sequence[Candidate]) -> Outcome:
-        """Check a caller's change again with its callees' changes in place, as it will be written."""
-        if not (callees and outcome.accepted and outcome.verdict.agreed):
+    def again_with(self, outcome: Outcome, callees: Sequence[Candidate]) -> Outcome:
+        """Check a caller's change again, if its callees' changes have not turned out as they were taken to."""
+        if set(callees) == set(self.callees) or not (outcome.accepted and outcome.verdict.agreed):
             return outcome
         self.progress(f"checking {outcome.function} with its callees", 0, 0)
-        verdict = self._check(outcome.candidate, callees)
-        if verdict.status != "differed":
-            return outcome
-        reason = f"together with the rewrite of {callees[0].functions[0]}, {verdict.reason}"
-        return replace(outcome, state="differed", verdict=replace(verdict, reason=reason))
+        verdict = replace(self, callees=callees)._verdict(outcome.candidate)
+        return replace(outcome, state="differed", verdict=verdict) if verdict.status == "differed" else outcome
 
     def _observations(self, path: str) -> Observations:
         return self.recording.observations(Path(path).absolute()) if self.recording else {}
 
-    def _candidates(self, change: Change) -> Iterator[Candidate]:
+    def _candidates(self, change: Change, sites: Sites) -> Iterator[Candidate]:
         with ENGINE_LOCK:
-            remaining = change.candidates()
+            remaining = change.candidates(sites)
         while not self.stopping.is_set():
             with ENGINE_LOCK:
                 candidate = next(remaining, None)
@@ -97,21 +100,33 @@ class Judging:
                 return
             yield candidate
 
-    def _select(self, change: Change, candidates: Iterator[Candidate]) -> Outcome | None:
+    def _select(self, change: Change, offer: Offer) -> Outcome | None:
         return select(
             change.findings,
-            candidates,
-            self._check,
+            offer,
+            self._verdict,
             unsafe=self.options.unsafe,
             unchecked=self.policy.unchecked,
             rivals=self.policy.tune,
         )
 
+    def _verdict(self, candidate: Candidate) -> Verdict:
+        verdict = self._check(candidate, self.callees)
+        if not self.callees or verdict.agreed or verdict.lacks in ("time", "budget"):
+            return verdict
+        # Only the files as they are have the lines that the user knows.
+        alone = self._check(candidate)
+        if alone.agreed and verdict.status == "differed":
+            return replace(
+                verdict, reason=f"together with the rewrite of {self.callees[0].functions[0]}, {verdict.reason}"
+            )
+        return alone
+
     def _check(self, candidate: Candidate, others: Sequence[Candidate] = ()) -> Verdict:
-        """Each file's functions are compared, with all the other files as they were and as they will be."""
+        """Each file's functions are compared, callees first, with the other files as they were and as they will be."""
         old, new = self._texts(others, beside=candidate), self._texts([candidate, *others])
         verdicts = []
-        for patch in candidate.patches:
+        for patch in reversed(candidate.patches):
             # A conversion gives back the very value that the original had.
             if not patch.functions:
                 continue
@@ -180,12 +195,16 @@ class Judging:
             return first
         held = replace(first, state="held", reason=why)
         tried = {first.candidate, *(attempt.candidate for attempt in (*first.passed, *first.rivals))}
-        untried = (one for one in self._candidates(change) if one not in tried and not one.recompiles)
+
+        def untried(sites: Sites) -> Iterator[Candidate]:
+            return (one for one in self._candidates(change, sites) if one not in tried and not one.recompiles)
+
         for _ in range(_TRIES_AFTER_SLOWER):
             self.progress(f"checking {first.function} in another form", 0, 0)
             other = self._select(change, untried)
             if other is None or not other.verdict.agreed:
                 break
+            tried.update([other.candidate, *(attempt.candidate for attempt in other.passed)])
             other = self._timed(other)
             if timing.pair(other.timing) and not self._slowdown(other):
                 return replace(other, passed=(Attempt(first.candidate, first.verdict, why), *other.passed))
@@ -244,7 +263,7 @@ class Judging:
 
 def combined(verdicts: Sequence[Verdict]) -> Verdict:
     """The worst of the verdicts on the files of one change, with the inputs of all."""
-    worst = min(verdicts, key=lambda verdict: ("differed", "unchecked", "agreed").index(verdict.status))
+    worst = min(verdicts, key=lambda verdict: (verdict.status != "differed", verdict.agreed, bool(verdict.lacks)))
     if len(verdicts) == 1 or not worst.agreed:
         return worst
     return replace(

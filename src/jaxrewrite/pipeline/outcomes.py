@@ -44,6 +44,8 @@ class Outcome:
     """Whether the original fails under a `jit` above it."""
     is_untested: bool = False
     """Whether a migration's command never runs it."""
+    awaits_command: bool = False
+    """Whether it is accepted only until a migration's command has judged it."""
 
     @property
     def accepted(self) -> bool:
@@ -52,13 +54,18 @@ class Outcome:
     @property
     def function(self) -> str:
         candidate = self.candidate
+        if self.state == "differed" and self.verdict.function in candidate.functions:
+            return self.verdict.function
         return candidate.functions[0] if candidate.functions else candidate.findings[0].function
 
     @property
     def line(self) -> int:
-        """Of its first site."""
-        own = [finding.line for finding in self.candidate.findings if finding.path == self.candidate.path]
-        return min(own or [edit.start for edit in self.candidate.edits], default=1)
+        """Of its first site, or of the first in the function that differed."""
+        own = [finding for finding in self.candidate.findings if finding.path == self.candidate.path]
+        blamed = [one for one in own if self.state == "differed" and one.function == self.verdict.function]
+        return min(
+            [finding.line for finding in blamed or own] or [edit.start for edit in self.candidate.edits], default=1
+        )
 
     @property
     def rules(self) -> tuple[str, ...]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import replace
 from functools import cache
@@ -11,7 +11,17 @@ from pathlib import Path
 
 import jaxrewrite.pipeline.wording as wording
 from jaxrewrite.engine import Asked, Engine
-from jaxrewrite.model import Change, FailingRoot, Finding, Observations, Options, Proposal, Refusal, SourceError
+from jaxrewrite.model import (
+    Candidate,
+    Change,
+    FailingRoot,
+    Finding,
+    Observations,
+    Options,
+    Proposal,
+    Refusal,
+    SourceError,
+)
 from jaxrewrite.pipeline.judging import ENGINE_LOCK, Judging, Policy, Progress
 from jaxrewrite.pipeline.outcomes import Outcome, Result, RootVerdict
 from jaxrewrite.pipeline.projects import by_project
@@ -142,8 +152,9 @@ class Rewriter:
         """One answer for each job, in order, and then for each other file that is edited. Checks run in parallel."""
         run = _Run(self, self._proposed(jobs))
         pool = ThreadPoolExecutor(self.checker.settings.jobs)
-        costliest_first = sorted(run.changes, key=lambda change: -change.seconds)
-        futures = run.chosen = {change: pool.submit(run.choose, change) for change in costliest_first}
+        futures = run.chosen
+        for change in run.in_order():
+            futures[change] = pool.submit(run.choose, change, [futures[c] for c in run.below(change) if c in futures])
         try:
             is_porting = any(options.port for _, options in jobs)
             if self.policy.tune or self.policy.bench or self.policy.never_slower or is_porting:
@@ -191,7 +202,7 @@ class _Run:
     def __init__(self, rewriter: Rewriter, proposals: _Proposals) -> None:
         self.documents, self.changes = proposals.documents, proposals.changes
         self.stopping = threading.Event()
-        self.chosen: Mapping[Change, Future[Outcome | None]] = {}
+        self.chosen: dict[Change, Future[Outcome | None]] = {}
         self._rewriter, self._proposals = rewriter, proposals
         self._progress, self._finished = rewriter.progress, list[Change]()
         self._judges = {
@@ -207,7 +218,20 @@ class _Run:
             )
             for change in self.changes
         }
-        self._settled, self._final = cache(self._settle), cache(self._conclude)
+        self._settled, self._final, self.below = cache(self._settle), cache(self._conclude), cache(self._below)
+
+    def _below(self, change: Change) -> list[Change]:
+        """The changes to what it calls."""
+        with ENGINE_LOCK:
+            reached = change.reach() if len(self.changes) > 1 else frozenset()
+        return [other for other in self.changes if other is not change and reached & other.places]
+
+    def in_order(self) -> list[Change]:
+        """Costliest first, but each after its callees."""
+        ordered: dict[Change, None] = {}
+        for change in sorted(self.changes, key=lambda change: -change.seconds):
+            ordered |= dict.fromkeys([*sorted(self.below(change), key=lambda one: len(self.below(one))), change])
+        return list(ordered)
 
     def _root_verdict(self, root: FailingRoot) -> RootVerdict:
         outcomes = list(filter(None, map(self._final, self._proposals.changes_under(root))))
@@ -233,7 +257,10 @@ class _Run:
                 yield Explanation(path, lines(refusal), "; ".join(filter(None, (refusal.reason, refusal.advice))))
             yield from (Explanation(path, lines(one), one.message) for one in proposal.findings if not one.fixable)
 
-    def choose(self, change: Change) -> Outcome | None:
+    def choose(self, change: Change, callees: Sequence[Future[Outcome | None]]) -> Outcome | None:
+        """The callees were submitted earlier, so waiting for them cannot block the pool."""
+        below = _accepted(future.result() for future in callees if not future.exception())
+        self._judges[change] = replace(self._judges[change], callees=below)
         self._progress(f"checking {change.functions[0]}", len(self._finished), len(self.changes))
         outcome = self._judges[change].choose(change)
         self._finished.append(change)
@@ -247,12 +274,9 @@ class _Run:
 
     def _conclude(self, change: Change) -> Outcome | None:
         outcome = self._settled(change)
-        if outcome is None or not outcome.accepted or len(self.changes) < 2:
+        if outcome is None or not outcome.accepted:
             return outcome
-        with ENGINE_LOCK:
-            reached = change.reach()
-        below = (self._settled(other) for other in self.changes if other is not change and reached & other.places)
-        return self._judges[change].together(outcome, [one.candidate for one in below if one and one.accepted])
+        return self._judges[change].again_with(outcome, _accepted(map(self._settled, self.below(change))))
 
     def result(self, path: str) -> Result | SourceError:
         if path in self._proposals.errors:
@@ -278,6 +302,10 @@ class _Run:
             raise
         except Exception as error:
             return as_source_error(path, error)
+
+
+def _accepted(outcomes: Iterable[Outcome | None]) -> list[Candidate]:
+    return [outcome.candidate for outcome in outcomes if outcome and outcome.accepted]
 
 
 def rewrite(

@@ -16,6 +16,9 @@ _COMPILING = 0.5
 _SLOWER_RATIO, _SLOWER_PORT = 1.25, 1.1
 _SLOWER_SECONDS = 1e-3
 """A call has to be slower by both margins: tests call on tiny inputs, where noise and dispatch decide."""
+NO_GAIN = "no measurable change"
+LEAST_GAIN = 0.05
+"""Seconds of a whole command. Its time is sampled, so less cannot be told from nothing."""
 _TELLING_SECONDS = 0.02
 """What NumPy has to spend, in one call or in all that were recorded, for a port's timing to mean something."""
 
@@ -102,3 +105,33 @@ def slowdown(candidate: Candidate, measurement: Measurement | None, observations
             cause = f": {recompiles}" if candidate.recompiles and way == "without" else ""
             return f"called {way} jit, as recorded, it takes {seconds(new)} instead of {seconds(old)}{cause}"
     return ""
+
+
+def is_faster(before: float, after: float, by: float = 0.0) -> bool:
+    """Beyond the noise."""
+    return after * _SLOWER_RATIO + by < before
+
+
+def nothing_to_gain(spent: float) -> str:
+    """For code in which a command spent so many seconds."""
+    return f"{NO_GAIN} is possible: the command spends under {LEAST_GAIN} s on it" if spent < LEAST_GAIN else ""
+
+
+def no_gain(candidate: Candidate, measurement: Measurement | None, observations: Observations | None) -> str:
+    """Why a rewrite that was timed alone is not worth making. Empty if it is, or if that is not known."""
+    if not (both := pair(measurement)):
+        return ""
+    (before, after), (eager, traced) = both, calls(candidate, observations)
+    if before.reduced or (before.jitted_time is None and after.jitted_time is not None):
+        return ""
+    times = [(before.eager_time, after.eager_time)] if eager or not traced else []
+    if traced or not eager:
+        # Tests use inputs on which unrolling costs little, so a smaller trace counts by itself.
+        if before.trace_size and after.trace_size and after.trace_size < before.trace_size:
+            return ""
+        times += [(before.jitted_time, after.jitted_time), (before.compile_time, after.compile_time)]
+    known = [(old, new) for old, new in times if old and new]
+    if not known or any(is_faster(old, new) for old, new in known):
+        return ""
+    old, new = map(seconds, known[0])
+    return f"{NO_GAIN}: {old} became {new} ({after.inputs}); --size times it at your own size"

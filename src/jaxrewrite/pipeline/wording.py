@@ -52,7 +52,8 @@ def notes(outcome: Outcome, document: Document, *, verbose: bool = False) -> lis
 
 def why_left(outcome: Outcome, finding: Finding) -> str:
     """Why the chosen candidate does not fix one of its function's sites."""
-    tried = next((one for one in outcome.passed if finding.place in [f.place for f in one.candidate.findings]), None)
+    holding = [one for one in outcome.passed if finding.place in one.candidate.sites]
+    tried = min(holding, key=lambda one: len(one.candidate.sites - outcome.candidate.sites), default=None)
     if tried is None:
         return "no form that includes it could be used"
     if tried.candidate.unsafe and tried.verdict.status == "unchecked":

@@ -19,6 +19,7 @@ from . import eagerly, pytest_plugin
 from .capture import is_tracer, library_of, walk
 from .cells import watch_cells
 from .hooks import after_import
+from .marking import mark
 from .profiler import Profiler
 from .records import Records
 from .sampling import SampledCall
@@ -33,6 +34,8 @@ _MOST_VARIETY = 32
 def install(directory: str) -> None:
     with open(os.path.join(directory, "targets.json"), encoding="utf-8") as file:
         recorder = Recorder(directory, json.load(file))
+    with open(os.path.join(directory, "marked.json"), encoding="utf-8") as file:
+        recorder.marked = json.load(file)
     recorder.root = recorder.mirror.original(os.environ.get(ROOT_VARIABLE, ""))
     if os.environ.get(EAGER_VARIABLE):
         recorder.is_eager = True
@@ -141,6 +144,8 @@ class Recorder(Records):
     def __init__(self, directory: str, targets: dict[str, list[str]]) -> None:
         self.depth = 0
         """In an eager run, how many transformations the running code would be under."""
+        self.marked: dict[str, list[int]] = {}
+        self._ran: set[tuple[str, int]] = set()
         super().__init__(directory, targets)
 
     def _start(self) -> None:
@@ -153,7 +158,7 @@ class Recorder(Records):
         self.modules: dict[str, SampledCall] = {}
 
     def watches(self, path: str) -> bool:
-        return path in self.targets or (self.is_eager and self.path_of(path) is not None)
+        return path in self.targets or path in self.marked or (self.is_eager and self.path_of(path) is not None)
 
     def compile(self, path: str) -> CodeType | None:
         real = self.real_path(path)
@@ -171,7 +176,14 @@ class Recorder(Records):
         """Some top-level statements of a file, changed in place so that they report to the recorder."""
         if path in self.targets:
             Instrumenter(path, self.targets[path], whole).module(part)
+        if path in self.marked:
+            mark(part, path, self.marked[path])
         return eagerly.with_item_assignment(part) if self.is_eager else part
+
+    def ran(self, path: str, line: int) -> None:
+        if (path, line) not in self._ran:
+            self._ran.add((path, line))
+            self.safely(lambda: self.write("ran", path, line))
 
     def _note_import(self, real: str) -> None:
         if self.path_of(real):

@@ -19,7 +19,7 @@ def statement_key(statement: ast.stmt) -> int:
     return zlib.crc32(ast.unparse(statement).encode())
 
 
-def _statements(text: str, at: ast.stmt) -> list[ast.stmt]:
+def statements_at(text: str, at: ast.stmt) -> list[ast.stmt]:
     parsed = ast.parse(text).body
     for node in (node for statement in parsed for node in ast.walk(statement)):
         ast.copy_location(node, at)
@@ -30,6 +30,9 @@ class Unwatched:
     """Stands in for the recorder where a function that was recorded by value runs again."""
 
     def enter(self, *_: object) -> None:
+        return None
+
+    def ran(self, *_: object) -> None:
         return None
 
     def returned(self, _: None, result: object) -> object:
@@ -72,7 +75,7 @@ class Instrumenter:
         self._block(node.body, f"{name}.", _CALL if watched else None)
         if watched:
             start = int(ast.get_docstring(node) is not None)
-            enter, guard = _statements(
+            enter, guard = statements_at(
                 f"{_CALL} = {NAME}.enter({self.path!r}, {name!r}, locals(), globals(), {read!r})\n"
                 f"try: pass\nfinally: {_CALL} and {_CALL}.leave(locals())",
                 node.body[0],
@@ -102,19 +105,19 @@ class Instrumenter:
             (key, line), after = self._places[statement], ""
             if first and isinstance(statement, ast.For | ast.While):
                 step = f"{call}.step({line}, {first.key}, locals(), globals(), {sorted(used)!r})"
-                statement.body[:0] = _statements(f"{call} and {call}.follows({line}) and {step}", statement)
+                statement.body[:0] = statements_at(f"{call} and {call}.follows({line}) and {step}", statement)
                 after = f"{call} and {call}.ended({line})"
             elif isinstance(statement, ast.Assign) and (bound := sorted(bound_by(statement))):
                 after = f"{call} and {call}.wants({-line}) and {call}.after({line}, locals(), {bound!r})"
             elif isinstance(statement, ast.Return) and statement.value:
-                noted = _statements(f"{NAME}.returned({_CALL}, None)", statement)[0]
+                noted = statements_at(f"{NAME}.returned({_CALL}, None)", statement)[0]
                 assert isinstance(noted, ast.Expr) and isinstance(noted.value, ast.Call)
                 noted.value.args[1], statement.value = statement.value, noted.value
             take = f"{call}.before({line}, {key}, locals(), globals(), {sorted(live)!r})"
             block[index : index + 1] = [
-                *_statements(f"{call} and {call}.wants({line}) and {take}", statement),
+                *statements_at(f"{call} and {call}.wants({line}) and {take}", statement),
                 statement,
-                *_statements(after and f"if {after}: pass", statement),  # A kernel would show a cell's last value.
+                *statements_at(after and f"if {after}: pass", statement),  # A kernel would show a cell's last value.
             ]
 
 

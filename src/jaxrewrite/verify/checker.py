@@ -22,7 +22,7 @@ from jaxrewrite.verify.isolation import Isolation
 from jaxrewrite.verify.recording import Conditions, Recording, real_path, record
 from jaxrewrite.verify.results import CheckerError, CheckSettings, Measurement, Traced, Verdict
 from jaxrewrite.verify.trial_traces import trace_on
-from jaxrewrite.verify.workers import Interrupted, Pool, WorkerLost
+from jaxrewrite.verify.workers import Interrupted, OutOfBudget, Pool, WorkerLost
 
 Others = Mapping[str, Sequence[str]]
 _EAGER_SECONDS = 60
@@ -38,6 +38,8 @@ class Checker:
     def __init__(self, settings: CheckSettings | None = None) -> None:
         self.settings = settings or CheckSettings()
         self.isolation = Isolation(self.settings.root)
+        self.deadline = float("inf")
+        """By `time.monotonic`, when every check ends with what it has."""
         self._pool = Pool(self.settings)
         self._scratch: list[Path] = []
         self._cancelled = threading.Event()
@@ -82,15 +84,15 @@ class Checker:
         and `Recording.load` reads it back. `eagerly` runs it with nothing traced, for a program that jit refuses.
         `echo` gets what it prints, as it comes.
         """
-        directory = directory or self.scratch_folder()
+        directory, conditions = directory or self.scratch_folder(), conditions or Conditions()
         self._pool.release_accelerators()
-        if targets:
+        if targets and conditions.is_before_checks:
             self._pool.warm_up()
         watched = {str(path): names for path, names in targets.items()}
         settings = self.settings
         if eagerly:
             settings = replace(settings, run_time_limit=min(settings.run_time_limit, _EAGER_SECONDS))
-        variables, conditions = {EAGER_VARIABLE: "1"} if eagerly else {}, conditions or Conditions()
+        variables = {EAGER_VARIABLE: "1"} if eagerly else {}
         return record(
             command, watched, directory, settings, self.isolation, conditions, self._cancelled, variables, echo
         )
@@ -232,7 +234,8 @@ class Checker:
         *,
         repairs: bool = False,
     ) -> Verdict:
-        start = time.monotonic()
+        if (start := time.monotonic()) > self.deadline:
+            return Verdict(status="unchecked", reason=str(OutOfBudget()), lacks="budget")
         self._pool.warm_up()
         # These bring in NumPy, which a client that never checks should not have to wait for.
         from jaxrewrite.verify.changes import Changes
@@ -265,7 +268,7 @@ class Checker:
         try:
             with self._pool.worker() as worker:
                 start = time.monotonic()
-                worker.start_budget()
+                worker.start_budget(self.deadline)
                 verdict = Inquiry(job, function, recording, worker).verdict()
         except Interrupted as interruption:
             verdict = Verdict(status="unchecked", reason=str(interruption))

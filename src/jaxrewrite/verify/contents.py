@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import collections
 import contextlib
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -26,6 +27,13 @@ class RecordedCall:
     """Those of `jax.config` that bear on results."""
     xla_flags: str = ""
     result: Snapshot | None = None
+
+    def with_values_of(self, other: RecordedCall, names: Iterable[str]) -> Snapshot | None:
+        """None if they share none of these variables."""
+        mine, theirs = self.snapshot, other.snapshot
+        nodes = {name: theirs.nodes[name] for name in names if name in mine.nodes and name in theirs.nodes}
+        taken = {path: value for path, value in theirs.values.items() if re.split(r"[.\[]", path)[0] in nodes}
+        return Snapshot(mine.nodes | nodes, theirs.values | mine.values | taken) if nodes else None
 
 
 @dataclass
@@ -70,6 +78,7 @@ class Contents:
     tests: dict[str, bool] = field(default_factory=dict)
     imported: set[str] = field(default_factory=set)
     copies: dict[str, str] = field(default_factory=dict)
+    ran: dict[str, set[int]] = field(default_factory=dict)
 
 
 def read(directory: Path) -> Contents:
@@ -107,6 +116,8 @@ class _Process:
                 found.tests[name] = passed and found.tests.get(name, True)
             case ("imported", path):
                 found.imported.add(path)
+            case ("ran", path, line):
+                found.ran.setdefault(path, set()).add(line)
             case ("copy", path, installed):
                 found.copies[path] = installed
             case ("call", number) if self.latest:

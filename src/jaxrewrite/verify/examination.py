@@ -7,11 +7,11 @@ import math
 import re
 from dataclasses import replace
 
-from jaxrewrite.runner.messages import Difference, Outcome, Stage, Trial, Value
+from jaxrewrite.runner.messages import Difference, Outcome, Snapshot, Stage, Trial, Value
 from jaxrewrite.verify import search
 from jaxrewrite.verify.changes import Goal, Subject
 from jaxrewrite.verify.coverage import Climber, Evidence, reached
-from jaxrewrite.verify.fitting import CHEAP, MOST_ELEMENTS, Fit, Fitter
+from jaxrewrite.verify.fitting import CHEAP, FEW_STEPS, MOST_ELEMENTS, Fit, Fitter
 from jaxrewrite.verify.inputs import moves
 from jaxrewrite.verify.inputs.drafts import Draft, fingerprint
 from jaxrewrite.verify.trials import Trials, Unreachable
@@ -47,7 +47,8 @@ class Examination:
         self._counted: set[int] = set()
         self._valid: list[tuple[Draft, Outcome]] = []
 
-    def run(self, *, thorough: bool) -> None:
+    def run(self, *, thorough: bool, resumed: Snapshot | None = None) -> None:
+        """`resumed` is a recorded call that starts from a late step of its loop."""
         base = self._from_recordings()
         if base is None and self._at_full_size():
             return
@@ -56,6 +57,8 @@ class Examination:
         self._strict = thorough or base.draft.recorded
         self._slow = base.outcome.trace.steps * self.trials.weight > 8 * CHEAP
         self.compare(Variation(base.draft, "", _EVERYTHING))
+        if resumed and self._is_affordable(late := self.fitter.with_few_steps(self.trials.draft_of(resumed))):
+            self.compare(Variation(late, "the state of its loop's last recorded step", EAGER, "allowed"))
         if invented := ", ".join(f"`{name}`" for name in self.trials.invented):
             note = f"Values for {invented} were generated, because defining them would mean running the script."
             self.evidence.notes += [note] * (note not in self.evidence.notes)
@@ -69,6 +72,8 @@ class Examination:
         ):
             if not self.trials.can_spend(start + _BUDGET * (1 if count >= _LEAST_VARIATIONS else 3)):
                 break
+            if not self.trials.can_compile_for(variation.draft):
+                continue
             costly = self.trials.spent - start > _BUDGET / 2
             outcome = self.compare(
                 replace(variation, stages=JIT) if costly and variation.stages == GRADIENT else variation
@@ -97,11 +102,8 @@ class Examination:
             if self.trials.spent > _BUDGET / 2 and fits:
                 break
             exact = draft.elements() <= MOST_ELEMENTS and all(slot.recorded is not None for slot in draft.live())
-            fit = (
-                self.fitter.attempt(draft)
-                if draft.elements() <= MOST_ELEMENTS and not self._looks_costly(draft)
-                else None
-            )
+            is_short = self._is_affordable(draft) and not self._has_too_many_steps(draft)
+            fit = self.fitter.attempt(draft) if is_short else None
             if fit is None or fit.outcome.status == "exhausted":
                 exact, fit = False, self.fitter.attempt(self.fitter.shrink(draft))
             if exact and (assumption := self.limits.overrun_by(fit.outcome.trace.overruns.values())):
@@ -161,9 +163,21 @@ class Examination:
             self.dropped = f"The recorded calls of `{self.trials.subject.function}` were not used, as {why}."
             self.evidence.note(self.dropped)
 
-    def _looks_costly(self, draft: Draft) -> bool:
+    def _is_affordable(self, draft: Draft) -> bool:
         trips = math.prod(max(1, draft.sizes[dim]) for dim in draft.free_dims() if draft.axes[dim].looped)
-        return trips * self.trials.weight > 2000
+        return draft.elements() <= MOST_ELEMENTS and trips * self.trials.weight <= 2000
+
+    def _has_too_many_steps(self, draft: Draft) -> bool:
+        """If so, the call is compared for a few of them, at its own shapes."""
+        counts = [moves.scalar(draft, slot) for slot in self.fitter.step_counts(draft)]
+        few = self.fitter.attempt(self.fitter.with_few_steps(draft)) if counts else None
+        if (
+            not (few and few.runs)
+            or few.outcome.trace.steps * self.trials.weight * max(counts) / FEW_STEPS < self.trials.fuel
+        ):
+            return False
+        self.compare(Variation(few.draft, "the first steps of a recorded call", EAGER, "allowed"))
+        return True
 
     def _from_guesses(self, thorough: bool) -> Fit:
         draft = self.trials.generated_draft()

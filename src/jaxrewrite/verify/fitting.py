@@ -12,11 +12,13 @@ from jaxrewrite.runner.messages import Outcome, Site, Source, Trace
 from jaxrewrite.verify.inputs import moves
 from jaxrewrite.verify.inputs.drafts import Draft, fingerprint
 from jaxrewrite.verify.inputs.guessing import SIZE
+from jaxrewrite.verify.inputs.slots import Slot
 from jaxrewrite.verify.trials import Trials
 
 CHEAP = 400
 """Statements that a run of the original should stay under."""
 MOST_ELEMENTS = 20_000
+FEW_STEPS = 3
 _PATIENCE = 10
 
 
@@ -123,6 +125,14 @@ class Fitter:
                 if size - step >= 3:
                     yield moves.with_family(draft, size, size - step)
 
+    def step_counts(self, draft: Draft) -> list[Slot]:
+        """The large integers that a loop counts up to, and that are not the length of an array."""
+        counts = (slot for slot in moves.counts(draft.live()) if slot.hole.has("count"))
+        return [slot for slot in counts if (n := moves.scalar(draft, slot)) > 8 and n not in draft.sizes.values()]
+
+    def with_few_steps(self, draft: Draft) -> Draft:
+        return draft.with_slots(self.step_counts(draft), style="plain", centre=FEW_STEPS)
+
     def shrink(self, draft: Draft) -> Draft:
         """Cut a large call down before the original runs on it. Lengths that lie close keep their gaps."""
         sizes = sorted({draft.sizes[dim] for dim in draft.free_dims() if draft.sizes[dim] > SIZE + 2})
@@ -148,7 +158,7 @@ class Fitter:
             return outcome == "returned" or (outcome == "exhausted" and other.elements() < draft.elements())
 
         fewer = draft.with_slots(
-            [s for s in large if s.hole.has("count", "slice", "index", "selector")], style="plain", centre=3
+            [s for s in large if s.hole.has("count", "slice", "index", "selector")], style="plain", centre=FEW_STEPS
         )
         for start, target in itertools.product((fewer, draft), (smallest, 8)):
             if sound(small := cut(start, clusters, target)):

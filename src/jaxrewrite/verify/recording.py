@@ -125,6 +125,11 @@ class Recording:
         return self._contents.imported
 
     @property
+    def ran(self) -> Mapping[str, set[int]]:
+        """Of the marked lines, by real path."""
+        return self._contents.ran
+
+    @property
     def runs_a_copy(self) -> bool:
         return bool(self._contents.copies)
 
@@ -170,6 +175,10 @@ class Conditions:
     """They hold beside the time limit of the settings."""
     keeps_files_in: Path | None = None
     """A folder for the files that it writes, if those are wanted."""
+    marked: Mapping[str, Iterable[int]] = field(default_factory=dict)
+    """By real path, the lines of the statements that report whether they ran."""
+    is_before_checks: bool = True
+    """Whether a worker should start meanwhile."""
 
 
 def record(
@@ -192,6 +201,8 @@ def record(
         # `directory` may lie in the project, where nothing that the command writes is kept.
         calls = run.view.scratch / "calls"
         environment = _watching(targets, calls, settings) | {ROOT_VARIABLE: root, **variables}
+        marked = {path: sorted(lines) for path, lines in conditions.marked.items()}
+        (calls / "marked.json").write_text(json.dumps(marked), encoding="utf-8")
         with run.started(command, environment, conditions.sources) as process:
             ending = follow(process, limits, cancelled, echo)
         for file in calls.glob("*.calls"):

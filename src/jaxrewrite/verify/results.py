@@ -9,7 +9,8 @@ from typing import Literal
 
 from jaxrewrite.runner.messages import Frame
 
-Status = Literal["agreed", "differed", "unchecked"]
+Status = Literal["agreed", "confirmed", "differed", "unchecked"]
+"""`confirmed` rests on the output of the whole command, where the code could not be run alone."""
 
 
 class CheckerError(Exception):
@@ -63,15 +64,15 @@ class Verdict:
     seconds: float = 0.0
     imported: tuple[str, ...] = ()
     """The other files of the project that the check ran."""
-    is_cut_short: bool = False
-    """Whether it ran out of time. A smaller change may not."""
+    lacks: Literal["", "replay", "time", "budget"] = ""
+    """If unchecked, whether for want of a way to run the code alone, of its own time, or of the whole job's."""
 
     @property
     def agreed(self) -> bool:
-        return self.status == "agreed"
+        return self.status in ("agreed", "confirmed")
 
     def __str__(self) -> str:
-        if not self.agreed:
+        if self.status != "agreed":
             return f"{self.status}: {self.reason}"
         counts = {"from recorded calls": self.recorded, "generated": self.generated}
         origins = ", ".join(f"{count} {origin}" for origin, count in counts.items() if count)

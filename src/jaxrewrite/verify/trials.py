@@ -22,6 +22,7 @@ from jaxrewrite.verify.inputs.guessing import Guesser
 from jaxrewrite.verify.workers import Worker, WorkerLost
 
 _MOST_LOSSES = 2
+_MOST_SHAPES = 14
 _NUMPY_DISCOUNT = 25
 """A statement on NumPy scalars is about this much cheaper than one that dispatches to JAX."""
 
@@ -86,6 +87,10 @@ def _as_callers_pass(facts: Demands, parameters: Iterable[Parameter]) -> None:
                 hole.roles.add("integer" if parameter.dtype == "int" else "mask")
 
 
+def _shapes_of(draft: Draft) -> object:
+    return tuple(map(draft.shape, draft.live(arrays=True)))
+
+
 class Trials:
     def __init__(self, job: Job, subject: Subject, calls: list[RecordedCall], worker: Worker) -> None:
         self.job, self.subject, self.calls, self.worker = job, subject, calls, worker
@@ -94,6 +99,7 @@ class Trials:
         self.fuel = 4000
         self.cpu_seconds = min(30.0, worker.settings.time_limit / 4)
         self._losses = 0
+        self._shapes: set[object] = set()
         self.imported: set[str] = set()
         self._probed: dict[tuple[int, int], Outcome] = {}
         top, read = job.changes.top, job.changes.globals_read(subject)
@@ -146,6 +152,10 @@ class Trials:
         """On a slow machine, fewer inputs and a verdict are better than the time limit."""
         return self.spent < total and self.worker.seconds_left > self.worker.settings.time_limit * 0.3
 
+    def can_compile_for(self, draft: Draft) -> bool:
+        """Each new set of shapes compiles every eager operation again."""
+        return _shapes_of(draft) in self._shapes or len(self._shapes) < _MOST_SHAPES
+
     def _ensure_loaded(self) -> Loaded:
         if self.worker.loaded is not self._load:
             self._loaded: Loaded = self._answer(self._load, 2 * self.cpu_seconds)
@@ -168,7 +178,10 @@ class Trials:
         return self._answer(request, cpu_seconds or self.cpu_seconds)
 
     def recorded_drafts(self) -> list[Draft]:
-        return [replace(self.guesser.recorded(call.snapshot), seed=self.job.seed) for call in self.calls]
+        return [self.draft_of(call.snapshot) for call in self.calls]
+
+    def draft_of(self, snapshot: Snapshot) -> Draft:
+        return replace(self.guesser.recorded(snapshot), seed=self.job.seed)
 
     def generated_draft(self) -> Draft:
         """Values that the module itself gives to the inputs are better than guesses."""
@@ -195,5 +208,6 @@ class Trials:
             outcome = Outcome("exhausted", error=f"it {lost}")
         self.spent += (outcome.trace.steps * self.weight + 5) * (1 + 4 * ("gradient" in stages and not self.job.ported))
         self._probed[key] = outcome
+        self._shapes.update([_shapes_of(draft)] if outcome.compared else [])
         self.imported.update(outcome.imported)
         return outcome

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import ast
 import re
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 
+from jaxrewrite.analysis.names import binds
+from jaxrewrite.runner.messages import Snapshot
 from jaxrewrite.runner.toplevel import sounds_long
-from jaxrewrite.runner.watching import MODULE
+from jaxrewrite.runner.watching import MODULE, statement_key
 from jaxrewrite.verify import reproduction
 from jaxrewrite.verify.changes import Goal, Subject, goals_in
 from jaxrewrite.verify.contents import RecordedCall
@@ -18,9 +20,11 @@ from jaxrewrite.verify.recording import Recording
 from jaxrewrite.verify.regions import Regions
 from jaxrewrite.verify.results import Verdict
 from jaxrewrite.verify.trials import Job, Trials, Unreachable
-from jaxrewrite.verify.workers import OutOfTime, Worker, WorkerLost
+from jaxrewrite.verify.workers import OutOfBudget, OutOfTime, Worker, WorkerLost
 
 _MOST_CALLERS = 2
+_LAST_STEP = 2
+"""The first, second and last steps of a loop are recorded."""
 _LEAST_INPUTS = 4
 """That have to agree, and reach every line between them, for a check that is cut short to count."""
 _UNCOVERED = {
@@ -76,17 +80,29 @@ class Inquiry:
         except Unreachable as obstacle:
             return self._verdict(status="unchecked", reason=str(obstacle), advice=obstacle.advice)
         except OutOfTime as end:
-            return replace(self._cut_short(str(end)), is_cut_short=True)
+            return self._cut_short(end)
         return self._sum_up()
 
-    def _cut_short(self, why: str) -> Verdict:
-        self.evidence.note(f"Fewer inputs than usual were tried, as {why}.")
+    def _cut_short(self, end: OutOfTime) -> Verdict:
+        self.evidence.note(f"Fewer inputs than usual were tried, as {end}.")
         if self.evidence.informative >= _LEAST_INPUTS and (verdict := self._sum_up()).agreed:
             return verdict
-        return self._verdict(status="unchecked", reason=why, advice="--timeout gives it longer.")
+        if isinstance(end, OutOfBudget):
+            return self._verdict(status="unchecked", reason=str(end), lacks="budget")
+        return self._verdict(status="unchecked", reason=str(end), advice="--timeout gives it longer.", lacks="time")
 
     def _calls(self, subject: Subject) -> list[RecordedCall]:
         return self.recording.calls(self.job.path, subject.function, subject.statement) if self.recording else []
+
+    def _resumed(self, subject: Subject) -> Snapshot | None:
+        """A recorded call, with the arguments that a replaced loop carries as its last step found them."""
+        calls, is_whole = self._calls(subject), subject.statement is None and subject.function in self.changed
+        for loop in self.changes.replaced(subject.function) if calls and is_whole else ():
+            if self.recording and isinstance(loop, ast.For | ast.While):
+                steps = self.recording.calls(self.job.path, subject.function, statement_key(loop.body[0]))
+                if len(steps) > _LAST_STEP and (found := calls[0].with_values_of(steps[_LAST_STEP], binds(loop.body))):
+                    return found
+        return None
 
     def _open(self, function: str) -> list[Goal]:
         return self.evidence.missing(self.changes.goals(function))
@@ -103,11 +119,16 @@ class Inquiry:
                 name for name in changes.callers(self.changed) if not changes.obstacle(name) and not sounds_long(name)
             ]
             callers.sort(key=lambda name: not self._calls(changes.whole(name)))
+            # A difference is then laid to the callee that has it. Guessed inputs are too weak to come first.
+            callees = [name for name in callable_ if name not in roots]
+            callees.sort(key=lambda name: len(changes.reachable(changes.before[name])))
+            recorded = [name for name in callees if self._calls(changes.whole(name))]
+            yield from ((changes.whole(name), False) for name in recorded)
             for name in roots:
                 yield changes.whole(name), True
             for name in callers[:_MOST_CALLERS]:
                 yield changes.whole(name), bool(self.evidence.missing())
-            for name in (name for name in callable_ if name not in roots):
+            for name in (name for name in callees if name not in recorded or self._open(name)):
                 yield changes.whole(name), bool(self._open(name))
         for name in self.changed:
             if self._open(name) and name not in self._ran and (name == MODULE or name in changes.after):
@@ -137,7 +158,8 @@ class Inquiry:
         try:
             trials = Trials(self.job, subject, self._calls(subject), self.worker)
             try:
-                Examination(trials, self.evidence, goals_in(s for body in bodies for s in body)).run(thorough=thorough)
+                examination = Examination(trials, self.evidence, goals_in(s for body in bodies for s in body))
+                examination.run(thorough=thorough, resumed=self._resumed(subject))
             except OutOfTime:
                 self._ran.add(subject.function)
                 raise
@@ -155,11 +177,13 @@ class Inquiry:
     def _sum_up(self) -> Verdict:
         evidence, missing = self.evidence, self.evidence.missing()
         if self.obstacles and (missing or not self._ran):
-            return self._verdict(status="unchecked", reason=str(self.obstacles[0]), advice=self.obstacles[0].advice)
+            first = self.obstacles[0]
+            return self._verdict(status="unchecked", reason=str(first), advice=first.advice, lacks="replay")
         advice = "Pass --run with a command that gets there."
         if not self._ran:
             why = next(filter(None, map(self.changes.obstacle, self.changed)), "it cannot be called")
-            return self._verdict(status="unchecked", reason=f"the changed code cannot be run on its own, as {why}")
+            reason = f"the changed code cannot be run on its own, as {why}"
+            return self._verdict(status="unchecked", reason=reason, lacks="replay")
         if not evidence.informative:
             return self._verdict(
                 status="unchecked", reason="the original gave no finite result on any input", advice=advice

@@ -34,6 +34,13 @@ class OutOfTime(Interrupted):
     """What it has found so far still counts."""
 
 
+class OutOfBudget(OutOfTime):
+    """The time for all checks together is up."""
+
+    def __init__(self) -> None:
+        super().__init__("the time that --budget gives was up")
+
+
 class WorkerLost(Exception):
     """The worker hung, grew too large or died. The text completes a sentence about the code."""
 
@@ -49,7 +56,7 @@ class Worker:
         self.settings, self.timing = settings, timing
         self.devices: tuple[str, ...] = ()
         self.cancelled = threading.Event()
-        self.seconds_left = self._deadline = float("inf")
+        self.seconds_left = self._deadline = self._end_of_all = float("inf")
         """Of processor time, so that a busy machine does not change a verdict."""
         self.loaded: messages.Load | None = None
         self._xla_flags = ""
@@ -59,8 +66,8 @@ class Worker:
     def holds_accelerator(self) -> bool:
         return self._process is not None and not all(map(_is_cpu, self.devices))
 
-    def start_budget(self) -> None:
-        self.seconds_left = self.settings.time_limit
+    def start_budget(self, end_of_all: float = float("inf")) -> None:
+        self.seconds_left, self._end_of_all = self.settings.time_limit, end_of_all
         self._deadline = time.monotonic() + _BUSY_MACHINE * self.settings.time_limit
 
     def use_flags(self, xla_flags: str) -> None:
@@ -152,6 +159,9 @@ class Worker:
             if self.cancelled.is_set():
                 self.stop()
                 raise Interrupted("the check was cancelled")
+            if time.monotonic() > self._end_of_all:
+                self.stop()
+                raise OutOfBudget
             if self.seconds_left <= 0 or time.monotonic() > self._deadline:
                 self.stop()
                 raise OutOfTime(f"the check used up its {self.settings.time_limit:g} s")

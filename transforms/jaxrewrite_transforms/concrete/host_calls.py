@@ -107,7 +107,10 @@ def _converted(site: Site, call: LibraryCall, facts: Facts) -> ast.expr | None:
             # A Python integer does not wrap around as a narrow one does.
             wide = "int" if value.sure_dtype else "jnp.result_type(x, jnp.int32)"
             operand = site.expr(f"x.astype({wide})", x=operand)
-        return operand if value.rank == 0 else site.expr("x.reshape(())", x=operand)
+        scalar = operand if value.rank == 0 else site.expr("x.reshape(())", x=operand)
+        # Under `grad`, where `float()` raises, `.item()` gives a number through which no gradient flows.
+        had_gradient = value.sure_dtype not in ("int", "bool") and not site.scope.is_jitted
+        return site.expr("lax.stop_gradient(x)", x=scalar) if had_gradient else scalar
     if call.qualified == "round" and call.library == "builtin":
         return site.expr("jnp.round(x).astype(int)", x=operand)
     if call.library != "builtin" or call.name not in CONVERSIONS:

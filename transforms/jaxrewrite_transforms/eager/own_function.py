@@ -220,7 +220,9 @@ class Mover:
             if not (path and isinstance(base, ast.Name) and base.id not in own and self._is_holder(base, block, facts)):
                 continue
             callee = facts.scope.callee(node, facts) if node in called and isinstance(node, ast.expr) else None
-            is_method = callee is not None and bool(callee.receiver)
+            # What is called, and was not seen among the object's own attributes, comes from its class.
+            held = dict(Region(self.site, block, facts, ()).recorded_parts(base.id)) if node in called else {}
+            is_method = bool(callee.receiver if callee else held and path not in held)
             if not is_method and isinstance(node, ast.Attribute):
                 self._require_plain_field(node, block, facts)
             if path not in found and not is_method:
