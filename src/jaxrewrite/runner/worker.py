@@ -13,6 +13,7 @@ import warnings
 from typing import IO, Any
 
 from . import boot
+from .compiling import ask_for_quick_compiling
 from .messages import (
     Failure,
     Load,
@@ -41,6 +42,7 @@ def main() -> None:
     threading.Thread(target=_leave_with_parent, args=(os.getppid(),), daemon=True).start()
     warnings.simplefilter("ignore")
     try:
+        ask_for_quick_compiling()
         importlib.import_module("jax")
         # Listing the devices takes hold of an accelerator, so that waits until there is work.
         if not requests.peek(1):

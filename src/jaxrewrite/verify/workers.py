@@ -15,6 +15,7 @@ from typing import Any
 import psutil
 
 from jaxrewrite.runner import boot, messages
+from jaxrewrite.runner.compiling import QUICK_VARIABLE
 from jaxrewrite.verify import processes
 from jaxrewrite.verify.results import CheckerError, CheckSettings
 
@@ -89,6 +90,7 @@ class Worker:
             "PYTHONHASHSEED": "0",
             "PYTHONDONTWRITEBYTECODE": "1",
             "MPLBACKEND": "Agg",
+            QUICK_VARIABLE: "" if self.timing else "1",
         }
         environment |= {"XLA_FLAGS": self._xla_flags} if self._xla_flags else {}
         if all(map(_is_cpu, self.settings.device.split(","))):
