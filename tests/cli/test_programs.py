@@ -93,7 +93,7 @@ def test_a_loop_that_check_passes_over_is_taken_where_compiling_it_costs(run):
 
 @pytest.mark.slow
 def test_a_function_that_is_called_once_and_is_all_loop_is_jitted_whole(run):
-    shutil.copy(EXAMPLE.with_name("camera.py"), "camera.py")
+    lay_out({"camera.py": read(EXAMPLE.with_name("camera.py")).replace("(10, 10)", "(40, 40)")})
     done = run("rewrite", "camera.py", "--function", "sharpen", "--run", "python camera.py")
     assert "+@jax.jit\n def sharpen(" in done.out
 

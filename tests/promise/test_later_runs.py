@@ -3,6 +3,7 @@
 Each has to print the value that stands beside it, as its original does. `LATER` is true in that run.
 """
 
+import contextlib
 import re
 
 import pytest
@@ -24,6 +25,12 @@ def later(lib, main, expected, *, recorded=False, slow=False, **options):
     printed = program.printed("later")
     assert is_same_output(f"{expected}\n", printed), f"{printed}\n{program.texts['lib.py']}"
     return program.texts["lib.py"] if program.texts["lib.py"] != before else None
+
+
+def _printed_or_none(program):
+    """None if an assertion of the rewrite fails."""
+    with contextlib.suppress(AssertionError):
+        return program.printed("later")
 
 
 def loop(start, body, parameters="a, b", result="total"):
@@ -393,3 +400,34 @@ def test_bytes_that_meet_a_scaled_counter_still_wrap_in_a_moved_loop():
         "f(Box(), jnp.ones(10, 'float16'), 9)\nprint(float(f(Box(), json.loads('[]') or jnp.full(10, 100, 'int8'), 9)))"
     )
     later(lib, main, -106.484375, slow=True)
+
+
+@pytest.mark.parametrize("factor", ["(i * b)", "(b * i + 1)", "(i * b * 2)"])
+def test_bytes_that_meet_a_counter_times_a_parameter_wrap_or_raise(factor):
+    lib = loop("total = 0.0", f"total += a[i] * {factor}")
+    data = "x = jnp.full(10, 200).astype(json.loads('\"uint8\"') if LATER else float)\n"
+    program = Program(lib=lib, main=f"from lib import f\n{FLAG}{data}print(float(f(x, json.loads('9'))))\n")
+    expected = program.printed("later")
+    assert program.rewrite()
+    assert _printed_or_none(program) in (None, expected)
+
+
+@pytest.mark.parametrize(
+    ("lib", "expected"),
+    [
+        ("def f(a):\n    return a * jnp.sum(a).item()\n", 6.0),
+        (loop("total = 0.0", "total += a[i] * a[i].item()", "a"), 2.0),
+        ("def f(a):\n    peak = a.max().item()\n    return a / peak\n", 0.5),
+    ],
+)
+def test_no_gradient_flows_through_what_was_an_item(lib, expected):
+    jitted = "def compiled(a):\n    return jax.jit(f)(a)\n"
+    assert later(lib, jitted + "print(float(jax.grad(lambda a: f(a).sum())(jnp.full(3, 2.0))[0]))", expected)
+
+
+@pytest.mark.parametrize("difference", ["w.end - w.start", "(w.end - w.start) * 1.0", "-(w.start - w.end)"])
+def test_times_that_an_object_holds_are_subtracted_in_64_bits(difference):
+    lib = "class W:\n    def __init__(self):\n        self.start, self.end = 0.25, 0.5\n"
+    lib += f"def f(a, w):\n    return jnp.tanh(jnp.sin(a)) + jnp.abs({difference})\n"
+    main = 'w = W()\nif LATER: vars(w).update(json.loads(\'{"start": 1.7e9, "end": 1700000002.0}\'))\n'
+    later(lib, main + "for _ in range(3): y = f(jnp.zeros(()), w)\nprint(float(y))", 2.0, slow=True)

@@ -45,8 +45,8 @@ CHANGES = {
 
 
 def variations(args):
-    """Each with its name: one change to all the arrays, or to one of them."""
-    arrays = [k for k, arg in enumerate(args) if _is_data(arg)]
+    """Each with its name: one change to all the arrays that hold anything, or to one of them."""
+    arrays = [k for k, arg in enumerate(args) if _is_data(arg) and arg.size]
     for name, change in CHANGES.items():
         changed = {k: new for k in arrays if (new := change(args[k])) is not args[k]}
         for chosen in dict.fromkeys([tuple(changed), *((k,) for k in changed)] if changed else []):

@@ -109,7 +109,7 @@ def _converted(site: Site, call: LibraryCall, facts: Facts) -> ast.expr | None:
             operand = site.expr(f"x.astype({wide})", x=operand)
         scalar = operand if value.rank == 0 else site.expr("x.reshape(())", x=operand)
         # Under `grad`, where `float()` raises, `.item()` gives a number through which no gradient flows.
-        had_gradient = value.sure_dtype not in ("int", "bool") and not site.scope.is_jitted
+        had_gradient = value.sure_dtype not in ("int", "bool") and "jax.jit" not in site.scope.top.decorators
         return site.expr("lax.stop_gradient(x)", x=scalar) if had_gradient else scalar
     if call.qualified == "round" and call.library == "builtin":
         return site.expr("jnp.round(x).astype(int)", x=operand)

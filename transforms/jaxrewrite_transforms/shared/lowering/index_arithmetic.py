@@ -24,6 +24,7 @@ from jaxrewrite.api import (
     quoted,
     syntax,
 )
+from jaxrewrite_transforms.shared import widths
 from jaxrewrite_transforms.shared.iteration.steps import Input
 from jaxrewrite_transforms.shared.iteration.summary import Loop, steered, unconditional
 
@@ -62,7 +63,8 @@ def tabulated(loop: Loop) -> tuple[Block, Block, list[Input]]:
         if risk == "overflow" and not alone and _is_safe_with_tables(whole, loop, facts):
             continue  # The risk is in a part that can have a table.
         covered.update(names.walk(node))
-        if alone and (node in always or not _may_raise(whole, str(index))):
+        # A row of a table has 32 bits, and would widen what a Python number leaves at 16.
+        if alone and (node in always or not _may_raise(whole, str(index))) and not widths.has_short_floats(site):
             key = syntax.text(whole)
             if key not in inputs:
                 name = site.fresh(*_names_for(node, body), "factor")

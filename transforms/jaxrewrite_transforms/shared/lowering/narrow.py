@@ -17,8 +17,8 @@ def note_counter_type(loop: Loop, body: Block) -> None:
             continue
         for counter, other in ((node.left, node.right), (node.right, node.left)):
             mine, theirs = facts.value(counter), facts.value(other)
-            operands = [path for path in map(syntax.path_of, names.children(counter)) if path]
-            is_scaled = isinstance(counter, ast.BinOp) and loop.steps.index in operands
+            is_scaled = isinstance(counter, ast.BinOp) and loop.steps.index in names.reads(counter)
+            is_scaled = is_scaled and (mine.host or _may_be_python(counter, loop))
             if not (is_scaled or (mine.host and mine.traced and not mine.weak)):
                 continue
             arrays = _arrays_behind(other, loop, body)
@@ -31,10 +31,18 @@ def note_counter_type(loop: Loop, body: Block) -> None:
             if facts.value(node).dtype != "float" and widths.carries(other, narrow):
                 reason = f"{quoted(node)} wraps around in fewer than 32 bits, and with a traced counter it would not"
                 raise Blocked(node, reason, f"widen {quoted(other)} with astype first")
-            if (mine.dtype == "int" or (is_scaled and mine.host and not mine.dtype)) and theirs.sure_dtype != "float":
+            if (mine.dtype == "int" or (is_scaled and not mine.dtype)) and theirs.sure_dtype != "float":
                 for array in arrays[:1]:
                     # A float of any width keeps its dtype beside a traced counter.
                     site.rely_on(Predicate.FLOAT if array in widths.given_short_floats(site) else Predicate.WIDE, array)
+
+
+def _may_be_python(node: ast.expr, loop: Loop) -> bool:
+    """Whether it is arithmetic on the counter and on what may well be Python's numbers."""
+    if isinstance(node, ast.BinOp | ast.UnaryOp):
+        return all(_may_be_python(part, loop) for part in names.children(node) if isinstance(part, ast.expr))
+    is_fixed = loop.varying.isdisjoint(names.reads(node)) and loop.outside.value(node).kind in ("number", "unknown")
+    return is_fixed or syntax.path_of(node) == loop.steps.index
 
 
 def _arrays_behind(node: ast.expr, loop: Loop, body: Block) -> list[str]:

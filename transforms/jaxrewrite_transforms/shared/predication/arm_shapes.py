@@ -41,6 +41,14 @@ def _kept_apart(site: Site, block: Block, facts: Facts, name: str, values: list[
     return [*block, *scalar_assertion(site, name)] if remedy is Remedy.ASSERT_SCALAR else block
 
 
+def may_outgrow(site: Site, name: str, term: ast.expr, facts: Facts) -> bool:
+    """Whether adding zeros in the shape of a skipped term could enlarge an array that the function was given."""
+    known = with_tested_scalars(site, facts)
+    old, new = known.value(syntax.load(name)), known.value(term)
+    is_given = name in site.scope.parameters and old.kind in ("array", "unknown") and not site.place.loops
+    return is_given and remedy_for(site, [old, new], name) is Remedy.SELECT and site.asserted_rank(new) != 0
+
+
 def with_tested_scalars(site: Site, facts: Facts) -> Facts:
     """Python takes the truth of one value only, so all that a test of the function is computed from is one value."""
     scope = site.scope

@@ -6,6 +6,7 @@ import ast
 from dataclasses import dataclass, field, replace
 
 from jaxrewrite.api import Block, Blocked, Facts, Site, Update, assign, names, quoted, syntax, tidy
+from jaxrewrite_transforms.shared.predication.arm_shapes import may_outgrow
 from jaxrewrite_transforms.shared.predication.conditions import Side, truth_value
 from jaxrewrite_transforms.shared.predication.earlier_values import reads_for_value
 from jaxrewrite_transforms.shared.predication.gates import Gates
@@ -199,6 +200,8 @@ class Predication:
     def _assignment(self, statement: ast.stmt, name: str, value: ast.expr, gates: Gates) -> Block:
         side, update, total = gates.side, Update.in_place(statement), accumulation(statement)
         operand = update.value if update else total[2] if total and is_update(statement) else value
+        if total and not update and may_outgrow(side.site, name, operand, self.facts):
+            operand = value
         gated = gates.gate(operand if name in self.outputs and name not in self.other_arm else value, self.facts)
         facts = self.facts.after(gates.prelude)
         gates.defined(name, value, self.facts)
