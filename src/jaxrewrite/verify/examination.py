@@ -22,6 +22,8 @@ _EVERYTHING: tuple[Stage, ...] = ("eager", "repeat", "traceable", "jit", "gradie
 _BUDGET = 14_000
 """Statements of the original that the variations may spend."""
 _LEAST_VARIATIONS, _MOST_VARIATIONS = 12, 70
+_SECONDS = {True: 20.0, False: 6.0}
+"""Of processor time for the variations, by whether they are thorough. Statements do not show what compiling costs."""
 _FULL_SIZE_FUEL = 40_000
 _HOW_TO_RECORD = "Pass --run with a command that calls it, or annotate its parameters with their shapes."
 
@@ -62,7 +64,7 @@ class Examination:
         if invented := ", ".join(f"`{name}`" for name in self.trials.invented):
             note = f"Values for {invented} were generated, because defining them would mean running the script."
             self.evidence.notes += [note] * (note not in self.evidence.notes)
-        start = self.trials.spent
+        start, last_second = self.trials.spent, self.trials.worker.seconds_left - _SECONDS[thorough]
         variations = Variations(
             base.draft, base.outcome, self.trials.facts, self.limits, region=self.trials.subject.statement is not None
         )
@@ -71,6 +73,8 @@ class Examination:
             itertools.islice(variations, _MOST_VARIATIONS if thorough else _LEAST_VARIATIONS)
         ):
             if not self.trials.can_spend(start + _BUDGET * (1 if count >= _LEAST_VARIATIONS else 3)):
+                break
+            if self.trials.worker.seconds_left < last_second and (count >= _LEAST_VARIATIONS or not thorough):
                 break
             if not self.trials.can_compile_for(variation.draft):
                 continue
