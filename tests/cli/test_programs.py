@@ -143,3 +143,29 @@ def test_no_trace_of_a_root_overrules_a_command_that_now_runs(run, judge, monkey
     lay_out({"m.py": MASKED + "\n\nprint(positive_total(jnp.ones(2)))\n"})
     done = run("rewrite", "m.py", "--run", "python m.py", "--write")
     assert (done.status, "still fails" in done.err) == (0, False)
+
+
+GROWING = """\
+import jax
+import jax.numpy as jnp
+
+
+def extend(path):
+    return jnp.append(path, jnp.tanh(path.sum()))
+
+
+@jax.jit
+def walk(path):
+    for _ in range(150):
+        path = extend(path)
+    return path[-1]
+
+
+print(walk(jnp.ones(2)))
+"""
+
+
+def test_a_costly_loop_that_cannot_be_rewritten_is_never_passed_over(run):
+    lay_out({"main.py": GROWING})
+    done = run("migrate", "--run", "python main.py")
+    assert "main.py:11: loop-to-scan left alone" in done.err and "from step to step" in done.err

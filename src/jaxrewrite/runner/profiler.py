@@ -23,6 +23,8 @@ from .messages import Profile, Spent, Stack
 from .mirror import Mirror
 
 _INTERVAL = 0.004
+_MOST_PER_SAMPLE = 4 * _INTERVAL
+"""A late sample says little of where a trace spent the time before it."""
 _MOST_FRAMES = 24
 _RESHAPED_OFTEN = 8
 """Compilations of one operation at one line, beyond which its shapes are taken to keep changing."""
@@ -97,7 +99,11 @@ class Profiler:
         with self._lock:
             while self._recent and self._recent[-1][0] > since:
                 _, sampled, stack = self._recent.pop()
-                self._tracing[stack] += sampled if "trace" in event else 0
+                self._tracing[stack] += min(sampled, _MOST_PER_SAMPLE) if "trace" in event else 0
+                self._lowering += sampled if "trace" in event else 0
+            # On a busy machine the sampler can miss a whole trace, but each operation's first use is an event too.
+            if "trace" in event and (here := self._stack(sys._getframe()))[1] != "ours" and here[0]:
+                self._tracing[here[0]] += min(seconds, _INTERVAL)
             self._lowering += 0 if "trace" in event else seconds
             if "backend_compile" in event:
                 self._note_compilation(re.sub(r"^\w+\((.*)\)$|^jit_(.*)", r"\1\2", str(details.get("fun_name", ""))))
@@ -106,7 +112,7 @@ class Profiler:
         here = self._stack(sys._getframe())[0]
         traced = {stack: seconds for stack, seconds in self._tracing.items() if seconds}
         self._tracing.clear()
-        seconds, self._lowering = self._lowering + sum(traced.values()), 0.0
+        seconds, self._lowering = self._lowering, 0.0
         if not here:
             return
         key = here[-1:], name

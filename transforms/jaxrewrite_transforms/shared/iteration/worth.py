@@ -146,8 +146,9 @@ def may_compute(loop: ast.AST) -> bool:
 
 
 def is_expected(site: Site, obstacle: Blocked) -> bool:
-    """Whether a refusal is not worth a stranger's attention."""
-    return site.options.quiet and not site.required and not isinstance(obstacle, PassedOver) and not site.blockers
+    """Whether a refusal is not worth a stranger's attention. One that costs their program time always is."""
+    is_idle = not (site.required or site.blockers or site.heat.is_costly(site.statement))
+    return site.options.quiet and is_idle and not isinstance(obstacle, PassedOver)
 
 
 def fills_an_array(loop: ast.For) -> bool:

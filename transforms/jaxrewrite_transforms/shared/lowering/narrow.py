@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 
-from jaxrewrite.api import Block, Blocked, Predicate, names, quoted, syntax
+from jaxrewrite.api import Block, Blocked, Facts, Predicate, names, quoted, syntax
 from jaxrewrite_transforms.shared import widths
 from jaxrewrite_transforms.shared.iteration.summary import Loop
 
@@ -17,8 +17,8 @@ def note_counter_type(loop: Loop, body: Block) -> None:
             continue
         for counter, other in ((node.left, node.right), (node.right, node.left)):
             mine, theirs = facts.value(counter), facts.value(other)
-            is_scaled = isinstance(counter, ast.BinOp) and loop.steps.index in names.reads(counter)
-            is_scaled = is_scaled and (mine.host or _may_be_python(counter, loop))
+            is_scaled = isinstance(counter, ast.BinOp) and _is_counted(counter, loop, facts)
+            is_scaled = is_scaled and (mine.host or _may_be_python(counter, loop, facts))
             if not (is_scaled or (mine.host and mine.traced and not mine.weak)):
                 continue
             arrays = _arrays_behind(other, loop, body)
@@ -37,12 +37,18 @@ def note_counter_type(loop: Loop, body: Block) -> None:
                     site.rely_on(Predicate.FLOAT if array in widths.given_short_floats(site) else Predicate.WIDE, array)
 
 
-def _may_be_python(node: ast.expr, loop: Loop) -> bool:
-    """Whether it is arithmetic on the counter and on what may well be Python's numbers."""
+def _is_counted(node: ast.expr, loop: Loop, facts: Facts) -> bool:
+    """Whether it reads the counter, or a Python number that follows it."""
+    values = (facts.value(syntax.load(name)) for name in names.reads(node))
+    return loop.steps.index in names.reads(node) or any(value.host and value.traced for value in values)
+
+
+def _may_be_python(node: ast.expr, loop: Loop, facts: Facts) -> bool:
+    """Whether it is arithmetic on what may well be Python's numbers."""
     if isinstance(node, ast.BinOp | ast.UnaryOp):
-        return all(_may_be_python(part, loop) for part in names.children(node) if isinstance(part, ast.expr))
+        return all(_may_be_python(part, loop, facts) for part in names.children(node) if isinstance(part, ast.expr))
     is_fixed = loop.varying.isdisjoint(names.reads(node)) and loop.outside.value(node).kind in ("number", "unknown")
-    return is_fixed or syntax.path_of(node) == loop.steps.index
+    return is_fixed or facts.value(node).host or syntax.path_of(node) == loop.steps.index
 
 
 def _arrays_behind(node: ast.expr, loop: Loop, body: Block) -> list[str]:
