@@ -25,6 +25,11 @@ from .mirror import Mirror
 _INTERVAL = 0.004
 _MOST_PER_SAMPLE = 4 * _INTERVAL
 """A late sample says little of where a trace spent the time before it."""
+_PROMPTLY = 1e-5
+"""Tracing drops and retakes the interpreter's lock so often that a thread which waits the usual 5 ms can starve.
+
+A program with threads of its own would pay for such switching, and keeps its interval.
+"""
 _MOST_FRAMES = 24
 _RESHAPED_OFTEN = 8
 """Compilations of one operation at one line, beyond which its shapes are taken to keep changing."""
@@ -58,8 +63,9 @@ class Profiler:
         self._sampler.start()
 
     def _sample(self) -> None:
-        last = time.perf_counter()
+        last, usual = time.perf_counter(), sys.getswitchinterval()
         while not self._stopping.wait(_INTERVAL):
+            sys.setswitchinterval(_PROMPTLY if threading.active_count() <= 2 else usual)
             # No frame is kept: it would keep its arrays alive, and this thread would be the one to free them.
             (stack, below), now = self._stack(sys._current_frames().get(self._thread)), time.perf_counter()
             with self._lock:
@@ -101,9 +107,6 @@ class Profiler:
                 _, sampled, stack = self._recent.pop()
                 self._tracing[stack] += min(sampled, _MOST_PER_SAMPLE) if "trace" in event else 0
                 self._lowering += sampled if "trace" in event else 0
-            # On a busy machine the sampler can miss a whole trace, but each operation's first use is an event too.
-            if "trace" in event and (here := self._stack(sys._getframe()))[1] != "ours" and here[0]:
-                self._tracing[here[0]] += min(seconds, _INTERVAL)
             self._lowering += 0 if "trace" in event else seconds
             if "backend_compile" in event:
                 self._note_compilation(re.sub(r"^\w+\((.*)\)$|^jit_(.*)", r"\1\2", str(details.get("fun_name", ""))))
