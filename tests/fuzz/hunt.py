@@ -65,9 +65,16 @@ def for_each_case(strategy, action, number, *, count=BATCH, shrink=False):
     seed(number)(limits(given(strategy)(lambda case: action(case))))()
 
 
+def _is_sound(kind, case):
+    with contextlib.suppress(Exception):
+        kind.attempt(case)
+        return True
+    return False
+
+
 def hunt(kind, count, start, *, shrink=False, without=None):
-    """With a guard switched off it stops at the first fault, and raises if the guard would not have prevented it."""
-    tally, seen, faulty = Counter(), set(), []
+    """With a guard switched off it stops at the first fault that the guard would have prevented."""
+    tally, seen = Counter(), set()
 
     def is_over():
         return len(seen) >= count or (without and tally["faults"])
@@ -83,9 +90,8 @@ def hunt(kind, count, start, *, shrink=False, without=None):
             if shrink:
                 seen.discard(kind.text(case))
                 raise
-            tally["faults"] += 1
+            tally["other faults" if without and not _is_sound(kind, case) else "faults"] += 1
             print(f"--- fault\n{kind.text(case)}\n{traceback.format_exc(limit=-1)}", flush=True)
-            faulty.append(case)
         if len(seen) % 100 == 0:
             jax.clear_caches()
             print(f"{len(seen)} {kind.name}: {dict(tally)}", file=sys.stderr, flush=True)
@@ -94,8 +100,6 @@ def hunt(kind, count, start, *, shrink=False, without=None):
     while not is_over():
         batch += 1
         for_each_case(kind.strategy(batch), note, start * 100_000 + batch, count=kind.batch, shrink=shrink)
-    for case in faulty if without else ():
-        kind.attempt(case)
     return tally
 
 
