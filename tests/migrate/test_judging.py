@@ -48,7 +48,7 @@ def test_a_rewrite_has_to_gain_however_busy_the_machine(spent, load, state):
     assert gains.without_gain(replace(outcome, repairs=True), before, after) is None
 
 
-@pytest.mark.parametrize(("seconds", "is_noise"), [(9.0, True), (5.0, False)])
-def test_a_change_within_the_noise_is_called_so(seconds, is_noise):
-    line = replace(BEFORE, seconds=seconds, cpu_seconds=seconds).against(BEFORE)
+@pytest.mark.parametrize(("seconds", "cpu", "is_noise"), [(9.0, 9.0, True), (5.0, 5.0, False), (6.0, 10.0, False)])
+def test_a_change_within_the_noise_is_called_so(seconds, cpu, is_noise):
+    line = replace(BEFORE, seconds=seconds, cpu_seconds=cpu).against(BEFORE)
     assert ("no measurable change" in line) == is_noise

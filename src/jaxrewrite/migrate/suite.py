@@ -144,7 +144,8 @@ class SuiteRun:
         if not (same and before.is_of_a_program and self.is_of_a_program):
             return same
         memory = f"{before.megabytes:.0f} MB to {self.megabytes:.0f} MB"
-        noise = "" if before.is_slower_than(self) else f" ({NO_GAIN})"
+        old, new = (run.seconds * run.share_of_processor for run in (before, self))
+        noise = "" if is_slower(new, old) else f" ({NO_GAIN})"
         return f"{before.seconds:.1f} s to {self.seconds:.1f} s{noise}, {memory}, {same}"
 
     def _failed_since(self, before: SuiteRun) -> list[str]:
