@@ -7,7 +7,16 @@ from jaxrewrite.analysis.facts import Facts
 from jaxrewrite.analysis.library import JAX_NAMES, METADATA, MUTATORS, OPS, UNLISTED, LibraryCall, Op
 from jaxrewrite.analysis.naming import Named
 from jaxrewrite.analysis.needs import is_a, is_immutable_store, is_mask, table_kind, unmet_needs
-from jaxrewrite.analysis.obstacles import Blocked, LayerUse, Obstacle, PassedOver, Printing, quoted, require_in_order
+from jaxrewrite.analysis.obstacles import (
+    Blocked,
+    LayerUse,
+    Obstacle,
+    PassedOver,
+    Printing,
+    Storing,
+    quoted,
+    require_in_order,
+)
 from jaxrewrite.analysis.parsing import module_tree
 from jaxrewrite.analysis.poly import Poly
 from jaxrewrite.analysis.scope import Scope
@@ -19,6 +28,8 @@ from jaxrewrite.assumptions import Assumption, Predicate
 from jaxrewrite.emit import tidy
 from jaxrewrite.emit.templates import assign, call, define, pack, signature
 from jaxrewrite.model import Seen
+from jaxrewrite.project.graph import Call
+from jaxrewrite.project.lifetime import Lifetime
 from jaxrewrite.project.modules import Module
 from jaxrewrite.project.results import result_uses
 from jaxrewrite.project.roots import Root
@@ -37,12 +48,14 @@ __all__ = [
     "Assumption",
     "Block",
     "Blocked",
+    "Call",
     "Compiled",
     "Cost",
     "Demand",
     "Facts",
     "LayerUse",
     "LibraryCall",
+    "Lifetime",
     "Module",
     "Named",
     "Obstacle",
@@ -59,6 +72,7 @@ __all__ = [
     "Seen",
     "Site",
     "Stage",
+    "Storing",
     "Update",
     "Value",
     "assign",

@@ -315,6 +315,8 @@ class Observed:
     """By the line of an assignment, what it gave its targets."""
     steps: Mapping[int, tuple[tuple[Sample, ...], ...]] = field(default_factory=dict)
     """By the line of a loop, and for each sampled call, what its first, second and last steps began with."""
+    step_counts: Mapping[int, int] = field(default_factory=dict)
+    """By the line of a loop, the most steps that a sampled run of it took, up to 10,000."""
     needs_static: tuple[str, ...] = ()
     """The parameters, given Python values, that tracing was seen to get further without."""
     tracer: Callable[[Question], TrialTrace | None] | None = field(default=None, compare=False, repr=False)

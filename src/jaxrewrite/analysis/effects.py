@@ -26,7 +26,7 @@ from jaxrewrite.analysis.library import (
 from jaxrewrite.analysis.library.arguments import MORE_METHODS
 from jaxrewrite.analysis.names import Function, binds, children, reads, walk, walk_scope
 from jaxrewrite.analysis.naming import Named
-from jaxrewrite.analysis.obstacles import Blocked, LayerUse, Printing, quoted
+from jaxrewrite.analysis.obstacles import Blocked, LayerUse, Printing, Storing, quoted
 from jaxrewrite.analysis.parsing import NEWER
 from jaxrewrite.analysis.scope import Scope
 from jaxrewrite.analysis.syntax import Update, assigned, is_constant, is_generated, keyword, path_of, root_of, text
@@ -87,7 +87,7 @@ def _effects(block: Sequence[ast.stmt], facts: Facts, own: frozenset[str], stack
             case ast.Subscript(base, ctx=ast.Store()) if root_of(node) not in own and _is_jax_array(base, here):
                 yield Blocked(node, f"it assigns to {quoted(node)}, and a JAX array cannot be changed", "use `.at[]`")
             case ast.Attribute(ctx=ast.Store()) | ast.Subscript(ctx=ast.Store()) if root_of(node) not in own:
-                yield Blocked(node, f"it stores to {quoted(node)}, which outlives it", "keep the value in a variable")
+                yield Storing(node, f"it stores to {quoted(node)}, which outlives it", node)
             case ast.AugAssign(ast.Name(name)) if name not in own and here.value(node.target).kind in ("list", "numpy"):
                 yield Blocked(node, f"it changes `{name}` in place", f"write `{name} = {name} + ...` if a copy will do")
             case ast.Expr(ast.Call() as call) if root_of(call.func) not in own and not _is_check(call, here):
@@ -138,7 +138,9 @@ def _is_check(call: ast.Call, facts: Facts) -> bool:
     """A call made only to validate shapes, or one that is judged as a call: of the project's own, or JAX's print."""
     name = facts.qualified(call.func) or ""
     is_known = re.match(r"chex\.assert_(shape|rank|type|equal_shape)|jax\.debug\.print$", name)
-    return bool(is_known or facts.scope.callee(call.func, facts))
+    origins = facts.scope.project.origins
+    found = () if is_known else origins.of(call.func, facts.scope)
+    return bool(is_known or facts.scope.callee(call.func, facts) or (found and all(map(origins.function_in, found))))
 
 
 def _of_hidden_call(

@@ -104,6 +104,13 @@ def binds(code: Code) -> list[str]:
     return list(found)
 
 
+def bound_anywhere(code: Code) -> set[str]:
+    """With the parameters and variables of its local functions, lambdas and comprehensions."""
+    nodes = list(walk(code))
+    stored = (node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store))
+    return {*binds(code), *stored, *(node.arg for node in nodes if isinstance(node, ast.arg))}
+
+
 def changes(code: Code) -> set[str]:
     """The names that the code binds, and those of the containers that it stores into."""
     found = set(binds(code))

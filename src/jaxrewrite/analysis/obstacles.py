@@ -53,6 +53,17 @@ class Printing(Blocked):
         return Printing(call, is_ordered=self.is_ordered)
 
 
+class Storing(Blocked):
+    """A store to an attribute or an item. A step may make it, if it is given what was there and returns what is."""
+
+    def __init__(self, at: Code, reason: str, target: ast.expr) -> None:
+        super().__init__(at, reason, "keep the value in a variable")
+        self.target = target
+
+    def within(self, call: ast.Call, same_file: bool) -> Storing:
+        return Storing(call, super().within(call, same_file).reason, self.target)
+
+
 def require_in_order(prints: Sequence[Printing]) -> None:
     if len(prints) > 1 and (loose := next((one for one in prints if not one.is_ordered), None)):
         loose.reason, loose.advice = "compiled code may reorder its calls of `jax.debug.print`", "pass `ordered=True`"

@@ -48,6 +48,11 @@ class Run:
         nearest = (list(_parts(before[one], whole)) for one in earlier)
         return next(filter(None, nearest), None) or list(_parts(self._observed.exits, whole))
 
+    def parts_left(self, whole: str) -> Parts:
+        """The same when the function ended. A module has no end, and has the last steps of its loops instead."""
+        last_steps = (run[-1] for runs in self._observed.steps.values() for run in runs if len(run) > 1)
+        return list(_parts(self._observed.exits, whole)) or list(_parts(last_steps, whole))
+
     def at(self, line: int, path: str) -> list[Seen]:
         return [seen for other, seen in self.parts_at(line, path) if other == path]
 
@@ -63,6 +68,10 @@ class Run:
         """For each sampled run of the loop at a line, a variable at the start of its first, second and last steps."""
         runs = ([list(_parts([step], name)) for step in run] for run in self._observed.steps.get(line, ()))
         return [run for run in runs if len(run) > 1 and all(run)]
+
+    def step_count(self, line: int) -> int | None:
+        """The most steps that the loop at a line was seen to take."""
+        return self._observed.step_counts.get(line)
 
     def objects_in(self, parameter: str) -> int:
         """How many functions or objects it was given, up to 32."""

@@ -54,6 +54,9 @@ class Heat:
         """Whether a `jit` around it would save more than it costs."""
         return _matters(self.avoidable(code), self._costs)
 
+    def pays_for_compiling(self, code: Code, times: int) -> bool:
+        return self.avoidable(code) >= _HOT_SECONDS * times
+
     def meets_new_shapes(self, code: Code) -> bool:
         return not self._costs.reshaping.isdisjoint(_lines(code))
 

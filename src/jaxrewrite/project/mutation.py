@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from jaxrewrite.analysis.library import (
@@ -54,27 +54,35 @@ def variable_may_change(owner: Scope, name: str) -> bool:
 
 def attribute_may_change(module: Module, name: str) -> bool:
     """Of any object, once its constructor has run."""
-    project, reads = module.project, []
-    for other in project.reading(module, name):
-        for user in other.users_of(name):
-            places = project.places(user)
-            for node in places.attributes.get(name, ()):
-                if user.word in CONSTRUCTORS and path_of(node.value) == user.receiver:
-                    continue
-                if not isinstance(node.ctx, ast.Load):
-                    return True
-                reads.append((node, places.scope_of(node)))
-    return _is_set_by_name(module, name, of_module=False) or _is_changed_in_place(reads)
+    mentions = list(mentions_of_attribute(module, name))
+    is_stored = any(not isinstance(node.ctx, ast.Load) for node, _ in mentions)
+    return is_stored or _is_set_by_name(module, name, of_module=False) or _is_changed_in_place(mentions)
 
 
-def _is_changed_in_place(reads: Iterable[tuple[ast.expr, Scope]]) -> bool:
-    held = [Held(*read) for read in reads]
-    made = [made for one in held[:1] for made in makers(one.node, one.scope)]
-    if any(_lives_elsewhere(*one) for one in made):
-        return True
-    if all(_is_immutable(*one) for one in made):
-        return False
-    return any(_may_write(*use) for use in held[0].scope.project.destinations.uses(held, _parts))
+def mentions_of_attribute(module: Module, name: str) -> Iterator[tuple[ast.Attribute, Scope]]:
+    """All but those by which a constructor fills its own object."""
+    project = module.project
+    for user in (user for other in project.reading(module, name) for user in other.users_of(name)):
+        places = project.places(user)
+        for node in places.attributes.get(name, ()):
+            if not (user.word in CONSTRUCTORS and path_of(node.value) == user.receiver):
+                yield node, places.scope_of(node)
+
+
+def _is_changed_in_place(reads: Sequence[tuple[ast.expr, Scope]]) -> bool:
+    return lives_elsewhere(reads) or any(writes_in_place(reads))
+
+
+def lives_elsewhere(reads: Sequence[tuple[ast.expr, Scope]]) -> bool:
+    """Whether what these expressions read can change with no code of the project's running."""
+    return any(_lives_elsewhere(*made) for read in reads[:1] for made in makers(*read))
+
+
+def writes_in_place(reads: Sequence[tuple[ast.expr, Scope]]) -> Iterator[tuple[ast.AST, Scope]]:
+    """The code that may change what these expressions read, under whatever name it has there."""
+    if not all(_is_immutable(*made) for read in reads[:1] for made in makers(*read)):
+        uses = reads[0][1].project.destinations.uses([Held(*read) for read in reads], _parts)
+        yield from ((parent, held.scope) for held, parent in uses if _may_write(held, parent))
 
 
 def _is_immutable(maker: ast.expr, scope: Scope) -> bool:
@@ -168,13 +176,13 @@ def _is_set_by_name(module: Module, name: str, *, of_module: bool) -> bool:
         files = (module.file, *module.project.files.neighbours(module.file))
         others = (module.project.module(path) for path in files[1:] if _BY_NAME.search(module.project.text(path)))
         scopes = (scope for one in (module, *others) if one for scope in (one.scope, *one.functions))
-        return frozenset(found for scope in scopes for found in _set_by_name(scope))
+        return frozenset(found for scope in scopes for found in set_by_name(scope))
 
     found = module.project.memo.get((module, "set by name"), find, _ANYTHING)
     return not found.isdisjoint({(of_module, name), (of_module, None)})
 
 
-def _set_by_name(scope: Scope) -> Iterator[tuple[bool, str | None]]:
+def set_by_name(scope: Scope) -> Iterator[tuple[bool, str | None]]:
     """Whether each is a module's, and its name if that is written out."""
     if not _BY_NAME.search(scope.module.source_of(scope)):
         return

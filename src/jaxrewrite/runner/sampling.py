@@ -28,7 +28,7 @@ class SampledCall:
         self.visited = set[int]() if is_early else records.visited[path]
         self.known: dict[int, tuple[Any, Value]] = {}
         self.seconds, self.number, self.scope = 0.0, next(records.calls), Variables()
-        self._steps = Counter[int]()
+        self._steps, self._ended = Counter[int](), set[int]()
         self._latest: dict[int, tuple[int, Variables, Variables]] = {}
         """For each running loop, what its latest step began with. None but the loop's end tells that it is the last."""
 
@@ -65,6 +65,9 @@ class SampledCall:
 
     def ended(self, loop: int) -> None:
         """An object that the last step changed in place is seen as that left it."""
+        if loop not in self._ended:
+            self._ended.add(loop)
+            self.records.safely(lambda: self._note("steps", loop, self._steps[loop]))
         self._steps[loop] = _MOST_STEPS * bool(self._steps[loop])
         if loop in self._latest:
             self._note_step(loop, *self._latest.pop(loop))

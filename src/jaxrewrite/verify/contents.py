@@ -48,6 +48,7 @@ class Function:
     before: dict[int, list[dict[str, Seen]]] = field(default_factory=dict)
     bound: dict[int, list[dict[str, Seen]]] = field(default_factory=dict)
     steps: dict[int, dict[object, list[dict[str, Seen]]]] = field(default_factory=dict)
+    step_counts: dict[int, int] = field(default_factory=dict)
     shapes: int = 0
     objects: dict[str, int] = field(default_factory=dict)
     default_keys: str = ""
@@ -58,6 +59,7 @@ class Function:
             sum(traced for _, traced in self.counts.values()),
             tuple(self.entries[:MOST_SAMPLES]),
             tuple(self.exits[:MOST_SAMPLES]),
+            step_counts=self.step_counts,
             shapes=self.shapes,
             objects=self.objects,
             costs=costs,
@@ -146,6 +148,8 @@ class _Process:
                 function.bound.setdefault(line, []).append(as_sample(seen))
             case ("step", line, call, seen):
                 function.steps.setdefault(line, {}).setdefault((self.name, call), []).append(as_sample(seen))
+            case ("steps", line, count):
+                function.step_counts[line] = max(function.step_counts.get(line, 0), count)
             case ("line", line) if self.latest:
                 function.at_lines.setdefault(line, []).append(self.latest[0])
                 function.before.setdefault(line, []).append(self.latest[1])

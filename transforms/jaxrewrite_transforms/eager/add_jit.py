@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from jaxrewrite.api import Blocked, Compiled, PassedOver, Rewrite, Rule, Scope, Site, Update, names, syntax
-from jaxrewrite_transforms.eager.own_function import Mover
+from jaxrewrite_transforms.eager.moving import Mover
 from jaxrewrite_transforms.shared.jitting import hazards
 from jaxrewrite_transforms.shared.jitting.region import Region
 from jaxrewrite_transforms.shared.jitting.statics import jit_decorator, varying_around
@@ -59,7 +59,7 @@ def _where_the_time_goes(site: Site, scope: Scope) -> Rewrite:
     except Blocked as obstacle:
         mover = Mover(site, scope)
         body = mover.block(scope.body, scope.entry(), frozenset())
-        if not mover.helpers:
+        if not mover.has_moved:
             raise mover.obstacle or obstacle from None
     site.mark("jitted")
     block = site.replacing([*mover.helpers, syntax.changed(site.statement, body=body)])
@@ -104,7 +104,7 @@ def _in_top_level_code(site: Site) -> Rewrite | None:
         return None
     mover = Mover(site, site.scope)
     block = mover.block([statement], site.facts, site.live)
-    if not mover.helpers:
+    if not mover.has_moved:
         if mover.obstacle:
             raise mover.obstacle
         return None
@@ -135,7 +135,7 @@ def _completing(site: Site, scope: Scope) -> Rewrite | None:
     except Blocked:
         mover = Mover(site, scope)
         body = mover.block(scope.body, scope.entry(), frozenset())
-    if not mover.helpers:
+    if not mover.has_moved:
         raise Blocked(site.statement, "its loop is inside a local function")
     site.mark("jitted")
     return Rewrite(site.replacing([*mover.helpers, syntax.changed(site.statement, body=body)]), "")

@@ -6,7 +6,8 @@ import ast
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
-from jaxrewrite.api import Block, Facts, Site, assign, library, names, syntax
+from jaxrewrite.api import Block, Facts, Scope, Site, assign, library, names, syntax
+from jaxrewrite_transforms.shared.jitting.accesses import accesses
 
 _CONVERSIONS = ("float", "int", "bool", "item", "tolist", "numpy.asarray", "numpy.array")
 
@@ -36,7 +37,10 @@ def parted(site: Site, block: Block, start: Facts, varying: frozenset[str]) -> P
         header = getattr(statement, "value", None) if is_simple else getattr(statement, "test", None)
         if header is not None and not isinstance(statement, ast.While):
             is_stored = isinstance(statement, ast.Assign | ast.AugAssign | ast.Return) and _has_plain_targets(statement)
-            new = _split(header, facts, varying, peel, is_whole=is_stored or isinstance(statement, ast.If))
+            if calls_for_its_stores(statement, facts):
+                new = _split(header, facts, varying, peel, is_whole=True, is_work=True)
+            else:
+                new = _split(header, facts, varying, peel, is_whole=is_stored or isinstance(statement, ast.If))
             statement = syntax.replace(statement, {header: new}.get)
         result.block += [*peeled, statement]
     return result
@@ -50,7 +54,9 @@ def _has_plain_targets(statement: ast.stmt) -> bool:
 Peel = Callable[..., ast.expr]
 
 
-def _split(node: ast.expr, facts: Facts, varying: frozenset[str], peel: Peel, *, is_whole: bool) -> ast.expr:
+def _split(
+    node: ast.expr, facts: Facts, varying: frozenset[str], peel: Peel, *, is_whole: bool, is_work: bool = False
+) -> ast.expr:
     """`is_whole` says that the statement itself can go under jit if its value can."""
 
     def in_python(part: ast.AST) -> ast.AST | None:
@@ -71,7 +77,7 @@ def _split(node: ast.expr, facts: Facts, varying: frozenset[str], peel: Peel, *,
         return None
 
     is_tuple = isinstance(node, ast.Tuple) and all(_is_array(item, facts, varying) for item in node.elts)
-    is_work = is_whole and (is_tuple or _is_array_work(node, facts, varying))
+    is_work |= is_whole and (is_tuple or _is_array_work(node, facts, varying))
     result: ast.expr = syntax.replace(node, in_jax if is_work else in_python)
     return result
 
@@ -130,17 +136,17 @@ class Run:
 
 def runs(block: Block, start: Facts, joins: Callable[[Run, Block], bool]) -> Iterator[Run]:
     """`joins` says whether some statements can go at the end of a run's span."""
-    run, position = Run(), 0
+    run, position, scope = Run(), 0, start.scope.original
     while position < len(block):
         statement, facts, group = block[position], start.after(block[:position]), _with_users(block[position:])
-        if all(_commute(one, other) for one in group for other in run.after) and joins(run, group):
+        if all(_commute(one, other, scope) for one in group for other in run.after) and joins(run, group):
             run.span += group
             position += len(group)
         elif not run.span:
             run.before.append(statement)
             position += 1
         elif _is_contained(statement, facts) and not (run.after and is_array_statement(statement, facts)):
-            is_free = not run.after and all(_commute(statement, other) for other in run.span)
+            is_free = not run.after and all(_commute(statement, other, scope) for other in run.span)
             (run.before if is_free else run.after).append(statement)
             position += 1
         else:
@@ -167,6 +173,15 @@ def is_array_statement(statement: ast.stmt, facts: Facts) -> bool:
     return all(_is_array(part, facts, frozenset()) for part in parts)
 
 
+def calls_for_its_stores(statement: ast.stmt, facts: Facts) -> bool:
+    """Whether it is a call of the project's own that leaves its results in objects, or a store to an item."""
+    targets = getattr(statement, "targets", None) or [getattr(statement, "target", None)]
+    if isinstance(statement, ast.Assign | ast.AugAssign) and isinstance(targets[0], ast.Subscript):
+        return facts.value(targets[0].value).kind in ("list", "dict") and _is_array(statement.value, facts, frozenset())
+    is_call = isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Call)
+    return is_call and any(one.is_store for one in accesses(statement, facts.scope.original))
+
+
 def _is_contained(statement: ast.stmt, facts: Facts) -> bool:
     """Whether it changes nothing but what it names, and control goes on after it."""
     calls = [node for node in names.walk(statement) if isinstance(node, ast.Call)]
@@ -180,19 +195,22 @@ def _is_contained(statement: ast.stmt, facts: Facts) -> bool:
     return is_known and not leaves and not isinstance(statement, ast.FunctionDef)
 
 
-def _commute(first: ast.stmt, second: ast.stmt) -> bool:
+def _commute(first: ast.stmt, second: ast.stmt, scope: Scope) -> bool:
     if isinstance(first, ast.Return) or isinstance(second, ast.Return):
         return False
-    (read, written), (other_read, other_written) = _touched(first), _touched(second)
+    (read, written), (other_read, other_written) = _touched(first, scope), _touched(second, scope)
     pairs = [(a, b) for a in written for b in other_read | other_written] + [
         (a, b) for a in other_written for b in read
     ]
     return not any(a == b or a.startswith((f"{b}.", f"{b}[")) or b.startswith((f"{a}.", f"{a}[")) for a, b in pairs)
 
 
-def _touched(statement: ast.stmt) -> tuple[set[str], set[str]]:
-    """The names and paths that it reads, and those that it writes."""
+def _touched(statement: ast.stmt, scope: Scope) -> tuple[set[str], set[str]]:
+    """The names and paths that it reads, and those that it writes. `*w` is the attribute `w` of any object."""
     read, written = set[str](), set(names.binds(statement))
+    for access in accesses(statement, scope):
+        (written if access.is_store else read).add(f"*{access.word}")
+        written.update([access.holder.path.partition("[*]")[0]] if access.holder and access.scope is not scope else [])
 
     def note(node: ast.AST) -> None:
         is_store = isinstance(getattr(node, "ctx", None), ast.Store)

@@ -69,8 +69,12 @@ def _check_global(region: Region, node: ast.expr, module: Module, name: str) -> 
     region.site.rely_on(Predicate.CONSTANT_ELSEWHERE, name)
 
 
+def is_constant_of_a_library(dotted: str) -> bool:
+    return "." not in dotted or dotted.partition(".")[0] in _OF_CONSTANTS or library.is_pure(dotted)
+
+
 def _check_import(region: Region, node: ast.expr, dotted: str, facts: Facts) -> None:
-    if "." not in dotted or dotted.partition(".")[0] in _OF_CONSTANTS or library.is_pure(dotted):
+    if is_constant_of_a_library(dotted):
         return
     project, module = facts.scope.project, facts.scope.module
     parts = dotted.split(".")

@@ -14,6 +14,7 @@ from jaxrewrite.api import (
     Predicate,
     Printing,
     Seen,
+    Storing,
     Value,
     effects,
     library,
@@ -23,6 +24,7 @@ from jaxrewrite.api import (
     syntax,
 )
 from jaxrewrite_transforms.shared.jitting import objects
+from jaxrewrite_transforms.shared.jitting.closing import require_unchanged_meanwhile
 from jaxrewrite_transforms.shared.jitting.frozen import require_constant_globals
 from jaxrewrite_transforms.shared.jitting.host_numbers import require_same_numbers
 from jaxrewrite_transforms.shared.jitting.region import Region
@@ -50,8 +52,11 @@ def _check(region: Region, known_static: Sequence[str]) -> list[str]:
     for name in called:
         objects.require_immutable(region, name)
     functions += called
-    require_constant_globals(region, tried)
-    if not ported:
+    if region.lifetime:
+        require_unchanged_meanwhile(region, region.lifetime)
+    else:
+        require_constant_globals(region, tried)
+    if not (ported or region.lifetime):
         objects.require_constant_fields(region, set(functions))
     static = static_inputs(region, known_static, functions)
     traced = [name for name in region.inputs if name not in static]
@@ -73,7 +78,10 @@ def _check(region: Region, known_static: Sequence[str]) -> list[str]:
 def _require_no_effects(region: Region, tried: set[str]) -> list[str]:
     """Returns the inputs that are functions, which have to be static. Adds to `tried` what a trial has cleared."""
     functions, prints = [], []
+    threaded = {store.node for slot in region.slots for store in slot.stores}
     for found in effects(region.block, region.facts):
+        if isinstance(found, Storing) and found.target in threaded:
+            continue
         if isinstance(found, Printing):
             prints.append(found)
             require_in_order(prints)
@@ -85,6 +93,9 @@ def _require_no_effects(region: Region, tried: set[str]) -> list[str]:
             blocked.line = found.line
             raise blocked
         if region.is_hot and objects.is_known_code(region, found.subject):
+            continue
+        if region.lifetime and found.predicate is not Predicate.PURE:
+            region.site.session.ledger.append(found)  # It is traced once for each run of the loop, as a scan is.
             continue
         if found.predicate is Predicate.PURE_AS_TRIED and not objects.is_held(region, found.subject):
             region.site.session.ledger.append(found)

@@ -46,12 +46,19 @@ def narrowed(region: Region, traced: Sequence[str]) -> Iterator[tuple[ast.expr, 
     loose: dict[Scope, dict[str, Numbers]] = defaultdict(dict)
     loose[region.scope] = {name: _given(region, name) for name in traced if _may_be_a_number(region, name)}
 
+    fields = {
+        slot.word: Numbers(frozenset(slot.examples), is_float=slot.kind == "number", is_state=True)
+        for slot in region.slots
+        if slot.kind in ("number", "count")
+    }
+
     def numbers(node: ast.expr, facts: Facts) -> Numbers | None:
         """None unless Python computes it today from such inputs, and from nothing that is an array."""
         found = None
         for path in value_paths(node, facts):
             owner = region.scope if path in traced and path not in facts.scope.locals else facts.scope.owner_of(path)
             own = loose[region.scope if owner is region.scope or owner is None else owner].get(path)
+            own = own or fields.get(path.rpartition(".")[2] if "." in path else "")
             if own is None and facts.traced(syntax.load(path)):
                 return None
             found = own if found is None else found | own if own else found

@@ -8,7 +8,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from jaxrewrite.api import Block, Facts, Scope, Seen, Site, Value, module_tree, names, syntax
+from jaxrewrite.api import Block, Facts, Lifetime, Scope, Seen, Site, Value, module_tree, names, syntax
+from jaxrewrite_transforms.shared.jitting.state import Slot
 
 MAX_CALLEES = 40
 
@@ -27,6 +28,10 @@ class Region:
     """The inputs that a Python loop around it changes."""
     is_hot: bool = False
     """Whether a command was measured to lose time in it. Its recording is then taken to show what it gets."""
+    lifetime: Lifetime | None = None
+    """The loop that its `jit` is made for, and does not outlive. Without one it lasts as long as the program."""
+    slots: tuple[Slot, ...] = ()
+    """The state in objects that it is given and returns."""
 
     @contextmanager
     def with_callees_rewritten(self) -> Iterator[None]:

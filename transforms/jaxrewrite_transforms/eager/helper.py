@@ -1,0 +1,123 @@
+"""Statements that go into a jitted function of their own: what that takes, returns and leaves to its caller."""
+
+from __future__ import annotations
+
+import ast
+import keyword
+import re
+from dataclasses import dataclass, replace
+
+from jaxrewrite.api import Block, Blocked, Facts, Site, names, pack, syntax, tidy
+from jaxrewrite_transforms.shared.jitting import hazards, host_numbers
+from jaxrewrite_transforms.shared.jitting.region import Region
+from jaxrewrite_transforms.shared.jitting.tracing import made_traceable
+
+
+@dataclass(frozen=True)
+class Span:
+    """Some statements of a block, in their place."""
+
+    site: Site
+    block: Block
+    facts: Facts
+    live: frozenset[str]
+    """The names that are read after it."""
+    varying: frozenset[str]
+    """Those that the Python loops around it change."""
+    is_hot: bool = False
+
+
+@dataclass(frozen=True)
+class Helper:
+    region: Region
+    """Its body, which returns what the code after it needs."""
+    static: list[str]
+    targets: list[ast.expr]
+    """What the call assigns to. Empty if the call is returned."""
+
+    @property
+    def arguments(self) -> list[str]:
+        return [self.region.paths.get(name, name) for name in self.region.inputs]
+
+
+def body_of(span: Span, fields: dict[str, str]) -> tuple[Block, Facts, list[ast.expr]]:
+    """With a variable for each of these paths, and a `return`. Also what holds at its start, and the call's targets."""
+    block, facts, last = span.block, span.facts, span.block[-1]
+    if syntax.loop_exits(block[:-1] if isinstance(last, ast.Return) else block):
+        raise Blocked(last, "the code around its loop may leave the function")
+    if span.is_hot and span.site.heat.meets_new_shapes(block):
+        raise Blocked(last, "its shapes keep changing, and each would compile anew", "pad to a few sizes")
+    stored = [path for path in fields if is_stored(path, block)]
+    inside = facts.binding({name: facts.value(pack([path])) for path, name in fields.items()})
+    body = syntax.replace(block, lambda node: as_variable(node, fields))
+    if isinstance(last, ast.Return):
+        if stored:
+            raise Blocked(last, "it stores before it returns")
+        return body, inside, []
+    outputs = [name for name in names.binds(block) if name in span.live]
+    results, after = [*outputs, *(fields[path] for path in stored)], inside.after(body)
+    for name in results:
+        if after.value(syntax.load(name)).kind in ("number", "numpy", "callable") or not after.is_bound(name):
+            raise Blocked(last, f"`{name}` is not always a JAX array, and jit returns nothing else")
+    body = tidy.inline([*body, ast.Return(pack(results))], results)
+    return body, inside, [pack([target]) for target in (*outputs, *stored)]
+
+
+def finished(region: Region, targets: list[ast.expr]) -> Helper:
+    """Raises `Blocked` if it cannot go under `jit`."""
+    region = made_traceable(region, ()) if region.is_hot else region
+    region = _with_host_arithmetic_outside(region)
+    return Helper(region, hazards.check(region), targets)
+
+
+def _with_host_arithmetic_outside(region: Region) -> Region:
+    """What Python computes from the inputs alone, and more exactly, is computed by the call."""
+    inner = names.bound_anywhere(region.block)
+    own, moved, paths = set(names.walk(region.block)), {}, dict(region.paths)
+    for node, _ in host_numbers.narrowed(replace(region, site=region.site.aside()), region.inputs):
+        if node in own and inner.isdisjoint(names.reads(node)):
+            spelt = syntax.text(region.source_of(node))
+            name = next((name for name, path in paths.items() if path == spelt), None)
+            name = name or region.site.fresh(*_names_for(node))
+            own -= set(names.walk(node))
+            moved[node], paths[name] = syntax.load(name), spelt
+    if not moved:
+        return region
+    block = syntax.replace(region.block, moved.get)
+    added = {syntax.text(new): region.facts.value(node) for node, new in moved.items()}
+    inputs = tuple(name for name in (*region.inputs, *added) if name in names.live_before(block))
+    varying = region.varying.union(added)
+    return replace(region, block=block, facts=region.facts.binding(added), inputs=inputs, paths=paths, varying=varying)
+
+
+def _names_for(node: ast.expr) -> list[str]:
+    match node:
+        case ast.BinOp(ast.Constant(1), ast.Sub(), ast.Name(name)):
+            return [f"one_minus_{name}"]
+        case ast.BinOp(ast.Name(left), ast.Sub(), ast.Name(right)):
+            return [f"{left}_minus_{right}"]
+        case ast.BinOp(_, op):
+            return [{ast.Sub: "difference", ast.Mod: "remainder", ast.Mult: "product"}.get(type(op), "given")]
+    return ["holds"]
+
+
+def parameter_for(path: str, span: Span, taken: set[str]) -> str:
+    """The last word of a path, if that is free."""
+    scope, words = span.facts.scope, re.findall(r"[^\W\d]\w*", path)
+    root, word = words[0], str(words[-1].strip("_") or words[-1])
+    taken = taken | names.mentions(span.block) | scope.locals | scope.module.scope.locals
+    if word in taken or keyword.iskeyword(word) or span.facts.qualified(syntax.load(word)):
+        return span.site.fresh(f"own_{word}" if root == scope.receiver else f"{root}_{word}")
+    return word
+
+
+def as_variable(node: ast.AST, fields: dict[str, str]) -> ast.AST | None:
+    name = fields.get(syntax.path_of(node) or "")
+    if name is None:
+        return None
+    variable = ast.Name(name, getattr(node, "ctx", ast.Load()))
+    return variable if syntax.is_generated(node) else ast.copy_location(variable, node)
+
+
+def is_stored(path: str, block: Block) -> bool:
+    return any(isinstance(getattr(n, "ctx", None), ast.Store) and syntax.path_of(n) == path for n in names.walk(block))

@@ -1,0 +1,113 @@
+"""A jitted function beside the user's own. It lasts as long as the program, so it is given all that could change."""
+
+from __future__ import annotations
+
+import ast
+import re
+
+from jaxrewrite.api import Block, Blocked, Facts, Scope, assign, call, define, names, pack, quoted, syntax
+from jaxrewrite_transforms.eager.helper import Helper, Span, as_variable, body_of, finished, is_stored, parameter_for
+from jaxrewrite_transforms.shared.jitting.region import Region
+from jaxrewrite_transforms.shared.jitting.statics import jit_decorator
+
+
+def helper_for(span: Span) -> Helper:
+    scope = span.facts.scope
+    if scope.owner and not scope.receiver:
+        raise Blocked(span.block, "a static method cannot reach a helper of its class")
+    if scope.parent and scope.parent.parent:
+        raise Blocked(span.block, "it is inside a local function")
+    fields = _fields(span)
+    body, inside, targets = body_of(span, fields)
+    paths = {name: path for path, name in fields.items()}
+    changing = span.varying.union(name for name, path in paths.items() if not _is_constant(path, span))
+    inputs = _inputs(body, inside, fields, is_hot=span.is_hot)
+    return finished(Region(span.site, body, inside, inputs, paths, changing, span.is_hot), targets)
+
+
+def written(helper: Helper, what: str) -> tuple[Block, Block]:
+    """Its definition, and its call."""
+    site, scope = helper.region.site, helper.region.scope
+    name = site.fresh(f"_{scope.word.strip('_')}_{what}" if scope.parent else f"compiled_{what}")
+    decorators = [*[syntax.load("staticmethod")] * bool(scope.owner), jit_decorator(site, helper.static)]
+    definition = syntax.changed(define(name, helper.region.inputs, helper.region.block), decorator_list=decorators)
+    result = call(f"{scope.receiver}.{name}" if scope.owner else name, *helper.arguments)
+    return [definition], [assign(pack(helper.targets), result) if helper.targets else ast.Return(result)]
+
+
+def _inputs(body: Block, facts: Facts, fields: dict[str, str], *, is_hot: bool) -> tuple[str, ...]:
+    scope, needed = facts.scope, names.live_before(body)
+    variables = [*scope.parameters, *names.binds(scope.body)]
+    if scope.parent is None:
+        variables = [name for name in variables if name in scope.module.rebound or name in _guarded(scope)]
+    if scope.parent and needed & scope.imports.keys():
+        raise Blocked(body, "the function imports its libraries for itself")
+    made = [name for name in facts.bound if name.isidentifier() and name not in scope.locals]
+    inputs = tuple(name for name in dict.fromkeys([*variables, *made, *fields.values()]) if name in needed)
+    for name in inputs:
+        kind = facts.value(syntax.load(name)).kind
+        is_fresh = kind == "callable" and name not in scope.parameters and not is_hot
+        if not facts.is_bound(name) or is_fresh or kind == "range":
+            raise Blocked(body, f"`{name}` cannot be passed to a jitted function")
+    return inputs
+
+
+def _fields(span: Span) -> dict[str, str]:
+    """A parameter for each field of an object or a dict of settings, so that a later change to it is seen."""
+    block, facts = span.block, span.facts
+    called = {node.func for node in names.walk(block) if isinstance(node, ast.Call)}
+    own, found = names.bound_anywhere(block), dict[str, str]()
+    for node in names.walk(block):
+        base, path = getattr(node, "value", None), syntax.path_of(node)
+        if not (path and isinstance(base, ast.Name) and base.id not in own and _is_holder(base, span)):
+            continue
+        callee = facts.scope.callee(node, facts) if node in called and isinstance(node, ast.expr) else None
+        # What is called, and was not seen among the object's own attributes, comes from its class.
+        held = dict(Region(span.site, block, facts, ()).recorded_parts(base.id)) if node in called else {}
+        is_method = bool(callee.receiver if callee else held and path not in held)
+        if not is_method and isinstance(node, ast.Attribute):
+            _require_plain_field(node, span)
+        if path not in found and not is_method:
+            found[path] = parameter_for(path, span, set(found.values()))
+    if any(is_stored(path, block) for path in found) and _uses_whole(block, found):
+        raise Blocked(block, "it calls a method that may read what it has just stored")
+    return found
+
+
+def _require_plain_field(node: ast.Attribute, span: Span) -> None:
+    """A property is read once, before the block, where it may have been read again and again inside."""
+    scope = span.facts.scope
+    if any(member.is_property for member in scope.project.origins.members(node.value, node.attr, scope.original)):
+        if syntax.root_of(node) in names.changes(span.block):
+            raise Blocked(node, f"{quoted(node)} may read what the same code stores", "keep that state in variables")
+        span.site.require_pure([ast.Return(node)], span.facts)
+
+
+def _is_holder(base: ast.Name, span: Span) -> bool:
+    """Whether it is an object or a dict that jit cannot take whole, or that the block stores to."""
+    block, facts, scope = span.block, span.facts, span.facts.scope
+    if facts.qualified(base) or (scope.parent and scope.owner_of(base.id) is not scope):
+        return False
+    stores = (n for n in names.walk(block) if isinstance(getattr(n, "ctx", None), ast.Store) and n is not base)
+    if base.id == scope.receiver or any(syntax.root_of(n) == base.id and syntax.path_of(n) for n in stores):
+        return True
+    parts = [seen for _, seen in Region(span.site, block, facts, ()).recorded_parts(base.id)]
+    is_settings = parts and parts[0].kind == "dict" and any(seen.kind in ("str", "int", "bool") for seen in parts)
+    return bool(is_settings or (parts and parts[0].kind == "object" and parts[0].role != "tree"))
+
+
+def _uses_whole(block: Block, fields: dict[str, str]) -> bool:
+    stored = {re.split(r"[.\[]", path)[0] for path in fields if is_stored(path, block)}
+    return not stored.isdisjoint(names.reads(syntax.replace(block, lambda node: as_variable(node, fields))))
+
+
+def _is_constant(path: str, span: Span) -> bool:
+    node, scope = pack([path]), span.facts.scope
+    if isinstance(node, ast.Attribute):
+        return not scope.project.attribute_may_change(scope.module, node.attr)
+    return syntax.root_of(node) not in span.varying
+
+
+def _guarded(module: Scope) -> list[str]:
+    """The globals that are set under an `if`, and so are not there when the module is imported."""
+    return names.binds([statement for statement in module.body if isinstance(statement, ast.If | ast.With)])

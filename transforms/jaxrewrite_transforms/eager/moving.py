@@ -1,0 +1,215 @@
+"""Move code into a jitted function of its own, out of a function that cannot be jitted whole.
+
+That is done for a `scan` or a `cond`, which outside `jit` is compiled again on every call, and for the arithmetic on
+which a command was measured to lose its time. Prints, host draws and conversions to Python stay where they are.
+"""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+
+from jaxrewrite.api import Block, Blocked, Compiled, Facts, Lifetime, Scope, Site, library, names, syntax, tidy
+from jaxrewrite_transforms.eager import lasting, local_step, spans
+from jaxrewrite_transforms.eager.helper import Helper, Span
+
+_MOST_STATEMENTS = 60
+
+
+@dataclass
+class _Loop:
+    """One that stays in Python."""
+
+    lifetime: Lifetime
+    starts: int | None
+    """How often the command began it, if that is known."""
+    steps: Block = field(default_factory=list)
+    """The definitions that go before it."""
+
+
+@dataclass
+class Mover:
+    site: Site
+    scope: Scope
+    helpers: Block = field(default_factory=list)
+    """The definitions that go before the function."""
+    has_moved: bool = False
+    obstacle: Blocked | None = None
+    """Why the costliest statement that could not move has to stay."""
+    _obstacle_cost: float = 0.0
+    _loops: list[_Loop] = field(default_factory=list)
+
+    def block(self, block: Block, facts: Facts, live: frozenset[str], varying: frozenset[str] = frozenset()) -> Block:
+        """Raises `Blocked` unless each of lax's loops that a rule has made can move."""
+        if self.site.heat.is_hot(block) and len(block) <= _MOST_STATEMENTS:
+            block = self._with_hot_spans_moved(block, facts, live, varying)
+        done: Block = []
+        position = 0
+        while position < len(block):
+            statement, here = block[position], facts.after(block[:position])
+            loop = _loop_at_start(block[position:], here) if self.scope.parent or varying else []
+            position += len(loop) or 1
+            after = names.live_before(block[position:], live)
+            if loop:
+                done += self._moved_loop(Span(self.site, loop, here, after, varying))
+            elif isinstance(statement, ast.If | ast.For | ast.While | ast.With):
+                done += self._compound(statement, here, after, varying)
+            elif self.scope.parent and _compiles([statement], here):
+                raise Blocked(statement, "its loop is inside a local function")
+            else:
+                done.append(statement)
+        return done
+
+    def _moved_loop(self, span: Span) -> Block:
+        try:
+            return self._called(self._helper(span, "loop"), "loop")
+        except Blocked:
+            if span.varying or self.site.heat.calls != 1 or not self.has_moved:
+                raise
+        return span.block  # It runs once, and so is compiled once.
+
+    def _compound(self, statement: ast.stmt, facts: Facts, live: frozenset[str], varying: frozenset[str]) -> Block:
+        loops = []
+        if isinstance(statement, ast.For | ast.While):
+            live, varying = live | names.live_before([statement], live), varying | names.changes(statement) | {""}
+            loops = [_Loop(Lifetime(statement, self.scope.original), self._repeats())]
+        fields = [name for name in syntax.BLOCK_FIELDS if getattr(statement, name, None)]
+        self._loops += loops
+        try:
+            blocks = {
+                name: self.block(getattr(statement, name), facts.inside(statement), live, varying) for name in fields
+            }
+        finally:
+            del self._loops[len(self._loops) - len(loops) :]
+        return [*(step for loop in loops for step in loop.steps), syntax.changed(statement, **blocks)]
+
+    def _repeats(self) -> int | None:
+        """How often the command ran the block that is being walked."""
+        if not self._loops:
+            return max(self.site.heat.calls, 1) if self.site.heat.is_measured else None
+        around = self._loops[-1]
+        steps = self.scope.run.step_count(syntax.line_of(around.lifetime.statement))
+        return around.starts and steps and around.starts * steps
+
+    def _with_hot_spans_moved(self, block: Block, start: Facts, live: frozenset[str], varying: frozenset[str]) -> Block:
+        parted = spans.parted(self.site, block, start, varying)
+        pieces, done, is_moved = parted.block, Block(), False
+
+        def span_of(run: spans.Run, *more: ast.stmt) -> Span:
+            placed = {*done, *run.before, *run.span, *more}
+            needed = _captured(names.live_before([s for s in pieces if s not in placed], live), start.after(pieces))
+            return Span(self.site, [*run.span, *more], start.after([*done, *run.before]), needed, varying, is_hot=True)
+
+        def joins(run: spans.Run, group: Block) -> bool:
+            span, statement = span_of(run, *group), group[-1]
+            if not _computes(statement, span.facts.after(span.block[:-1])):
+                return False
+            try:
+                self._helper(replace(span, site=self.site.aside()), "trial")
+            except Blocked as obstacle:
+                if varying or self.scope.parent or _has_loop(group):  # A script's line that runs once wants no jit.
+                    self._note(obstacle, statement)
+                return False
+            return True
+
+        for run in spans.runs(pieces, start, joins):
+            is_repeated = bool(varying) or self.site.heat.calls > 1 or _has_loop(run.span)
+            moved, span = run.span, span_of(run)
+            if is_repeated and self.site.heat.is_hot(run.span) and _would_gain(run.span, span.facts):
+                with suppress(Blocked):
+                    moved, is_moved = self._called(self._helper(span, "hot"), "step" if varying else "compiled"), True
+            pieces = [s for s in pieces if s not in run.span or moved is run.span]
+            done += [*run.before, *moved, *run.after]
+        return tidy.inline(done, parted.temporaries, live, width=200) if is_moved else block
+
+    def _note(self, obstacle: Blocked, statement: ast.stmt) -> None:
+        if not syntax.blocks_of(statement) and (cost := self.site.heat.avoidable(statement)) > self._obstacle_cost:
+            self.obstacle, self._obstacle_cost = obstacle, cost
+
+    def _helper(self, span: Span, purpose: str) -> Helper:
+        """One that is compiled once for all if that can be, or else once for the outermost loop that allows it."""
+        try:
+            with span.site.tentatively():
+                return lasting.helper_for(span)
+        except Blocked as blocked:
+            obstacle = blocked
+        for loop in self._worth_a_step(span, purpose):
+            try:
+                with span.site.tentatively():
+                    return local_step.helper_for(span, loop.lifetime)
+            except Blocked as blocked:
+                obstacle = blocked
+        raise obstacle
+
+    def _worth_a_step(self, span: Span, purpose: str) -> Iterator[_Loop]:
+        for loop in () if self.site.prefers("lasting") else self._loops:
+            code = span.block if purpose == "hot" else [loop.lifetime.statement]
+            if loop.starts and self.site.heat.pays_for_compiling(code, loop.starts):
+                yield loop
+
+    def _called(self, helper: Helper, what: str) -> Block:
+        lifetime = helper.region.lifetime
+        definitions, calling = (local_step.written if lifetime else lasting.written)(helper, what)
+        home = next((loop.steps for loop in self._loops if loop.lifetime is lifetime), self.helpers)
+        home += definitions
+        self.has_moved = True
+        self.site.session.ledger.append(Compiled(tuple(helper.region.block)))
+        return calling
+
+
+def _captured(needed: frozenset[str], facts: Facts) -> frozenset[str]:
+    functions = facts.closures_in([syntax.load(name) for name in needed])
+    return needed.union(*map(names.captures, functions))
+
+
+def _computes(statement: ast.stmt, facts: Facts) -> bool:
+    """Whether all that it does is to give variables, fields or the result new arrays."""
+    if isinstance(statement, ast.If | ast.For | ast.While):
+        inner = [node for node in names.walk_scope(statement) if isinstance(node, ast.stmt) and node is not statement]
+        return bool(names.changes(statement)) and not any(isinstance(node, ast.Return | ast.Raise) for node in inner)
+    if spans.calls_for_its_stores(statement, facts):
+        return True
+    if not isinstance(statement, ast.Assign | ast.AugAssign | ast.AnnAssign | ast.Return) or statement.value is None:
+        return False
+    return spans.is_array_statement(statement, facts)
+
+
+def _would_gain(block: Block, facts: Facts) -> bool:
+    """Not if all that it does is to pass values on, or to call one function that has a jit already."""
+    kinds = ast.Call | ast.BinOp | ast.UnaryOp | ast.Compare | ast.Subscript | ast.AugAssign | ast.For | ast.While
+    operations = [node for node in names.walk(block) if isinstance(node, kinds) and not syntax.path_of(node)]
+    match operations:
+        case [ast.Call(function)] if callee := facts.scope.callee(function, facts):
+            return not callee.is_jitted
+    return bool(operations)
+
+
+def _has_loop(block: Block) -> bool:
+    return any(
+        isinstance(node, ast.For | ast.While | names.Comprehension) or getattr(node, "attr", "") in library.CONTROL_FLOW
+        for node in names.walk(block)
+    )
+
+
+def _loop_at_start(block: Block, facts: Facts) -> Block:
+    """The statements from the first on that make up one loop: its functions, and all that uses them."""
+    first = block[0]
+    if not isinstance(first, ast.FunctionDef):
+        return [first] if not syntax.blocks_of(first) and _compiles([first], facts) else []
+    functions, end = {first.name}, 0
+    for position, statement in enumerate(block):
+        if not functions.isdisjoint(names.reads(statement)):
+            end = position
+            functions.update(s.name for s in block[: end + 1] if isinstance(s, ast.FunctionDef))
+    return block[: end + 1] if end and syntax.is_generated(first) and _compiles(block[: end + 1], facts) else []
+
+
+def _compiles(block: Block, facts: Facts) -> bool:
+    return any(
+        isinstance(node, ast.Call)
+        and syntax.is_generated(node)
+        and (facts.qualified(node.func) or "").removeprefix("jax.lax.") in library.CONTROL_FLOW
+        for node in names.walk(block)
+    )

@@ -1,0 +1,172 @@
+"""The state of a step that lives in objects and containers.
+
+The step puts its arguments there, runs the user's code as it is, and returns what is there then. So every method and
+every alias sees the traced values, and the call puts real ones back.
+"""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from jaxrewrite.api import Block, Blocked, Lifetime, Scope, Seen, names, quoted, syntax
+from jaxrewrite_transforms.shared.jitting.accesses import EACH, Access, Holder, accesses
+
+_KEEP_IT = "give the value to the method and have it returned"
+
+
+@dataclass(frozen=True)
+class Slot:
+    """An attribute of one object or of each in a list, or else all the items of a list or a dict."""
+
+    holder: Holder
+    field: str | None
+    stores: tuple[Access, ...]
+    """All that the loop makes."""
+    kind: Literal["arrays", "count", "number", "list", "dict"]
+    is_set: bool
+    """Whether the step stores to it, and does not only read what the rest of the loop has stored."""
+    is_read: bool
+    """Whether the step may need what was there before."""
+    is_always_there: bool
+
+    @property
+    def path(self) -> str:
+        return f"{self.holder.path}.{self.field}" if self.field else self.holder.path
+
+    @property
+    def word(self) -> str:
+        return self.stores[0].word
+
+    @property
+    def examples(self) -> list[float]:
+        scalars = (seen.scalar for store in self.stores for _, seen in _after(store))
+        return [scalar for scalar in scalars if isinstance(scalar, int | float)]
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it can be read and assigned like a variable."""
+        return bool(self.field) and EACH not in self.holder.steps and (self.is_always_there or not self.is_read)
+
+
+def place_of(node: ast.AST, scope: Scope) -> tuple[object, ...]:
+    """It names a node in the user's tree and in a rewritten one alike."""
+    return scope.module.file, type(node), *(getattr(node, name, 0) for name in node._attributes)
+
+
+def slots_of(block: Block, points: Sequence[ast.AST], lifetime: Lifetime, own: frozenset[str]) -> list[Slot]:
+    """What the loop stores to, of all that a part of its body reads or stores. `own` names what that part makes."""
+    scope = lifetime.scope
+    inside = [one for one in accesses(block, scope) if not (one.holder and one.holder.is_among(own, scope))]
+    read = [node for node in points if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Load)]
+    words = {node.attr for node in read}
+    around = (one for one in accesses(lifetime.statement, scope) if one.is_store and one.word in words)
+    around = (one for one in around if not (one.holder and one.holder.is_among(own, scope)))
+    grouped: dict[tuple[Holder, str | None], list[Access]] = {}
+    for store in dict.fromkeys([*(one for one in inside if one.is_store), *around]):
+        grouped.setdefault((_placed(store, lifetime), getattr(store.node, "attr", None)), []).append(store)
+    followed = {place_of(one.node, scope) for one in inside}
+    unfollowed = {node.attr for node in read if place_of(node, scope) not in followed}
+    return [
+        Slot(
+            holder,
+            field,
+            tuple(stores),
+            _kind_of(stores, scope),
+            is_set=any(store in inside for store in stores),
+            is_read=not field or field in unfollowed or not _is_set_first(stores, inside),
+            is_always_there=_is_always_there(stores[0], lifetime),
+        )
+        for (holder, field), stores in grouped.items()
+    ]
+
+
+def _placed(store: Access, lifetime: Lifetime) -> Holder:
+    holder, scope, is_item = store.holder, lifetime.scope, isinstance(store.node, ast.Subscript)
+    if (
+        holder is None
+        or (scope.owner_of(holder.root) or scope.module.scope) is not holder.owner
+        or holder.root in names.binds(lifetime.statement)
+        or holder.steps.count(EACH) > (not is_item)
+    ):
+        reason = f"`{store.scope.name}` stores to {quoted(store.node)}, and no one name leads to that at every step"
+        raise Blocked(lifetime.statement, reason, _KEEP_IT)
+    if any(one.is_property for one in scope.project.classes.members_named(store.scope.module, store.word)):
+        raise Blocked(lifetime.statement, f"{quoted(store.node)} is a property, and its setter may do more", _KEEP_IT)
+    return holder
+
+
+def _is_set_first(stores: Sequence[Access], inside: Sequence[Access]) -> bool:
+    first = next((one for one in inside if one.word == stores[0].word and (one in stores or not one.is_store)), None)
+    return bool(first and first.is_store and first.is_sure and first.holder and EACH not in first.holder.steps)
+
+
+def _is_always_there(store: Access, lifetime: Lifetime) -> bool:
+    """Whether a constructor, or the function before its loop, is sure to have set the attribute."""
+    scope, project = lifetime.scope, lifetime.scope.project
+
+    def sets(block: Block, path: str) -> bool:
+        simple = [statement for statement in block if not syntax.blocks_of(statement)]
+        return any(
+            isinstance(getattr(n, "ctx", 0), ast.Store) and syntax.path_of(n) == path for n in names.walk(simple)
+        )
+
+    def has_it(cls: ast.ClassDef) -> bool:
+        maker = project.classes.member(cls, "__init__")
+        declared = (name for name, _, _ in project.classes.fields(cls))
+        return sets(maker.body, f"{maker.receiver}.{store.word}") if maker else store.word in declared
+
+    earlier = [one for one in scope.body if one.lineno < syntax.line_of(lifetime.statement)]
+    classes = [origin.what for origin in project.origins.of(store.node.value, store.scope)]
+    is_made_so = bool(classes) and all(isinstance(cls, ast.ClassDef) and has_it(cls) for cls in classes)
+    return is_made_so or bool(store.holder and sets(earlier, f"{store.holder.path}.{store.word}"))
+
+
+def _kind_of(stores: Sequence[Access], scope: Scope) -> Literal["arrays", "count", "number", "list", "dict"]:
+    """`jit` takes and returns only arrays, in containers that it rebuilds."""
+    target, seen = stores[0].node, [pair for store in stores for pair in _after(store)]
+    wholes = {one.kind for is_whole, one in seen if is_whole}
+    values = [_stored_kind(store) for store in stores]
+    if isinstance(target, ast.Attribute) and wholes and wholes <= {"int", "float"}:
+        return "count" if wholes == {"int"} and all(map(_counts, stores)) else "number"
+    trees = [one for is_whole, one in seen if is_whole and one.role == "tree"]
+    is_odd = not trees and any(one.kind not in ("jax", "list", "tuple", "dict", "none") for _, one in seen)
+    is_container = isinstance(target, ast.Attribute) or wholes in ({"list"}, {"dict"})
+    if is_odd or not is_container or {"number", "numpy", "str", "callable"} & {*values} or not (seen or all(values)):
+        reason = f"`{stores[0].scope.name}` stores to {quoted(target)} what is not always a JAX array"
+        raise Blocked(target if stores[0].scope is scope else [], reason, "keep that store outside the step")
+    return "arrays" if isinstance(target, ast.Attribute) else "list" if "list" in wholes else "dict"
+
+
+def _after(store: Access) -> Iterator[tuple[bool, Seen]]:
+    """What the run had there when the function that stores ended: the whole, and its parts."""
+    path = syntax.path_of(store.node if isinstance(store.node, ast.Attribute) else store.node.value)
+    parts = store.scope.run.parts_left(path) if path else ()
+    return ((other == path, seen) for other, seen in parts)
+
+
+def _statement_of(store: Access) -> ast.AST | None:
+    above = store.scope.project.places(store.scope).above(store.node)
+    return next((node for node in above if isinstance(node, ast.stmt)), None)
+
+
+def _stored_kind(store: Access) -> str:
+    """By the text. Empty if that does not show it to be traced, or else what it is."""
+    statement = _statement_of(store)
+    if not isinstance(statement, ast.Assign | ast.AnnAssign | ast.AugAssign) or statement.value is None:
+        return ""
+    value = store.scope.project.facts_at(statement.value, store.scope).value(statement.value)
+    is_added = isinstance(statement, ast.AugAssign) and value.kind in ("number", "numpy")
+    return "" if is_added or (value.kind == "unknown" and not value.traced) else value.kind
+
+
+def _counts(store: Access) -> bool:
+    """`self.steps += 1`, which 32 bits hold exactly for as long as a loop in Python can run."""
+    match _statement_of(store):
+        case ast.AugAssign(_, ast.Add(), step):
+            return syntax.integer(step) == 1
+        case ast.Assign([target], ast.BinOp(left, ast.Add(), step)):
+            return syntax.same(target, left) and syntax.integer(step) == 1
+    return False
