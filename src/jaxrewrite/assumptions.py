@@ -125,6 +125,7 @@ class Predicate(Enum):
     DISTINCT_POSITIONS = "other", "{0} repeats no position: an accelerator may keep any of the writes", _DIFFERS
     ON_A_CPU = "other", "it runs on a CPU, or {0} repeats no position", _OUTSIDE
     ARGUMENTS_LEFT_ALONE = "other", "no caller changes an argument before it has used the result", _OUTSIDE
+    GIVEN_UP = "other", "no caller uses the array that it passed as {0} afterwards: its memory is reused", _RAISES
     CONSTANT_ELSEWHERE = "other", "no code outside the project changes {0}", _OUTSIDE
     KEY_ORDER_UNUSED = "other", "no caller relies on the order of the keys in the result, which jit sorts", _OUTSIDE
     DEFAULT_KEYS = "other", "random keys are of JAX's default kind: under vmap, `rbg` keys draw other numbers", _GUARDED

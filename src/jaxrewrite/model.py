@@ -242,6 +242,8 @@ class Seen:
     """The class of an object, or a function itself: `file:qualified name`, or a dotted name in a library."""
     role: str = ""
     """For an object: `tree` if it is a pytree of arrays, or else `static` if it can be hashed."""
+    is_function: bool = False
+    """Whether it is a function or a method, and not an object that can be called."""
 
 
 @dataclass(frozen=True)
@@ -307,6 +309,8 @@ class Observed:
     costs: Costs | None = None
     default_keys: str = ""
     """The program's `jax_default_prng_impl`."""
+    x64: bool = False
+    """Its `jax_enable_x64`."""
     platform: str = ""
     """Where its arrays were: `cpu`, `gpu` or the like."""
     before: Mapping[int, tuple[Sample, ...]] = field(default_factory=dict)

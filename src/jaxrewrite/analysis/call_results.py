@@ -175,6 +175,9 @@ def _builtin(call: LibraryCall, facts: Facts) -> Value:
 def _library(call: LibraryCall, facts: Facts) -> Value:
     values = [facts.value(arg) for arg in call.args]
     everything = [*values, *(facts.value(item.value) for item in call.node.keywords)]
+    if call.qualified == "jax.device_get" and values:
+        is_array = values[0].kind == "array"
+        return revised(values[0], kind="numpy", stage=Stage.OPEN, host=True, like="") if is_array else opaque(values)
     if call.qualified == "collections.OrderedDict":
         return derived(everything, kind="dict", definition=ORDERED)
     if call.qualified.startswith("jax.tree") and call.name.endswith("leaves"):

@@ -20,7 +20,7 @@ class Run:
         self._lines = sorted(self._observed.before)
         self.eager_calls, self.traced_calls = self._observed.eager_calls, self._observed.traced_calls
         self.is_on_cpu = self._observed.platform in ("", "cpu")
-        self.default_keys = self._observed.default_keys
+        self.default_keys, self.x64 = self._observed.default_keys, self._observed.x64
         self.can_trace = self._observed.tracer is not None
 
     def __bool__(self) -> bool:

@@ -264,6 +264,8 @@ class Scope:
         return self.project.signs_of_jax.get(self, self._shows_jax, False)
 
     def _shows_jax(self) -> bool:
+        if self.observed and self.summary.heat.is_hot(self.body):
+            return True
         if not self.module.mentions_jax:
             return self.is_traced
         if self.updates_with_at or self.names_jax:

@@ -16,6 +16,7 @@ from jaxrewrite.cli.console import Console, count
 from jaxrewrite.cli.inputs import Inputs
 from jaxrewrite.cli.options import Shared, Sizes
 from jaxrewrite.cli.report import RENDERERS, destinations, save
+from jaxrewrite.migrate import leftovers
 from jaxrewrite.migrate.cache import state_folder
 from jaxrewrite.migrate.commits import Grouping
 from jaxrewrite.migrate.journal import Journal
@@ -160,3 +161,7 @@ def _tell(console: Console, migration: Migration, verbose: bool) -> None:
         console.error(f"stopped: {migration.stopped}{unchanged}")
     if migration.results or not migration.stopped:
         verdicts.say_summary(console, migration.results, written=migration.written)
+    is_changed = any(result.accepted for result in migration.results)
+    if (run := migration.final if is_changed else migration.baseline) and run.is_of_a_program:
+        for line in leftovers.described(run, is_changed=is_changed):
+            console.say(line)

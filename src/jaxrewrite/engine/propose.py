@@ -55,7 +55,9 @@ class Engine:
         *,
         spreads: bool = False,
         seconds_in_jax: float = 0.0,
+        rejected: Collection[tuple[str, str]] = (),
     ) -> None:
+        """`rejected` holds the file and name of functions whose change has failed, and so will compile no callee."""
         self.asked = sorted(asked, key=lambda one: real(one.path))
         spelt = (entry.rpartition(":") for one in asked for entry in one.options.entries)
         entries = dict.fromkeys((real(path), function) for path, _, function in spelt)
@@ -67,7 +69,9 @@ class Engine:
         """By path: why a file could not be parsed, or a fault of ours that cost it."""
         self.failing_roots: list[FailingRoot] = []
         """Once there are proposals: those under which something fails, with a fix or not, and the entries."""
-        self._workspace = Workspace()
+        self.covering: set[tuple[str, str]] = set()
+        """Likewise: the functions whose change compiles a callee, which therefore gets no `jit` of its own."""
+        self._workspace, self._rejected = Workspace(), rejected
         self._faults: dict[str, list[Refusal]] = defaultdict(list)
 
     def proposals(self) -> dict[str, Proposal]:
@@ -102,13 +106,15 @@ class Engine:
         return sorted(screened, key=rank)
 
     def _note_what_is_compiled(self, done: Attempt) -> None:
-        if not (done.differs and done.scope.summary.heat.is_measured):
+        place = done.scope.module.path, done.scope.name
+        if not (done.differs and done.scope.summary.heat.is_measured) or place in self._rejected:
             return
         graph, scope = self.project.graph, done.scope
         code = [node for entry in done.session.ledger if isinstance(entry, Compiled) for node in entry.code]
         places = {place_of(scope, node) for node in walk(code) if isinstance(node, ast.Call)}
         calls = [call for call in graph.callees(scope) if place_of(scope, call.at) in places]
         below = (call for callee in graph.reached_from(c.callee for c in calls) for call in graph.callees(callee))
+        self.covering.update([place] if calls else [])
         self.project.compiled |= {place_of(call.caller, call.at): scope for call in (*calls, *below)}
 
     def _roots_of(self, done: Attempt) -> list[FailingRoot]:

@@ -55,7 +55,7 @@ class Screen:
         if not (self._module.mentions_jax or options.port or scope.is_traced):
             scripted = not options.quiet or "jit.script" in source
             return rule.name.startswith("search-") and scripted and bool(TORCH_SEARCH.search(source))
-        if not options.quiet or scope.observed or (rule.needs and getattr(options, rule.needs)):
+        if not options.quiet or scope.observed or (rule.needs and getattr(options, rule.needs, False)):
             return True
         return not rule.needs and _matches(rule.sign, source) and (not rule.traced_only or bool(scope.summary.blockers))
 

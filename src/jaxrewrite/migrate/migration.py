@@ -7,7 +7,7 @@ import os
 import threading
 import time
 import zlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -110,6 +110,8 @@ class Migration:
                     self._decide(rewriter, jobs)
                     if checker.reused and not self.final:
                         self.say(f"Verdicts reused from an earlier run: {checker.reused}.")
+                    if rounds_left and self._tries_callees(rewriter, (o for r in self.results for o in r.outcomes)):
+                        continue
                     has_work = self.write and any(result.accepted for result in self.results)
                     if not has_work or self._apply(rewriter, may_go_again=rounds_left > 0):
                         break
@@ -201,7 +203,10 @@ class Migration:
         return recording
 
     def _apply(self, rewriter: Rewriter, *, may_go_again: bool) -> bool:
-        """False, with nothing written, if jit refuses the command further on and that shows more to rewrite."""
+        """False, with nothing written, if jit refuses the command further on and that shows more to rewrite.
+
+        Also if a rewrite was undone, and its callees can be tried instead.
+        """
         journal = Journal.new(self.root, self.state)
         tree = Tree(self.results, journal.replace, self.errors)
         changing = sorted({path for key in tree.rewrites for path in tree.paths(key)})
@@ -212,6 +217,8 @@ class Migration:
                 if self._learns_from_refusals(rewriter, tree, kept) and may_go_again:
                     error_name = self._refusals[-1].error
                     self.say(f"It now fails further on, with {error_name}. Starting again with that known.")
+                    return False
+                if may_go_again and self._tries_callees(rewriter, (f for f in fates.values() if f.state != "held")):
                     return False
                 tree.set(kept)
                 if set(kept) <= set(tree.rewrites):
@@ -233,6 +240,11 @@ class Migration:
             for path in sorted({path for key in kept for path in tree.paths(key)} - clean):
                 self.say(f"{path} is rewritten but not committed: it holds other uncommitted work.")
         return True
+
+    def _tries_callees(self, rewriter: Rewriter, outcomes: Iterable[Outcome]) -> bool:
+        if is_new := rewriter.learns_from(outcomes):
+            self.say("A rewrite that was to compile the functions below it has failed. Trying those on their own.")
+        return is_new
 
     def _learns_from_refusals(self, rewriter: Rewriter, tree: Tree, kept: Sequence[Key]) -> bool:
         documents = {result.document.path: result.document for result in self.results}

@@ -63,6 +63,15 @@ class Rewriter:
         """Called, from any thread, as each change has been checked. Timing may still hold it back."""
         self.witness = Witness(checker)
         self._trials = TrialTraces(checker)
+        self._covering, self._rejected = set[tuple[str, str]](), set[tuple[str, str]]()
+
+    def learns_from(self, outcomes: Iterable[Outcome]) -> bool:
+        """Whether a change has failed that was to compile its callees. Next time they get a `jit` of their own."""
+        failed = (outcome for outcome in outcomes if not (outcome.accepted or outcome.repairs))
+        places = {(patch.path, name) for one in failed for patch in one.candidate.patches for name in patch.functions}
+        new = places & self._covering - self._rejected
+        self._rejected |= new
+        return bool(new)
 
     def targets(self, jobs: Sequence[Job]) -> dict[str, tuple[str, ...]]:
         """The functions worth watching, by file."""
@@ -81,6 +90,7 @@ class Rewriter:
                 self._observations,
                 spreads=self.spreads,
                 seconds_in_jax=seconds,
+                rejected=self._rejected,
             )
 
     def _observations(self, path: Path) -> Observations | None:
@@ -141,6 +151,7 @@ class Rewriter:
                     is_new |= self.witness.learn(traced.frames, versions) or self.witness.learn_statics(root, traced)
             if not is_new:
                 break
+        self._covering = proposals.covering
         return proposals
 
     def may_fail(self, root: FailingRoot) -> bool:
@@ -180,10 +191,12 @@ class _Proposals:
         self.options = {document.path: options for document, options in jobs}
         self.errors: dict[str, Exception] = {}
         self.roots: list[FailingRoot] = []
+        self.covering: set[tuple[str, str]] = set()
         self._by_path: dict[str, Proposal] = {}
         for engine in engines:
             self._by_path |= engine.proposals()
             self.errors |= engine.errors
+            self.covering |= engine.covering
             self.documents |= {d.path: d for d in engine.other_documents() if d.path not in self.documents}
             self.roots += [root for root in engine.failing_roots if root.path in self.documents]
         self.changes = [change for path in self.documents for change in self.of(path).changes]

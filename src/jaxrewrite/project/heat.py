@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 from jaxrewrite.analysis.names import Code, walk
 from jaxrewrite.analysis.scope import Scope
+from jaxrewrite.analysis.syntax import line_of
 from jaxrewrite.model import Costs
 
 _TELLING = 0.5
@@ -37,6 +39,14 @@ class Heat:
         """Outside jit."""
         return self.scope.observed.eager_calls if self.scope.observed else 0
 
+    def repeats(self, statement: ast.stmt) -> int | None:
+        """How often the command may have begun a statement, going by the loops around it. None if nothing shows."""
+        count, line = max(self.calls, 1), line_of(statement)
+        for node in self.scope.nodes:
+            if isinstance(node, ast.For | ast.While | ast.FunctionDef) and node.lineno < line <= (node.end_lineno or 0):
+                count *= self.scope.run.step_count(node.lineno) or 0
+        return count if count and self.is_measured else None
+
     def seconds(self, code: Code) -> float:
         return sum(self._costs.in_jax.get(line, 0.0) for line in _lines(code))
 
@@ -54,8 +64,10 @@ class Heat:
         """Whether a `jit` around it would save more than it costs."""
         return _matters(self.avoidable(code), self._costs)
 
-    def pays_for_compiling(self, code: Code, times: int) -> bool:
-        return self.avoidable(code) >= _HOT_SECONDS * times
+    def pays_for_compiling(self, code: Code, times: int = 1) -> bool:
+        """For a part of what is hot. Several parts add up, so each need not matter alone."""
+        least = _HOT_SECONDS * times if times > 1 else max(_HOT_SECONDS / 2, self._costs.of_command * _NEGLIGIBLE_SHARE)
+        return self.avoidable(code) >= least
 
     def meets_new_shapes(self, code: Code) -> bool:
         return not self._costs.reshaping.isdisjoint(_lines(code))

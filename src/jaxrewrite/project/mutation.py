@@ -54,9 +54,12 @@ def variable_may_change(owner: Scope, name: str) -> bool:
 
 def attribute_may_change(module: Module, name: str) -> bool:
     """Of any object, once its constructor has run."""
-    mentions = list(mentions_of_attribute(module, name))
-    is_stored = any(not isinstance(node.ctx, ast.Load) for node, _ in mentions)
-    return is_stored or _is_set_by_name(module, name, of_module=False) or _is_changed_in_place(mentions)
+    is_stored = attribute_is_stored(module, name) or _is_set_by_name(module, name, of_module=False)
+    return is_stored or _is_changed_in_place(list(mentions_of_attribute(module, name)))
+
+
+def attribute_is_stored(module: Module, name: str) -> bool:
+    return any(not isinstance(node.ctx, ast.Load) for node, _ in mentions_of_attribute(module, name))
 
 
 def mentions_of_attribute(module: Module, name: str) -> Iterator[tuple[ast.Attribute, Scope]]:

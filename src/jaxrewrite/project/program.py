@@ -34,6 +34,7 @@ MAX_FILES_FOR_A_NAME = 60
 """The nearest files that mention a name are read, and no more than these."""
 _MAX_HOPS = 8
 _OTHER_KEYS = re.compile(r"""rbg["']|\bimpl\s*=(?!\s*["']threefry)|prng_impl["'(]""")
+_SETS_64_BITS = re.compile(r"""^[\w.]*update\(\s*["']jax_enable_x64["'],\s*True""", re.MULTILINE)
 
 MakeModule = Callable[[ast.Module, Sequence[str], str, Observations | None, "Project"], "Module"]
 
@@ -166,6 +167,12 @@ class Project:
         texts = ["".join(module.lines), *map(self.text, self.files.neighbours(module.file))]
         return any("rbg" in kind for kind in kinds) or any(map(_OTHER_KEYS.search, texts))
 
+    def has_64_bits(self, scope: Scope) -> bool:
+        """Whether the run had them, and not only by a variable of the environment, which the next run may lack."""
+        module = scope.module
+        texts = ["".join(module.lines), *map(self.text, self.files.neighbours(module.file))]
+        return scope.run.x64 and any(map(_SETS_64_BITS.search, texts))
+
     def text(self, path: Path) -> str:
         return self.texts[path][1] if path in self.texts else self.files.text(path)
 
@@ -197,6 +204,9 @@ class Project:
 
     def attribute_may_change(self, module: Module, name: str) -> bool:
         return self.memo.get((module, name, "changes"), lambda: mutation.attribute_may_change(module, name), True)
+
+    def attribute_is_stored(self, module: Module, name: str) -> bool:
+        return mutation.attribute_is_stored(module, name)
 
     def is_given_integers(self, node: ast.expr, scope: Scope) -> bool:
         return bindings.is_given_integers(node, scope)

@@ -50,7 +50,7 @@ class Rule:
     priority: int = 50
     """Lower is tried first."""
     needs: str = ""
-    """The option that turns it on, such as `port`."""
+    """The option that turns it on, such as `port`, or `run` if it takes a measured command."""
     prepares: bool = False
     """Whether it goes over the whole function before the other rules, which then need not know what it removes."""
     formerly: str = ""

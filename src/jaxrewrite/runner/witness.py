@@ -57,7 +57,8 @@ def describe(value: Any) -> tuple[Any, ...]:
             return kind.__name__, "", (len(value),), False, None
     if value is None:
         return "none", "", (), False, None
-    return "callable" if callable(value) else "object", "", (), False, None, _maker_of(value), _role_of(value)
+    details = _maker_of(value), _role_of(value), isinstance(value, FunctionType | MethodType)
+    return "callable" if callable(value) else "object", "", (), False, None, *details
 
 
 def _role_of(value: Any) -> str:

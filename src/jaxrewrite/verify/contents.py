@@ -52,6 +52,7 @@ class Function:
     shapes: int = 0
     objects: dict[str, int] = field(default_factory=dict)
     default_keys: str = ""
+    x64: bool = False
 
     def observed(self, costs: Costs | None, platform: str) -> Observed:
         return Observed(
@@ -64,6 +65,7 @@ class Function:
             objects=self.objects,
             costs=costs,
             default_keys=self.default_keys,
+            x64=self.x64,
             platform=platform,
             before={line: tuple(samples[:MOST_SAMPLES]) for line, samples in self.before.items()},
             bound={line: tuple(samples[:MOST_SAMPLES]) for line, samples in self.bound.items()},
@@ -159,6 +161,7 @@ class _Process:
                 self.latest = call, sample
                 function.calls.setdefault(statement, []).append(call)
                 function.default_keys = self.settings.get("jax_default_prng_impl", "")
+                function.x64 = bool(x64)
                 if statement is None:
                     function.entries.append(sample)
                 elif sample and name == MODULE:

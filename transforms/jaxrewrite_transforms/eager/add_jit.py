@@ -8,14 +8,14 @@ from dataclasses import replace
 
 from jaxrewrite.api import Blocked, Compiled, PassedOver, Rewrite, Rule, Scope, Site, Update, names, syntax
 from jaxrewrite_transforms.eager.moving import Mover
+from jaxrewrite_transforms.eager.ragged import padded, ragged_parameters
+from jaxrewrite_transforms.shared.iteration.worth import OFTEN
 from jaxrewrite_transforms.shared.jitting import hazards
 from jaxrewrite_transforms.shared.jitting.region import Region
 from jaxrewrite_transforms.shared.jitting.statics import jit_decorator, varying_around
 from jaxrewrite_transforms.shared.jitting.tracing import made_traceable
 
 SEVERAL = 4
-OFTEN = 100
-"""Compiling takes about as long as dispatching a few operations this many times."""
 FEW_OPERATIONS = 3
 
 
@@ -26,6 +26,9 @@ def add_jit(site: Site) -> Rewrite | None:
     if not isinstance(function, ast.FunctionDef):
         return _in_top_level_code(site)
     scope, heat = site.scope.nested(function), site.heat
+    if heat.has_many_shapes and heat.is_costly(site.session.scope.body) and not site.marked("jitted"):
+        if (ragged := ragged_parameters(site.session.scope)) and not scope.summary.compiled_by:
+            return padded(site, scope, ragged)
     if (
         site.marked("jitted")
         or scope.is_jitted
@@ -35,8 +38,8 @@ def add_jit(site: Site) -> Rewrite | None:
         return None
     if heat.is_hot(site.session.scope.body) and heat.calls and not site.prefers("eager"):
         return _where_the_time_goes(site, scope)
-    # Compiling a loop on each of a few calls is left to the user, with a note.
-    cure = site.marked("recompiles") and (heat.calls >= SEVERAL or site.prefers("jit"))
+    # Where nothing shows that it is called eagerly again and again, its user may well have a jit around it.
+    cure = site.marked("recompiles") and (heat.calls >= SEVERAL or _is_called_in_a_loop(scope) or site.prefers("jit"))
     if (site.options.jit or (heat.calls >= OFTEN and not heat.is_measured)) and scope.uses_jax:
         try:
             with site.tentatively():
@@ -45,6 +48,11 @@ def add_jit(site: Site) -> Rewrite | None:
             if not cure:
                 raise
     return _completing(site, scope) if cure else None
+
+
+def _is_called_in_a_loop(scope: Scope) -> bool:
+    eager = ((call, facts) for call, facts in scope.calls if not facts.scope.is_traced)
+    return not scope.run and any(varying_around(call, facts.scope) for call, facts in eager)
 
 
 def _where_the_time_goes(site: Site, scope: Scope) -> Rewrite:

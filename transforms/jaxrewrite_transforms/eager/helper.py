@@ -5,10 +5,13 @@ from __future__ import annotations
 import ast
 import keyword
 import re
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
 
-from jaxrewrite.api import Block, Blocked, Facts, Site, names, pack, syntax, tidy
+from jaxrewrite.api import Block, Blocked, Facts, Seen, Site, names, pack, syntax, tidy
 from jaxrewrite_transforms.shared.jitting import hazards, host_numbers
+from jaxrewrite_transforms.shared.jitting.accesses import Holder
 from jaxrewrite_transforms.shared.jitting.region import Region
 from jaxrewrite_transforms.shared.jitting.tracing import made_traceable
 
@@ -25,6 +28,10 @@ class Span:
     varying: frozenset[str]
     """Those that the Python loops around it change."""
     is_hot: bool = False
+    taken_from: Mapping[str, str] = field(default_factory=dict)
+
+    def region(self, block: Block, facts: Facts, inputs: Sequence[str] = (), **details: Any) -> Region:
+        return Region(self.site, block, facts, tuple(inputs), is_hot=self.is_hot, taken_from=self.taken_from, **details)
 
 
 @dataclass(frozen=True)
@@ -34,6 +41,8 @@ class Helper:
     static: list[str]
     targets: list[ast.expr]
     """What the call assigns to. Empty if the call is returned."""
+    objects: tuple[Holder, ...] = ()
+    """Those that it builds from its arguments."""
 
     @property
     def arguments(self) -> list[str]:
@@ -47,6 +56,8 @@ def body_of(span: Span, fields: dict[str, str]) -> tuple[Block, Facts, list[ast.
         raise Blocked(last, "the code around its loop may leave the function")
     if span.is_hot and span.site.heat.meets_new_shapes(block):
         raise Blocked(last, "its shapes keep changing, and each would compile anew", "pad to a few sizes")
+    if "super" in names.reads(block):
+        raise Blocked(block, "`super()` only works in the method itself")
     stored = [path for path in fields if is_stored(path, block)]
     inside = facts.binding({name: facts.value(pack([path])) for path, name in fields.items()})
     body = syntax.replace(block, lambda node: as_variable(node, fields))
@@ -56,18 +67,35 @@ def body_of(span: Span, fields: dict[str, str]) -> tuple[Block, Facts, list[ast.
         return body, inside, []
     outputs = [name for name in names.binds(block) if name in span.live]
     results, after = [*outputs, *(fields[path] for path in stored)], inside.after(body)
+    arrays = {
+        name for statement in block if was_seen_to_give_arrays(statement, facts) for name in names.binds(statement)
+    }
     for name in results:
-        if after.value(syntax.load(name)).kind in ("number", "numpy", "callable") or not after.is_bound(name):
+        kind = after.value(syntax.load(name)).kind
+        if kind in ("number", "callable") or (kind == "numpy" and name not in arrays) or not after.is_bound(name):
             raise Blocked(last, f"`{name}` is not always a JAX array, and jit returns nothing else")
     body = tidy.inline([*body, ast.Return(pack(results))], results)
     return body, inside, [pack([target]) for target in (*outputs, *stored)]
 
 
-def finished(region: Region, targets: list[ast.expr]) -> Helper:
+def was_seen_to_give_arrays(statement: ast.stmt, facts: Facts) -> bool:
+    """Whether all that an assignment gave its variables in the run was JAX arrays, or pytrees of them."""
+    samples = facts.scope.run.bound_at(getattr(statement, "lineno", 0)) if isinstance(statement, ast.Assign) else ()
+
+    def is_array(name: str, sample: Mapping[str, Seen]) -> bool:
+        kinds = {seen.kind for path, seen in sample.items() if re.split(r"[.\[]", path)[0] == name}
+        is_tree = "jax" in kinds and kinds <= {"jax", "list", "tuple", "dict", "none"}
+        return is_tree or (name in sample and sample[name].role == "tree")
+
+    bound = names.binds(statement)
+    return bool(samples and bound) and all(is_array(name, sample) for sample in samples for name in bound)
+
+
+def finished(region: Region, targets: list[ast.expr], static: Sequence[str] = ()) -> Helper:
     """Raises `Blocked` if it cannot go under `jit`."""
     region = made_traceable(region, ()) if region.is_hot else region
     region = _with_host_arithmetic_outside(region)
-    return Helper(region, hazards.check(region), targets)
+    return Helper(region, hazards.check(region, static), targets)
 
 
 def _with_host_arithmetic_outside(region: Region) -> Region:

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import ast
 import re
+from collections.abc import Sequence
+from dataclasses import replace
 
-from jaxrewrite.api import Block, Blocked, Facts, Scope, assign, call, define, names, pack, quoted, syntax
+from jaxrewrite.api import Block, Blocked, Facts, Scope, names, pack, quoted, syntax
 from jaxrewrite_transforms.eager.helper import Helper, Span, as_variable, body_of, finished, is_stored, parameter_for
+from jaxrewrite_transforms.eager.passing import Passing
+from jaxrewrite_transforms.eager.rebuilding import Rebuilt, is_plain_object, rebuilt_for
 from jaxrewrite_transforms.shared.jitting.region import Region
-from jaxrewrite_transforms.shared.jitting.statics import jit_decorator
 
 
 def helper_for(span: Span) -> Helper:
@@ -17,22 +20,50 @@ def helper_for(span: Span) -> Helper:
         raise Blocked(span.block, "a static method cannot reach a helper of its class")
     if scope.parent and scope.parent.parent:
         raise Blocked(span.block, "it is inside a local function")
-    fields = _fields(span)
+    try:
+        with span.site.tentatively():
+            return _with_fields(span, _fields(span), Rebuilt())
+    except Blocked:
+        whole = Region(span.site, span.block, span.facts, ())
+        own = [name for name in names.live_before(span.block) & scope.locals if name not in names.binds(span.block)]
+        roots = sorted(name for name in own if is_plain_object(whole.recorded(name)))
+        if not (roots and span.is_hot):
+            raise
+    return _with_fields(span, _fields(span, but=roots), rebuilt_for(whole, roots))
+
+
+def _with_fields(span: Span, fields: dict[str, str], rebuilt: Rebuilt) -> Helper:
+    if any(slot.is_set for slot in rebuilt.slots) and isinstance(span.block[-1], ast.Return):
+        raise Blocked(span.block[-1], "it stores before it returns")
     body, inside, targets = body_of(span, fields)
-    paths = {name: path for path, name in fields.items()}
+    inputs = [name for name in _inputs(body, inside, fields, is_hot=span.is_hot) if name not in rebuilt.roots]
+    attributes: dict[str, str] = {}
+    for slot in (slot for slot in rebuilt.slots if slot.is_read):
+        attributes[slot.path] = parameter_for(slot.path, span, {*fields.values(), *attributes.values()})
+    inside = inside.binding({name: span.facts.value(pack([path])) for path, name in attributes.items()})
+    paths = {name: path for path, name in (fields | attributes).items()}
     changing = span.varying.union(name for name, path in paths.items() if not _is_constant(path, span))
-    inputs = _inputs(body, inside, fields, is_hot=span.is_hot)
-    return finished(Region(span.site, body, inside, inputs, paths, changing, span.is_hot), targets)
+    region = span.region(body, inside, [*attributes.values(), *inputs], paths=paths, varying=changing)
+    region = replace(region, slots=tuple(rebuilt.slots), given=rebuilt.given)
+    settings = [attributes[slot.path] for slot in rebuilt.slots if slot.kind == "setting"]
+    return replace(finished(region, targets, settings), objects=tuple(rebuilt.objects))
 
 
 def written(helper: Helper, what: str) -> tuple[Block, Block]:
     """Its definition, and its call."""
-    site, scope = helper.region.site, helper.region.scope
-    name = site.fresh(f"_{scope.word.strip('_')}_{what}" if scope.parent else f"compiled_{what}")
-    decorators = [*[syntax.load("staticmethod")] * bool(scope.owner), jit_decorator(site, helper.static)]
-    definition = syntax.changed(define(name, helper.region.inputs, helper.region.block), decorator_list=decorators)
-    result = call(f"{scope.receiver}.{name}" if scope.owner else name, *helper.arguments)
-    return [definition], [assign(pack(helper.targets), result) if helper.targets else ast.Return(result)]
+    passing, scope = Passing(helper), helper.region.scope
+    stem = scope.word.strip("_")
+    if scope.owner and _has_namesakes(scope.original, scope.owner):
+        stem = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", scope.owner.name).lower().strip("_") + f"_{stem}"
+    name = helper.region.site.fresh(f"_{stem}_{what}" if scope.parent else f"compiled_{what}")
+    definition = passing.definition(name, *[syntax.load("staticmethod")] * bool(scope.owner))
+    return [definition], passing.calling(f"{scope.receiver}.{name}" if scope.owner else name)
+
+
+def _has_namesakes(method: Scope, cls: ast.ClassDef) -> bool:
+    """A method that it overrides, or that overrides it, may get a helper too. That must not take this one's place."""
+    classes = method.project.classes
+    return bool(classes.overrides(method)) or any(classes.member(base, method.word) for base in classes.bases(cls))
 
 
 def _inputs(body: Block, facts: Facts, fields: dict[str, str], *, is_hot: bool) -> tuple[str, ...]:
@@ -52,11 +83,11 @@ def _inputs(body: Block, facts: Facts, fields: dict[str, str], *, is_hot: bool) 
     return inputs
 
 
-def _fields(span: Span) -> dict[str, str]:
+def _fields(span: Span, but: Sequence[str] = ()) -> dict[str, str]:
     """A parameter for each field of an object or a dict of settings, so that a later change to it is seen."""
     block, facts = span.block, span.facts
     called = {node.func for node in names.walk(block) if isinstance(node, ast.Call)}
-    own, found = names.bound_anywhere(block), dict[str, str]()
+    own, found = names.bound_anywhere(block).union(but), dict[str, str]()
     for node in names.walk(block):
         base, path = getattr(node, "value", None), syntax.path_of(node)
         if not (path and isinstance(base, ast.Name) and base.id not in own and _is_holder(base, span)):

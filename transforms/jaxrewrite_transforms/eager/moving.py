@@ -13,6 +13,7 @@ from dataclasses import dataclass, field, replace
 
 from jaxrewrite.api import Block, Blocked, Compiled, Facts, Lifetime, Scope, Site, library, names, syntax, tidy
 from jaxrewrite_transforms.eager import lasting, local_step, spans
+from jaxrewrite_transforms.eager.function_values import liftable
 from jaxrewrite_transforms.eager.helper import Helper, Span
 
 _MOST_STATEMENTS = 60
@@ -43,7 +44,7 @@ class Mover:
 
     def block(self, block: Block, facts: Facts, live: frozenset[str], varying: frozenset[str] = frozenset()) -> Block:
         """Raises `Blocked` unless each of lax's loops that a rule has made can move."""
-        if self.site.heat.is_hot(block) and len(block) <= _MOST_STATEMENTS:
+        if self.site.heat.pays_for_compiling(block) and len(block) <= _MOST_STATEMENTS:
             block = self._with_hot_spans_moved(block, facts, live, varying)
         done: Block = []
         position = 0
@@ -74,7 +75,7 @@ class Mover:
         loops = []
         if isinstance(statement, ast.For | ast.While):
             live, varying = live | names.live_before([statement], live), varying | names.changes(statement) | {""}
-            loops = [_Loop(Lifetime(statement, self.scope.original), self._repeats())]
+            loops = [_Loop(Lifetime(statement, self.scope.original), self.site.heat.repeats(statement))]
         fields = [name for name in syntax.BLOCK_FIELDS if getattr(statement, name, None)]
         self._loops += loops
         try:
@@ -85,22 +86,22 @@ class Mover:
             del self._loops[len(self._loops) - len(loops) :]
         return [*(step for loop in loops for step in loop.steps), syntax.changed(statement, **blocks)]
 
-    def _repeats(self) -> int | None:
-        """How often the command ran the block that is being walked."""
-        if not self._loops:
-            return max(self.site.heat.calls, 1) if self.site.heat.is_measured else None
-        around = self._loops[-1]
-        steps = self.scope.run.step_count(syntax.line_of(around.lifetime.statement))
-        return around.starts and steps and around.starts * steps
-
     def _with_hot_spans_moved(self, block: Block, start: Facts, live: frozenset[str], varying: frozenset[str]) -> Block:
         parted = spans.parted(self.site, block, start, varying)
         pieces, done, is_moved = parted.block, Block(), False
 
+        made = filter(None, map(syntax.assigned, pieces))
+        items = (
+            (name, value.value)
+            for name, value in made
+            if name in parted.temporaries and isinstance(value, ast.Subscript)
+        )
+        tables = {name: path for name, table in items if (path := syntax.path_of(table))}
+
         def span_of(run: spans.Run, *more: ast.stmt) -> Span:
             placed = {*done, *run.before, *run.span, *more}
             needed = _captured(names.live_before([s for s in pieces if s not in placed], live), start.after(pieces))
-            return Span(self.site, [*run.span, *more], start.after([*done, *run.before]), needed, varying, is_hot=True)
+            return Span(self.site, [*run.span, *more], start.after([*done, *run.before]), needed, varying, True, tables)
 
         def joins(run: spans.Run, group: Block) -> bool:
             span, statement = span_of(run, *group), group[-1]
@@ -117,12 +118,12 @@ class Mover:
         for run in spans.runs(pieces, start, joins):
             is_repeated = bool(varying) or self.site.heat.calls > 1 or _has_loop(run.span)
             moved, span = run.span, span_of(run)
-            if is_repeated and self.site.heat.is_hot(run.span) and _would_gain(run.span, span.facts):
+            if is_repeated and self.site.heat.pays_for_compiling(run.span) and _would_gain(run.span, span.facts):
                 with suppress(Blocked):
                     moved, is_moved = self._called(self._helper(span, "hot"), "step" if varying else "compiled"), True
             pieces = [s for s in pieces if s not in run.span or moved is run.span]
             done += [*run.before, *moved, *run.after]
-        return tidy.inline(done, parted.temporaries, live, width=200) if is_moved else block
+        return tidy.inline(parted.rejoined(done), parted.temporaries, live, width=200) if is_moved else block
 
     def _note(self, obstacle: Blocked, statement: ast.stmt) -> None:
         if not syntax.blocks_of(statement) and (cost := self.site.heat.avoidable(statement)) > self._obstacle_cost:
@@ -167,8 +168,7 @@ def _captured(needed: frozenset[str], facts: Facts) -> frozenset[str]:
 def _computes(statement: ast.stmt, facts: Facts) -> bool:
     """Whether all that it does is to give variables, fields or the result new arrays."""
     if isinstance(statement, ast.If | ast.For | ast.While):
-        inner = [node for node in names.walk_scope(statement) if isinstance(node, ast.stmt) and node is not statement]
-        return bool(names.changes(statement)) and not any(isinstance(node, ast.Return | ast.Raise) for node in inner)
+        return spans.only_sets_variables(statement)
     if spans.calls_for_its_stores(statement, facts):
         return True
     if not isinstance(statement, ast.Assign | ast.AugAssign | ast.AnnAssign | ast.Return) or statement.value is None:
@@ -177,12 +177,12 @@ def _computes(statement: ast.stmt, facts: Facts) -> bool:
 
 
 def _would_gain(block: Block, facts: Facts) -> bool:
-    """Not if all that it does is to pass values on, or to call one function that has a jit already."""
+    """Not if all that it does is to pass values on, or to call one function that has a jit, or gets one."""
     kinds = ast.Call | ast.BinOp | ast.UnaryOp | ast.Compare | ast.Subscript | ast.AugAssign | ast.For | ast.While
     operations = [node for node in names.walk(block) if isinstance(node, kinds) and not syntax.path_of(node)]
     match operations:
         case [ast.Call(function)] if callee := facts.scope.callee(function, facts):
-            return not callee.is_jitted
+            return not (callee.is_jitted or any(liftable(callee)))
     return bool(operations)
 
 

@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from jaxrewrite.api import Block, Facts, Scope, Site, assign, library, names, syntax
-from jaxrewrite_transforms.shared.jitting.accesses import accesses
+from jaxrewrite_transforms.eager.helper import was_seen_to_give_arrays
+from jaxrewrite_transforms.shared.jitting.accesses import EACH, accesses
 
 _CONVERSIONS = ("float", "int", "bool", "item", "tolist", "numpy.asarray", "numpy.array")
 
@@ -19,12 +20,21 @@ class Parted:
     block: Block = field(default_factory=list)
     temporaries: set[str] = field(default_factory=set)
     """The variables that were made for that, and that can go again where they are read once."""
+    pieces: dict[ast.stmt, Block] = field(default_factory=dict)
+    """What each statement has become."""
+
+    def rejoined(self, block: Block) -> Block:
+        """With each statement as it was written again, if its pieces still stand together."""
+        for statement, pieces in self.pieces.items():
+            if pieces[0] in block and block[(start := block.index(pieces[0])) : start + len(pieces)] == pieces:
+                block = [*block[:start], statement, *block[start + len(pieces) :]]
+        return block
 
 
 def parted(site: Site, block: Block, start: Facts, varying: frozenset[str]) -> Parted:
     result = Parted()
-    for statement in block:
-        facts = start.after(result.block)
+    for written in block:
+        statement, facts = written, start.after(result.block)
         peeled: Block = []
 
         def peel(node: ast.expr, *wishes: str, peeled: Block = peeled) -> ast.expr:
@@ -36,13 +46,11 @@ def parted(site: Site, block: Block, start: Facts, varying: frozenset[str]) -> P
         is_simple = isinstance(statement, ast.Assign | ast.AugAssign | ast.Return | ast.Expr)
         header = getattr(statement, "value", None) if is_simple else getattr(statement, "test", None)
         if header is not None and not isinstance(statement, ast.While):
-            is_stored = isinstance(statement, ast.Assign | ast.AugAssign | ast.Return) and _has_plain_targets(statement)
-            if calls_for_its_stores(statement, facts):
-                new = _split(header, facts, varying, peel, is_whole=True, is_work=True)
-            else:
-                new = _split(header, facts, varying, peel, is_whole=is_stored or isinstance(statement, ast.If))
-            statement = syntax.replace(statement, {header: new}.get)
-        result.block += [*peeled, statement]
+            splitter = _Splitter(facts, varying, frozenset(names.binds(block)), peel)
+            has_stored = any(one.is_store for one in accesses([*result.block, statement], facts.scope.original))
+            statement = syntax.replace(statement, {header: splitter.header(statement, header, has_stored)}.get)
+        result.pieces[written] = [*peeled, statement]
+        result.block += result.pieces[written]
     return result
 
 
@@ -51,35 +59,93 @@ def _has_plain_targets(statement: ast.stmt) -> bool:
     return all(syntax.path_of(part) for target in targets for part in getattr(target, "elts", [target]))
 
 
-Peel = Callable[..., ast.expr]
+@dataclass
+class _Splitter:
+    """Takes out of an expression what has to run on the other side: in Python, or under `jit`."""
 
+    facts: Facts
+    varying: frozenset[str]
+    computed: frozenset[str]
+    """The variables that the block sets."""
+    peel: Callable[..., ast.expr]
+    _peeled: dict[str, ast.expr] = field(default_factory=dict)
 
-def _split(
-    node: ast.expr, facts: Facts, varying: frozenset[str], peel: Peel, *, is_whole: bool, is_work: bool = False
-) -> ast.expr:
-    """`is_whole` says that the statement itself can go under jit if its value can."""
+    def header(self, statement: ast.stmt, node: ast.expr, has_stored: bool) -> ast.expr:
+        if isinstance(statement, ast.If | ast.Assert) and not only_sets_variables(statement):
+            return self._test(node)
+        is_whole = isinstance(statement, ast.If) or (
+            not isinstance(statement, ast.Expr) and _has_plain_targets(statement)
+        )
+        is_tuple = isinstance(node, ast.Tuple) and all(_is_array(i, self.facts, self.varying) for i in node.elts)
+        is_work = is_whole and (is_tuple or self._is_work(node) or was_seen_to_give_arrays(statement, self.facts))
+        is_work &= not self._stays(node)
+        if is_work and has_stored and isinstance(statement, ast.Return):
+            return self.peel(syntax.replace(node, self._in_jax), "result")
+        is_work |= calls_for_its_stores(statement, self.facts)
+        if isinstance(statement, ast.Expr) and not is_work:
+            return syntax.map_children(node, lambda child: syntax.replace(child, self._in_python))
+        inner: ast.expr = syntax.replace(node, self._in_jax if is_work else self._in_python)
+        return inner
 
-    def in_python(part: ast.AST) -> ast.AST | None:
+    def _test(self, node: ast.expr) -> ast.expr:
+        """Python decides, on a flag that the step has computed. No operand may need the others to have held."""
+        if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not):
+            return syntax.changed(node, operand=self._test(node.operand))
+        if isinstance(node, ast.BoolOp):
+            calls = [part for part in names.walk(node) if isinstance(part, ast.Call)]
+            is_free = all(map(self._is_work, node.values)) and all(map(self.facts.call, calls))
+            return syntax.changed(node, values=list(map(self._test, node.values))) if is_free else node
+        if self._is_work(node):
+            words = (call.name for part in names.walk(node) if (call := self.facts.call(part)))
+            named = next((f"is_{word[2:]}" for word in words if word in ("isnan", "isinf", "isfinite")), "is_met")
+            return self.peel(syntax.replace(node, self._in_jax), named)
+        inner: ast.expr = syntax.replace(node, self._in_python)
+        return inner
+
+    def _is_work(self, node: ast.expr) -> bool:
+        is_operation = isinstance(node, ast.Call | ast.BinOp | ast.UnaryOp | ast.Compare | ast.Subscript)
+        return is_operation and _is_array(node, self.facts, self.varying) and not self._stays(node)
+
+    def _stays(self, node: ast.expr) -> bool:
+        if isinstance(node, ast.Subscript) and self.facts.value(node.value).kind in ("numpy", "list"):
+            # An index that the loop hands out can look its item up before the step begins.
+            index = names.reads(node.slice)
+            if index & self.varying and not index & self.computed:
+                return True
+        return _stays_in_python(node, self.facts, self.varying)
+
+    def _in_python(self, part: ast.AST) -> ast.AST | None:
         if isinstance(part, _DEFERRED) or syntax.path_of(part):
             return part
-        if isinstance(part, ast.expr) and _is_array_work(part, facts, varying):
-            inner = syntax.map_children(part, lambda child: syntax.replace(child, in_jax))
-            return peel(inner, "value", "result") if _is_worth_a_name(part, facts) else inner
+        if isinstance(part, ast.expr) and self._is_work(part):
+            inner = syntax.map_children(part, lambda child: syntax.replace(child, self._in_jax))
+            return self.peel(inner, "value", "result") if _is_worth_a_name(part, self.facts) else inner
         return None
 
-    def in_jax(part: ast.AST) -> ast.AST | None:
+    def _in_jax(self, part: ast.AST) -> ast.AST | None:
         if isinstance(part, _DEFERRED) or syntax.path_of(part):
             return part
-        if isinstance(part, ast.expr) and _stays_in_python(part, facts, varying):
-            inner = syntax.map_children(part, lambda child: syntax.replace(child, in_python))
-            stem = syntax.root_of(part)
-            return peel(inner, *([f"{stem}_now"] if stem else []), "given")
-        return None
+        if not (isinstance(part, ast.expr) and self._stays(part)):
+            return None
+        spelt, has_calls = syntax.text(part), any(isinstance(node, ast.Call) for node in names.walk(part))
+        if spelt not in self._peeled or has_calls:
+            inner = syntax.map_children(part, lambda child: syntax.replace(child, self._in_python))
+            stem = syntax.root_of(part.args[0] if spelt.startswith("next(") and isinstance(part, ast.Call) else part)
+            self._peeled[spelt] = self.peel(inner, *([f"{stem.lower()}_now"] if stem else []), "given")
+        return syntax.load(syntax.text(self._peeled[spelt]))
 
-    is_tuple = isinstance(node, ast.Tuple) and all(_is_array(item, facts, varying) for item in node.elts)
-    is_work |= is_whole and (is_tuple or _is_array_work(node, facts, varying))
-    result: ast.expr = syntax.replace(node, in_jax if is_work else in_python)
-    return result
+
+def only_sets_variables(statement: ast.stmt) -> bool:
+    """Of a compound statement: whether it sets something, and control goes on after it."""
+    inner = [node for node in names.walk_scope(statement) if isinstance(node, ast.stmt) and node is not statement]
+    leaves = syntax.loop_exits([statement]) or any(isinstance(node, ast.Raise) for node in inner)
+    return bool(inner and not leaves and (names.changes(statement) or _calls_methods(inner)))
+
+
+def _calls_methods(block: Block) -> bool:
+    return all(
+        isinstance(one, ast.Expr) and isinstance(getattr(one.value, "func", None), ast.Attribute) for one in block
+    )
 
 
 _DEFERRED = ast.Lambda | names.Comprehension | ast.IfExp | ast.BoolOp
@@ -87,12 +153,10 @@ _DEFERRED = ast.Lambda | names.Comprehension | ast.IfExp | ast.BoolOp
 
 def _is_array(node: ast.expr, facts: Facts, varying: frozenset[str]) -> bool:
     value = facts.value(node)
-    return value.traced and value.kind not in ("number", "numpy", "str") and not _stays_in_python(node, facts, varying)
-
-
-def _is_array_work(node: ast.expr, facts: Facts, varying: frozenset[str]) -> bool:
-    is_operation = isinstance(node, ast.Call | ast.BinOp | ast.UnaryOp | ast.Compare | ast.Subscript)
-    return is_operation and _is_array(node, facts, varying)
+    is_opaque = isinstance(node, ast.Call) and value.kind == "unknown" and not facts.call(node)
+    is_opaque &= getattr(getattr(node, "func", None), "attr", "") not in library.MUTATORS - {"update"}
+    is_traced = value.traced or (is_opaque and facts.scope.summary.heat.avoidable(node) > 0)
+    return is_traced and value.kind not in ("number", "numpy", "str") and not _stays_in_python(node, facts, varying)
 
 
 def _is_worth_a_name(node: ast.expr, facts: Facts) -> bool:
@@ -110,6 +174,12 @@ def _stays_in_python(node: ast.expr, facts: Facts, varying: frozenset[str]) -> b
         return getattr(node.value, "attr", "") != "at" and (is_cut or (is_table and is_moving))
     if isinstance(node, ast.Call):
         call = facts.call(node)
+        if call and call.qualified == "next":
+            return True
+        if call and call.qualified == "len" and call.args:
+            measured = facts.value(call.args[0])
+            is_object = measured.kind == "object" or syntax.path_of(call.args[0]) == facts.scope.receiver
+            return is_object or (changes and not (measured.numeric or measured.traced))
         if call and (call.qualified in _CONVERSIONS or call.qualified.startswith(library.HOST_RANDOM)):
             return changes or value.traced or call.qualified not in ("float", "int", "bool")
         if call:
@@ -138,7 +208,7 @@ def runs(block: Block, start: Facts, joins: Callable[[Run, Block], bool]) -> Ite
     """`joins` says whether some statements can go at the end of a run's span."""
     run, position, scope = Run(), 0, start.scope.original
     while position < len(block):
-        statement, facts, group = block[position], start.after(block[:position]), _with_users(block[position:])
+        statement, facts, group = block[position], start.after(block[:position]), _with_users(block[position:], start)
         if all(_commute(one, other, scope) for one in group for other in run.after) and joins(run, group):
             run.span += group
             position += len(group)
@@ -155,14 +225,20 @@ def runs(block: Block, start: Facts, joins: Callable[[Run, Block], bool]) -> Ite
     yield run
 
 
-def _with_users(block: Block) -> Block:
-    """The first statement. If that defines a function, also all up to its last use, which go or stay with it."""
+def _with_users(block: Block, facts: Facts) -> Block:
+    """The first statement. If that makes a function, also all up to its last use, which go or stay with it."""
     functions, end = set[str](), 0
     for position, statement in enumerate(block):
         if position == 0 or not functions.isdisjoint(names.reads(statement)):
             end = position
-            functions.update(s.name for s in block[: end + 1] if isinstance(s, ast.FunctionDef))
+            functions.update(name for s in block[: end + 1] if _makes_a_function(s, facts) for name in names.binds(s))
     return block[: end + 1]
+
+
+def _makes_a_function(statement: ast.stmt, facts: Facts) -> bool:
+    value = pair[1] if (pair := syntax.assigned(statement)) else None
+    is_wrapped = value is not None and (call := facts.call(value)) is not None and call.name in library.WRAPPERS
+    return isinstance(statement, ast.FunctionDef) or isinstance(value, ast.Lambda) or is_wrapped
 
 
 def is_array_statement(statement: ast.stmt, facts: Facts) -> bool:
@@ -170,7 +246,8 @@ def is_array_statement(statement: ast.stmt, facts: Facts) -> bool:
     if value is None or isinstance(statement, ast.Expr) or not _has_plain_targets(statement):
         return False
     parts = value.elts if isinstance(value, ast.Tuple) else [value]
-    return all(_is_array(part, facts, frozenset()) for part in parts)
+    is_seen = was_seen_to_give_arrays(statement, facts) and not _stays_in_python(value, facts, frozenset())
+    return is_seen or all(_is_array(part, facts, frozenset()) for part in parts)
 
 
 def calls_for_its_stores(statement: ast.stmt, facts: Facts) -> bool:
@@ -189,16 +266,34 @@ def _is_contained(statement: ast.stmt, facts: Facts) -> bool:
         facts.call(call) or getattr(call.func, "attr", "") == "append" or _stays_in_python(call, facts, frozenset())
         for call in calls
     )
-    leaves = any(
-        isinstance(n, ast.Return | ast.Raise | ast.Break | ast.Continue | ast.Yield) for n in names.walk(statement)
-    )
-    return is_known and not leaves and not isinstance(statement, ast.FunctionDef)
+    is_guard = isinstance(statement, ast.If | ast.Assert) and _tests_only_flags(statement.test, facts)
+    leaves = _raises(statement) or syntax.loop_exits([statement])
+    pauses = any(isinstance(node, ast.Yield | ast.YieldFrom | ast.Await) for node in names.walk(statement))
+    return is_known and (is_guard or not leaves) and not pauses and not _makes_a_function(statement, facts)
+
+
+def _tests_only_flags(test: ast.expr, facts: Facts) -> bool:
+    """Such a guard is about the data. It does not shield the statements after it from a wrong shape or type."""
+    parts = [part for part in names.walk(test) if isinstance(part, ast.expr)]
+    return all(isinstance(p, ast.BoolOp | ast.UnaryOp) or (syntax.is_generated(p) and facts.traced(p)) for p in parts)
+
+
+def _raises(statement: ast.stmt) -> bool:
+    return any(isinstance(node, ast.Raise | ast.Assert) for node in names.walk(statement))
 
 
 def _commute(first: ast.stmt, second: ast.stmt, scope: Scope) -> bool:
     if isinstance(first, ast.Return) or isinstance(second, ast.Return):
         return False
     (read, written), (other_read, other_written) = _touched(first, scope), _touched(second, scope)
+    for guard, other, changed in ((first, second, other_written), (second, first, written)):
+        # Only what is sure to end, and leaves no mark outside the call, may run before a guard has had its say.
+        may_hang = any(getattr(n, "attr", "") == "while_loop" or isinstance(n, ast.While) for n in names.walk(other))
+        if _raises(guard) and (may_hang or not scope.parent or not changed <= set(names.binds(other))):
+            return False
+        # Nothing reads a flag of ours once the guard has left the loop.
+        if syntax.loop_exits([guard]) and (may_hang or not syntax.is_generated(other) or changed & scope.locals):
+            return False
     pairs = [(a, b) for a in written for b in other_read | other_written] + [
         (a, b) for a in other_written for b in read
     ]
@@ -210,7 +305,9 @@ def _touched(statement: ast.stmt, scope: Scope) -> tuple[set[str], set[str]]:
     read, written = set[str](), set(names.binds(statement))
     for access in accesses(statement, scope):
         (written if access.is_store else read).add(f"*{access.word}")
-        written.update([access.holder.path.partition("[*]")[0]] if access.holder and access.scope is not scope else [])
+        if access.is_store and access.holder and access.scope is not scope:
+            field = f".{access.word}" if isinstance(access.node, ast.Attribute) else ""
+            written.add((access.holder.path + field).partition(EACH)[0])
 
     def note(node: ast.AST) -> None:
         is_store = isinstance(getattr(node, "ctx", None), ast.Store)

@@ -16,6 +16,7 @@ from jaxrewrite_transforms.shared.iteration import (
     hulls,
     list_shapes,
     list_tables,
+    padding,
     positions,
     segments,
     skipped_reads,
@@ -256,6 +257,7 @@ def _static_bounds(site: Site, loop: ast.For) -> Normalised | None:
 
 STEPS: tuple[Callable[[Site, ast.For], Normalised | None], ...] = (
     bindings.plainly_bound,
+    padding.padded_to_its_last_length,
     collections.fused_with_its_reader,
     collections.starred_rows_as_array,
     collections.numbered_dict_as_arrays,

@@ -6,7 +6,7 @@ import ast
 import math
 import re
 
-from jaxrewrite.api import Blocked, Named, PassedOver, Site, Stage, Update, names, quoted, syntax
+from jaxrewrite.api import Blocked, Named, PassedOver, Scope, Site, Stage, Update, names, quoted, syntax
 from jaxrewrite_transforms.shared.iteration import taps
 from jaxrewrite_transforms.shared.iteration.steps import used_as_object
 
@@ -14,6 +14,8 @@ SHORT = 8
 """A constant loop of at most this many steps costs less unrolled than its rewrite costs to read."""
 MANY_TAPS = 25
 """From a 5x5 filter up, a rolled loop over shifted slices beats an unrolled one."""
+OFTEN = 100
+"""Compiling takes about as long as dispatching a few operations this many times."""
 ROLLING = "rolls taps"
 
 
@@ -36,6 +38,8 @@ def require_worthwhile(site: Site, loop: ast.For) -> None:
         and ROLLING not in site.place.hints
     ):
         raise PassedOver(loop, "it is a small window inside a rewritten loop, and is fastest unrolled")
+    if not exits and is_over_own_parts(loop.iter, site.scope):
+        raise PassedOver(loop, "it goes over a few parts of its object, and is best unrolled under jit")
     if not _touches_arrays(site, loop):
         raise PassedOver(loop, "it works on Python values")
     if site.heat.has_many_shapes and not (site.required or site.scope.is_traced or site.blockers):
@@ -50,6 +54,18 @@ def require_worthwhile(site: Site, loop: ast.For) -> None:
 def is_short(site: Site, loop: ast.For) -> bool:
     steps = _constant_steps(site, loop.iter)
     return steps is not None and steps <= SHORT
+
+
+def is_over_own_parts(iterable: ast.expr, scope: Scope) -> bool:
+    """Such as the taps of a filter, in a method that runs so often that even many would be worth unrolling."""
+    method = scope.top.original
+    attributes = {node.value: node for node in names.walk(iterable) if isinstance(node, ast.Attribute)}
+    variables = [node for node in names.walk(iterable) if isinstance(node, ast.Name) and not scope.qualified(node.id)]
+    if method.summary.heat.calls < OFTEN or any(node.id != method.receiver for node in variables):
+        return False
+    paths = [syntax.text(attributes.get(node, node)) for node in variables]
+    sizes = [seen.shape or (seen.scalar,) for path in paths for seen in method.run.at(syntax.line_of(iterable), path)]
+    return bool(sizes) and all(isinstance(size[0], int) and size[0] <= SHORT for size in sizes)
 
 
 def _has_many_taps(site: Site, loop: ast.For) -> bool:

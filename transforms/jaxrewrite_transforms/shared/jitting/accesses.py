@@ -9,6 +9,8 @@ from dataclasses import dataclass, replace
 from jaxrewrite.api import Call, Scope, fresh_containers, names, syntax
 
 EACH = "[*]"
+WHOLE = "__whole__"
+"""The attribute that stands for what `len(x)`, `x[i]` or a library may read in `x`."""
 _DEEPEST, _MOST_FUNCTIONS = 8, 200
 
 
@@ -36,7 +38,7 @@ class Access:
     node: ast.Attribute | ast.Subscript
     scope: Scope
     holder: Holder | None = None
-    """What a store goes to. None if that cannot be told."""
+    """Whose attribute or item it is. None if that cannot be told."""
     is_sure: bool = True
     """Whether it happens each time that the code runs."""
 
@@ -68,28 +70,41 @@ def accesses(code: names.Code, scope: Scope) -> list[Access]:
 
     def of_code(code: names.Code, scope: Scope) -> Iterator[Access]:
         for node, is_sure in _in_order(code):
-            if isinstance(node, ast.Attribute | ast.Subscript) and isinstance(node.ctx, ast.Store):
+            if isinstance(node, ast.FunctionDef | ast.Lambda):
+                inner = scope.nested(node)
+                yield from (replace(one, holder=None) if one.is_store else one for one in _unsure(of_function(inner)))
+            elif isinstance(node, ast.Attribute) or (isinstance(node, ast.Subscript) and _is_stored(node)):
                 yield Access(node, scope, holder_of(node.value, scope), is_sure)
-            elif isinstance(node, ast.Attribute):
-                yield Access(node, scope)
             calls = scope.project.graph.at(node, scope) if isinstance(node, ast.Call | ast.Attribute) else ()
+            for whole in () if calls else _used_whole(node):
+                yield Access(ast.Attribute(whole, WHOLE, ast.Load()), scope, holder_of(whole, scope), is_sure)
             for call in calls:
-                is_only = is_sure and len(calls) == 1
-                for one in of_function(call.callee):
-                    yield replace(one, holder=_as_passed(one.holder, call), is_sure=one.is_sure and is_only)
+                inside = of_function(call.callee)
+                for one in inside if is_sure and len(calls) == 1 and not call.is_handed else _unsure(inside):
+                    # Under a transformation, what is stored would be one of its tracers.
+                    yield replace(one, holder=None if one.is_store and call.wrappers else _as_passed(one.holder, call))
 
     return list(of_code(code, scope))
 
 
+def _used_whole(node: ast.AST) -> list[ast.expr]:
+    parts = [] if isinstance(node, ast.Attribute | names.Function) else names.children(node)
+    parts = [part for part in parts if part is not getattr(node, "func", None) and not isinstance(node, ast.keyword)]
+    parts += [item.value for item in getattr(node, "keywords", ())]
+    return [part for part in parts if isinstance(part, ast.Name | ast.Attribute) and isinstance(part.ctx, ast.Load)]
+
+
+def _unsure(found: list[Access]) -> list[Access]:
+    return [replace(one, is_sure=False) for one in found]
+
+
 def _in_order(code: names.Code, is_sure: bool = True) -> Iterator[tuple[ast.AST, bool]]:
     for node in names.nodes_of(code):
-        if isinstance(node, names.Function):
-            continue
-        parts = names.children(node)
+        parts = [] if isinstance(node, names.Function) else names.children(node)
         if isinstance(node, ast.Assign | ast.AnnAssign | ast.AugAssign):
             parts = parts[::-1]
         if isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Attribute):
-            parts = [ast.Attribute(node.target.value, node.target.attr, ast.Load()), *parts]
+            parts = [syntax.changed(node.target, ctx=ast.Load()), *parts]
         branches = isinstance(node, ast.IfExp | ast.BoolOp | names.Comprehension) or hasattr(node, "body")
         yield from _in_order(parts, is_sure and not branches)
         yield node, is_sure
@@ -121,7 +136,7 @@ def holder_of(node: ast.expr, scope: Scope, depth: int = 0) -> Holder | None:
     return None
 
 
-def _is_stored(node: ast.Name) -> bool:
+def _is_stored(node: ast.Name | ast.Subscript) -> bool:
     return isinstance(node.ctx, ast.Store)
 
 
@@ -158,20 +173,21 @@ def _items_given(target: ast.Name, pattern: ast.AST, source: ast.expr) -> ast.ex
 
 
 def _as_passed(holder: Holder | None, call: Call) -> Holder | None:
-    """Under a transformation, what is stored would be one of its tracers."""
-    if holder is None or call.wrappers:
-        return None
     callee = call.callee
-    if holder.owner is not callee:
+    if holder is None or holder.owner is not callee:
         return holder
-    given = _receiver_in(call) if holder.root == callee.receiver else call.arguments.get(holder.root, [None])[0]
-    outer = holder_of(given, call.caller) if given and holder.root not in names.binds(callee.body) else None
+    scope = call.wrappers[0].scope if call.wrappers else call.caller
+    is_receiver = holder.root == callee.receiver
+    given, scope = (_receiver_in(call), scope) if is_receiver else call.arguments.get(holder.root, (None, scope))
+    outer = holder_of(given, scope) if given and holder.root not in names.binds(callee.body) else None
     return outer and outer.then(*holder.steps)
 
 
 def _receiver_in(call: Call) -> ast.expr | None:
     function = call.node.func
-    if call.names_its_receiver:
+    if call.wrappers:
+        function = next(iter(getattr(call.wrappers[0].node, "args", ())), call.wrappers[0].node)
+    elif call.names_its_receiver:
         return next(iter(call.node.args), None)
     if isinstance(function, ast.Attribute) and function.attr == call.callee.word:
         return function.value

@@ -51,6 +51,8 @@ def _closed_over(region: Region, lifetime: Lifetime) -> Iterator[tuple[ast.expr,
         else:
             owner = (facts.scope.owner_of(node.id) or facts.scope.module.scope).original
             is_own = (node in in_block and node.id in own) or owner in entered or syntax.is_generated(owner.node)
+            if owner.parent is None and facts.scope.unit.parent and node.id in facts.bound:
+                continue  # It belongs to a comprehension.
             variable = None if is_own and (owner.parent or node in in_block) else (owner, node.id)
         if variable and variable not in asked:
             asked.add(variable)

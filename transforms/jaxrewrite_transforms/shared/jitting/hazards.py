@@ -23,6 +23,7 @@ from jaxrewrite.api import (
     require_in_order,
     syntax,
 )
+from jaxrewrite_transforms.shared.iteration.worth import is_over_own_parts
 from jaxrewrite_transforms.shared.jitting import objects
 from jaxrewrite_transforms.shared.jitting.closing import require_unchanged_meanwhile
 from jaxrewrite_transforms.shared.jitting.frozen import require_constant_globals
@@ -73,6 +74,13 @@ def _check(region: Region, known_static: Sequence[str]) -> list[str]:
         if isinstance(node, ast.Return) and node.value and facts.scope is region.scope:
             _require_array_result(region, node.value, facts, static)
     return static
+
+
+def require_same_each_time(region: Region) -> None:
+    """For code that is traced already, and will from now on be traced only once."""
+    tried: set[str] = set()
+    _require_no_effects(region, tried)
+    require_constant_globals(region, tried)
 
 
 def _require_no_effects(region: Region, tried: set[str]) -> list[str]:
@@ -153,6 +161,8 @@ def _require_short_loops(region: Region) -> None:
 
 def _walks_a_tree(region: Region, iterable: ast.expr, facts: Facts) -> bool:
     """A model's parameters come in a short list, which is meant to be unrolled."""
+    if region.is_hot and is_over_own_parts(iterable, facts.scope):
+        return True
     paths = {path for node in names.walk(iterable) if (path := syntax.path_of(node))} if region.is_hot else ()
     walked = [seen for path in paths for seen in facts.scope.run.at(syntax.line_of(iterable), path)]
     walked = [seen for seen in walked if seen.kind not in ("object", "callable")]

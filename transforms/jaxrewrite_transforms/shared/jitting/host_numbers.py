@@ -35,7 +35,7 @@ class Numbers:
 
 
 def require_same_numbers(region: Region, traced: Sequence[str]) -> None:
-    for name in traced:
+    for name in () if region.has_64_bits else traced:
         _require_narrow(region, name)
     for _, obstacle in narrowed(region, traced):
         raise obstacle
@@ -78,7 +78,9 @@ def narrowed(region: Region, traced: Sequence[str]) -> Iterator[tuple[ast.expr, 
                 region.site.rely_on(Predicate.SEED, node.args[0])
         elif isinstance(node, ast.BinOp | ast.Compare) and numbers(node, facts):
             sides = (node.left, node.right if isinstance(node, ast.BinOp) else node.comparators[0])
-            if reason := _why_it_differs(node, numbers(sides[0], facts), numbers(sides[1], facts), facts):
+            left, right = (numbers(side, facts) for side in sides)
+            is_kept = region.has_64_bits and any(side and side.is_float for side in (left, right))
+            if not is_kept and (reason := _why_it_differs(node, left, right, facts)):
                 yield node, Blocked(node, f"{quoted(node)} {reason}", "compute it in the caller")
 
 
@@ -162,23 +164,43 @@ def _require_narrow(region: Region, name: str) -> None:
 
 
 def _bare_uses(region: Region, name: str) -> Iterator[ast.expr]:
-    """The operations on an input in which no JAX array takes part."""
+    """The operations on an input in which no JAX array takes part, in the functions that it is passed to as well."""
     bare = {name}
 
     def is_bare(node: ast.expr, facts: Facts) -> bool:
-        through_jax = (
-            (facts.qualified(part.func) or "").startswith("jax")
-            for part in names.walk(node)
-            if isinstance(part, ast.Call)
-        )
-        return bool(bare & names.reads(node)) and not any(through_jax) and facts.value(node).stage > 0
+        calls = (part for part in names.walk(node) if isinstance(part, ast.Call))
+        is_converted = any(_is_of_jax(call, facts) or _callees(call, facts) for call in calls)
+        operands = [part for part in names.walk(node, ast.Attribute | ast.Call) if isinstance(part, ast.expr)]
+        is_converted |= isinstance(node, ast.BinOp) and any(is_jax_array(part, facts) for part in operands)
+        return bool(bare & names.reads(node)) and not is_converted and facts.value(node).stage > 0
+
+    def is_jax_array(node: ast.expr, facts: Facts) -> bool:
+        path = syntax.path_of(node)
+        seen = facts.scope.run.at(syntax.line_of(node), path) if path and path not in bare else ()
+        return any(one.kind == "jax" for one in seen)
 
     for node, facts in region.points:
         if isinstance(node, ast.Assign) and is_bare(node.value, facts):
             bare.update(names.binds(node.targets))
         elif isinstance(node, ast.BinOp | ast.Compare) and is_bare(node, facts):
             partners = names.reads(node) - bare
-            if not any(one.kind == "jax" for other in partners for one in region.recorded(other)):
+            is_met = any(is_jax_array(part, facts) for part in names.children(node) if isinstance(part, ast.expr))
+            if not (is_met or any(one.kind == "jax" for other in partners for one in region.recorded(other))):
                 yield node
+        elif isinstance(node, ast.Call) and (callees := _callees(node, facts)):
+            for callee in callees:
+                given = callee.arguments(node) or dict.fromkeys(callee.parameters, node)
+                bare.update(word for word, value in given.items() if value is node or is_bare(value, facts))
         elif isinstance(node, ast.Call) and is_bare(node, facts):
             yield node
+
+
+def _is_of_jax(call: ast.Call, facts: Facts) -> bool:
+    """Or of what one of its transformations has made."""
+    function = call.func.func if isinstance(call.func, ast.Call) else call.func
+    return (facts.qualified(function) or "").startswith("jax")
+
+
+def _callees(call: ast.Call, facts: Facts) -> list[Scope]:
+    is_written = not (syntax.is_generated(call) or facts.call(call))
+    return [edge.callee for edge in facts.scope.project.graph.at(call, facts.scope)] if is_written else []

@@ -6,6 +6,7 @@ import ast
 
 from jaxrewrite.api import ARRAY_ATTRIBUTES, Blocked, Predicate, Scope, Update, names, quoted, syntax
 from jaxrewrite_transforms.shared.jitting.region import Region
+from jaxrewrite_transforms.shared.jitting.state import place_of
 
 _FEW_CALLS = 3
 
@@ -99,6 +100,8 @@ def require_constant_fields(region: Region, frozen: set[str]) -> None:
             if (is_own and syntax.root_of(node) not in frozen) or facts.value(node.value).numeric:
                 continue
             if node.attr in ARRAY_ATTRIBUTES or syntax.is_generated(node) or node in called:
+                continue
+            if place_of(node, facts.scope) in region.given:
                 continue
             if facts.scope.project.attribute_may_change(facts.scope.module, node.attr):
                 reason = f"{quoted(node)} is changed elsewhere, and jit would keep its first value"

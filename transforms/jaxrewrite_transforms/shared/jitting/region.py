@@ -28,10 +28,14 @@ class Region:
     """The inputs that a Python loop around it changes."""
     is_hot: bool = False
     """Whether a command was measured to lose time in it. Its recording is then taken to show what it gets."""
+    taken_from: Mapping[str, str] = field(default_factory=dict)
+    """For a variable that a rule has made for an item or a slice, the array or list. No run has seen it."""
     lifetime: Lifetime | None = None
     """The loop that its `jit` is made for, and does not outlive. Without one it lasts as long as the program."""
     slots: tuple[Slot, ...] = ()
     """The state in objects that it is given and returns."""
+    given: frozenset[object] = frozenset()
+    """The places at which it reads an attribute of an object that it has built from its arguments."""
 
     @contextmanager
     def with_callees_rewritten(self) -> Iterator[None]:
@@ -45,6 +49,10 @@ class Region:
     @property
     def scope(self) -> Scope:
         return self.facts.scope
+
+    @cached_property
+    def has_64_bits(self) -> bool:
+        return self.scope.project.has_64_bits(self.scope)
 
     @cached_property
     def points(self) -> list[tuple[ast.AST, Facts]]:
@@ -70,7 +78,13 @@ class Region:
 
     def recorded_parts(self, name: str) -> list[tuple[str, Seen]]:
         """The recorded values of an input and of all that it holds, by path."""
-        return self.scope.run.parts_at(syntax.line_of(self.block), self.paths.get(name, name))
+        line, run = syntax.line_of(self.block), self.scope.run
+        if table := self.taken_from.get(name):
+            arrays = [(name, seen) for seen in run.at(line, table) if seen.kind in ("numpy", "jax")]
+            return arrays or [
+                (name + path.removeprefix(f"{table}[0]"), s) for path, s in run.parts_at(line, f"{table}[0]")
+            ]
+        return run.parts_at(line, self.paths.get(name, name))
 
     def passed(self, name: str) -> list[Value]:
         """What the project's calls give an input that is a parameter."""

@@ -1,20 +1,20 @@
-"""The state of a step that lives in objects and containers.
-
-The step puts its arguments there, runs the user's code as it is, and returns what is there then. So every method and
-every alias sees the traced values, and the call puts real ones back.
-"""
+"""The state of a step that lives in objects and containers: where it is, and what kind of value."""
 
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from jaxrewrite.api import Block, Blocked, Lifetime, Scope, Seen, names, quoted, syntax
+from jaxrewrite.api import Block, Blocked, Facts, Lifetime, Scope, Seen, names, quoted, syntax
 from jaxrewrite_transforms.shared.jitting.accesses import EACH, Access, Holder, accesses
 
 _KEEP_IT = "give the value to the method and have it returned"
+
+
+Kind = Literal["arrays", "count", "number", "list", "dict", "setting"]
+"""A `list` or a `dict` is changed in place. A `count` only goes up by one, and a `setting` is a static argument."""
 
 
 @dataclass(frozen=True)
@@ -24,13 +24,15 @@ class Slot:
     holder: Holder
     field: str | None
     stores: tuple[Access, ...]
-    """All that the loop makes."""
-    kind: Literal["arrays", "count", "number", "list", "dict"]
+    """All that are made while the step's `jit` lasts, as far as that is a loop, and else those of the step."""
+    kind: Kind
     is_set: bool
     """Whether the step stores to it, and does not only read what the rest of the loop has stored."""
     is_read: bool
     """Whether the step may need what was there before."""
     is_always_there: bool
+    examples: tuple[float, ...] = ()
+    """Of a number, as recorded."""
 
     @property
     def path(self) -> str:
@@ -38,12 +40,7 @@ class Slot:
 
     @property
     def word(self) -> str:
-        return self.stores[0].word
-
-    @property
-    def examples(self) -> list[float]:
-        scalars = (seen.scalar for store in self.stores for _, seen in _after(store))
-        return [scalar for scalar in scalars if isinstance(scalar, int | float)]
+        return self.field or self.stores[0].word
 
     @property
     def is_plain(self) -> bool:
@@ -74,13 +71,18 @@ def slots_of(block: Block, points: Sequence[ast.AST], lifetime: Lifetime, own: f
             holder,
             field,
             tuple(stores),
-            _kind_of(stores, scope),
+            kind_stored(stores, scope),
             is_set=any(store in inside for store in stores),
-            is_read=not field or field in unfollowed or not _is_set_first(stores, inside),
-            is_always_there=_is_always_there(stores[0], lifetime),
+            is_read=not field or field in unfollowed or not is_set_first(stores, inside),
+            examples=numbers_in(seen for store in stores for _, seen in _after(store)),
+            is_always_there=is_made_with(stores[0]) or _is_set_before(holder, stores[0].word, lifetime),
         )
         for (holder, field), stores in grouped.items()
     ]
+
+
+def numbers_in(values: Iterable[Seen]) -> tuple[float, ...]:
+    return tuple(seen.scalar for seen in values if isinstance(seen.scalar, int | float))
 
 
 def _placed(store: Access, lifetime: Lifetime) -> Holder:
@@ -98,33 +100,61 @@ def _placed(store: Access, lifetime: Lifetime) -> Holder:
     return holder
 
 
-def _is_set_first(stores: Sequence[Access], inside: Sequence[Access]) -> bool:
+def is_set_first(stores: Sequence[Access], inside: Sequence[Access]) -> bool:
     first = next((one for one in inside if one.word == stores[0].word and (one in stores or not one.is_store)), None)
     return bool(first and first.is_store and first.is_sure and first.holder and EACH not in first.holder.steps)
 
 
-def _is_always_there(store: Access, lifetime: Lifetime) -> bool:
-    """Whether a constructor, or the function before its loop, is sure to have set the attribute."""
-    scope, project = lifetime.scope, lifetime.scope.project
-
-    def sets(block: Block, path: str) -> bool:
-        simple = [statement for statement in block if not syntax.blocks_of(statement)]
-        return any(
-            isinstance(getattr(n, "ctx", 0), ast.Store) and syntax.path_of(n) == path for n in names.walk(simple)
-        )
+def is_made_with(access: Access) -> bool:
+    """Whether every class that the object may have is sure to give it that attribute."""
+    classes = access.scope.project.classes
 
     def has_it(cls: ast.ClassDef) -> bool:
-        maker = project.classes.member(cls, "__init__")
-        declared = (name for name, _, _ in project.classes.fields(cls))
-        return sets(maker.body, f"{maker.receiver}.{store.word}") if maker else store.word in declared
+        makers = [maker for one in classes.lineage(cls) if (maker := classes.member(one, "__init__"))]
+        for maker in makers:
+            if _always_sets(maker.body, f"{maker.receiver}.{access.word}"):
+                return True
+            if "__init__" not in maker.words:
+                return False
+        return not makers and any(name == access.word for name, _, _ in classes.fields(cls))
 
-    earlier = [one for one in scope.body if one.lineno < syntax.line_of(lifetime.statement)]
-    classes = [origin.what for origin in project.origins.of(store.node.value, store.scope)]
-    is_made_so = bool(classes) and all(isinstance(cls, ast.ClassDef) and has_it(cls) for cls in classes)
-    return is_made_so or bool(store.holder and sets(earlier, f"{store.holder.path}.{store.word}"))
+    found = [origin.what for origin in access.scope.project.origins.of(access.node.value, access.scope)]
+    return bool(found) and all(isinstance(cls, ast.ClassDef) and has_it(cls) for cls in found)
 
 
-def _kind_of(stores: Sequence[Access], scope: Scope) -> Literal["arrays", "count", "number", "list", "dict"]:
+def _is_set_before(holder: Holder, word: str, lifetime: Lifetime) -> bool:
+    earlier = [one for one in lifetime.scope.body if (one.end_lineno or 0) < syntax.line_of(lifetime.statement)]
+    return _always_sets(earlier, f"{holder.path}.{word}")
+
+
+def _always_sets(block: Block, path: str) -> bool:
+    def sets(statement: ast.stmt) -> bool:
+        if isinstance(statement, ast.If):
+            return all(names.always_leaves(a) or _always_sets(a, path) for a in (statement.body, statement.orelse))
+        nodes = () if syntax.blocks_of(statement) else names.walk(statement)
+        return any(isinstance(getattr(n, "ctx", None), ast.Store) and syntax.path_of(n) == path for n in nodes)
+
+    return any(map(sets, block))
+
+
+def require_traceable(slot: Slot, points: Sequence[tuple[ast.AST, Facts]], at: Block) -> None:
+    """A Python number becomes a tracer, of which the analysis of the callees knows nothing."""
+    if slot.kind not in ("number", "count"):
+        return
+    if not slot.is_plain or (slot.is_set and slot.kind == "number"):
+        reason = f"Python keeps `{slot.path}` in 64 bits, and a compiled step would keep 32"
+        raise Blocked(at, reason, "update it in the loop itself")
+    for node, facts in points:
+        needs = [*names.nodes_of(getattr(node, "test", [])), *names.nodes_of(getattr(node, "iter", []))]
+        needs += [node.slice] if isinstance(node, ast.Subscript) else []
+        if (call := facts.call(node)) and not facts.scope.callee(call.node.func, facts):
+            needs += call.concrete_arguments() if call.library == "jax" else call.args
+        if read := next((part for part in names.walk(needs) if getattr(part, "attr", "") == slot.field), None):
+            reason = f"in `{facts.scope.name}`, Python needs the value of {quoted(read)}, which keeps changing"
+            raise Blocked(at, reason, "make that test in the loop itself")
+
+
+def kind_stored(stores: Sequence[Access], scope: Scope) -> Kind:
     """`jit` takes and returns only arrays, in containers that it rebuilds."""
     target, seen = stores[0].node, [pair for store in stores for pair in _after(store)]
     wholes = {one.kind for is_whole, one in seen if is_whole}

@@ -192,13 +192,20 @@ def _require_hashable(region: Region, name: str, steers: bool, obstacle: Blocked
     if len({one.scalar for one in seen if one.kind == "float"}) > 1:
         reason = f"`{name}` would have to be static, and each new float would compile the function again"
         raise Blocked(where, reason, "use it only in jax.numpy arithmetic, so that it can be traced")
-    if changing := next(_changing_sources(region, name), None):
+    is_choice = bool(seen) and all(one.kind in ("str", "bool", "none") for one in seen) and _is_compared(region, name)
+    if not is_choice and (changing := next(_changing_sources(region, name), None)):
         reason = (
             f"`{name}` would have to be static, and `{changing}` changes from call to call: each would compile anew"
         )
         raise Blocked(where, reason, "keep that test or size in Python, and jit the rest")
     if value.kind not in ("str", "callable"):
         region.site.rely_on(Predicate.STATIC_ARGUMENT, name)
+
+
+def _is_compared(region: Region, name: str) -> bool:
+    """With words that are written out, or as a flag. It then picks one of a few cases, even in a loop."""
+    flags = (flag for node, _ in region.points if hasattr(node, "test") for flag in flags_in(node.test))
+    return name in _labels(region) or any(flag.id == name for flag in flags)
 
 
 def _changing_sources(region: Region, name: str) -> Iterator[str]:
@@ -228,7 +235,7 @@ def varying_around(call: ast.Call, caller: Scope) -> set[str]:
     return found
 
 
-def jit_decorator(site: Site, static: Sequence[str]) -> ast.expr:
-    if not static:
-        return site.expr("jax.jit")
-    return site.expr("partial(jax.jit, static_argnames=NAMES)", NAMES=pack([ast.Constant(n) for n in static]))
+def jit_decorator(site: Site, static: Sequence[str], donated: Sequence[str] = ()) -> ast.expr:
+    options = {"static_argnames": static, "donate_argnames": donated}
+    given = [ast.keyword(option, pack([*map(ast.Constant, words)])) for option, words in options.items() if words]
+    return ast.Call(site.expr("partial"), [site.expr("jax.jit")], given) if given else site.expr("jax.jit")

@@ -1,0 +1,42 @@
+"""Where a command's time still goes once a migration is over, why, and what a person would do about it."""
+
+from __future__ import annotations
+
+from jaxrewrite.migrate.suite import SuiteRun
+from jaxrewrite.verify.costs import Kind, Line
+
+_LEAST_SECONDS, _LEAST_SHARE, _MOST_LINES = 0.3, 0.05, 3
+_SLOW_SECONDS = 3.0
+"""A command that is quicker than this spends most of its time on starting JAX."""
+_CAUSES: dict[Kind, str] = {
+    "eager": "running operations one at a time",
+    "compile": "compiling",
+    "recompile": "compiling again",
+}
+_CURES: dict[Kind, str] = {
+    "eager": "Put the arithmetic around it into one jitted function, or do small bookkeeping in NumPy.",
+    "compile": "A Python loop under jit is compiled step by step: make it a scan or a vmap.",
+    "recompile": "Make the jitted function once, pad its arrays to a few sizes, and keep what changes traced.",
+}
+
+
+def described(run: SuiteRun, *, is_changed: bool) -> list[str]:
+    """Nothing, for a command that is quick or that has been mended."""
+    least = max(_LEAST_SECONDS, run.seconds * _LEAST_SHARE)
+    costly = [line for line in run.lines if line.seconds >= least][:_MOST_LINES]
+    if costly:
+        heading = f"Of its {run.seconds:.1f} s, the command {'still ' * is_changed}spends:"
+        return [heading, *map(_row, costly), *dict.fromkeys(_CURES[line.kind] for line in costly)]
+    if is_changed or run.seconds < _SLOW_SECONDS:
+        return []
+    in_jax = sum(line.seconds for line in run.lines)
+    return [
+        f"Of the command's {run.seconds:.1f} s, its costliest lines lose {in_jax:.1f} s on eager operations and"
+        " compiling. The rest goes on imports, compiled code and other Python, which no jit speeds up: look at the"
+        " algorithm, or at the sizes."
+    ]
+
+
+def _row(line: Line) -> str:
+    because = f", because {line.cause}" if line.cause else ""
+    return f"  {line.seconds:.1f} s at {line.path}:{line.line} in {line.function}, {_CAUSES[line.kind]}{because}"
