@@ -28,6 +28,7 @@ from jaxrewrite.assumptions import Assumption, Predicate
 from jaxrewrite.emit import tidy
 from jaxrewrite.emit.templates import assign, call, define, pack, signature
 from jaxrewrite.model import Seen
+from jaxrewrite.project.destinations import Held
 from jaxrewrite.project.graph import Call
 from jaxrewrite.project.lifetime import Lifetime
 from jaxrewrite.project.modules import Module
@@ -53,6 +54,7 @@ __all__ = [
     "Cost",
     "Demand",
     "Facts",
+    "Held",
     "LayerUse",
     "LibraryCall",
     "Lifetime",

@@ -78,6 +78,10 @@ class Heat:
         observed = self.scope.observed
         return observed is not None and self._is_many(observed.shapes)
 
+    @property
+    def is_traced_for_many_shapes(self) -> bool:
+        return self.scope.observed is not None and self.scope.observed.shapes >= MANY_SIGNATURES
+
     def has_many_objects(self, parameter: str) -> bool:
         return self._is_many(self.scope.run.objects_in(parameter))
 

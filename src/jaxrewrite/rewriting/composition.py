@@ -203,7 +203,9 @@ def _costs_nothing(site: Site) -> bool:
     if site.required or not site.options.quiet or site.options.port or site.session.is_preparing:
         return False
     is_completion = is_generated(site.statement) or (isinstance(site.statement, ast.FunctionDef) and site.session.fixed)
-    return not is_completion and site.heat.is_negligible(site.statement) and not site.scope.original.summary.blockers
+    is_felt_by_callers = isinstance(site.statement, ast.FunctionDef) and site.heat.is_traced_for_many_shapes
+    is_idle = not (is_completion or is_felt_by_callers) and site.heat.is_negligible(site.statement)
+    return is_idle and not site.scope.original.summary.blockers
 
 
 def _report(site: Site, rule: Rule, obstacle: Blocked) -> None:

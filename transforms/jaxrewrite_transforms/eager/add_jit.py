@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from jaxrewrite.api import Blocked, Compiled, PassedOver, Rewrite, Rule, Scope, Site, Update, names, syntax
 from jaxrewrite_transforms.eager.moving import Mover
-from jaxrewrite_transforms.eager.ragged import padded, ragged_parameters
+from jaxrewrite_transforms.eager.ragged import compiles_for_many_shapes, padded, ragged_parameters
 from jaxrewrite_transforms.shared.iteration.worth import OFTEN
 from jaxrewrite_transforms.shared.jitting import hazards
 from jaxrewrite_transforms.shared.jitting.region import Region
@@ -26,8 +26,8 @@ def add_jit(site: Site) -> Rewrite | None:
     if not isinstance(function, ast.FunctionDef):
         return _in_top_level_code(site)
     scope, heat = site.scope.nested(function), site.heat
-    if heat.has_many_shapes and heat.is_costly(site.session.scope.body) and not site.marked("jitted"):
-        if (ragged := ragged_parameters(site.session.scope)) and not scope.summary.compiled_by:
+    if not site.marked("jitted") and compiles_for_many_shapes(site.session.scope):
+        if ragged := ragged_parameters(site.session.scope):
             return padded(site, scope, ragged)
     if (
         site.marked("jitted")

@@ -74,7 +74,8 @@ def body_of(span: Span, fields: dict[str, str]) -> tuple[Block, Facts, list[ast.
         kind = after.value(syntax.load(name)).kind
         if kind in ("number", "callable") or (kind == "numpy" and name not in arrays) or not after.is_bound(name):
             raise Blocked(last, f"`{name}` is not always a JAX array, and jit returns nothing else")
-    body = tidy.inline([*body, ast.Return(pack(results))], results)
+    plain = [name for name in results if after.value(syntax.load(name)).kind != "dict"]
+    body = tidy.inline([*body, ast.Return(pack(results))], plain if len(results) == 1 else ())
     return body, inside, [pack([target]) for target in (*outputs, *stored)]
 
 
@@ -135,7 +136,9 @@ def parameter_for(path: str, span: Span, taken: set[str]) -> str:
     root, word = words[0], str(words[-1].strip("_") or words[-1])
     taken = taken | names.mentions(span.block) | scope.locals | scope.module.scope.locals
     if word in taken or keyword.iskeyword(word) or span.facts.qualified(syntax.load(word)):
-        return span.site.fresh(f"own_{word}" if root == scope.receiver else f"{root}_{word}")
+        return span.site.fresh(
+            f"own_{word}" if root == scope.receiver else f"{root}_{word}" if len(words) > 1 else f"given_{word}"
+        )
     return word
 
 

@@ -15,24 +15,27 @@ from jaxrewrite_transforms.shared.jitting.region import Region
 
 
 def helper_for(span: Span) -> Helper:
-    scope = span.facts.scope
-    if scope.owner and not scope.receiver:
-        raise Blocked(span.block, "a static method cannot reach a helper of its class")
-    if scope.parent and scope.parent.parent:
-        raise Blocked(span.block, "it is inside a local function")
-    try:
-        with span.site.tentatively():
-            return _with_fields(span, _fields(span), Rebuilt())
-    except Blocked:
-        whole = Region(span.site, span.block, span.facts, ())
-        own = [name for name in names.live_before(span.block) & scope.locals if name not in names.binds(span.block)]
-        roots = sorted(name for name in own if is_plain_object(whole.recorded(name)))
-        if not (roots and span.is_hot):
-            raise
-    return _with_fields(span, _fields(span, but=roots), rebuilt_for(whole, roots))
+    """It is given the fields that the statements themselves read."""
+    return _with_fields(span, _fields(span), Rebuilt())
+
+
+def objects_in(span: Span) -> list[str]:
+    """The variables that hold objects of the project's own classes."""
+    region, scope = span.region(span.block, span.facts), span.facts.scope
+    read = (names.live_before(span.block) & scope.locals).difference(names.binds(span.block))
+    return sorted(name for name in read if is_plain_object(region.recorded(name)))
+
+
+def helper_with_objects(span: Span) -> Helper:
+    """It builds objects of its own, so that it can call their methods."""
+    roots = objects_in(span)
+    rebuilt = rebuilt_for(span.region(span.block, span.facts), roots)
+    return _with_fields(replace(span, is_hot=True), _fields(span, but=roots), rebuilt)
 
 
 def _with_fields(span: Span, fields: dict[str, str], rebuilt: Rebuilt) -> Helper:
+    if span.facts.scope.owner and not span.facts.scope.receiver:
+        raise Blocked(span.block, "a static method cannot reach a helper of its class")
     if any(slot.is_set for slot in rebuilt.slots) and isinstance(span.block[-1], ast.Return):
         raise Blocked(span.block[-1], "it stores before it returns")
     body, inside, targets = body_of(span, fields)

@@ -7,9 +7,10 @@ which a command was measured to lose its time. Prints, host draws and conversion
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from jaxrewrite.api import Block, Blocked, Compiled, Facts, Lifetime, Scope, Site, library, names, syntax, tidy
 from jaxrewrite_transforms.eager import lasting, local_step, spans
@@ -19,7 +20,7 @@ from jaxrewrite_transforms.eager.helper import Helper, Span
 _MOST_STATEMENTS = 60
 
 
-@dataclass
+@dataclass(eq=False)
 class _Loop:
     """One that stays in Python."""
 
@@ -65,7 +66,7 @@ class Mover:
 
     def _moved_loop(self, span: Span) -> Block:
         try:
-            return self._called(self._helper(span, "loop"), "loop")
+            return self._called(self._helper(span), "loop")
         except Blocked:
             if span.varying or self.site.heat.calls != 1 or not self.has_moved:
                 raise
@@ -105,10 +106,10 @@ class Mover:
 
         def joins(run: spans.Run, group: Block) -> bool:
             span, statement = span_of(run, *group), group[-1]
-            if not _computes(statement, span.facts.after(span.block[:-1])):
+            if statement in parted.totals or not _computes(statement, span.facts.after(span.block[:-1]), varying):
                 return False
             try:
-                self._helper(replace(span, site=self.site.aside()), "trial")
+                self._helper(replace(span, site=self.site.aside()))
             except Blocked as obstacle:
                 if varying or self.scope.parent or _has_loop(group):  # A script's line that runs once wants no jit.
                     self._note(obstacle, statement)
@@ -120,7 +121,10 @@ class Mover:
             moved, span = run.span, span_of(run)
             if is_repeated and self.site.heat.pays_for_compiling(run.span) and _would_gain(run.span, span.facts):
                 with suppress(Blocked):
-                    moved, is_moved = self._called(self._helper(span, "hot"), "step" if varying else "compiled"), True
+                    moved, is_moved = (
+                        self._called(self._helper(span, is_whole=True), "step" if varying else "compiled"),
+                        True,
+                    )
             pieces = [s for s in pieces if s not in run.span or moved is run.span]
             done += [*run.before, *moved, *run.after]
         return tidy.inline(parted.rejoined(done), parted.temporaries, live, width=200) if is_moved else block
@@ -129,26 +133,34 @@ class Mover:
         if not syntax.blocks_of(statement) and (cost := self.site.heat.avoidable(statement)) > self._obstacle_cost:
             self.obstacle, self._obstacle_cost = obstacle, cost
 
-    def _helper(self, span: Span, purpose: str) -> Helper:
-        """One that is compiled once for all if that can be, or else once for the outermost loop that allows it."""
-        try:
-            with span.site.tentatively():
-                return lasting.helper_for(span)
-        except Blocked as blocked:
-            obstacle = blocked
-        for loop in self._worth_a_step(span, purpose):
+    def _helper(self, span: Span, *, is_whole: bool = False) -> Helper:
+        """Raises `Blocked` if there is none. With `is_whole`, the span alone has to be worth compiling."""
+        obstacle = None
+        for make in self._makers(span, is_whole):
             try:
                 with span.site.tentatively():
-                    return local_step.helper_for(span, loop.lifetime)
+                    return make(span)
             except Blocked as blocked:
                 obstacle = blocked
+        assert obstacle
         raise obstacle
 
-    def _worth_a_step(self, span: Span, purpose: str) -> Iterator[_Loop]:
-        for loop in () if self.site.prefers("lasting") else self._loops:
-            code = span.block if purpose == "hot" else [loop.lifetime.statement]
-            if loop.starts and self.site.heat.pays_for_compiling(code, loop.starts):
-                yield loop
+    def _makers(self, span: Span, is_whole: bool) -> Iterator[Callable[[Span], Helper]]:
+        """The plainest first. A step for one loop reads better than rebuilt objects, but is compiled at each start."""
+        yield lasting.helper_for
+        loops = [
+            loop
+            for loop in self._loops
+            if loop.starts
+            and self.site.heat.pays_for_compiling(span.block if is_whole else loop.lifetime.statement, loop.starts)
+        ]
+        has_objects = bool(self.scope.run) and bool(lasting.objects_in(span))
+        if not (loops or has_objects) or self.site.prefers("plain"):
+            return
+        steps = {loop: partial(local_step.helper_for, lifetime=loop.lifetime) for loop in loops}
+        yield from (step for loop, step in steps.items() if loop.starts == 1)
+        yield from [lasting.helper_with_objects] * has_objects
+        yield from (step for loop, step in steps.items() if loop.starts != 1)
 
     def _called(self, helper: Helper, what: str) -> Block:
         lifetime = helper.region.lifetime
@@ -165,7 +177,7 @@ def _captured(needed: frozenset[str], facts: Facts) -> frozenset[str]:
     return needed.union(*map(names.captures, functions))
 
 
-def _computes(statement: ast.stmt, facts: Facts) -> bool:
+def _computes(statement: ast.stmt, facts: Facts, varying: frozenset[str]) -> bool:
     """Whether all that it does is to give variables, fields or the result new arrays."""
     if isinstance(statement, ast.If | ast.For | ast.While):
         return spans.only_sets_variables(statement)
@@ -173,7 +185,7 @@ def _computes(statement: ast.stmt, facts: Facts) -> bool:
         return True
     if not isinstance(statement, ast.Assign | ast.AugAssign | ast.AnnAssign | ast.Return) or statement.value is None:
         return False
-    return spans.is_array_statement(statement, facts)
+    return spans.is_array_statement(statement, facts, varying)
 
 
 def _would_gain(block: Block, facts: Facts) -> bool:

@@ -35,7 +35,7 @@ class Passing:
             self._take_back(slot)
         loose = [slot for slot in slots if slot.field and not slot.is_plain]
         for holder in dict.fromkeys(slot.holder for slot in loose):
-            self._by_name(holder, [slot.word for slot in loose if slot.holder == holder])
+            self._by_name(holder, [slot for slot in loose if slot.holder == holder])
 
     def definition(self, name: str, *decorators: ast.expr) -> ast.stmt:
         *body, last = self._region.block
@@ -102,22 +102,28 @@ class Passing:
             self._after.append(assign(slot.path, call("int", slot.path)))
         self._returned.append((pack([slot.path]), target))
 
-    def _by_name(self, holder: Holder, words: list[str]) -> None:
-        """For attributes that an object may lack until a step has set them."""
+    def _by_name(self, holder: Holder, slots: list[Slot]) -> None:
+        """For attributes that an object may lack, for good or until a step has set them."""
         site, (objects, each, rest) = self._site, holder.path.partition(EACH)
         state = site.fresh(f"{objects.rpartition('.')[2].strip('_')}_state")
         get, put = site.fresh(f"get_{state}"), site.fresh(f"set_{state}")
         owner, fields = map(site.parameter, ("item", "fields"))
-        parts: dict[str, ast.expr | str] = {"OBJECTS": objects, "OWNER": owner, "FIELDS": fields, "STATE": state}
-        parts |= {"ONE": owner + rest if each else objects, "NAMES": ast.Tuple([*map(ast.Constant, words)], ast.Load())}
-        chosen = "{k: v for k, v in vars(ONE).items() if k in NAMES}"
+        parts = {"OBJECTS": objects, "OWNER": owner, "FIELDS": fields, "STATE": state}
+        parts["ONE"] = owner + rest if each else objects
+        chosen = "{name: getattr(ONE, name) for name in names if name in vars(ONE)}"
         reading, writing = f"return {chosen}", "vars(ONE).update(STATE)"
         if each:
             reading = f"return [{chosen} for OWNER in OBJECTS]"
             writing = "for OWNER, FIELDS in zip(OBJECTS, STATE): vars(ONE).update(FIELDS)"
-        self.accessors.append(define(get, [], site.code(reading, **parts)))
+        variables = {"name": site.parameter("name"), "names": site.parameter("names")}
+        getter = define(get, [], site.code(reading, **parts, **variables))
+        assert isinstance(getter, ast.FunctionDef)
+        self.accessors.append(
+            syntax.changed(getter, args=syntax.changed(getter.args, vararg=ast.arg(variables["names"])))
+        )
         self.accessors.append(define(put, [state], site.code(writing, **parts)))
-        self._given[state] = call(get)
-        self._entry.append(ast.Expr(call(put, state)))
-        self._returned.append((call(get), syntax.load(state)))
+        if read := [ast.Constant(slot.word) for slot in slots if slot.is_read]:
+            self._given[state] = call(get, *read)
+            self._entry.append(ast.Expr(call(put, state)))
+        self._returned.append((call(get, *(ast.Constant(slot.word) for slot in slots)), syntax.load(state)))
         self._after.append(ast.Expr(call(put, state)))

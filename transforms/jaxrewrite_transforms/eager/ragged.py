@@ -8,6 +8,8 @@ from dataclasses import replace
 from jaxrewrite.api import (
     Blocked,
     Compiled,
+    Facts,
+    Poly,
     Rewrite,
     Scope,
     Site,
@@ -23,6 +25,14 @@ from jaxrewrite_transforms.shared.jitting.statics import jit_decorator
 from jaxrewrite_transforms.shared.jitting.tracing import made_traceable
 
 _PAD_IT = "pad its arrays to a few lengths, and mask what was added"
+
+
+def compiles_for_many_shapes(scope: Scope) -> bool:
+    heat = scope.summary.heat
+    if not scope.is_jitted:
+        return heat.has_many_shapes and heat.is_costly(scope.body) and not scope.summary.compiled_by
+    # What a jit spends on compiling again is laid to its calls.
+    return heat.is_traced_for_many_shapes and any(f.scope.summary.heat.is_hot(call) for call, f in scope.calls)
 
 
 def ragged_parameters(scope: Scope) -> list[str]:
@@ -50,11 +60,7 @@ def padded(site: Site, scope: Scope, ragged: list[str]) -> Rewrite:
     count, size = site.fresh("count"), site.fresh("size")
     start = int(ast.get_docstring(function) is not None)
     wholes = {name: site.fresh(f"padded_{name}") for name in ragged}
-    entry = scope.entry()
-    facts = entry.binding(
-        {whole: values.revised(entry.bound[name].as_traced(), host=False) for name, whole in wholes.items()}
-    )
-    facts = facts.binding({count: values.number("int").as_traced()})
+    facts = _with_padded(scope.entry(), wholes, count, function)
     real = [assign(name, site.expr("X[:N]", X=whole, N=count)) for name, whole in wholes.items()]
     inputs = (*(wholes.get(name, name) for name in scope.parameters), count)
     paths = {whole: name for name, whole in wholes.items()}
@@ -82,12 +88,22 @@ def padded(site: Site, scope: Scope, ragged: list[str]) -> Rewrite:
     return Rewrite(site.replacing([helper, new]), message, form="padded", gain=6)
 
 
+def _with_padded(entry: Facts, wholes: dict[str, str], count: str, function: ast.AST) -> Facts:
+    """They are equally long, and `count` lies within them."""
+    index, rows = (Poly.of(values.label_for(word, function)) for word in ("count", "rows"))
+    bound = {count: values.number("int", index).as_traced()}
+    for name, whole in wholes.items():
+        known = entry.bound[name].as_traced()
+        bound[whole] = values.revised(known, host=False, like="", shape=known.shape and (rows, *known.shape[1:]))
+    return replace(entry.binding(bound), ranges=entry.ranges.with_index(min(index.atoms), Poly(), rows))
+
+
 def _padding(site: Site, scope: Scope, name: str, widths: ast.expr) -> ast.expr:
     """`jnp.pad` too is compiled for each length, so what comes from NumPy is padded there."""
     seen = [one for _, one in scope.run.passed(name)]
     if len(seen[0].shape) > 1:
         widths = site.expr("[W] + [(0, 0)] * (X.ndim - 1)", W=widths, X=name)
     pad = site.expr("jnp.pad")
-    if any(one.kind == "numpy" for one in seen):
+    if any(one.kind == "numpy" or one.traced for one in seen):
         pad = site.expr("(np.pad if isinstance(X, np.ndarray) else jnp.pad)", X=name)
     return site.expr("PAD(X, W)", PAD=pad, X=name, W=widths)

@@ -22,6 +22,8 @@ class Parted:
     """The variables that were made for that, and that can go again where they are read once."""
     pieces: dict[ast.stmt, Block] = field(default_factory=dict)
     """What each statement has become."""
+    totals: set[ast.stmt] = field(default_factory=set)
+    """Those that add to what starts as a Python number. In the step, it would have that compiled twice."""
 
     def rejoined(self, block: Block) -> Block:
         """With each statement as it was written again, if its pieces still stand together."""
@@ -45,7 +47,10 @@ def parted(site: Site, block: Block, start: Facts, varying: frozenset[str]) -> P
 
         is_simple = isinstance(statement, ast.Assign | ast.AugAssign | ast.Return | ast.Expr)
         header = getattr(statement, "value", None) if is_simple else getattr(statement, "test", None)
-        if header is not None and not isinstance(statement, ast.While):
+        if isinstance(statement, ast.AugAssign) and varying and _is_a_total(statement, block, facts):
+            value = _Splitter(facts, varying, frozenset(names.binds(block)), peel).term(statement.value)
+            result.totals.add(statement := syntax.changed(statement, value=value))
+        elif header is not None and not isinstance(statement, ast.While):
             splitter = _Splitter(facts, varying, frozenset(names.binds(block)), peel)
             has_stored = any(one.is_store for one in accesses([*result.block, statement], facts.scope.original))
             statement = syntax.replace(statement, {header: splitter.header(statement, header, has_stored)}.get)
@@ -54,9 +59,17 @@ def parted(site: Site, block: Block, start: Facts, varying: frozenset[str]) -> P
     return result
 
 
+def _is_a_total(statement: ast.AugAssign, block: Block, facts: Facts) -> bool:
+    name = syntax.path_of(statement.target) or ""
+    is_read = name in names.reads([other for other in block if other is not statement] + [statement.value])
+    seen = facts.scope.run.just_before(syntax.line_of(statement), name)
+    return name.isidentifier() and not is_read and any(one.kind in ("int", "float") for one in seen)
+
+
 def _has_plain_targets(statement: ast.stmt) -> bool:
     targets = getattr(statement, "targets", None) or [getattr(statement, "target", ast.Tuple([]))]
-    return all(syntax.path_of(part) for target in targets for part in getattr(target, "elts", [target]))
+    parts = names.walk(targets, ast.Attribute | ast.Subscript)
+    return all(isinstance(part, ast.Tuple | ast.List) or syntax.path_of(part) for part in parts)
 
 
 @dataclass
@@ -78,13 +91,19 @@ class _Splitter:
         )
         is_tuple = isinstance(node, ast.Tuple) and all(_is_array(i, self.facts, self.varying) for i in node.elts)
         is_work = is_whole and (is_tuple or self._is_work(node) or was_seen_to_give_arrays(statement, self.facts))
-        is_work &= not self._stays(node)
+        is_work &= not all(map(self._stays, getattr(node, "elts", [node])))
         if is_work and has_stored and isinstance(statement, ast.Return):
             return self.peel(syntax.replace(node, self._in_jax), "result")
         is_work |= calls_for_its_stores(statement, self.facts)
         if isinstance(statement, ast.Expr) and not is_work:
             return syntax.map_children(node, lambda child: syntax.replace(child, self._in_python))
         inner: ast.expr = syntax.replace(node, self._in_jax if is_work else self._in_python)
+        return inner
+
+    def term(self, node: ast.expr) -> ast.expr:
+        if self._is_work(node):
+            return self.peel(syntax.replace(node, self._in_jax), "term", "value")
+        inner: ast.expr = syntax.replace(node, self._in_python)
         return inner
 
     def _test(self, node: ast.expr) -> ast.expr:
@@ -241,13 +260,15 @@ def _makes_a_function(statement: ast.stmt, facts: Facts) -> bool:
     return isinstance(statement, ast.FunctionDef) or isinstance(value, ast.Lambda) or is_wrapped
 
 
-def is_array_statement(statement: ast.stmt, facts: Facts) -> bool:
+def is_array_statement(statement: ast.stmt, facts: Facts, varying: frozenset[str] = frozenset()) -> bool:
     value = getattr(statement, "value", None)
     if value is None or isinstance(statement, ast.Expr) or not _has_plain_targets(statement):
         return False
     parts = value.elts if isinstance(value, ast.Tuple) else [value]
-    is_seen = was_seen_to_give_arrays(statement, facts) and not _stays_in_python(value, facts, frozenset())
-    return is_seen or all(_is_array(part, facts, frozenset()) for part in parts)
+    is_seen = was_seen_to_give_arrays(statement, facts) and not any(
+        _stays_in_python(part, facts, varying) for part in parts
+    )
+    return is_seen or all(_is_array(part, facts, varying) for part in parts)
 
 
 def calls_for_its_stores(statement: ast.stmt, facts: Facts) -> bool:

@@ -41,6 +41,8 @@ class Access:
     """Whose attribute or item it is. None if that cannot be told."""
     is_sure: bool = True
     """Whether it happens each time that the code runs."""
+    sweep: ast.For | None = None
+    """The loop over a whole list that calls its method on each item, if it is sure to happen in that method."""
 
     @property
     def is_store(self) -> bool:
@@ -69,6 +71,7 @@ def accesses(code: names.Code, scope: Scope) -> list[Access]:
         return known.get(function, [])
 
     def of_code(code: names.Code, scope: Scope) -> Iterator[Access]:
+        sweeps = dict(_sweeps(code))
         for node, is_sure in _in_order(code):
             if isinstance(node, ast.FunctionDef | ast.Lambda):
                 inner = scope.nested(node)
@@ -80,11 +83,29 @@ def accesses(code: names.Code, scope: Scope) -> list[Access]:
                 yield Access(ast.Attribute(whole, WHOLE, ast.Load()), scope, holder_of(whole, scope), is_sure)
             for call in calls:
                 inside = of_function(call.callee)
-                for one in inside if is_sure and len(calls) == 1 and not call.is_handed else _unsure(inside):
+                is_only = is_sure and len(calls) == 1 and not call.is_handed
+                for one in inside:
                     # Under a transformation, what is stored would be one of its tracers.
-                    yield replace(one, holder=None if one.is_store and call.wrappers else _as_passed(one.holder, call))
+                    holder = None if one.is_store and call.wrappers else _as_passed(one.holder, call)
+                    is_own = one.holder == Holder(call.callee, call.callee.receiver or "")
+                    sweep = sweeps.get(node) if is_own and (one.is_sure or not one.is_store) else None
+                    sweep = sweep or (one.sweep if is_only or not one.is_store else None)
+                    yield replace(one, holder=holder, is_sure=one.is_sure and is_only, sweep=sweep)
 
     return list(of_code(code, scope))
+
+
+def _sweeps(code: names.Code) -> Iterator[tuple[ast.AST, ast.For]]:
+    """The calls `item.method(...)` that a loop is sure to make for each item of a list."""
+    for loop in (node for node, is_sure in _in_order(code) if is_sure and isinstance(node, ast.For)):
+        whole = loop.iter.args[0] if isinstance(loop.iter, ast.Call) and _is_reversed(loop.iter) else loop.iter
+        if syntax.path_of(whole) and isinstance(loop.target, ast.Name) and not syntax.loop_exits(loop.body):
+            calls = (node for node, is_sure in _in_order(loop.body) if is_sure and isinstance(node, ast.Call))
+            yield from ((c, loop) for c in calls if syntax.path_of(getattr(c.func, "value", c.func)) == loop.target.id)
+
+
+def _is_reversed(call: ast.Call) -> bool:
+    return syntax.path_of(call.func) == "reversed" and len(call.args) == 1
 
 
 def _used_whole(node: ast.AST) -> list[ast.expr]:
@@ -95,7 +116,7 @@ def _used_whole(node: ast.AST) -> list[ast.expr]:
 
 
 def _unsure(found: list[Access]) -> list[Access]:
-    return [replace(one, is_sure=False) for one in found]
+    return [replace(one, is_sure=False, sweep=None) for one in found]
 
 
 def _in_order(code: names.Code, is_sure: bool = True) -> Iterator[tuple[ast.AST, bool]]:

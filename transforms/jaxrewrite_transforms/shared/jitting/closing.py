@@ -14,8 +14,10 @@ from jaxrewrite_transforms.shared.jitting.state import place_of
 def require_unchanged_meanwhile(region: Region, lifetime: Lifetime) -> None:
     if len({facts.scope.top for _, facts in region.points}) > MAX_CALLEES:
         raise Blocked(region.block, f"it reaches more than {MAX_CALLEES} functions")
+    if any(isinstance(node, ast.Yield | ast.YieldFrom | ast.Await) for node in names.walk_scope(lifetime.statement)):
+        raise Blocked(lifetime.statement, "the loop hands control back to its caller, who may change what it reads")
     # What its own calls do has been judged with its effects.
-    known = {place_of(node, facts.scope) for node, facts in region.points if not isinstance(node, ast.stmt)}
+    known = {place_of(node, facts.scope) for node, facts in region.points if not isinstance(node, ast.stmt | ast.Name)}
     known |= {place_of(store.node, store.scope) for slot in region.slots for store in slot.stores}
     for node, writes in _closed_over(region, lifetime):
         for write, scope in writes:

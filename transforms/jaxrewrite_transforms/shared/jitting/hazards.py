@@ -24,7 +24,7 @@ from jaxrewrite.api import (
     syntax,
 )
 from jaxrewrite_transforms.shared.iteration.worth import is_over_own_parts
-from jaxrewrite_transforms.shared.jitting import objects
+from jaxrewrite_transforms.shared.jitting import key_order, objects
 from jaxrewrite_transforms.shared.jitting.closing import require_unchanged_meanwhile
 from jaxrewrite_transforms.shared.jitting.frozen import require_constant_globals
 from jaxrewrite_transforms.shared.jitting.host_numbers import require_same_numbers
@@ -34,7 +34,6 @@ from jaxrewrite_transforms.shared.jitting.statics import static_inputs, traced_f
 
 SHORT_LOOP = 8
 ARRAY_PARTS = METADATA | {"T", "mT", "at", "real", "imag"}
-ORDERED_USES = ("list", "tuple", "enumerate", "zip", "iter", "next", "sum", "reversed", "map")
 
 
 def check(region: Region, known_static: Sequence[str] = ()) -> list[str]:
@@ -259,17 +258,7 @@ def _require_traceable_uses(region: Region, traced: Sequence[str]) -> None:
                 if facts.traced(bound) and not region.facts.traced(bound) and not region.site.marked("ported"):
                     reason = f"{quoted(bound)} would be traced, and such a loop has no reverse-mode gradient"
                     raise Blocked(bound, reason, "jit it yourself, with that argument static")
-    for node, facts in region.points:
-        walked: list[ast.expr] = []
-        match node:
-            case ast.Call(ast.Attribute(base, "items" | "keys" | "values")):
-                walked = [base]
-            case ast.Call(function, args) if facts.qualified(function) in ORDERED_USES:
-                walked = [arg for arg in args if facts.value(arg).kind == "dict"]
-        for part in walked:
-            if facts.value(part).stage > 0 and not names.reads(part).isdisjoint({*traced, *facts.scope.parameters}):
-                reason = f"jit rebuilds {quoted(part)} with its keys sorted, which changes their order"
-                raise Blocked(node, reason, "pass a list or a tuple")
+    key_order.require_unordered_inputs(region, traced)
 
 
 def _require_integer_indices(region: Region) -> None:
@@ -309,7 +298,7 @@ def _require_array_result(region: Region, result: ast.expr, facts: Facts, static
     for part in parts:
         _require_array_result(region, part, facts, static)
     if value.kind == "dict":
-        _require_keyed_access(region, result)
+        key_order.require_unordered_result(region, result)
 
 
 def _holds_only_arrays(region: Region, value: Value) -> bool:
@@ -320,17 +309,3 @@ def _holds_only_arrays(region: Region, value: Value) -> bool:
     if value.kind == "number":
         return region.site.marked("ported")
     return value.kind == "none" or (value.kind in ("array", "unknown", "list", "tuple", "dict") and value.stage > 0)
-
-
-def _require_keyed_access(region: Region, result: ast.expr) -> None:
-    keys = [getattr(key, "value", None) for key in getattr(result, "keys", [None])]
-    if all(isinstance(key, str) for key in keys) and keys == sorted(map(str, keys)):
-        return
-    for call, facts in region.scope.calls:
-        caller = list(names.walk(facts.scope.body))
-        held = [n for node in caller if isinstance(node, ast.Assign) and node.value is call for n in names.binds(node)]
-        keyed = {node.value for node in caller if isinstance(node, ast.Subscript)}
-        uses = [n for n in caller if isinstance(n, ast.Name) and n.id in held and isinstance(n.ctx, ast.Load)]
-        if not keyed.issuperset(uses if held else [call]):
-            raise Blocked(call, "jit returns the dict with its keys sorted, and this caller may notice")
-    region.site.rely_on(Predicate.KEY_ORDER_UNUSED)

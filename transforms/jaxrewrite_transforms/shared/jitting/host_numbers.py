@@ -170,14 +170,19 @@ def _bare_uses(region: Region, name: str) -> Iterator[ast.expr]:
     def is_bare(node: ast.expr, facts: Facts) -> bool:
         calls = (part for part in names.walk(node) if isinstance(part, ast.Call))
         is_converted = any(_is_of_jax(call, facts) or _callees(call, facts) for call in calls)
-        operands = [part for part in names.walk(node, ast.Attribute | ast.Call) if isinstance(part, ast.expr)]
+        operands = [
+            part for part in names.walk(node, ast.Attribute | ast.Call | ast.Subscript) if isinstance(part, ast.expr)
+        ]
         is_converted |= isinstance(node, ast.BinOp) and any(is_jax_array(part, facts) for part in operands)
         return bool(bare & names.reads(node)) and not is_converted and facts.value(node).stage > 0
 
     def is_jax_array(node: ast.expr, facts: Facts) -> bool:
         path = syntax.path_of(node)
-        seen = facts.scope.run.at(syntax.line_of(node), path) if path and path not in bare else ()
-        return any(one.kind == "jax" for one in seen)
+        if isinstance(node, ast.Subscript) and not path:
+            path = syntax.path_of(node.value)
+        parts = facts.scope.run.parts_at(syntax.line_of(node), path) if path and path not in bare else ()
+        kinds = {seen.kind for _, seen in parts}
+        return "jax" in kinds and kinds <= {"jax", "list", "tuple", "dict"}
 
     for node, facts in region.points:
         if isinstance(node, ast.Assign) and is_bare(node.value, facts):

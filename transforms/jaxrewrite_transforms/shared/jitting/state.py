@@ -101,8 +101,20 @@ def _placed(store: Access, lifetime: Lifetime) -> Holder:
 
 
 def is_set_first(stores: Sequence[Access], inside: Sequence[Access]) -> bool:
-    first = next((one for one in inside if one.word == stores[0].word and (one in stores or not one.is_store)), None)
-    return bool(first and first.is_store and first.is_sure and first.holder and EACH not in first.holder.steps)
+    """Whether the step is sure to store the attribute before it reads it, as with a result left for a later method."""
+    own = [one for one in inside if one.word == stores[0].word and (one in stores or not one.is_store)]
+    if not (own and own[0].is_store and own[0].holder):
+        return False
+    if EACH not in own[0].holder.steps:
+        return own[0].is_sure
+    # The objects of a list may be of several classes, and each class has to set what its own methods read.
+    classes, having = own[0].scope.project.classes, set[ast.ClassDef | None]()
+    for one in own:
+        if one.is_store and one.sweep and not classes.overrides(one.scope):
+            having.add(one.scope.owner)
+        elif not (one.sweep and one.holder == own[0].holder and one.scope.owner in having):
+            return False
+    return True
 
 
 def is_made_with(access: Access) -> bool:
