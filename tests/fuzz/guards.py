@@ -4,7 +4,7 @@ from unittest import mock
 
 from jaxrewrite_transforms.shared import widths
 from jaxrewrite_transforms.shared.iteration.steps import Iteration
-from jaxrewrite_transforms.shared.jitting import host_numbers
+from jaxrewrite_transforms.shared.jitting import hazards, host_numbers
 from jaxrewrite_transforms.shared.lowering import index_arithmetic, keys, stores
 from jaxrewrite_transforms.shared.predication.gates import Gates
 
@@ -39,4 +39,5 @@ OF_PROJECTS = {
     "host-numbers": lambda: mock.patch.object(host_numbers, "_why_it_differs", lambda *_: ""),
     "rbg-keys": lambda: mock.patch.object(keys, "may_be_batched", lambda *_: True),
 }
-GUARDS = OF_FUNCTIONS | OF_PROJECTS
+OF_STEPS = {"changed-meanwhile": lambda: mock.patch.object(hazards, "require_unchanged_meanwhile", lambda *_: None)}
+GUARDS = OF_FUNCTIONS | OF_PROJECTS | OF_STEPS

@@ -11,10 +11,11 @@ from collections import Counter
 import jax
 from hypothesis import HealthCheck, Phase, given, seed, settings
 
-from fuzz.guards import GUARDS, OF_FUNCTIONS, OF_PROJECTS
+from fuzz.guards import GUARDS, OF_FUNCTIONS, OF_PROJECTS, OF_STEPS
 from fuzz.programs import programs
 from fuzz.project_trial import try_project
 from fuzz.projects import projects
+from fuzz.stateful import stateful_projects
 from fuzz.trial import try_program
 
 BATCH = 50
@@ -57,6 +58,16 @@ class Projects:
         return case["core"] + case["main"]
 
 
+class Steps(Projects):
+    name = "stateful loops"
+
+    def strategy(self, batch):
+        return stateful_projects()
+
+    def attempt(self, case):
+        return try_project(case, quiet=True, recorded=True)
+
+
 def for_each_case(strategy, action, number, *, count=BATCH, shrink=False):
     phases = [Phase.generate, Phase.shrink] if shrink else [Phase.generate]
     limits = settings(
@@ -92,7 +103,7 @@ def hunt(kind, count, start, *, shrink=False, without=None):
                 raise
             tally["other faults" if without and not _is_sound(kind, case) else "faults"] += 1
             print(f"--- fault\n{kind.text(case)}\n{traceback.format_exc(limit=-1)}", flush=True)
-        if len(seen) % 100 == 0:
+        if len(seen) % 50 == 0:
             jax.clear_caches()
             print(f"{len(seen)} {kind.name}: {dict(tally)}", file=sys.stderr, flush=True)
 
@@ -107,6 +118,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--functions", type=int, default=1000)
     parser.add_argument("--programs", type=int, default=100, help="of several modules each")
+    parser.add_argument("--steps", type=int, default=100, help="loops with their state in objects")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--shrink", action="store_true", help="stop at the first fault, and shrink its code")
     parser.add_argument("--port-every", type=int, default=6, help="every so many batches are in-place NumPy")
@@ -114,11 +126,11 @@ def main():
     options = parser.parse_args()
     # Compiling is most of the cost, and unoptimised code computes the same.
     os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
-    kinds = (Functions(options.port_every), options.functions, OF_FUNCTIONS), (
-        Projects(),
-        options.programs,
-        OF_PROJECTS,
-    )
+    kinds = [
+        (Functions(options.port_every), options.functions, OF_FUNCTIONS),
+        (Projects(), options.programs, OF_PROJECTS),
+        (Steps(), options.steps, OF_STEPS),
+    ]
     faults = 0
     for kind, count, guards in kinds:
         if count and options.without in (None, *guards):

@@ -21,16 +21,8 @@ Lines = dict[str, set[int]]
 
 def on_trial(result: Result) -> Result:
     """With those rewrites accepted for now that only the command can judge."""
-
-    def is_left_to_the_command(outcome: Outcome) -> bool:
-        candidate, is_notebook = outcome.candidate, any(p.path.endswith(".ipynb") for p in outcome.candidate.patches)
-        # A port has to be timed alone, and of code that failed there is no output to compare with.
-        is_barred = candidate.ported or candidate.recompiles or outcome.repairs or outcome.is_untested or is_notebook
-        return outcome.state == "unchecked" and outcome.verdict.lacks in ("replay", "time") and not is_barred
-
     outcomes = (
-        replace(one, state="accepted", awaits_command=True) if is_left_to_the_command(one) else one
-        for one in result.outcomes
+        replace(one, state="accepted", awaits_command=True) if one.suits_the_command else one for one in result.outcomes
     )
     return replace(result, outcomes=tuple(outcomes))
 

@@ -110,7 +110,7 @@ class Migration:
                     self._decide(rewriter, jobs)
                     if checker.reused and not self.final:
                         self.say(f"Verdicts reused from an earlier run: {checker.reused}.")
-                    if rounds_left and self._tries_callees(rewriter, (o for r in self.results for o in r.outcomes)):
+                    if rounds_left and self._tries_lesser(rewriter, (o for r in self.results for o in r.outcomes)):
                         continue
                     has_work = self.write and any(result.accepted for result in self.results)
                     if not has_work or self._apply(rewriter, may_go_again=rounds_left > 0):
@@ -205,7 +205,7 @@ class Migration:
     def _apply(self, rewriter: Rewriter, *, may_go_again: bool) -> bool:
         """False, with nothing written, if jit refuses the command further on and that shows more to rewrite.
 
-        Also if a rewrite was undone, and its callees can be tried instead.
+        Also if a rewrite was undone, and lesser ones can be tried instead.
         """
         journal = Journal.new(self.root, self.state)
         tree = Tree(self.results, journal.replace, self.errors)
@@ -218,7 +218,7 @@ class Migration:
                     error_name = self._refusals[-1].error
                     self.say(f"It now fails further on, with {error_name}. Starting again with that known.")
                     return False
-                if may_go_again and self._tries_callees(rewriter, (f for f in fates.values() if f.state != "held")):
+                if may_go_again and self._tries_lesser(rewriter, (f for f in fates.values() if f.state != "held")):
                     return False
                 tree.set(kept)
                 if set(kept) <= set(tree.rewrites):
@@ -241,9 +241,9 @@ class Migration:
                 self.say(f"{path} is rewritten but not committed: it holds other uncommitted work.")
         return True
 
-    def _tries_callees(self, rewriter: Rewriter, outcomes: Iterable[Outcome]) -> bool:
+    def _tries_lesser(self, rewriter: Rewriter, outcomes: Iterable[Outcome]) -> bool:
         if is_new := rewriter.learns_from(outcomes):
-            self.say("A rewrite that was to compile the functions below it has failed. Trying those on their own.")
+            self.say("A rewrite has failed, so smaller ones are tried in its place.")
         return is_new
 
     def _learns_from_refusals(self, rewriter: Rewriter, tree: Tree, kept: Sequence[Key]) -> bool:

@@ -55,6 +55,8 @@ class Judging:
     stopping: threading.Event
     roots: Sequence[FailingRoot] = ()
     """Those that fail without the change. There is then no time to beat."""
+    may_defer: bool = False
+    """Whether the command may judge a form that fixes more sites than any that has agreed."""
     callees: Sequence[Candidate] = ()
     """The changes below it that have agreed. Both versions are checked with them in place, as it will be written."""
 
@@ -63,7 +65,8 @@ class Judging:
         seen = [one for path, name in change.places if (one := self._observations(path).get(name))]
         only_traced = any(one.traced_calls for one in seen) and not any(one.eager_calls for one in seen)
         if self.policy.never_slower and not only_traced and not self.roots:
-            return self._select(change, lambda sites: without_recompiling_first(self._candidates(change, sites)))
+            chosen = self._select(change, lambda sites: without_recompiling_first(self._candidates(change, sites)))
+            return _widest(chosen) if chosen and self.may_defer else chosen
         return self._select(change, partial(self._candidates, change))
 
     def settle(self, change: Change, chosen: Outcome) -> Outcome:
@@ -259,6 +262,15 @@ class Judging:
             numpy_seconds=numpy,
             progress=lambda doing, done, total: self.progress(f"{function}: {doing}", done, total),
         )
+
+
+def _widest(chosen: Outcome) -> Outcome:
+    """The site that could not be checked is most often the outermost, and its `jit` the whole gain."""
+    first = next((one for one in chosen.passed if one.candidate.sites > chosen.candidate.sites), None)
+    if not (first and chosen.accepted) or any(one.verdict.status == "differed" for one in chosen.passed):
+        return chosen
+    whole = Outcome(state="unchecked", candidate=first.candidate, verdict=first.verdict, has_fallback=True)
+    return whole if whole.suits_the_command else chosen
 
 
 def combined(verdicts: Sequence[Verdict]) -> Verdict:

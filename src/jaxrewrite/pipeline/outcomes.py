@@ -46,6 +46,16 @@ class Outcome:
     """Whether a migration's command never runs it."""
     awaits_command: bool = False
     """Whether it is accepted only until a migration's command has judged it."""
+    has_fallback: bool = False
+    """Whether a lesser form has agreed, and this one is put first for the command to judge."""
+
+    @property
+    def suits_the_command(self) -> bool:
+        """Whether a run of the whole command can stand in for the check that it lacks."""
+        candidate, is_notebook = self.candidate, any(p.path.endswith(".ipynb") for p in self.candidate.patches)
+        # A port has to be timed alone, and of code that failed there is no output to compare with.
+        is_barred = candidate.ported or candidate.recompiles or self.repairs or self.is_untested or is_notebook
+        return self.state == "unchecked" and self.verdict.lacks in ("replay", "coverage", "time") and not is_barred
 
     @property
     def accepted(self) -> bool:

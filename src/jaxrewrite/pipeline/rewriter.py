@@ -63,14 +63,17 @@ class Rewriter:
         """Called, from any thread, as each change has been checked. Timing may still hold it back."""
         self.witness = Witness(checker)
         self._trials = TrialTraces(checker)
-        self._covering, self._rejected = set[tuple[str, str]](), set[tuple[str, str]]()
+        self._covering, self.rejected = set[tuple[str, str]](), set[tuple[str, str]]()
 
     def learns_from(self, outcomes: Iterable[Outcome]) -> bool:
-        """Whether a change has failed that was to compile its callees. Next time they get a `jit` of their own."""
-        failed = (outcome for outcome in outcomes if not (outcome.accepted or outcome.repairs))
-        places = {(patch.path, name) for one in failed for patch in one.candidate.patches for name in patch.functions}
-        new = places & self._covering - self._rejected
-        self._rejected |= new
+        """Whether a change has failed that stood in the way of lesser ones, such as a `jit` on each callee."""
+        failed = [outcome for outcome in outcomes if not (outcome.accepted or outcome.repairs)]
+        places = (
+            (one, patch.path, name) for one in failed for patch in one.candidate.patches for name in patch.functions
+        )
+        new = {(path, name) for one, path, name in places if one.has_fallback or (path, name) in self._covering}
+        new -= self.rejected
+        self.rejected |= new
         return bool(new)
 
     def targets(self, jobs: Sequence[Job]) -> dict[str, tuple[str, ...]]:
@@ -90,7 +93,7 @@ class Rewriter:
                 self._observations,
                 spreads=self.spreads,
                 seconds_in_jax=seconds,
-                rejected=self._rejected,
+                rejected=self.rejected,
             )
 
     def _observations(self, path: Path) -> Observations | None:
@@ -227,6 +230,7 @@ class _Run:
                 policy=rewriter.policy,
                 progress=rewriter.progress,
                 stopping=self.stopping,
+                may_defer=rewriter.policy.times_the_command and rewriter.rejected.isdisjoint(change.places),
                 roots=[root for root in change.roots if root in proposals.roots and rewriter.may_fail(root)],
             )
             for change in self.changes

@@ -18,7 +18,7 @@ from jaxrewrite.analysis.library import (
     is_pure,
     writes_to_an_argument,
 )
-from jaxrewrite.analysis.library.purity import HOST_MODULES, IN_PLACE_METHODS, MUTATORS
+from jaxrewrite.analysis.library.purity import HOST_MODULES, IN_PLACE_FUNCTIONS, IN_PLACE_METHODS, MUTATORS
 from jaxrewrite.analysis.scope import Scope
 from jaxrewrite.analysis.syntax import path_of, text
 from jaxrewrite.analysis.values import Value
@@ -70,6 +70,22 @@ def mentions_of_attribute(module: Module, name: str) -> Iterator[tuple[ast.Attri
         for node in places.attributes.get(name, ()):
             if not (user.word in CONSTRUCTORS and path_of(node.value) == user.receiver):
                 yield node, places.scope_of(node)
+
+
+def is_written_in_place(node: ast.expr, scope: Scope) -> bool:
+    """Whether code is seen to store into an array, here or where it comes from. A doubtful call does not count."""
+    project, reads = scope.project, []
+    if isinstance(node, ast.Attribute):
+        reads += project.destinations.reads_of_attribute(scope.module, node.attr)
+    elif isinstance(node, ast.Name):
+        reads += project.destinations.reads_of_variable(scope.owner_of(node.id) or scope, node.id)
+        reads += [made for made in makers(node, scope) if hasattr(made[0], "lineno")]
+    for write, where in writes_in_place(reads):
+        call = project.facts_at(write, where).call(write) if isinstance(write, ast.Call) else None
+        is_in_place = getattr(write, "attr", "") in IN_PLACE_METHODS or (call and call.name in IN_PLACE_FUNCTIONS)
+        if is_in_place or isinstance(write, ast.Subscript | ast.AugAssign | ast.keyword):
+            return True
+    return False
 
 
 def _is_changed_in_place(reads: Sequence[tuple[ast.expr, Scope]]) -> bool:

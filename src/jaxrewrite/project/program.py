@@ -208,6 +208,9 @@ class Project:
     def attribute_is_stored(self, module: Module, name: str) -> bool:
         return mutation.attribute_is_stored(module, name)
 
+    def is_written_in_place(self, node: ast.expr, scope: Scope) -> bool:
+        return mutation.is_written_in_place(node, scope)
+
     def is_given_integers(self, node: ast.expr, scope: Scope) -> bool:
         return bindings.is_given_integers(node, scope)
 

@@ -60,6 +60,10 @@ class Call:
             return owner.init_with_output(
                 keys, method=lambda bound: self.function(bound, *self.args[1:], **self.kwargs)
             )
+        if "donate_arg" in self.version.source:
+            # The function may take the memory of an array that it is given, and the check still needs that.
+            args, kwargs = list(map(_own_copy, self.args)), {k: _own_copy(v) for k, v in self.kwargs.items()}
+            return self.function(*args, **kwargs)
         return self.function(*self.args, **self.kwargs)
 
     def _build(self, node: Node) -> Any:
@@ -94,6 +98,10 @@ class Call:
         for name, value in fields.items():
             object.__setattr__(instance, name, value)
         return instance
+
+
+def _own_copy(value: Any) -> Any:
+    return value.copy() if isinstance(value, jax.Array) else value
 
 
 class _Unpickler(pickle.Unpickler):

@@ -180,6 +180,8 @@ class Version:
         self.withheld: set[str] = set()
         self.failures: dict[str, str] = {}
         self._state: dict[str, Any] = {}
+        self._generators: set[int] = set()
+        """The statements that give a global a generator, which cannot be copied and so is made again."""
         self.module = ModuleType(name)
         package = name if os.path.basename(path) == "__init__.py" else name.rpartition(".")[0]
         vars(self.module).update({"__file__": path, "__package__": package, probes.NAME: probe})
@@ -243,6 +245,8 @@ class Version:
             with self.current():
                 exec(code, vars(self.module))
             self.withheld -= self.top.binds[index]
+            if any(inspect.isgenerator(vars(self.module).get(name)) for name in self.top.binds[index]):
+                self._generators.add(index)
         except probes.Exhausted:
             self.withheld |= self.top.changed_by(index)
         except (Exception, SystemExit) as error:
@@ -282,6 +286,8 @@ class Version:
 
     def restore(self) -> None:
         vars(self.module).update(_copy_state(self._state))
+        for index in sorted(self._generators):
+            self._execute(index, set())
 
 
 def _is_state(value: Any) -> bool:

@@ -64,8 +64,8 @@ class Verdict:
     seconds: float = 0.0
     imported: tuple[str, ...] = ()
     """The other files of the project that the check ran."""
-    lacks: Literal["", "replay", "time", "budget"] = ""
-    """If unchecked, whether for want of a way to run the code alone, of its own time, or of the whole job's."""
+    lacks: Literal["", "replay", "coverage", "time", "budget"] = ""
+    """If unchecked: a way to run the code alone, inputs for some line, its own time, or the whole job's."""
 
     @property
     def agreed(self) -> bool:

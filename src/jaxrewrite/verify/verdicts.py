@@ -191,7 +191,10 @@ class Inquiry:
         if missing:
             (line, _), tag = min(missing, key=lambda goal: (goal[0][0], goal[1] != "ran"))
             return self._verdict(
-                status="unchecked", reason=f"{_UNCOVERED[tag].format(line)}, though all inputs agreed", advice=advice
+                status="unchecked",
+                reason=f"{_UNCOVERED[tag].format(line)}, though all inputs agreed",
+                advice=advice,
+                lacks="coverage",
             )
         if len(evidence.digests) == 1 and evidence.informative > 1:
             return self._verdict(

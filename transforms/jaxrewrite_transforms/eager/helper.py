@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from jaxrewrite.api import Block, Blocked, Facts, Seen, Site, names, pack, syntax, tidy
-from jaxrewrite_transforms.shared.jitting import hazards, host_numbers
+from jaxrewrite_transforms.shared.jitting import hazards, host_numbers, key_order
 from jaxrewrite_transforms.shared.jitting.accesses import Holder
 from jaxrewrite_transforms.shared.jitting.region import Region
 from jaxrewrite_transforms.shared.jitting.tracing import made_traceable
@@ -46,7 +46,15 @@ class Helper:
 
     @property
     def arguments(self) -> list[str]:
-        return [self.region.paths.get(name, name) for name in self.region.inputs]
+        """A step may still be reading a NumPy array when the code after it writes to that."""
+        region = self.region
+        return [region.paths.get(name, name) + ".copy()" * _is_a_buffer(name, region) for name in region.inputs]
+
+
+def _is_a_buffer(name: str, region: Region) -> bool:
+    source, scope = region.taken_from.get(name) or region.paths.get(name, name), region.scope.original
+    is_numpy = any(seen.kind == "numpy" and seen.shape for seen in region.recorded(name))
+    return is_numpy and scope.project.is_written_in_place(pack([source]), scope)
 
 
 def body_of(span: Span, fields: dict[str, str]) -> tuple[Block, Facts, list[ast.expr]]:
@@ -96,7 +104,9 @@ def finished(region: Region, targets: list[ast.expr], static: Sequence[str] = ()
     """Raises `Blocked` if it cannot go under `jit`."""
     region = made_traceable(region, ()) if region.is_hot else region
     region = _with_host_arithmetic_outside(region)
-    return Helper(region, hazards.check(region, static), targets)
+    needed = hazards.check(region, static)
+    key_order.require_unordered_state(region, targets)
+    return Helper(region, needed, targets)
 
 
 def _with_host_arithmetic_outside(region: Region) -> Region:

@@ -95,10 +95,7 @@ def _fields(span: Span, but: Sequence[str] = ()) -> dict[str, str]:
         base, path = getattr(node, "value", None), syntax.path_of(node)
         if not (path and isinstance(base, ast.Name) and base.id not in own and _is_holder(base, span)):
             continue
-        callee = facts.scope.callee(node, facts) if node in called and isinstance(node, ast.expr) else None
-        # What is called, and was not seen among the object's own attributes, comes from its class.
-        held = dict(Region(span.site, block, facts, ()).recorded_parts(base.id)) if node in called else {}
-        is_method = bool(callee.receiver if callee else held and path not in held)
+        is_method = isinstance(node, ast.Attribute) and _is_method(node, span, is_called=node in called)
         if not is_method and isinstance(node, ast.Attribute):
             _require_plain_field(node, span)
         if path not in found and not is_method:
@@ -106,6 +103,17 @@ def _fields(span: Span, but: Sequence[str] = ()) -> dict[str, str]:
     if any(is_stored(path, block) for path in found) and _uses_whole(block, found):
         raise Blocked(block, "it calls a method that may read what it has just stored")
     return found
+
+
+def _is_method(node: ast.Attribute, span: Span, *, is_called: bool) -> bool:
+    """What is called or handed to `jax.grad`, and was not seen among the object's own attributes, is its class's."""
+    scope = span.facts.scope
+    held = dict(span.region(span.block, span.facts).recorded_parts(syntax.text(node.value)))
+    if callee := scope.callee(node, span.facts) if is_called else None:
+        return bool(callee.receiver)
+    members = scope.project.origins.members(node.value, node.attr, scope.original)
+    is_defined = any(member.receiver and not member.is_property for member in members)
+    return syntax.text(node) not in held and (is_defined or bool(is_called and held))
 
 
 def _require_plain_field(node: ast.Attribute, span: Span) -> None:

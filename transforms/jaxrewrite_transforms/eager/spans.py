@@ -306,6 +306,8 @@ def _raises(statement: ast.stmt) -> bool:
 def _commute(first: ast.stmt, second: ast.stmt, scope: Scope) -> bool:
     if isinstance(first, ast.Return) or isinstance(second, ast.Return):
         return False
+    if _writes_in_place(first, scope) or _writes_in_place(second, scope):
+        return False
     (read, written), (other_read, other_written) = _touched(first, scope), _touched(second, scope)
     for guard, other, changed in ((first, second, other_written), (second, first, written)):
         # Only what is sure to end, and leaves no mark outside the call, may run before a guard has had its say.
@@ -319,6 +321,13 @@ def _commute(first: ast.stmt, second: ast.stmt, scope: Scope) -> bool:
         (a, b) for a in other_written for b in read
     ]
     return not any(a == b or a.startswith((f"{b}.", f"{b}[")) or b.startswith((f"{a}.", f"{a}[")) for a, b in pairs)
+
+
+def _writes_in_place(statement: ast.stmt, scope: Scope) -> bool:
+    """Into an array or a table, which the other statement may know under another name."""
+    calls = (node.func for node in names.walk(statement) if isinstance(node, ast.Call))
+    is_called = any(getattr(function, "attr", "") in ("fill", "sort", "shuffle", "copyto") for function in calls)
+    return is_called or any(one.is_store and isinstance(one.node, ast.Subscript) for one in accesses(statement, scope))
 
 
 def _touched(statement: ast.stmt, scope: Scope) -> tuple[set[str], set[str]]:

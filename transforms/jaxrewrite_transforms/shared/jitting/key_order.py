@@ -6,6 +6,7 @@ import ast
 from collections.abc import Iterator, Mapping, Sequence
 
 from jaxrewrite.api import Blocked, Held, Predicate, Scope, names, quoted, syntax
+from jaxrewrite_transforms.shared.jitting.accesses import EACH
 from jaxrewrite_transforms.shared.jitting.region import Region
 
 _ORDERED_USES = ("list", "tuple", "enumerate", "zip", "iter", "next", "sum", "reversed", "map")
@@ -65,15 +66,30 @@ def require_unordered_result(region: Region, result: ast.expr) -> None:
     keys = [getattr(key, "value", None) for key in getattr(result, "keys", [None])]
     if all(isinstance(key, str) for key in keys) and keys == sorted(map(str, keys)):
         return
-    scope, spelt = region.scope.original, syntax.path_of(region.source_of(result))
+    _require_unordered(region, syntax.path_of(region.source_of(result)), result)
+
+
+def _require_unordered(region: Region, spelt: str | None, at: names.Code) -> None:
+    scope = region.scope.original
     if spelt and _was_sorted(spelt, scope):
         region.site.rely_on(Predicate.KEY_ORDER_UNUSED)
         return
     for held, user in scope.project.destinations.uses(_holders(region, spelt), _onward):
         parents = scope.project.places(held.scope).parents
         if not _is_keyed(held, user, parents):
-            raise Blocked(result, f"jit returns a dict with its keys sorted, and {quoted(user)} may notice")
+            raise Blocked(at, f"jit returns a dict with its keys sorted, and {quoted(user)} may notice")
     region.site.rely_on(Predicate.KEY_ORDER_UNUSED)
+
+
+def require_unordered_state(region: Region, targets: Sequence[ast.expr]) -> None:
+    """For the variables and attributes that a step sets, where only the run shows that they hold dicts."""
+    run = region.scope.original.run
+    paths = [path for target in targets if (path := syntax.path_of(target))]
+    paths = [path for path in paths if any(seen.kind == "dict" for _, seen in run.parts_left(path))]
+    for slot in (slot for slot in region.slots if slot.is_set and slot.kind == "arrays" and slot.has_dicts):
+        paths.append(slot.path.replace(EACH, "[0]"))
+    for path in paths:
+        _require_unordered(region, path, region.block)
 
 
 def _was_sorted(path: str, scope: Scope) -> bool:

@@ -43,6 +43,10 @@ class Slot:
         return self.field or self.stores[0].word
 
     @property
+    def has_dicts(self) -> bool:
+        return any(seen.kind == "dict" for store in self.stores for _, seen in _after(store))
+
+    @property
     def is_plain(self) -> bool:
         """Whether it can be read and assigned like a variable."""
         return bool(self.field) and EACH not in self.holder.steps and (self.is_always_there or not self.is_read)
