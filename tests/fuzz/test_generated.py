@@ -1,7 +1,7 @@
 import pytest
 
-from fuzz.guards import GUARDS, OF_PROJECTS
-from fuzz.hunt import Functions, Projects, for_each_case, hunt
+from fuzz.guards import GUARDS, OF_PROJECTS, OF_STEPS
+from fuzz.hunt import Functions, Projects, Steps, for_each_case, hunt
 
 
 @pytest.mark.parametrize(
@@ -16,4 +16,5 @@ def test_generated_code_keeps_its_behaviour(kind, seed):
 @pytest.mark.slow
 @pytest.mark.parametrize("guard", GUARDS)
 def test_the_hunt_notices_a_missing_guard(guard):
-    assert hunt(Projects() if guard in OF_PROJECTS else Functions(), 1500, 1, without=guard)["faults"]
+    kind = Steps() if guard in OF_STEPS else Projects() if guard in OF_PROJECTS else Functions()
+    assert hunt(kind, 1500, 1, without=guard)["faults"]

@@ -74,7 +74,7 @@ def mentions_of_attribute(module: Module, name: str) -> Iterator[tuple[ast.Attri
 
 def is_written_in_place(node: ast.expr, scope: Scope) -> bool:
     """Whether code is seen to store into an array, here or where it comes from. A doubtful call does not count."""
-    project, reads = scope.project, []
+    project, reads = scope.project, list[tuple[ast.expr, Scope]]()
     if isinstance(node, ast.Attribute):
         reads += project.destinations.reads_of_attribute(scope.module, node.attr)
     elif isinstance(node, ast.Name):

@@ -124,7 +124,8 @@ def _with_host_arithmetic_outside(region: Region) -> Region:
         return region
     block = syntax.replace(region.block, moved.get)
     added = {syntax.text(new): region.facts.value(node) for node, new in moved.items()}
-    inputs = tuple(name for name in (*region.inputs, *added) if name in names.live_before(block))
+    needed = names.live_before(block) | (set(region.inputs) - names.live_before(region.block))
+    inputs = tuple(name for name in (*region.inputs, *added) if name in needed)
     varying = region.varying.union(added)
     return replace(region, block=block, facts=region.facts.binding(added), inputs=inputs, paths=paths, varying=varying)
 

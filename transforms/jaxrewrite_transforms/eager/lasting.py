@@ -88,7 +88,7 @@ def _inputs(body: Block, facts: Facts, fields: dict[str, str], *, is_hot: bool) 
 
 def _fields(span: Span, but: Sequence[str] = ()) -> dict[str, str]:
     """A parameter for each field of an object or a dict of settings, so that a later change to it is seen."""
-    block, facts = span.block, span.facts
+    block = span.block
     called = {node.func for node in names.walk(block) if isinstance(node, ast.Call)}
     own, found = names.bound_anywhere(block).union(but), dict[str, str]()
     for node in names.walk(block):

@@ -1,0 +1,304 @@
+"""Hot code that becomes a compiled step. Each program is recorded as slow, rewritten with no numerical check, and run
+again. It also gets a second command, in which `LATER` is true. Both have to print what they printed."""
+
+import textwrap
+
+import pytest
+from programs import Program, folder, is_same_output
+
+__all__ = ["folder"]
+pytestmark = pytest.mark.usefixtures("folder")
+
+MODEL = """
+class Model:
+    def __init__(self):
+        self.w, self.rate, self.t, self.chatty = jnp.arange(3.0), 0.1, 0, False
+        self.ws, self.named = [jnp.ones(3), jnp.ones(3)], {"z": jnp.ones(3), "a": jnp.ones(3)}
+        self.bound, self.buffer = self.predict, np.ones(3, "float32")
+
+    def predict(self, x):
+        return jnp.tanh(x * self.w) * self.rate
+
+    def loss(self, w, x):
+        return jnp.sum((w * x - 1) ** 2) * self.rate
+
+    def learn(self, x):
+        self.error = self.bound(x) - x
+        self.w = self.w - self.error
+
+    def count(self, x):
+        self.t += 1
+        self.w = self.w + x / self.t
+
+    def refill(self, x):
+        self.ws[0] = self.ws[0] * 0.5 + x
+
+    def rename(self, x):
+        self.named = {name: value * 0.5 + x for name, value in self.named.items()}
+
+    def talk(self, x):
+        if self.chatty:
+            print("talking")
+        self.w = jnp.sin(self.w + x)
+
+
+def cool(model):
+    model.rate = model.rate * 0.5
+"""
+SHOWN = "print(np.asarray(m.w), repr(m.t), repr(m.rate), np.asarray(held[0]), list(m.named))"
+
+
+def rewritten(lib, main):
+    """The new text of the library and the main script."""
+    program = Program(lib=lib, main=f"from lib import *\nLATER = len(sys.argv) > 1\n{textwrap.dedent(main)}\n")
+    before = program.printed(), program.printed("later")
+    program.record(is_slow=True).rewrite(quiet=True)
+    text = "".join(program.texts.values())
+    for old, new in zip(before, (program.printed(), program.printed("later")), strict=True):
+        assert is_same_output(old, new), f"{old}\n{new}\n{text}"
+    return text
+
+
+def fitted(*lines):
+    """The new text of a loop with this body."""
+    body = textwrap.indent("\n".join(lines), " " * 8)
+    lib = f"{MODEL}\n\ndef fit(m, xs, hook):\n    for i, x in enumerate(xs):\n{body}\n        print(i)\n"
+    main = "m = Model()\nm.chatty, held = LATER, m.ws\n"
+    text = rewritten(lib, f"{main}fit(m, jnp.linspace(0, 1, 12).reshape(4, 3), cool if LATER else id)\n{SHOWN}")
+    return text.partition("def fit(")[2].partition("import json")[0]
+
+
+@pytest.mark.parametrize(
+    ("lines", "expected"),
+    [
+        (["m.learn(x)"], "m.error, m.w = step(m.w, x)"),
+        (["m.count(x)"], "m.t = int(m.t)"),
+        (["m.refill(x)"], "m.ws[:] = step(m.ws, x)"),
+        (["m.learn(x)", "m.rate *= 0.9"], "m.rate = untraced_rate"),
+        (["m.learn(x)", "cool(m)"], "m.rate = untraced_rate"),
+        (["m.w = m.w - jax.grad(m.loss)(m.w, x)"], "m.w = step(m.w, x)"),
+    ],
+)
+def test_state_in_an_object_goes_through_a_step_that_is_made_for_the_loop(lines, expected):
+    assert expected in fitted(*lines)
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ["m.learn(x)", "hook(m)"],
+        ["m.learn(x)", "setattr(m, 'ra' + 'te', 0.1 * i)"],
+        ["m.talk(x)"],
+        ["m.rename(x)"],
+    ],
+)
+def test_no_step_closes_over_what_may_change_or_print_or_show_its_order(lines):
+    assert "def step" not in fitted(*lines)
+
+
+def test_a_numpy_array_that_the_loop_writes_to_is_copied_for_the_step():
+    assert "m.buffer.copy()" in fitted("m.w = jnp.sin(m.w + m.buffer * x)", "m.buffer[0] += 1")
+
+
+LAYERS = """
+class Gain:
+    def __init__(self):
+        self.w = jnp.ones(3)
+
+    def forward(self, x):
+        {forward}
+        return x * self.w
+
+    def backward(self, g):
+        self.w = self.w - 0.1 * g * self.x
+        return g * self.w
+
+
+def fit(layers, xs):
+    for x in xs:
+        for layer in layers:
+            x = layer.forward(x)
+        for layer in reversed(layers):
+            x = layer.backward(x)
+        print(float(x.sum()))
+"""
+
+
+@pytest.mark.parametrize(
+    ("forward", "given"),
+    [("self.x = x", 'get_layers_state("w")'), ("self.x = x + self.x if self.w.size > 5 else x", '("x", "w"), x)')],
+)
+def test_what_a_list_of_layers_leaves_for_the_way_back_is_passed_in_only_if_it_may_be_read(forward, given):
+    main = "layers = [Gain(), Gain()]\nfit(layers, jnp.linspace(0, 1, 12).reshape(4, 3))\nprint(layers[0].x)"
+    assert given in rewritten(LAYERS.format(forward=forward), main)
+
+
+def test_a_method_that_is_called_often_is_given_all_that_its_other_methods_read():
+    lib = f"{MODEL}\n\ndef score(m, x):\n    y = jnp.sum(m.predict(x) ** 2)\n    print('scored')\n    return y\n"
+    main = """
+        m = Model()
+        for i in range(4):
+            vars(m).update(rate=0.5 + i if LATER else 0.1, w=m.w + LATER)
+            print(float(score(m, jnp.ones(3))))
+        """
+    assert "_score_compiled(type(m), m.w, m.rate, x)" in rewritten(lib, main)
+
+
+def test_the_helper_of_an_override_does_not_replace_that_of_its_base():
+    lib = """
+        class Base:
+            def __init__(self):
+                self.w = jnp.ones(3)
+
+            def step(self, x):
+                self.w = jnp.sin(self.w + x)
+                print("base")
+
+
+        class Derived(Base):
+            def step(self, x):
+                self.w = jnp.cos(self.w * x) * 2
+                super().step(x)
+        """
+    text = rewritten(lib, "m = Derived()\nfor i in range(3):\n    m.step(jnp.ones(3))\nprint(m.w)")
+    assert "_base_step_compiled" in text
+    assert "_derived_step_compiled" in text
+
+
+def test_a_test_of_the_data_is_computed_in_the_step_and_still_raises():
+    lib = """
+        def solve(a, b):
+            factor = jnp.linalg.cholesky(a)
+            if jnp.isnan(factor).any():
+                raise ArithmeticError("not positive")
+            x = jnp.linalg.solve(factor, b) * 2
+            print("solved")
+            return x
+        """
+    main = "for i in range(3):\n    print(solve(jnp.eye(2) * (-1 if len(sys.argv) > 1 else 1), jnp.ones(2)))"
+    program = Program(lib=lib, main=f"from lib import *\n{main}\n")
+    program.record(is_slow=True).rewrite(quiet=True)
+    assert program.texts["lib.py"].count("@jax.jit") == 1
+    assert "if is_nan:" in program.texts["lib.py"]
+    with pytest.raises(ArithmeticError, match="not positive"):
+        program.printed("later")
+
+
+@pytest.mark.parametrize(
+    ("call", "is_jitted"),
+    [
+        ("minimize(misfit, np.ones(2), jac=jax.grad(misfit)).x", True),
+        ("minimize(misfit, np.ones(2), jac=jax.grad(misfit), callback=harden).x", False),
+    ],
+)
+def test_a_closure_for_scipy_is_jitted_unless_a_callback_changes_what_it_reads(call, is_jitted):
+    lib = f"""
+        from scipy.optimize import minimize
+
+
+        def fit(ys):
+            weight = 1.0
+
+            def harden(p):
+                nonlocal weight
+                weight = 2.0
+
+            def misfit(p):
+                return jnp.sum((jnp.asarray(p) - ys) ** 2 + weight * jnp.asarray(p) ** 2)
+
+            return {call}
+        """
+    assert ("jax.jit(jax.grad(misfit))" in rewritten(lib, "print(np.round(fit(jnp.arange(2.0)), 1) + 1)")) == is_jitted
+
+
+@pytest.mark.parametrize(("factor", "is_lifted"), [("2", True), ("gain", False), ("GAIN[0]", False)])
+def test_an_inner_jit_moves_out_if_it_reads_nothing_that_changes(factor, is_lifted):
+    lib = f"""
+        GAIN = [1.0]
+
+
+        def run(x, gain):
+            @jax.jit
+            def inner(v):
+                return jnp.sin(v) * {factor}
+
+            return inner(x)
+        """
+    main = "for i in range(3):\n    GAIN[0] += 1\n    print(run(jnp.ones(2), i))"
+    assert ("\n@jax.jit\ndef inner" in rewritten(lib, main)) == is_lifted
+
+
+@pytest.mark.parametrize(
+    ("result", "is_padded"),
+    [
+        ("jnp.sum((x - x.mean()) ** 2) / len(x)", True),
+        ("jnp.log(x).max() + jnp.sum(x > 2)", True),
+        ("jnp.cumsum(x) * 2", False),
+    ],
+)
+def test_arrays_of_many_lengths_are_padded_where_that_is_exact(result, is_padded):
+    main = "for n in range(1, 10):\n    print(np.asarray(spread(np.arange(1, n + 1 + 16 * LATER, dtype='float32'))))"
+    assert ("_spread_padded" in rewritten(f"def spread(x):\n    return {result}\n", main)) == is_padded
+
+
+@pytest.mark.parametrize(("kept", "is_donated"), [("film.shape", True), ("film", False), ("film[:]", False)])
+def test_a_large_array_is_donated_only_if_nothing_else_holds_it(kept, is_donated):
+    lib = f"""
+        def record(frames):
+            earlier = []
+            film = jnp.zeros((4, 200, 200))
+            for i, frame in enumerate(frames):
+                film = film.at[i].set(jnp.sin(frame))
+                earlier.append({kept})
+                print(i)
+            return film, [np.sum(one) for one in earlier]
+        """
+    text = rewritten(lib, "film, sums = record(jnp.arange(4.0))\nprint(float(film.mean()), np.round(np.log1p(sums)))")
+    assert ("donate_argnames" in text) == is_donated
+
+
+@pytest.mark.parametrize(
+    ("line", "is_fetched"),
+    [("table[row] = 0", True), ("table[int(row) - 1] += 1", True), ("table[row] = row.at[...].add(1)", False)],
+)
+def test_positions_that_only_python_uses_are_fetched_at_once(line, is_fetched):
+    lib = f"def cross_out(table, rows):\n    for row in rows:\n        {line}\n    return jnp.asarray(table)\n"
+    assert ("jax.device_get(rows)" in rewritten(lib, "print(cross_out(np.ones(5), jnp.array([1, 3])))")) == is_fetched
+
+
+def test_a_long_list_is_stacked_on_the_host_and_can_still_be_differentiated():
+    lib = """
+        def follow(x, steps):
+            path = []
+            for i in range(steps):
+                path.append(x)
+                print(end="")
+            return jnp.stack(path)
+        """
+    main = "print(jax.grad(lambda x: follow(x, 3).sum())(1.0) if LATER else follow(jnp.ones(2), 120).sum())"
+    assert "jnp.array(jax.device_get(path))" in rewritten(lib, main)
+
+
+@pytest.mark.parametrize(
+    ("reading", "is_padded"),
+    [
+        ("past[-1] + 0.1 * past.sum()", True),
+        ("past[-2] - jnp.sum(past)", True),
+        ("past.mean()", False),
+        ("past[0]", False),
+    ],
+)
+def test_a_growing_array_starts_with_zeros_if_only_its_end_and_its_sum_are_read(reading, is_padded):
+    lib = f"""
+        def advance(past, push):
+            return jnp.append(past, jnp.tanh({reading}) + push)
+
+
+        @jax.jit
+        def run(pushes):
+            past = jnp.ones(2)
+            for t in range(len(pushes)):
+                past = advance(past, pushes[t])
+            return past
+        """
+    assert ("jnp.pad(past" in rewritten(lib, "print(run(jnp.linspace(0, 1, 0 if LATER else 9)))")) == is_padded
