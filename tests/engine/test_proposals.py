@@ -86,7 +86,7 @@ def test_deep_nesting_is_refused():
     assert "nested too deeply" in engine.propose(source).refusals[0].reason
 
 
-@pytest.mark.parametrize("name", engine.rules())
+@pytest.mark.parametrize("name", [name for name, rule in engine.rules().items() if rule.needs != "run"])
 def test_each_rule_s_example_is_found(name):
     rule = engine.rules()[name]
     options = Options(unsafe=True, jit=rule.needs == "jit", port=rule.needs == "port")

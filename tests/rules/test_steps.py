@@ -302,3 +302,33 @@ def test_a_growing_array_starts_with_zeros_if_only_its_end_and_its_sum_are_read(
             return past
         """
     assert ("jnp.pad(past" in rewritten(lib, "print(run(jnp.linspace(0, 1, 0 if LATER else 9)))")) == is_padded
+
+
+@pytest.mark.parametrize(("error", "is_jitted"), [("KeyboardInterrupt", True), ("TypeError", False)])
+def test_a_loop_that_can_be_interrupted_gets_its_step_with_its_comments(error, is_jitted):
+    lib = f"""
+        def settle(x):
+            try:
+                for i in range(20):
+                    # Damp it.
+                    x = jnp.sin(x) * 0.9 + 0.1
+                    print(f"step {{i}}")
+            except {error}:
+                print("stopped")
+            return x
+        """
+    assert ("def _settle_step(x):\n    # Damp it.\n" in rewritten(lib, "print(settle(jnp.ones(2)))")) == is_jitted
+
+
+def test_a_function_that_only_runs_under_an_eager_gradient_is_jitted():
+    lib = """
+        def energy(x):
+            return jnp.sum(jnp.sin(x) ** 2)
+
+
+        def noisy(x):
+            print("called")
+            return energy(x) * 2
+        """
+    main = "for i in range(3):\n    print(jax.grad(noisy)(jnp.ones(2) * i))"
+    assert "@jax.jit" in rewritten(lib, main)

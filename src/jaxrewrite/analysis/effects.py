@@ -32,7 +32,8 @@ from jaxrewrite.analysis.scope import Scope
 from jaxrewrite.analysis.syntax import Update, assigned, is_constant, is_generated, keyword, path_of, root_of, text
 from jaxrewrite.assumptions import Assumption, Predicate
 
-_READING_METHODS = ("_replace", "get", "items", "keys", "values", "copy", "bit_length", "conjugate")
+_READING_METHODS: tuple[str, ...] = ("_replace", "get", "items", "keys", "values", "copy", "bit_length", "conjugate")
+_READING_METHODS += ("lower", "upper", "startswith", "endswith", "strip")
 _CONSUMERS = ("all", "any", "dict", "enumerate", "filter", "list", "map", "max", "min", "sorted", "sum", "tuple", "zip")
 _APPLYING = ("apply_along_axis", "apply_over_axes", "fromfunction", "vectorize")
 _TENSOR_METHODS = ("size", "dim", "int", "long", "double", "bool", "to", "detach", "permute", "contiguous", "expand")
@@ -368,7 +369,10 @@ def fresh_containers(block: Sequence[ast.stmt], facts: Facts) -> frozenset[str]:
     fresh: dict[str, bool] = {}
     for node in walk_scope(block):
         if isinstance(node, ast.Assign | ast.AnnAssign) and (pair := assigned(node)):
-            fresh[pair[0]] = fresh.get(pair[0], True) and _is_fresh(pair[1], facts)
+            is_stacked = pair[0] in fresh and (facts.qualified(getattr(pair[1], "func", pair[1])) or "").startswith(
+                "jax.numpy."
+            )
+            fresh[pair[0]] = fresh.get(pair[0], True) and (is_stacked or _is_fresh(pair[1], facts))
         elif isinstance(node, ast.Assign | ast.For):
             targets = node.targets if isinstance(node, ast.Assign) else [node.target]
             values = getattr(getattr(node, "value", None), "elts", [])

@@ -17,6 +17,8 @@ from jaxrewrite.analysis.parsing import NEWER
 from jaxrewrite.analysis.syntax import Block, blocks_of, changed, header_of, is_generated, load, replace, text
 
 BLACK_INDENT = "    "
+Comment = tuple[int, str, bool]
+"""Its line, its text, and whether it follows code."""
 
 
 @dataclass(frozen=True)
@@ -28,9 +30,10 @@ class Layout:
     """One level of indentation."""
 
 
-def render(block: Block, replaced: range, indent: str, layout: Layout) -> str:
-    """The text that takes the place of the lines in `replaced`, with `\\n` for line ends."""
-    comments = list(_comments(layout.lines, replaced))
+def render(block: Block, replaced: range, indent: str, layout: Layout, comments: list[Comment] | None = None) -> str:
+    """The text that takes the place of the lines in `replaced`, with `\\n` for line ends. By default it has their
+    comments."""
+    comments = list(comments_in(layout.lines, replaced)) if comments is None else comments
     if not block:
         return "".join(f"{indent}{comment}\n" for _, comment, _ in comments)
     printer = _Printer(block, comments, replaced, layout, len(indent.expandtabs(4)))
@@ -56,8 +59,7 @@ def _indented(line: str, indent: str, unit: str) -> str:
     return indent + unit * levels + line.lstrip(" ") if line.strip() else "\n"
 
 
-def _comments(lines: Sequence[str], replaced: range) -> Iterator[tuple[int, str, bool]]:
-    """Each comment's line, its text, and whether it follows code."""
+def comments_in(lines: Sequence[str], replaced: range) -> Iterator[Comment]:
     # Inside brackets, the tokenizer does not mind how the lines are indented.
     source = "(\n" + "".join(lines[number - 1].rstrip("\r\n") + "\n" for number in replaced) + ")"
     with contextlib.suppress(tokenize.TokenError):
@@ -75,14 +77,14 @@ def _statements(block: Block) -> Iterator[ast.stmt]:
 
 
 class _Printer:
-    def __init__(
-        self, block: Block, comments: list[tuple[int, str, bool]], replaced: range, layout: Layout, margin: int
-    ) -> None:
+    def __init__(self, block: Block, comments: list[Comment], replaced: range, layout: Layout, margin: int) -> None:
         self.layout, self.margin, self.replaced = layout, margin, replaced
         self.long_strings: list[str] = []
         self.comments: dict[ast.stmt, list[tuple[str, bool]]] = defaultdict(list)
-        origins = {statement: self._origins(statement) for statement in _statements(block)}
+        everywhere = {statement: self._origins(statement) for statement in _statements(block)}
+        nearby = {statement: {n for n in lines if n in replaced} for statement, lines in everywhere.items()}
         for number, comment, trailing in comments:
+            origins = nearby if number in replaced else everywhere
             distances = {
                 s: min(n - number for n in lines if n >= number)
                 for s, lines in origins.items()
@@ -95,7 +97,7 @@ class _Printer:
 
     def _origins(self, statement: ast.stmt) -> set[int]:
         nodes = [statement, *walk(header_of(statement))]
-        return {number for node in nodes if (number := getattr(node, "lineno", 0)) in self.replaced}
+        return {number for node in nodes if (number := getattr(node, "lineno", 0))}
 
     def block(self, block: Block, indent: str) -> Iterator[str]:
         for position, statement in enumerate(block):
@@ -137,10 +139,22 @@ class _Printer:
             statement = changed(statement, value=load(text(value)[1:-1]))
         return text(statement)
 
+    def _formatted(self, node: ast.JoinedStr) -> ast.expr:
+        """With the user's quotes, if it is on one line and no rule has changed it."""
+        if is_generated(node) or node.lineno != node.end_lineno:
+            return node
+        spelt = (
+            self.layout.lines[node.lineno - 1].encode()[node.col_offset : node.end_col_offset].decode(errors="replace")
+        )
+        with contextlib.suppress(SyntaxError):
+            if text(ast.parse(spelt, mode="eval").body) == text(node):
+                return load(spelt)
+        return node
+
     def _literal(self, node: ast.AST) -> ast.AST | None:
         """A stand-in that prints as the user spelt the literal."""
         if isinstance(node, ast.JoinedStr):
-            return node
+            return self._formatted(node)
         if isinstance(node, ast.BoolOp) and len(node.values) > 2:
             # `ast.unparse` puts needless brackets around the later comparisons.
             values = [replace(value, self._literal) for value in node.values]

@@ -5,10 +5,12 @@ from __future__ import annotations
 import ast
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 
+from jaxrewrite.analysis.names import walk
 from jaxrewrite.analysis.parsing import module_tree
 from jaxrewrite.analysis.syntax import BLOCK_FIELDS, Block, blocks_of, changed, is_generated
-from jaxrewrite.emit.render import Layout, render
+from jaxrewrite.emit.render import Comment, Layout, comments_in, render
 from jaxrewrite.model import Edit
 
 
@@ -25,7 +27,58 @@ def indent_of(statement: ast.stmt, layout: Layout) -> str:
     return line[: len(line) - len(line.lstrip(" \t"))]
 
 
+@dataclass
+class _Hunk:
+    """New statements, in the place of some lines."""
+
+    added: Block
+    replaced: range
+    indent: str
+    comments: list[Comment] = field(default_factory=list)
+
+
 def splice(old: Block, new: Block, layout: Layout) -> Iterator[Edit]:
+    parts = list(_parts(old, new, layout))
+    _share_out_comments([part for part in parts if isinstance(part, _Hunk)], layout)
+    for part in parts:
+        if isinstance(part, _Hunk):
+            body = render(part.added, part.replaced, part.indent, layout, sorted(part.comments))
+            part = Edit(
+                part.replaced.start, part.replaced.stop, _spaced(body, part.added, part.replaced, part.indent, layout)
+            )
+        yield part
+
+
+def _share_out_comments(hunks: list[_Hunk], layout: Layout) -> None:
+    """A statement that has moved into a function somewhere else takes along those above it and beside it."""
+    homes = {
+        statement.lineno: hunk
+        for hunk in hunks
+        for function in hunk.added
+        if isinstance(function, ast.FunctionDef)
+        for statement in walk(function)
+        if hasattr(statement, "lineno") and statement.lineno not in hunk.replaced
+    }
+
+    for hunk in hunks:
+        start = hunk.replaced.start
+        while hunk.replaced and hunk.replaced.start in homes and _is_comment(start - 1, layout):
+            start -= 1
+        hunk.replaced = range(start, hunk.replaced.stop)
+        for comment in comments_in(layout.lines, hunk.replaced):
+            code = (
+                n
+                for n in hunk.replaced
+                if n >= comment[0] and layout.lines[n - 1].strip() and not _is_comment(n, layout)
+            )
+            homes.get(next(code, 0), hunk).comments.append(comment)
+
+
+def _is_comment(number: int, layout: Layout) -> bool:
+    return number > 1 and layout.lines[number - 1].lstrip().startswith("#")
+
+
+def _parts(old: Block, new: Block, layout: Layout) -> Iterator[Edit | _Hunk]:
     indent = indent_of(old[0], layout)
     done_old = done_new = 0
     for at_old, at_new in [*_pairs(old, new, layout), (len(old), len(new))]:
@@ -34,9 +87,11 @@ def splice(old: Block, new: Block, layout: Layout) -> Iterator[Edit]:
             start = (
                 first_line(removed[0]) if removed else last_line(old[at_old - 1]) + 1 if at_old else first_line(old[0])
             )
+            is_helper = not removed and at_old == 0 and isinstance(old[0], ast.FunctionDef)
+            while is_helper and _is_comment(start - 1, layout):
+                start -= 1  # What stands above a function is about that, and not about its helper.
             replaced = range(start, last_line(removed[-1]) + 1 if removed else start)
-            body = render(added or ([] if new else [ast.Pass()]), replaced, indent, layout)
-            yield Edit(replaced.start, replaced.stop, _spaced(body, added, replaced, indent, layout))
+            yield _Hunk(added or ([] if new else [ast.Pass()]), replaced, indent)
         if at_old < len(old) and old[at_old] is not new[at_new]:
             yield from _inside(old[at_old], new[at_new], layout)
         done_old, done_new = at_old + 1, at_new + 1
@@ -104,7 +159,7 @@ def _decorators(decorators: list[ast.expr], replaced: range, indent: str, layout
     return comments + "".join(render([stub], range(0), indent, layout).splitlines(keepends=True)[:-2])
 
 
-def _inside(old: ast.stmt, new: ast.stmt, layout: Layout) -> Iterator[Edit]:
+def _inside(old: ast.stmt, new: ast.stmt, layout: Layout) -> Iterator[Edit | _Hunk]:
     if isinstance(old, ast.FunctionDef) and isinstance(new, ast.FunctionDef):
         indent = indent_of(old, layout)
         for before_it, after_it in zip(old.decorator_list, new.decorator_list, strict=False):
@@ -125,4 +180,4 @@ def _inside(old: ast.stmt, new: ast.stmt, layout: Layout) -> Iterator[Edit]:
                 f"{indent}else:\n" + render(after, replaced, indent + layout.unit, layout),
             )
         else:
-            yield from splice(before, after, layout)
+            yield from _parts(before, after, layout)

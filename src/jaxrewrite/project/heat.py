@@ -39,9 +39,14 @@ class Heat:
         """Outside jit."""
         return self.scope.observed.eager_calls if self.scope.observed else 0
 
+    @property
+    def runs(self) -> int:
+        """With the calls that get tracers, which outside jit still run one operation at a time, as under `grad`."""
+        return self.calls + (self.scope.observed.traced_calls if self.scope.observed else 0)
+
     def repeats(self, statement: ast.stmt) -> int | None:
         """How often the command may have begun a statement, going by the loops around it. None if nothing shows."""
-        count, line = max(self.calls, 1), line_of(statement)
+        count, line = max(self.runs, 1), line_of(statement)
         for node in self.scope.nodes:
             if isinstance(node, ast.For | ast.While | ast.FunctionDef) and node.lineno < line <= (node.end_lineno or 0):
                 count *= self.scope.run.step_count(node.lineno) or 0

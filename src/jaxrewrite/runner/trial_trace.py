@@ -88,6 +88,7 @@ def _trace(request: TraceBody, version: Version, function: Callable[..., Any], r
         result.after = seen_of(variables if isinstance(variables, dict) else {})
         return [leaf for leaf in jax.tree.leaves(variables) if isinstance(leaf, jax.Array)]
 
+    Call(version, function, request.case, leaves)  # It may import, and what that computes is no part of the trace.
     result.program = jax.make_jaxpr(body)(staged)
     inputs = zip(sorted(staged), result.program.jaxpr.invars, strict=True)
     varying = {id(variable) for path, variable in inputs if re.split(r"[.\[<]", path)[0] in request.traced}

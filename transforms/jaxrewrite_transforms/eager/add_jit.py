@@ -36,7 +36,7 @@ def add_jit(site: Site) -> Rewrite | None:
         or (scope.run and scope.summary.compiled_by)
     ):
         return None
-    if heat.is_hot(site.session.scope.body) and heat.calls and not site.prefers("eager"):
+    if heat.is_hot(site.session.scope.body) and heat.runs and not scope.only_runs_jitted and not site.prefers("eager"):
         return _where_the_time_goes(site, scope)
     # Where nothing shows that it is called eagerly again and again, its user may well have a jit around it.
     cure = site.marked("recompiles") and (heat.calls >= SEVERAL or _is_called_in_a_loop(scope) or site.prefers("jit"))
@@ -60,7 +60,7 @@ def _where_the_time_goes(site: Site, scope: Scope) -> Rewrite:
     lost = f"the command loses {site.heat.avoidable(site.session.scope.body):.1f} s on eager operations"
     try:
         with site.tentatively():
-            if site.heat.calls < 2 and not site.marked("recompiles") and not _would_all_move(site, scope):
+            if site.heat.runs < 2 and not site.marked("recompiles") and not _would_all_move(site, scope):
                 raise PassedOver(site.statement, "it is called only once")
             block = _jitted(site, _whole_and_traceable(site, scope))
             return Rewrite(block, f"{lost} in `{scope.name}`; jit compiles them together", form="jit", gain=6)

@@ -56,7 +56,7 @@ class Mover:
             after = names.live_before(block[position:], live)
             if loop:
                 done += self._moved_loop(Span(self.site, loop, here, after, varying))
-            elif isinstance(statement, ast.If | ast.For | ast.While | ast.With):
+            elif isinstance(statement, ast.If | ast.For | ast.While | ast.With) or _only_awaits_an_interrupt(statement):
                 done += self._compound(statement, here, after, varying)
             elif self.scope.parent and _compiles([statement], here):
                 raise Blocked(statement, "its loop is inside a local function")
@@ -68,21 +68,23 @@ class Mover:
         try:
             return self._called(self._helper(span), "loop")
         except Blocked:
-            if span.varying or self.site.heat.calls != 1 or not self.has_moved:
+            if span.varying or self.site.heat.runs != 1 or not self.has_moved:
                 raise
         return span.block  # It runs once, and so is compiled once.
 
     def _compound(self, statement: ast.stmt, facts: Facts, live: frozenset[str], varying: frozenset[str]) -> Block:
         loops = []
+        if isinstance(statement, ast.Try):
+            live |= names.reads([*statement.handlers, *statement.orelse, *statement.finalbody])
         if isinstance(statement, ast.For | ast.While):
             live, varying = live | names.live_before([statement], live), varying | names.changes(statement) | {""}
             loops = [_Loop(Lifetime(statement, self.scope.original), self.site.heat.repeats(statement))]
         fields = [name for name in syntax.BLOCK_FIELDS if getattr(statement, name, None)]
+        inside = facts if isinstance(statement, ast.Try) else facts.inside(statement)
+        fields = fields[:1] if isinstance(statement, ast.Try) else fields
         self._loops += loops
         try:
-            blocks = {
-                name: self.block(getattr(statement, name), facts.inside(statement), live, varying) for name in fields
-            }
+            blocks = {name: self.block(getattr(statement, name), inside, live, varying) for name in fields}
         finally:
             del self._loops[len(self._loops) - len(loops) :]
         return [*(step for loop in loops for step in loop.steps), syntax.changed(statement, **blocks)]
@@ -117,7 +119,7 @@ class Mover:
             return True
 
         for run in spans.runs(pieces, start, joins):
-            is_repeated = bool(varying) or self.site.heat.calls > 1 or _has_loop(run.span)
+            is_repeated = bool(varying) or self.site.heat.runs > 1 or _has_loop(run.span)
             moved, span = run.span, span_of(run)
             if is_repeated and self.site.heat.pays_for_compiling(run.span) and _would_gain(run.span, span.facts):
                 with suppress(Blocked):
@@ -125,8 +127,9 @@ class Mover:
                         self._called(self._helper(span, is_whole=True), "step" if varying else "compiled"),
                         True,
                     )
+            own = [*run.before, *moved, *run.after]
+            done += [statement for statement in pieces if statement in own] if moved is run.span else own
             pieces = [s for s in pieces if s not in run.span or moved is run.span]
-            done += [*run.before, *moved, *run.after]
         return tidy.inline(parted.rejoined(done), parted.temporaries, live, width=200) if is_moved else block
 
     def _note(self, obstacle: Blocked, statement: ast.stmt) -> None:
@@ -135,15 +138,15 @@ class Mover:
 
     def _helper(self, span: Span, *, is_whole: bool = False) -> Helper:
         """Raises `Blocked` if there is none. With `is_whole`, the span alone has to be worth compiling."""
-        obstacle = None
+        obstacles = {}
         for make in self._makers(span, is_whole):
             try:
                 with span.site.tentatively():
                     return make(span)
             except Blocked as blocked:
-                obstacle = blocked
-        assert obstacle
-        raise obstacle
+                obstacles[make] = blocked
+        # A step for one loop asks least, so its obstacle is the one that a person too would have to remove.
+        raise next((why for make, why in obstacles.items() if isinstance(make, partial)), [*obstacles.values()][-1])
 
     def _makers(self, span: Span, is_whole: bool) -> Iterator[Callable[[Span], Helper]]:
         """The plainest first. A step for one loop reads better than rebuilt objects, but is compiled at each start."""
@@ -170,6 +173,13 @@ class Mover:
         self.has_moved = True
         self.site.session.ledger.append(Compiled(tuple(helper.region.block)))
         return calling
+
+
+def _only_awaits_an_interrupt(statement: ast.stmt) -> bool:
+    """Any other handler may rely on an error that a compiled step would not raise."""
+    return isinstance(statement, ast.Try) and all(
+        handler.type and syntax.text(handler.type) == "KeyboardInterrupt" for handler in statement.handlers
+    )
 
 
 def _captured(needed: frozenset[str], facts: Facts) -> frozenset[str]:

@@ -102,6 +102,12 @@ _STACKS = ("jax.numpy.stack", "jax.numpy.array", "jax.numpy.asarray")
 def _is_long_list(path: str, site: Site) -> bool:
     """Of JAX arrays. One whose length keeps changing is compiled for again and again."""
     lists, items = site.seen(path), site.seen(f"{path}[0]")
+    if any(
+        path in names.binds(one)
+        for one in names.walk(site.before)
+        if isinstance(one, ast.Assign) and syntax.is_generated(one)
+    ):
+        return False  # It has become the output of a scan.
     is_long = any(one.shape[0] >= OFTEN for one in lists if one.kind == "list")
     is_changing = site.heat.meets_new_shapes(site.statement) or site.place.in_python_loop
     is_of_arrays = all(one.kind == "jax" and not one.dtype.startswith("key") for one in items)

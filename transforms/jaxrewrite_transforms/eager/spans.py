@@ -172,8 +172,9 @@ _DEFERRED = ast.Lambda | names.Comprehension | ast.IfExp | ast.BoolOp
 
 def _is_array(node: ast.expr, facts: Facts, varying: frozenset[str]) -> bool:
     value = facts.value(node)
+    if isinstance(node, ast.Call) and getattr(node.func, "attr", "") in ("append", "extend", "insert"):
+        return bool(facts.call(node)) and value.traced
     is_opaque = isinstance(node, ast.Call) and value.kind == "unknown" and not facts.call(node)
-    is_opaque &= getattr(getattr(node, "func", None), "attr", "") not in library.MUTATORS - {"update"}
     is_traced = value.traced or (is_opaque and facts.scope.summary.heat.avoidable(node) > 0)
     return is_traced and value.kind not in ("number", "numpy", "str") and not _stays_in_python(node, facts, varying)
 
@@ -290,6 +291,7 @@ def _is_contained(statement: ast.stmt, facts: Facts) -> bool:
     is_guard = isinstance(statement, ast.If | ast.Assert) and _tests_only_flags(statement.test, facts)
     leaves = _raises(statement) or syntax.loop_exits([statement])
     pauses = any(isinstance(node, ast.Yield | ast.YieldFrom | ast.Await) for node in names.walk(statement))
+    is_known &= not any((facts.qualified(call.func) or "").startswith(("time.", "timeit.")) for call in calls)
     return is_known and (is_guard or not leaves) and not pauses and not _makes_a_function(statement, facts)
 
 

@@ -79,7 +79,7 @@ def accesses(code: names.Code, scope: Scope) -> list[Access]:
             elif isinstance(node, ast.Attribute) or (isinstance(node, ast.Subscript) and _is_stored(node)):
                 yield Access(node, scope, holder_of(node.value, scope), is_sure)
             calls = scope.project.graph.at(node, scope) if isinstance(node, ast.Call | ast.Attribute) else ()
-            for whole in () if calls else _used_whole(node):
+            for whole in () if calls else used_whole(node):
                 yield Access(ast.Attribute(whole, WHOLE, ast.Load()), scope, holder_of(whole, scope), is_sure)
             for call in calls:
                 inside = of_function(call.callee)
@@ -108,7 +108,8 @@ def _is_reversed(call: ast.Call) -> bool:
     return syntax.path_of(call.func) == "reversed" and len(call.args) == 1
 
 
-def _used_whole(node: ast.AST) -> list[ast.expr]:
+def used_whole(node: ast.AST) -> list[ast.expr]:
+    """The variables and attributes that it does more with than to call them or read an attribute."""
     parts = [] if isinstance(node, ast.Attribute | names.Function) else names.children(node)
     parts = [part for part in parts if part is not getattr(node, "func", None) and not isinstance(node, ast.keyword)]
     parts += [item.value for item in getattr(node, "keywords", ())]

@@ -196,8 +196,13 @@ def _bare_uses(region: Region, name: str) -> Iterator[ast.expr]:
             for callee in callees:
                 given = callee.arguments(node) or dict.fromkeys(callee.parameters, node)
                 bare.update(word for word, value in given.items() if value is node or is_bare(value, facts))
-        elif isinstance(node, ast.Call) and is_bare(node, facts):
+        elif isinstance(node, ast.Call) and is_bare(node, facts) and not _only_arranges(node, facts):
             yield node
+
+
+def _only_arranges(node: ast.Call, facts: Facts) -> bool:
+    call = facts.call(node)
+    return call is not None and call.name in ("reshape", "flatten", "ravel", "squeeze", "transpose", "len", "zip")
 
 
 def _is_of_jax(call: ast.Call, facts: Facts) -> bool:

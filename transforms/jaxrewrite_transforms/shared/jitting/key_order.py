@@ -136,5 +136,7 @@ def _is_keyed(held: Held, user: ast.AST, parents: Mapping[ast.AST, ast.AST]) -> 
     if isinstance(call, ast.Call):
         dotted = held.scope.dotted(call.func) or ""
         is_transformed = isinstance(call.func, ast.Call) or bool(held.scope.project.graph.at(call, held.scope))
-        return is_transformed or dotted.startswith(("jax.", "optax.", "flax.")) or dotted in ("len", "zip")
+        libraries = [one.dotted for one in held.scope.project.origins.of(call.func, held.scope)]
+        takes_trees = bool(libraries) and all(one.startswith(("jax.", "optax.", "flax.")) for one in libraries)
+        return is_transformed or takes_trees or dotted in ("len", "zip")
     return not isinstance(user, ast.FormattedValue | ast.Starred)

@@ -9,9 +9,11 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from jaxrewrite.api import Block, Facts, Lifetime, Scope, Seen, Site, Value, module_tree, names, syntax
+from jaxrewrite_transforms.shared.jitting.accesses import used_whole
 from jaxrewrite_transforms.shared.jitting.state import Slot
 
 MAX_CALLEES = 40
+_NO_OPERATORS = ("init", "post_init", "new", "del", "repr", "str", "getstate", "setstate", "enter", "exit")
 
 
 @dataclass(frozen=True)
@@ -64,7 +66,7 @@ class Region:
             block, start = pending.pop(0)
             for node, facts in start.visit(block):
                 found.append((node, facts))
-                for callee, given in _entered_at(node, facts):
+                for callee, given in (*_entered_at(node, facts), *_special_methods(node, facts)):
                     if callee.node not in entered:
                         entered.add(callee.node)
                         pending.append(
@@ -116,5 +118,22 @@ def _entered_at(node: ast.AST, facts: Facts) -> list[tuple[Scope, Mapping[str, V
         return [(callee, callee.given_by(node, facts))]
     if isinstance(node, ast.Call) and not syntax.is_generated(node) and not facts.call(node):
         return [(call.callee, scope.project.given_by(call, facts)) for call in scope.project.graph.at(node, scope)]
+    if isinstance(node, ast.Attribute) and not syntax.is_generated(node):
+        return [(call.callee, None) for call in scope.project.graph.at(node, scope)]
     is_read = isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load)
     return [(callee, None)] if is_read and (callee := scope.callee(node, facts)) else []  # type: ignore[arg-type]
+
+
+def _special_methods(node: ast.AST, facts: Facts) -> Iterator[tuple[Scope, None]]:
+    """Those that `table[i]`, `len(table)` or `a * b` may run, where an object is of a class of the project."""
+    project = facts.scope.project
+    wholes = (whole for whole in used_whole(node) if not (syntax.is_generated(whole) or facts.value(whole).numeric))
+    origins = (origin for whole in wholes for origin in project.origins.of(whole, facts.scope) if origin.is_instance)
+    for cls in dict.fromkeys(origin.what for origin in origins if isinstance(origin.what, ast.ClassDef)):
+        defined = (
+            one for base in project.classes.lineage(cls) for one in base.body if isinstance(one, ast.FunctionDef)
+        )
+        special = (
+            one.name for one in defined if one.name.startswith("__") and one.name.strip("_") not in _NO_OPERATORS
+        )
+        yield from ((method, None) for name in special if (method := project.classes.member(cls, name)))

@@ -174,8 +174,8 @@ def _require_hashable(region: Region, name: str, steers: bool, obstacle: Blocked
     seen, value = region.recorded(name), region.facts.value(syntax.load(name))
     default = region.scope.defaults.get(name)
     where = region.block[0]
-    if value.kind == "number" and value.sure_dtype == "bool":
-        return  # However often it changes, it compiles only twice.
+    if value.kind == "number" and (value.sure_dtype == "bool" or (value.poly and value.poly.constant is not None)):
+        return  # However often it is set, it compiles at most twice.
     if name in region.varying:
         raise obstacle or Blocked(where, f"`{name}` would have to be static, and it changes at each step")
     if value.kind in ("list", "dict") or isinstance(default, ast.List | ast.Dict):
