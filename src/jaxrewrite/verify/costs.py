@@ -19,6 +19,7 @@ Kind = Literal["eager", "compile", "recompile"]
 _KINDS: dict[str, Kind] = {"dispatch": "eager", "first use": "eager", "compile": "compile"}
 _KINDS |= {"recompile": "recompile", "reshaped": "recompile"}
 _RESHAPED = "its operations keep meeting new shapes, and each is compiled anew"
+_FIRST_USE = "each of its operations is compiled when it first runs"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,7 +30,7 @@ class Line:
     kind: Kind
     seconds: float
     cause: str = ""
-    """Of a recompilation."""
+    """Of a recompilation, or of eager time that does not go on dispatch."""
 
 
 class Ledger:
@@ -48,11 +49,11 @@ class Ledger:
     def lines(self) -> list[Line]:
         """Costliest first."""
         seconds = defaultdict[tuple[tuple[str, int], Kind], float](float)
-        causes: dict[tuple[str, int], dict[str, float]] = defaultdict(lambda: defaultdict(float))
+        causes: dict[tuple[tuple[str, int], Kind], dict[str, float]] = defaultdict(lambda: defaultdict(float))
         for spent in (spent for spent in self._spent if spent.kind in _KINDS):
             seconds[spent.stack[-1], _KINDS[spent.kind]] += spent.seconds
-            if _KINDS[spent.kind] == "recompile":
-                causes[spent.stack[-1]][spent.why or _RESHAPED] += spent.seconds
+            why = spent.why or {"reshaped": _RESHAPED, "first use": _FIRST_USE}.get(spent.kind, "")
+            causes[spent.stack[-1], _KINDS[spent.kind]][why] += spent.seconds
         return [
             Line(
                 path=shown_path(place[0]),
@@ -60,7 +61,7 @@ class Ledger:
                 function=self._functions[place],
                 kind=kind,
                 seconds=round(total, 4),
-                cause=max(causes[place], key=causes[place].__getitem__) if kind == "recompile" else "",
+                cause=max(causes[place, kind], key=causes[place, kind].__getitem__),
             )
             for (place, kind), total in sorted(seconds.items(), key=lambda item: -item[1])
         ]

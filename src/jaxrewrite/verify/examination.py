@@ -8,6 +8,7 @@ import re
 from dataclasses import replace
 
 from jaxrewrite.runner.messages import Difference, Outcome, Snapshot, Stage, Trial, Value
+from jaxrewrite.runner.watching import MODULE
 from jaxrewrite.verify import search
 from jaxrewrite.verify.changes import Goal, Subject
 from jaxrewrite.verify.coverage import Climber, Evidence, reached
@@ -243,6 +244,8 @@ class Examination:
             return None
         self._compared.add((key, variation.stages))
         stages = variation.stages
+        if self.trials.subject.function == MODULE:
+            stages = tuple(stage for stage in stages if stage != "traceable")  # No caller can trace a script.
         if self._slow and "gradient" in stages:
             stages = JIT
             self.evidence.note("Gradients were not compared, because the original is too slow on every input.")

@@ -69,9 +69,19 @@ def _where_the_time_goes(site: Site, scope: Scope) -> Rewrite:
         body = mover.block(scope.body, scope.entry(), frozenset())
         if not mover.has_moved:
             raise mover.obstacle or obstacle from None
+    _forget_remarks_on_what_moved(site)
     site.mark("jitted")
     block = site.replacing([*mover.helpers, syntax.changed(site.statement, body=body)])
     return Rewrite(block, f"{lost} in `{scope.name}`; its arithmetic goes into a jitted function", form="jit", gain=6)
+
+
+def _forget_remarks_on_what_moved(site: Site) -> None:
+    """That a loop cannot become a scan no longer matters once it has a compiled step."""
+    session = site.session
+    code = [node for entry in session.ledger if isinstance(entry, Compiled) for node in entry.code]
+    lines = {getattr(node, "lineno", 0) for node in names.walk(code)}
+    session.refusals[:] = [one for one in session.refusals if lines.isdisjoint(range(one.line, one.end_line + 1))]
+    session.remarks[:] = [one for one in session.remarks if lines.isdisjoint(range(one.line, one.end_line + 1))]
 
 
 def _would_all_move(site: Site, scope: Scope) -> bool:
@@ -111,11 +121,13 @@ def _in_top_level_code(site: Site) -> Rewrite | None:
     if site.prefers("eager"):
         return None
     mover = Mover(site, site.scope)
-    block = mover.block([statement], site.facts, site.live)
+    # Another module may import what was set before the loop, and so is there whether or not that has steps.
+    block = mover.block([statement], site.facts, site.live.union(names.binds(site.before)))
     if not mover.has_moved:
         if mover.obstacle:
             raise mover.obstacle
         return None
+    _forget_remarks_on_what_moved(site)
     lost = f"the command loses {site.heat.avoidable(statement):.1f} s on eager operations here"
     return Rewrite(
         site.replacing([*mover.helpers, *block]), f"{lost}; they go into a jitted function", form="jit", gain=6
