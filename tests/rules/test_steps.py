@@ -332,3 +332,39 @@ def test_a_function_that_only_runs_under_an_eager_gradient_is_jitted():
         """
     main = "for i in range(3):\n    print(jax.grad(noisy)(jnp.ones(2) * i))"
     assert "@jax.jit" in rewritten(lib, main)
+
+
+def test_a_function_that_is_jitted_for_one_solve_is_traced_again_for_the_next():
+    lib = """
+        from scipy.integrate import solve_ivp
+
+
+        def sweep(rates):
+            def slope(t, y):
+                return -jnp.asarray(y) * rate
+
+            ends = []
+            for rate in rates:
+                ends.append(solve_ivp(slope, (0, 1), [1.0]).y[0, -1])
+            return ends
+        """
+    assert "jax.jit(lambda *args: slope(*args))" in rewritten(lib, "print(np.round(sweep([0.5, 2.0]), 2))")
+
+
+def test_a_step_that_only_calls_a_function_sees_what_has_changed_since_the_last_loop():
+    lib = """
+        GAIN = [1.0]
+
+
+        def damp(x):
+            return jnp.sin(x) * GAIN[0]
+
+
+        def settle(x):
+            for i in range(5):
+                x = damp(x)
+                print(i)
+            return x
+        """
+    main = "print(settle(jnp.ones(2)))\nGAIN[0] = 0.5\nif LATER:\n    print(settle(jnp.ones(2)))"
+    assert "def step(x):" in rewritten(lib, main)

@@ -114,3 +114,16 @@ def test_a_recorded_array_may_have_one_length_on_two_axes(check, checker, projec
     call = shlex.join([sys.executable, "-c", "import blocks, jax; blocks.f(jax.numpy.ones((4, 3, 3)))"])
     recording = checker.record(call, {path: ("f",)})
     assert check(old, "def f(blocks):\n    return blocks @ blocks\n", recording, "blocks.py").agreed
+
+
+def test_each_call_finds_a_global_generator_at_its_start(check):
+    stream = "def count():\n    yield from map(jnp.float32, range(10**6))\nTICKS = count()\n"
+    old = f"{stream}def f(xs):\n    return xs * 2 + next(TICKS)"
+    assert check(old, old.replace("xs * 2", "xs + xs")).agreed
+    assert check(old, old.replace("next(TICKS)", "next(TICKS) * 2")).status == "differed"
+
+
+def test_a_rewrite_may_take_the_memory_of_its_argument(check):
+    old = "def f(xs):\n    return xs.at[0].mul(2)"
+    helper = "g = jax.jit(lambda xs: xs.at[0].mul(2), donate_argnums=0)\n"
+    assert check(old, f"{helper}def f(xs):\n    return g(xs)").agreed

@@ -91,6 +91,9 @@ def _parts(old: Block, new: Block, layout: Layout) -> Iterator[Edit | _Hunk]:
             while is_helper and _is_comment(start - 1, layout):
                 start -= 1  # What stands above a function is about that, and not about its helper.
             replaced = range(start, last_line(removed[-1]) + 1 if removed else start)
+            if removed and not added and not at_new and at_old < len(old):
+                filled = (n for n in range(replaced.stop, first_line(old[at_old])) if layout.lines[n - 1].strip())
+                replaced = range(start, next(filled, first_line(old[at_old])))  # A block starts with no blank line.
             yield _Hunk(added or ([] if new else [ast.Pass()]), replaced, indent)
         if at_old < len(old) and old[at_old] is not new[at_new]:
             yield from _inside(old[at_old], new[at_new], layout)

@@ -39,15 +39,20 @@ def jit_what_is_handed(site: Site) -> Rewrite | None:
         return None
     wrapped, obstacles = {}, []
     for found, argument, lifetime in _handed(site):
-        try:
-            with site.tentatively():
-                _require_jittable(site, argument, found.facts, lifetime)
-            wrapped[argument] = site.expr("jax.jit(F)", F=argument)
-        except Blocked as obstacle:
-            obstacles.append(obstacle)
+        for during in dict.fromkeys([None, lifetime]):
+            try:
+                with site.tentatively():
+                    _require_jittable(site, argument, found.facts, during)
+            except Blocked as obstacle:
+                obstacles.append(obstacle)
+                continue
+            # jit would find what it has compiled for the same function before, when it read other values.
+            is_kept = during and syntax.path_of(argument)
+            wrapped[argument] = site.expr("jax.jit(lambda *args: F(*args))" if is_kept else "jax.jit(F)", F=argument)
+            break
     if not wrapped:
         if obstacles:
-            raise obstacles[0]
+            raise obstacles[-1]
         return None
     message = f"{quoted(next(iter(wrapped)))} is called again and again, one operation at a time; jit compiles it once"
     return Rewrite(site.replacing([syntax.replace(site.statement, wrapped.get)]), message, form="jit", gain=6)
@@ -65,7 +70,11 @@ def _handed(site: Site) -> Iterator[tuple[Occurrence, ast.expr, Lifetime | None]
             continue
         for argument in (*call.args, *(item.value for item in call.keywords if item.arg != "callback")):
             inner = _transformed(argument, site)
-            if (is_solver or inner is not argument) and _function(inner, found.facts):
+            if (
+                (is_solver or inner is not argument)
+                and "args" not in names.reads(argument)
+                and _function(inner, found.facts)
+            ):
                 yield found, argument, Lifetime(site.statement, site.scope.original) if is_solver else None
 
 
@@ -142,7 +151,7 @@ def liftable(scope: Scope) -> Iterator[ast.stmt]:
         if not is_fresh or sum(names.binds(statement)[0] in names.binds(other) for other in scope.body) > 1:
             continue
         earlier = names.binds([one for one in module.body if (one.end_lineno or 0) < syntax.line_of(scope.node)])
-        at_once = names.reads(made or [*statement.decorator_list, statement.args])  # type: ignore[attr-defined]
+        at_once = names.reads([part for part in names.children(statement) if not isinstance(part, ast.stmt)])
         is_ready = at_once.intersection(module.locals) <= set(earlier)
         if (
             is_ready

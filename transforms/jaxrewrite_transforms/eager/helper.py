@@ -147,9 +147,8 @@ def parameter_for(path: str, span: Span, taken: set[str]) -> str:
     root, word = words[0], str(words[-1].strip("_") or words[-1])
     taken = taken | names.mentions(span.block) | scope.locals | scope.module.scope.locals
     if word in taken or keyword.iskeyword(word) or span.facts.qualified(syntax.load(word)):
-        return span.site.fresh(
-            f"own_{word}" if root == scope.receiver else f"{root}_{word}" if len(words) > 1 else f"given_{word}"
-        )
+        prefix = "own" if root == scope.receiver else root if len(words) > 1 else "given"
+        return span.site.fresh(f"{prefix}_{word}")
     return word
 
 

@@ -7,7 +7,7 @@ import ast
 import math
 from dataclasses import replace
 
-from jaxrewrite.api import Block, Blocked, Lifetime, assign, fresh_containers, names, syntax
+from jaxrewrite.api import Block, Blocked, Lifetime, fresh_containers, names, syntax
 from jaxrewrite_transforms.eager.helper import Helper, Span, body_of, finished, parameter_for
 from jaxrewrite_transforms.eager.passing import Passing
 from jaxrewrite_transforms.shared.jitting.region import Region
@@ -67,29 +67,6 @@ def _is_only_spelt_here(slot: Slot, region: Region) -> bool:
 
 def written(helper: Helper, what: str) -> tuple[Block, Block]:
     """The definitions that go before the loop, and the statements that call the step."""
-    site = helper.region.site
-    if function := _only_calls(helper):
-        name = site.fresh(f"compiled_{function.strip('_')}")
-        return [assign(name, site.expr("jax.jit(F)", F=function))], Passing(helper).calling(name)
-    passing, name = Passing(helper), site.fresh(what, f"compiled_{what}")
+    # `jax.jit(f)` would be shorter, but it finds what an earlier run of the loop has compiled for `f`.
+    passing, name = Passing(helper), helper.region.site.fresh(what, f"compiled_{what}")
     return [*passing.accessors, passing.definition(name)], passing.calling(name)
-
-
-def _only_calls(helper: Helper) -> str | None:
-    """The function, if the step would do no more than hand it its arguments."""
-    match helper.region.block:
-        case [ast.Return(ast.Call(function, args, []))] if not (helper.static or helper.region.slots):
-            is_there = helper.region.lifetime and _is_bound_before(function, helper.region, helper.region.lifetime)
-            return (
-                syntax.path_of(function)
-                if is_there and [*map(syntax.path_of, args)] == [*helper.region.inputs]
-                else None
-            )
-    return None
-
-
-def _is_bound_before(function: ast.expr, region: Region, lifetime: Lifetime) -> bool:
-    """It is now read before the loop, even if that has no steps. And jit wants something that it can hash."""
-    is_function = all(one.kind == "callable" and one.role == "static" for one in region.recorded(syntax.text(function)))
-    is_set = region.facts.is_bound(syntax.text(function)) or syntax.text(function) not in lifetime.scope.locals
-    return isinstance(function, ast.Name) and is_set and is_function

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from jaxrewrite.api import Block, Blocked, Compiled, Facts, Lifetime, Scope, Site, library, names, syntax, tidy
-from jaxrewrite_transforms.eager import lasting, local_step, spans
+from jaxrewrite_transforms.eager import lasting, local_step, parting, spans
 from jaxrewrite_transforms.eager.function_values import liftable
 from jaxrewrite_transforms.eager.helper import Helper, Span
 
@@ -90,21 +90,14 @@ class Mover:
         return [*(step for loop in loops for step in loop.steps), syntax.changed(statement, **blocks)]
 
     def _with_hot_spans_moved(self, block: Block, start: Facts, live: frozenset[str], varying: frozenset[str]) -> Block:
-        parted = spans.parted(self.site, block, start, varying)
+        parted = parting.parted(self.site, block, start, varying)
         pieces, done, is_moved = parted.block, Block(), False
-
-        made = filter(None, map(syntax.assigned, pieces))
-        items = (
-            (name, value.value)
-            for name, value in made
-            if name in parted.temporaries and isinstance(value, ast.Subscript)
-        )
-        tables = {name: path for name, table in items if (path := syntax.path_of(table))}
 
         def span_of(run: spans.Run, *more: ast.stmt) -> Span:
             placed = {*done, *run.before, *run.span, *more}
             needed = _captured(names.live_before([s for s in pieces if s not in placed], live), start.after(pieces))
-            return Span(self.site, [*run.span, *more], start.after([*done, *run.before]), needed, varying, True, tables)
+            facts = start.after([*done, *run.before])
+            return Span(self.site, [*run.span, *more], facts, needed, varying, is_hot=True, taken_from=parted.tables)
 
         def joins(run: spans.Run, group: Block) -> bool:
             span, statement = span_of(run, *group), group[-1]
@@ -123,10 +116,8 @@ class Mover:
             moved, span = run.span, span_of(run)
             if is_repeated and self.site.heat.pays_for_compiling(run.span) and _would_gain(run.span, span.facts):
                 with suppress(Blocked):
-                    moved, is_moved = (
-                        self._called(self._helper(span, is_whole=True), "step" if varying else "compiled"),
-                        True,
-                    )
+                    moved = self._called(self._helper(span, is_whole=True), "step" if varying else "compiled")
+                    is_moved = True
             own = [*run.before, *moved, *run.after]
             done += [statement for statement in pieces if statement in own] if moved is run.span else own
             pieces = [s for s in pieces if s not in run.span or moved is run.span]
@@ -190,12 +181,12 @@ def _captured(needed: frozenset[str], facts: Facts) -> frozenset[str]:
 def _computes(statement: ast.stmt, facts: Facts, varying: frozenset[str]) -> bool:
     """Whether all that it does is to give variables, fields or the result new arrays."""
     if isinstance(statement, ast.If | ast.For | ast.While):
-        return spans.only_sets_variables(statement)
-    if spans.calls_for_its_stores(statement, facts):
+        return parting.only_sets_variables(statement)
+    if parting.calls_for_its_stores(statement, facts):
         return True
     if not isinstance(statement, ast.Assign | ast.AugAssign | ast.AnnAssign | ast.Return) or statement.value is None:
         return False
-    return spans.is_array_statement(statement, facts, varying)
+    return parting.is_array_statement(statement, facts, varying)
 
 
 def _would_gain(block: Block, facts: Facts) -> bool:

@@ -1,4 +1,4 @@
-"""Parts a block into the statements that Python has to run and the spans between them that only compute on arrays."""
+"""Gathers the statements that only compute on arrays into spans, around which the rest of a block can go."""
 
 from __future__ import annotations
 
@@ -6,213 +6,9 @@ import ast
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
-from jaxrewrite.api import Block, Facts, Scope, Site, assign, library, names, syntax
-from jaxrewrite_transforms.eager.helper import was_seen_to_give_arrays
+from jaxrewrite.api import Block, Facts, Scope, library, names, syntax
+from jaxrewrite_transforms.eager.parting import is_array_statement, stays_in_python
 from jaxrewrite_transforms.shared.jitting.accesses import EACH, accesses
-
-_CONVERSIONS = ("float", "int", "bool", "item", "tolist", "numpy.asarray", "numpy.array")
-
-
-@dataclass
-class Parted:
-    """A block with each statement either all arithmetic on arrays or none."""
-
-    block: Block = field(default_factory=list)
-    temporaries: set[str] = field(default_factory=set)
-    """The variables that were made for that, and that can go again where they are read once."""
-    pieces: dict[ast.stmt, Block] = field(default_factory=dict)
-    """What each statement has become."""
-    totals: set[ast.stmt] = field(default_factory=set)
-    """Those that add to what starts as a Python number. In the step, it would have that compiled twice."""
-
-    def rejoined(self, block: Block) -> Block:
-        """With each statement as it was written again, if its pieces still stand together."""
-        for statement, pieces in self.pieces.items():
-            if pieces[0] in block and block[(start := block.index(pieces[0])) : start + len(pieces)] == pieces:
-                block = [*block[:start], statement, *block[start + len(pieces) :]]
-        return block
-
-
-def parted(site: Site, block: Block, start: Facts, varying: frozenset[str]) -> Parted:
-    result = Parted()
-    for written in block:
-        statement, facts = written, start.after(result.block)
-        peeled: Block = []
-
-        def peel(node: ast.expr, *wishes: str, peeled: Block = peeled) -> ast.expr:
-            name = site.fresh(*wishes)
-            result.temporaries.add(name)
-            peeled.append(assign(name, node))
-            return syntax.load(name)
-
-        is_simple = isinstance(statement, ast.Assign | ast.AugAssign | ast.Return | ast.Expr)
-        header = getattr(statement, "value", None) if is_simple else getattr(statement, "test", None)
-        if isinstance(statement, ast.AugAssign) and varying and _is_a_total(statement, block, facts):
-            value = _Splitter(facts, varying, frozenset(names.binds(block)), peel).term(statement.value)
-            result.totals.add(statement := syntax.changed(statement, value=value))
-        elif header is not None and not isinstance(statement, ast.While):
-            splitter = _Splitter(facts, varying, frozenset(names.binds(block)), peel)
-            has_stored = any(one.is_store for one in accesses([*result.block, statement], facts.scope.original))
-            statement = syntax.replace(statement, {header: splitter.header(statement, header, has_stored)}.get)
-        result.pieces[written] = [*peeled, statement]
-        result.block += result.pieces[written]
-    return result
-
-
-def _is_a_total(statement: ast.AugAssign, block: Block, facts: Facts) -> bool:
-    name = syntax.path_of(statement.target) or ""
-    is_read = name in names.reads([other for other in block if other is not statement] + [statement.value])
-    seen = facts.scope.run.just_before(syntax.line_of(statement), name)
-    return name.isidentifier() and not is_read and any(one.kind in ("int", "float") for one in seen)
-
-
-def _has_plain_targets(statement: ast.stmt) -> bool:
-    targets = getattr(statement, "targets", None) or [getattr(statement, "target", ast.Tuple([]))]
-    parts = names.walk(targets, ast.Attribute | ast.Subscript)
-    return all(isinstance(part, ast.Tuple | ast.List) or syntax.path_of(part) for part in parts)
-
-
-@dataclass
-class _Splitter:
-    """Takes out of an expression what has to run on the other side: in Python, or under `jit`."""
-
-    facts: Facts
-    varying: frozenset[str]
-    computed: frozenset[str]
-    """The variables that the block sets."""
-    peel: Callable[..., ast.expr]
-    _peeled: dict[str, ast.expr] = field(default_factory=dict)
-
-    def header(self, statement: ast.stmt, node: ast.expr, has_stored: bool) -> ast.expr:
-        if isinstance(statement, ast.If | ast.Assert) and not only_sets_variables(statement):
-            return self._test(node)
-        is_whole = isinstance(statement, ast.If) or (
-            not isinstance(statement, ast.Expr) and _has_plain_targets(statement)
-        )
-        is_tuple = isinstance(node, ast.Tuple) and all(_is_array(i, self.facts, self.varying) for i in node.elts)
-        is_work = is_whole and (is_tuple or self._is_work(node) or was_seen_to_give_arrays(statement, self.facts))
-        is_work &= not all(map(self._stays, getattr(node, "elts", [node])))
-        if is_work and has_stored and isinstance(statement, ast.Return):
-            return self.peel(syntax.replace(node, self._in_jax), "result")
-        is_work |= calls_for_its_stores(statement, self.facts)
-        if isinstance(statement, ast.Expr) and not is_work:
-            return syntax.map_children(node, lambda child: syntax.replace(child, self._in_python))
-        inner: ast.expr = syntax.replace(node, self._in_jax if is_work else self._in_python)
-        return inner
-
-    def term(self, node: ast.expr) -> ast.expr:
-        if self._is_work(node):
-            return self.peel(syntax.replace(node, self._in_jax), "term", "value")
-        inner: ast.expr = syntax.replace(node, self._in_python)
-        return inner
-
-    def _test(self, node: ast.expr) -> ast.expr:
-        """Python decides, on a flag that the step has computed. No operand may need the others to have held."""
-        if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not):
-            return syntax.changed(node, operand=self._test(node.operand))
-        if isinstance(node, ast.BoolOp):
-            calls = [part for part in names.walk(node) if isinstance(part, ast.Call)]
-            is_free = all(map(self._is_work, node.values)) and all(map(self.facts.call, calls))
-            return syntax.changed(node, values=list(map(self._test, node.values))) if is_free else node
-        if self._is_work(node):
-            words = (call.name for part in names.walk(node) if (call := self.facts.call(part)))
-            named = next((f"is_{word[2:]}" for word in words if word in ("isnan", "isinf", "isfinite")), "is_met")
-            return self.peel(syntax.replace(node, self._in_jax), named)
-        inner: ast.expr = syntax.replace(node, self._in_python)
-        return inner
-
-    def _is_work(self, node: ast.expr) -> bool:
-        is_operation = isinstance(node, ast.Call | ast.BinOp | ast.UnaryOp | ast.Compare | ast.Subscript)
-        return is_operation and _is_array(node, self.facts, self.varying) and not self._stays(node)
-
-    def _stays(self, node: ast.expr) -> bool:
-        if isinstance(node, ast.Subscript) and self.facts.value(node.value).kind in ("numpy", "list"):
-            # An index that the loop hands out can look its item up before the step begins.
-            index = names.reads(node.slice)
-            if index & self.varying and not index & self.computed:
-                return True
-        return _stays_in_python(node, self.facts, self.varying)
-
-    def _in_python(self, part: ast.AST) -> ast.AST | None:
-        if isinstance(part, _DEFERRED) or syntax.path_of(part):
-            return part
-        if isinstance(part, ast.expr) and self._is_work(part):
-            inner = syntax.map_children(part, lambda child: syntax.replace(child, self._in_jax))
-            return self.peel(inner, "value", "result") if _is_worth_a_name(part, self.facts) else inner
-        return None
-
-    def _in_jax(self, part: ast.AST) -> ast.AST | None:
-        if isinstance(part, _DEFERRED) or syntax.path_of(part):
-            return part
-        if not (isinstance(part, ast.expr) and self._stays(part)):
-            return None
-        spelt, has_calls = syntax.text(part), any(isinstance(node, ast.Call) for node in names.walk(part))
-        if spelt not in self._peeled or has_calls:
-            inner = syntax.map_children(part, lambda child: syntax.replace(child, self._in_python))
-            stem = syntax.root_of(part.args[0] if spelt.startswith("next(") and isinstance(part, ast.Call) else part)
-            self._peeled[spelt] = self.peel(inner, *([f"{stem.lower()}_now"] if stem else []), "given")
-        return syntax.load(syntax.text(self._peeled[spelt]))
-
-
-def only_sets_variables(statement: ast.stmt) -> bool:
-    """Of a compound statement: whether it sets something, and control goes on after it."""
-    inner = [node for node in names.walk_scope(statement) if isinstance(node, ast.stmt) and node is not statement]
-    leaves = syntax.loop_exits([statement]) or any(isinstance(node, ast.Raise) for node in inner)
-    return bool(inner and not leaves and (names.changes(statement) or _calls_methods(inner)))
-
-
-def _calls_methods(block: Block) -> bool:
-    return all(
-        isinstance(one, ast.Expr) and isinstance(getattr(one.value, "func", None), ast.Attribute) for one in block
-    )
-
-
-_DEFERRED = ast.Lambda | names.Comprehension | ast.IfExp | ast.BoolOp
-
-
-def _is_array(node: ast.expr, facts: Facts, varying: frozenset[str]) -> bool:
-    value = facts.value(node)
-    if isinstance(node, ast.Call) and getattr(node.func, "attr", "") in ("append", "extend", "insert"):
-        return bool(facts.call(node)) and value.traced
-    is_opaque = isinstance(node, ast.Call) and value.kind == "unknown" and not facts.call(node)
-    is_traced = value.traced or (is_opaque and facts.scope.summary.heat.avoidable(node) > 0)
-    return is_traced and value.kind not in ("number", "numpy", "str") and not _stays_in_python(node, facts, varying)
-
-
-def _is_worth_a_name(node: ast.expr, facts: Facts) -> bool:
-    operations = [part for part in names.walk(node) if isinstance(part, ast.Call | ast.BinOp | ast.Compare)]
-    return len(operations) > 1 or any(isinstance(part, ast.Call) and not facts.call(part) for part in operations)
-
-
-def _stays_in_python(node: ast.expr, facts: Facts, varying: frozenset[str]) -> bool:
-    """A conversion, a call of NumPy or with an effect, a lookup by a counter, or arithmetic that needs 64 bits."""
-    value, changes = facts.value(node), not varying.isdisjoint(names.reads(node))
-    if isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Load):
-        is_cut = any(isinstance(p, ast.Slice) and varying & names.reads(p) for p in syntax.index_parts(node.slice))
-        is_table = facts.value(node.value).kind in ("list", "tuple", "dict", "numpy")
-        is_moving = not varying.isdisjoint(names.reads(node.slice)) and not facts.traced(node.slice)
-        return getattr(node.value, "attr", "") != "at" and (is_cut or (is_table and is_moving))
-    if isinstance(node, ast.Call):
-        call = facts.call(node)
-        if call and call.qualified == "next":
-            return True
-        if call and call.qualified == "len" and call.args:
-            measured = facts.value(call.args[0])
-            is_object = measured.kind == "object" or syntax.path_of(call.args[0]) == facts.scope.receiver
-            return is_object or (changes and not (measured.numeric or measured.traced))
-        if call and (call.qualified in _CONVERSIONS or call.qualified.startswith(library.HOST_RANDOM)):
-            return changes or value.traced or call.qualified not in ("float", "int", "bool")
-        if call:
-            return call.library in ("numpy", "math", "builtin") and changes and not value.traced
-        origins = facts.scope.project.origins.of(node.func, facts.scope)
-        return any(origin.dotted.startswith(library.HOST_RANDOM) for origin in origins)
-    # A power may be too large to pass, so the arithmetic that brings it back down stays with it.
-    parts = names.walk(node) if value.kind == "number" and isinstance(node, ast.BinOp) else [node]
-    return changes and not value.traced and any(map(_is_exact, parts))
-
-
-def _is_exact(node: ast.AST) -> bool:
-    return isinstance(node, ast.Compare) or isinstance(getattr(node, "op", None), ast.Pow | ast.Mod | ast.FloorDiv)
 
 
 @dataclass
@@ -261,31 +57,11 @@ def _makes_a_function(statement: ast.stmt, facts: Facts) -> bool:
     return isinstance(statement, ast.FunctionDef) or isinstance(value, ast.Lambda) or is_wrapped
 
 
-def is_array_statement(statement: ast.stmt, facts: Facts, varying: frozenset[str] = frozenset()) -> bool:
-    value = getattr(statement, "value", None)
-    if value is None or isinstance(statement, ast.Expr) or not _has_plain_targets(statement):
-        return False
-    parts = value.elts if isinstance(value, ast.Tuple) else [value]
-    is_seen = was_seen_to_give_arrays(statement, facts) and not any(
-        _stays_in_python(part, facts, varying) for part in parts
-    )
-    return is_seen or all(_is_array(part, facts, varying) for part in parts)
-
-
-def calls_for_its_stores(statement: ast.stmt, facts: Facts) -> bool:
-    """Whether it is a call of the project's own that leaves its results in objects, or a store to an item."""
-    targets = getattr(statement, "targets", None) or [getattr(statement, "target", None)]
-    if isinstance(statement, ast.Assign | ast.AugAssign) and isinstance(targets[0], ast.Subscript):
-        return facts.value(targets[0].value).kind in ("list", "dict") and _is_array(statement.value, facts, frozenset())
-    is_call = isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Call)
-    return is_call and any(one.is_store for one in accesses(statement, facts.scope.original))
-
-
 def _is_contained(statement: ast.stmt, facts: Facts) -> bool:
     """Whether it changes nothing but what it names, and control goes on after it."""
     calls = [node for node in names.walk(statement) if isinstance(node, ast.Call)]
     is_known = all(
-        facts.call(call) or getattr(call.func, "attr", "") == "append" or _stays_in_python(call, facts, frozenset())
+        facts.call(call) or getattr(call.func, "attr", "") == "append" or stays_in_python(call, facts, frozenset())
         for call in calls
     )
     is_guard = isinstance(statement, ast.If | ast.Assert) and _tests_only_flags(statement.test, facts)
