@@ -130,7 +130,7 @@ def test_every_rule_is_explained(run):
         done = run("explain", name)
         assert rule.summary in done.out
         assert rule.before.strip().splitlines()[-1] in done.out
-        assert ("After:" in done.out) != ("no fix" in rule.summary)
+        assert ("After:" in done.out) != rule.summary.endswith(("no fix.", "takes `--run`."))
     assert run("explain", "nothing").status == 2
 
 

@@ -171,7 +171,7 @@ def _require_lasting(site: Site, statement: ast.stmt, scope: Scope) -> None:
 RULES = (
     Rule(
         name="eager-jit-handed",
-        summary="A gradient or a closure that is handed to code that keeps calling it gets `jax.jit`.",
+        summary="A function that is handed to code that keeps calling it gets `jax.jit`. The fix takes `--run`.",
         explanation=(
             "`jax.grad(f)` traces `f` again on every call, and a closure that SciPy calls runs one operation at a time."
             " It applies where `--run` measures the cost, and under the conditions of `eager-jit`."

@@ -117,7 +117,7 @@ def _is_long_list(path: str, site: Site) -> bool:
 RULES = (
     Rule(
         name="eager-fetch-once",
-        summary="A JAX array whose items only Python uses, one at a time, is fetched whole.",
+        summary="A JAX array whose items only Python uses is fetched whole. The fix takes `--run`.",
         explanation=(
             "Each item of a JAX array is a slice on the device, and using it as a position in a list or a NumPy array"
             " is a transfer. `jax.device_get` makes one transfer. It applies where `--run` measures the cost."
@@ -139,7 +139,7 @@ RULES = (
     ),
     Rule(
         name="eager-long-stack",
-        summary="A long list of JAX arrays is stacked on the host.",
+        summary="A long list of JAX arrays is stacked on the host. The fix takes `--run`.",
         explanation=(
             "`jnp.stack` compiles a program with an argument for each item, and another for each new length."
             " `jax.device_get` leaves tracers as they are, so the function can still be transformed. It applies where"

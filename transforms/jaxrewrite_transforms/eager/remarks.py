@@ -168,7 +168,7 @@ RULES = (
     ),
     Rule(
         name="eager-jit-in-loop",
-        summary="`jit` is applied to a new function on each step of a loop, so each step compiles.",
+        summary="`jit` gets a new function on each step of a loop, so each step compiles. The fix takes `--run`.",
         explanation=(
             "jit keeps compiled code by the identity of the function. A lambda, a `partial` or a `def` inside"
             " the loop is a new one each time. With `--run`, `eager-jit` moves the step into a function that is"
@@ -190,7 +190,7 @@ RULES = (
     ),
     Rule(
         name="eager-gradient-in-loop",
-        summary="A gradient is taken outside `jit` on each step of a loop that stays in Python.",
+        summary="A gradient is taken outside `jit` on each step of a Python loop. The fix takes `--run`.",
         explanation=(
             "Each step then traces the function and runs it one operation at a time, forwards and backwards. With"
             " `--run`, `eager-jit` moves the step into a jitted function, since it sees what the step is given."
