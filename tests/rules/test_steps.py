@@ -15,6 +15,7 @@ class Model:
         self.w, self.rate, self.t, self.chatty = jnp.arange(3.0), 0.1, 0, False
         self.ws, self.named = [jnp.ones(3), jnp.ones(3)], {"z": jnp.ones(3), "a": jnp.ones(3)}
         self.bound, self.buffer = self.predict, np.ones(3, "float32")
+        self.closed = lambda x: jnp.sin(x * self.w)
 
     def predict(self, x):
         return jnp.tanh(x * self.w) * self.rate
@@ -94,6 +95,11 @@ def test_state_in_an_object_goes_through_a_step_that_is_made_for_the_loop(lines,
 )
 def test_no_step_closes_over_what_may_change_or_print_or_show_its_order(lines):
     assert "def step" not in fitted(*lines)
+
+
+@pytest.mark.parametrize("value", ["m.closed(x)", "jax.vmap(m.closed)(x[None])[0]", "jax.jacfwd(m.closed)(x).sum(0)"])
+def test_a_function_in_an_attribute_is_not_static_if_it_reads_what_changes(value):
+    assert value in fitted(f"y = jnp.tanh({value} + 1)", "setattr(m, 'w', y)")
 
 
 def test_a_numpy_array_that_the_loop_writes_to_is_copied_for_the_step():
@@ -368,3 +374,7 @@ def test_a_step_that_only_calls_a_function_sees_what_has_changed_since_the_last_
         """
     main = "print(settle(jnp.ones(2)))\nGAIN[0] = 0.5\nif LATER:\n    print(settle(jnp.ones(2)))"
     assert "def step(x):" in rewritten(lib, main)
+
+
+def test_arithmetic_that_nothing_reads_does_not_end_the_function():
+    assert "return" not in fitted("unused = jnp.sin(x) * 2 + 1")

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from jaxrewrite.api import Block, Blocked, Facts, Seen, Site, names, pack, syntax, tidy
+from jaxrewrite.api import Block, Blocked, Facts, PassedOver, Seen, Site, names, pack, syntax, tidy
 from jaxrewrite_transforms.shared.jitting import hazards, host_numbers, key_order
 from jaxrewrite_transforms.shared.jitting.accesses import Holder
 from jaxrewrite_transforms.shared.jitting.region import Region
@@ -102,6 +102,10 @@ def was_seen_to_give_arrays(statement: ast.stmt, facts: Facts) -> bool:
 
 def finished(region: Region, targets: list[ast.expr], static: Sequence[str] = ()) -> Helper:
     """Raises `Blocked` if it cannot go under `jit`."""
+    last = region.block[-1]
+    is_idle = syntax.is_generated(last) and syntax.is_constant(getattr(last, "value", last), None)
+    if is_idle and not any(slot.is_set for slot in region.slots):
+        raise PassedOver(region.block, "nothing reads what it computes")
     region = made_traceable(region, ()) if region.is_hot else region
     region = _with_host_arithmetic_outside(region)
     needed = hazards.check(region, static)

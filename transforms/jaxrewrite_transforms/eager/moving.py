@@ -190,10 +190,12 @@ def _computes(statement: ast.stmt, facts: Facts, varying: frozenset[str]) -> boo
 
 
 def _would_gain(block: Block, facts: Facts) -> bool:
-    """Not if all that it does is to pass values on, or to call one function that has a jit, or gets one."""
+    """Not if it only passes values on, is one operator, or calls one function that has a jit or gets one."""
     kinds = ast.Call | ast.BinOp | ast.UnaryOp | ast.Compare | ast.Subscript | ast.AugAssign | ast.For | ast.While
     operations = [node for node in names.walk(block) if isinstance(node, kinds) and not syntax.path_of(node)]
     match operations:
+        case [ast.BinOp() | ast.UnaryOp() | ast.Compare()]:
+            return False
         case [ast.Call(function)] if callee := facts.scope.callee(function, facts):
             return not (callee.is_jitted or any(liftable(callee)))
     return bool(operations)

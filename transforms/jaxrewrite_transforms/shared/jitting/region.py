@@ -66,13 +66,21 @@ class Region:
             block, start = pending.pop(0)
             for node, facts in start.visit(block):
                 found.append((node, facts))
-                for callee, given in (*_entered_at(node, facts), *_special_methods(node, facts)):
+                held = self._held_in(node) if facts.scope.top is self.scope.top else ()
+                for callee, given in (*_entered_at(node, facts), *_special_methods(node, facts), *held):
                     if callee.node not in entered:
                         entered.add(callee.node)
                         pending.append(
                             (bodies.get(callee, callee.body), callee.entry(facts, given, with_callers=False))
                         )
         return found
+
+    def _held_in(self, node: ast.AST) -> Iterator[tuple[Scope, None]]:
+        """The functions that a field may hold, where an input stands for that field."""
+        if isinstance(node, ast.Name) and node.id in self.paths:
+            origins = self.scope.project.origins
+            found = origins.of(self.source_of(syntax.load(node.id)), self.scope.original)
+            yield from ((function, None) for origin in found if (function := origins.function_in(origin)))
 
     def recorded(self, name: str) -> list[Seen]:
         """The values that an input was seen to have."""
