@@ -378,3 +378,36 @@ def test_a_step_that_only_calls_a_function_sees_what_has_changed_since_the_last_
 
 def test_arithmetic_that_nothing_reads_does_not_end_the_function():
     assert "return" not in fitted("unused = jnp.sin(x) * 2 + 1")
+
+
+NESTED = """
+class Part:
+    def __init__(self):
+        self.w = jnp.ones(3)
+
+    def forward(self, x):
+        self.x = x * 2
+
+    def backward(self):
+        self.w = jnp.tanh(self.w + self.x)
+
+
+class Whole:
+    def __init__(self):
+        self.part = self.same = Part()
+
+
+def fit(m, xs):
+    y = jnp.ones(3)
+    for i, x in enumerate(xs):
+        {body}
+        if i == 1:
+            m.part = Part()
+    return y, m.same.w
+"""
+
+
+@pytest.mark.parametrize("body", ["m.part.forward(x)\n        m.same.backward()", "y = jnp.sin(y + x)"])
+def test_an_object_that_the_loop_replaces_stays_out_of_the_step(body):
+    text = rewritten(NESTED.format(body=body), "print(*fit(Whole(), jnp.linspace(0, 1, 12).reshape(4, 3)))")
+    assert "        if i == 1:\n            m.part = Part()\n" in text

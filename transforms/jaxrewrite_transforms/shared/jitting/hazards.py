@@ -221,8 +221,6 @@ def _require_tree_of_arrays(region: Region, name: str) -> None:
     for path, seen in region.recorded_parts(name):
         if seen.kind in ("str", "callable", "torch") or (seen.kind == "object" and not is_tree):
             raise Blocked(region.block, f"`{path}` is not an array, so jit cannot take `{name}` as an argument")
-    if not recorded and name in region.paths and _is_of_a_plain_class(region, name):
-        raise Blocked(region.block, f"`{region.paths[name]}` is a plain object, so jit cannot take it as an argument")
     default = region.scope.defaults.get(name)
     if (
         default is not None
@@ -237,13 +235,6 @@ def _require_tree_of_arrays(region: Region, name: str) -> None:
             if not value.numeric and value.kind != "dict" and node.attr not in (*ARRAY_PARTS, *ARRAY_ATTRIBUTES):
                 reason = f"`{name}` may be a plain object, which jit cannot take as an argument"
                 raise Blocked(node, reason, "annotate it with a NamedTuple or another pytree class")
-
-
-def _is_of_a_plain_class(region: Region, name: str) -> bool:
-    scope = region.scope.original
-    origins = scope.project.origins.of(region.source_of(syntax.load(name)), scope)
-    classes = [one.what for one in origins if one.is_instance and isinstance(one.what, ast.ClassDef)]
-    return any(not (cls.bases or cls.decorator_list) for cls in classes)
 
 
 def _is_declared_tree(region: Region, value: Value) -> bool:

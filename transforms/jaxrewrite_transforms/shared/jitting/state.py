@@ -96,12 +96,22 @@ def _placed(store: Access, lifetime: Lifetime) -> Holder:
         or (scope.owner_of(holder.root) or scope.module.scope) is not holder.owner
         or holder.root in names.binds(lifetime.statement)
         or holder.steps.count(EACH) > (not is_item)
+        or _is_replaced(holder, lifetime)
     ):
         reason = f"`{store.scope.name}` stores to {quoted(store.node)}, and no one name leads to that at every step"
         raise Blocked(lifetime.statement, reason, _KEEP_IT)
     if any(one.is_property for one in scope.project.classes.members_named(store.scope.module, store.word)):
         raise Blocked(lifetime.statement, f"{quoted(store.node)} is a property, and its setter may do more", _KEEP_IT)
     return holder
+
+
+def _is_replaced(holder: Holder, lifetime: Lifetime) -> bool:
+    """Whether the loop puts another object there. A trace keeps which names led to the same one."""
+    words = (step[1:] for step in holder.steps if step.startswith("."))
+    writes = (write for word in words for write, _ in lifetime.writes_to_attribute(lifetime.scope.module, word))
+    return any(
+        isinstance(getattr(write, "ctx", None), ast.Store) and isinstance(write, ast.Attribute) for write in writes
+    )
 
 
 def is_set_first(stores: Sequence[Access], inside: Sequence[Access]) -> bool:

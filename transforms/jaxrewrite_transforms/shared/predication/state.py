@@ -32,6 +32,10 @@ def promote(site: Site) -> Promotion | None:
         raise Blocked(
             next(iter(places.values())), f"it stores to {quoted(next(iter(places.values())))}, which outlives it"
         )
+    if plain := next((place for place in places.values() if _holds_a_plain_object(site, place)), None):
+        raise Blocked(
+            plain, f"{quoted(plain)} is a plain object, which JAX cannot carry", "make its class a NamedTuple"
+        )
     variables = {path: _variable(site, path) for path in places}
     for holder in {syntax.text(place.value): place.value for place in places.values()}.values():
         _refuse_aliases(site, holder)
@@ -75,6 +79,13 @@ def _first_value(site: Site, place: ast.Attribute | ast.Subscript) -> ast.expr:
                 is_fixed = names.reads(value).isdisjoint(site.scope.locals) and site.scope.parent
                 return value if is_fixed and site.facts.value(value).kind == "number" else place
     return place
+
+
+def _holds_a_plain_object(site: Site, place: ast.expr) -> bool:
+    """A container stands for all its items among the origins, so only an attribute can be told."""
+    origins = site.scope.project.origins.of(place, site.scope.original) if isinstance(place, ast.Attribute) else ()
+    classes = [one.what for one in origins if one.is_instance and isinstance(one.what, ast.ClassDef)]
+    return any(not (cls.bases or cls.decorator_list) for cls in classes)
 
 
 def _variable(site: Site, path: str) -> str:
