@@ -64,10 +64,10 @@ class Program:
         self._write()
         return firsts
 
-    def record(self, *arguments, is_slow=False, checker=None):
+    def record(self, *arguments, is_slow=False, is_ragged=False, checker=None):
         """What `--run` would learn from main.py. If `is_slow`, each line of a function is taken to cost a second.
 
-        Trial traces take a `checker`.
+        If `is_ragged`, that goes on compiling for new shapes. Trial traces take a `checker`.
         """
         paths = [Path(path).resolve() for path in self.texts]
         with contextlib.nullcontext(checker.scratch_folder()) if checker else tempfile.TemporaryDirectory() as folder:
@@ -87,7 +87,8 @@ class Program:
         lines = dict.fromkeys(range(max(text.count("\n") for text in self.texts.values()) + 2), 1.0)
         for seen in self.observations.values() if is_slow else ():
             for name, one in seen.items():
-                seen[name] = replace(one, costs=Costs(1.0) if name == recorder.MODULE else Costs(1.0, lines, lines))
+                costs = Costs(1.0, lines, lines, frozenset(lines if is_ragged else ()))
+                seen[name] = replace(one, costs=Costs(1.0) if name == recorder.MODULE else costs)
         return self
 
     def printed(self, *arguments):

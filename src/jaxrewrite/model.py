@@ -257,6 +257,8 @@ class Costs:
     """The part that went on dispatch and on compiling again, which one `jit` would save."""
     reshaping: frozenset[int] = frozenset()
     """The lines whose operations keep meeting new shapes."""
+    in_local_functions: Mapping[tuple[int, ...], Costs] = field(default_factory=dict)
+    """The same for the lines of the functions that it defines, by the lines of its own that led there."""
 
 
 Sample = Mapping[str, Seen]

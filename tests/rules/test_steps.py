@@ -49,11 +49,11 @@ def cool(model):
 SHOWN = "print(np.asarray(m.w), repr(m.t), repr(m.rate), np.asarray(held[0]), list(m.named))"
 
 
-def rewritten(lib, main):
+def rewritten(lib, main, is_ragged=False):
     """The new text of the library and the main script."""
     program = Program(lib=lib, main=f"from lib import *\nLATER = len(sys.argv) > 1\n{textwrap.dedent(main)}\n")
     before = program.printed(), program.printed("later")
-    program.record(is_slow=True).rewrite(quiet=True)
+    program.record(is_slow=True, is_ragged=is_ragged).rewrite(quiet=True)
     text = "".join(program.texts.values())
     for old, new in zip(before, (program.printed(), program.printed("later")), strict=True):
         assert is_same_output(old, new), f"{old}\n{new}\n{text}"
@@ -244,7 +244,7 @@ def test_an_inner_jit_moves_out_if_it_reads_nothing_that_changes(factor, is_lift
 )
 def test_arrays_of_many_lengths_are_padded_where_that_is_exact(result, is_padded):
     main = "for n in range(1, 10):\n    print(np.asarray(spread(np.arange(1, n + 1 + 16 * LATER, dtype='float32'))))"
-    assert ("_spread_padded" in rewritten(f"def spread(x):\n    return {result}\n", main)) == is_padded
+    assert ("_spread_padded" in rewritten(f"def spread(x):\n    return {result}\n", main, is_ragged=True)) == is_padded
 
 
 @pytest.mark.parametrize(("kept", "is_donated"), [("film.shape", True), ("film", False), ("film[:]", False)])
@@ -411,3 +411,137 @@ def fit(m, xs):
 def test_an_object_that_the_loop_replaces_stays_out_of_the_step(body):
     text = rewritten(NESTED.format(body=body), "print(*fit(Whole(), jnp.linspace(0, 1, 12).reshape(4, 3)))")
     assert "        if i == 1:\n            m.part = Part()\n" in text
+
+
+@pytest.mark.parametrize(
+    "result",
+    [
+        "{name: np.array(part) for name, part in dict(a=y, b=y * 2).items()}",
+        "[float(part) for part in (y.sum(), y.max())]",
+        "(y, fetched(y) if len(x) else y)",
+        "parts",
+    ],
+)
+def test_what_was_a_numpy_array_or_a_python_number_inside_a_result_stays_one(result):
+    lib = f"""
+        def fetched(y):
+            return [np.asarray(y)]
+
+        def run(x):
+            y = jnp.sin(x) * jnp.cos(x) + 1
+            parts = [np.asarray(y * k) for k in (1, 2)]
+            return {result}
+        """
+    main = "for i in range(3):\n    print([type(leaf) for leaf in jax.tree.leaves(run(jnp.ones(2) * i))])"
+    assert "jax.jit" in rewritten(lib, main)
+
+
+RAGGED = "rows = [np.arange(1, n + 1 + 16 * LATER, dtype='float32') for n in range(1, 10)]\n"
+
+
+@pytest.mark.parametrize(
+    ("lib", "main"),
+    [
+        (
+            "class S:\n    def __init__(self):\n        self.w = jnp.ones(2)\n"
+            "    def score(self, x):\n        h = jnp.tanh(x)\n        return h.mean() * self.w\n",
+            "for row in rows:\n    print(np.asarray(S().score(row)))",
+        ),
+        (
+            "def gap(a, b):\n    return jnp.sum(jnp.exp(-a)) - jnp.mean(b)\n",
+            "for row in rows:\n    print(float(gap(row, np.tile(row, 2))))",
+        ),
+        (
+            "def report(rows):\n    for row in rows:\n        x = jnp.asarray(row)\n        m = jnp.mean(x)\n"
+            "        print(float(jnp.mean((x - m) ** 2)))\n",
+            "report(rows)",
+        ),
+    ],
+)
+def test_a_method_two_lengths_and_the_body_of_a_loop_are_padded_too(lib, main):
+    assert "_pad_to_power_of_two(" in rewritten(lib, RAGGED + main, is_ragged=True)
+
+
+def test_a_slice_that_grows_becomes_a_mask_in_the_step():
+    lib = """
+        def report(xs):
+            for t in range(1, len(xs)):
+                past = xs[:t]
+                print(float(xs[t] - past.mean()))
+        """
+    text = rewritten(lib, "report(jnp.arange(5.0 + 3 * LATER) ** 2)", is_ragged=True)
+    assert "_report_step(xs, t)" in text
+
+
+@pytest.mark.parametrize(("change", "is_closed_over"), [("pass", True), ("cool()", False)])
+def test_a_loop_in_a_local_function_gets_a_step_that_sees_what_changes_around_it(change, is_closed_over):
+    lib = f"""
+        def experiment(x, rate):
+            def cool():
+                nonlocal rate
+                rate = rate / 2
+
+            def train(w):
+                for i in range(4):
+                    w = w - rate * jnp.sin(w * x)
+                    print(i, np.asarray(w))
+                    {change}
+                return w
+
+            w = train(x)
+            rate = 0.5
+            return train(w)
+        """
+    text = rewritten(lib, "experiment(jnp.ones(2), 0.1 + LATER)")
+    assert ("def step(w):" in text) == is_closed_over
+    assert "jax.jit" in text
+
+
+def test_a_branch_that_counts_in_python_is_given_its_test_by_the_step():
+    lib = """
+        def walk(x, moves):
+            taken = 0
+            for move in moves:
+                there = x + jnp.sin(move)
+                if jnp.sum(there**2) < 3:
+                    x = there
+                    taken += 1
+                print(repr(taken))
+        """
+    assert "jnp.sum(there**2) < 3\n" in rewritten(lib, "walk(jnp.zeros(2), jnp.arange(8.0).reshape(4, 2))")
+
+
+def test_a_loop_that_can_have_no_jit_stays_in_python_and_gets_a_step():
+    lib = """
+        def settle(x, n):
+            for _ in range(n):
+                parts = {"z": jnp.sin(x), "a": jnp.cos(x)}
+                x = parts["z"] * parts["a"] + x
+                last = jnp.tanh(x)
+            return x, last
+        """
+    text = rewritten(lib, "for n in (20, 20, 20):\n    print(np.asarray(settle(jnp.ones(2), n)))")
+    assert "jax.jit" in text
+
+
+def test_an_optimiser_that_updates_a_dict_in_place_and_returns_it_is_part_of_the_step():
+    lib = """
+        class Momentum:
+            def __init__(self, params):
+                self.v = {k: jnp.zeros_like(p) for k, p in params.items()}
+
+            def step(self, params, grads):
+                for k in params:
+                    self.v[k] = 0.9 * self.v[k] + grads[k]
+                    params[k] -= 0.1 * self.v[k]
+                return params
+
+        def fit(params):
+            optimiser = Momentum(params)
+            for i in range(3):
+                grads = jax.grad(lambda p: jnp.sum(p["z"] * p["a"] ** 2))(params)
+                params = optimiser.step(params, grads)
+                print(i)
+        """
+    main = "held = {'z': jnp.ones(2), 'a': jnp.ones(2)}\nfit(held)\nprint([(k, v.tolist()) for k, v in held.items()])"
+    assert "        optimiser.step(params, grads)\n        return" in rewritten(lib, main)

@@ -19,6 +19,8 @@ class Run:
         self._is_seen, self._observed, self._parameters = observed is not None, observed or Observed(), parameters
         self._lines = sorted(self._observed.before)
         self.eager_calls, self.traced_calls = self._observed.eager_calls, self._observed.traced_calls
+        self.calls = self.eager_calls + self.traced_calls
+        """Outside jit, one that gets tracers still runs one operation at a time, as under `grad`."""
         self.is_on_cpu = self._observed.platform in ("", "cpu")
         self.default_keys, self.x64 = self._observed.default_keys, self._observed.x64
         self.can_trace = self._observed.tracer is not None
@@ -58,7 +60,14 @@ class Run:
 
     def just_before(self, line: int, path: str) -> list[Seen]:
         """Only what was seen at that very line."""
-        return [sample[path] for sample in self._observed.before.get(line, ()) if path in sample]
+        return [sample[path] for sample in self.samples_before(line) if path in sample]
+
+    def samples_before(self, line: int) -> Sequence[Sample]:
+        return self._observed.before.get(line, ())
+
+    def samples_of_steps(self, loops: Iterable[int]) -> list[Sample]:
+        """What the first, second and last steps of the loops at these lines began with."""
+        return [step for line in loops for run in self._observed.steps.get(line, ()) for step in run]
 
     def bound_at(self, line: int) -> Sequence[Sample]:
         """What the assignment at a line gave its targets."""

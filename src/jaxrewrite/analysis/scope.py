@@ -130,6 +130,10 @@ class Scope:
             return self
         return self.parent.owner_of(name) if self.parent else None
 
+    def home_of(self, name: str) -> Scope:
+        """The same, with the module for a name that nothing binds."""
+        return self.owner_of(name) or self.module.scope
+
     @property
     def observed(self) -> Observed | None:
         return self.module.observations.get(self.name)

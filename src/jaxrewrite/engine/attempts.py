@@ -23,13 +23,14 @@ from jaxrewrite.project.results import Conversion
 from jaxrewrite.rewriting import composition
 from jaxrewrite.rewriting.composition import port_function, rewrite_block, rewrite_function
 from jaxrewrite.rewriting.guards import with_assertions
-from jaxrewrite.rewriting.session import Demand, Restaged, Session
+from jaxrewrite.rewriting.session import Demand, Mark, Restaged, Session
 from jaxrewrite.rewriting.site import Place
 from jaxrewrite.simplify.driver import simplified
 
 MAX_NESTING = 20
 MAX_STATEMENTS = 2000
 MAX_LOOPS, MAX_ARMS = 250, 64
+_FEW_STEPS = 16
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,13 @@ class Attempt:
     @property
     def differs(self) -> bool:
         return self.old != self.new
+
+    @property
+    def recompiles(self) -> bool:
+        """Whether it has a loop that each call outside `jit` would compile afresh."""
+        marks = {entry.name for entry in self.session.ledger if isinstance(entry, Mark)}
+        is_below_jit = bool(self.scope.observed and self.scope.summary.compiled_by)
+        return "recompiles" in marks and "jitted" not in marks and not (self.scope.is_jitted or is_below_jit)
 
     @property
     def demands(self) -> list[Demand]:
@@ -99,14 +107,17 @@ def attempt(
         is_skipped = (function.module.path, getattr(statement, "lineno", 0)) in skipped
         return is_skipped or home.directives.silence(statement, rule)
 
-    def start() -> Session:
-        return Session(composition, scope, file.options, file.rules, is_silenced, form, triggers)
+    def start(*, may_recompile: bool = True) -> Session:
+        return Session(composition, scope, file.options, file.rules, is_silenced, form, triggers, may_recompile)
+
+    def run(session: Session) -> Attempt:
+        return Attempt(workspace, file, session, old, _rewritten(session, demanded, converted(scope.body, conversions)))
 
     old = _statements(scope, scope.body)
     try:
         _check_size(scope)
-        session = start()
-        return Attempt(workspace, file, session, old, _rewritten(session, demanded, converted(scope.body, conversions)))
+        done = run(start())
+        return run(start(may_recompile=False)) if demanded is None and _is_left_without_jit(done) else done
     except Blocked as obstacle:
         refusal = _refusal(scope, "analysis", obstacle.reason, obstacle.advice)
     except Exception as error:
@@ -116,6 +127,17 @@ def attempt(
     session = start()
     session.refusals.append(refusal)
     return Attempt(workspace, file, session, old, old)
+
+
+def _is_left_without_jit(done: Attempt) -> bool:
+    """Whether a loop of lax's would be compiled too often, or for too few steps. Python's can still get a step."""
+    scope = done.scope
+    if not done.recompiles or scope.is_traced or scope.summary.blockers or done.session.options.port:
+        return False
+    lines = (finding.line for finding, _ in done.session.fixed)
+    steps = [count for line in lines if (count := scope.run.step_count(line)) is not None]
+    is_short = bool(steps) and max(steps) <= _FEW_STEPS
+    return scope.summary.heat.is_measured and (scope.run.eager_calls > 1 or is_short)
 
 
 def fault_in(scope: Scope, error: Exception) -> Refusal:

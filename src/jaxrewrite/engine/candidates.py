@@ -190,7 +190,7 @@ def _candidate(first: Sequence[Attempt], attempts: Sequence[Attempt], form: str)
         ported="ported" in marks,
         parameters=tuple(one for done in attempts for one in _parameters(done.scope)),
         is_fallback=form == UNSIMPLIFIED,
-        recompiles=any(_recompiles(done) for done in attempts if done.scope not in demanded),
+        recompiles=any(done.recompiles for done in attempts if done.scope not in demanded),
     )
 
 
@@ -198,9 +198,3 @@ def _parameters(scope: Scope) -> Iterator[Parameter]:
     for name, value in scope.entry().bound.items() if scope.parent and scope.summary.callers else ():
         if name in scope.parameters and value.kind == "array":
             yield Parameter(scope.name, name, value.rank, value.dtype)
-
-
-def _recompiles(done: Attempt) -> bool:
-    marks = {entry.name for entry in done.session.ledger if isinstance(entry, Mark)}
-    is_below_jit = bool(done.scope.observed and done.scope.summary.compiled_by)
-    return "recompiles" in marks and "jitted" not in marks and not (done.scope.is_jitted or is_below_jit)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from jaxrewrite.analysis.names import Code, walk
@@ -39,31 +39,40 @@ class Heat:
         """Outside jit."""
         return self.scope.observed.eager_calls if self.scope.observed else 0
 
-    @property
-    def runs(self) -> int:
-        """With the calls that get tracers, which outside jit still run one operation at a time, as under `grad`."""
-        return self.calls + (self.scope.observed.traced_calls if self.scope.observed else 0)
-
     def repeats(self, statement: ast.stmt) -> int | None:
         """How often the command may have begun a statement, going by the loops around it. None if nothing shows."""
-        count, line = max(self.runs, 1), line_of(statement)
+        scope, line = self.scope, line_of(statement)
+        count = max(scope.run.calls, 1)
         for node in self.scope.nodes:
             if isinstance(node, ast.For | ast.While | ast.FunctionDef) and node.lineno < line <= (node.end_lineno or 0):
-                count *= self.scope.run.step_count(node.lineno) or 0
+                scope = scope.nested(node) if isinstance(node, ast.FunctionDef) else scope
+                count = scope.run.calls if scope.node is node else count * (scope.run.step_count(node.lineno) or 0)
         return count if count and self.is_measured else None
 
     def seconds(self, code: Code) -> float:
-        return sum(self._costs.in_jax.get(line, 0.0) for line in _lines(code))
+        return sum(costs.in_jax.get(line, 0.0) for costs, line in self._entries(code))
 
     def avoidable(self, code: Code) -> float:
-        return sum(self._costs.avoidable.get(line, 0.0) for line in _lines(code))
+        """Padding or a mask also saves what goes on compiling for new shapes."""
+        spent = (
+            (costs.in_jax if line in costs.reshaping else costs.avoidable).get(line, 0.0)
+            for costs, line in self._entries(code)
+        )
+        return sum(spent)
+
+    def _entries(self, code: Code) -> Iterator[tuple[Costs, int]]:
+        """A line of a local function counts unless a line that led to it does."""
+        lines = _lines(code)
+        yield from ((self._costs, line) for line in lines)
+        for way, costs in self._costs.in_local_functions.items():
+            yield from ((costs, line) for line in lines if lines.isdisjoint(way))
 
     def is_negligible(self, code: Code) -> bool:
         limit = min(_NEGLIGIBLE_SECONDS, self._costs.of_command * _NEGLIGIBLE_SHARE)
         return self.is_measured and self.seconds(code) < limit
 
     def is_costly(self, code: Code) -> bool:
-        return is_costly(self._costs, _lines(code))
+        return _matters(self.seconds(code), self._costs)
 
     def is_hot(self, code: Code) -> bool:
         """Whether a `jit` around it would save more than it costs."""
@@ -75,7 +84,7 @@ class Heat:
         return self.avoidable(code) >= least
 
     def meets_new_shapes(self, code: Code) -> bool:
-        return not self._costs.reshaping.isdisjoint(_lines(code))
+        return any(line in costs.reshaping for costs, line in self._entries(code))
 
     @property
     def has_many_shapes(self) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from jaxrewrite.analysis.names import walk
+from jaxrewrite.analysis.names import bound_anywhere, walk
 from jaxrewrite.analysis.scope import Scope
 from jaxrewrite.project import mutation
 from jaxrewrite.project.modules import Module
@@ -34,8 +34,10 @@ class Lifetime:
         units = dict.fromkeys([self.scope.unit, *(function.unit for function in self._reached)])
         named = ((node, project.places(unit)) for unit in units for node in project.places(unit).names.get(name, ()))
         mentions = ((node, places.scope_of(node)) for node, places in named)
-        own = ((node, scope) for node, scope in mentions if _owner_of(name, scope) is owner)
+        own = ((node, scope) for node, scope in mentions if scope.home_of(name) is owner)
         stores = [one for one in (*own, *reads) if isinstance(getattr(one[0], "ctx", None), ast.Store | ast.Del)]
+        if name not in bound_anywhere([self.statement]):  # A rule has taken out those that changed nothing.
+            stores = [one for one in stores if one[1] is not self.scope]
         return [*self._during(stores), *self._other_writes(reads, name, of_module=True)]
 
     def _other_writes(self, reads: Sequence[tuple[ast.expr, Scope]], name: str, *, of_module: bool) -> Iterator[Write]:
@@ -74,10 +76,6 @@ class Lifetime:
                         found.add(one)
                         pending.append((one.body, one))
         return frozenset(found)
-
-
-def _owner_of(name: str, scope: Scope) -> Scope:
-    return scope.owner_of(name) or scope.module.scope
 
 
 def _may_run_unseen(function: Scope) -> bool:

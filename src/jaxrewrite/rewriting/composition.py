@@ -184,6 +184,9 @@ def _attempt(site: Site, blocked: list[Blocked], report: bool = True, porting: b
             rewrite = rule.apply(site)
             if rewrite and _costs_nothing(site):
                 raise PassedOver(site.statement, "the command spends next to no time on it")
+            if rewrite and not (session.may_recompile or site.required) and Mark("recompiles") in session.ledger[mark:]:
+                if Mark("jitted") not in session.ledger[mark:]:
+                    raise PassedOver(site.statement, "no jit can go around it, and it would be compiled on each call")
             if rewrite and _allowed(site, rewrite.rule or rule.name):
                 return replace(obligations.meet(site, rewrite, mark), rule=rewrite.rule or rule.name)
         except Blocked as obstacle:

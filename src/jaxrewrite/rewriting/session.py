@@ -112,6 +112,8 @@ class Session:
     """The form to prefer where there is a choice. Empty leaves it to the rules."""
     triggers: Collection[Callable[[ast.AST], bool]] | None = None
     """Those of the rules that screening has left for this function. None stands for all."""
+    may_recompile: bool = True
+    """If not, a loop becomes one of lax's only in code that is about to go under `jit`."""
     demanded: frozenset[str] = frozenset()
     """The parameters for which a caller that is being rewritten passes traced values."""
     is_preparing: bool = False

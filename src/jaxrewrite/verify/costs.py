@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import functools
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from jaxrewrite.analysis.parsing import parse
@@ -20,6 +20,7 @@ _KINDS: dict[str, Kind] = {"dispatch": "eager", "first use": "eager", "compile":
 _KINDS |= {"recompile": "recompile", "reshaped": "recompile"}
 _RESHAPED = "its operations keep meeting new shapes, and each is compiled anew"
 _FIRST_USE = "each of its operations is compiled when it first runs"
+_Way = tuple[tuple[int, ...], Spent]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -84,15 +85,23 @@ class Ledger:
     @functools.cached_property
     def costs(self) -> dict[str, dict[str, Costs]]:
         """By real path and qualified name."""
-        found: dict[str, dict[str, list[tuple[int, Spent]]]] = defaultdict(lambda: defaultdict(list))
+        found: dict[str, dict[str, list[_Way]]] = defaultdict(lambda: defaultdict(list))
         for spent in (spent for spent in self._spent if spent.kind in _KINDS):
-            for (path, function), line in self._outermost_lines(spent):
-                found[path][function].append((line, spent))
-        return {path: {name: self._summed(own) for name, own in names.items()} for path, names in found.items()}
+            ways = defaultdict[tuple[str, str], dict[int, None]](dict)
+            for path, line in spent.stack:
+                ways[path, self._functions[path, line]][line] = None
+            for (path, function), lines in ways.items():
+                found[path][function].append((tuple(lines), spent))
+        return {path: {name: self._by_way(own) for name, own in names.items()} for path, names in found.items()}
 
-    def _outermost_lines(self, spent: Spent) -> Iterator[tuple[tuple[str, str], int]]:
-        """One line of each function, so that a closure or a recursion is not counted twice."""
-        return iter({(path, self._functions[path, line]): line for path, line in reversed(spent.stack)}.items())
+    def _by_way(self, own: list[_Way]) -> Costs:
+        """Lines are kept apart by those that led to them, so that a closure or a recursion is not counted twice."""
+        after = defaultdict[tuple[int, ...], list[tuple[int, Spent]]](list)
+        for lines, spent in own:
+            for depth, line in enumerate(lines):
+                after[lines[:depth]].append((line, spent))
+        costs = {way: self._summed(those) for way, those in after.items()}
+        return replace(costs.pop(()), in_local_functions=costs)
 
     def _summed(self, own: list[tuple[int, Spent]]) -> Costs:
         in_jax, avoidable, reshaped = (defaultdict[int, float](float) for _ in range(3))

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator
 from dataclasses import replace
 
 from jaxrewrite.api import Blocked, Compiled, PassedOver, Rewrite, Rule, Scope, Site, Update, names, syntax
+from jaxrewrite_transforms.eager.host_results import host_results
 from jaxrewrite_transforms.eager.moving import Mover
-from jaxrewrite_transforms.eager.ragged import compiles_for_many_shapes, padded, ragged_parameters
+from jaxrewrite_transforms.eager.ragged import PAD_IT, is_jitted_for_many_shapes
 from jaxrewrite_transforms.shared.iteration.worth import OFTEN
 from jaxrewrite_transforms.shared.jitting import hazards
 from jaxrewrite_transforms.shared.jitting.region import Region
-from jaxrewrite_transforms.shared.jitting.statics import jit_decorator, varying_around
+from jaxrewrite_transforms.shared.jitting.statics import is_called_in_a_loop, jit_decorator, varying_around
 from jaxrewrite_transforms.shared.jitting.tracing import made_traceable
 
 SEVERAL = 4
@@ -26,9 +26,8 @@ def add_jit(site: Site) -> Rewrite | None:
     if not isinstance(function, ast.FunctionDef):
         return _in_top_level_code(site)
     scope, heat = site.scope.nested(function), site.heat
-    if not site.marked("jitted") and compiles_for_many_shapes(site.session.scope):
-        if ragged := ragged_parameters(site.session.scope):
-            return padded(site, scope, ragged)
+    if is_jitted_for_many_shapes(site.session.scope):
+        return _padded(site, scope)
     if (
         site.marked("jitted")
         or scope.is_jitted
@@ -36,10 +35,15 @@ def add_jit(site: Site) -> Rewrite | None:
         or (scope.run and scope.summary.compiled_by)
     ):
         return None
-    if heat.is_hot(site.session.scope.body) and heat.runs and not scope.only_runs_jitted and not site.prefers("eager"):
+    if (
+        heat.is_hot(site.session.scope.body)
+        and scope.run.calls
+        and not scope.only_runs_jitted
+        and not site.prefers("eager")
+    ):
         return _where_the_time_goes(site, scope)
     # Where nothing shows that it is called eagerly again and again, its user may well have a jit around it.
-    cure = site.marked("recompiles") and (heat.calls >= SEVERAL or _is_called_in_a_loop(scope) or site.prefers("jit"))
+    cure = site.marked("recompiles") and (heat.calls >= SEVERAL or is_called_in_a_loop(scope) or site.prefers("jit"))
     if (site.options.jit or (heat.calls >= OFTEN and not heat.is_measured)) and scope.uses_jax:
         try:
             with site.tentatively():
@@ -50,17 +54,12 @@ def add_jit(site: Site) -> Rewrite | None:
     return _completing(site, scope) if cure else None
 
 
-def _is_called_in_a_loop(scope: Scope) -> bool:
-    eager = ((call, facts) for call, facts in scope.calls if not facts.scope.is_traced)
-    return not scope.run and any(varying_around(call, facts.scope) for call, facts in eager)
-
-
 def _where_the_time_goes(site: Site, scope: Scope) -> Rewrite:
     """The whole function if it can be and is called again and again, or else the hot parts of it."""
     lost = f"the command loses {site.heat.avoidable(site.session.scope.body):.1f} s on eager operations"
     try:
         with site.tentatively():
-            if site.heat.runs < 2 and not site.marked("recompiles") and not _would_all_move(site, scope):
+            if scope.run.calls < 2 and not site.marked("recompiles") and not _would_all_move(site, scope):
                 raise PassedOver(site.statement, "it is called only once")
             block = _jitted(site, _whole_and_traceable(site, scope))
             return Rewrite(block, f"{lost} in `{scope.name}`; jit compiles them together", form="jit", gain=6)
@@ -96,18 +95,27 @@ def _would_all_move(site: Site, scope: Scope) -> bool:
 
 
 def _whole_and_traceable(site: Site, scope: Scope) -> Region:
-    if site.heat.has_many_shapes or site.heat.meets_new_shapes(scope.body):
-        raise Blocked(scope.node, "its shapes keep changing, and each would compile anew", "pad to a few sizes")
-    if converted := next(_python_results(scope), None):
+    if site.heat.has_many_shapes or (site.heat.is_traced_for_many_shapes and site.heat.meets_new_shapes(scope.body)):
+        raise Blocked(scope.node, "its shapes keep changing, and each would compile anew", PAD_IT)
+    if converted := next(host_results(scope.body, scope.entry()), None):
         raise PassedOver(converted, "it returns a Python value, and that conversion stays outside jit")
     return made_traceable(replace(_whole(site, scope), is_hot=True), ())
 
 
-def _python_results(scope: Scope) -> Iterator[ast.expr]:
-    for node, facts in scope.entry().visit(scope.body):
-        if isinstance(node, ast.Return) and node.value:
-            parts = [node.value, *getattr(node.value, "elts", ()), *getattr(node.value, "values", ())]
-            yield from (part for part in parts if facts.value(part).kind in ("number", "numpy"))
+def _padded(site: Site, scope: Scope) -> Rewrite:
+    """Its `jit` moves inward, to a function that gets arrays of a few lengths."""
+    function = site.statement
+    assert isinstance(function, ast.FunctionDef)
+    start, mover = int(ast.get_docstring(function) is not None), Mover(site, scope)
+    if function.decorator_list != [scope.decorators.get("jax.jit")] or isinstance(function.decorator_list[0], ast.Call):
+        raise Blocked(function, "its arrays have another shape in each call, and each compiles anew", PAD_IT)
+    body = mover.whole(function.body[start:], scope.entry())
+    if not mover.has_padded:
+        raise Blocked(function, "its arguments have another shape in each call, and each compiles anew", PAD_IT)
+    site.mark("jitted")
+    new = syntax.changed(function, body=[*function.body[:start], *body], decorator_list=[])
+    message = f"`{scope.name}` compiles again for each length of its arrays: pad those to a power of two, and mask"
+    return Rewrite(site.replacing([*mover.helpers, new]), message, form="padded", gain=6)
 
 
 def _in_top_level_code(site: Site) -> Rewrite | None:

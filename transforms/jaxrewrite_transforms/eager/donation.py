@@ -32,6 +32,8 @@ def donated(helper: Helper) -> list[str]:
 
 def _is_owned(name: str, scope: Scope, depth: int) -> bool:
     """Whether the variable is always the only way to its array."""
+    if scope.home_of(name).original is not scope:
+        return False
     if scope.parent is None and len(list(scope.project.mentioning(scope.module, name))) > 1:
         return False
     places = scope.project.places(scope)

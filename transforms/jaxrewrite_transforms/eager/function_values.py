@@ -24,7 +24,7 @@ from jaxrewrite.api import (
 from jaxrewrite_transforms.shared.iteration.worth import OFTEN
 from jaxrewrite_transforms.shared.jitting import hazards, objects
 from jaxrewrite_transforms.shared.jitting.region import Region
-from jaxrewrite_transforms.shared.jitting.statics import varying_around
+from jaxrewrite_transforms.shared.jitting.statics import is_called_in_a_loop
 from jaxrewrite_transforms.shared.subexpressions import STATEMENTS, Occurrence, occurrences
 
 _SOLVERS = ("scipy.optimize.", "scipy.integrate.")
@@ -114,7 +114,13 @@ def lift_inner_jit(site: Site) -> Rewrite | None:
     function = site.statement
     assert isinstance(function, ast.FunctionDef)
     scope = site.scope.nested(function)
-    if site.scope.parent or scope.owner or site.required or scope.is_traced or not _is_called_often(site, scope):
+    if (
+        site.scope.parent
+        or scope.owner
+        or site.required
+        or scope.is_traced
+        or not (site.heat.calls > 1 or is_called_in_a_loop(scope))
+    ):
         return None
     lifted = {}
     for statement in liftable(scope):
@@ -132,10 +138,6 @@ def lift_inner_jit(site: Site) -> Rewrite | None:
     )
     block = site.replacing([*syntax.substitute(list(lifted), renamed), syntax.changed(function, body=body)])
     return Rewrite(block, message, form="lifted", gain=6)
-
-
-def _is_called_often(site: Site, scope: Scope) -> bool:
-    return site.heat.calls > 1 or any(varying_around(call, facts.scope) for call, facts in scope.calls)
 
 
 def liftable(scope: Scope) -> Iterator[ast.stmt]:

@@ -9,7 +9,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from jaxrewrite.api import Block, Blocked, Facts, PassedOver, Seen, Site, names, pack, syntax, tidy
+from jaxrewrite.api import Block, Blocked, Facts, PassedOver, Seen, Site, names, pack, quoted, syntax, tidy
+from jaxrewrite_transforms.eager import ragged
+from jaxrewrite_transforms.eager.host_results import host_results
 from jaxrewrite_transforms.shared.jitting import hazards, host_numbers, key_order
 from jaxrewrite_transforms.shared.jitting.accesses import Holder
 from jaxrewrite_transforms.shared.jitting.region import Region
@@ -31,7 +33,11 @@ class Span:
     taken_from: Mapping[str, str] = field(default_factory=dict)
 
     def region(self, block: Block, facts: Facts, inputs: Sequence[str] = (), **details: Any) -> Region:
-        return Region(self.site, block, facts, tuple(inputs), is_hot=self.is_hot, taken_from=self.taken_from, **details)
+        numbers = (
+            name for name in self.varying.intersection(inputs) if facts.value(syntax.load(name)).kind == "number"
+        )
+        details |= {"counters": frozenset(numbers), "is_hot": self.is_hot, "taken_from": self.taken_from}
+        return Region(self.site, block, facts, tuple(inputs), **details)
 
 
 @dataclass(frozen=True)
@@ -43,6 +49,7 @@ class Helper:
     """What the call assigns to. Empty if the call is returned."""
     objects: tuple[Holder, ...] = ()
     """Those that it builds from its arguments."""
+    padded: tuple[ragged.Padded, ...] = ()
 
     @property
     def arguments(self) -> list[str]:
@@ -62,8 +69,6 @@ def body_of(span: Span, fields: dict[str, str]) -> tuple[Block, Facts, list[ast.
     block, facts, last = span.block, span.facts, span.block[-1]
     if syntax.loop_exits(block[:-1] if isinstance(last, ast.Return) else block):
         raise Blocked(last, "the code around its loop may leave the function")
-    if span.is_hot and span.site.heat.meets_new_shapes(block):
-        raise Blocked(last, "its shapes keep changing, and each would compile anew", "pad to a few sizes")
     if "super" in names.reads(block):
         raise Blocked(block, "`super()` only works in the method itself")
     stored = [path for path in fields if is_stored(path, block)]
@@ -106,11 +111,22 @@ def finished(region: Region, targets: list[ast.expr], static: Sequence[str] = ()
     is_idle = syntax.is_generated(last) and syntax.is_constant(getattr(last, "value", last), None)
     if is_idle and not any(slot.is_set for slot in region.slots):
         raise PassedOver(region.block, "nothing reads what it computes")
-    region = made_traceable(region, ()) if region.is_hot else region
-    region = _with_host_arithmetic_outside(region)
-    needed = hazards.check(region, static)
+    if converted := next(host_results(region.block, region.facts), None):
+        raise Blocked(converted, f"{quoted(converted)} is not a JAX array, and jit returns nothing else")
+    is_ragged = region.is_hot and ragged.meets_many_shapes(region)
+    region, padded = ragged.with_padding(region) if is_ragged else (region, ())
+    try:
+        region = made_traceable(region, ()) if region.is_hot else region
+        region = _with_host_arithmetic_outside(region)
+        needed = hazards.check(region, static)
+    except Blocked as obstacle:
+        if padded:
+            given = next(iter(padded[0].wholes.values()))
+            obstacle.reason = f"`{given}` keeps changing its length, and if it were padded, {obstacle.reason}"
+            obstacle.advice = ragged.PAD_IT
+        raise
     key_order.require_unordered_state(region, targets)
-    return Helper(region, needed, targets)
+    return Helper(region, needed, targets, padded=padded)
 
 
 def _with_host_arithmetic_outside(region: Region) -> Region:

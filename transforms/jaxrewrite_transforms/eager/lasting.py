@@ -34,7 +34,8 @@ def helper_with_objects(span: Span) -> Helper:
 
 
 def _with_fields(span: Span, fields: dict[str, str], rebuilt: Rebuilt) -> Helper:
-    if span.facts.scope.owner and not span.facts.scope.receiver:
+    scope = span.facts.scope
+    if scope.top.owner and not (scope.top.receiver and scope.owner_of(scope.top.receiver) is scope.top):
         raise Blocked(span.block, "a static method cannot reach a helper of its class")
     if any(slot.is_set for slot in rebuilt.slots) and isinstance(span.block[-1], ast.Return):
         raise Blocked(span.block[-1], "it stores before it returns")
@@ -52,12 +53,13 @@ def _with_fields(span: Span, fields: dict[str, str], rebuilt: Rebuilt) -> Helper
     return replace(finished(region, targets, settings), objects=tuple(rebuilt.objects))
 
 
-def written(helper: Helper, what: str) -> tuple[Block, Block]:
+def written(helper: Helper, what: str, padding: str) -> tuple[Block, Block]:
     """Its definition, and its call."""
-    passing, scope = Passing(helper), helper.region.scope
-    stem = scope.word.strip("_")
+    passing, scope = Passing(helper, padding), helper.region.scope.top
+    stem = helper.region.scope.word.strip("_")
     if scope.owner and _has_namesakes(scope.original, scope.owner):
         stem = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", scope.owner.name).lower().strip("_") + f"_{stem}"
+    what = "padded" if helper.padded else what
     name = helper.region.site.fresh(f"_{stem}_{what}" if scope.parent else f"compiled_{what}")
     definition = passing.definition(name, *[syntax.load("staticmethod")] * bool(scope.owner))
     return [definition], passing.calling(f"{scope.receiver}.{name}" if scope.owner else name)
@@ -74,9 +76,10 @@ def _inputs(body: Block, facts: Facts, fields: dict[str, str], *, is_hot: bool) 
     variables = [*scope.parameters, *names.binds(scope.body)]
     if scope.parent is None:
         variables = [name for name in variables if name in scope.module.rebound or name in _guarded(scope)]
-    if scope.parent and needed & scope.imports.keys():
+    if scope.parent and needed & {*scope.imports, *scope.top.imports}:
         raise Blocked(body, "the function imports its libraries for itself")
     made = [name for name in facts.bound if name.isidentifier() and name not in scope.locals]
+    made += sorted(name for name in needed if scope.home_of(name).parent)
     inputs = tuple(name for name in dict.fromkeys([*variables, *made, *fields.values()]) if name in needed)
     for name in inputs:
         kind = facts.value(syntax.load(name)).kind

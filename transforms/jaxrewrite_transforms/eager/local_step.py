@@ -49,12 +49,12 @@ def _in_order(body: Block, span: Span) -> list[str]:
 
 def _is_passed(name: str, region: Region, lifetime: Lifetime) -> bool:
     scope, seen = lifetime.scope, region.recorded(name)
-    if name not in scope.locals or name in names.binds(lifetime.statement) or name in names.binds(region.block):
+    if not scope.owner_of(name) or name in names.binds(lifetime.statement) or name in names.binds(region.block):
         return True
-    if seen and all(one.kind == "jax" for one in seen):
-        return any(math.prod(one.shape) >= _LARGE for one in seen)
-    is_data = bool(seen) and all(one.kind in ("numpy", "list", "dict") for one in seen)
-    return is_data and bool(lifetime.writes_to_variable(scope, name))
+    if seen and all(one.kind == "jax" for one in seen) and any(math.prod(one.shape) >= _LARGE for one in seen):
+        return True
+    is_data = bool(seen) and all(one.kind in ("jax", "numpy", "list", "dict", "int", "float") for one in seen)
+    return is_data and bool(lifetime.writes_to_variable(scope.home_of(name), name))
 
 
 def _is_only_spelt_here(slot: Slot, region: Region) -> bool:
@@ -65,8 +65,8 @@ def _is_only_spelt_here(slot: Slot, region: Region) -> bool:
     return bool(uses) and not is_kept and all(node in own and syntax.path_of(node) == slot.path for node in uses)
 
 
-def written(helper: Helper, what: str) -> tuple[Block, Block]:
+def written(helper: Helper, what: str, padding: str) -> tuple[Block, Block]:
     """The definitions that go before the loop, and the statements that call the step."""
     # `jax.jit(f)` would be shorter, but it finds what an earlier run of the loop has compiled for `f`.
-    passing, name = Passing(helper), helper.region.site.fresh(what, f"compiled_{what}")
+    passing, name = Passing(helper, padding), helper.region.site.fresh(what, f"compiled_{what}")
     return [*passing.accessors, passing.definition(name)], passing.calling(name)

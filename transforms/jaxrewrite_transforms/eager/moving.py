@@ -13,7 +13,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from jaxrewrite.api import Block, Blocked, Compiled, Facts, Lifetime, Scope, Site, library, names, syntax, tidy
-from jaxrewrite_transforms.eager import lasting, local_step, parting, spans
+from jaxrewrite_transforms.eager import lasting, local_step, parting, ragged, spans
 from jaxrewrite_transforms.eager.function_values import liftable
 from jaxrewrite_transforms.eager.helper import Helper, Span
 
@@ -37,10 +37,11 @@ class Mover:
     scope: Scope
     helpers: Block = field(default_factory=list)
     """The definitions that go before the function."""
-    has_moved: bool = False
     obstacle: Blocked | None = None
     """Why the costliest statement that could not move has to stay."""
     _obstacle_cost: float = 0.0
+    _padding: str = ""
+    _moves: int = 0
     _loops: list[_Loop] = field(default_factory=list)
 
     def block(self, block: Block, facts: Facts, live: frozenset[str], varying: frozenset[str] = frozenset()) -> Block:
@@ -58,22 +59,59 @@ class Mover:
                 done += self._moved_loop(Span(self.site, loop, here, after, varying))
             elif isinstance(statement, ast.If | ast.For | ast.While | ast.With) or _only_awaits_an_interrupt(statement):
                 done += self._compound(statement, here, after, varying)
+            elif isinstance(statement, ast.FunctionDef) and self._runs_eagerly(statement):
+                done.append(self._local_function(statement, here))
             elif self.scope.parent and _compiles([statement], here):
                 raise Blocked(statement, "its loop is inside a local function")
             else:
                 done.append(statement)
         return done
 
+    @property
+    def has_moved(self) -> bool:
+        return self._moves > 0
+
+    @property
+    def has_padded(self) -> bool:
+        return bool(self._padding)
+
+    def whole(self, block: Block, facts: Facts) -> Block:
+        """All the statements of a function in one helper. Raises `Blocked` if there is none."""
+        span = Span(self.site, block, facts, frozenset(), frozenset(), is_hot=True)
+        return self._called(self._helper(span, is_whole=True), "compiled")
+
+    def _runs_eagerly(self, function: ast.FunctionDef) -> bool:
+        if not self.scope.parent or syntax.is_generated(function) or function.decorator_list:
+            return False
+        inner = self.scope.nested(function)
+        is_eager = inner.run.eager_calls > 0 and not inner.is_jitted
+        return is_eager and _has_loop(function.body) and self.site.heat.pays_for_compiling(function.body)
+
+    def _local_function(self, function: ast.FunctionDef, facts: Facts) -> ast.stmt:
+        """Its own loops get their steps. A loop around its definition may not be around its calls."""
+        outer, inner = (self.scope, self._loops), self.scope.nested(function)
+        written = (node for node in self.scope.original.own_nodes if isinstance(node, ast.FunctionDef))
+        inner.original = self.scope.original.nested(next(node for node in written if node.lineno == function.lineno))
+        shared = (node.names for node in inner.own_nodes if isinstance(node, ast.Nonlocal | ast.Global))
+        self.scope, self._loops = inner, []
+        try:
+            body = self.block(function.body, inner.entry(facts), frozenset().union(*shared))
+        finally:
+            self.scope, self._loops = outer
+        return syntax.changed(function, body=body)
+
     def _moved_loop(self, span: Span) -> Block:
         try:
             return self._called(self._helper(span), "loop")
         except Blocked:
-            if span.varying or self.site.heat.runs != 1 or not self.has_moved:
+            if span.varying or self.scope.run.calls != 1 or not self.has_moved:
                 raise
         return span.block  # It runs once, and so is compiled once.
 
     def _compound(self, statement: ast.stmt, facts: Facts, live: frozenset[str], varying: frozenset[str]) -> Block:
-        loops = []
+        loops, written, had_moved = [], statement, self._moves
+        if isinstance(statement, ast.For | ast.While):
+            statement = parting.without_idle_assignments(statement, facts)
         if isinstance(statement, ast.Try):
             live |= names.reads([*statement.handlers, *statement.orelse, *statement.finalbody])
         if isinstance(statement, ast.For | ast.While):
@@ -87,6 +125,8 @@ class Mover:
             blocks = {name: self.block(getattr(statement, name), inside, live, varying) for name in fields}
         finally:
             del self._loops[len(self._loops) - len(loops) :]
+        if self._moves == had_moved:
+            return [written]
         return [*(step for loop in loops for step in loop.steps), syntax.changed(statement, **blocks)]
 
     def _with_hot_spans_moved(self, block: Block, start: Facts, live: frozenset[str], varying: frozenset[str]) -> Block:
@@ -96,12 +136,16 @@ class Mover:
         def span_of(run: spans.Run, *more: ast.stmt) -> Span:
             placed = {*done, *run.before, *run.span, *more}
             needed = _captured(names.live_before([s for s in pieces if s not in placed], live), start.after(pieces))
-            facts = start.after([*done, *run.before])
-            return Span(self.site, [*run.span, *more], facts, needed, varying, is_hot=True, taken_from=parted.tables)
+            facts, own = start.after([*done, *run.before]), parted.rejoined([*run.span, *more])
+            needed |= self._globals_set_elsewhere(own)
+            changing = varying | parted.temporaries if varying else varying
+            return Span(self.site, own, facts, needed, changing, is_hot=True, taken_from=parted.tables)
 
         def joins(run: spans.Run, group: Block) -> bool:
             span, statement = span_of(run, *group), group[-1]
-            if statement in parted.totals or not _computes(statement, span.facts.after(span.block[:-1]), varying):
+            if not parted.totals.isdisjoint(group) or not _computes(
+                statement, span.facts.after([*run.span, *group[:-1]]), varying
+            ):
                 return False
             try:
                 self._helper(replace(span, site=self.site.aside()))
@@ -111,8 +155,8 @@ class Mover:
                 return False
             return True
 
-        for run in spans.runs(pieces, start, joins):
-            is_repeated = bool(varying) or self.site.heat.runs > 1 or _has_loop(run.span)
+        for run in spans.runs(pieces, start, joins, self.site.heat.meets_new_shapes):
+            is_repeated = bool(varying) or self.scope.run.calls > 1 or _has_loop(run.span)
             moved, span = run.span, span_of(run)
             if is_repeated and self.site.heat.pays_for_compiling(run.span) and _would_gain(run.span, span.facts):
                 with suppress(Blocked):
@@ -122,6 +166,14 @@ class Mover:
             done += [statement for statement in pieces if statement in own] if moved is run.span else own
             pieces = [s for s in pieces if s not in run.span or moved is run.span]
         return tidy.inline(parted.rejoined(done), parted.temporaries, live, width=200) if is_moved else block
+
+    def _globals_set_elsewhere(self, block: Block) -> frozenset[str]:
+        """If a step kept one to itself, the script would end with an older value in it."""
+        if self.scope.parent:
+            return frozenset()
+        lines = {getattr(node, "lineno", 0) for node in names.walk(block)}
+        stores = (n for n in self.scope.own_nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store))
+        return frozenset(node.id for node in stores if node.lineno not in lines)
 
     def _note(self, obstacle: Blocked, statement: ast.stmt) -> None:
         if not syntax.blocks_of(statement) and (cost := self.site.heat.avoidable(statement)) > self._obstacle_cost:
@@ -141,29 +193,41 @@ class Mover:
 
     def _makers(self, span: Span, is_whole: bool) -> Iterator[Callable[[Span], Helper]]:
         """The plainest first. A step for one loop reads better than rebuilt objects, but is compiled at each start."""
-        yield lasting.helper_for
+        is_local = self.scope is not self.scope.top  # What it closes over would have to be passed, or be static.
+        yield from [lasting.helper_for] * (not is_local)
         loops = [
             loop
             for loop in self._loops
             if loop.starts
             and self.site.heat.pays_for_compiling(span.block if is_whole else loop.lifetime.statement, loop.starts)
         ]
-        has_objects = bool(self.scope.run) and bool(lasting.objects_in(span))
-        if not (loops or has_objects) or self.site.prefers("plain"):
-            return
+        has_objects = bool(self.scope.run) and not is_local and bool(lasting.objects_in(span))
+        if (loops or has_objects) and self.site.prefers("plain"):
+            loops, has_objects = [], False
         steps = {loop: partial(local_step.helper_for, lifetime=loop.lifetime) for loop in loops}
         yield from (step for loop, step in steps.items() if loop.starts == 1)
         yield from [lasting.helper_with_objects] * has_objects
+        yield from [lasting.helper_for] * is_local
         yield from (step for loop, step in steps.items() if loop.starts != 1)
 
     def _called(self, helper: Helper, what: str) -> Block:
         lifetime = helper.region.lifetime
-        definitions, calling = (local_step.written if lifetime else lasting.written)(helper, what)
+        if helper.padded and not self._padding:
+            self._padding = self._padding_function()
+        definitions, calling = (local_step.written if lifetime else lasting.written)(helper, what, self._padding)
         home = next((loop.steps for loop in self._loops if loop.lifetime is lifetime), self.helpers)
         home += definitions
-        self.has_moved = True
+        self._moves += 1
         self.site.session.ledger.append(Compiled(tuple(helper.region.block)))
         return calling
+
+    def _padding_function(self) -> str:
+        """Defines it, and returns how it is called."""
+        top = self.scope.top
+        function = ragged.padding_function(self.site)
+        [name] = names.binds(function)
+        self.helpers.append(syntax.changed(function, decorator_list=[syntax.load("staticmethod")] * bool(top.owner)))
+        return f"{top.receiver}.{name}" if top.owner else name
 
 
 def _only_awaits_an_interrupt(statement: ast.stmt) -> bool:

@@ -68,6 +68,23 @@ def parted(site: Site, block: Block, start: Facts, varying: frozenset[str]) -> P
     return result
 
 
+def without_idle_assignments(loop: ast.stmt, start: Facts) -> ast.stmt:
+    """`params = update(params)` is only `update(params)` if that changes the dict in place and returns it."""
+    idle = {}
+    for node, facts in start.visit([loop]):
+        name, value = (isinstance(node, ast.Assign) and syntax.assigned(node)) or ("", None)
+        if isinstance(value, ast.Call) and (callee := facts.scope.callee(value.func, facts)):
+            given = [word for word, arg in (callee.arguments(value) or {}).items() if syntax.path_of(arg) == name]
+            results = {
+                one.value and syntax.path_of(one.value) for one in callee.own_nodes if isinstance(one, ast.Return)
+            }
+            is_returned = results == {*given[:1]} and isinstance(callee.body[-1], ast.Return) and not callee.decorators
+            if is_returned and given[0] not in names.binds(callee.body) and not callee.transforms:
+                idle[node] = ast.copy_location(ast.Expr(value), node)
+    result: ast.stmt = syntax.replace(loop, idle.get)
+    return result
+
+
 def _is_a_total(statement: ast.AugAssign, block: Block, facts: Facts) -> bool:
     name = syntax.path_of(statement.target) or ""
     is_read = name in names.reads([other for other in block if other is not statement] + [statement.value])
@@ -93,11 +110,9 @@ class _Splitter:
     _peeled: dict[str, ast.expr] = field(default_factory=dict)
 
     def header(self, statement: ast.stmt, node: ast.expr, has_stored: bool) -> ast.expr:
-        if isinstance(statement, ast.If | ast.Assert) and not only_sets_variables(statement):
+        if isinstance(statement, ast.If | ast.Assert):
             return self._test(node)
-        is_whole = isinstance(statement, ast.If) or (
-            not isinstance(statement, ast.Expr) and _has_plain_targets(statement)
-        )
+        is_whole = not isinstance(statement, ast.Expr) and _has_plain_targets(statement)
         is_tuple = isinstance(node, ast.Tuple) and all(_is_array(i, self.facts, self.varying) for i in node.elts)
         is_work = is_whole and (is_tuple or self._is_work(node) or was_seen_to_give_arrays(statement, self.facts))
         is_work &= not all(map(self._stays, getattr(node, "elts", [node])))
@@ -205,6 +220,8 @@ def stays_in_python(node: ast.expr, facts: Facts, varying: frozenset[str]) -> bo
         is_cut = any(isinstance(p, ast.Slice) and varying & names.reads(p) for p in syntax.index_parts(node.slice))
         is_table = facts.value(node.value).kind in ("list", "tuple", "dict", "numpy")
         is_moving = not varying.isdisjoint(names.reads(node.slice)) and not facts.traced(node.slice)
+        # A cut whose length keeps changing is compiled for each. In a step it can become a mask.
+        is_cut = is_cut and not (value.kind == "array" and _has_an_open_end(node, varying))
         return getattr(node.value, "attr", "") != "at" and (is_cut or (is_table and is_moving))
     if isinstance(node, ast.Call):
         call = facts.call(node)
@@ -223,6 +240,11 @@ def stays_in_python(node: ast.expr, facts: Facts, varying: frozenset[str]) -> bo
     # A power may be too large to pass, so the arithmetic that brings it back down stays with it.
     parts = names.walk(node) if value.kind == "number" and isinstance(node, ast.BinOp) else [node]
     return changes and not value.traced and any(map(_is_exact, parts))
+
+
+def _has_an_open_end(node: ast.Subscript, varying: frozenset[str]) -> bool:
+    cuts = (part for part in syntax.index_parts(node.slice) if isinstance(part, ast.Slice))
+    return any(sum(bool(b and varying & names.reads(b)) for b in (cut.lower, cut.upper)) == 1 for cut in cuts)
 
 
 def _is_exact(node: ast.AST) -> bool:

@@ -10,6 +10,7 @@ import ast
 from dataclasses import replace
 
 from jaxrewrite.api import Block, assign, call, define, pack, syntax
+from jaxrewrite_transforms.eager import ragged
 from jaxrewrite_transforms.eager.donation import donated
 from jaxrewrite_transforms.eager.helper import Helper, Span, parameter_for
 from jaxrewrite_transforms.shared.jitting.accesses import EACH, Holder
@@ -18,7 +19,9 @@ from jaxrewrite_transforms.shared.jitting.statics import jit_decorator
 
 
 class Passing:
-    def __init__(self, helper: Helper) -> None:
+    def __init__(self, helper: Helper, padding: str) -> None:
+        """`padding` names the function that pads its ragged arguments."""
+        self._padded = ragged.arguments_for(helper.padded, padding)
         self._helper, self._region, self._site = helper, helper.region, helper.region.site
         self._given: dict[str, ast.expr] = {}
         """The parameters that come before the region's inputs, with their arguments."""
@@ -53,9 +56,11 @@ class Passing:
         return syntax.changed(function, decorator_list=[*decorators, jit])
 
     def calling(self, function: str) -> Block:
-        result = call(function, *self._given.values(), *self._helper.arguments)
+        plain = zip(self._region.inputs, self._helper.arguments, strict=True)
+        result = call(function, *self._given.values(), *(self._padded.get(name, given) for name, given in plain))
         targets = [*self._helper.targets, *(target for _, target in self._returned)]
-        return [assign(pack(targets), result) if targets else ast.Return(result), *self._after]
+        checks = ragged.length_checks(self._helper.padded, self._site)
+        return [*checks, assign(pack(targets), result) if targets else ast.Return(result), *self._after]
 
     def _take(self, path: str, argument: ast.expr) -> str:
         span = Span(self._site, self._region.block, self._region.facts, frozenset(), frozenset())

@@ -10,6 +10,9 @@ from jaxrewrite.api import Block, Facts, Scope, library, names, syntax
 from jaxrewrite_transforms.eager.parting import is_array_statement, stays_in_python
 from jaxrewrite_transforms.shared.jitting.accesses import EACH, accesses
 
+_MOST_RAGGED = 12
+_IN_PLACE = {*library.IN_PLACE_METHODS, *library.IN_PLACE_FUNCTIONS}
+
 
 @dataclass
 class Run:
@@ -20,12 +23,19 @@ class Run:
     after: Block = field(default_factory=list)
 
 
-def runs(block: Block, start: Facts, joins: Callable[[Run, Block], bool]) -> Iterator[Run]:
+def runs(
+    block: Block, start: Facts, joins: Callable[[Run, Block], bool], is_ragged: Callable[[Block], bool]
+) -> Iterator[Run]:
     """`joins` says whether some statements can go at the end of a run's span."""
     run, position, scope = Run(), 0, start.scope.original
     while position < len(block):
-        statement, facts, group = block[position], start.after(block[:position]), _with_users(block[position:], start)
-        if all(_commute(one, other, scope) for one in group for other in run.after) and joins(run, group):
+        statement, facts = block[position], start.after(block[:position])
+        free = (
+            g
+            for g in _groups(block[position:], facts, is_ragged)
+            if all(_commute(a, b, scope) for a in g for b in run.after)
+        )
+        if group := next((one for one in free if joins(run, one)), None):
             run.span += group
             position += len(group)
         elif not run.span:
@@ -39,6 +49,15 @@ def runs(block: Block, start: Facts, joins: Callable[[Run, Block], bool]) -> Ite
             yield run
             run = Run()
     yield run
+
+
+def _groups(block: Block, facts: Facts, is_ragged: Callable[[Block], bool]) -> Iterator[Block]:
+    """What may join as one. A value whose size varies cannot leave a step, so it takes along those that reduce it."""
+    yield (group := _with_users(block, facts))
+    for end in range(len(group), min(len(block), _MOST_RAGGED) if is_ragged(group) else 0):
+        if not is_array_statement(block[end], facts.after(block[:end])):
+            return
+        yield block[: end + 1]
 
 
 def _with_users(block: Block, facts: Facts) -> Block:
@@ -104,7 +123,7 @@ def _commute(first: ast.stmt, second: ast.stmt, scope: Scope) -> bool:
 def _writes_in_place(statement: ast.stmt, scope: Scope) -> bool:
     """Into an array or a table, which the other statement may know under another name."""
     calls = (node.func for node in names.walk(statement) if isinstance(node, ast.Call))
-    is_called = any(getattr(function, "attr", "") in ("fill", "sort", "shuffle", "copyto") for function in calls)
+    is_called = any(getattr(function, "attr", "") in _IN_PLACE for function in calls)
     return is_called or any(one.is_store and isinstance(one.node, ast.Subscript) for one in accesses(statement, scope))
 
 

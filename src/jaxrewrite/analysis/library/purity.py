@@ -45,7 +45,7 @@ _OUTSIDE_THE_CONTRACT = _words("""
 _MAKING_FUNCTIONS = (
     *("flax.training.train_state.", "equinox.nn.", "scipy.interpolate.", "numpy.vectorize", "numpy.poly1d"),
     *("collections.namedtuple", "operator.itemgetter", "operator.attrgetter", "functools.partial"),
-    *("jax.custom_", "jax._src.", "jaxlib."),
+    *("jax.custom_", "jax._src.", "jaxlib.", "jax.vjp", "jax.linearize", "jax.linear_transpose", "jax.closure_convert"),
 )
 _DRAWING = _words("normal uniform exponential randint bernoulli gumbel laplace")
 _LISTED = {

@@ -61,9 +61,7 @@ def is_over_own_parts(iterable: ast.expr, scope: Scope) -> bool:
     method = scope.top.original
     attributes = {node.value: node for node in names.walk(iterable) if isinstance(node, ast.Attribute)}
     variables = [node for node in names.walk(iterable) if isinstance(node, ast.Name) and not scope.qualified(node.id)]
-    if method.run.eager_calls + method.run.traced_calls < OFTEN or any(
-        node.id != method.receiver for node in variables
-    ):
+    if method.run.calls < OFTEN or any(node.id != method.receiver for node in variables):
         return False
     paths = [syntax.text(attributes.get(node, node)) for node in variables]
     sizes = [seen.shape or (seen.scalar,) for path in paths for seen in method.run.at(syntax.line_of(iterable), path)]

@@ -148,7 +148,7 @@ def holder_of(node: ast.expr, scope: Scope, depth: int = 0) -> Holder | None:
         case ast.Call(ast.Name("super"), []) if scope.receiver:
             return Holder(scope, scope.receiver)
         case ast.Name(name):
-            owner = scope.owner_of(name) or scope.module.scope
+            owner = scope.home_of(name)
             stores = [n for n in owner.own_nodes if isinstance(n, ast.Name) and n.id == name and _is_stored(n)]
             if not stores or depth > _DEEPEST:
                 return None if stores else Holder(owner, name)

@@ -51,7 +51,7 @@ def _closed_over(region: Region, lifetime: Lifetime) -> Iterator[tuple[ast.expr,
                 yield node, lifetime.writes_to_attribute(facts.scope.module, node.attr)
             continue
         else:
-            owner = (facts.scope.owner_of(node.id) or facts.scope.module.scope).original
+            owner = facts.scope.home_of(node.id).original
             is_own = (node in in_block and node.id in own) or owner in entered or syntax.is_generated(owner.node)
             if owner.parent is None and facts.scope.unit.parent and node.id in facts.bound:
                 continue  # It belongs to a comprehension.

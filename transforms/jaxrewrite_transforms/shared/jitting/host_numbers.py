@@ -125,6 +125,8 @@ def _why_it_differs(node: ast.BinOp | ast.Compare, left: Numbers | None, right: 
                 return rounds if is_near or (may_be_near and both.is_float) else ""
         is_extreme = any(n and not 1 / _FAR_FROM_ONE < abs(n) < _FAR_FROM_ONE for n in both.examples)
         return rounds if is_extreme and not isinstance(node.op, ast.Add) else ""
+    if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Pow) and _is_a_decay(node.left, facts):
+        return ""
     factors = [syntax.integer(side) or 0 for side in (node.left, node.right)]
     is_large = both.is_data or any(abs(number) >= LARGE_FACTOR for number in both.examples)
     grows = isinstance(node.op, ast.Pow | ast.LShift) and (right is not None or is_large)
@@ -133,6 +135,12 @@ def _why_it_differs(node: ast.BinOp | ast.Compare, left: Numbers | None, right: 
     ):
         return "is exact in Python, and could overflow or truncate in 32 bits"
     return ""
+
+
+def _is_a_decay(base: ast.expr, facts: Facts) -> bool:
+    """Such as Adam's `beta`, whose powers shrink. It is far enough from 1 to be told from that in 32 bits."""
+    seen = facts.scope.run.at(syntax.line_of(base), path) if (path := syntax.path_of(base)) else ()
+    return bool(seen) and all(isinstance(one.scalar, float) and 0 < one.scalar < 1 - NEAR for one in seen)
 
 
 def _require_narrow(region: Region, name: str) -> None:

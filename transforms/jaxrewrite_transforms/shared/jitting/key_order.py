@@ -6,7 +6,7 @@ import ast
 from collections.abc import Iterator, Mapping, Sequence
 
 from jaxrewrite.api import Blocked, Held, Predicate, Scope, names, quoted, syntax
-from jaxrewrite_transforms.shared.jitting.accesses import EACH
+from jaxrewrite_transforms.shared.jitting.accesses import EACH, accesses
 from jaxrewrite_transforms.shared.jitting.region import Region
 
 _ORDERED_USES = ("list", "tuple", "enumerate", "zip", "iter", "next", "sum", "reversed", "map")
@@ -16,6 +16,10 @@ _VIEWS = ("items", "keys", "values")
 
 def require_unordered_inputs(region: Region, traced: Sequence[str]) -> None:
     parents = {child: node for node, _ in region.points for child in names.children(node)}
+    # A step refills these in place, and so they keep their order.
+    kept = {
+        (one.scope, syntax.path_of(one.node.value)) for slot in region.slots if not slot.field for one in slot.stores
+    }
     for node, facts in region.points:
         walked: list[ast.expr] = []
         match node:
@@ -25,30 +29,30 @@ def require_unordered_inputs(region: Region, traced: Sequence[str]) -> None:
                 walked = [arg for arg in args if facts.value(arg).kind == "dict"]
             case ast.For(_, source) | ast.comprehension(_, source) if facts.value(source).kind == "dict":
                 node, walked = source, [source] if syntax.path_of(source) else []
-        for part in walked:
+        for part in (part for part in walked if (facts.scope.original, syntax.path_of(part)) not in kept):
             is_given = not names.reads(part).isdisjoint({*traced, *facts.scope.parameters})
-            if facts.value(part).stage > 0 and is_given and not _goes_in_any_order(node, parents):
+            if facts.value(part).stage > 0 and is_given and not _goes_in_any_order(node, parents, facts.scope):
                 reason = f"jit rebuilds {quoted(part)} with its keys sorted, which changes their order"
                 raise Blocked(node, reason, "pass a list or a tuple")
 
 
-def _goes_in_any_order(items: ast.AST, parents: Mapping[ast.AST, ast.AST]) -> bool:
+def _goes_in_any_order(items: ast.AST, parents: Mapping[ast.AST, ast.AST], scope: Scope) -> bool:
     """Whether they are only added up, or each is stored under its own key."""
     user = parents.get(items)
     if isinstance(user, ast.For):
         key = next(iter(names.binds(user.target)), "")
-        return all(_stores_under(key, statement) for statement in user.body)
+        return all(_stores_under(key, statement, scope) for statement in user.body)
     if isinstance(user, ast.comprehension):
         made = parents.get(user)
         if isinstance(made, ast.DictComp):
-            return syntax.path_of(made.key) in names.binds(user.target)[:1] and not _has_draws(made)
+            return syntax.path_of(made.key) in names.binds(user.target)[:1] and not _has_draws(made, scope)
         user = parents.get(made) if made else None
     return isinstance(user, ast.Call) and syntax.path_of(user.func) in _ORDERLESS and len(user.args) == 1
 
 
-def _stores_under(key: str, statement: ast.stmt) -> bool:
+def _stores_under(key: str, statement: ast.stmt, scope: Scope) -> bool:
     targets = getattr(statement, "targets", None) or [getattr(statement, "target", None)]
-    if not isinstance(statement, ast.Assign | ast.AugAssign) or _has_draws(statement):
+    if not isinstance(statement, ast.Assign | ast.AugAssign) or _has_draws(statement, scope):
         return False
     tables = {syntax.text(one.value) for one in targets if isinstance(one, ast.Subscript)}
     items = (node for node in names.walk(statement) if isinstance(node, ast.Subscript))
@@ -56,10 +60,11 @@ def _stores_under(key: str, statement: ast.stmt) -> bool:
     return is_keyed and all(isinstance(one, ast.Subscript) for one in targets)
 
 
-def _has_draws(code: ast.AST) -> bool:
-    """A method may take the next key from a stream, so that the order of the calls counts."""
-    calls = (node for node in names.walk(code) if isinstance(node, ast.Call))
-    return any(not (call.args or call.keywords) and getattr(call.func, "attr", "") not in _VIEWS for call in calls)
+def _has_draws(code: ast.AST, scope: Scope) -> bool:
+    """A function may take the next key from a stream, so that the order of the calls counts."""
+    calls = [node for node in names.walk(code) if isinstance(node, ast.Call)]
+    is_bare = any(not (call.args or call.keywords) and getattr(call.func, "attr", "") not in _VIEWS for call in calls)
+    return is_bare or any(one.is_store for one in accesses(calls, scope.original))
 
 
 def require_unordered_result(region: Region, result: ast.expr) -> None:
@@ -130,9 +135,9 @@ def _onward(held: Held, user: ast.AST) -> Iterator[Held]:
 def _is_keyed(held: Held, user: ast.AST, parents: Mapping[ast.AST, ast.AST]) -> bool:
     call = parents.get(user) if isinstance(user, ast.keyword) else user
     if isinstance(user, ast.Attribute):
-        return user.attr not in _VIEWS or _goes_in_any_order(parents[user], parents)
+        return user.attr not in _VIEWS or _goes_in_any_order(parents[user], parents, held.scope)
     if isinstance(user, ast.For | ast.comprehension):
-        return bool(held.inside) or _goes_in_any_order(held.node, parents)
+        return bool(held.inside) or _goes_in_any_order(held.node, parents, held.scope)
     if isinstance(call, ast.Call):
         dotted = held.scope.dotted(call.func) or ""
         is_transformed = isinstance(call.func, ast.Call) or bool(held.scope.project.graph.at(call, held.scope))

@@ -31,7 +31,9 @@ def require_lasting(region: Region, name: str) -> None:
     function = region.facts.value(syntax.load(name)).definition
     if isinstance(function, Scope) and function.parent and function.parent.parent:
         assert isinstance(function.node, names.Function)
-        rebound = (n for n in names.captures(function.node) if _bindings(region.scope, n) > 1 or n in region.varying)
+        rebound = (
+            n for n in names.captures(function.node) if _bindings(function.home_of(n), n) > 1 or n in region.varying
+        )
         if stale := next(rebound, None):
             raise Blocked(function.node, f"`{name}` reads `{stale}`, which changes, and jit would keep its first value")
     region.site.rely_on(Predicate.STATIC_OBJECT, region.paths.get(name, name))
@@ -46,9 +48,11 @@ def _why_it_is_new(region: Region, name: str) -> str:
     root = syntax.root_of(values[0] if len(values) == 1 and syntax.path_of(values[0]) else source) or name
     if name in region.varying:
         return "may be another object at each step"
-    if root in names.binds(scope.body):
-        return f"is made anew in each of {heat.calls} calls" if heat.calls > _FEW_CALLS else ""
-    count = scope.run.objects_in(root)
+    home = scope.home_of(root) if scope is not scope.top else scope
+    if root in names.binds(home.body) and (home.parent or home is scope):
+        calls = home.run.eager_calls
+        return f"is made anew in each of {calls} calls" if calls > _FEW_CALLS else ""
+    count = home.run.objects_in(root)
     return f"was at least {count} different objects in the run" if heat.has_many_objects(root) else ""
 
 
@@ -87,7 +91,11 @@ _FROZEN_BASES = ("flax.linen.", "flax.struct.", "equinox.Module")
 
 
 def _bindings(scope: Scope, name: str) -> int:
-    stores = (n for n in scope.own_nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store) and n.id == name)
+    stores = (
+        n
+        for n in (scope.nodes if scope.parent else ())
+        if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store) and n.id == name
+    )
     return sum(1 for _ in stores) + (name in scope.parameters)
 
 

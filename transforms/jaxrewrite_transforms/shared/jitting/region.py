@@ -28,6 +28,8 @@ class Region:
     """For an input that stands for a field, such as `self.w`, that field."""
     varying: frozenset[str] = frozenset()
     """The inputs that a Python loop around it changes."""
+    counters: frozenset[str] = frozenset()
+    """Those of them that are Python integers, and so are better traced than static where they end a slice."""
     is_hot: bool = False
     """Whether a command was measured to lose time in it. Its recording is then taken to show what it gets."""
     taken_from: Mapping[str, str] = field(default_factory=dict)

@@ -93,7 +93,7 @@ def _placed(store: Access, lifetime: Lifetime) -> Holder:
     holder, scope, is_item = store.holder, lifetime.scope, isinstance(store.node, ast.Subscript)
     if (
         holder is None
-        or (scope.owner_of(holder.root) or scope.module.scope) is not holder.owner
+        or scope.home_of(holder.root) is not holder.owner
         or holder.root in names.binds(lifetime.statement)
         or holder.steps.count(EACH) > (not is_item)
         or _is_replaced(holder, lifetime)

@@ -224,6 +224,12 @@ def _changing_sources(region: Region, name: str) -> Iterator[str]:
                 yield source
 
 
+def is_called_in_a_loop(scope: Scope) -> bool:
+    """Outside jit, by the text. A recording knows better."""
+    eager = ((call, facts) for call, facts in scope.calls if not facts.scope.is_traced)
+    return not scope.run and any(varying_around(call, facts.scope) for call, facts in eager)
+
+
 def varying_around(call: ast.Call, caller: Scope) -> set[str]:
     """What the loops around a call change, but for one that walks a few values that are written out."""
     found: set[str] = set()

@@ -19,6 +19,8 @@ def made_traceable(region: Region, live: Iterable[str]) -> Region:
     site = region.site
     arrays = [name for name in region.inputs if region.facts.value(syntax.load(name)).stage == Stage.TRACED]
     arrays += [name for name in region.inputs if any(s.kind == "jax" for _, s in region.recorded_parts(name))]
+    cuts = [node for node in names.walk(region.block) if isinstance(node, ast.Slice)]
+    arrays += names.reads(cuts).intersection(region.inputs, region.counters)
     arrays = [name for name in arrays if not objects.holds_code(region, name)]
     region = replace(region, block=site.lower(region.block, traced_facts(region, arrays), live))
     asked: set[Scope] = set()
