@@ -61,6 +61,7 @@ class Predicate(Enum):
     SCALAR_OPERAND = "rank", "{0} is a scalar", _RAISES
     PURE = "pure", "{0} has no effects and can be traced", _DIFFERS
     PURE_AS_PASSED = "pure", "{0} has no effects and can be traced, like all that the project passes", _OUTSIDE
+    PURE_AS_TRACED = "pure", "{0} has no effects, as is usual for code under jit", _OUTSIDE
     PURE_AS_TRIED = "pure", "{0} has no effects, as it had none in a trial trace", _OUTSIDE
     STATELESS = "pure", "{0} is a function whose result depends only on its arguments", _OUTSIDE
     STATIC_INTEGER = "concrete", "{0} is an integer known at trace time", _RAISES

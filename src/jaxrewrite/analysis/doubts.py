@@ -11,7 +11,7 @@ from jaxrewrite.analysis.names import Comprehension, Function, binds, children, 
 from jaxrewrite.analysis.obstacles import Blocked, quoted
 from jaxrewrite.analysis.scope import Scope
 from jaxrewrite.analysis.syntax import changed, header_of, is_generated, line_of, text
-from jaxrewrite.assumptions import Assumption, Predicate
+from jaxrewrite.assumptions import Assumption, IfFalse, Predicate
 from jaxrewrite.model import Effect, TrialTrace
 
 MOVE_IT = "move it out of the loop or branch, or collect the values and handle them afterwards"
@@ -33,16 +33,25 @@ class Doubt:
     """What the text alone has to say of it."""
     calls: tuple[tuple[ast.Call, bool], ...] = ()
     """Those that lead to it, innermost first, each with whether it stays in one file."""
+    is_likely: bool = False
+    """Whether there is a sign of an effect, and not only no sign of none."""
 
     def within(self, call: ast.Call, same_file: bool) -> Doubt:
         return replace(self, calls=(*self.calls, (call, same_file)))
 
-    def settled(self) -> Blocked | Assumption:
+    def settled(self, *, is_under_jit: bool) -> Blocked | Assumption:
+        """Code under jit already runs only once for all its calls, so without a trial the check decides."""
         trace = _trial(self.node, self.facts) if self.facts.scope.run.can_trace else None
         found = self._judged(trace) if trace else self.untried
+        if not trace and is_under_jit and not self.is_likely and isinstance(self.node, ast.Call):
+            found = found if isinstance(found, Assumption) and found.if_false is IfFalse.OUTSIDE else self._trusted()
         for call, same_file in self.calls:
             found = found.within(call, same_file) if isinstance(found, Blocked) else found
         return found
+
+    def _trusted(self) -> Assumption:
+        assert isinstance(self.node, ast.Call)
+        return Assumption.that(Predicate.PURE_AS_TRACED, text(self.node.func), function=self.facts.scope.name)
 
     def _judged(self, trace: TrialTrace) -> Blocked | Assumption:
         node = self.node

@@ -20,12 +20,13 @@ from jaxrewrite.analysis.library import (
     is_array_function,
     is_pure,
     is_stateless_layer,
+    makes_an_iterator,
     transform_named,
     writes_to_an_argument,
 )
 from jaxrewrite.analysis.library.arguments import MORE_METHODS
 from jaxrewrite.analysis.names import Function, binds, children, reads, walk, walk_scope
-from jaxrewrite.analysis.naming import Named
+from jaxrewrite.analysis.naming import Named, last_word
 from jaxrewrite.analysis.obstacles import Blocked, LayerUse, Printing, Storing, quoted
 from jaxrewrite.analysis.parsing import NEWER
 from jaxrewrite.analysis.scope import Scope
@@ -57,11 +58,11 @@ def effects(
         else:
             yield found
     # Last, since most callers stop at the first effect, and a trial takes time.
-    yield from (doubt.settled() for doubt in doubts)
+    yield from (doubt.settled(is_under_jit=facts.scope.is_under_jit) for doubt in doubts)
 
 
 def _effects(block: Sequence[ast.stmt], facts: Facts, own: frozenset[str], stack: tuple[Scope, ...]) -> Iterator[Found]:
-    made, called = frozenset(binds(block)), set[ast.AST]()
+    made, called, doubted = frozenset(binds(block)), set[ast.AST](), set[ast.AST]()
     for node, here in facts.visit(block):
         called.update([node.func] if isinstance(node, ast.Call) else ())
         for source in _walked_by(node, here):
@@ -91,6 +92,13 @@ def _effects(block: Sequence[ast.stmt], facts: Facts, own: frozenset[str], stack
                 yield Storing(node, f"it stores to {quoted(node)}, which outlives it", node)
             case ast.AugAssign(ast.Name(name)) if name not in own and here.value(node.target).kind in ("list", "numpy"):
                 yield Blocked(node, f"it changes `{name}` in place", f"write `{name} = {name} + ...` if a copy will do")
+            case ast.Expr(ast.Call(ast.Attribute(ast.Name(name), method)) as call) if (
+                stack and method in MUTATORS and name not in own and _holds_a_result(name, here.scope)
+            ):
+                yield Doubt(call, here, Blocked(node, f"{quoted(call.func)} is called for its effect", MOVE_IT))
+                doubted.add(call)
+            case ast.Call() if node in doubted:
+                pass
             case ast.Expr(ast.Call() as call) if root_of(call.func) not in own and not _is_check(call, here):
                 yield from _of_call(call, here, own, stack)
                 yield Blocked(node, f"{quoted(call.func)} is called for its effect", MOVE_IT)
@@ -106,6 +114,19 @@ def _effects(block: Sequence[ast.stmt], facts: Facts, own: frozenset[str], stack
                 if node in called and here.scope.callee(node, here):
                     continue  # It was judged with what that call gives it.
                 yield from _of_function(function, ast.Call(node, [], []), here, stack)
+
+
+def _holds_a_result(name: str, scope: Scope) -> bool:
+    """Whether a variable only ever holds what a call in its function has returned, or a part of that."""
+    given = [node.value for node in scope.own_nodes if isinstance(node, ast.Assign) and name in binds(node)]
+    parts = (root_of(value) if path_of(value) else None for value in given if not isinstance(value, ast.Call))
+    is_made = all(part and part != name and _is_only_called_for(part, scope) for part in parts)
+    return bool(given) and name not in scope.parameters and is_made
+
+
+def _is_only_called_for(name: str, scope: Scope) -> bool:
+    given = [node.value for node in scope.own_nodes if isinstance(node, ast.Assign) and name in binds(node)]
+    return bool(given) and name not in scope.parameters and all(isinstance(value, ast.Call) for value in given)
 
 
 def _is_jax_array(node: ast.expr, facts: Facts) -> bool:
@@ -233,11 +254,14 @@ def _of_targets(node: ast.Call, function: ast.expr, facts: Facts, stack: tuple[S
             yield from () if is_linen else _of_function(callee, call, facts, stack)
         elif origin.is_instance and origin.dotted.startswith(LAYER_LIBRARIES):
             yield from () if is_stateless_layer(origin.dotted) else [_layer_call(call, origin.dotted, node)]
+        elif makes_an_iterator(origin.dotted) and not isinstance(function, ast.Attribute):
+            continue  # What is called is one of its items.
         elif origin.dotted and not _is_known_pure(origin.dotted, origin.is_instance):
             reason = f"{quoted(function)} may come from `{origin.dotted}`, which is not known to be free of effects"
             # A trial shows only the one that the run passed.
             can_be_tried = len(found) == 1 and origin.dotted.partition(".")[0] not in _TABULATED
-            yield Doubt(node, facts, Blocked(call, reason, MOVE_IT)) if can_be_tried else Blocked(call, reason, MOVE_IT)
+            unknown, is_likely = Blocked(call, reason, MOVE_IT), Named.EFFECT.fits(last_word(origin.dotted))
+            yield Doubt(node, facts, unknown, is_likely=is_likely) if can_be_tried else unknown
         elif isinstance(origin.what, ast.Attribute) and origin.what.attr in MUTATORS - {"update", "add", "sort"}:
             yield Blocked(call, f"{quoted(function)} may be {quoted(origin.what)}, which has an effect", MOVE_IT)
 
@@ -271,7 +295,9 @@ def _of_function(callee: Scope, call: ast.Call | None, facts: Facts, stack: tupl
     base = callee.module.layer_base(callee.owner)
     if call and base.startswith(LINEN) and callee.owner is not facts.scope.top.owner:
         yield LayerUse(call, base)  # Its `setup` runs at its first call.
-    for effect in found:
+    # A function with a jit of its own has its effects once for each trace, however often it is called.
+    is_once = facts.scope.is_under_jit and "jax.jit" in callee.decorators
+    for effect in (one for one in found if not (is_once and type(one) is Blocked)):
         if isinstance(effect, LayerUse) and _is_compact(callee):
             # A compact method numbers its layers afresh on each call, and so finds those of the first.
             effect = LayerUse(effect.call, effect.dotted)
@@ -316,7 +342,11 @@ def _of_library(call: LibraryCall, facts: Facts) -> Iterator[Found]:
         yield Blocked(node, f"`{name}` has an effect", advice)
     elif not (call.library == "method" or is_pure(name) or is_array_function(name)):
         unknown = Blocked(node, f"{quoted(node.func)} is not known to be free of effects", MOVE_IT)
-        yield unknown if name.partition(".")[0] in _TABULATED else Doubt(node, facts, unknown)
+        yield (
+            unknown
+            if name.partition(".")[0] in _TABULATED
+            else Doubt(node, facts, unknown, is_likely=Named.EFFECT.fits(call.name))
+        )
 
 
 def _is_followed(function: ast.expr, scope: Scope) -> bool:
@@ -342,7 +372,7 @@ def _of_unknown(node: ast.Call, facts: Facts) -> Found | None:
         return None if _is_followed(node.func, scope) else LayerUse(node, "")
     is_followed = _is_followed(node.func, scope)
     if not is_followed and (Named.EFFECT.fits(words[-1]) or any(map(Named.STATEFUL_OBJECT.fits, words[:-1]))):
-        return Doubt(node, facts, Blocked(node, f"{quoted(node.func)} probably has an effect", MOVE_IT))
+        return Doubt(node, facts, Blocked(node, f"{quoted(node.func)} probably has an effect", MOVE_IT), is_likely=True)
     if scope.uses_torch and isinstance(node.func, ast.Attribute) and facts.value(node.func.value).kind == "array":
         is_plain = is_pure(f"torch.{node.func.attr}") or node.func.attr in (*MORE_METHODS, *_TENSOR_METHODS)
         return None if is_plain else Blocked(node, f"{quoted(node.func)} is not known to be free of effects", MOVE_IT)
@@ -387,5 +417,5 @@ def _is_fresh(node: ast.expr, facts: Facts) -> bool:
     if isinstance(node, ast.BinOp):
         return isinstance(node.left, ast.List)
     if isinstance(node, ast.Call):
-        return facts.qualified(node.func) in ("dict", "list") or getattr(node.func, "attr", "") == "copy"
-    return isinstance(node, ast.List | ast.Dict | ast.ListComp | ast.DictComp)
+        return facts.qualified(node.func) in ("dict", "list", "set") or getattr(node.func, "attr", "") == "copy"
+    return isinstance(node, ast.List | ast.Dict | ast.Set | ast.ListComp | ast.DictComp | ast.SetComp)

@@ -201,6 +201,17 @@ class Scope:
         return is_passed or any((self.qualified(name) or "").startswith("torch") for name in spelt)
 
     @property
+    def is_under_jit(self) -> bool:
+        """Whether a `jit` above it traces it already, or `--entry` says that one will."""
+        if self.parent and self.original is self and (is_generated(self.node) or isinstance(self.node, ast.Lambda)):
+            return self.parent.is_under_jit
+        return bool(self.parent) and any(root.transform.compiles for root in self.summary.roots_above)
+
+    @property
+    def is_entry(self) -> bool:
+        return bool(self.parent) and self.project.is_entry(self.top.original)
+
+    @property
     def only_runs_jitted(self) -> bool:
         return self.summary.only_runs_jitted
 

@@ -108,7 +108,9 @@ def attempt(
         return is_skipped or home.directives.silence(statement, rule)
 
     def start(*, may_recompile: bool = True) -> Session:
-        return Session(composition, scope, file.options, file.rules, is_silenced, form, triggers, may_recompile)
+        return Session(
+            composition, scope, file.options_for(scope), file.rules, is_silenced, form, triggers, may_recompile
+        )
 
     def run(session: Session) -> Attempt:
         return Attempt(workspace, file, session, old, _rewritten(session, demanded, converted(scope.body, conversions)))

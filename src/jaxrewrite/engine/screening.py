@@ -44,14 +44,14 @@ class Screen:
                     yield scope, triggers
 
     def _pays(self, rule: Rule, scope: Scope) -> bool:
-        options = self._options
+        options = self._file.options_for(scope)
         if not options.quiet or options.explains or options.port or scope.observed or rule.traced_only:
             return True
         sites = [node for node in _nodes(scope) if rule.trigger(node)]
         return any(map(rule.is_promising, sites)) or bool(sites and scope.summary.blockers)
 
     def _may_apply(self, rule: Rule, scope: Scope) -> bool:
-        source, options = self._module.source_of(scope), self._options
+        source, options = self._module.source_of(scope), self._file.options_for(scope)
         if not (self._module.mentions_jax or options.port or scope.is_traced):
             scripted = not options.quiet or "jit.script" in source
             return rule.name.startswith("search-") and scripted and bool(TORCH_SEARCH.search(source))

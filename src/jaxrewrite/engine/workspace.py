@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from jaxrewrite.analysis.scope import Scope
 from jaxrewrite.api import Rule
 from jaxrewrite.engine.directives import Directives
 from jaxrewrite.engine.registry import installed_rules
@@ -18,6 +19,10 @@ class File:
     options: Options
     rules: Sequence[Rule]
     directives: Directives
+
+    def options_for(self, scope: Scope) -> Options:
+        """An entry has been asked for by name."""
+        return replace(self.options, quiet=False) if scope.is_entry else self.options
 
 
 class Workspace:

@@ -6,6 +6,7 @@ import ast
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from jaxrewrite.analysis.library import PYTREE_BASES
 from jaxrewrite.analysis.scope import Scope
 from jaxrewrite.analysis.syntax import text
 
@@ -76,3 +77,10 @@ class Classes:
         """What a call of a class without `__init__` gives each field."""
         order = dict.fromkeys(name for name, _, _ in self.fields(cls))
         return dict(zip(order, call.args, strict=False)) | {item.arg: item.value for item in call.keywords if item.arg}
+
+    def is_tree(self, cls: ast.ClassDef) -> bool:
+        """Whether its objects may be pytrees."""
+        home = self.homes[cls]
+        ancestry, is_registered = home.ancestry(cls), any("register_" in line for line in home.lines)
+        has_foreign_base = any(name and not name.startswith(("dataclasses.", "abc.", "object")) for name in ancestry)
+        return is_registered or has_foreign_base or any(mark in name for name in ancestry for mark in PYTREE_BASES)

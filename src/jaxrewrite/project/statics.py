@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from jaxrewrite.analysis.evidence import declared_or_used
 from jaxrewrite.analysis.facts import Facts
-from jaxrewrite.analysis.library import METADATA, OPS, PYTREE_BASES
+from jaxrewrite.analysis.library import METADATA, OPS
 from jaxrewrite.analysis.names import Comprehension, binds, children, parameters, reads, walk, walk_scope
 from jaxrewrite.analysis.scope import Scope
 from jaxrewrite.analysis.syntax import appended, definitions_in, is_constant, root_of, text
@@ -130,7 +130,7 @@ def _made_static(function: Scope, wrappers: tuple[Wrapper, ...]) -> Iterator[str
     is_left_out = {name for name in passed if name in function.defaults and not passed[name] and (calls or is_own)}
     possible = {name for name in passed if _may_be_static(function, name, passed[name])} - is_left_out
     wanted = {name for name in possible if any(_cannot_be_traced(value, function) for _, value in passed[name])}
-    if function.receiver in possible and function.owner and not _is_tree(function.owner, function):
+    if function.receiver in possible and function.owner and not function.project.classes.is_tree(function.owner):
         wanted.add(str(function.receiver))
     for need in needs if possible else ():
         names = need.names.intersection(traced) - is_left_out
@@ -182,13 +182,6 @@ def _is_hashable(value: Value, scope: Scope) -> bool:
     return all(_is_hashable(item, scope) for item in value.items or ())
 
 
-def _is_tree(cls: ast.ClassDef, scope: Scope) -> bool:
-    classes, ancestry = scope.project.classes, scope.module.ancestry(cls)
-    is_registered = any("register_" in line for line in classes.homes[cls].lines)
-    has_foreign_base = any(name and not name.startswith(("dataclasses.", "abc.", "object")) for name in ancestry)
-    return is_registered or has_foreign_base or any(mark in name for name in ancestry for mark in PYTREE_BASES)
-
-
 def _is_constant_object(cls: ast.ClassDef, scope: Scope) -> bool:
     """Whether it can be hashed, and nothing sets an attribute of it afterwards, which jit would not notice."""
     classes, ancestry = scope.project.classes, scope.module.ancestry(cls)
@@ -197,7 +190,7 @@ def _is_constant_object(cls: ast.ClassDef, scope: Scope) -> bool:
     if any(name.endswith("dataclass") for name in ancestry):
         if not any("frozen=True" in text(decorator) for decorator in cls.decorator_list):
             return False
-    elif _is_tree(cls, scope) or classes.member(cls, "__eq__"):
+    elif scope.project.classes.is_tree(cls) or classes.member(cls, "__eq__"):
         return False
     nodes = (node for one in (*classes.lineage(cls), *classes.subclasses(cls)) for node in walk(one))
     fields = {node.attr for node in nodes if isinstance(node, ast.Attribute) and root_of(node.value) in ("self", "cls")}
@@ -207,7 +200,9 @@ def _is_constant_object(cls: ast.ClassDef, scope: Scope) -> bool:
 def _cannot_be_traced(value: Value, scope: Scope) -> bool:
     is_plain_object = value.kind == "object" and isinstance(value.definition, ast.ClassDef)
     is_function = value.kind == "callable" and value.definition is not None
-    return value.kind == "str" or is_function or (is_plain_object and not _is_tree(value.definition, scope))
+    return (
+        value.kind == "str" or is_function or (is_plain_object and not scope.project.classes.is_tree(value.definition))
+    )
 
 
 def _suits(need: Need, passed: list[tuple[ast.expr | None, Value]], jit: Wrapper) -> bool:

@@ -212,6 +212,12 @@ def _costs_nothing(site: Site) -> bool:
 
 
 def _report(site: Site, rule: Rule, obstacle: Blocked) -> None:
+    is_loop = isinstance(site.statement, ast.For | ast.While)
+    if is_loop and site.scope.is_entry and not isinstance(obstacle, PassedOver):
+        at = f"line {obstacle.line}: " * (obstacle.line not in (0, site.statement.lineno))
+        why = "; ".join(filter(None, (obstacle.reason, obstacle.advice)))
+        site.remark(rule.name, f"this loop stays in Python under jit, and is not rewritten: {at}{why}")
+        return
     where = site.finding(rule.name, "")
     refusal = Refusal(
         rule=rule.name,

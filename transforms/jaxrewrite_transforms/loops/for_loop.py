@@ -11,6 +11,7 @@ from jaxrewrite_transforms.loops import diagonals, idle_arms, pairs
 from jaxrewrite_transforms.shared.iteration import taps
 from jaxrewrite_transforms.shared.iteration.normalise import normalised
 from jaxrewrite_transforms.shared.iteration.steps import iteration_of
+from jaxrewrite_transforms.shared.iteration.trimming import without_progress_bar
 from jaxrewrite_transforms.shared.iteration.worth import (
     ROLLING,
     fills_an_array,
@@ -31,6 +32,7 @@ MESSAGES = {
 
 
 def rewrite_for(site: Site) -> Rewrite | None:
+    site = without_progress_bar(site)
     loop = site.statement
     assert isinstance(loop, ast.For)
     if not all(isinstance(leave, ast.Continue) for leave in syntax.loop_exits(loop.body)):

@@ -1,4 +1,4 @@
-"""Whether code is too costly to run where the original skipped it."""
+"""What code costs: to run where the original skipped it, and to trace once more."""
 
 from __future__ import annotations
 
@@ -35,3 +35,15 @@ def _is_costly_function(callee: Scope, facts: Facts, depth: int) -> bool:
 def _is_passed_in(function: ast.expr, facts: Facts) -> bool:
     is_method_of_array = isinstance(function, ast.Attribute) and facts.value(function.value).numeric
     return syntax.root_of(function) in facts.scope.top.parameters and not is_method_of_array
+
+
+def operations_in(block: Block, facts: Facts, depth: int = 0) -> int:
+    """About how many equations it adds to a trace, with the functions that it calls or hands on."""
+    count, entered = 0, set[Scope]()
+    for node, here in facts.visit(block):
+        count += isinstance(node, ast.Call | ast.BinOp | ast.Compare | ast.Subscript)
+        if isinstance(node, ast.Name | ast.Attribute) and depth < _MOST_DEPTH:
+            if (callee := here.scope.callee(node, here)) and callee not in entered:
+                entered.add(callee)
+                count += operations_in(callee.body, callee.entry(with_callers=False), depth + 1)
+    return count

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import ast
+import itertools
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from jaxrewrite.analysis.syntax import keyword
+from jaxrewrite.analysis.syntax import is_constant, keyword
 
 Dtype = Literal["bool", "int", "float", "key"]
 Role = Literal["elementwise", "reduction", "constructor", "like", "same_shape", "other"]
@@ -227,7 +228,11 @@ class LibraryCall:
         positions += tuple(k for k in settings if k not in positions)
         words = CONCRETE_KEYWORDS.union(settings.values())
         named = [item.value for item in self.node.keywords if item.arg in words]
-        return [self.args[k] for k in positions if k < len(self.args)] + named
+        if self.name == "delete" and is_constant(keyword(self.node, "assume_unique_indices"), True):
+            return named
+        # Nothing shows which of the values behind a `*` is the one in question.
+        shown = list(itertools.takewhile(lambda arg: not isinstance(arg, ast.Starred), self.args))
+        return [shown[k] for k in positions if k < len(shown)] + named
 
     def with_args(self, args: list[ast.expr]) -> ast.Call:
         if self.library == "method":

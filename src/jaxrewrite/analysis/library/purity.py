@@ -19,7 +19,7 @@ MUTATORS = _words("""
     """)
 PURE_BUILTINS = _words("""
     abs all any bool callable complex dict divmod enumerate filter float frozenset getattr hasattr int isinstance len
-    list map max min pow range reversed round slice sorted str sum tuple type zip
+    list map max min pow range reversed round set slice sorted str sum tuple type zip
     """)
 HOST_RANDOM = ("numpy.random", "random.", "secrets.", "torch.rand", "torch.normal", "torch.bernoulli")
 """Only for the wording of a refusal, and to know what a step leaves to Python. None of them is listed as pure."""
@@ -31,7 +31,7 @@ HOST_MODULES = ("matplotlib.", "logging.", "json.", "pandas.", "wandb.", "numpy.
 _OF_JAX = "numpy lax nn random scipy ops image tree tree_util flatten_util dtypes"
 _FUNCTIONAL = (
     *(f"jax.{private}{part}." for part in _words(_OF_JAX) for private in ("", "_src.")),
-    *(f"jax.experimental.{part}." for part in ("ode", "sparse", "jet")),
+    *(f"jax.experimental.{part}." for part in ("ode", "sparse", "jet", "optimizers", "stax")),
     *(f"torch.{part}." for part in ("linalg", "special", "fft")),
     *("jax.example_libraries.", "math.", "cmath.", "itertools.", "optax.", "einops.", "numpyro.distributions."),
     *("equinox.filter_", "chex.assert_shape", "chex.assert_rank", "chex.assert_type", "chex.assert_equal_shape"),

@@ -162,7 +162,12 @@ def _field(node: ast.AST, name: str, record: str) -> ast.expr | None:
         case ast.ListComp(
             ast.Attribute() | ast.Subscript() as value, [ast.comprehension(ast.Name(item), ast.Name(source), [])]
         ):
-            if source == name and syntax.path_of(value) and syntax.root_of(value) == item:
+            is_numbered = isinstance(value, ast.Subscript) and syntax.integer(value.slice) is not None
+            if (
+                source == name
+                and syntax.path_of(value.value if is_numbered else value)
+                and syntax.root_of(value) == item
+            ):
                 field: ast.expr = syntax.substitute(value, {item: record})
                 return field
     return None

@@ -136,7 +136,11 @@ def _use(site: Site, node: ast.expr, parents: dict[ast.AST, ast.AST], facts: Fac
             return "grows" if parent.attr == "append" else "length"
     if editable and site.place.loops and (added := syntax.appended(above)) and added[1] == "append":
         return "converts"
-    if editable and isinstance(parent, ast.Starred) and _stacks_leaves(above, facts):
+    if (
+        editable
+        and isinstance(parent, ast.Starred)
+        and _stacks_leaves(above, facts.after(s for s in site.following if isinstance(s, ast.FunctionDef)))
+    ):
         return "pytrees"
     advice = "if an array will do, end with jnp.stack"
     raise Blocked(node, f"{quoted(parent)} needs {quoted(node)} to stay a Python list", advice)
@@ -148,7 +152,10 @@ def _stacks_leaves(node: ast.AST, facts: Facts) -> bool:
     if not found or not found.qualified.startswith("jax.tree") or len(found.args) != 2:
         return False
     function = found.args[0]
-    inner = facts.call(function.body) if isinstance(function, ast.Lambda) and function.args.vararg else None
+    if not (isinstance(function, ast.Lambda) and function.args.vararg):
+        return False
+    helper = facts.scope.callee(function.body.func, facts) if isinstance(function.body, ast.Call) else None
+    inner = facts.call(getattr(helper.body[0], "value", function) if helper and not helper.body[1:] else function.body)
     return bool(
         inner
         and inner.name in ("stack", *CONVERSIONS)

@@ -6,7 +6,7 @@ import ast
 from collections.abc import Callable, Sequence
 from functools import reduce
 
-from jaxrewrite.api import Block, Poly, Site, Update, assign, call, names, syntax
+from jaxrewrite.api import Block, Poly, Predicate, Site, Update, assign, call, names, syntax
 from jaxrewrite_transforms.shared.iteration import (
     bindings,
     chunks,
@@ -21,6 +21,7 @@ from jaxrewrite_transforms.shared.iteration import (
     segments,
     skipped_reads,
     taps,
+    trimming,
 )
 from jaxrewrite_transforms.shared.iteration.named_slices import without_named_slices
 from jaxrewrite_transforms.shared.iteration.steps import iteration_of
@@ -118,6 +119,37 @@ def _tuple_unpacked(site: Site, loop: ast.For) -> Normalised | None:
 
 def _slices_written_out(site: Site, loop: ast.For) -> Normalised | None:
     new = syntax.changed(loop, body=without_named_slices(loop.body, site.facts))
+    return None if new is loop else _with(site, new)
+
+
+def _one_row_left_out(site: Site, loop: ast.For) -> Normalised | None:
+    """`jnp.concatenate([x[:i], x[i + 1 :]])` has one shape, though its parts have not."""
+    counted, index = site.facts.call(loop.iter), syntax.text(loop.target)
+    if not (counted and counted.qualified == "range" and len(counted.args) == 1) or index in names.binds(loop.body):
+        return None
+
+    def choose(node: ast.AST) -> ast.expr | None:
+        found = site.facts.call(node)
+        axis = found and found.library == "jax" and found.argument(1 + (found.name == "delete"), "axis")
+        if not found or found.library != "jax" or not found.args or syntax.is_generated(node):
+            return None
+        match found.name, found.args[0]:
+            case "concatenate" | "concat", ast.List([ast.Subscript(array), _]) | ast.Tuple([ast.Subscript(array), _]):
+                parts = site.expr("[x[:i], x[i + 1 :]]", x=array, i=index)
+                is_row = all(map(syntax.same, names.children(found.args[0])[:2], names.children(parts)[:2]))
+                is_row &= not axis or syntax.integer(axis) == 0
+            case "delete", array:
+                is_row = bool(axis) and syntax.integer(axis or node) == 0 and syntax.path_of(found.args[1]) == index
+            case _:
+                return None
+        if not is_row or not syntax.path_of(array) or syntax.root_of(array) in names.binds(loop):
+            return None
+        size, count = site.facts.value(array).size(), site.facts.poly(counted.args[0])
+        if not (size and count and site.facts.ranges.proves(size - count)):
+            site.rely_on(Predicate.HAS_ENTRIES, array, counted.args[0], value=0)
+        return site.expr("jnp.delete(x, i, axis=0, assume_unique_indices=True)", x=array, i=index)
+
+    new = syntax.replace(loop, choose)
     return None if new is loop else _with(site, new)
 
 
@@ -256,6 +288,8 @@ def _static_bounds(site: Site, loop: ast.For) -> Normalised | None:
 
 
 STEPS: tuple[Callable[[Site, ast.For], Normalised | None], ...] = (
+    trimming.without_deletions,
+    _one_row_left_out,
     bindings.plainly_bound,
     padding.padded_to_its_last_length,
     collections.fused_with_its_reader,

@@ -7,6 +7,7 @@ import math
 import re
 
 from jaxrewrite.api import Blocked, Named, PassedOver, Scope, Site, Stage, Update, names, quoted, syntax
+from jaxrewrite_transforms.shared.costs import operations_in
 from jaxrewrite_transforms.shared.iteration import taps
 from jaxrewrite_transforms.shared.iteration.steps import used_as_object
 
@@ -17,6 +18,7 @@ MANY_TAPS = 25
 OFTEN = 100
 """Compiling takes about as long as dispatching a few operations this many times."""
 ROLLING = "rolls taps"
+_FEWEST_STEPS, _MANY_OPERATIONS = 3, 64
 
 
 def require_worthwhile(site: Site, loop: ast.For) -> None:
@@ -28,7 +30,11 @@ def require_worthwhile(site: Site, loop: ast.For) -> None:
     exits = [leave for leave in syntax.loop_exits(loop.body) if not isinstance(leave, ast.Continue)]
     if taps.KEEP in site.place.hints and taps.is_tap_loop(loop, site.place.varying | site.place.outer):
         raise PassedOver(loop, "it is rewritten after the loops around it")
-    if is_short(site, loop) and not (exits and site.wants_tracing) and not _has_many_taps(site, loop):
+    if (
+        is_short(site, loop)
+        and not (exits and site.wants_tracing)
+        and not (_has_many_taps(site, loop) or has_heavy_steps(site, loop))
+    ):
         raise PassedOver(loop, "it is a short loop of constant length")
     if (
         (site.place.loops or (site.scope.transforms and site.scope is not site.scope.top))
@@ -54,6 +60,14 @@ def require_worthwhile(site: Site, loop: ast.For) -> None:
 def is_short(site: Site, loop: ast.For) -> bool:
     steps = _constant_steps(site, loop.iter)
     return steps is not None and steps <= SHORT
+
+
+def has_heavy_steps(site: Site, loop: ast.For) -> bool:
+    """A loop costs its steps times its body. Only steps that need nothing of each other are worth it when few."""
+    count, carried = _constant_steps(site, loop.iter) or 0, names.live_before(loop.body) & set(names.binds(loop.body))
+    if count < _FEWEST_STEPS or carried or site.required or not site.scope.is_under_jit:
+        return False
+    return count * operations_in(loop.body, site.facts.in_step(loop)) >= _MANY_OPERATIONS
 
 
 def is_over_own_parts(iterable: ast.expr, scope: Scope) -> bool:

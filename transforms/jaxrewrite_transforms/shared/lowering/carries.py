@@ -112,10 +112,17 @@ def _require_pytree(site: Site, name: str, first: Value, later: Value) -> None:
     if sizes[0] and sizes[1] and (sizes[0] - sizes[1]).constant:
         raise Blocked(site.statement, f"the length of `{name}` changes from step to step", _FILL)
     if first.kind == later.kind == "list" and later.items is None:
-        _require_seen_steady(site, name, site.statement, "length")
+        if _steps(site, name) or not site.scope.is_under_jit or _is_lengthened(name, site.statement):
+            _require_seen_steady(site, name, site.statement, "length")
     if first.kind == "dict" and first.definition != values.ORDERED:
         if walked := dicts.walk_of(name, site):
             raise Blocked(walked, f"JAX would sort the keys of `{name}`, and this depends on their order")
+
+
+def _is_lengthened(name: str, loop: ast.stmt) -> bool:
+    """In sight. If only a callee may do that, `scan` raises."""
+    stores = [one for one in names.walk_scope(loop) if isinstance(one, ast.Assign) and name in names.binds(one)]
+    return not stores or not all(isinstance(one.value, ast.Call) for one in stores)
 
 
 def require_fixed_shapes(site: Site, body: Block, carries: list[str], facts: Facts) -> None:

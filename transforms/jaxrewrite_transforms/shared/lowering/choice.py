@@ -6,7 +6,7 @@ import ast
 from collections.abc import Iterator
 from contextlib import suppress
 
-from jaxrewrite.api import Block, Blocked, PassedOver, Poly, Predicate, assign, names, quoted, syntax, tidy
+from jaxrewrite.api import MUTATORS, Block, Blocked, PassedOver, Poly, Predicate, assign, names, quoted, syntax, tidy
 from jaxrewrite_transforms.shared.devices import Fast
 from jaxrewrite_transforms.shared.iteration.steps import Input
 from jaxrewrite_transforms.shared.iteration.summary import Loop
@@ -28,6 +28,14 @@ def in_best_form(
     loop, site, steps = work.loop, work.loop.site, work.loop.steps
     if not carries and not work.outputs:
         raise PassedOver(loop.node, "nothing that it computes is used")
+    if (
+        not carries
+        and not inputs
+        and steps.index not in names.reads(work.body)
+        and not layers
+        and _calls_the_project(loop)
+    ):
+        raise PassedOver(loop.node, "every step makes the same call, as a loop for timing does")
     if loop.has_traced_bounds:
         return _with_traced_bounds(work, inputs, carries, peel)
     # A batched division is compiled with the reciprocal, barrier or not.
@@ -72,6 +80,12 @@ def in_best_form(
     if mapped and not step.length:
         return "lax.map", *forms.as_map(step, batched=has_inner_reduction and not one_by_one), needs_steps
     return "scan", *forms.as_scan(step, peel), needs_steps
+
+
+def _calls_the_project(loop: Loop) -> bool:
+    calls = ((node, facts) for node, facts in loop.inside.visit(loop.node.body) if isinstance(node, ast.Call))
+    own = (node for node, facts in calls if not (facts.call(node) or syntax.Update.of(node)))
+    return any(getattr(node.func, "attr", "") not in MUTATORS for node in own)
 
 
 def _on_whole_arrays(work: Lifting, inputs: list[Input]) -> tuple[Block, bool] | None:

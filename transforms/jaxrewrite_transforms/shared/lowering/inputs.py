@@ -65,7 +65,9 @@ class Extraction:
     def _input(self, found: Window, source: ast.expr, facts: Facts) -> str:
         site, array = self.loop.site, found.read(self.loop)
         kind = facts.value(source).kind
-        if kind != "array":
+        if self._is_list_of_records(source):
+            array = site.expr("jax.tree.map(lambda *leaves: jnp.stack(leaves), *items)", items=array)
+        elif kind != "array":
             # `scan` would take a list for a pytree, and walk inside its items.
             array = syntax.replace(array, {source: site.expr("jnp.asarray(x)", x=source)}.get)
         if kind == "unknown":
@@ -82,6 +84,15 @@ class Extraction:
             self.inputs[key] = Input(ast.Name(name, ast.Store()), array, found.axis, found.exact)
             self.needs_steps |= found.needs_steps
         return syntax.text(self.inputs[key].target)
+
+    def _is_list_of_records(self, source: ast.expr) -> bool:
+        """Of what a function returned, which a step unpacks. The parts may differ in shape."""
+        statements = [node for node in self.loop.site.scope.own_nodes if isinstance(node, ast.Assign)]
+        made = (one.value for one in statements if syntax.text(source) in names.binds(one))
+        items = (one.value for one in statements if isinstance(one.targets[0], ast.Tuple))
+        return any(isinstance(one, ast.ListComp) and isinstance(one.elt, ast.Call) for one in made) and any(
+            isinstance(item, ast.Subscript) and syntax.same(item.value, source) for item in items
+        )
 
 
 def _all_binds(body: Block) -> frozenset[str]:

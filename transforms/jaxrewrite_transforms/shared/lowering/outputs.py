@@ -69,6 +69,7 @@ class Lifting:
 
 def lift_growth(work: Lifting) -> None:
     """Lists and arrays that get longer at each step."""
+    _gather_pieces(work)
     additions = {statement: found for statement in work.body if (found := grown(statement, work.loop.inside))}
     local = set(names.binds([s for s in work.body if s not in additions]))
     for node in names.walk_scope(work.body):
@@ -95,6 +96,26 @@ def lift_growth(work: Lifting) -> None:
             )
         else:
             _lift_array(work, statements[0], *additions[statements[0]])
+
+
+def _gather_pieces(work: Lifting) -> None:
+    """A short loop that stays inside the step collects what it adds to a list, and the step adds that at once."""
+    site = work.loop.site
+    for inner in [one for one in work.body if isinstance(one, ast.For) and work.loop.is_invariant(one.iter)]:
+        added = {node: found for node in names.walk_scope(inner) if (found := syntax.appended(node))}
+        outer = {found[0] for found in added.values()} - set(names.binds(work.body))
+        if len(outer) != 1 or (name := outer.pop()) in names.reads([found[2] for found in added.values()]):
+            continue
+        tests = [node.test for node in names.walk_scope(inner) if isinstance(node, ast.If)]
+        if not all(map(work.loop.is_invariant, tests)) or syntax.loop_exits(inner.body):
+            continue
+        pieces = site.fresh("pieces", f"{name}_pieces")
+        templates = {"append": "pieces.append(jnp.asarray(x)[None])", "extend": "pieces.append(jnp.asarray(x))"}
+        own = ((node, found) for node, found in added.items() if found[0] == name)
+        new = syntax.replace(inner, {n: site.code(templates[how], pieces=pieces, x=x) for n, (_, how, x) in own}.get)
+        if name not in names.reads(new):
+            joined = site.code("items.extend(jnp.concatenate(pieces))", items=name, pieces=pieces)
+            work.put(inner, assign(pieces, "[]"), new, *joined)
 
 
 def _lift_list(work: Lifting, name: str, values: dict[ast.stmt, ast.expr], flat: bool) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from dataclasses import dataclass, replace
 
-from jaxrewrite.api import Block, Facts, Poly, Update, Value, assign, names, syntax
+from jaxrewrite.api import Block, Facts, Poly, Stage, Update, Value, assign, names, syntax
 from jaxrewrite_transforms.shared.lowering.outputs import Lifting, Output
 from jaxrewrite_transforms.shared.lowering.windows import Window, affine, is_plain, moving_part, window
 
@@ -136,7 +136,7 @@ def lift_own_slots(work: Lifting, name: str) -> bool:
                 return False
             (behind if distance else ahead).append(read)
     if behind or ahead:
-        if writes[0].update.method not in ("set", "add"):
+        if writes[0].update.method not in ("set", "add", "multiply"):
             return False
         writes = [_through_variable(work, writes[0], behind, ahead)]
     for write, cut in zip(writes, windows, strict=True):
@@ -167,6 +167,7 @@ def _through_variable(work: Lifting, write: Write, behind: list[ast.Subscript], 
     read_later = set(names.walk(work.body[work.body.index(write.statement) + 1 :])).intersection(behind)
     new = site.fresh(f"{name}_now") if read_later or not behind else previous
     value = update.value if update.method == "set" else _sum(update.slot, update.value)
+    value = ast.BinOp(update.slot, ast.Mult(), update.value) if update.method == "multiply" else value
     value = site.expr("jnp.asarray(value, dtype=array.dtype)", value=_fitted(work, write, value), array=name)
     replacements = dict.fromkeys(behind, syntax.load(previous)) | dict.fromkeys(own, syntax.load(new))
     stored = replace(update, method="set", value=syntax.load(new))
@@ -259,9 +260,15 @@ def _defer(work: Lifting, write: Write, cut: Window) -> None:
 def additions(work: Lifting, name: str) -> list[Write] | None:
     """The updates of an array that the body only adds to, in whatever order, if one scatter can make each."""
     found = accesses(work, name)
-    if found is None or found[1] or any(write.update.method != "add" for write in found[0]):
+    if found is None or found[1]:
         return None
     writes, site = found[0], work.loop.site
+    if any(write.update.method != "add" for write in writes):
+        return writes if len(writes) == 1 and _commutes(work, writes[0]) else None
+    if all(_own_window(work, write) for write in writes):
+        distances = {write: _distance(work, writes[0], write.parts) for write in writes}
+        if None not in distances.values():  # Each entry then gets its terms in the order that it did.
+            return sorted(writes, key=lambda write: distances[write] or 0)
     for write in writes:
         array, value = work.loop.outside.value(write.update.array), write.facts.value(write.update.value)
         # An integer array would drop the fraction of each term, and one scatter only that of their sum.
@@ -279,6 +286,24 @@ def additions(work: Lifting, name: str) -> list[Write] | None:
         if not (one_array or scalars or fixed or _own_window(work, write)):
             return None
     return writes
+
+
+def _commutes(work: Lifting, write: Write) -> bool:
+    """A product at one position for each step. JAX has no derivative for the factors of a scatter."""
+    site, update = work.loop.site, write.update
+    indices, value = [write.facts.value(part) for part in write.parts], write.facts.value(update.value)
+    is_scalar = all(index.rank == 0 and index.dtype != "bool" for index in indices)
+    if update.method != "multiply" or not (is_scalar or _has_one_value(work, write)):
+        return False
+    has_gradient = value.stage != Stage.STATIC and value.sure_dtype not in ("int", "bool")
+    return not is_fixed(work, write) and (site.options.unsafe or not has_gradient)
+
+
+def _has_one_value(work: Lifting, write: Write) -> bool:
+    """Whether all steps use the same operand, which then lines up with the stacked positions as it did with each."""
+    is_computed = isinstance(getattr(write.update.index, "op", None), ast.Add | ast.Sub | ast.Mod | ast.FloorDiv)
+    is_scalar = all(write.facts.value(part).rank == 0 for part in write.parts)
+    return work.loop.is_invariant(write.update.value) and (is_computed or is_scalar)
 
 
 def _is_positions(part: ast.expr, value: Value) -> bool:
@@ -317,12 +342,18 @@ def _sum_into(work: Lifting, name: str, write: Write) -> None:
 
 
 def _scatter(work: Lifting, name: str, write: Write) -> None:
-    site = work.loop.site
+    site, operand = work.loop.site, write.facts.value(write.update.value)
+    if (
+        write.update.method == "multiply"
+        and operand.stage != Stage.STATIC
+        and operand.sure_dtype not in ("int", "bool")
+    ):
+        site.give_up(f"gradients with respect to `{syntax.text(write.update.value)}`")
+    is_shared = _has_one_value(work, write)
     places, value = [site.fresh("position") for _ in write.parts], site.fresh("value", f"{name}_value")
     stacked_places: list[ast.expr] = []
-    work.put(
-        write.statement, *map(assign, places, write.parts), assign(value, _fitted(work, write, write.update.value))
-    )
+    values = [] if is_shared else [assign(value, _fitted(work, write, write.update.value))]
+    work.put(write.statement, *map(assign, places, write.parts), *values)
 
     def remember(stacked: ast.expr) -> Block:
         stacked_places.append(stacked)
@@ -332,10 +363,13 @@ def _scatter(work: Lifting, name: str, write: Write) -> None:
         index = syntax.join_index(stacked_places[-len(places) :])
         return [assign(name, replace(write.update, index=index, value=stacked).node())]
 
+    def finish_with_one_value(stacked: ast.expr) -> Block:
+        """It lines up with the last axes, as it did."""
+        return [*remember(stacked), *finish(write.update.value)]
+
     for place, part in zip(places, write.parts, strict=True):
-        work.outputs.append(Output(place, site.fresh("positions"), remember, site.rank(write.facts.value(part))))
-    work.outputs.append(
-        Output(
-            value, site.fresh(f"new_{name}", f"{name}_values"), finish, site.rank(write.facts.value(write.update.slot))
-        )
-    )
+        last = finish_with_one_value if is_shared and place == places[-1] else remember
+        work.outputs.append(Output(place, site.fresh("positions"), last, site.rank(write.facts.value(part))))
+    if not is_shared:
+        stacked, rank = site.fresh(f"new_{name}", f"{name}_values"), site.rank(write.facts.value(write.update.slot))
+        work.outputs.append(Output(value, stacked, finish, rank))

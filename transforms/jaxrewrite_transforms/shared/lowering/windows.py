@@ -112,7 +112,8 @@ def _may_assume_inside(
         return False
     if (size is not None and (size.atoms & end.atoms or not size.atoms | end.atoms)) or (end.atoms and end.offset > 0):
         return False
-    if any(atoms and factor > 1 for atoms, factor in end.terms):
+    is_plain_count = syntax.path_of(loop.steps.stop.node()) and loop.steps.index in map(syntax.path_of, parts)
+    if any(atoms and factor > 1 for atoms, factor in end.terms) and not is_plain_count:
         return False
     axis = moving_part(syntax.join_index(parts), loop)
     assert axis is not None

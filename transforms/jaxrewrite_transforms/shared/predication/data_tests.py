@@ -15,6 +15,8 @@ def on_data(site: Site, test: ast.expr, facts: Facts) -> bool:
     value = facts.value(test)
     if value.kind in ("list", "tuple", "dict", "str", "none"):
         return False
+    if _is_a_traced_flag(site, test, facts):
+        return True
     if value.stage != Stage.OPEN or syntax.is_generated(test):
         return value.traced and not (value.doubtful and site.options.quiet and not site.required)
     written = _written_out(site, test)
@@ -25,6 +27,17 @@ def on_data(site: Site, test: ast.expr, facts: Facts) -> bool:
         return True
     candidates = _arguments(site, written, facts)
     return (any(map(Named.CHOICE.fits, candidates)) or (bool(candidates) and is_meant_for_jit(site))) and _widens(site)
+
+
+def _is_a_traced_flag(site: Site, test: ast.expr, facts: Facts) -> bool:
+    """A parameter of a function that is to be jitted, which need not be static, and is not there to be None."""
+    name, scope = syntax.text(test.operand if isinstance(test, ast.UnaryOp) else test), site.scope
+    if not scope.is_entry or name not in scope.parameters or name in scope.summary.made_static:
+        return False
+    return (
+        isinstance(getattr(scope.defaults.get(name), "value", None), bool)
+        or facts.value(syntax.load(name)).dtype == "bool"
+    )
 
 
 def looks_like_data(site: Site, node: ast.expr, facts: Facts) -> bool:
@@ -78,6 +91,20 @@ def _arguments(site: Site, node: ast.expr, facts: Facts) -> dict[str, Value]:
     elements = [part.value for part in names.walk(node) if isinstance(part, ast.Subscript) and not syntax.path_of(part)]
     paths = {*value_paths(node, facts), *(path for part in elements for path in value_paths(part, facts))}
     found = {path: value for path in paths if (value := facts.bound.get(path)) and value.stage == Stage.OPEN}
-    if any(map(Named.SETTING.fits, found)):
+    fields = _fields(site, node, facts)
+    if any(map(Named.SETTING.fits, (*found, *fields))):
         return {}
-    return {path: value for path, value in found.items() if path.isidentifier() and path not in site.scope.defaults}
+    found = {path: value for path, value in found.items() if path != site.scope.receiver}
+    return fields | {
+        path: value for path, value in found.items() if path.isidentifier() and path not in site.scope.defaults
+    }
+
+
+def _fields(site: Site, node: ast.expr, facts: Facts) -> dict[str, Value]:
+    """By their last word, the attributes of a pytree that a function which is to be jitted is a method of."""
+    scope = site.scope
+    if not (scope.is_entry and scope.owner and scope.project.classes.is_tree(scope.owner)):
+        return {}
+    own = (part for part in names.walk(node) if isinstance(part, ast.Attribute))
+    read = {part.attr: facts.value(part) for part in own if syntax.path_of(part.value) == scope.receiver}
+    return {word: value for word, value in read.items() if value.stage != Stage.STATIC}
