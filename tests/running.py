@@ -48,6 +48,8 @@ def assert_same(want, got, tolerance=2e-4):
         if not isinstance(a, jax.Array | np.ndarray | np.generic | int | float):
             _assert_same_object(a, b, tolerance, path)
             continue
+        if np.shape(a) == (0,) and np.shape(b)[:1] == (0,) and jnp.issubdtype(a.dtype, jnp.floating):
+            continue  # An empty list does not show the shape or the dtype of its items.
         if hasattr(a, "dtype") and hasattr(b, "dtype"):
             assert jax.dtypes.canonicalize_dtype(a.dtype) == jax.dtypes.canonicalize_dtype(b.dtype), path
         a, b = np.asarray(a), np.asarray(b)

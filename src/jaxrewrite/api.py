@@ -5,7 +5,7 @@ from jaxrewrite.analysis.demands.reader import demanded_ranks
 from jaxrewrite.analysis.effects import effects, fresh_containers
 from jaxrewrite.analysis.facts import Facts
 from jaxrewrite.analysis.library import JAX_NAMES, METADATA, MUTATORS, OPS, UNLISTED, LibraryCall, Op
-from jaxrewrite.analysis.naming import Named
+from jaxrewrite.analysis.naming import Named, singular
 from jaxrewrite.analysis.needs import is_a, is_immutable_store, is_mask, table_kind, unmet_needs
 from jaxrewrite.analysis.obstacles import (
     Blocked,
@@ -36,7 +36,7 @@ from jaxrewrite.project.results import result_uses
 from jaxrewrite.project.roots import Root
 from jaxrewrite.project.statics import needs_of
 from jaxrewrite.rewriting.rule import Rewrite, Rule
-from jaxrewrite.rewriting.session import Compiled, Cost, Demand, Restaged
+from jaxrewrite.rewriting.session import Compiled, Cost, Demand, Restaged, Role
 from jaxrewrite.rewriting.site import Site
 
 __all__ = [
@@ -68,6 +68,7 @@ __all__ = [
     "Printing",
     "Restaged",
     "Rewrite",
+    "Role",
     "Root",
     "Rule",
     "Scope",
@@ -100,6 +101,7 @@ __all__ = [
     "result_uses",
     "run",
     "signature",
+    "singular",
     "syntax",
     "table_kind",
     "tidy",

@@ -23,7 +23,9 @@ AssumptionKind = Literal[
 
 Source = Literal["rule", "own words", "use", "name", "callers", "recording"]
 
-Excluded = Literal["negative", "non-finite", "empty", "unsorted", "other ranks", "other dtypes", "64-bit values"]
+Excluded = Literal[
+    "negative", "zero", "non-finite", "empty", "unsorted", "other ranks", "other dtypes", "64-bit values"
+]
 """A kind of input that a predicate rules out for its subjects, and that the checker therefore does not try."""
 
 _LONGEST_EXCERPT = 48
@@ -88,6 +90,7 @@ class Predicate(Enum):
     WIDE = "wide", "{0} has at least 32 bits", _GUARDED
 
     POSITIVE = "other", "{0} is positive", _GUARDED, "negative"
+    SOME_STEPS = "other", "{0} is at least 1", _RAISES, "negative", "zero"
     NOT_NEGATIVE = "other", "{0} is not negative", _GUARDED, "negative"
     ASSERTED_BOOLEAN = "boolean", "{0} is a boolean array; the function asserts it", _RAISES
     NOT_EMPTY = "other", "{0} is not empty, even where a branch skips it", _RAISES, "empty"

@@ -86,7 +86,9 @@ def _check_behaviour(source, result, candidate, numpy, seed):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         for n, trial in ((5, 0), (seed % 3, 1)):
-            if not n and any(told.predicate is Predicate.NOT_EMPTY for told in candidate.assumptions):
+            if not n and any(
+                told.predicate in (Predicate.NOT_EMPTY, Predicate.SOME_STEPS) for told in candidate.assumptions
+            ):
                 continue
             args, twins = arguments(seed + trial, n, numpy), arguments(seed + trial, n, numpy)
             if n == 5 and seed % 5 == 0 and not numpy:

@@ -35,13 +35,14 @@ class Doubt:
     """Those that lead to it, innermost first, each with whether it stays in one file."""
     is_likely: bool = False
     """Whether there is a sign of an effect, and not only no sign of none."""
+    can_be_tried: bool = True
 
     def within(self, call: ast.Call, same_file: bool) -> Doubt:
         return replace(self, calls=(*self.calls, (call, same_file)))
 
     def settled(self, *, is_under_jit: bool) -> Blocked | Assumption:
         """Code under jit already runs only once for all its calls, so without a trial the check decides."""
-        trace = _trial(self.node, self.facts) if self.facts.scope.run.can_trace else None
+        trace = _trial(self.node, self.facts) if self.can_be_tried and self.facts.scope.run.can_trace else None
         found = self._judged(trace) if trace else self.untried
         if not trace and is_under_jit and not self.is_likely and isinstance(self.node, ast.Call):
             found = found if isinstance(found, Assumption) and found.if_false is IfFalse.OUTSIDE else self._trusted()

@@ -258,10 +258,10 @@ def _of_targets(node: ast.Call, function: ast.expr, facts: Facts, stack: tuple[S
             continue  # What is called is one of its items.
         elif origin.dotted and not _is_known_pure(origin.dotted, origin.is_instance):
             reason = f"{quoted(function)} may come from `{origin.dotted}`, which is not known to be free of effects"
-            # A trial shows only the one that the run passed.
-            can_be_tried = len(found) == 1 and origin.dotted.partition(".")[0] not in _TABULATED
             unknown, is_likely = Blocked(call, reason, MOVE_IT), Named.EFFECT.fits(last_word(origin.dotted))
-            yield Doubt(node, facts, unknown, is_likely=is_likely) if can_be_tried else unknown
+            # A trial shows only the one that the run passed.
+            doubt = Doubt(node, facts, unknown, is_likely=is_likely, can_be_tried=len(found) == 1)
+            yield unknown if origin.dotted.partition(".")[0] in _TABULATED else doubt
         elif isinstance(origin.what, ast.Attribute) and origin.what.attr in MUTATORS - {"update", "add", "sort"}:
             yield Blocked(call, f"{quoted(function)} may be {quoted(origin.what)}, which has an effect", MOVE_IT)
 
@@ -417,5 +417,13 @@ def _is_fresh(node: ast.expr, facts: Facts) -> bool:
     if isinstance(node, ast.BinOp):
         return isinstance(node.left, ast.List)
     if isinstance(node, ast.Call):
-        return facts.qualified(node.func) in ("dict", "list", "set") or getattr(node.func, "attr", "") == "copy"
+        call = facts.call(node)
+        is_new_array = (
+            call and call.library == "numpy" and call.name in ("array", "arange", "zeros", "ones", "empty", "full")
+        )
+        return (
+            bool(is_new_array)
+            or facts.qualified(node.func) in ("dict", "list", "set")
+            or getattr(node.func, "attr", "") == "copy"
+        )
     return isinstance(node, ast.List | ast.Dict | ast.Set | ast.ListComp | ast.DictComp | ast.SetComp)

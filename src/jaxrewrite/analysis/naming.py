@@ -104,3 +104,24 @@ def is_guessed(name: str, kind: str) -> bool:
 def last_word(path: str) -> str:
     """The name that ends `self.w` or `params['w']`."""
     return ["", *re.findall(r"\w+", path)][-1]
+
+
+def singular(word: str) -> str:
+    """Empty if it is no plural."""
+    for plural, one in (
+        (r"(\w{2,})ies", r"\1y"),
+        (r"(\w+(ch|sh|ss|x))es", r"\1"),
+        (r"(\w*[aeiouy]\w*[^isu_]|[uxyzt])s", r"\1"),
+    ):
+        if re.fullmatch(plural, word) and word not in (
+            "series",
+            "species",
+            "bias",
+            "pos",
+            "eps",
+            "abs",
+            "axes",
+            "lens",
+        ):
+            return re.sub(f"^{plural}$", one, word)
+    return ""

@@ -83,7 +83,9 @@ class _Printer:
         self.comments: dict[ast.stmt, list[tuple[str, bool]]] = defaultdict(list)
         everywhere = {statement: self._origins(statement) for statement in _statements(block)}
         nearby = {statement: {n for n in lines if n in replaced} for statement, lines in everywhere.items()}
-        for number, comment, trailing in comments:
+        self.as_written = {one: spelt for one in everywhere if (spelt := self._with_inner_comments(one, comments))}
+        inside = {number for one in self.as_written for number in range(one.lineno, one.end_lineno or 0)}
+        for number, comment, trailing in (comment for comment in comments if comment[0] not in inside):
             origins = nearby if number in replaced else everywhere
             distances = {
                 s: min(n - number for n in lines if n >= number)
@@ -97,7 +99,35 @@ class _Printer:
 
     def _origins(self, statement: ast.stmt) -> set[int]:
         nodes = [statement, *walk(header_of(statement))]
-        return {number for node in nodes if (number := getattr(node, "lineno", 0))}
+        ends = [] if blocks_of(statement) else [getattr(statement, "end_lineno", 0)]
+        return set(filter(None, (*(getattr(node, "lineno", 0) for node in nodes), *ends)))
+
+    def _with_inner_comments(self, statement: ast.stmt, comments: list[Comment]) -> str:
+        """The user's text of a statement that has only moved, if comments stand between its lines."""
+        if is_generated(statement) or blocks_of(statement):
+            return ""
+        if not any(statement.lineno <= number < (statement.end_lineno or 0) for number, _, _ in comments):
+            return ""
+        has_long_string = any(
+            isinstance(n, ast.Constant | ast.JoinedStr) and "\n" in self._spelt(n) for n in walk(statement)
+        )
+        return "" if has_long_string else self._unchanged(statement)
+
+    def _spelt(self, node: ast.expr | ast.stmt) -> str:
+        """The text at its place in the file."""
+        if is_generated(node):
+            return ""
+        rows = [line.encode() for line in self.layout.lines[node.lineno - 1 : node.end_lineno]]
+        rows[-1] = rows[-1][: node.end_col_offset]
+        rows[0] = rows[0][node.col_offset :]
+        return b"".join(rows).decode(errors="replace").replace("\r\n", "\n")
+
+    def _unchanged(self, node: ast.expr | ast.stmt) -> str:
+        """The same, or nothing if a rule has changed the node."""
+        spelt = self._spelt(node)
+        with contextlib.suppress(SyntaxError):
+            return spelt if text(ast.parse(spelt)) == text(node) else ""
+        return ""
 
     def block(self, block: Block, indent: str) -> Iterator[str]:
         for position, statement in enumerate(block):
@@ -115,7 +145,7 @@ class _Printer:
             if plain
             else statement
         )
-        lines = self._text(shell).split("\n")[: -1 if plain else None]
+        lines = (self.as_written.get(statement) or self._text(shell)).split("\n")[: -1 if plain else None]
         if isinstance(statement, ast.If):
             lines[0] = word + lines[0][2:]
         comments = self.comments.pop(statement, [])
@@ -139,22 +169,11 @@ class _Printer:
             statement = changed(statement, value=load(text(value)[1:-1]))
         return text(statement)
 
-    def _formatted(self, node: ast.JoinedStr) -> ast.expr:
-        """With the user's quotes, if it is on one line and no rule has changed it."""
-        if is_generated(node) or node.lineno != node.end_lineno:
-            return node
-        spelt = (
-            self.layout.lines[node.lineno - 1].encode()[node.col_offset : node.end_col_offset].decode(errors="replace")
-        )
-        with contextlib.suppress(SyntaxError):
-            if text(ast.parse(spelt, mode="eval").body) == text(node):
-                return load(spelt)
-        return node
-
     def _literal(self, node: ast.AST) -> ast.AST | None:
         """A stand-in that prints as the user spelt the literal."""
         if isinstance(node, ast.JoinedStr):
-            return self._formatted(node)
+            spelt = self._unchanged(node)
+            return load(spelt) if spelt and "\n" not in spelt else node
         if isinstance(node, ast.BoolOp) and len(node.values) > 2:
             # `ast.unparse` puts needless brackets around the later comparisons.
             values = [replace(value, self._literal) for value in node.values]
@@ -168,16 +187,13 @@ class _Printer:
             return None
         if is_generated(node):
             return load(json.dumps(node.value)) if isinstance(node.value, str) else None
-        rows = [line.encode() for line in self.layout.lines[node.lineno - 1 : node.end_lineno]]
-        rows[-1] = rows[-1][: node.end_col_offset]
-        rows[0] = rows[0][node.col_offset :]
-        spelt = b"".join(rows).decode(errors="replace").replace("\r\n", "\n")
+        spelt = self._spelt(node)
         try:
             if ast.literal_eval(spelt) != node.value:
                 return None
         except (SyntaxError, ValueError):
             return None
-        if len(rows) == 1:
+        if "\n" not in spelt:
             return load(spelt)
         self.long_strings.append(spelt)
         return load(f"_long_string_{len(self.long_strings) - 1}_")

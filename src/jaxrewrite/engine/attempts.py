@@ -153,13 +153,13 @@ def _refusal(scope: Scope, rule: str, reason: str, advice: str) -> Refusal:
     return Refusal(rule=rule, function=scope.name, reason=reason, advice=advice, **where)
 
 
-def tidied(done: Attempt) -> Attempt:
+def tidied(done: Attempt, *, only_names: bool = False) -> Attempt:
     """After the simplifier. A fault in that costs nothing but its work."""
     if not done.differs or done.only_converts:
         return done
     session = done.session.copy()
     try:
-        return replace(done, session=session, new=simplified(session, done.new))
+        return replace(done, session=session, new=simplified(session, done.new, only_names=only_names))
     except Exception:
         if is_debugging():
             raise

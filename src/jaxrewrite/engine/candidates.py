@@ -91,12 +91,13 @@ def _simplified_first(first: Sequence[Attempt], only: Sites | None) -> Iterator[
     """Once each form of all the sites has been offered, the first comes again as the rules left it."""
     left_out = frozenset() if only is None else _places(first) - only
     start = _again(first, "", left_out) if left_out else first
-    fallbacks = [(UNSIMPLIFIED, with_companions(start, "", left_out))]
+    plain = with_companions(start, "", left_out)
+    fallbacks: Iterator[tuple[str, Sequence[Attempt]]]
+    fallbacks = ((UNSIMPLIFIED, [tidied(done, only_names=True) for done in one]) for one in [plain])
     for form, skipped, attempts in _variants(start, left_out, with_parts=only is None):
         whole = with_companions(attempts, form, skipped)
         if _places(attempts) < _places(start):
             yield from fallbacks
-            fallbacks = []
         yield form, list(map(tidied, whole))
     yield from fallbacks
 

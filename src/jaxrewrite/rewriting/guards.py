@@ -6,6 +6,7 @@ Each tests shapes, dtypes or Python numbers, and so costs nothing once the funct
 from __future__ import annotations
 
 import ast
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
 
 from jaxrewrite.analysis.facts import Facts
@@ -76,7 +77,7 @@ def with_assertions(block: Block, session: Session) -> Block:
     """A rewritten function, with its helpers, and with the assertions about its arguments."""
     told = dict.fromkeys(entry for entry in session.ledger if isinstance(entry, Assumption))
     due = [one for one in told if one.if_false is IfFalse.GUARDED and Settled(one) not in session.ledger]
-    owners = {one: owner for one in due if (owner := _owner(one, session.scope))}
+    owners = {one: owner for one in due if (owner := _owner(one, session.scope)) and not _is_enforced(one, owner)}
     written = frozenset(walk(session.scope.node))
 
     def visit(statement: ast.stmt) -> ast.stmt:
@@ -90,6 +91,16 @@ def with_assertions(block: Block, session: Session) -> Block:
         return changed(statement, **inner)
 
     return list(map(visit, block)) if owners else block
+
+
+def _is_enforced(told: Assumption, owner: Scope) -> bool:
+    """Whether the user's own first statements raise unless it holds: only a scalar can end a range."""
+    if told.predicate is not Predicate.RANK or told.value or told.subject in binds(owner.body):
+        return False
+    plain = itertools.takewhile(lambda statement: isinstance(statement, ast.Assign | ast.For | ast.Expr), owner.body)
+    nodes = walk([part for statement in plain for part in header_of(statement)], (ast.Lambda, ast.IfExp, ast.BoolOp))
+    bounds = (node for node in nodes if isinstance(node, ast.Call) and owner.dotted(node.func) == "range")
+    return any(told.subject in map(path_of, node.args) for node in bounds)
 
 
 def _placed(block: Block, told: list[Assumption], owner: Scope, aliases: Aliases, written: frozenset[ast.AST]) -> Block:

@@ -9,6 +9,7 @@ import keyword
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from itertools import count
 from typing import TYPE_CHECKING, Protocol
 
@@ -80,9 +81,27 @@ class Settled:
     assumption: Assumption
 
 
+class Role(Enum):
+    STEP_OF_A_MAP = auto()
+    """A function that computes one result from a counter."""
+    ROW = auto()
+    """What one step takes of an array."""
+    TEST = auto()
+    ARM_IF_TRUE = auto()
+    ARM_IF_FALSE = auto()
+    VALUE_OF_AN_ARM = auto()
+    VALUE = auto()
+    """One that a step gives off, or that Python is handed."""
+
+
 @dataclass(frozen=True)
 class Name:
+    """One that a rule has made up. With a role, it only holds the place of the name that the last pass gives."""
+
     name: str
+    role: Role | None = None
+    source: str = ""
+    """The user's word for what it comes from, or the text of a test."""
 
 
 Entry = Assumption | Note | Cost | Mark | Demand | Compiled | Conversion | Restaged | Settled | Name
@@ -143,7 +162,7 @@ class Session:
         twin.ledger = list(self.ledger)
         return twin
 
-    def fresh(self, *wishes: str) -> str:
+    def fresh(self, *wishes: str, role: Role | None = None, source: str = "") -> str:
         if self._taken is None:
             self._taken = mentions(self.scope.node) | {
                 *keyword.kwlist,
@@ -154,7 +173,7 @@ class Session:
         taken = self._taken | {entry.name for entry in self.ledger if isinstance(entry, Name)}
         numbered = (f"{wishes[0]}_{number}" for number in count(2))
         name = next((wish for wish in wishes if wish not in taken), None) or next(n for n in numbered if n not in taken)
-        self.ledger.append(Name(name))
+        self.ledger.append(Name(name, role, source))
         return name
 
     @contextmanager

@@ -26,7 +26,7 @@ from jaxrewrite.model import Finding, Options, Seen, TrialTrace
 from jaxrewrite.project.heat import Heat
 from jaxrewrite.rewriting import guards
 from jaxrewrite.rewriting.rule import Rewrite
-from jaxrewrite.rewriting.session import Compiled, Cost, Demand, Mark, Note, Session
+from jaxrewrite.rewriting.session import Compiled, Cost, Demand, Mark, Note, Role, Session
 
 
 @dataclass(frozen=True)
@@ -267,9 +267,12 @@ class Site:
         assert isinstance(statement, ast.Expr)
         return statement.value
 
-    def fresh(self, *wishes: str) -> str:
-        """The first of these names that is not in use, or else the first with a number."""
-        return self.session.fresh(*wishes)
+    def fresh(self, *wishes: str, role: Role | None = None, source: str = "") -> str:
+        """The first of these names that is not in use, or else the first with a number.
+
+        With a `role`, the last pass names it after the finished code, and after the user's word `source`.
+        """
+        return self.session.fresh(*wishes, role=role, source=source)
 
     def parameter(self, wish: str) -> str:
         """A name for a parameter that is unpacked at once, which several functions can share."""

@@ -130,7 +130,9 @@ def mismatch(want: View, got: View, tolerance: Tolerance) -> Mismatch | None:
             return Mismatch(path, problem, in_form=isinstance(a, np.ndarray))
     if added := [path for path in got if path not in want]:
         return Mismatch(added[0], f"{added[0]} is set only by the rewrite")
-    wrong = {path: _wrong(path, a, got[path], tolerance) for path, a in want.items() if not isinstance(a, str)}
+    wrong = {
+        path: _wrong(path, a, got[path], tolerance) for path, a in want.items() if not isinstance(a, str) and np.size(a)
+    }
     wrong = {path: places for path, places in wrong.items() if places.any()}
     if not wrong:
         return None
@@ -150,6 +152,8 @@ def _describe(leaf: Any) -> str:
 def _form_problem(path: str, a: Any, b: Any, narrow: bool) -> str | None:
     if isinstance(a, str) or isinstance(b, str):
         same = isinstance(a, str) and isinstance(b, str) and (a == b or (path == "output" and _same_text(a, b)))
+    elif np.shape(a) == (0,) and np.shape(b)[:1] == (0,) and is_float(a):
+        same = True  # An empty list does not show the shape or the dtype of its items.
     else:
         same = np.shape(a) == np.shape(b)
         if isinstance(a, np.ndarray) and isinstance(b, np.ndarray):

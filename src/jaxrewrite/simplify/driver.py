@@ -15,13 +15,14 @@ from jaxrewrite.rewriting.session import Session
 from jaxrewrite.rewriting.site import Place, Site
 from jaxrewrite.simplify import coercions, guards, spelling, stores
 from jaxrewrite.simplify.context import Context
-from jaxrewrite.simplify.naming import without_numbers
+from jaxrewrite.simplify.naming import named
 
 Step = Callable[[Context, Site], Block | None]
 """It gives the site's whole block, or None if it does not apply."""
 
 _STEPS: tuple[Step, ...] = (
     guards.without_needless_guard,
+    guards.without_repeated_assertion,
     guards.with_updates_joined,
     coercions.without_coercions,
     spelling.spelt_plainly,
@@ -34,17 +35,17 @@ _STEPS: tuple[Step, ...] = (
 _MOST_PASSES = 4
 
 
-def simplified(session: Session, block: Block) -> Block:
+def simplified(session: Session, block: Block, *, only_names: bool = False) -> Block:
     """`block` is a function with its helpers, or a module's statements."""
     context, top = Context(session), session.scope.module.scope
-    for _ in range(_MOST_PASSES):
+    for _ in range(0 if only_names else _MOST_PASSES):
         place = (
             place_of(top) if session.scope is top else Place(reads(block).union(getattr(s, "name", "") for s in block))
         )
         before, block = block, _block(context, block, top.entry(), place)
         if block == before:
             break
-    return without_numbers(context, block)
+    return named(context, block)
 
 
 def _block(context: Context, block: Block, facts: Facts, place: Place) -> Block:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 
 from jaxrewrite.analysis.facts import Facts
-from jaxrewrite.analysis.names import Comprehension, binds, reads, walk
+from jaxrewrite.analysis.names import Comprehension, binds, changes, reads, walk
 from jaxrewrite.analysis.poly import Poly
 from jaxrewrite.analysis.syntax import Block, assigned, changed, header_of, integer, is_generated, same
 from jaxrewrite.rewriting.site import Site
@@ -52,6 +52,18 @@ def _fails(node: ast.AST, facts: Facts, steps: Poly | None) -> bool:
         return value.kind == "list" and value.items == ()
     is_of_all = len(call.args) == 1 and not call.node.keywords
     return call.name in _NEED_AN_ENTRY and is_of_all and steps is not None and value.size() == steps
+
+
+def without_repeated_assertion(context: Context, site: Site) -> Block | None:
+    statement = site.statement
+    if not (isinstance(statement, ast.Assert) and is_generated(statement)):
+        return None
+    for earlier in reversed(site.before):
+        if isinstance(earlier, ast.Assert) and same(earlier.test, statement.test):
+            return site.replacing([])
+        if not reads(statement).isdisjoint(changes(earlier)):
+            break
+    return None
 
 
 def with_updates_joined(context: Context, site: Site) -> Block | None:

@@ -14,7 +14,20 @@ from jaxrewrite.simplify.expressions import with_one_replaced
 
 
 def spelt_plainly(context: Context, site: Site) -> Block | None:
-    return None if site.statement in context.written else with_one_replaced(site, partial(_plainer, site))
+    if site.statement in context.written:
+        return None
+    return _counting(site) or with_one_replaced(site, partial(_plainer, site))
+
+
+def _counting(site: Site) -> Block | None:
+    """`count += jnp.where(test, 1, 0)` adds the test itself."""
+    match site.statement:
+        case ast.AugAssign(total, ast.Add(), ast.Call(function, [test, one, zero]) as choice) if is_generated(choice):
+            flag, start = site.facts.value(test), site.facts.value(total)
+            is_count = (integer(one), integer(zero)) == (1, 0) and site.facts.qualified(function) == "jax.numpy.where"
+            if is_count and flag.sure_dtype == "bool" and flag.traced and start.sure_dtype in ("int", "float"):
+                return site.replacing([changed(site.statement, value=test)])
+    return None
 
 
 def _plainer(site: Site, node: ast.expr, facts: Facts) -> ast.expr | None:

@@ -15,7 +15,7 @@ from jaxrewrite.runner.messages import Items, Overrun, Site, Table
 from jaxrewrite.verify.inputs.drafts import Draft
 from jaxrewrite.verify.inputs.slots import Slot
 
-_ON_VALUES: tuple[Excluded, ...] = ("negative", "non-finite", "empty", "unsorted")
+_ON_VALUES: tuple[Excluded, ...] = ("negative", "zero", "non-finite", "empty", "unsorted")
 _ON_ARMS = (Predicate.ARMS_ALIKE, Predicate.RESULTS_ALIKE, Predicate.ARMS_BROADCAST)
 _ON_MASK_LENGTHS = (Predicate.AS_LONG_AS_MASK, Predicate.AXIS_AS_LONG_AS_MASK)
 
@@ -57,6 +57,7 @@ class Limits:
                     "negative": slot.kind != "key"
                     and bool((data.real < 0).any())
                     and (slot.kind == "int" or not slot.dims),
+                    "zero": slot.kind == "int" and not slot.dims and not data.any(),
                     "non-finite": not np.isfinite(data).all(),
                     "empty": not data.size,
                     "unsorted": data.ndim == 1 and bool((data.real[1:] < data.real[:-1]).any()),

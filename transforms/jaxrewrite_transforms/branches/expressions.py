@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import ast
 
-from jaxrewrite.api import Predicate, Rewrite, Rule, Site, Stage, names, quoted, syntax
+from jaxrewrite.api import Predicate, Rewrite, Role, Rule, Site, Stage, names, quoted, syntax
 from jaxrewrite_transforms.shared.predication import arm_shapes
 from jaxrewrite_transforms.shared.predication.arm_shapes import Remedy
 from jaxrewrite_transforms.shared.predication.arms import choose
-from jaxrewrite_transforms.shared.predication.conditions import Side, is_boolean, name_for, truth
+from jaxrewrite_transforms.shared.predication.conditions import Side, is_boolean, truth
 from jaxrewrite_transforms.shared.predication.data_tests import keeps_python_values, on_data
 from jaxrewrite_transforms.shared.predication.earlier_values import reads_for_value, risky_definitions, tested_values
 from jaxrewrite_transforms.shared.predication.gates import Gates
@@ -77,7 +77,7 @@ def selected(site: Site, found: Occurrence, written: ast.expr, yes: ast.expr, no
         probe.hoists = False
         probe.gate(arm, found.facts)
     if any(probe.count for probe in probes):
-        test = found.named(test, *name_for(written))
+        test = found.named(test, "condition", role=Role.TEST, source=syntax.text(written))
     arms = []
     for taken, arm in ((True, yes), (False, no)):
         gates = Gates.of(Side(site, test, taken), written, passing[taken])

@@ -13,6 +13,7 @@ from jaxrewrite.api import (
     PassedOver,
     Predicate,
     Rewrite,
+    Role,
     Rule,
     Site,
     Stage,
@@ -40,6 +41,7 @@ from jaxrewrite_transforms.shared.predication.plain_tests import as_plain_if, wi
 from jaxrewrite_transforms.shared.predication.state import promote
 
 NO_COND = "no lax.cond"
+_WIDEST = 160
 MAX_GATES = 2
 """Beyond this many replaced inputs, `lax.cond` reads better than `jnp.where`."""
 
@@ -150,7 +152,7 @@ def _with_one_return(site: Site) -> Rewrite:
         else syntax.load(results[0])
     )
     rewrite = site.delegate([*site.before, branch, ast.Return(value)], branch)
-    return replace(rewrite, block=tidy.inline(rewrite.block, results))
+    return replace(rewrite, block=tidy.inline(rewrite.block, results, width=_WIDEST))
 
 
 def _without_inner_returns(site: Site, block: Block) -> Block:
@@ -174,7 +176,7 @@ def _converted(site: Site, statement: ast.If) -> Rewrite:
     outputs = [name for name in names.binds(statement) if name in site.live]
     if not outputs:
         raise PassedOver(statement, "nothing that it computes is used")
-    holder = site.fresh(*name_for(statement.test))
+    holder = name_for(site, statement.test)
     head = site.lower(
         [assign(holder, truth(site, statement.test, facts))], facts, site.live | names.reads(statement) | {holder}
     )
@@ -342,11 +344,11 @@ def _cond(site: Site, facts: Facts, test: ast.expr, arms: tuple[Block, Block], o
     )
     block: Block = []
     functions: list[ast.expr] = []
-    for body, wish in zip(bodies, _arm_names(site), strict=True):
+    for body, role in zip(bodies, (Role.ARM_IF_TRUE, Role.ARM_IF_FALSE), strict=True):
         if len(body) == 1 and isinstance(body[0], ast.Return) and body[0].value:
             functions.append(ast.Lambda(signature(operands), body[0].value))
         else:
-            functions.append(syntax.load(name := site.fresh(wish)))
+            functions.append(syntax.load(name := _arm_name(site, role)))
             block.append(define(name, operands, body))
     return block + site.code(
         "outputs = lax.cond(test, functions, operands)",
@@ -357,11 +359,11 @@ def _cond(site: Site, facts: Facts, test: ast.expr, arms: tuple[Block, Block], o
     )
 
 
-def _arm_names(site: Site) -> tuple[str, str]:
+def _arm_name(site: Site, role: Role) -> str:
     assert isinstance(site.statement, ast.If)
-    word = syntax.path_of(site.statement.test) or name_for(site.statement.test)[0]
-    word = word.rpartition(".")[2] if word.replace(".", "").isidentifier() else "chosen"
-    return f"when_{word}", f"unless_{word}"
+    flag = (syntax.path_of(site.statement.test) or "").rpartition(".")[2]
+    word = "when" if role is Role.ARM_IF_TRUE else "unless"
+    return site.fresh(f"{word}_{flag}") if flag.isidentifier() else site.fresh(f"{word}_true", role=role)
 
 
 def _rule(name: str, summary: str, explanation: str, example: str) -> Rule:

@@ -6,7 +6,7 @@ import ast
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from jaxrewrite.api import Block, Facts, Site, assign, library, names, syntax
+from jaxrewrite.api import Block, Facts, Role, Site, assign, library, names, singular, syntax
 from jaxrewrite_transforms.eager.helper import was_seen_to_give_arrays
 from jaxrewrite_transforms.shared.jitting.accesses import accesses
 
@@ -48,8 +48,8 @@ def parted(site: Site, block: Block, start: Facts, varying: frozenset[str]) -> P
         statement, facts = written, start.after(result.block)
         peeled: Block = []
 
-        def peel(node: ast.expr, *wishes: str, peeled: Block = peeled) -> ast.expr:
-            name = site.fresh(*wishes)
+        def peel(node: ast.expr, *wishes: str, role: Role | None = None, peeled: Block = peeled) -> ast.expr:
+            name = site.fresh(*wishes, role=role, source=syntax.text(node) if role is Role.TEST else "")
             result.temporaries.add(name)
             peeled.append(assign(name, node))
             return syntax.load(name)
@@ -140,8 +140,10 @@ class _Splitter:
             return syntax.changed(node, values=list(map(self._test, node.values))) if is_free else node
         if self._is_work(node):
             words = (call.name for part in names.walk(node) if (call := self.facts.call(part)))
-            named = next((f"is_{word[2:]}" for word in words if word in ("isnan", "isinf", "isfinite")), "is_met")
-            return self.peel(syntax.replace(node, self._in_jax), named)
+            named = next((f"is_{word[2:]}" for word in words if word in ("isnan", "isinf", "isfinite")), "")
+            return self.peel(
+                syntax.replace(node, self._in_jax), named or "condition", role=None if named else Role.TEST
+            )
         inner: ast.expr = syntax.replace(node, self._in_python)
         return inner
 
@@ -166,7 +168,7 @@ class _Splitter:
             return part
         if isinstance(part, ast.expr) and self._is_work(part):
             inner = syntax.map_children(part, lambda child: syntax.replace(child, self._in_jax))
-            return self.peel(inner, "value", "result") if _is_worth_a_name(part, self.facts) else inner
+            return self.peel(inner, "value", "result", role=Role.VALUE) if _is_worth_a_name(part, self.facts) else inner
         return None
 
     def _in_jax(self, part: ast.AST) -> ast.AST | None:
@@ -179,8 +181,15 @@ class _Splitter:
             inner = syntax.map_children(part, lambda child: syntax.replace(child, self._in_python))
             call = self.facts.call(part)
             stem = syntax.root_of(call.args[0] if call and call.qualified == "next" else part)
-            self._peeled[spelt] = self.peel(inner, *([f"{stem.lower()}_now"] if stem else []), "given")
+            self._peeled[spelt] = self.peel(inner, *_names_for_a_part(part, stem), "given")
         return syntax.load(syntax.text(self._peeled[spelt]))
+
+
+def _names_for_a_part(part: ast.expr, stem: str | None) -> list[str]:
+    word = (syntax.path_of(getattr(part, "value", part)) or stem or "").rpartition(".")[2].strip("_").lower()
+    cuts = isinstance(part, ast.Subscript) and any(isinstance(one, ast.Slice) for one in names.walk(part.slice))
+    wishes = [f"{word}_batch"] if cuts else [singular(word), f"this_{word}"]
+    return list(filter(None, wishes)) if word.isidentifier() else []
 
 
 def only_sets_variables(statement: ast.stmt) -> bool:

@@ -6,7 +6,7 @@ import ast
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from jaxrewrite.api import Block, Facts, Site, assign, names, syntax, tidy
+from jaxrewrite.api import Block, Facts, Role, Site, assign, names, syntax, tidy
 
 STATEMENTS = (ast.Assign, ast.AugAssign, ast.AnnAssign, ast.Return, ast.Expr, ast.If, ast.For, ast.While)
 
@@ -20,12 +20,12 @@ class Occurrence:
     """Whether it is evaluated exactly once when the statement runs."""
     prelude: Block = field(default_factory=list)
 
-    def named(self, part: ast.expr, *wishes: str) -> ast.expr:
+    def named(self, part: ast.expr, *wishes: str, role: Role | None = None, source: str = "") -> ast.expr:
         """An expression for `part` that can be repeated."""
         simple = isinstance(part, ast.Subscript) and len(syntax.text(part)) < 24
         if tidy.is_trivial(part) or simple or not self.hoistable:
             return part
-        name = self.site.fresh(*wishes)
+        name = self.site.fresh(*wishes, role=role, source=source)
         self.add([assign(name, part)])
         return syntax.load(name)
 

@@ -18,8 +18,8 @@ MUTATORS = _words("""
     writelines appendleft popleft send close
     """)
 PURE_BUILTINS = _words("""
-    abs all any bool callable complex dict divmod enumerate filter float frozenset getattr hasattr int isinstance len
-    list map max min pow range reversed round set slice sorted str sum tuple type zip
+    abs all any bool callable complex dict divmod enumerate filter float frozenset getattr hasattr int isinstance
+    issubclass len list map max min pow range reversed round set slice sorted str sum super tuple type zip
     """)
 HOST_RANDOM = ("numpy.random", "random.", "secrets.", "torch.rand", "torch.normal", "torch.bernoulli")
 """Only for the wording of a refusal, and to know what a step leaves to Python. None of them is listed as pure."""
@@ -72,6 +72,7 @@ _LISTED = {
         mod mul ne neg not_ or_ pos pow rshift sub truediv truth xor
         """),
     "functools": _words("partial reduce"),
+    "copy": _words("copy deepcopy"),
     "dataclasses": _words("replace"),
     "collections": _words("OrderedDict"),
     "equinox": _words("apply_updates"),

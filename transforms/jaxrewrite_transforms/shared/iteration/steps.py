@@ -135,7 +135,7 @@ def _iteration(site: Site, loop: ast.For, target: ast.expr, iterable: ast.expr) 
     array = _as_array(site, loop, target, iterable)
     prelude: tuple[ast.stmt, ...] = ()
     if isinstance(iterable, ast.Call | ast.BinOp) or not names.reads(iterable).isdisjoint(names.binds(loop)):
-        held = site.fresh(*(f"{name}s" for name in [getattr(target, "id", "")] if len(name) > 1), "items")
+        held = site.fresh(f"{(word := getattr(target, 'id', 'row')).rstrip('s')}s", f"{word}_values")
         prelude, array, iterable = (assign(held, array),), syntax.load(held), syntax.load(held)
     return Iteration(Poly(), Poly.parse(call("len", iterable)), inputs=(Input(target, array),), prelude=prelude)
 

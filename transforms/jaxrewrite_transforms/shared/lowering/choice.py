@@ -12,7 +12,6 @@ from jaxrewrite_transforms.shared.iteration.steps import Input
 from jaxrewrite_transforms.shared.iteration.summary import Loop
 from jaxrewrite_transforms.shared.lowering import forms, keys, memory
 from jaxrewrite_transforms.shared.lowering.broadcasts import Broadcast
-from jaxrewrite_transforms.shared.lowering.empty_loops import indexes_by_step
 from jaxrewrite_transforms.shared.lowering.inputs import Extraction, with_user_names
 from jaxrewrite_transforms.shared.lowering.layers import Layers
 from jaxrewrite_transforms.shared.lowering.outputs import Lifting
@@ -23,8 +22,8 @@ _SHORT_AXIS = 4
 
 def in_best_form(
     work: Lifting, inputs: list[Input], carries: list[str], peel: bool, has_inner_reduction: bool, layers: Layers | None
-) -> tuple[str, Block, Block, bool]:
-    """Returns the form's name, definitions, statements, and whether those need the loop to have a step."""
+) -> tuple[str, Block, Block]:
+    """Returns the form's name, definitions and statements."""
     loop, site, steps = work.loop, work.loop.site, work.loop.steps
     if not carries and not work.outputs:
         raise PassedOver(loop.node, "nothing that it computes is used")
@@ -43,7 +42,7 @@ def in_best_form(
     one_by_one = one_by_one or (not carries and not keys.may_be_batched(loop, work.body))
     mapped = not carries and site.session.form != "scan" and not work.is_in_turn
     if mapped and not one_by_one and not layers and (direct := _on_whole_arrays(work, inputs)):
-        return "slices", [], *direct
+        return "slices", [], direct
     extraction = Extraction(loop, frozenset(work.frozen))
     wants_counter = not layers and bool(
         carries and not work.outputs and not peel and not inputs and steps.step == Poly.of(1) and not steps.reverse
@@ -52,10 +51,9 @@ def in_best_form(
     body, inputs = with_user_names(body, [*inputs, *extraction.inputs.values()], carries)
     needed = names.live_before(body, [*carries, *(output.value for output in work.outputs)])
     inputs = [one for one in inputs if not needed.isdisjoint(names.mentions(one.target))]
-    needs_steps = extraction.needs_steps or indexes_by_step(loop, body, inputs)
     if wants_counter and not inputs:
         site.mark("recompiles")
-        return "fori_loop", *forms.as_fori_loop(forms.Step(loop, body, [], carries, [], work.unroll)), needs_steps
+        return "fori_loop", *forms.as_fori_loop(forms.Step(loop, body, [], carries, [], work.unroll))
     if steps.index in needed or (mapped and not inputs):
         counter = syntax.load(steps.index if steps.index in needed else "_")
         inputs.insert(0, Input(counter, site.expr("jnp.arange(bounds)", bounds=steps.bounds)))
@@ -63,23 +61,23 @@ def in_best_form(
     if layers:
         # Layers that draw keys or keep statistics have to run in turn.
         if mapped and layers.is_linen and not one_by_one and not any(one.axis for one in inputs):
-            return "vmap", *forms.as_vmap(step), needs_steps
+            return "vmap", *forms.as_vmap(step)
         site.mark("recompiles")
-        return "scan", *forms.as_scan(step, peel), needs_steps
+        return "scan", *forms.as_scan(step, peel)
     has_inner_reduction |= memory.spreads_over_a_table(loop)
     heavy = has_inner_reduction or (
         any(isinstance(n, ast.For) for n in names.walk(body))
         and any(getattr(n, "attr", "") == "vmap" for n in names.walk(body))
     )
     if mapped and step.is_identity:
-        return "slices", [], site.code("y = jnp.array(x)", y=step.results, x=step.leading_arrays()[0]), needs_steps
+        return "slices", [], site.code("y = jnp.array(x)", y=step.results, x=step.leading_arrays()[0])
     is_batched = mapped and not one_by_one
     if is_batched and (step.length or not (Fast.ROW_BY_ROW.is_chosen(site) if heavy else site.prefers("lax.map"))):
-        return "vmap", *forms.as_vmap(step), needs_steps
+        return "vmap", *forms.as_vmap(step)
     site.mark("recompiles")
     if mapped and not step.length:
-        return "lax.map", *forms.as_map(step, batched=has_inner_reduction and not one_by_one), needs_steps
-    return "scan", *forms.as_scan(step, peel), needs_steps
+        return "lax.map", *forms.as_map(step, batched=has_inner_reduction and not one_by_one)
+    return "scan", *forms.as_scan(step, peel)
 
 
 def _calls_the_project(loop: Loop) -> bool:
@@ -88,7 +86,7 @@ def _calls_the_project(loop: Loop) -> bool:
     return any(getattr(node.func, "attr", "") not in MUTATORS for node in own)
 
 
-def _on_whole_arrays(work: Lifting, inputs: list[Input]) -> tuple[Block, bool] | None:
+def _on_whole_arrays(work: Lifting, inputs: list[Input]) -> Block | None:
     site, values = work.loop.site, [output.value for output in work.outputs]
     for direct in _ways_to_broadcast(work):
         with suppress(NotElementwise), site.tentatively():
@@ -102,7 +100,7 @@ def _on_whole_arrays(work: Lifting, inputs: list[Input]) -> tuple[Block, bool] |
                 return None
             results = [assign(output.stacked, output.value) for output in work.outputs]
             block = tidy.inline([*body, *results], set(values) - site.scope.locals, names.binds(results), width=400)
-            return _as_new_arrays(work, block), direct.needs_steps
+            return _as_new_arrays(work, block)
     return None
 
 
@@ -145,9 +143,7 @@ def _as_new_arrays(work: Lifting, block: Block) -> Block:
     return result
 
 
-def _with_traced_bounds(
-    work: Lifting, inputs: list[Input], carries: list[str], peel: bool
-) -> tuple[str, Block, Block, bool]:
+def _with_traced_bounds(work: Lifting, inputs: list[Input], carries: list[str], peel: bool) -> tuple[str, Block, Block]:
     loop, site = work.loop, work.loop.site
     if (
         work.outputs
@@ -167,4 +163,4 @@ def _with_traced_bounds(
         unsafe=not ((site.may_lose_gradients and fails_today) or site.options.port),
     )
     site.mark("recompiles")
-    return "fori_loop", *forms.as_fori_loop(forms.Step(loop, body, [], carries, [])), False
+    return "fori_loop", *forms.as_fori_loop(forms.Step(loop, body, [], carries, []))

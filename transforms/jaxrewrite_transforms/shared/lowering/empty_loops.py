@@ -1,60 +1,175 @@
-"""A traced body runs once even if the loop has no steps. This finds the bodies that could fail then."""
+"""Decides whether the code that a loop has become needs a test for a loop of no steps.
+
+`vmap` and `scan` take an empty axis, but they trace their body once, and a slice with a negative bound is not empty.
+"""
 
 from __future__ import annotations
 
 import ast
+from collections.abc import Iterator
+from dataclasses import replace
+from enum import IntEnum
 
-from jaxrewrite.api import Block, Poly, names, syntax
-from jaxrewrite_transforms.shared.iteration.steps import Input
+from jaxrewrite.api import Block, Facts, LibraryCall, Poly, Predicate, names, syntax
+from jaxrewrite_transforms.shared.iteration.lists import STACKS
 from jaxrewrite_transforms.shared.iteration.summary import Loop
 
+_LENGTHS = ("length", "axis_size")
 
-def indexes_by_step(loop: Loop, body: Block, inputs: list[Input]) -> bool:
-    """Whether tracing the body could fail on an array that is empty because the loop is."""
-    nested = (node for node in names.walk(body) if isinstance(node, ast.FunctionDef))
-    for node, facts in loop.inside.visit([*body, *(statement for inner in nested for statement in inner.body)]):
-        if isinstance(node, ast.Subscript):
-            array, parts = facts.value(node.value), enumerate(syntax.index_parts(node.slice))
-            sizes = [array.size(k) for k, part in parts if facts.value(part).kind == "number"]
-            if array.kind != "tuple" and any(_shares_length(loop, size) for size in sizes):
+
+class WithoutSteps(IntEnum):
+    WORKS = 0
+    RAISES = 1
+    """Or gives a result of another shape or dtype, with no other number in it."""
+    DIFFERS = 2
+
+
+def guard_for(loop: Loop, setup: Block, run: Block, at_least: WithoutSteps) -> tuple[ast.expr | None, Block]:
+    """The test that `run` has to stand under, if any, and `run` as it can be spelt then."""
+    guard = loop.steps.has_steps(loop.outside)
+    outcome = max(at_least, *_outcomes(loop, setup, run)) if guard else WithoutSteps.WORKS
+    count, span = loop.steps.count(loop.outside), (loop.steps.stop - loop.steps.start).node()
+    counts = [
+        n for n in names.walk(run) if isinstance(n, ast.Call) and syntax.is_generated(n) and syntax.same(n, count)
+    ]
+    counts = counts if loop.steps.step == Poly.of(1) and not syntax.same(count, span) else []
+    if outcome is WithoutSteps.WORKS and not counts:
+        return None, run
+    plain = syntax.replace(run, dict.fromkeys(counts, span).get)
+    size = _size_that_is_never_zero(loop)
+    if size and (outcome < WithoutSteps.DIFFERS or _raises_below_zero(loop, setup, plain)):
+        loop.site.rely_on(Predicate.SOME_STEPS, size)
+        return None, plain
+    return (guard, plain) if outcome else (None, run)
+
+
+def _outcomes(loop: Loop, setup: Block, run: Block) -> Iterator[WithoutSteps]:
+    yield WithoutSteps.WORKS
+    functions = [node for node in names.walk([*setup, *run]) if isinstance(node, names.Function)]
+    around = _around_the_step(run, loop.outside.after(setup))
+    if any(_may_be_negative(node, facts) for node, facts in around):
+        yield WithoutSteps.DIFFERS
+    if any(_raises(node, facts, loop) for node, facts in around) or _fails_to_trace(loop, functions):
+        yield WithoutSteps.RAISES
+
+
+def _around_the_step(run: Block, start: Facts) -> list[tuple[ast.AST, Facts]]:
+    inner = {part for node in names.walk(run) if isinstance(node, ast.Lambda) for part in names.walk(node)}
+    return [(node, facts) for node, facts in start.visit(run) if node not in inner]
+
+
+def _may_be_negative(node: ast.AST, facts: Facts) -> bool:
+    """Of a slice that a rule has made. A bound that is written as a negative number is meant to count from the end."""
+    if not (isinstance(node, ast.Slice) and syntax.is_generated(node)):
+        return False
+    bounds = (bound for bound in (node.lower, node.upper) if bound and syntax.integer(bound) is None)
+    return not all(facts.ranges.proves(facts.poly(bound)) for bound in bounds)
+
+
+def _raises_below_zero(loop: Loop, setup: Block, run: Block) -> bool:
+    """Whether a negative count raises, and no slice goes wrong at a count of zero."""
+    span = loop.steps.stop - loop.steps.start
+    lengths = (item.value for item in names.walk(run) if isinstance(item, ast.keyword) and item.arg in _LENGTHS)
+    known, start = loop.outside.poly(span), loop.outside.after(setup)
+    if known is None or span not in map(Poly.parse, lengths):
+        return False
+    assumed = replace(start, ranges=start.ranges.assuming(known))
+    return not any(_may_be_negative(*point) for point in _around_the_step(run, assumed))
+
+
+def _raises(node: ast.AST, facts: Facts, loop: Loop) -> bool:
+    if isinstance(node, ast.Subscript):
+        return _takes_an_entry_of_nothing(node, facts, loop)
+    if (call := facts.call(node)) and call.args and call.library in ("jax", "method"):
+        operand = facts.value(call.args[0])
+        if call.name in STACKS:
+            return not isinstance(call.args[0], ast.List | ast.Tuple) and syntax.is_generated(node)
+        if _needs_an_entry(call):
+            related = [size for size in operand.sizes() or (None, None) if not size or _shares_length(loop, size)]
+            return len(related) > (syntax.keyword(call.node, "axis") is not None)
+    is_spread = isinstance(node, ast.Starred) and syntax.is_generated(node)
+    return is_spread or isinstance(node, ast.Assert) or getattr(node, "attr", "").startswith("dynamic_")
+
+
+def _needs_an_entry(call: LibraryCall) -> bool:
+    return bool(call.args) and call.op.role == "reduction" and call.name.endswith(("max", "min"))
+
+
+def _takes_an_entry_of_nothing(node: ast.Subscript, facts: Facts, loop: Loop) -> bool:
+    source = node.value.value if isinstance(node.value, ast.Attribute) and node.value.attr == "at" else node.value
+    array, parts = facts.value(source), [p for p in syntax.index_parts(node.slice) if not syntax.is_constant(p, None)]
+    if array.kind in ("tuple", "dict") or getattr(source, "attr", "") == "shape":
+        return False
+    for position, part in enumerate(parts):
+        axis = position - len(parts) if any(syntax.is_constant(p, ...) for p in parts[:position]) else position
+        size, index = array.size(axis), facts.value(part)
+        is_entry = not isinstance(part, ast.Slice) and index.rank == 0 and index.kind != "str"
+        if is_entry and not (size and facts.ranges.proves(size - 1)):
+            if axis == 0 or size is None or _shares_length(loop, size):
+                return True
+    return False
+
+
+def _fails_to_trace(loop: Loop, functions: list[names.Function]) -> bool:
+    """Whether a step could fail on an array that is empty because the loop is."""
+    own = {node.arg for node in names.walk(functions) if isinstance(node, ast.arg)} | loop.varying
+    for node in names.walk(functions):
+        if isinstance(node, ast.Assert) or getattr(node, "attr", "").startswith(("dynamic_", "delete")):
+            return True
+        if isinstance(node, ast.Subscript) and not own.isdisjoint(names.reads(node.slice)):
+            size = loop.outside.value(node.value).size() if syntax.path_of(node.value) else None
+            is_filled = not isinstance(node.slice, ast.Tuple) and size and loop.outside.ranges.proves(size - 1)
+            if not is_filled:
+                return True
+    for node, facts in loop.inside.visit(loop.node.body) if functions else ():
+        if isinstance(node, ast.Subscript) and names.reads(node.slice).isdisjoint(loop.varying):
+            if _is_fixed_entry_at_risk(node, facts, loop):
+                return True
+        if (call := facts.call(node)) and _needs_an_entry(call):
+            if any(_shares_length(loop, size) for size in facts.value(call.args[0]).sizes() or ()):
                 return True
         if isinstance(node, ast.Call) and loop.steps.index in names.reads(node.args):
             callee = facts.scope.callee(node.func, facts)
             if callee and any(isinstance(part, ast.Subscript) for part in callee.nodes):
                 return True
-    varying = loop.varying.union(
-        *(names.mentions(one.target) for one in inputs), (n.arg for n in names.walk(body) if isinstance(n, ast.arg))
-    )
-    for node in names.walk(body):
-        if isinstance(node, ast.Subscript) and not varying.isdisjoint(names.reads(node.slice)):
-            return True
-        if isinstance(node, ast.Assert) or getattr(node, "attr", "").startswith("dynamic_"):
-            return True
     return False
 
 
-def reads_fixed_position(loop: Loop) -> bool:
-    """Whether the body takes an element, as in `x[0]`, of an axis that may be empty when the loop is."""
-    for node in names.walk(loop.node.body):
-        if isinstance(node, ast.Subscript) and not syntax.is_generated(node):
-            source = (
-                node.value.value if isinstance(node.value, ast.Attribute) and node.value.attr == "at" else node.value
-            )
-            if not syntax.path_of(source) or not loop.outside.is_bound(str(syntax.root_of(source))):
-                continue
-            array = loop.outside.value(source)
-            for axis, part in enumerate(syntax.index_parts(node.slice)):
-                size = array.size(axis)
-                is_fixed = syntax.integer(part) is not None and array.kind in ("array", "unknown")
-                if (
-                    is_fixed
-                    and not (size and loop.outside.ranges.proves(size - 1))
-                    and (axis == 0 or _shares_length(loop, size))
-                ):
-                    return True
-    return False
+def _is_fixed_entry_at_risk(node: ast.Subscript, facts: Facts, loop: Loop) -> bool:
+    """As in `x[0]`. What the loop itself makes or carries is only empty with it if their lengths are related."""
+    root, array = syntax.root_of(node) or "", facts.value(node.value)
+    if loop.outside.is_bound(root) and root not in loop.varying:
+        return array.kind != "list" and _takes_an_entry_of_nothing(
+            node, replace(facts, ranges=loop.outside.ranges), loop
+        )
+    parts = enumerate(syntax.index_parts(node.slice))
+    sizes = (array.size(axis) for axis, part in parts if facts.value(part).kind == "number")
+    return array.kind != "tuple" and any(_shares_length(loop, size) for size in sizes)
 
 
 def _shares_length(loop: Loop, size: Poly | None) -> bool:
     span = loop.outside.poly(loop.steps.stop - loop.steps.start)
     return bool(size and span and size.atoms & span.atoms)
+
+
+def _size_that_is_never_zero(loop: Loop) -> ast.expr | None:
+    """The parameter or attribute that sets the number of steps, if all that the project gives it is positive."""
+    scope, span = loop.site.scope, loop.steps.stop - loop.steps.start
+    if len(span.atoms) != 1 or span.offset < 0 or loop.steps.step != Poly.of(1) or loop.site.marked("ported"):
+        return None
+    size = Poly.of(min(span.atoms)).node()
+    root, is_rising = syntax.root_of(size), all(factor > 0 for _, factor in span.terms)
+    is_given = root in scope.top.parameters and root not in names.binds(scope.top.body)
+    if (
+        not (is_rising and is_given and isinstance(size, ast.Name | ast.Attribute))
+        or getattr(size, "attr", "") == "size"
+    ):
+        return None
+    if loop.site.place.loops and root in loop.site.place.varying | loop.site.place.outer:
+        return None
+    makers = scope.project.makers(size, scope.top.original)
+    made = [
+        syntax.integer(node) for node, at in makers if node is not size and syntax.path_of(node) not in at.parameters
+    ]
+    seen = [one.scalar for one in loop.site.seen(syntax.text(size))]
+    return size if all(isinstance(number, int) and number > 0 for number in (*made, *seen)) else None

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from dataclasses import dataclass
 
-from jaxrewrite.api import Block, Poly, Site, assign, call, define, names, pack, signature, syntax, tidy
+from jaxrewrite.api import Block, Poly, Role, Site, assign, call, define, names, pack, signature, syntax, tidy
 from jaxrewrite_transforms.shared.iteration.steps import Input
 from jaxrewrite_transforms.shared.iteration.summary import Loop
 from jaxrewrite_transforms.shared.lowering.layers import Layers
@@ -103,7 +103,7 @@ def _function(
                 return [], value.func
         if len(syntax.text(value)) <= MAX_LAMBDA_WIDTH:
             return [], ast.Lambda(signature(parameters), value)
-    name = site.fresh(*wishes)
+    name = site.fresh(*wishes) if wishes else site.fresh("mapped", role=Role.STEP_OF_A_MAP)
     return [define(name, parameters, body)], syntax.load(name)
 
 
@@ -117,13 +117,14 @@ def _step_names(step: Step) -> list[str]:
 
 
 def _map_names(step: Step) -> list[str]:
-    words = [name for name in names.binds(step.loop.node.target) if name != "_"]
-    return [f"for_{words[-1]}" if words and len(words[-1]) < 3 else f"per_{words[-1]}" if words else "compute"]
+    """None, if the loop's variable is a mere counter."""
+    words = [name for name in names.binds(step.loop.node.target) if name in step.site.scope.top.words]
+    return [f"per_{words[-1]}"] if words and len(words[-1]) > 2 and words[-1] not in ("idx", "ind", "index") else []
 
 
 def as_vmap(step: Step) -> Form:
     site = step.site
-    wishes = ("row", *(f"row_{k + 1}" for k in range(1, len(step.inputs))))
+    wishes = ("row", "other_row", *(f"row_{k + 1}" for k in range(2, len(step.inputs))))
     parameters = [_parameter(site, one.target, wish) for one, wish in zip(step.inputs, wishes, strict=False)]
     body = step.returning(
         pack([output.value for output in step.outputs]), [s for _, unpack in parameters for s in unpack]

@@ -7,7 +7,7 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
-from jaxrewrite.api import Block, Facts, Poly, Predicate, names, syntax
+from jaxrewrite.api import Block, Facts, Predicate, Role, assign, names, singular, syntax
 from jaxrewrite_transforms.shared.iteration.steps import Input
 from jaxrewrite_transforms.shared.iteration.summary import Loop
 from jaxrewrite_transforms.shared.lowering.windows import Window, moving_part, window
@@ -19,7 +19,6 @@ class Extraction:
     frozen: frozenset[str]
     """Arrays that the loop writes, but whose reads all see the values from before it."""
     inputs: dict[str, Input] = field(default_factory=dict)
-    needs_steps: bool = False
 
     def run(self, body: Block) -> Block:
         result: Block = syntax.replace(body, lambda node: self._choose(node, self.loop.varying | _all_binds(body)))
@@ -74,15 +73,9 @@ class Extraction:
             site.rely_on(Predicate.ARRAY_OR_ROWS, source)
         key = f"{syntax.text(array)} {found.axis}"
         if key not in self.inputs:
-            name = site.fresh(
-                *_names_for(
-                    source,
-                    Poly() if syntax.same(found.read(self.loop), source) else found.offset,
-                    str(self.loop.steps.index),
-                )
-            )
+            offset = None if syntax.same(found.read(self.loop), source) else found.offset.constant
+            name = _name_for(source, offset, self.loop)
             self.inputs[key] = Input(ast.Name(name, ast.Store()), array, found.axis, found.exact)
-            self.needs_steps |= found.needs_steps
         return syntax.text(self.inputs[key].target)
 
     def _is_list_of_records(self, source: ast.expr) -> bool:
@@ -101,18 +94,16 @@ def _all_binds(body: Block) -> frozenset[str]:
     return frozenset([*stored, *(node.arg for node in names.walk(body) if isinstance(node, ast.arg))])
 
 
-def _names_for(array: ast.expr, offset: Poly, index: str) -> list[str]:
+def _name_for(array: ast.expr, offset: int | None, loop: Loop) -> str:
     word = re.findall(r"[^\W\d]\w*", syntax.text(array))[-1].lstrip("_") or "item"
-    singular = (
-        word[:-1] if re.fullmatch(r"\w{2,}[^isu_]s", word) and not word.endswith(("ies", "sses", "xes", "ches")) else ""
-    )
-    if offset.constant in (-1, 1):
-        return [f"{singular or word}_{'next' if offset.constant == 1 else 'before'}"]
-    return [f"{word}_{index}", *filter(None, [singular])][:: -1 if singular else 1]
+    if offset in (-1, 1):
+        return loop.site.fresh(f"{'next' if offset == 1 else 'previous'}_{singular(word) or word}")
+    return loop.site.fresh(f"{word}_{loop.steps.index}", role=Role.ROW, source=word)
 
 
 def with_user_names(body: Block, inputs: list[Input], carries: list[str]) -> tuple[Block, list[Input]]:
     """Where the body only copies an input to a variable of its own, the input takes that variable's name."""
+    body = [part for statement in body for part in _copies_apart(statement)]
     for position, one in enumerate(inputs):
         old = syntax.path_of(one.target)
         for statement in body if old and syntax.is_generated(one.target) else ():
@@ -129,3 +120,14 @@ def with_user_names(body: Block, inputs: list[Input], carries: list[str]) -> tup
                     ]
                     break
     return body, inputs
+
+
+def _copies_apart(statement: ast.stmt) -> Block:
+    """Of `a, b = x, y`, where a rule has put its inputs on the right."""
+    pairs = syntax.definitions_in(statement) if isinstance(statement, ast.Assign) else []
+    is_copy = len(pairs) > 1 and all(isinstance(value, ast.Name) for _, value in pairs)
+    if not is_copy or names.reads(statement) & set(names.binds(statement)):
+        return [statement]
+    return [
+        ast.copy_location(assign(*pair), statement) if hasattr(statement, "lineno") else assign(*pair) for pair in pairs
+    ]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 
 from jaxrewrite.api import Block, Predicate, call, names, signature, syntax, tidy
+from jaxrewrite_transforms.shared.lowering.empty_loops import WithoutSteps
 from jaxrewrite_transforms.shared.lowering.outputs import Lifting, Output
 
 FORM = "associative_scan"
@@ -55,7 +56,11 @@ def lift_linear_recurrence(work: Lifting, name: str) -> None:
         return tidy.inline(block, [states])
 
     others = [output for output in work.outputs if output not in outputs]
-    work.outputs = [*others, Output(gain, gains, lambda _: []), Output(offset, offsets, finish, needs_steps=True)]
+    work.outputs = [
+        *others,
+        Output(gain, gains, lambda _: []),
+        Output(offset, offsets, finish, without_steps=WithoutSteps.RAISES),
+    ]
     work.frozen.add(name)
 
 

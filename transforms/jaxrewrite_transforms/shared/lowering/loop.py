@@ -13,7 +13,7 @@ from jaxrewrite_transforms.shared.iteration.summary import Loop
 from jaxrewrite_transforms.shared.lowering import blocks, index_arithmetic, memory, narrow, outputs, stores
 from jaxrewrite_transforms.shared.lowering.carries import carried, changes_type, require_fixed_shapes
 from jaxrewrite_transforms.shared.lowering.choice import in_best_form
-from jaxrewrite_transforms.shared.lowering.empty_loops import reads_fixed_position
+from jaxrewrite_transforms.shared.lowering.empty_loops import WithoutSteps, guard_for
 from jaxrewrite_transforms.shared.lowering.legality import require_separable
 from jaxrewrite_transforms.shared.lowering.linear import lift_linear_recurrence
 from jaxrewrite_transforms.shared.lowering.outputs import Lifting
@@ -53,7 +53,7 @@ def lower_loop(site: Site, node: ast.For, steps: Iteration, forced_rank: int | N
     loop = replace(loop, inside=loop.inside.binding(rows), varying=loop.varying.union(rows))
     body = index_arithmetic.with_exact_division(loop, body)
     body = with_roots(loop, body)
-    narrow.note_counter_type(loop, body)
+    counted = loop, body
     reductions = site.marks("reduces")
     body = site.lower(body, loop.inside, names.live_before(body, loop.live) | loop.live, loop.varying)
     body, inner_guard = _without_inner_guard(loop, body)
@@ -71,24 +71,20 @@ def lower_loop(site: Site, node: ast.For, steps: Iteration, forced_rank: int | N
     if forced_rank is not None:
         work.outputs = [replace(output, rank=forced_rank) for output in work.outputs]
     inputs = [*loop.steps.inputs, *table_inputs, *tiles]
-    form, setup, run, needs_steps = in_best_form(work, inputs, carries, peel, has_inner_reduction, layers)
+    form, setup, run = in_best_form(work, inputs, carries, peel, has_inner_reduction, layers)
+    if form != "fori_loop":  # Its counter takes the dtype of what it meets, as Python's does.
+        narrow.note_counter_type(*counted)
     if layers:
         layers.require_all_called([*setup, *run])
-        needs_steps |= layers.is_linen  # Without a step, the original makes no parameters.
     finish = [*_last_targets(loop), *(s for output in work.outputs for s in output.finish(syntax.load(output.stacked)))]
     stacked = {output.stacked for output in work.outputs}
     run = tidy.inline([*work.starts, *placeholders, *run, *finish], stacked, loop.live)
-    needs_steps |= peel or bool(work.starts or tables or tiles) or any(output.needs_steps for output in work.outputs)
-    needs_steps |= not loop.live.isdisjoint(names.binds(node.target)) or reads_fixed_position(loop)
-    guard = all_of(loop.steps.has_steps(loop.outside) if needs_steps else None, inner_guard)
-    if guard and needs_steps and loop.steps.step == Poly.of(1):
-        count, span = loop.steps.count(loop.outside), (loop.steps.stop - loop.steps.start).node()
-        run = syntax.replace(
-            run,
-            lambda part: (
-                span if isinstance(part, ast.Call) and syntax.is_generated(part) and syntax.same(part, count) else None
-            ),
-        )
+    # The first step runs on its own, and without a step Flax makes no parameters.
+    is_first_apart = peel or tables or tiles or (layers and layers.is_linen)
+    outcomes = [*(output.without_steps for output in work.outputs), WithoutSteps(bool(is_first_apart))]
+    outcomes += [WithoutSteps.DIFFERS] * bool(_last_targets(loop))
+    guard, run = guard_for(loop, [*work.before, *tables, *setup], run, max(outcomes))
+    guard = all_of(guard, inner_guard)
     return Lowered(form, [*loop.steps.prelude, *work.before, *tables, *setup], guard, run, work)
 
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from jaxrewrite.api import Block, Blocked, Facts, Predicate, Value, assign, names, quoted, syntax
 from jaxrewrite_transforms.shared.iteration.lists import ListUses, grown, require_private, uses_of
 from jaxrewrite_transforms.shared.iteration.summary import Loop
+from jaxrewrite_transforms.shared.lowering.empty_loops import WithoutSteps
 from jaxrewrite_transforms.shared.predication.arms import accumulation, in_turn
 
 
@@ -22,8 +23,8 @@ class Output:
     """The statements that follow the loop, given those values."""
     rank: int | None = None
     """The rank that its destination forces on it."""
-    needs_steps: bool = False
-    """Whether `finish` is wrong for a loop with no steps."""
+    without_steps: WithoutSteps = WithoutSteps.WORKS
+    """What `finish` makes of no values, where its code does not show that."""
     reduces: bool = False
     is_tree: bool = False
     checks_length: bool = False
@@ -149,12 +150,11 @@ def _lift_list(work: Lifting, name: str, values: dict[ast.stmt, ast.expr], flat:
     if len(items) > 1:
         work.body, flat = [*work.body, *site.code("both = jnp.stack([items])", both=items[0], items=items)], True
     seeded = bool(first.items)
-    plain_floats = (
-        not flat and (seeded or not uses or uses.notices_emptiness) and item.rank == 0 and item.dtype == "float"
-    )
-    needs_steps = (
-        flat or belongs_to_outer_loop or bool(uses and uses.notices_emptiness and not seeded and not plain_floats)
-    )
+    plain_floats = not flat and item.rank == 0 and item.dtype == "float"
+    # `jnp.array([])` holds floats, and may gain axes. What is joined to it afterwards has to fit, though.
+    may_gain_axes = bool(uses and not uses.grows and item.dtype in ("float", None) and not site.prefers("general"))
+    is_noticed = bool(uses and uses.notices_emptiness) and not may_gain_axes
+    needs_steps = flat or belongs_to_outer_loop or (is_noticed and not seeded and not plain_floats)
     if uses and uses.grows and needs_steps and not seeded:
         raise Blocked(
             site.statement, f"`{name}` goes on growing after the loop, and the shape of its items is not known"
@@ -177,9 +177,9 @@ def _lift_list(work: Lifting, name: str, values: dict[ast.stmt, ast.expr], flat:
         return [] if syntax.path_of(new) == name else [assign(name, new)]
 
     stacked = site.fresh(f"new_{name}", f"more_{name}") if seeded or belongs_to_outer_loop else name
-    needs_steps |= seeded and not plain_floats
+    outcome = WithoutSteps(needs_steps or (seeded and not plain_floats))
     is_tree = bool(uses and uses.as_pytrees)
-    work.outputs.append(Output(items[0], stacked, finish, needs_steps=needs_steps, is_tree=is_tree, was_list=True))
+    work.outputs.append(Output(items[0], stacked, finish, without_steps=outcome, is_tree=is_tree, was_list=True))
 
 
 def _lift_pieces(work: Lifting, name: str, items: list[str], join: ast.Call) -> None:
@@ -194,7 +194,7 @@ def _lift_pieces(work: Lifting, name: str, items: list[str], join: ast.Call) -> 
 
     if len(items) > 1:
         work.body = [*work.body, assign(items[0], joined(site.expr("[items]", items=items)))]
-    work.outputs.append(Output(items[0], site.fresh(f"new_{name}"), finish, needs_steps=True))
+    work.outputs.append(Output(items[0], site.fresh(f"new_{name}"), finish, without_steps=WithoutSteps.RAISES))
 
 
 def _lift_array(work: Lifting, statement: ast.stmt, name: str, manner: str, part: ast.expr) -> None:
@@ -216,7 +216,9 @@ def _lift_array(work: Lifting, statement: ast.stmt, name: str, manner: str, part
         return [assign(name, site.expr(template, whole=name, new=work.in_order(stacked)))]
 
     work.frozen.add(name)
-    work.outputs.append(Output(value, site.fresh(f"new_{name}", f"more_{name}"), finish, needs_steps=True))
+    work.outputs.append(
+        Output(value, site.fresh(f"new_{name}", f"more_{name}"), finish, without_steps=WithoutSteps.RAISES)
+    )
 
 
 def totals(work: Lifting) -> dict[str, str]:
@@ -292,7 +294,13 @@ def lift_total(work: Lifting, name: str, kind: str) -> None:
     site.mark("reduces")
     work.frozen.add(name)
     work.outputs.append(
-        Output(value, site.fresh("terms", f"{name}_terms"), finish, needs_steps=not keeps_shape, reduces=True)
+        Output(
+            value,
+            site.fresh("terms", f"{name}_terms"),
+            finish,
+            without_steps=WithoutSteps(not keeps_shape),
+            reduces=True,
+        )
     )
 
 
@@ -307,7 +315,7 @@ def lift_last_value(work: Lifting, name: str) -> None:
             name,
             site.fresh(f"all_{name}"),
             lambda values: site.code(template, name=name, values=values, last=last),
-            needs_steps=True,
+            without_steps=WithoutSteps.RAISES,
             is_tree=not is_array,
         )
     )

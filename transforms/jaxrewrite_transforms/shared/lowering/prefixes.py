@@ -44,7 +44,6 @@ def lift_running_total(work: Lifting, name: str) -> None:
 
     work.put(step, assign(value, found[2]))
     work.put(copy)
-    needs_steps = output.needs_steps or name in work.loop.live
-    lifted = replace(output, stacked=site.fresh("terms", f"{name}_terms"), finish=finish, needs_steps=needs_steps)
+    lifted = replace(output, stacked=site.fresh("terms", f"{name}_terms"), finish=finish)
     work.outputs[work.outputs.index(output)] = lifted
     work.frozen.add(name)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from dataclasses import dataclass, replace
 
-from jaxrewrite.api import Block, Facts, Poly, Stage, Update, Value, assign, names, syntax
+from jaxrewrite.api import Block, Facts, Poly, Role, Stage, Update, Value, assign, names, syntax
 from jaxrewrite_transforms.shared.lowering.outputs import Lifting, Output
 from jaxrewrite_transforms.shared.lowering.windows import Window, affine, is_plain, moving_part, window
 
@@ -205,6 +205,9 @@ def _fitted(work: Lifting, write: Write, value: ast.expr) -> ast.expr:
         value = site.expr("jnp.asarray(x)", x=value)
     if syntax.is_generated(write.statement) and site.marks(f"fills {syntax.text(write.update.slot)}"):
         return value
+    if isinstance(value, ast.BinOp) and not isinstance(value.op, ast.MatMult):
+        if any(syntax.same(side, write.update.slot) for side in (value.left, value.right)):
+            return value
     if (slot.like and slot.like == known.like) or (slot.rank is not None and site.rank(slot) == 0):
         return value
     if (
@@ -234,9 +237,13 @@ def _slot_shape(work: Lifting, write: Write) -> ast.expr:
     )
 
 
+def _name_for_an_entry(work: Lifting, array: str) -> str:
+    return work.loop.site.fresh(f"{array}_entry", role=Role.VALUE, source=array)
+
+
 def _defer(work: Lifting, write: Write, cut: Window) -> None:
     site, update = work.loop.site, write.update
-    name, value = syntax.text(update.array), site.fresh("value", f"{syntax.text(update.array)}_value")
+    name, value = syntax.text(update.array), _name_for_an_entry(work, syntax.text(update.array))
     work.put(write.statement, assign(value, update.value if write.fitted else _fitted(work, write, update.value)))
     cut.read(work.loop)
 
@@ -251,9 +258,7 @@ def _defer(work: Lifting, write: Write, cut: Window) -> None:
 
     rank = site.rank(write.facts.value(update.slot))
     work.outputs.append(
-        Output(
-            value, site.fresh(f"new_{name}", f"{name}_values"), finish, rank, cut.needs_steps, checks_length=cut.exact
-        )
+        Output(value, site.fresh(f"new_{name}", f"{name}_values"), finish, rank, checks_length=cut.exact)
     )
 
 
@@ -350,7 +355,7 @@ def _scatter(work: Lifting, name: str, write: Write) -> None:
     ):
         site.give_up(f"gradients with respect to `{syntax.text(write.update.value)}`")
     is_shared = _has_one_value(work, write)
-    places, value = [site.fresh("position") for _ in write.parts], site.fresh("value", f"{name}_value")
+    places, value = [site.fresh("position") for _ in write.parts], _name_for_an_entry(work, name)
     stacked_places: list[ast.expr] = []
     values = [] if is_shared else [assign(value, _fitted(work, write, write.update.value))]
     work.put(write.statement, *map(assign, places, write.parts), *values)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from dataclasses import dataclass, field, replace
 
-from jaxrewrite.api import Block, Blocked, Facts, Site, Update, assign, names, quoted, syntax, tidy
+from jaxrewrite.api import Block, Blocked, Facts, Role, Site, Update, assign, names, quoted, syntax, tidy
 from jaxrewrite_transforms.shared.predication.arm_shapes import may_outgrow
 from jaxrewrite_transforms.shared.predication.conditions import Side, truth_value
 from jaxrewrite_transforms.shared.predication.earlier_values import reads_for_value
@@ -136,7 +136,7 @@ class Predication:
         return result, current
 
     def _temporary(self, name: str) -> str:
-        fresh = self.site.fresh(f"new_{name}", f"next_{name}")
+        fresh = self.site.fresh(f"new_{name}", f"next_{name}", role=Role.VALUE_OF_AN_ARM, source=name)
         self.temporaries.add(fresh)
         return fresh
 

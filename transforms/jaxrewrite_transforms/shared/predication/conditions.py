@@ -6,7 +6,7 @@ import ast
 from dataclasses import dataclass
 from functools import reduce
 
-from jaxrewrite.api import Facts, Site, names, syntax
+from jaxrewrite.api import Facts, Role, Site, names, syntax
 from jaxrewrite_transforms.shared.predication.data_tests import ORDERINGS, on_data
 
 
@@ -99,30 +99,14 @@ def truth_value(node: ast.expr, facts: Facts) -> bool | None:
     return node.value if isinstance(node, ast.Constant) and isinstance(node.value, bool) else None
 
 
-def name_for(test: ast.expr) -> list[str]:
-    """Names for a variable that holds a test, taken from the test's own words."""
+def name_for(site: Site, test: ast.expr) -> str:
+    """For a variable that holds a test."""
     match test:
         case ast.Name(name):
-            return [f"was_{name}"]
+            return site.fresh(f"was_{name}")
         case ast.Call(ast.Attribute(_, "isnan" | "isfinite" | "isinf" as function)):
-            return [f"is_{function[2:]}"]
-        case ast.Compare(left, [op], [right]):
-            words = [
-                n.id for n in names.walk(left) if isinstance(n, ast.Name) and n.id not in ("jnp", "np", "jax", "abs")
-            ]
-            zero = syntax.literal(right) == 0
-            relations = {ast.Gt: "positive" if zero else "above", ast.Lt: "negative" if zero else "below"}
-            relations |= {
-                ast.GtE: "above",
-                ast.LtE: "below",
-                ast.Eq: "matches",
-                ast.NotEq: "nonzero" if zero else "differs",
-            }
-            if words and type(op) in relations:
-                return [f"{words[0]}_{relations[type(op)]}"]
-        case ast.Compare() | ast.BinOp(ast.Compare(), ast.BitAnd(), ast.Compare()):
-            return ["inside", "in_range"]
-    return ["taken", "holds", "applies"]
+            return site.fresh(f"is_{function[2:]}")
+    return site.fresh("condition", role=Role.TEST, source=syntax.text(test))
 
 
 @dataclass(frozen=True)
