@@ -2,7 +2,7 @@
 
 from jaxrewrite.analysis import library, names, precision, run, syntax, values
 from jaxrewrite.analysis.demands.reader import demanded_ranks
-from jaxrewrite.analysis.effects import effects, fresh_containers
+from jaxrewrite.analysis.effects import effects
 from jaxrewrite.analysis.facts import Facts
 from jaxrewrite.analysis.library import JAX_NAMES, METADATA, MUTATORS, OPS, UNLISTED, LibraryCall, Op
 from jaxrewrite.analysis.naming import Named, singular
@@ -17,6 +17,7 @@ from jaxrewrite.analysis.obstacles import (
     quoted,
     require_in_order,
 )
+from jaxrewrite.analysis.ownership import fresh_containers
 from jaxrewrite.analysis.parsing import module_tree
 from jaxrewrite.analysis.poly import Poly
 from jaxrewrite.analysis.scope import Scope

@@ -235,3 +235,14 @@ def test_no_snapshot_has_a_name_that_says_nothing():
             lambda path: path.exists(), (snapshot_of(before, kind) for kind in ("after", "recorded"))
         ):
             assert not {found[0] for found in empty.finditer(snapshot.read_text())} - own, snapshot
+
+
+def test_costly_rows_are_mapped_and_the_last_for_each_position_wins():
+    text = """
+        def f(x):
+            out = jnp.ones((3, 3))
+            for t in range(len(x)):
+                out = out.at[t % 2].set(jnp.linalg.solve(jnp.eye(3) * 4 + jnp.diag(x[t]), x[t]))
+            return out
+        """
+    assert "vmap" in fixed(text)

@@ -25,12 +25,13 @@ from jaxrewrite.analysis.library import (
     writes_to_an_argument,
 )
 from jaxrewrite.analysis.library.arguments import MORE_METHODS
-from jaxrewrite.analysis.names import Function, binds, children, reads, walk, walk_scope
+from jaxrewrite.analysis.names import Function, binds, children, reads, walk
 from jaxrewrite.analysis.naming import Named, last_word
 from jaxrewrite.analysis.obstacles import Blocked, LayerUse, Printing, Storing, quoted
+from jaxrewrite.analysis.ownership import fresh_containers, holds_a_result
 from jaxrewrite.analysis.parsing import NEWER
 from jaxrewrite.analysis.scope import Scope
-from jaxrewrite.analysis.syntax import Update, assigned, is_constant, is_generated, keyword, path_of, root_of, text
+from jaxrewrite.analysis.syntax import Update, is_constant, is_generated, keyword, path_of, root_of, text
 from jaxrewrite.assumptions import Assumption, Predicate
 
 _READING_METHODS: tuple[str, ...] = ("_replace", "get", "items", "keys", "values", "copy", "bit_length", "conjugate")
@@ -62,7 +63,7 @@ def effects(
 
 
 def _effects(block: Sequence[ast.stmt], facts: Facts, own: frozenset[str], stack: tuple[Scope, ...]) -> Iterator[Found]:
-    made, called, doubted = frozenset(binds(block)), set[ast.AST](), set[ast.AST]()
+    made, called, judged = frozenset(binds(block)), set[ast.AST](), set[ast.AST]()
     for node, here in facts.visit(block):
         called.update([node.func] if isinstance(node, ast.Call) else ())
         for source in _walked_by(node, here):
@@ -70,6 +71,13 @@ def _effects(block: Sequence[ast.stmt], facts: Facts, own: frozenset[str], stack
                 reason = f"{quoted(source)} is an iterator, and a traced body would take from it only once"
                 yield Blocked(source, reason, "take the items beforehand, and index them")
         match node:
+            case _ if node in judged:
+                pass
+            case ast.Call(ast.Call(wrapper, [ast.Name(name) as function]) as jit) if (
+                here.qualified(wrapper) == "jax.jit" and name not in made and here.scope.is_under_jit
+            ):
+                yield from filter(_outlasts_a_jit, _of_targets(node, function, here, stack))
+                judged.update([jit, function])
             case ast.Global() | ast.Nonlocal():
                 yield Blocked(node, f"{quoted(node)} changes a variable of another scope", "return the new value")
             case ast.Yield() | ast.YieldFrom() | ast.Await():
@@ -92,13 +100,13 @@ def _effects(block: Sequence[ast.stmt], facts: Facts, own: frozenset[str], stack
                 yield Storing(node, f"it stores to {quoted(node)}, which outlives it", node)
             case ast.AugAssign(ast.Name(name)) if name not in own and here.value(node.target).kind in ("list", "numpy"):
                 yield Blocked(node, f"it changes `{name}` in place", f"write `{name} = {name} + ...` if a copy will do")
+            case ast.Expr(ast.Call(ast.Name("setattr"), [ast.Name(name), *_]) as call) if name in own:
+                judged.add(call)
             case ast.Expr(ast.Call(ast.Attribute(ast.Name(name), method)) as call) if (
-                stack and method in MUTATORS and name not in own and _holds_a_result(name, here.scope)
+                stack and method in MUTATORS and name not in own and holds_a_result(name, here.scope)
             ):
                 yield Doubt(call, here, Blocked(node, f"{quoted(call.func)} is called for its effect", MOVE_IT))
-                doubted.add(call)
-            case ast.Call() if node in doubted:
-                pass
+                judged.add(call)
             case ast.Expr(ast.Call() as call) if root_of(call.func) not in own and not _is_check(call, here):
                 yield from _of_call(call, here, own, stack)
                 yield Blocked(node, f"{quoted(call.func)} is called for its effect", MOVE_IT)
@@ -114,19 +122,6 @@ def _effects(block: Sequence[ast.stmt], facts: Facts, own: frozenset[str], stack
                 if node in called and here.scope.callee(node, here):
                     continue  # It was judged with what that call gives it.
                 yield from _of_function(function, ast.Call(node, [], []), here, stack)
-
-
-def _holds_a_result(name: str, scope: Scope) -> bool:
-    """Whether a variable only ever holds what a call in its function has returned, or a part of that."""
-    given = [node.value for node in scope.own_nodes if isinstance(node, ast.Assign) and name in binds(node)]
-    parts = (root_of(value) if path_of(value) else None for value in given if not isinstance(value, ast.Call))
-    is_made = all(part and part != name and _is_only_called_for(part, scope) for part in parts)
-    return bool(given) and name not in scope.parameters and is_made
-
-
-def _is_only_called_for(name: str, scope: Scope) -> bool:
-    given = [node.value for node in scope.own_nodes if isinstance(node, ast.Assign) and name in binds(node)]
-    return bool(given) and name not in scope.parameters and all(isinstance(value, ast.Call) for value in given)
 
 
 def _is_jax_array(node: ast.expr, facts: Facts) -> bool:
@@ -245,7 +240,8 @@ def _of_targets(node: ast.Call, function: ast.expr, facts: Facts, stack: tuple[S
     call = (
         ast.copy_location(ast.Call(function, [], []), node) if hasattr(node, "lineno") else ast.Call(function, [], [])
     )
-    if not found and isinstance(function, ast.Attribute):
+    # Most classes that have `replace` get it from a library, as a way to make a changed copy.
+    if not found and isinstance(function, ast.Attribute) and not (function.attr == "replace" and node.keywords):
         for member in origins.members(function.value, function.attr, scope):
             yield from (e for e in _of_function(member, call, facts, stack) if not isinstance(e, Assumption))
     for origin in found:
@@ -295,14 +291,18 @@ def _of_function(callee: Scope, call: ast.Call | None, facts: Facts, stack: tupl
     base = callee.module.layer_base(callee.owner)
     if call and base.startswith(LINEN) and callee.owner is not facts.scope.top.owner:
         yield LayerUse(call, base)  # Its `setup` runs at its first call.
-    # A function with a jit of its own has its effects once for each trace, however often it is called.
     is_once = facts.scope.is_under_jit and "jax.jit" in callee.decorators
-    for effect in (one for one in found if not (is_once and type(one) is Blocked)):
+    for effect in filter(_outlasts_a_jit, found) if is_once else found:
         if isinstance(effect, LayerUse) and _is_compact(callee):
             # A compact method numbers its layers afresh on each call, and so finds those of the first.
             effect = LayerUse(effect.call, effect.dotted)
         same_file = callee.module is facts.scope.module
         yield effect.within(call, same_file) if call and not isinstance(effect, Assumption) else effect
+
+
+def _outlasts_a_jit(effect: Found) -> bool:
+    """A function under a jit of its own has Python's effects once for each trace, however often it is called."""
+    return type(effect) is not Blocked and not isinstance(effect, Storing)
 
 
 def _is_tested(name: str, function: Scope) -> bool:
@@ -392,38 +392,3 @@ def _is_shown(function: ast.expr, scope: Scope) -> bool:
     if isinstance(function, ast.Attribute) and origins.members(function.value, function.attr, scope):
         return True
     return any(scope.top.run.passed(path) for path in map(path_of, walk(function)) if path)
-
-
-def fresh_containers(block: Sequence[ast.stmt], facts: Facts) -> frozenset[str]:
-    """The names to which the block binds nothing but containers that it makes itself."""
-    fresh: dict[str, bool] = {}
-    for node in walk_scope(block):
-        if isinstance(node, ast.Assign | ast.AnnAssign) and (pair := assigned(node)):
-            is_stacked = pair[0] in fresh and (facts.qualified(getattr(pair[1], "func", pair[1])) or "").startswith(
-                "jax.numpy."
-            )
-            fresh[pair[0]] = fresh.get(pair[0], True) and (is_stacked or _is_fresh(pair[1], facts))
-        elif isinstance(node, ast.Assign | ast.For):
-            targets = node.targets if isinstance(node, ast.Assign) else [node.target]
-            values = getattr(getattr(node, "value", None), "elts", [])
-            made = bool(values) and all(_is_fresh(value, facts) for value in values)
-            for part in walk(targets):
-                if isinstance(part, ast.Name) and isinstance(part.ctx, ast.Store):
-                    fresh[part.id] = fresh.get(part.id, True) and made
-    return frozenset(name for name, is_fresh in fresh.items() if is_fresh)
-
-
-def _is_fresh(node: ast.expr, facts: Facts) -> bool:
-    if isinstance(node, ast.BinOp):
-        return isinstance(node.left, ast.List)
-    if isinstance(node, ast.Call):
-        call = facts.call(node)
-        is_new_array = (
-            call and call.library == "numpy" and call.name in ("array", "arange", "zeros", "ones", "empty", "full")
-        )
-        return (
-            bool(is_new_array)
-            or facts.qualified(node.func) in ("dict", "list", "set")
-            or getattr(node.func, "attr", "") == "copy"
-        )
-    return isinstance(node, ast.List | ast.Dict | ast.Set | ast.ListComp | ast.DictComp | ast.SetComp)

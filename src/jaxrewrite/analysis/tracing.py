@@ -35,9 +35,14 @@ Finding = Blocked | CalleeBlocked | Assumption
 
 def obstacles(block: Sequence[ast.stmt], facts: Facts) -> Iterator[Finding]:
     """Each obstacle to tracing the block, and each assumption that there are no others."""
+    traced_already = set[ast.AST]()
     for node, here in _traced_points(block, facts):
         yield from unmet_needs(node, here)
         match node:
+            case ast.Call(ast.Call(wrapper, [_], []) as jit) if here.qualified(wrapper) == "jax.jit":
+                traced_already.add(jit)  # It has always been given tracers.
+            case _ if node in traced_already:
+                pass
             case ast.Subscript(base, index) if here.traced(index) and here.value(base).kind == "unknown":
                 is_item = isinstance(base, ast.Subscript) and here.value(base.value).possible_container
                 if path := (path_of(base) or (text(base) if is_item else "")).removesuffix(".at"):
@@ -97,7 +102,7 @@ def _of_call(node: ast.Call, facts: Facts) -> Iterator[Finding]:
         project = facts.scope.project
         for edge in project.graph.at(node, facts.scope):
             if not is_generated(edge.callee.node) and edge.callee.word != "__init__":
-                yield from _of_callee(edge.callee, project.given_by(edge, facts), node, facts)
+                yield from _of_callee(edge.callee, project.given_by(edge, facts), node, facts, is_certain=False)
     for argument in node.args:
         passed = facts.scope.callee(argument, facts) if isinstance(argument, ast.Name | ast.Attribute) else None
         if passed and passed.top is not facts.scope.top and facts.depth < MAX_CALL_DEPTH:
@@ -105,14 +110,17 @@ def _of_call(node: ast.Call, facts: Facts) -> Iterator[Finding]:
             yield from _of_callee(passed, given, ast.Call(argument, [], []), facts)
 
 
-def _of_callee(callee: Scope, given: Mapping[str, Value], node: ast.Call, facts: Facts) -> Iterator[Finding]:
+def _of_callee(
+    callee: Scope, given: Mapping[str, Value], node: ast.Call, facts: Facts, *, is_certain: bool = True
+) -> Iterator[Finding]:
     if callee.top is facts.scope.top and callee.parent is callee.module.scope:
         yield Blocked(node, f"{quoted(node.func)} calls itself")
         return
     for found in obstacles(callee.project.stand_ins.get(callee, callee.body), callee.entry(facts, given)):
         if isinstance(found, Assumption):
             yield found
-        else:
+        elif is_certain or not facts.scope.is_under_jit or getattr(found, "is_sure", True):
+            # Otherwise it is one of several that may be called, and the one that is called traces already.
             obstacle = found if isinstance(found, Blocked) else found.obstacle
             yield CalleeBlocked(callee, given, node, obstacle.within(node, callee.module is facts.scope.module))
             return

@@ -10,7 +10,7 @@ from jaxrewrite_transforms.shared import widths
 from jaxrewrite_transforms.shared.iteration import taps
 from jaxrewrite_transforms.shared.iteration.steps import Iteration, all_of
 from jaxrewrite_transforms.shared.iteration.summary import Loop
-from jaxrewrite_transforms.shared.lowering import blocks, index_arithmetic, memory, narrow, outputs, stores
+from jaxrewrite_transforms.shared.lowering import blocks, index_arithmetic, memory, narrow, outputs, scatters, stores
 from jaxrewrite_transforms.shared.lowering.carries import carried, changes_type, require_fixed_shapes
 from jaxrewrite_transforms.shared.lowering.choice import in_best_form
 from jaxrewrite_transforms.shared.lowering.empty_loops import WithoutSteps, guard_for
@@ -124,14 +124,14 @@ def _lift(work: Lifting, has_inner_reduction: bool) -> tuple[list[str], bool, Bl
     carries = carried(work.body, loop.live)
     totals = {} if traced_bounds or rounds else outputs.totals(work)
     totals = {name: kind for name, kind in totals.items() if not memory.outgrows_its_inputs(work, name)}
-    scatters = {name: found for name in carries if not sequential and (found := stores.additions(work, name))}
+    writes_to = {name: found for name in carries if not sequential and (found := scatters.additions(work, name))}
     # Stacking what each step adds costs memory in proportion to the steps, which an inner loop would square.
     bulky = has_inner_reduction and any(
-        stores.is_fixed(work, write) for writes in scatters.values() for write in writes
+        scatters.is_fixed(work, write) for writes in writes_to.values() for write in writes
     )
-    is_map = not sequential and not bulky and set(carries) <= totals.keys() | scatters.keys()
-    for name, writes in scatters.items() if is_map else ():
-        stores.lift_additions(work, name, writes)
+    is_map = not sequential and not bulky and set(carries) <= totals.keys() | writes_to.keys()
+    for name, writes in writes_to.items() if is_map else ():
+        scatters.lift_additions(work, name, writes)
     for name, kind in totals.items():
         starts_as_scalar = loop.outside.bound[name].rank == 0 and outputs.term_of(work, name).rank != 0
         if is_map or (starts_as_scalar and not bulky and not rolled and not site.prefers("general")):

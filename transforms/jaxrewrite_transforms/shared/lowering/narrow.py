@@ -21,7 +21,7 @@ def note_counter_type(loop: Loop, body: Block) -> None:
             is_scaled = is_scaled and (mine.host or _may_be_python(counter, loop, facts))
             if not (is_scaled or (mine.host and mine.traced and not mine.weak)):
                 continue
-            arrays = _arrays_behind(other, loop, body)
+            arrays = [one for one in _arrays_behind(other, loop, body) if not _is_declared_a_number(one, loop)]
             if theirs.host:  # Mostly a Python number, but it may be an item of a NumPy array.
                 values = ((one, site.value(one)) for one in arrays)
                 arrays = [one for one, value in values if value.kind in ("array", "numpy") and value.rank != 0]
@@ -35,6 +35,15 @@ def note_counter_type(loop: Loop, body: Block) -> None:
                 for array in arrays[:1]:
                     # A float of any width keeps its dtype beside a traced counter.
                     site.rely_on(Predicate.FLOAT if array in widths.given_short_floats(site) else Predicate.WIDE, array)
+
+
+def _is_declared_a_number(name: str, loop: Loop) -> bool:
+    function = loop.site.scope.home_of(name).node
+    declared = () if isinstance(function, ast.Module) else names.parameters(function)
+    hints = (syntax.text(arg.annotation) for arg in declared if arg.arg == name and arg.annotation)
+    return any(hint in ("int", "float") for hint in hints) and name not in names.binds(
+        loop.site.scope.home_of(name).body
+    )
 
 
 def _is_counted(node: ast.expr, loop: Loop, facts: Facts) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from dataclasses import dataclass, replace
 
-from jaxrewrite.api import Block, Facts, Poly, Role, Stage, Update, Value, assign, names, syntax
+from jaxrewrite.api import Block, Facts, Poly, Role, Update, assign, names, syntax
 from jaxrewrite_transforms.shared.lowering.outputs import Lifting, Output
 from jaxrewrite_transforms.shared.lowering.windows import Window, affine, is_plain, moving_part, window
 
@@ -58,14 +58,14 @@ def _as_addition(update: Update) -> Update:
     return update
 
 
-def _own_window(work: Lifting, write: Write) -> Window | None:
+def own_window(work: Lifting, write: Write) -> Window | None:
     found = window(
         write.update.array, write.parts, work.loop, write.facts, work.loop.varying | set(names.binds(work.body))
     )
     return found if found and found.shift is None and not found.backwards else None
 
 
-def _distance(work: Lifting, write: Write, parts: list[ast.expr]) -> int | None:
+def steps_between(work: Lifting, write: Write, parts: list[ast.expr]) -> int | None:
     """How many steps after the write's step another access touches the same row, if the two move together."""
     position = moving_part(write.update.index, work.loop)
     assert position is not None
@@ -108,19 +108,19 @@ def lift_own_slots(work: Lifting, name: str) -> bool:
     if (found := accesses(work, name)) is None:
         return False
     writes, reads = found
-    windows = [_own_window(work, write) for write in writes]
+    windows = [own_window(work, write) for write in writes]
     if not all(windows) or any(
-        _distance(work, writes[0], w.parts) != 0 and not _apart(work, writes[0], w.parts) for w in writes
+        steps_between(work, writes[0], w.parts) != 0 and not _apart(work, writes[0], w.parts) for w in writes
     ):
         return False
-    if len(writes) > 2 and any(_distance(work, writes[0], write.parts) != 0 for write in writes):
+    if len(writes) > 2 and any(steps_between(work, writes[0], write.parts) != 0 for write in writes):
         return False
     behind: list[ast.Subscript] = []
     ahead: list[ast.Subscript] = []
     for statement, read in reads:
         parts = syntax.index_parts(read.slice)
         for write in writes:
-            distance = _distance(work, write, parts)
+            distance = steps_between(work, write, parts)
             earlier = work.body.index(statement) <= work.body.index(write.statement)
             if _apart(work, write, parts) or (
                 distance is not None
@@ -141,7 +141,7 @@ def lift_own_slots(work: Lifting, name: str) -> bool:
         writes = [_through_variable(work, writes[0], behind, ahead)]
     for write, cut in zip(writes, windows, strict=True):
         assert cut
-        _defer(work, write, cut)
+        defer(work, write, cut)
     work.frozen.add(name)
     return True
 
@@ -168,7 +168,7 @@ def _through_variable(work: Lifting, write: Write, behind: list[ast.Subscript], 
     new = site.fresh(f"{name}_now") if read_later or not behind else previous
     value = update.value if update.method == "set" else _sum(update.slot, update.value)
     value = ast.BinOp(update.slot, ast.Mult(), update.value) if update.method == "multiply" else value
-    value = site.expr("jnp.asarray(value, dtype=array.dtype)", value=_fitted(work, write, value), array=name)
+    value = site.expr("jnp.asarray(value, dtype=array.dtype)", value=fitted(work, write, value), array=name)
     replacements = dict.fromkeys(behind, syntax.load(previous)) | dict.fromkeys(own, syntax.load(new))
     stored = replace(update, method="set", value=syntax.load(new))
     statement = assign(name, stored.node())
@@ -198,7 +198,7 @@ def _simplified(read: ast.Subscript) -> ast.expr:
     return syntax.subscript(read.value, parts)
 
 
-def _fitted(work: Lifting, write: Write, value: ast.expr) -> ast.expr:
+def fitted(work: Lifting, write: Write, value: ast.expr) -> ast.expr:
     """The value at the full rank of its slot. Once stacked, a smaller one would broadcast along the wrong axis."""
     site, slot, known = work.loop.site, write.facts.value(write.update.slot), write.facts.value(value)
     if known.kind in ("list", "tuple"):
@@ -237,14 +237,14 @@ def _slot_shape(work: Lifting, write: Write) -> ast.expr:
     )
 
 
-def _name_for_an_entry(work: Lifting, array: str) -> str:
+def name_for_an_entry(work: Lifting, array: str) -> str:
     return work.loop.site.fresh(f"{array}_entry", role=Role.VALUE, source=array)
 
 
-def _defer(work: Lifting, write: Write, cut: Window) -> None:
+def defer(work: Lifting, write: Write, cut: Window) -> None:
     site, update = work.loop.site, write.update
-    name, value = syntax.text(update.array), _name_for_an_entry(work, syntax.text(update.array))
-    work.put(write.statement, assign(value, update.value if write.fitted else _fitted(work, write, update.value)))
+    name, value = syntax.text(update.array), name_for_an_entry(work, syntax.text(update.array))
+    work.put(write.statement, assign(value, update.value if write.fitted else fitted(work, write, update.value)))
     cut.read(work.loop)
 
     def finish(stacked: ast.expr) -> Block:
@@ -260,121 +260,3 @@ def _defer(work: Lifting, write: Write, cut: Window) -> None:
     work.outputs.append(
         Output(value, site.fresh(f"new_{name}", f"{name}_values"), finish, rank, checks_length=cut.exact)
     )
-
-
-def additions(work: Lifting, name: str) -> list[Write] | None:
-    """The updates of an array that the body only adds to, in whatever order, if one scatter can make each."""
-    found = accesses(work, name)
-    if found is None or found[1]:
-        return None
-    writes, site = found[0], work.loop.site
-    if any(write.update.method != "add" for write in writes):
-        return writes if len(writes) == 1 and _commutes(work, writes[0]) else None
-    if all(_own_window(work, write) for write in writes):
-        distances = {write: _distance(work, writes[0], write.parts) for write in writes}
-        if None not in distances.values():  # Each entry then gets its terms in the order that it did.
-            return sorted(writes, key=lambda write: distances[write] or 0)
-    for write in writes:
-        array, value = work.loop.outside.value(write.update.array), write.facts.value(write.update.value)
-        # An integer array would drop the fraction of each term, and one scatter only that of their sum.
-        if (
-            value.sure_dtype not in ("int", "bool")
-            and site.dtype(array) != "float"
-            and site.dtype(value) not in ("int", "bool")
-        ):
-            return None
-        indices = [write.facts.value(part) for part in write.parts]
-        written_as_add = (original := Update.in_place(write.statement)) and original.method == "add"
-        one_array = len(indices) == 1 and written_as_add and _is_positions(write.parts[0], indices[0])
-        scalars = all(site.rank(index) == 0 and index.dtype != "bool" for index in indices)
-        fixed = work.loop.is_invariant(write.update.index) and all(is_plain(part, write.facts) for part in write.parts)
-        if not (one_array or scalars or fixed or _own_window(work, write)):
-            return None
-    return writes
-
-
-def _commutes(work: Lifting, write: Write) -> bool:
-    """A product at one position for each step. JAX has no derivative for the factors of a scatter."""
-    site, update = work.loop.site, write.update
-    indices, value = [write.facts.value(part) for part in write.parts], write.facts.value(update.value)
-    is_scalar = all(index.rank == 0 and index.dtype != "bool" for index in indices)
-    if update.method != "multiply" or not (is_scalar or _has_one_value(work, write)):
-        return False
-    has_gradient = value.stage != Stage.STATIC and value.sure_dtype not in ("int", "bool")
-    return not is_fixed(work, write) and (site.options.unsafe or not has_gradient)
-
-
-def _has_one_value(work: Lifting, write: Write) -> bool:
-    """Whether all steps use the same operand, which then lines up with the stacked positions as it did with each."""
-    is_computed = isinstance(getattr(write.update.index, "op", None), ast.Add | ast.Sub | ast.Mod | ast.FloorDiv)
-    is_scalar = all(write.facts.value(part).rank == 0 for part in write.parts)
-    return work.loop.is_invariant(write.update.value) and (is_computed or is_scalar)
-
-
-def _is_positions(part: ast.expr, value: Value) -> bool:
-    return not isinstance(part, ast.Slice) and value.kind == "array" and value.dtype != "bool"
-
-
-def is_fixed(work: Lifting, write: Write) -> bool:
-    """Whether every step adds to the same place."""
-    return work.loop.is_invariant(write.update.index) and names.reads(write.update.index).isdisjoint(
-        names.binds(work.body)
-    )
-
-
-def lift_additions(work: Lifting, name: str, writes: list[Write]) -> None:
-    for write in writes:
-        write = replace(write, facts=work.facts_at(write.statement))
-        if cut := _own_window(work, write):
-            _defer(work, write, cut)
-        elif is_fixed(work, write):
-            _sum_into(work, name, write)
-        else:
-            _scatter(work, name, write)
-    work.frozen.add(name)
-
-
-def _sum_into(work: Lifting, name: str, write: Write) -> None:
-    site, value = work.loop.site, work.loop.site.fresh("term", f"{name}_term")
-    work.put(write.statement, assign(value, write.update.value))
-
-    def finish(stacked: ast.expr) -> Block:
-        total = site.expr("jnp.sum(terms, axis=0, dtype=array.dtype)", terms=stacked, array=name)
-        return [assign(name, replace(write.update, value=total).node())]
-
-    site.mark("reduces")
-    work.outputs.append(Output(value, site.fresh("terms", f"{name}_terms"), finish, reduces=True))
-
-
-def _scatter(work: Lifting, name: str, write: Write) -> None:
-    site, operand = work.loop.site, write.facts.value(write.update.value)
-    if (
-        write.update.method == "multiply"
-        and operand.stage != Stage.STATIC
-        and operand.sure_dtype not in ("int", "bool")
-    ):
-        site.give_up(f"gradients with respect to `{syntax.text(write.update.value)}`")
-    is_shared = _has_one_value(work, write)
-    places, value = [site.fresh("position") for _ in write.parts], _name_for_an_entry(work, name)
-    stacked_places: list[ast.expr] = []
-    values = [] if is_shared else [assign(value, _fitted(work, write, write.update.value))]
-    work.put(write.statement, *map(assign, places, write.parts), *values)
-
-    def remember(stacked: ast.expr) -> Block:
-        stacked_places.append(stacked)
-        return []
-
-    def finish(stacked: ast.expr) -> Block:
-        index = syntax.join_index(stacked_places[-len(places) :])
-        return [assign(name, replace(write.update, index=index, value=stacked).node())]
-
-    def finish_with_one_value(stacked: ast.expr) -> Block:
-        """It lines up with the last axes, as it did."""
-        return [*remember(stacked), *finish(write.update.value)]
-
-    for place, part in zip(places, write.parts, strict=True):
-        last = finish_with_one_value if is_shared and place == places[-1] else remember
-        work.outputs.append(Output(place, site.fresh("positions"), last, site.rank(write.facts.value(part))))
-    if not is_shared:
-        stacked, rank = site.fresh(f"new_{name}", f"{name}_values"), site.rank(write.facts.value(write.update.slot))
-        work.outputs.append(Output(value, stacked, finish, rank))
