@@ -1,5 +1,6 @@
 PYTHON ?= python3
 VENV ?= .venv
+CUDA ?= cuda12
 BIN := $(abspath $(VENV))/bin
 export PATH := $(BIN):$(PATH)
 SOURCES := src transforms tests benchmarks examples
@@ -33,6 +34,7 @@ test-slow: dev
 	"$(BIN)/python" -m pytest -n 2 -m slow $(ARGS)
 
 test-gpu: dev $(VENV)/.installed-bench
+	"$(BIN)/python" -m pip install --quiet --disable-pip-version-check "jax[$(CUDA)]==$$("$(BIN)/python" -c 'import jax; print(jax.__version__)')"
 	"$(BIN)/python" -c 'import jax; jax.devices("gpu")'
 	XLA_PYTHON_CLIENT_PREALLOCATE=false "$(BIN)/python" -m pytest -m gpu $(ARGS)
 	JAX_DEFAULT_MATMUL_PRECISION=highest "$(BIN)/python" -m pytest tests/rules/test_fixtures.py -k behaviour $(ARGS)

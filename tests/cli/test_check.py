@@ -110,6 +110,13 @@ def test_sarif_points_at_the_site(run):
     place = result["locations"][0]["physicalLocation"]
     assert (place["artifactLocation"]["uri"], place["region"]) == ("a%20b.py", {"startLine": 6, "endLine": 7})
     assert log["tool"]["driver"]["rules"][result["ruleIndex"]]["id"] == result["ruleId"]
+    assert log["columnKind"] == "unicodeCodePoints"
+
+
+def test_sarif_doubles_the_braces_that_would_be_placeholders(run):
+    lay_out({"a.py": "import jax\n\n@jax.jit\ndef f(x):\n    if {0: x}[0] > 0:\n        x = -x\n    return x\n"})
+    [result] = json.loads(run("check", "--entry", "a.py:f", "--format", "sarif").out)["runs"][0]["results"]
+    assert "{{0: x}}" in result["message"]["text"]
 
 
 @pytest.mark.slow

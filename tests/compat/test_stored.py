@@ -86,4 +86,9 @@ def test_flags_and_rule_names():
     for name, flags in released["flags"].items():
         parameters = group.get_command(click.Context(group), name).params
         assert set(flags) <= {flag for one in parameters for flag in (*one.opts, *one.secondary_opts)}, name
-    assert set(released["rules"]) <= {name for rule in installed_rules() for name in (rule.name, rule.formerly)}
+    assert set(released["rules"]) - {rule.name for rule in installed_rules()} == {"branch-host-call"}
+
+
+def test_settings_that_name_the_renamed_rule(run):
+    Path("pyproject.toml").write_text('[tool.jaxrewrite]\nignore = ["branch-host-call", "mask-"]\n')
+    assert load_settings("model.py").ignore == ("concrete-host-call", "concrete-table", "mask-")

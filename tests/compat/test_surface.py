@@ -1,4 +1,4 @@
-"""What commit f0c7faf released still works. The fixtures are what that commit had or wrote."""
+"""The names that the docs of commit f0c7faf showed still work, with the arguments that they had there."""
 
 import enum
 import inspect

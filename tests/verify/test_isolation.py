@@ -130,12 +130,15 @@ def test_a_missing_gpu_or_interpreter_is_an_error(tmp_path, module):
 
 
 @pytest.mark.gpu
-def test_tf32_is_allowed_for_on_a_gpu(tmp_path, module):
+def test_tf32_is_allowed_for_only_if_the_original_is_as_sensitive(tmp_path, module):
     if not has_gpu():
         pytest.skip("needs a GPU")
-    old = "def f(a, b):\n    return (a[:, :, None] * b[None, :, :]).sum(1)\n"
+    exact = "def f(a, b):\n    return (a[:, :, None] * b[None, :, :]).sum(1)\n"
+    precise = "def f(a, b):\n    return jnp.matmul(a, b, precision='highest')\n"
     with Checker(CheckSettings(root=tmp_path, device="gpu")) as checker:
-        assert checker.check("m.py", module(old), module("def f(a, b):\n    return a @ b\n")).agreed
+        assert checker.check("m.py", module(exact), module(precise)).agreed
+        rounded = module("def f(a, b):\n    return a @ b @ b.T\n")
+        assert checker.check("m.py", rounded, module("def f(a, b):\n    return a @ (b @ b.T)\n")).agreed
 
 
 def test_comparing_files(checker, tmp_path, module):

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from jaxrewrite.analysis import evidence, recorded
+from jaxrewrite.analysis import evidence, recorded, signs
 from jaxrewrite.analysis.facts import Facts
 from jaxrewrite.analysis.imports import imported_names
 from jaxrewrite.analysis.library import DESCRIBED_LIBRARIES, WRAPPERS, is_array_api
@@ -276,46 +276,11 @@ class Scope:
     @property
     def uses_jax(self) -> bool:
         """Whether there is a sign that it works on JAX arrays."""
-        return self.project.signs_of_jax.get(self, self._shows_jax, False)
-
-    def _shows_jax(self) -> bool:
-        if self.observed and self.summary.heat.is_hot(self.body):
-            return True
-        if not self.module.mentions_jax:
-            return self.is_traced
-        if self.updates_with_at or self.names_jax:
-            return True
-        if self.parent is None:
-            return False
-        if self.module.is_layer(self.owner):
-            return True
-        if (self.parent.parent and self.parent.uses_jax) or self.transforms or evidence.names_jax_arrays(self):
-            return True
-        outer = [self.outer_value(word) for word in self.words if word.isidentifier()]
-        if any(value.kind == "array" and not value.host for value in outer):
-            return True
-        helpers = [value.definition for value in outer]
-        helpers.append(self.module.method(self.owner, "__init__"))
-        # The methods that it may call, on itself or on an object that it makes.
-        classes = [cls for cls in (self.owner, *helpers) if isinstance(cls, ast.ClassDef)]
-        helpers += [f for f in self.module.functions if f.owner in classes and f.word in self.words]
-        if any(isinstance(helper, Scope) and helper.uses_jax for helper in helpers):
-            return True
-        if self.is_traced or not any(call.caller.uses_jax for call in self.summary.callers):
-            return self.is_traced
-        return any(_brings_jax(value) for _, given in self.summary.passed for value in given.values())
+        return self.project.signs_of_jax.get(self, lambda: signs.shows_jax(self), False)
 
     @cached_property
     def may_use_jax(self) -> bool:
-        """A weaker sign: JAX is the only array library of its file, and nothing says that it gets anything else."""
-        top, module = self.top, self.module.scope
-        libraries = {path.partition(".")[0] for path in imported_names(module.body).values()}
-        if self.uses_jax or not self.parent or libraries & {"jax", "numpy", "torch", "pandas"} != {"jax"}:
-            return self.uses_jax
-        kinds = {top.entry().bound[name].kind for name in top.parameters}
-        # An import that no code names can only be there for the sake of the arguments.
-        idle = not any(scope.names_jax for scope in (module, *self.module.functions))
-        return "array" in kinds or (idle and kinds <= {"unknown", "number", "callable", "object"})
+        return signs.may_use_jax(self)
 
     def entry(
         self, outer: Facts | None = None, given: Mapping[str, Value] | None = None, with_callers: bool = True
@@ -443,11 +408,6 @@ class Scope:
             self._results[key] = result_of(self.body, self.entry(facts, given), given)
         return self._results[key]
 
-    def static_parameters(self, transform: ast.expr) -> set[str]:
-        """The parameters that a `jit` call or decorator marks as static."""
-        stages = (root.stages for root in self.summary.roots if root.transform.node is transform)
-        return {name for one in stages for name, stage in one.items() if stage == Stage.STATIC}
-
 
 def _as_given(node: ast.expr, facts: Facts) -> Value:
     is_off = isinstance(node, ast.Constant) and not node.value
@@ -459,8 +419,3 @@ def _may_hold_function(value: ast.expr) -> bool:
         word = text(value.func).rpartition(".")[2]
         return word in WRAPPERS
     return isinstance(value, ast.List | ast.Tuple | ast.Dict)
-
-
-def _brings_jax(value: Value) -> bool:
-    function = value.definition
-    return value.traced or (isinstance(function, Scope) and function.names_jax)

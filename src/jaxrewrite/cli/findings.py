@@ -126,13 +126,13 @@ def _as_sarif(sites: Sequence[Site]) -> str:
             "ruleId": site.finding.rule,
             "ruleIndex": names.index(site.finding.rule),
             "level": "warning",
-            "message": {"text": site.message},
+            "message": {"text": site.message.replace("{", "{{").replace("}", "}}")},
             "locations": [{"physicalLocation": {"artifactLocation": artifact, "region": region}}],
         }
 
     names = sorted({site.finding.rule for site in sites})
     driver = {"name": "jaxrewrite", "version": jaxrewrite.__version__, "rules": list(map(descriptor, names))}
-    run = {"tool": {"driver": driver}, "results": list(map(result, sites))}
+    run = {"tool": {"driver": driver}, "columnKind": "unicodeCodePoints", "results": list(map(result, sites))}
     schema = "https://json.schemastore.org/sarif-2.1.0.json"
     return json.dumps({"$schema": schema, "version": "2.1.0", "runs": [run]}, indent=2) + "\n"
 

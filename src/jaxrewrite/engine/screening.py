@@ -24,11 +24,7 @@ def may_hold_arrays(text: str, *, quiet: bool) -> bool:
 class Screen:
     def __init__(self, file: File) -> None:
         self._file, self._module, self._options = file, file.module, file.options
-        self._rules = [
-            rule
-            for rule in file.rules
-            if file.options.enables(rule.name) or file.options.enables(rule.formerly or rule.name)
-        ]
+        self._rules = [rule for rule in file.rules if file.options.enables(rule.name)]
 
     def scopes(self, among: Sequence[Scope]) -> Iterator[tuple[Scope, set[Callable[[ast.AST], bool]]]]:
         """Each with the triggers of the rules that its text does not rule out."""

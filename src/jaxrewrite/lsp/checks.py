@@ -90,7 +90,7 @@ class Checks:
             bar.report(token, types.WorkDoneProgressReport(message=as_text(doing), percentage=share))
 
         bar.tokens[token].add_done_callback(lambda _: self.cancel(uri))
-        bar.begin(token, types.WorkDoneProgressBegin("Rewrite and check", cancellable=True))
+        bar.begin(token, types.WorkDoneProgressBegin("Rewrite and check", cancellable=True, percentage=0))
         try:
             yield report
         finally:

@@ -208,8 +208,8 @@ class Module:
         member = self.project.classes.member(owner, name) if isinstance(owner, ast.ClassDef) else None
         return None if member is None or member.is_property else member
 
-    def lineage(self, owner: object, depth: int = 0) -> Iterator[ast.ClassDef]:
-        """A class and those of its bases that the project defines. `depth` is released, and has no effect."""
+    def lineage(self, owner: object) -> Iterator[ast.ClassDef]:
+        """A class and those of its bases that the project defines."""
         return iter(self.project.classes.lineage(owner) if isinstance(owner, ast.ClassDef) else ())
 
     def ancestry(self, owner: object) -> list[str]:
@@ -228,8 +228,8 @@ class Module:
         bases = (name for name in self.ancestry(owner) if name.startswith(LAYER_LIBRARIES) and name.endswith("Module"))
         return next(bases, "")
 
-    def imported(self, qualified: str, hops: int = 0) -> Value:
-        """What a dotted name stands for, if the project defines it. `hops` is released, and has no effect."""
+    def imported(self, qualified: str) -> Value:
+        """What a dotted name stands for, if the project defines it."""
         found = self.project.resolve(self, qualified)
         return found[0].value_of(found[1]) if found else UNKNOWN
 

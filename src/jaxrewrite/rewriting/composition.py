@@ -167,11 +167,10 @@ def _fails_or_is_asked_for(site: Site) -> bool:
 
 
 def _allowed(site: Site, name: str) -> bool:
-    names = [name, *(rule.formerly for rule in site.session.rules if rule.name == name and rule.formerly)]
-    if any(one.startswith(site.options.ignore) or site.session.silenced(site.statement, one) for one in names):
+    if name.startswith(site.options.ignore) or site.session.silenced(site.statement, name):
         return False
     # `--select` chooses the sites. What a chosen site needs inside it comes along.
-    return site.required or any(map(site.options.enables, names))
+    return site.required or site.options.enables(name)
 
 
 def _attempt(site: Site, blocked: list[Blocked], report: bool = True, porting: bool = False) -> Rewrite | None:

@@ -53,5 +53,3 @@ class Rule:
     """The option that turns it on, such as `port`, or `run` if it takes a measured command."""
     prepares: bool = False
     """Whether it goes over the whole function before the other rules, which then need not know what it removes."""
-    formerly: str = ""
-    """A released name that still selects, ignores and silences it."""

@@ -1,4 +1,7 @@
-"""Tells the recorder how each test ends, and lets it see the modules that pytest would load by itself."""
+"""Tells the recorder how each test ends, and lets it see the modules that pytest would load by itself.
+
+It is imported before pytest starts, which pytest warns of unless it reads this: PYTEST_DONT_REWRITE
+"""
 
 from __future__ import annotations
 

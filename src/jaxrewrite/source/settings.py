@@ -73,6 +73,7 @@ KEYS: dict[str, Kind] = {
     "python": TEXT,
     "device": (lambda value: value in DEVICES, '"cpu", "gpu" or "all"'),
 }
+_RENAMED_RULES = {"branch-host-call": ["concrete-host-call", "concrete-table"]}
 
 
 def load_settings(start: str | Path) -> Settings:
@@ -142,6 +143,8 @@ def _validated(table: object, file: Path, text: str) -> dict[str, Any]:
             raise SourceError(str(file), f"[tool.jaxrewrite] {key} must be {wanted}, not {value!r}", line)
         values[key.replace("-", "_")] = tuple(value) if isinstance(value, list) else value
     values.pop("version", None)
+    for key in values.keys() & {"select", "ignore"}:
+        values[key] = tuple(new for name in values[key] for new in _RENAMED_RULES.get(name, [name]))
     if "python" in values and os.path.dirname(values["python"]):
         values["python"] = str(file.parent / os.path.expanduser(values["python"]))
     return values

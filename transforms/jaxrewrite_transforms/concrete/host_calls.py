@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import ast
-from dataclasses import replace
 
 from jaxrewrite.api import Blocked, Facts, LibraryCall, Predicate, Rewrite, Rule, Site, library, names, quoted, syntax
 from jaxrewrite_transforms.shared.subexpressions import STATEMENTS, Occurrence, occurrences
 
-UNDER_ITS_OWN_JIT = "branch-host-call"
 CONVERSIONS = {
     "float": "jnp.asarray(x, dtype=float)",
     "int": "jnp.asarray(x).astype(int)",
@@ -27,12 +25,8 @@ def rewrite_host_call(site: Site) -> Rewrite | None:
         if call and _gets_a_tracer(found, call) and (new := _twin(found, call)):
             _require_no_numpy_callers(site, call)
             message = f"{quoted(found.node)} takes a traced value to the host, which fails under jit"
-            return Rewrite(found.replaced_by(new), message, rule_name(site, "concrete-host-call"), gain=3)
+            return Rewrite(found.replaced_by(new), message, gain=3)
     return None
-
-
-def rule_name(site: Site, name: str) -> str:
-    return UNDER_ITS_OWN_JIT if site.scope.is_jitted and site.options.enables(UNDER_ITS_OWN_JIT) else name
 
 
 def _gets_a_tracer(found: Occurrence, call: LibraryCall) -> bool:
@@ -171,25 +165,5 @@ _RULE = Rule(
     traced_only=True,
     priority=62,
     prepares=True,
-    formerly=UNDER_ITS_OWN_JIT,
 )
-RULES = (
-    _RULE,
-    replace(
-        _RULE,
-        name=UNDER_ITS_OWN_JIT,
-        summary="The name of `concrete-host-call` and `concrete-table` in a function that has a `jit` of its own.",
-        explanation="Selecting or ignoring this name applies to both rules, wherever they are.",
-        example="""
-        import math
-
-        import jax
-
-
-        @jax.jit
-        def swing(angle, length):
-            return -9.81 / length * math.sin(angle)
-        """,
-        formerly="",
-    ),
-)
+RULES = (_RULE,)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import ast
 
 from jaxrewrite.api import Blocked, Facts, Named, Predicate, Rewrite, Rule, Site, names, quoted, syntax, table_kind
-from jaxrewrite_transforms.concrete.host_calls import UNDER_ITS_OWN_JIT, rule_name
 from jaxrewrite_transforms.shared.subexpressions import STATEMENTS, Occurrence, occurrences
 
 _LARGEST_INT32 = (1 << 31) - 1
@@ -20,7 +19,7 @@ def rewrite_lookup(site: Site) -> Rewrite | None:
             new = _table(found, lookup) if lookup is found.node else _switch(found, lookup)
             if new:
                 message = f"a traced value indexes {quoted(lookup.value)} on the host, which fails under jit"
-                return Rewrite(found.replaced_by(new), message, rule_name(site, RULE.name), gain=3)
+                return Rewrite(found.replaced_by(new), message, gain=3)
     return None
 
 
@@ -132,5 +131,4 @@ RULE = Rule(
     traced_only=True,
     priority=63,
     prepares=True,
-    formerly=UNDER_ITS_OWN_JIT,
 )
