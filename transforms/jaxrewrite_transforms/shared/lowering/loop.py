@@ -123,7 +123,11 @@ def _lift(work: Lifting, has_inner_reduction: bool) -> tuple[list[str], bool, Bl
             lift_linear_recurrence(work, only[0])
     carries = carried(work.body, loop.live)
     totals = {} if traced_bounds or rounds else outputs.totals(work)
-    totals = {name: kind for name, kind in totals.items() if not memory.outgrows_its_inputs(work, name)}
+    totals = {
+        name: kind
+        for name, kind in totals.items()
+        if not (memory.outgrows_its_inputs(work, name) or _has_to_stay_weak(work, name))
+    }
     writes_to = {name: found for name in carries if not sequential and (found := scatters.additions(work, name))}
     # Stacking what each step adds costs memory in proportion to the steps, which an inner loop would square.
     bulky = has_inner_reduction and any(
@@ -167,6 +171,16 @@ def _lift(work: Lifting, has_inner_reduction: bool) -> tuple[list[str], bool, Bl
         if name not in own and changes_type(site, name, start.value(syntax.load(name)), end.bound[name])
     ]
     return [*carries, *names.binds(placeholders)], bool(changing or placeholders), placeholders
+
+
+def _has_to_stay_weak(work: Lifting, total: str) -> bool:
+    """A count that Python kept takes the dtype of a narrow array that it meets later. A `jnp.sum` would not."""
+    site, first, term = work.loop.site, work.loop.outside.bound[total], outputs.term_of(work, total)
+    if not all(value.kind == "number" or value.weak for value in (first, term)) or term.dtype == "float":
+        return False
+    sums = (node for node in site.scope.top.nodes if isinstance(node, ast.BinOp | ast.AugAssign))
+    narrow = widths.short_integers(site)
+    return any(total in names.mentions(node) and not names.reads(node).isdisjoint(narrow) for node in sums)
 
 
 def _without_dead_code(work: Lifting) -> Block:
