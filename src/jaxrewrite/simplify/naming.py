@@ -101,10 +101,15 @@ class _Wishes:
         has_inner = any(getattr(node, "attr", getattr(node, "id", "")) in ("vmap", "map") for node in walk(function))
         ending = "row" if has_inner else "term" if is_summed else "at"
         if "arange" not in "".join(map(text, self._users(self.made.name))) and not is_summed:
-            yield from (f"per_{arg.arg}" for arg in parameters(function)[:1] if 2 < len(arg.arg) < 16)
-        telling = (word for word in self._results() if len(word) > 1 and word not in ("out", "res", "result", "output"))
+            yield from (f"per_{arg.arg}" for arg in parameters(function)[:1] if self._is_a_noun(arg.arg))
+        telling = (
+            word for word in self._results() if 1 < len(word) < 20 and word not in ("out", "res", "result", "output")
+        )
         yield from (f"{singular(word) or word}_{ending}" for word in telling)
-        yield f"compute_{'entry' if ending == 'at' else ending}"
+        yield f"compute_{'one' if ending == 'at' else ending}"
+
+    def _is_a_noun(self, word: str) -> bool:
+        return 2 < len(word) < 16 and not re.search(r"^(this|all)_|_\w{1,2}$", word)
 
     def _statements(self) -> list[ast.stmt]:
         return [node for node in walk(self.home) if isinstance(node, ast.stmt) and not hasattr(node, "body")]

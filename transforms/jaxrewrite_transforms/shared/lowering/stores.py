@@ -165,7 +165,7 @@ def _through_variable(work: Lifting, write: Write, behind: list[ast.Subscript], 
     name = syntax.text(update.array)
     previous = site.fresh(f"last_{name}", f"latest_{name}")
     read_later = set(names.walk(work.body[work.body.index(write.statement) + 1 :])).intersection(behind)
-    new = site.fresh(f"{name}_now") if read_later or not behind else previous
+    new = site.fresh(f"{name}_now", role=Role.VALUE, source=name) if read_later or not behind else previous
     value = update.value if update.method == "set" else _sum(update.slot, update.value)
     value = ast.BinOp(update.slot, ast.Mult(), update.value) if update.method == "multiply" else value
     value = site.expr("jnp.asarray(value, dtype=array.dtype)", value=fitted(work, write, value), array=name)

@@ -262,7 +262,7 @@ def predicated(
     work = Predication(site, outputs, facts)
     yes, no = ([part for one in arm for part in (in_turn(one) if is_update(one) else [one])] for arm in arms)
     block = tidy.drop_dead(work.run(gates[0], yes, gates[1], no), outputs)
-    block = tidy.inline(block, {name for name in work.temporaries if not name.startswith("safe_")}, outputs)
+    block = tidy.inline(block, {name for name in work.temporaries if not name.startswith("safe_")}, outputs, width=160)
     return syntax.replace(block, _without_idle_choice), gates
 
 
