@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 
 from jaxrewrite.analysis.effects import effects
-from jaxrewrite.analysis.names import Function, binds, changes, mentions, reads, walk
+from jaxrewrite.analysis.names import Function, always_binds, binds, changes, mentions, reads, walk
 from jaxrewrite.analysis.syntax import (
     Block,
     assigned,
@@ -35,8 +35,8 @@ def without_dead_store(context: Context, site: Site) -> Block | None:
     ):
         return None
     bound = set(binds(statement))
-    # Other modules may import a global.
-    dead = (bound if site.scope.parent else bound & context.made) - site.live
+    # Other modules may import a global, and get its last value.
+    dead = (bound if site.scope.parent else bound & (context.made | always_binds(site.following))) - site.live
     if dead - {"_"} and _is_captured_earlier(site, dead):
         return None
     if dead >= bound - {"_"} and dead and (statement not in context.written or _was_read(context, statement)):
