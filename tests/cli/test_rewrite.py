@@ -17,7 +17,7 @@ def test_a_recorded_rewrite_end_to_end(run):
     lay_out({"m.py": SQUARES, "drive.py": driver})
     done = run("rewrite", "m.py", "--write", "--run", f"{sys.executable} drive.py")
     assert done.status == 0
-    assert "from recorded calls" in done.err
+    assert "agreed on 1 recorded call and " in done.err
     assert LOOP not in read("m.py")
     assert run("rewrite", "m.py", "--check") == (0, "", "Nothing to rewrite.\n")
     git("apply", "--reverse", stdin=done.out.encode())

@@ -81,5 +81,5 @@ def test_run_records_the_calls_of_a_notebook_that_the_command_executes(run):
     lay_out({"notes.ipynb": as_notebook(*cells)})
     jupyter = Path(sys.executable).with_name("jupyter")
     done = run("rewrite", "notes.ipynb", "--write", "--run", f"{jupyter} execute notes.ipynb")
-    assert "from recorded calls" in done.err
+    assert "agreed on 1 recorded call and " in done.err
     assert "for i in" not in "".join(json.loads(read("notes.ipynb"))["cells"][2]["source"])

@@ -41,7 +41,7 @@ def test_a_real_migration_is_checked_timed_and_tested(run):
     assert run("migrate", "--run", PYTEST, "--write").status == 0
     [rewrite] = report()["rewrites"]
     assert (rewrite["status"], report()["runs"][0]["final"]) == ("written", "1 passed")
-    assert "from recorded calls" in rewrite["verdict"]
+    assert "agreed on 1 recorded call and " in rewrite["verdict"]
     assert rewrite["after"]["trace_size"] < rewrite["before"]["trace_size"]
 
 

@@ -16,7 +16,7 @@ LOOP = """
 
 def test_a_python_scalar_may_become_an_array(check):
     verdict = check(LOOP, "def f(xs):\n    return jnp.sum(xs * xs)")
-    assert str(verdict) == f"agreed on {verdict.generated} inputs ({verdict.generated} generated) on cpu"
+    assert str(verdict) == f"agreed on {verdict.generated} generated inputs, on cpu"
     assert verdict.generated > 20
     assert verdict.jittable
 

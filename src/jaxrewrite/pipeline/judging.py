@@ -281,6 +281,7 @@ def combined(verdicts: Sequence[Verdict]) -> Verdict:
     return replace(
         worst,
         recorded=sum(verdict.recorded for verdict in verdicts),
+        replayed=sum(verdict.replayed for verdict in verdicts),
         generated=sum(verdict.generated for verdict in verdicts),
         notes=tuple(dict.fromkeys(note for verdict in verdicts for note in verdict.notes)),
         imported=tuple(sorted({path for verdict in verdicts for path in verdict.imported})),

@@ -152,7 +152,7 @@ class Examination:
                 raise Differed(f"against the recorded result, {outcome.difference.text}", trials.subject, draft)
             # A branch is still wanted from a run of the original, since the recording does not tell which were taken.
             outcome.trace.reached = {goal for goal in self.own if goal[1] in ("ran", "loops")}
-            self._credit(draft, outcome, fingerprint(draft.case()))
+            self._credit(draft, outcome, fingerprint(draft.case()), exact=True)
         if not (outcome and outcome.compared):
             self._drop(f"on them the original stops: {outcome.error[:200]}" if outcome else "they show nothing")
             return False
@@ -254,10 +254,10 @@ class Examination:
         if outcome.difference:
             self._judge(variation, outcome, outcome.difference, exact)
         elif outcome.compared:
-            self._credit(draft, outcome, key)
+            self._credit(draft, outcome, key, exact=exact)
         return outcome
 
-    def _credit(self, draft: Draft, outcome: Outcome, key: int) -> None:
+    def _credit(self, draft: Draft, outcome: Outcome, key: int, *, exact: bool) -> None:
         evidence = self.evidence
         informative = outcome.status == "returned" and outcome.finite > 0 and bool(outcome.digest)
         if informative or outcome.status == "refused" or self.trials.facts.expects_nan:
@@ -270,6 +270,7 @@ class Examination:
         if key not in self._counted:
             self._counted.add(key)
             evidence.inputs["recorded" if draft.recorded else "generated"] += 1
+            evidence.inputs["replayed"] += exact
             evidence.informative += informative
             evidence.digests.add(outcome.digest)
             self._valid += [(draft, outcome)] * informative

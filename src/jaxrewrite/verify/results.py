@@ -51,6 +51,8 @@ class Verdict:
     """How to get a verdict, when unchecked."""
     recorded: int = 0
     """Compared inputs that are recorded calls or variations of them."""
+    replayed: int = 0
+    """How many of those are recorded calls just as they were made."""
     generated: int = 0
     devices: tuple[str, ...] = ()
     example: str = ""
@@ -74,10 +76,14 @@ class Verdict:
     def __str__(self) -> str:
         if self.status != "agreed":
             return f"{self.status}: {self.reason}"
-        counts = {"from recorded calls": self.recorded, "generated": self.generated}
-        origins = ", ".join(f"{count} {origin}" for origin, count in counts.items() if count)
-        total = self.recorded + self.generated
-        return f"agreed on {total} input{'s' * (total != 1)} ({origins}) on {', '.join(self.devices)}"
+        origin = {0: "recorded calls", 1: "it"}.get(self.replayed, "them")
+        counts = [
+            (self.replayed, "recorded call", ""),
+            (self.recorded - self.replayed, "variation", f" of {origin}"),
+            (self.generated, "generated input", ""),
+        ]
+        *first, last = [f"{n} {noun}{'s' * (n != 1)}{rest}" for n, noun, rest in counts if n] or ["no input"]
+        return f"agreed on {', '.join(first)}{' and ' * bool(first)}{last}, on {', '.join(self.devices)}"
 
     def details(self) -> str:
         """The lines to show under the one-line verdict. May be empty."""

@@ -218,6 +218,7 @@ class Inquiry:
         common = {
             "function": self.only or self.changed[0],
             "recorded": evidence.inputs["recorded"],
+            "replayed": evidence.inputs["replayed"],
             "generated": evidence.inputs["generated"],
             "devices": self.worker.devices,
             "notes": (*evidence.assumed.values(), *evidence.notes) if fields["status"] == "agreed" else (),
