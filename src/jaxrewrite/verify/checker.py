@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import functools
 import shutil
 import tempfile
 import threading
@@ -192,6 +193,7 @@ class Checker:
     ) -> Measurement:
         """Time `function` in each of `versions` (`{label: text}`), and in `old_text` as `original`.
 
+        Of top-level code, the statements that differ are timed.
         `sizes` gives parameters a shape or a value; the key `*` with a number sets every free dimension.
         `others` has the old text of each other file that changes, and its text in each version.
         Without `sizes` the largest recorded call is used. To tune, pass `original=False, eager=False`.
@@ -205,20 +207,21 @@ class Checker:
         texts = (old_text, old_text, *versions.values())
         try:
             changes = Changes(_parse(old_text, path), _parse(texts[-1], path))
-            if function not in changes.before or changes.obstacle(function):
-                why = changes.obstacle(function) if function in changes.before else "it is no function of the module"
-                return Measurement(function=function, problem=f"it cannot be timed, as {why}")
+            subjects = measuring.subjects_of(function, changes, len(versions))
             real = real_path(path, self.settings.root)
             around = {other: (own[0], *own) for other, own in (others or {}).items()}
-            job = Job(path=real, texts=texts, others=around, changes=changes, seed=self.settings.seed)
+            job = Job(path=real, texts=texts, others=around, changes=changes, seed=self.settings.seed, originals=2)
+            labels, report, parts = list(versions), progress or (lambda *_: None), []
             with self._pool.worker(timing=True) as worker:
-                trials = Trials(
-                    job, changes.whole(function), recording.calls(real, function) if recording else [], worker
-                )
-                report = progress or (lambda *_: None)
-                if numpy_seconds is not None:
-                    return measuring.measure_port(trials, list(versions), sizes, numpy_seconds, report)
-                return measuring.measure(trials, list(versions), sizes, original=original, eager=eager, progress=report)
+                for subject in subjects:
+                    calls = recording.calls(real, function, subject.statement) if recording else []
+                    trials = Trials(job, subject, calls, worker)
+                    parts.append(
+                        measuring.measure(trials, labels, sizes, original=original, eager=eager, progress=report)
+                        if numpy_seconds is None
+                        else measuring.measure_port(trials, labels, sizes, numpy_seconds, report)
+                    )
+            return functools.reduce(measuring.added, parts)
         except (Interrupted, SourceError, Unreachable, WorkerLost) as error:
             return Measurement(function=function, problem=str(error))
 

@@ -5,13 +5,16 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from typing import Any
 
 from jaxrewrite.runner.messages import Time, Timed
-from jaxrewrite.verify.changes import goals_in
+from jaxrewrite.runner.watching import MODULE
+from jaxrewrite.verify.changes import Changes, Subject, goals_in
 from jaxrewrite.verify.fitting import Fitter
 from jaxrewrite.verify.inputs import moves
 from jaxrewrite.verify.inputs.drafts import Draft
 from jaxrewrite.verify.inputs.guessing import SIZE
+from jaxrewrite.verify.regions import Regions
 from jaxrewrite.verify.reproduction import summary
 from jaxrewrite.verify.results import CheckerError, Measurement, Timing
 from jaxrewrite.verify.trials import Trials, Unreachable
@@ -23,8 +26,31 @@ ORIGINAL = "original"
 _CPU_SECONDS = 240.0
 _GENERATED_ELEMENTS = 1 << 16
 _MOST_GROWN_ELEMENTS, _MOST_DOUBLINGS = 1 << 23, 20
+_FIGURES = ("trace_size", "compile_time", "jitted_time", "eager_time")
 _REMATCHES = 2
 """Of a close race between NumPy and a port, which other work on the machine could decide."""
+
+
+def subjects_of(function: str, changes: Changes, versions: int) -> list[Subject]:
+    """The function, or each stretch of top-level code that has changed. Raises `Unreachable`."""
+    if function == MODULE and versions == 1 and (regions := Regions(changes).of(MODULE, widen=False)):
+        return regions
+    is_known = function in changes.before or function == MODULE
+    if why := changes.obstacle(function) if is_known else "it is no function of the module":
+        raise Unreachable(f"it cannot be timed, as {why}")
+    return [changes.whole(function)]
+
+
+def added(first: Measurement, second: Measurement) -> Measurement:
+    """Of two stretches of code, one after the other."""
+
+    def both(a: Timing, b: Timing) -> Timing:
+        figures = {name: (getattr(a, name), getattr(b, name)) for name in _FIGURES}
+        sums: dict[str, Any] = {name: None if None in pair else sum(pair) for name, pair in figures.items()}
+        inputs = ", ".join(dict.fromkeys(filter(None, (*a.inputs.split(", "), *b.inputs.split(", ")))))
+        return replace(a, inputs=inputs, reduced=a.reduced or b.reduced, problem=a.problem or b.problem, **sums)
+
+    return replace(first, timings={label: both(one, second.timings[label]) for label, one in first.timings.items()})
 
 
 def measure(

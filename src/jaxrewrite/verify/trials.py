@@ -19,6 +19,7 @@ from jaxrewrite.verify.changes import Changes, Subject
 from jaxrewrite.verify.contents import RecordedCall
 from jaxrewrite.verify.inputs.drafts import Draft, fingerprint
 from jaxrewrite.verify.inputs.guessing import Guesser
+from jaxrewrite.verify.lead_up import LeadUp
 from jaxrewrite.verify.workers import Worker, WorkerLost
 
 _MOST_LOSSES = 2
@@ -43,6 +44,8 @@ class Job:
 
     path: str
     texts: tuple[str, ...]
+    originals: int = 1
+    """How many of the first texts are the old one."""
     others: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """The texts, version by version, of the other files that change."""
     converting: tuple[str, ...] = ()
@@ -106,7 +109,7 @@ class Trials:
         if missing := top.undefined(free_in(subject.definition)):
             listed = ", ".join(f"`{name}`" for name in missing[:4])
             raise Unreachable(
-                f"{listed} {'is' if len(missing) == 1 else 'are'} not defined in this file",
+                f"{listed} {'is' if len(missing) == 1 else 'are'} not defined",
                 "Check it in the module that it belongs to.",
             )
         self._load = Load(
@@ -115,7 +118,7 @@ class Trials:
             versions=tuple(
                 Text(
                     text,
-                    subject.new if k else subject.old,
+                    subject.old if k < job.originals else subject.new,
                     tuple((path, texts[k]) for path, texts in job.others.items()),
                     is_as_meant=k == 0 and not job.ported,
                 )
@@ -147,6 +150,7 @@ class Trials:
             _as_callers_pass(self.facts, (one for one in job.parameters if one.function == subject.function))
         self.limits = Limits(job.assumptions, self.facts, subject.function, job.changes.old)
         self.guesser = Guesser(self.facts, replace(subject.signature, globals=self.globals), library, loaded.x64)
+        self._lead_up = LeadUp(job.texts[0], subject) if subject.statement is not None else None
 
     def can_spend(self, total: float) -> bool:
         """On a slow machine, fewer inputs and a verdict are better than the time limit."""
@@ -181,14 +185,17 @@ class Trials:
         return [self.draft_of(call.snapshot) for call in self.calls]
 
     def draft_of(self, snapshot: Snapshot) -> Draft:
-        return replace(self.guesser.recorded(snapshot), seed=self.job.seed)
+        return self._as_the_code_fixes(self.guesser.recorded(snapshot))
+
+    def _as_the_code_fixes(self, draft: Draft) -> Draft:
+        return replace(self._lead_up.imposed_on(draft) if self._lead_up else draft, seed=self.job.seed)
 
     def generated_draft(self) -> Draft:
         """Values that the module itself gives to the inputs are better than guesses."""
         known = {*self.globals, *(self.subject.signature.positional if self.subject.function == MODULE else ())}
         snapshot = self.ask(Peek(tuple(sorted(known)))) if known else Snapshot({}, {})
         draft = self.guesser.recorded(snapshot) if snapshot.nodes else self.guesser.generated()
-        return replace(draft, recorded=False, seed=self.job.seed)
+        return self._as_the_code_fixes(replace(draft, recorded=False))
 
     def run(self, draft: Draft, stages: Iterable[Stage] = (), *, exact: bool = False) -> Outcome:
         """With no stages only the original runs. No assumption excuses an `exact` draft, a real call."""

@@ -12,6 +12,7 @@ import numpy as np
 from jaxrewrite.analysis.demands.holes import Hole
 from jaxrewrite.runner.messages import Case, Instance, Items, Leaf, Library, Node, Pickled, Table, Value
 from jaxrewrite.verify.inputs.slots import Kind, Slot, fill
+from jaxrewrite.verify.inputs.ties import Ties
 
 
 @dataclass(frozen=True)
@@ -49,19 +50,29 @@ class Draft:
     array_library: Library = "jax"
     wide: bool = False
     """Whether JAX is in 64-bit mode."""
+    ties: Ties = field(default_factory=Ties)
+    """An integer among them has its value in `sizes`."""
+    pinned: frozenset[str] = frozenset()
+    """The slots that the code itself fills, which keep their recorded data whatever their style."""
 
     def with_slots(self, slots: Iterable[Slot], **changes: Any) -> Draft:
-        return replace(self, slots={**self.slots, **{s.path: replace(self.slots[s.path], **changes) for s in slots}})
+        changed = {slot.path: replace(self.slots[slot.path], **changes) for slot in slots}
+        draft = replace(self, slots={**self.slots, **changed})
+        tied = changed.keys() & self.ties.members.keys() if changes.get("centre") is not None else ()
+        return draft.with_sizes({path: int(changes["centre"]) for path in sorted(tied)}) if tied else draft
 
     def with_sizes(self, sizes: Mapping[str, int]) -> Draft:
-        return replace(self, sizes={**self.sizes, **sizes})
+        ties = self.ties.towards(sizes)
+        return replace(self, sizes={**self.sizes, **sizes, **ties.sizes}, ties=ties)
 
     def with_choice(self, path: str, option: int) -> Draft:
         return replace(self, choices={**self.choices, path: option})
 
     def with_own_axis(self, slot: Slot, axis: int, size: int) -> Draft:
-        """Give one axis of one array a length that it shares with no other."""
+        """Give one axis of one array a length that it shares with no other, unless the code ties it to others."""
         name, dims = f"{slot.path}.{axis}'", list(self.slots[slot.path].dims)
+        if dims[axis] in self.ties.members:
+            return self.with_sizes({dims[axis]: size})
         axes = {**self.axes, name: self.axes[dims[axis]]}
         dims[axis] = name
         return replace(self.with_slots([slot], dims=tuple(dims)).with_sizes({name: size}), axes=axes)
@@ -125,6 +136,10 @@ class Draft:
         return Case(positional, keywords, globals_, {slot.path: self.value(slot) for slot in slots})
 
     def value(self, slot: Slot) -> Value:
+        if slot.path in self.ties.members:
+            slot = replace(slot, style="plain", centre=self.sizes[slot.path], sprinkle=())
+        elif slot.path in self.pinned:
+            slot = replace(slot, style="filled", scale=1.0, sprinkle=())
         # A new Python float is a new constant in the rewrite's loops, which then have to be compiled again.
         seed = 0 if slot.library == "python" else self.seed
         random = np.random.default_rng([seed, zlib.crc32(slot.path.encode())])

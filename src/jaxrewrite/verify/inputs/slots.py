@@ -68,7 +68,9 @@ class Slot:
 
 def fill(slot: Slot, shape: Shape, bound: int | None, random: np.random.Generator) -> NDArray[Any]:
     data: Any
-    if slot.style == "recorded" and slot.recorded is not None:
+    if slot.style == "filled" and slot.recorded is not None:
+        data = _resized(slot.recorded, shape)
+    elif slot.style == "recorded" and slot.recorded is not None:
         data = _resized(slot.recorded, shape)
         if (
             slot.kind == "float"
