@@ -134,8 +134,9 @@ class Rewriter:
                 self.progress("running it again, to watch the functions in which its time goes", 0, 0)
                 self.recording = self.checker.record(recording.command, targets)
             return
+        texts = {document.path: document.text for document, _ in jobs}
         for failure in recording.failures:
-            self.witness.learn(failure.frames)
+            self.witness.learn(failure.frames, Versions(texts, texts))
         self.progress("running it again without jit", 0, 0)
         targets = self.targets(self._widened(jobs))
         self.failed, self.recording = recording, self.checker.record(recording.command, targets, eagerly=True)
