@@ -2,12 +2,26 @@
 
 from __future__ import annotations
 
+import re
+from html import escape
+
 from jaxrewrite.assumptions import in_brief
 from jaxrewrite.model import Finding
 from jaxrewrite.pipeline.outcomes import Outcome, RootVerdict
 from jaxrewrite.pipeline.timing import factor, pair, seconds
 from jaxrewrite.source import Document
 from jaxrewrite.verify import Timing
+
+_QUOTED = re.compile(r"`([^`]+)`")
+"""Our sentences quote the user's code in backticks."""
+
+
+def as_html(sentence: str) -> str:
+    return _QUOTED.sub(r"<code>\1</code>", escape(sentence))
+
+
+def plain(sentence: str) -> str:
+    return _QUOTED.sub(r"\1", sentence)
 
 
 def headline(outcome: Outcome) -> str:

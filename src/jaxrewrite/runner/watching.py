@@ -52,9 +52,11 @@ class Instrumenter:
 
     def module(self, part: ast.Module) -> None:
         """`part` is the whole file, or a notebook's cell, whose lines count from its own start."""
-        starts = {} if part is self._whole else {statement_key(one): one.lineno for one in self._whole.body}
+        starts = [] if part is self._whole else [(statement_key(one), one.lineno) for one in self._whole.body]
         for top in part.body:
-            shift = starts.get(statement_key(top), top.lineno) - top.lineno if starts else 0
+            own = statement_key(top) if starts else 0
+            lines = [line for key, line in starts if key == own]
+            shift = lines[-1] - top.lineno if lines and top.lineno not in lines else 0
             inner = (node for node in ast.walk(top) if isinstance(node, ast.stmt))
             self._places |= {node: _Place(0, node.lineno + shift) for node in inner}
         self._scope(part, MODULE)

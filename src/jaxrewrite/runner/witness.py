@@ -34,6 +34,11 @@ def is_refusal(error: BaseException) -> bool:
     return needs_concrete_values(error) or bool(_IMMUTABLE.search(str(error)[:400]))
 
 
+def has_no_truth_value(error: BaseException) -> bool:
+    """Whether Python took the truth of an array of several entries, which fails with or without tracing."""
+    return isinstance(error, ValueError) and "truth value of an array" in str(error)[:400]
+
+
 def frames_of(error: BaseException, path_of: Callable[[str], str | None]) -> tuple[Frame, ...]:
     """Outermost first. `path_of` gives the file of the project that some code came from, if any."""
     found = []

@@ -56,6 +56,11 @@ def _literal(value: Value) -> str:
     return f"jax.random.wrap_key_data({array})" if value.library == "key" else array
 
 
+def _member(module: str, name: str) -> str:
+    """A notebook has no name to import it by."""
+    return f"{module}.{name}" if module else name
+
+
 def _expression(node: Node, values: Mapping[str, Value], module: str, named: dict[str, str]) -> str:
     def inner(item: Node) -> str:
         return _expression(item, values, module, named)
@@ -64,7 +69,7 @@ def _expression(node: Node, values: Mapping[str, Value], module: str, named: dic
         case Leaf(path):
             return named.get(path) or _literal(values[path])
         case Source(text):
-            return f"{module}.{text}" if text.isidentifier() and text not in ("None", "True", "False") else text
+            return _member(module, text) if text.isidentifier() and text not in ("None", "True", "False") else text
         case Items(kind, items):
             listed = ", ".join(map(inner, items))
             return f"[{listed}]" if kind == "list" else f"({listed}{',' * (len(items) == 1)})"
@@ -72,7 +77,7 @@ def _expression(node: Node, values: Mapping[str, Value], module: str, named: dic
             return "{" + ", ".join(f"{key!r}: {inner(item)}" for key, item in items) + "}"
         case Instance(cls, fields):
             listed = ", ".join(f"{name}={inner(item)}" for name, item in fields)
-            return f"{module}.{cls}({listed})" if cls else f"SimpleNamespace({listed})"
+            return f"{_member(module, cls)}({listed})" if cls else f"SimpleNamespace({listed})"
         case StandIn():
             return "...  # any smooth function of its arguments"
         case FlaxVariables():
@@ -85,7 +90,7 @@ def _expression(node: Node, values: Mapping[str, Value], module: str, named: dic
 
 def example(case: Case, module: str) -> str:
     lines, named = [], dict[str, str]()
-    for prefix, group in (("", case.positional + case.keywords), (f"{module}.", case.globals)):
+    for prefix, group in (("", case.positional + case.keywords), (_member(module, ""), case.globals)):
         for name, node in group:
             lines.append(f"{prefix}{_variable(name)} = {_expression(node, case.values, module, named)}")
             if isinstance(node, Leaf):
@@ -101,7 +106,7 @@ def script(case: Case, subject: Subject, module: str, stage: Stage) -> str:
     """To be run once with each version."""
     lines = [example(case, module)]
     passed = [*(_variable(name) for name, _ in case.positional), *(f"{name}={name}" for name, _ in case.keywords)]
-    call = f"{module}.{subject.function}({', '.join(passed)})"
+    call = f"{_member(module, subject.function)}({', '.join(passed)})"
     arrays = [
         name
         for name, node in case.positional
@@ -129,4 +134,4 @@ def script(case: Case, subject: Subject, module: str, stage: Stage) -> str:
         lines += [call] * (stage == "repeat") + [f"print({call})"]
     body = "\n".join(filter(None, lines))
     imports = [line for pattern, line in _IMPORTS.items() if re.search(pattern, body)]
-    return "\n".join([*imports, *[f"import {module}"] * (f"{module}." in body), body])
+    return "\n".join([*imports, *[f"import {module}"] * bool(module and f"{module}." in body), body])

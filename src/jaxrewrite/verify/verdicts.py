@@ -229,6 +229,8 @@ class Inquiry:
 
     def _module_name(self) -> str:
         path = Path(self.job.path)
+        if path.suffix.lower() == ".ipynb":
+            return ""
         parts = [] if path.stem == "__init__" else [path.stem]
         while (path.parent / "__init__.py").is_file() and path.parent != path:
             path = path.parent

@@ -1,0 +1,82 @@
+"""The source of the functions and classes that are really bound in a kernel."""
+
+from __future__ import annotations
+
+import ast
+import itertools
+from collections.abc import Iterable, Iterator
+from functools import cache
+from types import FunctionType
+from typing import Any
+
+from jaxrewrite.analysis import names
+from jaxrewrite.ipython.cells import Cell
+from jaxrewrite.ipython.history import History
+from jaxrewrite.ipython.matching import Matcher, is_alike
+
+
+class Definitions:
+    def __init__(self, namespace: dict[str, Any], history: History) -> None:
+        self._namespace, self._history, self.matcher = namespace, history, Matcher(namespace)
+        self.source_of = cache(self._source_of)
+
+    def _source_of(self, name: str) -> list[Cell]:
+        """The statements that would bind the name to what it holds: one, or a `def` and then `f = jax.jit(f)`."""
+        live = self._namespace.get(name)
+        if self.matcher.is_class(live):
+            functions = [one for member in vars(live).values() for one in self.matcher.functions_in(member)]
+        elif not (functions := list(self.matcher.functions_in(live)) if callable(live) else []):
+            return []
+        # A name is as exact a guide as there is, but `%%time` gives its code none.
+        homes = filter(None, (self._history.cell_in(one.__code__.co_filename) for one in functions))
+        return self.source_in(itertools.chain(homes, self._history.mentioning(name)), name)
+
+    def source_in(self, cells: Iterable[Cell], name: str) -> list[Cell]:
+        live = self._namespace.get(name)
+        for cell, node in _bindings(cells, name):
+            if isinstance(node, ast.ClassDef):
+                if isinstance(live, type) and self.matcher.makes_class(node, live, cell.statements):
+                    return [cell.part(node)]
+            elif isinstance(node, ast.Assign):
+                if name not in names.reads(node) and self.matcher.wraps(node.value, live, cell.statements, {}):
+                    return [cell.part(node)]
+            elif isinstance(node, ast.FunctionDef):
+                held = self.matcher.functions_in(live)
+                function = next((one for one in held if self.matcher.defines(node, one, cell.statements)), None)
+                if function and (wrapping := self._from_def_to(live, node, function)) is not None:
+                    return [cell.part(node), *wrapping]
+        return []
+
+    def _from_def_to(self, live: object, node: ast.FunctionDef, function: FunctionType) -> list[Cell] | None:
+        if (made := self.matcher.decorated(node, function, live)) is None:
+            return None
+        if is_alike(made, live):
+            return []
+        for cell, later in _bindings(self._history.mentioning(node.name), node.name):
+            if isinstance(later, ast.Assign) and self.matcher.wraps(later.value, live, [], {node.name: made}):
+                return [cell.part(later)]
+        return None
+
+    def why_not(self, name: str) -> str:
+        """For code of the notebook that has no source. Empty for any other value."""
+        live = self._namespace[name]
+        functions = list(self.matcher.functions_in(live)) if callable(live) else []
+        if not (functions or self.matcher.is_class(live)):
+            return ""
+        maker, is_local, _ = functions[-1].__qualname__.partition(".<locals>") if functions else ("", "", "")
+        if is_local:
+            return f"it was made by a call of `{maker}`; put that call in the cell"
+        if maker.isidentifier() and maker != name and functions[-1] not in self._functions_named(maker):
+            return f"it holds an earlier `{maker}`; make it again"
+        return "running its definition again would not give what it is now; put the definition in the cell"
+
+    def _functions_named(self, name: str) -> list[FunctionType]:
+        return list(self.matcher.functions_in(self._namespace.get(name)))
+
+
+def _bindings(cells: Iterable[Cell], name: str) -> Iterator[tuple[Cell, ast.AST]]:
+    for cell in cells:
+        for node in reversed(list(names.walk_scope(cell.statements))):
+            is_assigned = isinstance(node, ast.Assign) and [ast.unparse(one) for one in node.targets] == [name]
+            if is_assigned or (isinstance(node, ast.FunctionDef | ast.ClassDef) and node.name == name):
+                yield cell, node
