@@ -19,6 +19,7 @@ from jaxrewrite.cli.report import RENDERERS, destinations, save
 from jaxrewrite.migrate import leftovers
 from jaxrewrite.migrate.cache import state_folder
 from jaxrewrite.migrate.commits import Grouping
+from jaxrewrite.migrate.issued import Issued
 from jaxrewrite.migrate.journal import Journal
 from jaxrewrite.migrate.migration import Migration, in_shard
 from jaxrewrite.migrate.report import Report
@@ -129,10 +130,13 @@ def migrate(
         reports = reports or tuple(state / f"report{suffix}" for suffix in RENDERERS)
         for path in reports:
             save(report, path)
+        is_undoable = migration.written and any(result.accepted for result in migration.results)
+        if is_undoable and (journal := Journal.latest(root, state)):
+            Issued.of(report, reports).keep_in(journal.folder)
         # Only now, since a terminal that has been closed cannot be written to.
         _tell(console, migration, shared.verbose)
     console.say(f"Report: {', '.join(map(shown_path, reports))}")
-    if migration.written and not commit and any(result.accepted for result in migration.results):
+    if is_undoable and not commit:
         console.say("`jaxrewrite migrate --undo` puts the files back.")
     if migration.comparison:
         console.say((f"{migration.comparison}.", "bold"))
@@ -142,10 +146,18 @@ def migrate(
 
 
 def _undo(console: Console, journal: Journal | None) -> int:
+    issued = Issued.kept_in(journal.folder) if journal else None
     restored, problems = journal.restore() if journal else ([], [])
     for problem in problems:
         console.error(problem)
     console.say(f"Put back {count(len(restored), 'file')}." if journal else "There is no migration to undo.")
+    if journal and issued and (paths := issued.untouched()):
+        report = issued.report.undone(set(journal.paths) - {problem.path for problem in problems})
+        for path in paths:
+            save(report, path)
+        if journal.folder.exists():  # Another `--undo` may get further.
+            Issued.of(report, paths).keep_in(journal.folder)
+        console.say(f"Report: {', '.join(map(shown_path, paths))}")
     return int(bool(problems))
 
 

@@ -26,7 +26,7 @@ def render(report: Report) -> str:
 
 def _blocks(report: Report) -> Iterator[str]:
     """Pieces after any of which the text may end."""
-    yield f"## jaxrewrite on {_text(report.project)}\n\n{report.summary}\n"
+    yield f"## jaxrewrite on {_text(report.project)}\n\n**{_text(report.headline)}.** {report.summary}\n"
     for warning in report.warnings:
         yield f"\n**{_text(warning)}**\n"
     for run in report.runs:
@@ -34,7 +34,7 @@ def _blocks(report: Report) -> Iterator[str]:
             shard = f"Shard {run.shard[0]}/{run.shard[1]}: " if run.shard[1] > 1 else ""
             final = f"; with the rewrites, {_text(run.final)}" if run.final else ""
             yield f"\n{shard}{_code(run.command)}: before, {_text(run.baseline)}{final}.\n"
-            yield from (f"\n{_prose(line)}\n" for line in (run.comparison, *run.roots) if line)
+            yield from (f"\n{_prose(line)}\n" for line in (run.figures, *run.roots) if line)
     if report.rewrites:
         yield "\n" + _header("Site", "Function", "Form", "Result", "Measured gain")
     for one in report.rewrites:

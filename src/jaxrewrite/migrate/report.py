@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import json
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import cattrs
@@ -110,6 +110,14 @@ class Run:
     lines_after: tuple[Line, ...] = ()
     roots: tuple[str, ...] = ()
     """For each function under whose `jit` something failed, whether it runs now."""
+    result: str = ""
+    """What the rewrites did to the command, in a few words."""
+    is_undone: bool = False
+    """Whether `--undo` has put files back since."""
+
+    @property
+    def figures(self) -> str:
+        return f"Before it was undone: {self.comparison}" if self.is_undone and self.comparison else self.comparison
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -139,6 +147,7 @@ class Report:
                 wording.about_root(root, written=migration.written) for one in migration.results for root in one.roots
             )
             + ((migration.last_word.sentence(written=migration.written),) if migration.last_word else ()),
+            result=_result(migration),
         )
         results = migration.results
         rewrites = [_rewrite(result, one, migration) for result in results for one in result.outcomes]
@@ -181,6 +190,31 @@ class Report:
             problems=tuple({problem: None for report in reports for problem in report.problems}),
         )
 
+    def undone(self, paths: Collection[str]) -> Report:
+        """Once these files have been put back."""
+
+        def now(one: Rewrite) -> Rewrite:
+            is_back = one.status == "written" and one.path in paths
+            return (
+                replace(one, status="undone", reason="undone: `migrate --undo` put the file back") if is_back else one
+            )
+
+        runs = tuple(replace(run, is_undone=True, roots=()) for run in self.runs)
+        return replace(self, runs=runs, rewrites=_ordered(map(now, self.rewrites)))
+
+    @property
+    def headline(self) -> str:
+        written, proposed = (self.tally.get(status, 0) for status in ("written", "proposed"))
+        if any(run.is_undone for run in self.runs):
+            return f"Undone, but for {_sites(written)}" if written else "Undone: the files are as they were"
+        if len(self.runs) == 1 and self.runs[0].result:
+            return self.runs[0].result
+        if written or proposed:
+            return f"{_sites(written)} rewritten" if written else f"{_sites(proposed)} ready to apply"
+        if any(run.stopped for run in self.runs):
+            return "Stopped, with nothing changed"
+        return "Nothing changed" if self.rewrites or self.refusals else "Nothing to rewrite"
+
     @property
     def tally(self) -> dict[Status, int]:
         """Sites by status, leaving out the statuses that have none."""
@@ -205,6 +239,26 @@ class Report:
             missing = [f"{index}/{count}" for index in range(1, count + 1) if (index, count) not in present]
             warnings += [f"This report lacks the shards {', '.join(missing)}."] * bool(missing)
         return warnings
+
+
+def _sites(count: int) -> str:
+    return f"{count:,} site{'s' * (count != 1)}"
+
+
+def _result(migration: Migration) -> str:
+    """Empty unless the command has run with rewrites."""
+    before, after, word = migration.baseline, migration.final, migration.last_word
+    sites = sum(len(one.candidate.findings) for result in migration.results for one in result.accepted)
+    if word and sites:
+        subject = "The command" if migration.written else "With these rewrites, the command"
+        return f"{subject} {'still fails' if word.fails else 'now runs'}"
+    if not (sites and migration.written and before and after):
+        return ""
+    done = f"{_sites(sites)} rewritten"
+    if before.is_of_a_program and after.is_of_a_program:
+        is_faster, ratio = before.is_slower_than(after), before.seconds / max(after.seconds, 1e-3)
+        done = f"{ratio:,.{int(ratio < 9.95)}f} times as fast" if is_faster else f"{done}, about as fast"
+    return ", ".join(filter(None, (done, after.what_is_the_same(before).removeprefix("the "))))
 
 
 def _ordered(rewrites: Iterable[Rewrite]) -> tuple[Rewrite, ...]:
