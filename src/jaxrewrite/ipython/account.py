@@ -9,7 +9,7 @@ from dataclasses import replace
 from jaxrewrite.ipython.cells import Cell
 from jaxrewrite.ipython.failure import about_truth
 from jaxrewrite.ipython.live import Answer
-from jaxrewrite.ipython.notebook import LiveNotebook
+from jaxrewrite.ipython.notebook import FILE, LATER, LiveNotebook
 from jaxrewrite.ipython.offer import Offer, Part, changed_parts
 from jaxrewrite.ipython.view import Paragraph, numbered_diff
 from jaxrewrite.pipeline import timing, wording
@@ -28,6 +28,11 @@ _GLOSSARY = {
     "--unsafe": "`--unsafe`",
 }
 """The engine and the check speak of programs in files."""
+_FILE = rf"(?:\S*/)?{re.escape(FILE)}"
+_TO_TRANSLATE = re.compile(
+    rf"(?P<term>{'|'.join(map(re.escape, _GLOSSARY))})|(?P<later>`\['{LATER}'[^`]*`)|`[^`]*`"
+    rf"|(?:{_FILE}:|\bline )(?P<line>\d+)(?: of {_FILE})?|(?P<file>{_FILE})"
+)
 _GIVE_INPUTS = "Add a call to the cell, with arguments that get there."
 
 
@@ -74,15 +79,12 @@ class Account:
             yield "heading", "Also in the new cell, so that the new code is used"
             yield "diff", "".join(map(_diff, offer.repeated))
         if offer.dropped:
-            yield "plain", f"Do not use {listed(offer.dropped)} in later cells: the new code does not set it as before."
-        if any(part.piece.role == "own" for part in offer.changed):
-            for (name, axis), other in self._notebook.stand_ins.lengths.items():
-                yield "plain", f"It takes `{name}.shape[{axis}]` to stay equal to `{other}`, as it was made."
+            yield "plain", f"Not kept for later cells: {listed(offer.dropped)}."
+        lengths = self._notebook.stand_ins.lengths.items() if offer.changes_the_cell else ()
+        if equal := ", ".join(f"`{name}.shape[{axis}] == {other}`" for (name, axis), other in lengths):
+            yield "plain", f"It may rely on {equal}, as the cells that made them have it."
         for name, old in offer.left_behind():
             yield "bad", f"`{name}` will still hold the old {listed(old)}. Make it again to use the new code."
-        for name in sorted(offer.renewed):
-            if thawed := offer.thawed(name):
-                yield "bad", f"`{name}` will be compiled again, with {listed(thawed)} as set since it was defined."
 
     def _outcome(self, outcome: Outcome) -> Iterator[Paragraph]:
         function = "the cell" if outcome.function == MODULE else f"`{outcome.function}`"
@@ -120,21 +122,20 @@ class Account:
             return place_in(piece.cell, number)
         if piece.role == "use":
             return f"the call `{piece.text.splitlines()[1]}`"
-        return f"`{piece.name}`" if piece.name else "a later cell"
+        return f"`{piece.name}`" if piece.name else LATER
 
     def _in_its_words(self, text: str) -> str:
         """The user's code, which stands in backticks, stays as it is."""
-        file = rf"(?:\S*/)?{re.escape(self._result.document.path.rpartition('/')[2])}"
-        text = text.replace(self._result.document.path, self._result.document.path.rpartition("/")[2])
-        terms = "|".join(map(re.escape, _GLOSSARY))
-        pattern = rf"(?P<term>{terms})|`[^`]*`|(?:{file}:|\bline )(?P<line>\d+)(?: of {file})?|(?P<file>{file})"
+        text = text.replace(self._result.document.path, FILE)
 
         def translated(match: re.Match[str]) -> str:
+            if match["later"]:
+                return LATER
             if match["line"]:
                 return self._place(int(match["line"]))
             return _GLOSSARY[match["term"]] if match["term"] else "the notebook" if match["file"] else match[0]
 
-        return re.sub(pattern, translated, text)
+        return _TO_TRANSLATE.sub(translated, text)
 
 
 def _diff(part: Part) -> str:

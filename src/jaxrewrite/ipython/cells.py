@@ -8,6 +8,7 @@ import re
 import textwrap
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 from IPython.core.inputtransformer2 import TransformerManager
 
@@ -15,6 +16,7 @@ from jaxrewrite.source import split_lines
 from jaxrewrite.source.magics import mask
 
 SILENCE = "# jaxrewrite: ignore"
+_CLEANUPS: list[Any] = TransformerManager().cleanup_transforms  # type: ignore[no-untyped-call]
 _HEADER = re.compile(r"%%(time|timeit|capture|prun)\b")
 _TIMED = re.compile(
     r"(?P<indent>[ \t]*)(?P<target>[\w, ]+= *)?"
@@ -36,7 +38,7 @@ class Cell:
     @classmethod
     def of(cls, raw: str, number: int | None = None, first_line: int = 1) -> Cell:
         lines = written = [line.rstrip("\r\n") + "\n" for line in split_lines(raw)]
-        for cleanup in TransformerManager().cleanup_transforms:  # type: ignore[no-untyped-call]
+        for cleanup in _CLEANUPS:
             lines = cleanup(lines)
         first_line += len(written) - len(lines)
         if lines and _HEADER.match(lines[0]):

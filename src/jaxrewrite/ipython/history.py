@@ -46,9 +46,10 @@ class History:
         """Latest first."""
         return (self.cell(number) for number in self._numbers if any(word in self._raw[number] for word in words))
 
-    def is_set_after(self, name: str, cell: Cell) -> bool:
-        later = (one for one in self.mentioning(name) if (one.number or 0) > (cell.number or 0))
-        return any(name in names.changes(one.statements) for one in later)
+    def statements_since(self, first: Cell) -> Iterator[ast.stmt]:
+        """In order, with those of that cell."""
+        numbers = (number for number in reversed(self._numbers) if number >= (first.number or 0))
+        return (statement for number in numbers for statement in self.cell(number).statements)
 
     def facts_of(self, variables: Collection[str], imports: str) -> Facts:
         """What the statements that last set these would make of them, whatever the integers that they spell out."""

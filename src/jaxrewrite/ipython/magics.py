@@ -49,7 +49,7 @@ def register(shell: Any) -> None:
         output.clear()
         raise UsageError(wording.plain(message))
 
-    shell.register_magic_function(no_var_expand(jaxrewrite), "line_cell")  # type: ignore[no-untyped-call]
+    shell.register_magic_function(no_var_expand(jaxrewrite), "line_cell")
 
 
 class _Output:
@@ -101,7 +101,9 @@ def _run(shell: Any, flags: list[str], body: str | None, output: _Output) -> lis
         command = f"jaxrewrite rewrite {failure.elsewhere.rpartition(':')[0]}"
         return [*paragraphs, ("bad", f"It fails at {failure.elsewhere}, outside the notebook. Try `{command}`.")]
     ending = (
-        "No fix was found" if answer.is_refused or answer.stop else "On copies of your variables it no longer fails"
+        "There is no fix to offer"
+        if answer.is_refused or answer.stop
+        else "On copies of your variables it no longer fails"
     )
     return [*paragraphs, ("heading", f"{ending}. The cell was not run again.")]
 

@@ -1,7 +1,6 @@
 """Whether some source would make the very thing that a kernel holds. None of the user's own code is run for that."""
 
 from __future__ import annotations
-
 import __future__
 
 import ast
@@ -64,7 +63,7 @@ class Matcher:
         try:
             decorators = [self._value(_callee(one)) for one in node.decorator_list]
             if own := next(self.functions_in(decorators[0]), None) if decorators else None:
-                return live if live is function or getattr(live, "__code__", None) in _within(own.__code__) else None
+                return live if live is function or getattr(live, "__code__", None) in [*_within(own.__code__)] else None
             if any(_library(one) not in _DECORATING_LIBRARIES for one in decorators):
                 return None
             for decorator in reversed(node.decorator_list):

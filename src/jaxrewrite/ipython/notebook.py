@@ -6,7 +6,7 @@ import ast
 import builtins
 import os
 import sys
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
@@ -15,13 +15,15 @@ from jaxrewrite.analysis import names, syntax
 from jaxrewrite.ipython.cells import SILENCE, Cell
 from jaxrewrite.ipython.definitions import Definitions
 from jaxrewrite.ipython.history import History
+from jaxrewrite.ipython.reading import closure, free_names, held_by, statements_in
 from jaxrewrite.ipython.stand_ins import StandIns, import_of
 from jaxrewrite.runner.toplevel import Definition, dotted, free_in, own_nodes
 from jaxrewrite.source import Document
 
 FILE = "<kernel>.ipynb"
 """In the working directory, so that the modules beside it are found."""
-_ARRAY_LIBRARIES = ("jax", "numpy", "__future__")
+LATER = "a later cell"
+_USABLE = ("jax", "numpy", "math", "functools", "__future__")
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,7 @@ class LiveNotebook:
     """Values are copied into `folder`. Functions and classes come as source, where that is sure to be theirs."""
 
     def __init__(self, namespace: dict[str, Any], hidden: Collection[str], history: History, cell: Cell, folder: str):
-        self.namespace, self.history, self.cell = namespace, history, cell
+        self.namespace, self._history, self.cell = namespace, history, cell
         self.definitions, self.stand_ins = Definitions(namespace, history), StandIns(namespace, folder)
         self._variables = [name for name in namespace if name.isidentifier() and name not in hidden]
         self._imports = {name: line for name in self._variables if (line := import_of(name, namespace[name]))}
@@ -77,14 +79,10 @@ class LiveNotebook:
         """None for a holder of what the cell defines anew, which the source would no longer make."""
         if name not in self._sources:
             source = self.definitions.source_of(name) if name in self._variables else []
-            if not (held_by(_statements(source)) - {name}).isdisjoint(self._replaced):
+            if not (held_by(statements_in(source)) - {name}).isdisjoint(self._replaced):
                 return []
             self._sources[name] = source
         return self._sources[name]
-
-    def reach(self, name: str) -> set[str]:
-        """The names that its code reads, and so on."""
-        return _closure([name], lambda one: _free(self.source_of(one)))
 
     def _needs_of(self, statements: Iterable[ast.stmt]) -> set[str]:
         found: set[str] = set()
@@ -102,20 +100,20 @@ class LiveNotebook:
                 found.add(name)
                 for held in self._held_by(name):
                     yield from [held] if held in self._own and held not in self._replaced else supply(held)
-                yield from _free(self.source_of(name))
+                yield from free_names(self.source_of(name))
 
         def follow(name: str) -> Iterable[str]:
             self._used.add(name)
             return free_in(self._bound[name]) if name in self._bound else list(supply(name))
 
-        _closure(read, follow)
+        closure(read, follow)
         return found
 
     def _held_by(self, name: str) -> Collection[str]:
         if name in self._imports or name in self.held:
             return self.held.get(name, ())
         if source := self.source_of(name):
-            return held_by(_statements(source)) - {name}
+            return held_by(statements_in(source)) - {name}
         self.held[name] = self.stand_ins.copy(name, self._name_of)
         return self.held[name]
 
@@ -133,13 +131,13 @@ class LiveNotebook:
     def users_of(self, used: Collection[str]) -> list[str]:
         """The kernel's definitions that reach one of these."""
         candidates = (name for name in self._variables if name not in self._own and self.source_of(name))
-        return [name for name in candidates if not self.reach(name).isdisjoint(used)]
+        return [name for name in candidates if not self.definitions.reach(name).isdisjoint(used)]
 
     def _use_of(self, node: Definition) -> Cell | None:
         """For what the cell only defines: the last statement that called it, or a call on its parameters' namesakes."""
         users = {node.name, *self.users_of([node.name])}
         users |= {name for name in self._variables if self._name_of(type(self.namespace[name])) in users}
-        for cell in self.history.mentioning(*users):
+        for cell in self._history.mentioning(*users):
             for one in reversed(cell.statements):
                 calls = [part for part in own_nodes(one) if isinstance(part, ast.Call)]
                 only_makes = isinstance(one, Definition) or users.intersection(names.binds(one))
@@ -163,7 +161,7 @@ class LiveNotebook:
             if name not in placed and name not in self._imports:
                 placed.add(name)
                 own = list(self._pieces_of(name))
-                for other in sorted(held_by(_statements(Cell(piece.text) for piece in own)) & self.reached):
+                for other in sorted(held_by(statements_in(Cell(piece.text) for piece in own)) & self.reached):
                     yield from bring(other)
                 yield from own
 
@@ -171,20 +169,18 @@ class LiveNotebook:
         code = [name for name in (*self.reached, *self._own) if name in self._own or self.source_of(name)]
         after = [piece for name in (*sorted(self.reached), *self.users_of(code)) for piece in bring(name)]
         after += [Piece("use", f"{SILENCE}\n{use.source}", cell=use) for use in self._uses]
-        # A later cell may read any variable, which the rules and the check take from this statement.
-        kept = [name for name in names.binds(self.cell.statements) if name not in {*self.scratch, *self._own}]
-        rest = [
-            *before,
-            Piece("own", self.cell.python, cell=self.cell),
-            Piece("value", f"[{', '.join(kept)}]\n"),
-            *after,
-        ]
-        read = _free(Cell(piece.text) for piece in rest)
-        imports = [name for name, line in self._imports.items() if name in read or _is_of_arrays(line)]
+        rest = [*before, Piece("own", self.cell.python, cell=self.cell), self._later_cell(), *after]
+        read = free_names(Cell(piece.text) for piece in rest)
+        imports = [name for name, line in self._imports.items() if name in read or _is_usable(line)]
         taken = {*placed, *imports, *names.binds(self.cell.statements), *dir(builtins)}
         header = self._import_lines(imports) + _submodules(rest, self._imports) + StandIns.header
         others = [name for name in self._variables if name not in taken]
         return [Piece("value", header), Piece("value", StandIns.unavailable(others) if others else ""), *rest]
+
+    def _later_cell(self) -> Piece:
+        """It may read what the cell sets, and set anything, so that no new `jit` freezes a variable or a function."""
+        kept = [name for name in names.binds(self.cell.statements) if name not in {*self.scratch, *self._own}]
+        return Piece("value", f"[{LATER!r}, {', '.join(kept)}]\ndef _jaxrewrite_later_(): exec('')\n")
 
     def _pieces_of(self, name: str) -> Iterator[Piece]:
         if name in self.held:
@@ -210,35 +206,14 @@ class LiveNotebook:
         return found
 
 
-def held_by(statements: Iterable[ast.stmt]) -> set[str]:
-    """The names that are read when the statements run, and not only when what they define is called."""
-    nodes = (node for one in statements for node in own_nodes(one))
-    return {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load)}
-
-
-def _statements(cells: Iterable[Cell]) -> list[ast.stmt]:
-    return [statement for cell in cells for statement in cell.statements]
-
-
-def _free(cells: Iterable[Cell]) -> set[str]:
-    return {name for statement in _statements(cells) for name in free_in(statement)}
-
-
-def _closure(start: Iterable[str], following: Callable[[str], Iterable[str]]) -> set[str]:
-    found = sorted(start)
-    for name in found:
-        found += sorted(set(following(name)).difference(found))
-    return set(found)
-
-
-def _is_of_arrays(import_line: str) -> bool:
+def _is_usable(import_line: str) -> bool:
     """New code may use it, under the name that the user knows."""
-    return import_line.split()[1].partition(".")[0] in _ARRAY_LIBRARIES
+    return import_line.split()[1].partition(".")[0] in _USABLE
 
 
 def _submodules(pieces: Iterable[Piece], imports: dict[str, str]) -> str:
     """`import a.b` leaves only `a` in the kernel."""
-    spelt = {dotted(node) for node in names.walk(_statements(Cell(piece.text) for piece in pieces))}
+    spelt = {dotted(node) for node in names.walk(statements_in(Cell(piece.text) for piece in pieces))}
     loaded = (path for path in sorted(spelt) if "." in path and path in sys.modules)
     return "".join(
         f"import {path}\n" for path in loaded if imports.get(root := path.split(".")[0]) == f"import {root}\n"

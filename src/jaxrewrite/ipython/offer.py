@@ -9,10 +9,12 @@ import sys
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 from jaxrewrite.analysis import names
 from jaxrewrite.ipython.cells import SILENCE, Cell
-from jaxrewrite.ipython.notebook import LiveNotebook, Piece, held_by
+from jaxrewrite.ipython.notebook import LiveNotebook, Piece
+from jaxrewrite.ipython.reading import closure, held_by, statements_in
 from jaxrewrite.ipython.stand_ins import COPIES
 from jaxrewrite.model import SourceError
 from jaxrewrite.pipeline.outcomes import Outcome, Result
@@ -56,6 +58,7 @@ class Offer:
         self._own = next(piece for piece in notebook.pieces if piece.role == "own")
         rewritten = {part.piece.name for part in self.changed if part.piece.role == "definition"}
         rewritten |= {name for part in self.changed if part.piece is self._own for name in _redefined(part)}
+        self.changes_the_cell = any(part.piece is self._own for part in self.changed)
         self.renewed = self._with_holders(rewritten)
         """The names that get a new function or class."""
 
@@ -64,28 +67,12 @@ class Offer:
         notebook, found = self._notebook, set(rewritten)
         held = {piece.name: self._held_by(piece.name) for piece in notebook.pieces if piece.role == "definition"}
         for name in held.keys() & notebook.reached:
-            if self._is_compiled(name) and notebook.reach(name) & rewritten and not self.thawed(name):
+            if notebook.definitions.is_compiled(name) and notebook.definitions.reach(name) & rewritten:
                 found |= {name, *held[name].intersection(notebook.users_of(rewritten))}
-
-        def is_due(name: str) -> bool:
-            return bool(held[name] & found) and (name in notebook.reached or not self.thawed(name))
-
-        while more := set(filter(is_due, held)) - found:
-            found |= more
-        return found
+        return closure(found, lambda new: (name for name in held if new in held[name]))
 
     def _held_by(self, name: str) -> set[str]:
-        return held_by(one for cell in self._notebook.source_of(name) for one in cell.statements)
-
-    def _is_compiled(self, name: str) -> bool:
-        """By JAX's `Wrapped` protocol."""
-        return all(hasattr(self._namespace.get(name), method) for method in ("lower", "trace"))
-
-    def thawed(self, name: str) -> list[str]:
-        """The globals that were set after a compiled function was made, and whose old values its trace may hold."""
-        source = self._notebook.source_of(name) if self._is_compiled(name) else []
-        read = sorted(self._notebook.reach(name) - {name}) if source else []
-        return [one for one in read if self._notebook.history.is_set_after(one, source[0])]
+        return held_by(statements_in(self._notebook.source_of(name)))
 
     @cached_property
     def repeated(self) -> list[Part]:
@@ -94,7 +81,7 @@ class Offer:
         again = (piece for piece in self._notebook.pieces if piece.name in self.renewed and piece not in changed)
         parts = [Part(piece, "", piece.cell.source) for piece in again if piece.cell]
         for piece in (piece for piece in self._notebook.pieces if self._can_move(piece)):
-            cls = type(self._namespace[piece.name])
+            cls: Any = type(self._namespace[piece.name])
             is_plain = cls.__setattr__ is object.__setattr__
             form = "{}.__class__ = {}\n" if is_plain else 'object.__setattr__({}, "__class__", {})\n'
             parts.append(Part(piece, "", form.format(piece.name, cls.__name__)))
@@ -129,7 +116,7 @@ class Offer:
         cell = self._notebook.cell
         new = {id(part.piece): part.new for part in (*self.changed, *self.repeated)}
         # What runs under `%%timeit` defines nothing, so definitions that are all the change go alone.
-        is_apart = cell.header.startswith("%%timeit") and id(self._own) not in new
+        is_apart = cell.header.startswith("%%timeit") and not self.changes_the_cell
         new.setdefault(id(self._own), "" if is_apart else cell.source)
         blocks = (new.get(id(piece), "").strip("\n") for piece in self._notebook.pieces)
         return ("" if is_apart else cell.header) + "\n\n\n".join(filter(None, blocks))

@@ -1,7 +1,6 @@
 """Statements that bring a kernel's values into a notebook, and tell the analysis what kind of value each is."""
 
 from __future__ import annotations
-
 import __future__
 
 import os

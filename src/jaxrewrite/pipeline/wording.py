@@ -9,6 +9,7 @@ from jaxrewrite.assumptions import in_brief
 from jaxrewrite.model import Finding
 from jaxrewrite.pipeline.outcomes import Outcome, RootVerdict
 from jaxrewrite.pipeline.timing import factor, pair, seconds
+from jaxrewrite.runner.watching import MODULE
 from jaxrewrite.source import Document
 from jaxrewrite.verify import Timing
 
@@ -47,9 +48,11 @@ def notes(outcome: Outcome, document: Document, *, verbose: bool = False) -> lis
     if candidate.gives_up and outcome.state not in ("unsafe", "differed"):
         lines.append(f"it gives up {candidate.gives_up}")
     if candidate.recompiles and not outcome.repairs and outcome.state not in ("held", "differed"):
-        lines.append("call it under jax.jit: outside jit it compiles its loop on every call, which can be slower")
+        in_function = "call it under jax.jit: outside jit it compiles its loop on every call, which can be slower"
+        at_the_top = "its loop is compiled each time that it runs, which can be slower for few steps"
+        lines.append(at_the_top if outcome.function == MODULE else in_function)
     for patch in candidate.patches if outcome.state != "differed" else ():
-        users = ", ".join("the top-level code" if name == "<module>" else f"`{name}`" for name in patch.converting)
+        users = ", ".join("the top-level code" if name == MODULE else f"`{name}`" for name in patch.converting)
         lines += [f"its result is now an array, which {users} in {patch.path} converts back"] * bool(users)
     for finding in outcome.left:
         is_here = finding.path in ("", document.path)

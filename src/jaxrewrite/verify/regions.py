@@ -88,7 +88,8 @@ class Regions:
         )
 
     def _subject(self, old: Block, new: Block, place: _Place) -> Subject:
-        outputs = set(names.binds(old)) & place.live
+        # A store into an array may have become an assignment.
+        outputs = (set(names.binds(old)) | (names.changes(old) & set(names.binds(new)))) & place.live
         if place.function == MODULE:
             # Other code may read any global, so compare whatever both versions end with.
             outputs |= _final(old) & set(names.binds([s for s in new if not isinstance(s, Definition)]))
