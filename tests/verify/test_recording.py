@@ -123,7 +123,7 @@ def test_a_kept_recording_is_read_back(recording, library, tmp_path):
 def test_recorded_calls_are_replayed(checker, recording, library, project, line):
     (project / "saved.txt").write_text("precious")
     right = checker.check(library, LIBRARY, LIBRARY.replace(line, f"{line}.0"), None, recording)
-    assert right.agreed and right.recorded > 5 and not right.generated, right
+    assert right.agreed and right.recorded > 5 >= right.replayed and not right.generated, right
     assert checker.check(library, LIBRARY, LIBRARY.replace(line, f"{line}.1"), None, recording).status == "differed"
     assert (project / "saved.txt").read_text() == "precious"
 

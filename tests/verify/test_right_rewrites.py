@@ -5,6 +5,8 @@ import sys
 
 import pytest
 
+from jaxrewrite.verify import Verdict
+
 LOOP = """
     def f(xs):
         total = 0.0
@@ -127,3 +129,15 @@ def test_a_rewrite_may_take_the_memory_of_its_argument(check):
     old = "def f(xs):\n    return xs.at[0].mul(2)"
     helper = "g = jax.jit(lambda xs: xs.at[0].mul(2), donate_argnums=0)\n"
     assert check(old, f"{helper}def f(xs):\n    return g(xs)").agreed
+
+
+@pytest.mark.parametrize(
+    ("counts", "words"),
+    [
+        ({"recorded": 32, "replayed": 1}, "1 recorded call and 31 variations of it"),
+        ({"recorded": 3, "replayed": 2, "generated": 1}, "2 recorded calls, 1 variation of them and 1 generated input"),
+        ({"recorded": 26}, "26 variations of recorded calls"),
+    ],
+)
+def test_a_verdict_counts_calls_apart_from_their_variations(counts, words):
+    assert str(Verdict(status="agreed", devices=("cpu",), **counts)) == f"agreed on {words}, on cpu"

@@ -96,6 +96,8 @@ class Case:
     keywords: tuple[tuple[str, Node], ...]
     globals: tuple[tuple[str, Node], ...]
     values: dict[str, Value]
+    filled: tuple[str, ...] = ()
+    """The paths of values that the code fills itself, so that no gradient goes to them."""
 
 
 @dataclass(frozen=True)

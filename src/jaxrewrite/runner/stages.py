@@ -153,7 +153,8 @@ class Stages:
         """Sets of leaves to try, since the original may hand a Python float to `math`."""
         if not any(module.startswith("jax") for module in self.sides.old.version.top.imports.values()):
             return []
-        floats = {p: v for p, v in trial.case.values.items() if "float" in v.dtype or "complex" in v.dtype}
+        free = {p: v for p, v in trial.case.values.items() if p not in trial.case.filled}
+        floats = {p: v for p, v in free.items() if "float" in v.dtype or "complex" in v.dtype}
         arrays = [p for p, v in floats.items() if v.library == "jax"] + [FLAX_PATH] * bool(self.sides.flax)
         fixed = {*trial.concrete, *(self._least_static(trial.case) or ())}
         scalars = [p for p, v in floats.items() if v.library == "python" and p not in fixed]

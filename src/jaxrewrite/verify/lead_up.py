@@ -19,7 +19,7 @@ from jaxrewrite.verify.changes import Block, Subject, site_of
 from jaxrewrite.verify.inputs import moves
 from jaxrewrite.verify.inputs.drafts import Draft
 from jaxrewrite.verify.inputs.guessing import SIZE
-from jaxrewrite.verify.inputs.slots import Slot
+from jaxrewrite.verify.inputs.slots import FILLED, Slot
 from jaxrewrite.verify.inputs.ties import Ties, solved
 
 _SMALL = 8
@@ -36,14 +36,18 @@ class LeadUp:
         scope = next((one for one in module.functions if _holds(one.node, start)), module.scope)
         self._facts = _facts_at(start, scope.entry(with_callers=False), scope.body)
         above = next(_statements_above(start, tree), ())
-        self._buffers = {name for name in names.changes(block) if self._starts_filled(name, above)}
+        self._starts = {name: self._start_of(name, above) for name in names.changes(block)}
 
-    def _starts_filled(self, name: str, above: Block) -> bool:
-        """As `out = jnp.zeros(n)` and `total = 0.0` do."""
+    def _start_of(self, name: str, above: Block) -> float | None:
+        """The number that a variable was last filled with, as by `out = jnp.zeros(n)` or `total = 0.0`."""
         last = next((statement for statement in reversed(above) if name in names.changes(statement)), None)
         value = dict(syntax.definitions_in(last)).get(name) if last else None
         call = self._facts.call(value) if self._facts and value else None
-        return syntax.literal(value) is not None or bool(call and call.op.role in ("constructor", "like"))
+        if call is None or call.op.role not in ("constructor", "like"):
+            return syntax.literal(value)
+        return {"zeros": 0, "empty": 0, "ones": 1}.get(
+            call.name.removesuffix("_like"), syntax.literal(call.argument(1, "fill_value"))
+        )
 
     def imposed_on(self, draft: Draft) -> Draft:
         """What a real value contradicts is not imposed, so a fault of the analysis excuses no rewrite."""
@@ -63,8 +67,9 @@ class LeadUp:
         members = {m: size for m, size in members.items() if due[m] == now[m] or (m not in real and due[m] >= 0)}
         fixed = {m: replace(draft.axes[m], fixed=True) for m in members if m in draft.axes and not members[m].atoms}
         ties = Ties(members, unknowns, {atom: SIZE for atom in unknowns if _LITERAL in atom})
-        pinned = frozenset(self._buffers & real)
-        return replace(draft, ties=ties, axes={**draft.axes, **fixed}, pinned=pinned).with_sizes({})
+        for slot in (slot for slot in draft.live() if self._starts.get(slot.path) is not None):
+            draft = draft.with_slots([slot], style=FILLED, centre=self._starts[slot.path])
+        return replace(draft, ties=ties, axes={**draft.axes, **fixed}).with_sizes({})
 
     def _sizes(self, draft: Draft) -> Iterator[_Size]:
         for slot in (slot for slot in draft.live() if slot.path.isidentifier() and slot.kind != "key"):

@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxrewrite.analysis.demands.holes import Hole
 from jaxrewrite.runner.messages import Case, Instance, Items, Leaf, Library, Node, Pickled, Table, Value
-from jaxrewrite.verify.inputs.slots import Kind, Slot, fill
+from jaxrewrite.verify.inputs.slots import FILLED, Kind, Slot, fill
 from jaxrewrite.verify.inputs.ties import Ties
 
 
@@ -52,11 +52,11 @@ class Draft:
     """Whether JAX is in 64-bit mode."""
     ties: Ties = field(default_factory=Ties)
     """An integer among them has its value in `sizes`."""
-    pinned: frozenset[str] = frozenset()
-    """The slots that the code itself fills, which keep their recorded data whatever their style."""
 
     def with_slots(self, slots: Iterable[Slot], **changes: Any) -> Draft:
-        changed = {slot.path: replace(self.slots[slot.path], **changes) for slot in slots}
+        """One that the code fills itself keeps its data and its dtype."""
+        free = (one.path for one in slots if self.slots[one.path].style != FILLED or "dims" in changes)
+        changed = {path: replace(self.slots[path], **changes) for path in free}
         draft = replace(self, slots={**self.slots, **changed})
         tied = changed.keys() & self.ties.members.keys() if changes.get("centre") is not None else ()
         return draft.with_sizes({path: int(changes["centre"]) for path in sorted(tied)}) if tied else draft
@@ -133,13 +133,12 @@ class Draft:
 
     def case(self) -> Case:
         (positional, keywords, globals_), slots, _ = self._resolved()
-        return Case(positional, keywords, globals_, {slot.path: self.value(slot) for slot in slots})
+        filled = tuple(slot.path for slot in slots if slot.style == FILLED)
+        return Case(positional, keywords, globals_, {slot.path: self.value(slot) for slot in slots}, filled)
 
     def value(self, slot: Slot) -> Value:
         if slot.path in self.ties.members:
             slot = replace(slot, style="plain", centre=self.sizes[slot.path], sprinkle=())
-        elif slot.path in self.pinned:
-            slot = replace(slot, style="filled", scale=1.0, sprinkle=())
         # A new Python float is a new constant in the rewrite's loops, which then have to be compiled again.
         seed = 0 if slot.library == "python" else self.seed
         random = np.random.default_rng([seed, zlib.crc32(slot.path.encode())])

@@ -35,6 +35,8 @@ STYLES: dict[Kind, tuple[str, ...]] = {
     "key": ("plain",),
 }
 """Those that are valid data wherever the code does not say otherwise."""
+FILLED = "filled"
+"""The style of what the code itself has just filled with one number."""
 
 
 @dataclass(frozen=True)
@@ -68,8 +70,8 @@ class Slot:
 
 def fill(slot: Slot, shape: Shape, bound: int | None, random: np.random.Generator) -> NDArray[Any]:
     data: Any
-    if slot.style == "filled" and slot.recorded is not None:
-        data = _resized(slot.recorded, shape)
+    if slot.style == FILLED:
+        data = np.full(shape, slot.centre) if slot.recorded is None else _resized(slot.recorded, shape)
     elif slot.style == "recorded" and slot.recorded is not None:
         data = _resized(slot.recorded, shape)
         if (
