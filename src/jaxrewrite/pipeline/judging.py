@@ -15,6 +15,7 @@ from jaxrewrite.pipeline import timing
 from jaxrewrite.pipeline.outcomes import Attempt, Outcome
 from jaxrewrite.pipeline.selection import Offer, select, without_recompiling_first
 from jaxrewrite.pipeline.witnessing import Versions
+from jaxrewrite.runner.watching import MODULE
 from jaxrewrite.source import Document
 from jaxrewrite.verify import Checker, Measurement, Recording, Verdict
 
@@ -189,8 +190,9 @@ class Judging:
 
     def _never_slower(self, change: Change, first: Outcome) -> Outcome:
         """`first` unless it is slower; then another form or fewer sites, if those are not."""
-        is_often_eager = (
-            first.candidate.recompiles and timing.calls(first.candidate, self._seen(first))[0] >= timing.SEVERAL
+        is_timed_script = first.function == MODULE and timing.pair(first.timing) is not None
+        is_often_eager = first.candidate.recompiles and (
+            is_timed_script or timing.calls(first.candidate, self._seen(first))[0] >= timing.SEVERAL
         )
         if not ((self.policy.never_slower or is_often_eager or first.candidate.ported) and first.accepted):
             return first
