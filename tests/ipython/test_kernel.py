@@ -106,6 +106,16 @@ def test_objects_and_wrappers_get_the_new_code_or_are_named(unchecked_kernel):
     assert kernel.accept().value("y[0], type(model) is Model, fast.__wrapped__ is scale") == "12.0 True True"
 
 
+@pytest.mark.parametrize("has_a_twin", [False, True])
+def test_a_pytree_moves_to_its_new_class_only_if_it_is_alone(unchecked_kernel, has_a_twin):
+    flatten = "def tree_flatten(self): return (), None\ndef tree_unflatten(*_): return Model()"
+    body = textwrap.indent(f"{SCALE.format(2).replace('(p):', '(self, p):')}\n{flatten}", "    ")
+    kernel = unchecked_kernel.run(f"@jax.tree_util.register_pytree_node_class\nclass Model:\n{body}\nmodel = Model()")
+    kernel.run(f"state = [Model()] * {has_a_twin}", "%%jaxrewrite\nmodel.scale(jnp.ones(9))")
+    assert ("model.__class__ = Model" in kernel.offer) != has_a_twin
+    assert ("model will still hold the old Model" in kernel.text) == has_a_twin
+
+
 @pytest.mark.parametrize(
     ("definition", "call"),
     [

@@ -73,19 +73,10 @@ def test_a_part_of_a_function_has_its_ties_too(check):
 
 @pytest.mark.slow
 def test_top_level_code_is_timed_in_all_its_parts(checker, project, module):
-    above = f"n = 12\n{DATA.format('n')}out = jnp.zeros(n)\n"
-
-    def operations(times):
-        old, new = (module(above + f"open('log').close()\n{code}" * times) for code in (PRODUCTS, WHOLE))
-        return [
-            one.trace_size
-            for one in checker.measure(
-                project / "m.py", old, {"new": new}, "<module>", sizes={"n": 12}
-            ).timings.values()
-        ]
-
-    (old, new), twice = operations(1), operations(2)
-    assert old > 12 > new and twice == [2 * old, 2 * new]
+    above = f"n = 12\n{DATA.format('n')}out = jnp.zeros(n)\nzs = jnp.ones(n)\n"
+    old, new = (module(script(above + code, code.replace("ys", "zs"))) for code in (PRODUCTS, WHOLE))
+    for timing in checker.measure(project / "m.py", old, {"new": new}, "<module>", sizes={"n": 20}).timings.values():
+        assert timing.eager_time and "ys: float32[20]" in timing.inputs and "zs: float32[20]" in timing.inputs
 
 
 def test_tied_sizes_move_together_and_never_below_zero():

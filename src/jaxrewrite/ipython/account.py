@@ -80,9 +80,9 @@ class Account:
             yield "diff", "".join(map(_diff, offer.repeated))
         if offer.dropped:
             yield "plain", f"Not kept for later cells: {listed(offer.dropped)}."
-        lengths = self._notebook.stand_ins.lengths.items() if offer.changes_the_cell else ()
+        lengths = self._notebook.stand_ins.lengths.items()
         if equal := ", ".join(f"`{name}.shape[{axis}] == {other}`" for (name, axis), other in lengths):
-            yield "plain", f"It may rely on {equal}, as the cells that made them have it."
+            yield "plain", f"The new code may rely on {equal}, as the arrays were made."
         for name, old in offer.left_behind():
             yield "bad", f"`{name}` will still hold the old {listed(old)}. Make it again to use the new code."
 

@@ -91,6 +91,10 @@ def _run(shell: Any, flags: list[str], body: str | None, output: _Output) -> lis
         answer = rewritten(notebook, Path(folder), options, output.progress)
     account = Account(notebook, answer)
     paragraphs = [*(account.findings() or [("plain", "Nothing to rewrite.")]), *account.caveats()]
+    if failure and not (answer.is_refused or answer.stop or failure.elsewhere):
+        paragraphs.append(
+            ("plain", "The cell that failed no longer fails, on copies of your variables as they are now.")
+        )
     if account.offer:
         shell.set_next_input(account.offer.text)
         paragraphs += [*account.about_the_offer(account.offer), *(_what_ran(failure) if failure else ())]
@@ -99,13 +103,8 @@ def _run(shell: Any, flags: list[str], body: str | None, output: _Output) -> lis
         return [*paragraphs, ("heading", "The cell did not run. To run it as it is, take out `%%jaxrewrite`.")]
     if failure.elsewhere:
         command = f"jaxrewrite rewrite {failure.elsewhere.rpartition(':')[0]}"
-        return [*paragraphs, ("bad", f"It fails at {failure.elsewhere}, outside the notebook. Try `{command}`.")]
-    ending = (
-        "There is no fix to offer"
-        if answer.is_refused or answer.stop
-        else "On copies of your variables it no longer fails"
-    )
-    return [*paragraphs, ("heading", f"{ending}. The cell was not run again.")]
+        paragraphs.append(("bad", f"It fails at {failure.elsewhere}, outside the notebook. Try `{command}`."))
+    return [*paragraphs, ("heading", "There is no new code to offer, and the cell did not run again.")]
 
 
 def _checked(cell: Cell) -> Cell:

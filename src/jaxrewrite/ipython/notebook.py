@@ -48,8 +48,8 @@ class LiveNotebook:
     def __init__(self, namespace: dict[str, Any], hidden: Collection[str], history: History, cell: Cell, folder: str):
         self.namespace, self._history, self.cell = namespace, history, cell
         self.definitions, self.stand_ins = Definitions(namespace, history), StandIns(namespace, folder)
-        self._variables = [name for name in namespace if name.isidentifier() and name not in hidden]
-        self._imports = {name: line for name in self._variables if (line := import_of(name, namespace[name]))}
+        self.variables = [name for name in namespace if name.isidentifier() and name not in hidden]
+        self._imports = {name: line for name in self.variables if (line := import_of(name, namespace[name]))}
         self._own = {one.name: one for one in cell.statements if isinstance(one, Definition)}
         self._replaced = set(self._own)
         """The kernel's definitions that are gone at the present point of the notebook."""
@@ -65,7 +65,7 @@ class LiveNotebook:
         self._replaced -= {name for name in self._own if self.definitions.source_in([cell], name)}
         self._uses = list(dict.fromkeys(filter(None, map(self._use_of, unused))))
         self.reached = self.needed | self._needs_of([one for use in self._uses for one in use.statements])
-        self.stand_ins.tie(self.needed & self.held.keys(), history, self._import_lines(self._imports))
+        self.stand_ins.tie(self.needed & self.held.keys(), _walked(cell), history, self._import_lines(self._imports))
         self.pieces = self._laid_out()
         self.document = Document.of_cells(os.path.abspath(FILE), [piece.text for piece in self.pieces])
 
@@ -78,7 +78,7 @@ class LiveNotebook:
     def source_of(self, name: str) -> list[Cell]:
         """None for a holder of what the cell defines anew, which the source would no longer make."""
         if name not in self._sources:
-            source = self.definitions.source_of(name) if name in self._variables else []
+            source = self.definitions.source_of(name) if name in self.variables else []
             if not (held_by(statements_in(source)) - {name}).isdisjoint(self._replaced):
                 return []
             self._sources[name] = source
@@ -96,7 +96,7 @@ class LiveNotebook:
         found: set[str] = set()
 
         def supply(name: str) -> Iterator[str]:
-            if name in self._variables and name not in found:
+            if name in self.variables and name not in found:
                 found.add(name)
                 for held in self._held_by(name):
                     yield from [held] if held in self._own and held not in self._replaced else supply(held)
@@ -120,7 +120,7 @@ class LiveNotebook:
     @cached_property
     def _callables(self) -> dict[int, str]:
         """By identity. Of two names for one function, its own."""
-        found = (name for name in self._variables if callable(self.namespace[name]) and name not in self._imports)
+        found = (name for name in self.variables if callable(self.namespace[name]) and name not in self._imports)
         ordered = sorted(found, key=lambda name: getattr(self.namespace[name], "__name__", None) == name)
         return {id(self.namespace[name]): name for name in ordered}
 
@@ -130,13 +130,13 @@ class LiveNotebook:
 
     def users_of(self, used: Collection[str]) -> list[str]:
         """The kernel's definitions that reach one of these."""
-        candidates = (name for name in self._variables if name not in self._own and self.source_of(name))
+        candidates = (name for name in self.variables if name not in self._own and self.source_of(name))
         return [name for name in candidates if not self.definitions.reach(name).isdisjoint(used)]
 
     def _use_of(self, node: Definition) -> Cell | None:
         """For what the cell only defines: the last statement that called it, or a call on its parameters' namesakes."""
         users = {node.name, *self.users_of([node.name])}
-        users |= {name for name in self._variables if self._name_of(type(self.namespace[name])) in users}
+        users |= {name for name in self.variables if self._name_of(type(self.namespace[name])) in users}
         for cell in self._history.mentioning(*users):
             for one in reversed(cell.statements):
                 calls = [part for part in own_nodes(one) if isinstance(part, ast.Call)]
@@ -148,7 +148,7 @@ class LiveNotebook:
             return None
         parameters = [arg.arg for arg in (*node.args.posonlyargs, *node.args.args)]
         given = parameters[: len(parameters) - len(node.args.defaults)]
-        has_all = given and all(name in self._variables or name in self._bound for name in given)
+        has_all = given and all(name in self.variables or name in self._bound for name in given)
         return Cell(f"{node.name}({', '.join(given)})\n") if has_all else None
 
     def _has(self, name: str) -> bool:
@@ -174,7 +174,7 @@ class LiveNotebook:
         imports = [name for name, line in self._imports.items() if name in read or _is_usable(line)]
         taken = {*placed, *imports, *names.binds(self.cell.statements), *dir(builtins)}
         header = self._import_lines(imports) + _submodules(rest, self._imports) + StandIns.header
-        others = [name for name in self._variables if name not in taken]
+        others = [name for name in self.variables if name not in taken]
         return [Piece("value", header), Piece("value", StandIns.unavailable(others) if others else ""), *rest]
 
     def _later_cell(self) -> Piece:
@@ -204,6 +204,13 @@ class LiveNotebook:
                 is_consumed = users and not isinstance(users[-1], ast.For) and name not in names.binds(users)
                 found |= {name: one} if syntax.text(value) == "[]" and is_consumed else {}
         return found
+
+
+def _walked(cell: Cell) -> frozenset[str]:
+    """The names that it indexes or loops over."""
+    nodes = list(names.walk(cell.statements))
+    indexed = [node.value for node in nodes if isinstance(node, ast.Subscript)]
+    return names.reads([*indexed, *(node.iter for node in nodes if isinstance(node, ast.For | ast.comprehension))])
 
 
 def _is_usable(import_line: str) -> bool:

@@ -58,7 +58,6 @@ class Offer:
         self._own = next(piece for piece in notebook.pieces if piece.role == "own")
         rewritten = {part.piece.name for part in self.changed if part.piece.role == "definition"}
         rewritten |= {name for part in self.changed if part.piece is self._own for name in _redefined(part)}
-        self.changes_the_cell = any(part.piece is self._own for part in self.changed)
         self.renewed = self._with_holders(rewritten)
         """The names that get a new function or class."""
 
@@ -88,13 +87,20 @@ class Offer:
         return parts
 
     def _can_move(self, piece: Piece) -> bool:
-        """Not a pytree, whose class has to stay that of its gradients and its optimiser's state."""
+        """A pytree has to keep the class that its gradients or its optimiser's state have."""
         value = self._namespace.get(piece.name)
         cls = type(value)
         is_renewed = cls.__name__ in self.renewed and self._namespace.get(cls.__name__) is cls
         if not (is_renewed and piece.role == "value" and hasattr(value, "__dict__")):
             return False
-        return "jax" not in sys.modules or bool(sys.modules["jax"].tree_util.all_leaves([value]))
+        trees = getattr(sys.modules.get("jax"), "tree_util", None)
+        if trees is None or trees.all_leaves([value]):
+            return True
+        others = [self._namespace[name] for name in self._notebook.variables if self._namespace[name] is not value]
+        try:
+            return not any(type(leaf) is cls for leaf in trees.tree_leaves(others, lambda one: type(one) is cls))
+        except (TypeError, ValueError):  # A dict whose keys cannot be sorted.
+            return False
 
     def left_behind(self) -> Iterator[tuple[str, list[str]]]:
         """The variables that will still hold old code, each with the names of that."""
@@ -116,7 +122,7 @@ class Offer:
         cell = self._notebook.cell
         new = {id(part.piece): part.new for part in (*self.changed, *self.repeated)}
         # What runs under `%%timeit` defines nothing, so definitions that are all the change go alone.
-        is_apart = cell.header.startswith("%%timeit") and not self.changes_the_cell
+        is_apart = cell.header.startswith("%%timeit") and id(self._own) not in new
         new.setdefault(id(self._own), "" if is_apart else cell.source)
         blocks = (new.get(id(piece), "").strip("\n") for piece in self._notebook.pieces)
         return ("" if is_apart else cell.header) + "\n\n\n".join(filter(None, blocks))

@@ -16,6 +16,7 @@ from jaxrewrite.runner import boot, kernel_values
 from jaxrewrite.runner.capture import library_of
 
 COPIES = "_jaxrewrite_copies_"
+_ARRAYS = {"jax": "jax.numpy", "numpy": "numpy"}
 _BUILT_IN = (bool, int, float, str, list, tuple, dict)
 
 
@@ -49,11 +50,11 @@ class StandIns:
         self.uncopied: dict[str, str] = {}
         """With the reason."""
 
-    def tie(self, names: Collection[str], history: History, imports: str) -> None:
-        """Lengths are tied if they were made so, and still are equal."""
+    def tie(self, names: Collection[str], walked: Collection[str], history: History, imports: str) -> None:
+        """The lengths of the arrays among `walked` are tied if they were made so, and still are equal."""
         values = {name: self._namespace[name] for name in sorted(names)}
         integers = {name: value for name, value in values.items() if type(value) is int}
-        arrays = {name: value for name, value in values.items() if library_of(value) in ("jax", "numpy")}
+        arrays = {name: value for name, value in values.items() if name in walked and library_of(value) in _ARRAYS}
         facts = history.facts_of([*integers, *arrays] if arrays else [], imports)
         known: dict[tuple[Poly | None, int], str] = {
             (facts.value(load(n)).poly, size): n for n, size in integers.items()
@@ -94,7 +95,7 @@ class StandIns:
         value = self._namespace[name]
         if type(value) in _BUILT_IN and type(value).__name__ not in self._namespace:
             return f"{type(value).__name__}({copy})"
-        library = self._alias({"jax": "jax.numpy", "numpy": "numpy"}.get(library_of(value) or "", ""))
+        library = self._alias(_ARRAYS.get(library_of(value) or "", ""))
         if not library:
             return copy
         dtype = "" if getattr(value, "weak_type", False) else f", dtype={str(value.dtype)!r}"

@@ -80,7 +80,10 @@ def why_left(outcome: Outcome, finding: Finding) -> str:
 
 def bench_rows(before: Timing, after: Timing) -> list[tuple[str, str, str, str]]:
     """What was measured, before, after, and the change. Different sizes are not compared."""
-    sizes = ["-" if one.trace_size is None else f"{one.trace_size:,} ops" for one in (before, after)]
+    sizes = [
+        "-" if one.trace_size is None else f"{one.trace_size:,} op{'s' * (one.trace_size != 1)}"
+        for one in (before, after)
+    ]
     rows = [("trace size", sizes[0], sizes[1], "")]
     times = {
         "compile": (before.compile_time, after.compile_time),
@@ -96,7 +99,7 @@ def bench_rows(before: Timing, after: Timing) -> list[tuple[str, str, str, str]]
 def bench_remarks(before: Timing, after: Timing, *, ported: bool) -> list[str]:
     remarks = []
     for name, one in (("original", before), ("rewrite", after)):
-        if one.reduced:
+        if one.reduced and one.steady_time:
             remarks.append(f"The {name} is too slow at full size; its figures are for {one.inputs}.")
         if one.problem and not (ported and one.eager_time):
             remarks.append(f"Not timed for the {name}: {one.problem}.")

@@ -137,7 +137,8 @@ class Examination:
         draft, call = min(whole, key=lambda pair: pair[0].elements())
         fuel, trials.fuel = trials.fuel, _FULL_SIZE_FUEL
         try:
-            outcome = self.compare(Variation(draft, "a recorded call", JIT), exact=True)
+            stages = EAGER if trials.subject.function == MODULE else JIT  # A script is never compiled whole.
+            outcome = self.compare(Variation(draft, "a recorded call", stages), exact=True)
         finally:
             trials.fuel = fuel
         if (

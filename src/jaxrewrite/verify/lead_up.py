@@ -72,8 +72,11 @@ class LeadUp:
         return replace(draft, ties=ties, axes={**draft.axes, **fixed}).with_sizes({})
 
     def _sizes(self, draft: Draft) -> Iterator[_Size]:
+        """It also notes the ranks that are fixed."""
         for slot in (slot for slot in draft.live() if slot.path.isidentifier() and slot.kind != "key"):
             value = self._facts.value(syntax.load(slot.path)) if self._facts else UNKNOWN
+            if value.sure_rank == len(slot.dims):
+                slot.hole.rank = value.sure_rank
             if value.poly and moves.counts([slot]):
                 yield _Size(slot, None, value.poly)
             yield from (_Size(slot, axis, size) for axis in range(len(slot.dims)) if (size := value.size(axis)))

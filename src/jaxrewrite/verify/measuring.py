@@ -150,7 +150,7 @@ def _time(trials: Trials, draft: Draft, version: int, label: str, eager: bool, p
     def ask(jitted: bool) -> Timed:
         return _ask(trials, Time(case, version, jitted, patience))
 
-    jitted = ask(True)
+    jitted = Timed() if trials.subject.function == MODULE else ask(True)  # Nothing can jit a script.
     plain = ask(False) if (eager or jitted.seconds is None) and not jitted.too_slow else Timed()
     too_slow = jitted.too_slow or plain.too_slow
     timing = Timing(
