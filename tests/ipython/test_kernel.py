@@ -82,7 +82,7 @@ def test_the_function_that_is_bound_is_the_one_rewritten(unchecked_kernel, heade
     ("cells", "why"),
     [
         (["k = 2\n" + SCALE.format("k").replace("(p):", "(p, k=k):"), "k = 3"], "would not give what it is now"),
-        (["k = 2\n@jax.jit\n" + SCALE.format("k"), "scale(jnp.ones(9))", "k = 3"], "traced it before k was last set"),
+        (["k = 2\n@jax.jit\n" + SCALE.format("k"), "scale(jnp.ones(9))", "k = 3"], "traced it with an earlier k"),
         (
             [f"def make(k):\n{textwrap.indent(SCALE.format('k'), '  ')}\n  return scale\nscale = make(2)"],
             "call of make",
@@ -130,7 +130,7 @@ def test_a_pytree_moves_to_its_new_class_only_if_it_is_alone(unchecked_kernel, h
 )
 def test_an_error_under_time_or_in_an_indented_cell_is_fixed(unchecked_kernel, definition, call):
     kernel = unchecked_kernel
-    assert kernel.run(definition, call).error == "TracerBoolConversionError"
+    assert "TracerBoolConversionError" in kernel.run(definition, call).printed
     assert "jnp.where" in kernel.run("%jaxrewrite  # what's {wrong}").offer
     assert ("Wall time" in kernel.accept().printed) == ("%time" in call)
     assert kernel.value("y") == "[1. 1. 1.]"

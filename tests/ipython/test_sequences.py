@@ -38,6 +38,7 @@ TARGETS = [
     "pred = layer.apply(params)\nw = w + 1",
     "%time pred = table['f'](params) - twice(params)",
     "pred = jax.jit(scale)(params)",
+    "w = w + 1\npred = fast(params) + twice(params)",
     "pred = jnp.zeros(n)\nfor k in range(n):\n    gap = params[k] - w\n    pred = pred.at[k].set(gap * gap)",
     "level = 0.0\nfor x in params:\n    level = jnp.sin(level + x * w)\npred = scale(params) * level",
 ]

@@ -22,7 +22,9 @@ from jaxrewrite.runner.witness import is_refusal
 
 
 class Definitions:
-    def __init__(self, namespace: dict[str, Any], history: History) -> None:
+    def __init__(self, namespace: dict[str, Any], history: History, cell: Cell) -> None:
+        """`cell` is about to run."""
+        self._set_next = names.changes(cell.statements)
         self._namespace, self._history, self.matcher = namespace, history, Matcher(namespace)
         self._written, self.reach, self._frozen_in = cache(self._find), cache(self._reach), cache(self._frozen)
 
@@ -52,7 +54,7 @@ class Definitions:
             if is_traced and not isinstance(statement, ast.Import | ast.ImportFrom):
                 if changed := read & names.changes(statement):
                     return min(changed)
-        return ""
+        return min(read & self._set_next, default="") if is_traced else ""
 
     def _has_just_failed(self, name: str) -> bool:
         """Then there is no trace, and no result to keep."""
@@ -103,7 +105,7 @@ class Definitions:
         if not (functions or self.matcher.is_class(live)):
             return ""
         if frozen := self._frozen_in(name):
-            return f"JAX traced it before `{frozen}` was last set, and may still use the old value; define it again"
+            return f"JAX has traced it with an earlier `{frozen}`, which it may still use; define it again"
         maker, is_local, _ = functions[-1].__qualname__.partition(".<locals>") if functions else ("", "", "")
         if is_local:
             return f"it was made by a call of `{maker}`; put that call in the cell"

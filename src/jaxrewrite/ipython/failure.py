@@ -6,13 +6,15 @@ import ast
 import os
 import sys
 import traceback
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from types import CodeType
 from typing import Any
 
 from jaxrewrite.analysis import names
 from jaxrewrite.ipython.cells import Cell, first_line_of
 from jaxrewrite.ipython.history import History
 from jaxrewrite.runner.witness import has_no_truth_value, is_refusal
+from jaxrewrite.source import split_lines
 
 
 @dataclass(frozen=True)
@@ -21,15 +23,19 @@ class Failure:
     cell: Cell
     statement: ast.stmt
     """That of the cell which was running."""
-    spot: tuple[Cell, int] | None
+    spot: tuple[Cell, int]
     """The innermost line of a cell on the way to the error, counted in its `source`."""
     elsewhere: str
     """The file and the line, if the error came from a module of the user's."""
+    has_gone_on: bool = False
+    """Whether the cell ran to its end, as it does where `%time` only prints the error."""
 
     @property
     def rest(self) -> Cell:
-        """The statements above have run, and running them again could change what they computed."""
-        return self.cell if self.is_at_the_start else self.cell.starting_at(self.statement)
+        """The other statements have run, and running them again could change what they computed."""
+        rest = self.cell if self.is_at_the_start else self.cell.starting_at(self.statement)
+        count = (self.statement.end_lineno or 0) - self.statement.lineno + 1
+        return replace(rest, source="".join(split_lines(rest.source)[:count])) if self.has_gone_on else rest
 
     @property
     def is_at_the_start(self) -> bool:
@@ -54,19 +60,36 @@ def failure_of(error: BaseException, namespace: dict[str, Any], history: History
     """None if no cell of Python is on its traceback."""
     summaries = traceback.extract_tb(error.__traceback__)
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
-    own = [one for one, frame in zip(summaries, frames, strict=True) if frame.f_globals is namespace]
-    cell = history.cell_in(own[0].filename) if own else None
+    own = [(one, frame) for one, frame in zip(summaries, frames, strict=True) if frame.f_globals is namespace]
+    if not own:
+        return None
+    # Before IPython 9, `%time` catches the error, so that its traceback starts below the cell.
+    callers = (frame for frame, _ in traceback.walk_stack(own[0][1]) if frame.f_globals is namespace)
+    top, cell = next(((f, c) for f in callers if (c := history.cell_in(f.f_code.co_filename))), (None, None))
     if cell is None or not cell.statements:
         return None
+    is_caught = top is not own[0][1]
     # Under a cell magic the first frame is of the call of that, and the next of the code below it.
-    running = own[1] if cell.header and len(own) > 1 else own[0]
-    homes = ((history.cell_in(one.filename), one.lineno or 1) for one in reversed(own[1:]))
-    statement = _statement_at(running, cell)
-    spot = next(((home, line) for home, line in homes if home and not home.header), None)
-    inner = summaries[summaries.index(own[-1]) + 1 :]
-    files = [f"{os.path.relpath(one.filename)}:{one.lineno}" for one in inner if _is_the_users(one.filename)]
-    at_the_top = (cell, running.lineno or 1) if running is own[-1] else None
-    return Failure(error, cell, statement, at_the_top or spot, files[-1] if files else "")
+    (running, frame), *inner = own[1:] if cell.header and not is_caught and own[1:] else own
+    has_gone_on = is_caught and not cell.header
+    statement = _timed_statement(frame.f_code, cell) if has_gone_on else _statement_at(running, cell)
+    homes = [(history.cell_in(one.filename), one.lineno or 1) for one, _ in inner]
+    spots = [(cell, statement.lineno if has_gone_on else running.lineno or 1), *homes]
+    below = summaries[frames.index(own[-1][1]) + 1 :]
+    files = [f"{os.path.relpath(one.filename)}:{one.lineno}" for one in below if _is_the_users(one.filename)]
+    spot = next((home, line) for home, line in reversed(spots) if home)
+    return Failure(error, cell, statement, spot, files[-1] if files else "", has_gone_on)
+
+
+def _timed_statement(code: CodeType, cell: Cell) -> ast.stmt:
+    """The last one that holds a magic and all the names of the code."""
+    lines = split_lines(cell.source)
+
+    def fits(statement: ast.stmt) -> bool:
+        text = "".join(lines[statement.lineno - 1 : statement.end_lineno])
+        return "%time" in text and all(name in text for name in code.co_names)
+
+    return max(reversed(_as_run(cell)), key=fits)
 
 
 def _statement_at(frame: traceback.FrameSummary, cell: Cell) -> ast.stmt:

@@ -79,7 +79,7 @@ def _run(shell: Any, flags: list[str], body: str | None, output: _Output) -> lis
     history = History(shell)
     failure = _last_failure(shell, history) if body is None else None
     if failure and failure.is_of_truth:
-        home, line = failure.spot or (Cell(""), 0)
+        home, line = failure.spot
         where = failure.elsewhere or place_in(home, home.first_line + line - 1)
         return [("bad", f"At {where}, {about_truth(Cell('') if failure.elsewhere else home, line)}")]
     cell = failure.rest if failure else _checked(Cell.of(body or "", first_line=history.line_below_magic()))
@@ -131,7 +131,8 @@ def _last_failure(shell: Any, history: History) -> Failure:
 
 def _what_ran(failure: Failure) -> Iterator[Paragraph]:
     where = place_in(failure.cell, failure.cell.first_line + first_line_of(failure.statement) - 1)
-    if not failure.is_at_the_start:
-        yield "plain", f"The new cell goes on from {where}. The statements above that have run, and are not repeated."
+    if failure.rest != failure.cell:
+        others = "The other statements" if failure.has_gone_on else "The statements above it"
+        yield "plain", f"The new cell starts from {where}. {others} have run, and are not repeated."
     if hasattr(failure.statement, "body") and not failure.cell.header.startswith("%%timeit"):
         yield "bad", f"The block at {where} starts over, and what it changed before it failed stays changed."

@@ -47,7 +47,7 @@ class LiveNotebook:
 
     def __init__(self, namespace: dict[str, Any], hidden: Collection[str], history: History, cell: Cell, folder: str):
         self.namespace, self._history, self.cell = namespace, history, cell
-        self.definitions, self.stand_ins = Definitions(namespace, history), StandIns(namespace, folder)
+        self.definitions, self.stand_ins = Definitions(namespace, history, cell), StandIns(namespace, folder)
         self.variables = [name for name in namespace if name.isidentifier() and name not in hidden]
         self._imports = {name: line for name in self.variables if (line := import_of(name, namespace[name]))}
         self._own = {one.name: one for one in cell.statements if isinstance(one, Definition)}
@@ -76,7 +76,7 @@ class LiveNotebook:
         return piece, place.line - 1 - piece.is_silenced + (piece.cell.first_line if piece.cell else 1)
 
     def source_of(self, name: str) -> list[Cell]:
-        """None for a holder of what the cell defines anew, which the source would no longer make."""
+        """Empty for a holder of what the cell defines anew, which the source would no longer make."""
         if name not in self._sources:
             source = self.definitions.source_of(name) if name in self.variables else []
             if not (held_by(statements_in(source)) - {name}).isdisjoint(self._replaced):

@@ -64,12 +64,14 @@ def _run(plan: Plan) -> None:
     recorder, namespace = getattr(builtins, NAME), vars(sys.modules["__main__"])
     namespace["__file__"] = plan.path
     vars(builtins).update(get_ipython=nothing, display=nothing)
-    whole, statements, flags = ast.parse(plan.text), ast.parse(plan.text).body, 0
+    whole, statements = ast.parse(plan.text), ast.parse(plan.text).body
     for first, last, is_work in plan.steps:
-        part = ast.Module([one for one in statements if first <= one.lineno <= last], [])
-        if is_work or any(isinstance(one, Definition) for one in part.body):
-            part = recorder.watched(part, plan.path, whole)
-        # What cannot be made is missed only if the work needs it.
-        with contextlib.nullcontext() if is_work else contextlib.suppress(Exception):
-            exec(compile(part, plan.path, "exec", flags, dont_inherit=True), namespace)
-        flags = getattr(namespace.get("annotations"), "compiler_flag", 0)
+        own = [one for one in statements if first <= one.lineno <= last]
+        for block in [own] if is_work else ([one] for one in own):
+            part = ast.Module(block, [])
+            if is_work or isinstance(block[0], Definition):
+                part = recorder.watched(part, plan.path, whole)
+            flags = getattr(namespace.get("annotations"), "compiler_flag", 0)
+            # What cannot be made is missed only if the work needs it.
+            with contextlib.nullcontext() if is_work else contextlib.suppress(Exception):
+                exec(compile(part, plan.path, "exec", flags, dont_inherit=True), namespace)
