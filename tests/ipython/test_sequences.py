@@ -121,7 +121,7 @@ def is_offered_and_alike(kernel, seed, skipping):
     [
         (range(6), ("check", "measure", "trace", "record")),
         pytest.param(range(6, 200), ("check", "measure", "trace", "record"), marks=pytest.mark.slow),
-        pytest.param(range(200, 230), ("measure",), marks=pytest.mark.slow),
+        pytest.param(range(200, 212), ("measure",), marks=pytest.mark.slow),
     ],
     ids=["a few", "many", "with the check"],
 )

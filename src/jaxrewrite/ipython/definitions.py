@@ -42,11 +42,12 @@ class Definitions:
 
     def _frozen(self, name: str) -> str:
         """A global that was set after JAX had traced the function. The trace has its old value, and the source not."""
-        if not (source := self._written(name)) or self._has_just_failed(name):
+        if not self._written(name) or self._has_just_failed(name):
             return ""
         # JAX keeps a trace with the innermost function, however often that is wrapped again.
+        # Under `%%time` nothing tells which cell made that, so all cells count.
         held = [*self.matcher.functions_in(self._namespace[name])][-1:]
-        first = next((self._history.cell_in(one.__code__.co_filename) for one in held), None) or source[0]
+        first = next((self._history.cell_in(one.__code__.co_filename) for one in held), None)
         read, is_traced, is_compiled = self.reach(name) - {name}, False, self.is_compiled(name)
         for statement in self._history.statements_since(first):
             runs = held_by([statement]) if is_compiled and not isinstance(statement, Definition) else ()

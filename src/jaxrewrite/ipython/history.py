@@ -46,9 +46,9 @@ class History:
         """Latest first."""
         return (self.cell(number) for number in self._numbers if any(word in self._raw[number] for word in words))
 
-    def statements_since(self, first: Cell) -> Iterator[ast.stmt]:
+    def statements_since(self, first: Cell | None) -> Iterator[ast.stmt]:
         """In order, with those of that cell."""
-        numbers = (number for number in reversed(self._numbers) if number >= (first.number or 0))
+        numbers = (number for number in reversed(self._numbers) if number >= ((first and first.number) or 0))
         return (statement for number in numbers for statement in self.cell(number).statements)
 
     def facts_of(self, variables: Collection[str], imports: str) -> Facts:
