@@ -181,8 +181,10 @@ def test_no_new_jit_freezes_what_a_later_cell_may_change(kernel):
         "def settle(ps):\n    h = 0.0\n    for i in range(len(ps)):\n        h = jnp.sin(h * w + ps[i])\n    return h"
     )
     kernel.afresh(skipping=("check", "measure")).run(f"w = 0.5\n{settle}")
-    kernel.run("%%jaxrewrite\nfor k in range(20):\n    print(settle(jnp.arange(40.0) + k))")
-    assert kernel.offer is None and "the global w changes" in kernel.text
+    kernel.run("%%jaxrewrite\nlevels = {k: settle(jnp.arange(40.0) + k) for k in range(20)}")
+    assert "loop-to-scan" in kernel.text
+    kernel.run(kernel.offer or "", "settle(jnp.ones(9))", "w = 0.0")
+    assert kernel.value("bool(abs(settle(jnp.ones(9)) - jnp.sin(1.0)) < 1e-6)") == "True"
 
 
 def test_an_interrupt_is_one_line(kernel):

@@ -24,9 +24,12 @@ from jaxrewrite.runner.witness import is_refusal
 class Definitions:
     def __init__(self, namespace: dict[str, Any], history: History, cell: Cell) -> None:
         """`cell` is about to run."""
-        self._set_next = names.changes(cell.statements)
         self._namespace, self._history, self.matcher = namespace, history, Matcher(namespace)
         self._written, self.reach, self._frozen_in = cache(self._find), cache(self._reach), cache(self._frozen)
+        defined = (one.name for one in cell.statements if isinstance(one, Definition))
+        self.unchanged = {name for name in defined if self._source_in([cell], name)}
+        """What the cell defines just as the kernel has it."""
+        self._set_next = names.changes(cell.statements) - self.unchanged
 
     def source_of(self, name: str) -> list[Cell]:
         """The statements that would bind the name to what it holds: one, or a `def` and then `f = jax.jit(f)`."""
@@ -71,9 +74,9 @@ class Definitions:
             return []
         # A name is as exact a guide as there is, but `%%time` gives its code none.
         homes = filter(None, (self._history.cell_in(one.__code__.co_filename) for one in functions))
-        return self.source_in(itertools.chain(homes, self._history.mentioning(name)), name)
+        return self._source_in(itertools.chain(homes, self._history.mentioning(name)), name)
 
-    def source_in(self, cells: Iterable[Cell], name: str) -> list[Cell]:
+    def _source_in(self, cells: Iterable[Cell], name: str) -> list[Cell]:
         live = self._namespace.get(name)
         for cell, node in _bindings(cells, name):
             if isinstance(node, ast.ClassDef):

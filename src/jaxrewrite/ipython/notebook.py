@@ -62,7 +62,7 @@ class LiveNotebook:
         """The kernel's variables that the cell may read."""
         unused = [one for name, one in self._own.items() if name not in self._used]
         self.needed |= self._needs(self._own)
-        self._replaced -= {name for name in self._own if self.definitions.source_in([cell], name)}
+        self._replaced -= self.definitions.unchanged
         self._uses = list(dict.fromkeys(filter(None, map(self._use_of, unused))))
         self.reached = self.needed | self._needs_of([one for use in self._uses for one in use.statements])
         self.stand_ins.tie(self.needed & self.held.keys(), _walked(cell), history, self._import_lines(self._imports))
