@@ -2,12 +2,27 @@
 
 from __future__ import annotations
 
+import re
+from html import escape
+
 from jaxrewrite.assumptions import in_brief
 from jaxrewrite.model import Finding
 from jaxrewrite.pipeline.outcomes import Outcome, RootVerdict
 from jaxrewrite.pipeline.timing import factor, pair, seconds
+from jaxrewrite.runner.watching import MODULE
 from jaxrewrite.source import Document
 from jaxrewrite.verify import Timing
+
+_QUOTED = re.compile(r"`([^`]+)`")
+"""Our sentences quote the user's code in backticks."""
+
+
+def as_html(sentence: str) -> str:
+    return _QUOTED.sub(r"<code>\1</code>", escape(sentence))
+
+
+def plain(sentence: str) -> str:
+    return _QUOTED.sub(r"\1", sentence)
 
 
 def headline(outcome: Outcome) -> str:
@@ -33,9 +48,11 @@ def notes(outcome: Outcome, document: Document, *, verbose: bool = False) -> lis
     if candidate.gives_up and outcome.state not in ("unsafe", "differed"):
         lines.append(f"it gives up {candidate.gives_up}")
     if candidate.recompiles and not outcome.repairs and outcome.state not in ("held", "differed"):
-        lines.append("call it under jax.jit: outside jit it compiles its loop on every call, which can be slower")
+        in_function = "call it under jax.jit: outside jit it compiles its loop on every call, which can be slower"
+        at_the_top = "its loop is compiled each time that it runs, which can be slower for few steps"
+        lines.append(at_the_top if outcome.function == MODULE else in_function)
     for patch in candidate.patches if outcome.state != "differed" else ():
-        users = ", ".join("the top-level code" if name == "<module>" else f"`{name}`" for name in patch.converting)
+        users = ", ".join("the top-level code" if name == MODULE else f"`{name}`" for name in patch.converting)
         lines += [f"its result is now an array, which {users} in {patch.path} converts back"] * bool(users)
     for finding in outcome.left:
         is_here = finding.path in ("", document.path)
@@ -63,7 +80,10 @@ def why_left(outcome: Outcome, finding: Finding) -> str:
 
 def bench_rows(before: Timing, after: Timing) -> list[tuple[str, str, str, str]]:
     """What was measured, before, after, and the change. Different sizes are not compared."""
-    sizes = ["-" if one.trace_size is None else f"{one.trace_size:,} ops" for one in (before, after)]
+    sizes = [
+        "-" if one.trace_size is None else f"{one.trace_size:,} op{'s' * (one.trace_size != 1)}"
+        for one in (before, after)
+    ]
     rows = [("trace size", sizes[0], sizes[1], "")]
     times = {
         "compile": (before.compile_time, after.compile_time),
@@ -79,7 +99,7 @@ def bench_rows(before: Timing, after: Timing) -> list[tuple[str, str, str, str]]
 def bench_remarks(before: Timing, after: Timing, *, ported: bool) -> list[str]:
     remarks = []
     for name, one in (("original", before), ("rewrite", after)):
-        if one.reduced:
+        if one.reduced and one.steady_time:
             remarks.append(f"The {name} is too slow at full size; its figures are for {one.inputs}.")
         if one.problem and not (ported and one.eager_time):
             remarks.append(f"Not timed for the {name}: {one.problem}.")

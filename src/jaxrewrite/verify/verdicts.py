@@ -218,6 +218,7 @@ class Inquiry:
         common = {
             "function": self.only or self.changed[0],
             "recorded": evidence.inputs["recorded"],
+            "replayed": evidence.inputs["replayed"],
             "generated": evidence.inputs["generated"],
             "devices": self.worker.devices,
             "notes": (*evidence.assumed.values(), *evidence.notes) if fields["status"] == "agreed" else (),
@@ -228,6 +229,8 @@ class Inquiry:
 
     def _module_name(self) -> str:
         path = Path(self.job.path)
+        if path.suffix.lower() == ".ipynb":
+            return ""
         parts = [] if path.stem == "__init__" else [path.stem]
         while (path.parent / "__init__.py").is_file() and path.parent != path:
             path = path.parent
