@@ -43,7 +43,9 @@ def add_jit(site: Site) -> Rewrite | None:
     ):
         return _where_the_time_goes(site, scope)
     # Where nothing shows that it is called eagerly again and again, its user may well have a jit around it.
-    cure = site.marked("recompiles") and (heat.calls >= SEVERAL or is_called_in_a_loop(scope) or site.prefers("jit"))
+    # A loop that a measured command would compile twice is left alone without a jit, so one that is asked for gets it.
+    enough = 2 if heat.is_measured and not site.options.quiet else SEVERAL
+    cure = site.marked("recompiles") and (heat.calls >= enough or is_called_in_a_loop(scope) or site.prefers("jit"))
     if (site.options.jit or (heat.calls >= OFTEN and not heat.is_measured)) and scope.uses_jax:
         try:
             with site.tentatively():
