@@ -26,7 +26,7 @@ from jaxrewrite.model import Finding, Options, Seen, TrialTrace
 from jaxrewrite.project.heat import Heat
 from jaxrewrite.rewriting import guards
 from jaxrewrite.rewriting.rule import Rewrite
-from jaxrewrite.rewriting.session import Compiled, Cost, Demand, Mark, Note, Session
+from jaxrewrite.rewriting.session import Compiled, Cost, Demand, Mark, Note, Session, Settled
 
 
 @dataclass(frozen=True)
@@ -283,6 +283,17 @@ class Site:
         """Have an assumption printed, and the check stay inside it."""
         spelt = (subject if isinstance(subject, str) else text(subject) for subject in subjects)
         self.session.ledger.append(Assumption.that(predicate, *spelt, function=self._function, value=value))
+
+    def asserted_in(self, twin: Facts) -> Block:
+        """The assertions for a version of the function under another name. `twin` is what holds at its start."""
+        ledger, unit, due = self.session.ledger, self.session.scope, []
+        for position, told in enumerate(ledger if twin.scope.name != unit.name else ()):
+            if isinstance(told, Assumption) and (told.function, told.if_false) == (twin.scope.name, IfFalse.GUARDED):
+                if guards.can_assert_on_entry(own := replace(told, function=unit.name), unit):
+                    ledger[position] = own
+                    due.append(own)
+        ledger += map(Settled, due)
+        return guards.assertions(due, twin, self.session.aliases, [])
 
     def assume(self, kind: AssumptionKind, subject: str, text: str, value: int | None = None) -> None:
         """An assumption in the rule's own words. The check goes by `kind` alone, and `other` excuses nothing."""

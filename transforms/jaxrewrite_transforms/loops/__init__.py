@@ -1,5 +1,5 @@
 """`for` loops and comprehensions that run to their end."""
 
-from jaxrewrite_transforms.loops import comprehensions, einsum, for_loop, samples
+from jaxrewrite_transforms.loops import comprehensions, einsum, for_loop, samples, solves
 
-RULES = (*for_loop.RULES, einsum.RULE, comprehensions.RULE, samples.RULE)
+RULES = (*for_loop.RULES, einsum.RULE, solves.RULE, comprehensions.RULE, samples.RULE)

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import ast
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from jaxrewrite.api import Block, Facts, Poly, Site, Update, assign, names, syntax, tidy
+from jaxrewrite.api import Block, Poly, Site, Update, assign, names, syntax, tidy
 from jaxrewrite_transforms.shared.devices import Fast
-from jaxrewrite_transforms.shared.iteration.steps import all_of, iteration_of
+from jaxrewrite_transforms.shared.iteration.spaces import Unfit, nest_of, require, spelt_out, trying, updated
+from jaxrewrite_transforms.shared.iteration.steps import all_of
+from jaxrewrite_transforms.shared.lowering.spares import TAKING_TURNS
 
 FORM = Fast.DIAGONALS.form
 # Each diagonal has a lane for every row, so most lanes of a table that is far taller than wide are idle.
@@ -69,52 +71,65 @@ class _Nest:
 
 def swept(site: Site) -> Block | None:
     """The site's block, with its nest as a loop over anti-diagonals, if that form is wanted."""
-    nest = _nest_at(site)
-    if nest is None or not _looks_back(nest):
-        return None
-    corners = _reads_of_the_corner(nest)
-    is_lean = bool(corners) and _needs_two_diagonals(nest)
-    if not (Fast.DIAGONALS.is_chosen(site) if is_lean and _was_seen_wide(nest) else site.prefers(FORM)):
-        return None
-    site.rank(site.facts.value(syntax.load(nest.table)))
-    site.require_pure([site.statement])
-    if not is_lean:
-        return site.replacing(site.lower(tidy.guarded(nest.has_cells, _in_the_table(nest)), site.facts, site.live))
-    corner = site.fresh("corner")
-    sweep = [assign(corner, corners[0]), *tidy.guarded(nest.has_cells, _last_two(nest, corner))]
-    following = syntax.replace(site.following, lambda node: syntax.load(corner) if node in corners else None)
-    return [*site.before, *site.lower(sweep, site.facts, site.live | {corner}), *following]
-
-
-def _nest_at(site: Site) -> _Nest | None:
-    match site.statement:
-        case ast.For(ast.Name(i), _, [ast.For(ast.Name(j), _, [*body, last], []) as inner], []) as outer:
-            update = Update.in_place(last)
-        case _:
+    with trying(site):
+        nest = _nest_at(site)
+        require(_looks_back(nest))
+        corners = _reads_of_the_corner(nest)
+        is_lean = bool(corners) and _needs_two_diagonals(nest)
+        site.require_pure([site.statement])
+        if not (Fast.DIAGONALS.is_chosen(site) if is_lean and _was_seen_wide(nest) else site.prefers(FORM)):
             return None
-    if not update or update.method != "set" or update.keywords or not all(isinstance(s, ast.Assign) for s in body):
-        return None
-    table, own = syntax.text(update.array), names.binds(outer)
-    writes_its_cell = list(map(syntax.path_of, syntax.index_parts(update.index))) == [i, j]
-    if not writes_its_cell or site.place.loops or not site.scope.parent:
-        return None
-    if not names.reads([outer.iter, inner.iter]).isdisjoint(own) or not {i, j, table}.isdisjoint(names.binds(body)):
-        return None
-    if {table} != site.live.union(names.live_before(inner.body) - {i, j}).intersection(own):
-        return None
-    down, across = _span(outer.iter, site.facts), _span(inner.iter, site.facts)
-    if not down or not across or site.facts.value(update.array).rank != 2:
-        return None
-    has_cells = all_of(*(iteration_of(site, loop).has_steps(site.facts) for loop in (outer, inner)))
-    return _Nest(site, i, j, down, across, table, body, update.value, has_cells)
+        site.rank(site.facts.value(syntax.load(nest.table)))
+        if not is_lean:
+            return site.replacing(site.lower(tidy.guarded(nest.has_cells, _in_the_table(nest)), site.facts, site.live))
+        corner = site.fresh("corner")
+        sweep = [assign(corner, corners[0]), *tidy.guarded(nest.has_cells, _last_two(nest, corner))]
+        following = syntax.replace(site.following, lambda node: syntax.load(corner) if node in corners else None)
+        return [*site.before, *site.hinting(TAKING_TURNS).lower(sweep, site.facts, site.live | {corner}), *following]
+    return None
 
 
-def _span(iterable: ast.expr, facts: Facts) -> tuple[Poly, Poly] | None:
-    call = facts.call(iterable)
-    if not call or call.qualified != "range" or len(call.args) not in (1, 2) or facts.traced(iterable):
+def _nest_at(site: Site) -> _Nest:
+    """With its counters moved so that each step writes `table[i, j]`, whichever of the two loops is outermost."""
+    require(site.scope.parent and not site.place.loops and len(updated(site)) == 1)
+    axes, block = nest_of(site, 2)
+    body, update = _with_one_store(site, block)
+    table, parts, own = syntax.text(update.array), syntax.index_parts(update.index), names.binds(body)
+    require(update.method == "set" and not update.keywords and site.facts.value(update.array).rank == len(parts) == 2)
+    require(table not in own and site.live.union(names.live_before([*body, ast.Return(update.value)])).isdisjoint(own))
+    down, across = axes if axes[0].offset_of(parts[0]) is not None else axes[::-1]
+    spans, moved = [], {}
+    for axis, part in zip((down, across), parts, strict=True):
+        shift, first = axis.offset_of(part), axis.start.constant
+        if shift is None or first is None or first + shift < 0 or axis.reverse or axes[0].counter in axis.depends_on:
+            raise Unfit
+        spans.append((axis.start + shift, axis.stop + shift))
+        moved[axis.counter] = Poly.of(axis.counter) - shift
+
+    def choose(node: ast.AST) -> ast.expr | None:
+        if isinstance(node, ast.Name | ast.BinOp) and any(axis.offset_of(node) is not None for axis in axes):
+            new = Poly.parse(node).substitute(moved)
+            return node if new == Poly.parse(node) else new.node()
         return None
-    start = syntax.integer(call.args[0]) if len(call.args) == 2 else 0
-    return None if start is None or start < 0 else (Poly.of(start), Poly.parse(call.args[-1]))
+
+    *body, value = syntax.replace([*body, update.value], choose)
+    has_cells = all_of(*(axis.has_steps(site.facts) for axis in axes))
+    return _Nest(site, down.counter, across.counter, spans[0], spans[1], table, body, value, has_cells)
+
+
+def _with_one_store(site: Site, block: Block, cell: str = "") -> tuple[Block, Update]:
+    """The statements before the store that ends it. Where each arm of an `if` ends in one, they set a variable."""
+    *body, last = block
+    require(all(isinstance(node, ast.Assign | ast.If) for node in names.walk(body) if isinstance(node, ast.stmt)))
+    if update := Update.in_place(last):
+        return [*body, *([assign(cell, update.value)] if cell else [])], update
+    if not isinstance(last, ast.If) or not last.orelse:
+        raise Unfit
+    cell = cell or site.fresh("cell")
+    (first, update), (second, other) = (_with_one_store(site, arm, cell) for arm in (last.body, last.orelse))
+    update, other = (replace(one, value=syntax.load(cell)) for one in (update, other))
+    require(syntax.same(update.node(), other.node()))
+    return [*body, syntax.changed(last, body=first, orelse=second)], update
 
 
 def _lag(index: ast.expr, counter: str) -> int | None:
@@ -147,8 +162,8 @@ def _reads_of_the_corner(nest: _Nest) -> list[ast.expr]:
         return []
     found: list[ast.expr] = []
     for node in names.walk(site.following, names.Function):
-        if isinstance(node, ast.Subscript) and syntax.path_of(node.value) == nest.table:
-            parts = syntax.index_parts(node.slice)
+        if isinstance(node, ast.Subscript) and syntax.path_of((read := spelt_out(node, {}, site.facts)).value) == nest.table:
+            parts = syntax.index_parts(read.slice)
             positions = [None if isinstance(part, ast.Slice) else Poly.parse(part) for part in parts]
             found += [node] * (positions in ([Poly.of(-1)] * 2, [end - 1 for end in ends]))
     rest = syntax.replace(site.following, lambda node: ast.Constant(0) if node in found else None)
@@ -162,12 +177,16 @@ def _needs_two_diagonals(nest: _Nest) -> bool:
     ):
         return False
     facts, derived = nest.site.facts, {nest.table}
+    if facts.value(syntax.load(nest.table)).sure_dtype in ("int", "bool"):
+        return True
     for code in nest.code:
+        derived.update(names.binds(code) if isinstance(code, ast.If) and derived & names.reads(code) else ())
         for node in names.walk(code):
             if isinstance(node, ast.BinOp | ast.Call) and derived & names.reads(node):
                 call = facts.call(node)
                 is_sum = isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add | ast.Sub)
-                if not (is_sum or (call and call.name in _KEEP_THE_SLOPE)):
+                is_scaled = isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mult) and any(map(syntax.literal, (node.left, node.right)))
+                if not (is_sum or is_scaled or (call and call.name in _KEEP_THE_SLOPE)):
                     return False
         derived.update(names.binds(code) if derived & names.reads(code) else ())
     return True

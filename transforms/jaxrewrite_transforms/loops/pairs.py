@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 from jaxrewrite.api import Block, Facts, Poly, Predicate, Site, Update, names, syntax
 from jaxrewrite_transforms.shared.devices import Fast
+from jaxrewrite_transforms.shared.subexpressions import factors_of
 
 _EVEN = ("abs", "absolute", "square", "norm", "cos", "cosh")
 _ODD = ("sum", "mean", "sign", "sin", "tanh", "sinh", "round", "rint")
@@ -98,8 +99,8 @@ class _Mirror:
 
     def _relation(self, left: ast.expr, right: ast.expr) -> int:
         """1 if exchanging the counters turns `left` into `right`, -1 if into its negative, and else 0."""
-        sign, rest = 1, _factors(right)
-        for power, factor in _factors(left):
+        sign, rest = 1, factors_of(right)
+        for power, factor in factors_of(left):
             swapped = self._swapped(factor)
             match = next((one for one in rest if one[0] == power and syntax.same(one[1], swapped)), None)
             if match is None:
@@ -154,10 +155,3 @@ def _signed(term: ast.expr, method: str) -> tuple[int, ast.expr]:
             inner, rest = _signed(left, "add")
             return sign * inner, syntax.changed(term, left=rest)
     return sign, term
-
-
-def _factors(node: ast.expr, power: int = 1) -> list[tuple[int, ast.expr]]:
-    """Each with 1 if it multiplies, and -1 if it divides."""
-    if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mult | ast.Div):
-        return [*_factors(node.left, power), *_factors(node.right, power if isinstance(node.op, ast.Mult) else -power)]
-    return [(power, node)]

@@ -75,7 +75,9 @@ class _Porter:
         inner = self.front.scope_with(scope, pure.definition(pure.body), others)
         site.mark("ported")
         start = len(ledger)
-        body = lowered_body(site, pure.body, pure.parameters.facts(inner, pure.presumed, demanded))
+        entry = pure.parameters.facts(inner, pure.presumed, demanded)
+        body = lowered_body(site, pure.body, entry)
+        body = [*site.asserted_in(entry), *body]
         wanted: dict[Scope, dict[str, Value]] = {callee: {} for callee in others}
         originals: dict[ast.AST, Scope] = {function: callee for callee, function in others.items()}
         for demand in ledger[start:]:

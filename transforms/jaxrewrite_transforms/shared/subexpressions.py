@@ -54,3 +54,10 @@ def _within(site: Site, node: ast.AST, facts: Facts, once: bool) -> Iterator[Occ
         conditional = (isinstance(node, ast.IfExp) and position > 0) or (isinstance(node, ast.BoolOp) and position > 1)
         repeated = isinstance(node, ast.Lambda | names.Comprehension)
         yield from _within(site, child, facts.for_child(node, child), once and not conditional and not repeated)
+
+
+def factors_of(node: ast.expr, power: int = 1) -> list[tuple[int, ast.expr]]:
+    """Each with 1 if it multiplies, and -1 if it divides."""
+    if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mult | ast.Div):
+        return [*factors_of(node.left, power), *factors_of(node.right, power if isinstance(node.op, ast.Mult) else -power)]
+    return [(power, node)]

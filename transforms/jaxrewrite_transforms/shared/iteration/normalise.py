@@ -20,6 +20,7 @@ from jaxrewrite_transforms.shared.iteration import (
     positions,
     segments,
     skipped_reads,
+    spaces,
     taps,
 )
 from jaxrewrite_transforms.shared.iteration.named_slices import without_named_slices
@@ -269,6 +270,8 @@ STEPS: tuple[Callable[[Site, ast.For], Normalised | None], ...] = (
     _tuple_unpacked,
     _targets_left_alone,
     _slices_written_out,
+    spaces.with_joined_indices,
+    spaces.in_order_of_the_axes,
     dicts.rebuilt_at_each_store,
     dicts.kept_in_order,
     positions.with_scalar_positions,

@@ -72,7 +72,8 @@ def _has_many_taps(site: Site, loop: ast.For) -> bool:
     if not taps.shifted_window(loop):
         return False
     if ROLLING in site.place.hints:
-        return True
+        # The taps of one row are fused into one pass over the array.
+        return any(isinstance(node, ast.For) for node in names.walk_scope(loop.body))
     nest = [node for node in names.walk_scope([loop]) if isinstance(node, ast.For)]
     count = math.prod(_constant_steps(site, node.iter) or 1 for node in nest)
     return count >= MANY_TAPS and not site.place.loops and not site.prefers("unrolled")

@@ -28,8 +28,11 @@ def indexes_by_step(loop: Loop, body: Block, inputs: list[Input]) -> bool:
     for node in names.walk(body):
         if isinstance(node, ast.Subscript) and not varying.isdisjoint(names.reads(node.slice)):
             return True
-        if isinstance(node, ast.Assert) or getattr(node, "attr", "").startswith("dynamic_"):
+        if isinstance(node, ast.Assert) or getattr(node, "attr", "").startswith("dynamic_slice"):
             return True
+        if isinstance(node, ast.Call) and getattr(node.func, "attr", "").startswith("dynamic_"):
+            if not varying.isdisjoint(names.reads(node.args[1 + ("update" in syntax.text(node.func)) :])):
+                return True
     return False
 
 

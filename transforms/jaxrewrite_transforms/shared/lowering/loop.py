@@ -63,11 +63,10 @@ def lower_loop(site: Site, node: ast.For, steps: Iteration, forced_rank: int | N
     carries, peel, placeholders = _lift(work, has_inner_reduction)
     spares = Spares(site, work.body, [] if peel or loop.has_traced_bounds else carries)
     work.body = spares.without_detours(
-        spares.run(work.body, loop.inside), loop.live | {output.value for output in work.outputs}
+        spares.run(loop.inside), loop.live | {output.value for output in work.outputs}
     )
     carries, placeholders = [*carries, *spares.made.values()], [*placeholders, *spares.starts]
-    # After two steps each buffer is back in its place, and only then does XLA copy neither.
-    work.unroll = 2 if spares.made else 1
+    work.unroll = spares.unroll
     if forced_rank is not None:
         work.outputs = [replace(output, rank=forced_rank) for output in work.outputs]
     inputs = [*loop.steps.inputs, *table_inputs, *tiles]
