@@ -30,6 +30,7 @@ from jaxrewrite.api import (
 )
 from jaxrewrite_transforms.branches import sinking
 from jaxrewrite_transforms.shared.costs import is_costly
+from jaxrewrite_transforms.shared.lowering.memory import is_copied_at_each_step
 from jaxrewrite_transforms.shared.predication import arm_shapes
 from jaxrewrite_transforms.shared.predication.arms import is_update, predicated
 from jaxrewrite_transforms.shared.predication.conditions import name_for, truth
@@ -295,6 +296,7 @@ def _best_form(
             suits = (skips or (costly and (not lifts or not statement.body))) and not (
                 site.place.loops and site.prefers("general")
             )
+            suits = suits or is_copied_at_each_step(site, statement.test, statement.body)
             if can_cond and computes and (not site.prefers("where") if suits else site.prefers("cond")):
                 raise PassedOver(statement, "lax.cond suits it better")
             return block, "where"

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from jaxrewrite.api import Block, Poly, Site, Update, assign, names, syntax, tidy
 from jaxrewrite_transforms.shared.devices import Fast
-from jaxrewrite_transforms.shared.iteration.spaces import Unfit, nest_of, require, spelt_out, trying, updated
+from jaxrewrite_transforms.shared.iteration.spaces import Axis, Unfit, nest_of, only_index, require, spelt_out, trying, updated
 from jaxrewrite_transforms.shared.iteration.steps import all_of
 from jaxrewrite_transforms.shared.lowering.spares import TAKING_TURNS
 
@@ -138,14 +138,10 @@ def _lag(index: ast.expr, counter: str) -> int | None:
 
 def _looks_back(nest: _Nest) -> bool:
     """Whether the counters only ever index, and the table is read only at earlier cells that do not wrap around."""
-    counters, reads = (nest.i, nest.j), nest.reads
-    parts = (
-        p for node in names.walk(nest.code) if isinstance(node, ast.Subscript) for p in syntax.index_parts(node.slice)
-    )
-    shifted = [part for part in parts if any(_lag(part, counter) is not None for counter in counters)]
-    indexing = {*names.walk(shifted), *(node.value for node in reads if len(syntax.index_parts(node.slice)) == 2)}
-    uses = (node for node in names.walk(nest.code) if isinstance(node, ast.Name) and node.id in (nest.table, *counters))
-    if not indexing.issuperset(uses):
+    reads, axes = nest.reads, [Axis(nest.i, *nest.down), Axis(nest.j, *nest.across)]
+    indexed = {node.value for node in reads if len(syntax.index_parts(node.slice)) == 2}
+    uses = (node for node in names.walk(nest.code) if isinstance(node, ast.Name) and node.id == nest.table)
+    if not only_index(nest.code, axes) or not indexed.issuperset(uses):
         return False
     pairs = [pair for lags in reads.values() for pair in zip(lags, (nest.down[0], nest.across[0]), strict=True)]
     return any(map(any, reads.values())) and all(lag is not None and 0 <= lag <= start.offset for lag, start in pairs)

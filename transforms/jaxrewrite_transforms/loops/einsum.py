@@ -33,8 +33,9 @@ def rewrite_contraction(site: Site) -> Rewrite | None:
         require(all(_may_run_apart(site, *pair) for pair in combinations_with_replacement(equations, 2)))
         require_worthwhile(site, loop)
         site.require_pure([loop])
+        reader.assert_guessed_ranks()
         writer = _Writer(site, reader.uncut)
-        block = [statement for equation in equations for statement in writer.stored(equation)]
+        block = [statement for equation in _with_masked_stores_joined(site, equations) for statement in writer.stored(equation)]
         require(not widths.has_short_floats(site) and not site.prefers("general"))
         block = tidy.inline([*writer.checks.values(), *block], writer.masks.values())
         message = "jit unrolls this nest of loops, and it sums products: use @ or jnp.einsum"
@@ -50,6 +51,32 @@ def _with_mirrors_as_copies(equations: list[Equation]) -> list[Equation]:
         is_copy = is_same and not (one.operator or last.operator) and one.array not in names.reads(one.value)
         result.append(replace(one, value=last.slot) if is_copy else one)
     return result
+
+
+def _with_masked_stores_joined(site: Site, equations: list[Equation]) -> list[Equation]:
+    """An update of a triangle sets it, and several in a row set it once."""
+    result: list[Equation] = []
+    for written in equations:
+        one = written.summed()
+        if not one.operator or not Triangle.of(one.axes):
+            result.append(written)
+            continue
+        require(_holds_sums(site, one))
+        last = result[-1] if result and result[-1].loops == one.loops and not result[-1].operator else None
+        if last and [(a.start, a.stop) for a in last.slices] == [(a.start, a.stop) for a in one.slices]:
+            counters = {mine.counter: theirs.counter for mine, theirs in zip(last.slices, one.slices, strict=True)}
+            if syntax.same(syntax.substitute(last.slot, counters), one.slot) and one.array not in names.reads(one.value):
+                value = ast.BinOp(syntax.substitute(last.value, counters), one.operator, one.value)
+                result[-1] = replace(one, operator=None, value=value)
+                continue
+        result.append(replace(one, operator=None, value=ast.BinOp(one.slot, one.operator, one.value)))
+    return result
+
+
+def _holds_sums(site: Site, equation: Equation) -> bool:
+    """Whether its array cuts off no fraction of a term. NumPy refuses to add floats to a slice of integers."""
+    dtype = site.dtype(site.facts.value(equation.slot.value))
+    return dtype == "float" or (dtype is None and site.options.port and bool(equation.slices))
 
 
 def _may_run_apart(site: Site, first: Equation, second: Equation) -> bool:
@@ -95,16 +122,15 @@ class _Writer:
     _spanned: set[str] = field(default_factory=set)
     """The counters along which some operand is sure to have its full length."""
     _doubtful: list[tuple[ast.expr, int, str, Poly]] = field(default_factory=list)
-    _target: str = ""
+    _equation: Equation = field(init=False)
     _is_masked: bool = False
-    _has_slices: bool = False
 
     def stored(self, written: Equation) -> Block:
         site, equation = self.site, written.summed()
         triangle = Triangle.of(equation.axes)
         self._axes = {axis.counter: axis for axis in equation.axes}
         self._spanned, self._doubtful = set(), []
-        self._target, self._is_masked, self._has_slices = equation.array, bool(triangle), bool(equation.slices)
+        self._equation, self._is_masked = equation, bool(triangle)
         if triangle:
             self._axes[triangle.inner.counter] = self._hull(triangle, equation.slot)
             self._spanned |= {triangle.outer.counter, triangle.inner.counter}
@@ -166,9 +192,9 @@ class _Writer:
             self.masks[syntax.text(mask)] = site.fresh(*(["lower", "below"] if triangle.is_lower else ["upper", "above"]))
             before = [assign(self.masks[syntax.text(mask)], mask)]
         keep = _aligned(syntax.load(self.masks[syntax.text(mask)]), [outer.counter, inner.counter], order)
-        neutral = ast.Constant(int(isinstance(equation.operator, ast.Mult | ast.Div)))
-        other = neutral if equation.operator else syntax.subscript(equation.slot.value, cuts)
-        if not equation.operator and site.facts.value(equation.slot.value).sure_dtype != "float":
+        other = syntax.subscript(equation.slot.value, cuts)
+        # Beside floats, `where` would round the integers that are to stay as they are.
+        if equation.array not in names.reads(value) and site.facts.value(equation.slot.value).sure_dtype != "float":
             value = site.expr("jnp.astype(x, array.dtype)", x=value, array=equation.array)
         return before, site.expr("jnp.where(keep, x, other)", keep=keep, x=value, other=other)
 
@@ -283,19 +309,20 @@ class _Writer:
     def _accumulating(self, term: ast.expr) -> dict[str, ast.expr]:
         """What makes a product of arrays add up its terms as the loop did."""
         site, facts = self.site, self.site.facts
-        arrays = [read.value for read in _reads(term) if self._counters(read)]
-        target = site.dtype(facts.value(syntax.load(self._target)))
-        if target == "int":
-            parts = [*arrays, *(part for _, part in factors_of(term) if not isinstance(part, ast.Subscript))]
-            require(all(site.dtype(facts.value(part)) == "int" for part in parts) and min(factors_of(term), key=lambda f: f[0])[0] > 0)
-        else:
-            # NumPy refuses to add floats to a slice of integers.
-            require(target == "float" or (target is None and site.options.port and self._has_slices))
-            if any(site.dtype(facts.value(array)) == "float" for array in arrays):
-                return {}
+        arrays = {syntax.text(read.value): read.value for read in _reads(term) if self._counters(read)}
+        dtypes = {array: site.dtype(facts.value(array)) for array in arrays.values()}
+        # A boolean factor removes a NaN, and a product of matrices does not.
+        require("bool" not in dtypes.values())
+        if not _holds_sums(site, self._equation):
+            factors = [(power, getattr(factor, "value", factor)) for power, factor in factors_of(term)]
+            integers = [(1, self._equation.slot.value), *factors]
+            require(all(power > 0 and isinstance(one, ast.expr) and site.dtype(facts.value(one)) == "int" for power, one in integers))
+        elif set(dtypes.values()) == {"float"}:
+            return {}
         require(not widths.has_short_numbers(site))
-        site.rely_on(Predicate.WIDE, as_passed(site, arrays[0]))  # The loop's products of narrow integers wrap around.
-        return {"preferred_element_type": site.expr("x.dtype", x=self._target)}
+        for array in (array for array, dtype in dtypes.items() if dtype != "float"):
+            site.rely_on(Predicate.WIDE, as_passed(site, array))  # The loop's products of narrow integers wrap around.
+        return {"preferred_element_type": site.expr("x.dtype", x=self._equation.array)}
 
     def _product(
         self, operands: list[ast.expr], orders: list[list[str]], order: list[str], options: dict[str, ast.expr]

@@ -82,6 +82,7 @@ class Reader:
     """The counters of slices that run to the end of each array that they index."""
     _is_scalar: bool = False
     """Whether the original fails unless the value that is being read is a scalar, which settles the ranks in it."""
+    _guesses: dict[str, int] = field(default_factory=dict)
     _numbers: Iterator[int] = field(default_factory=count)
 
     def equations(self) -> list[Equation]:
@@ -222,8 +223,12 @@ class Reader:
         if (rank := self.site.rank(value)) is not None:
             return rank
         require(self.site.options.port)
-        self.site.rely_on(Predicate.RANK, as_passed(self.site, array), value=likely)
+        require(self._guesses.setdefault(syntax.text(as_passed(self.site, array)), likely) == likely)
         return likely
+
+    def assert_guessed_ranks(self, but: Sequence[ast.expr] = ()) -> None:
+        for name in self._guesses.keys() - {syntax.text(as_passed(self.site, array)) for array in but}:
+            self.site.rely_on(Predicate.RANK, name, value=self._guesses[name])
 
     def _lined_up(self, entry: ast.expr, own: list[Axis], axes: Sequence[Axis]) -> ast.expr:
         """With the counters of `axes` for its own, matched from the last as in broadcasting."""

@@ -9,6 +9,7 @@ from dataclasses import replace
 from jaxrewrite.api import Block, Poly, Predicate, Rewrite, Rule, Site, Update, assign, call, names, syntax, tidy
 from jaxrewrite_transforms.loops.equations import Equation, Reader, Sum, as_passed, is_fixed
 from jaxrewrite_transforms.shared import widths
+from jaxrewrite_transforms.shared.devices import Fast
 from jaxrewrite_transforms.shared.iteration.spaces import Axis, Unfit, require, trying
 from jaxrewrite_transforms.shared.iteration.worth import may_compute, require_worthwhile
 
@@ -20,10 +21,11 @@ def rewrite_solve(site: Site) -> Rewrite | None:
     assert isinstance(loop, ast.For)
     with trying(site):
         require(_FALLING_BACK not in site.place.hints)
-        equations = list(_one_for_each_slot(Reader(site).equations()))
+        reader = Reader(site)
+        equations = list(_one_for_each_slot(reader.equations()))
         outer = equations[0].loops[0]
         require(outer.start == Poly() and site.facts.proves(outer.stop) and len(equations) <= 2)
-        block = _factorised(site, equations) if equations[1:] else _substituted(site, equations[0])
+        block = _factorised(reader, equations) if equations[1:] else _substituted(reader, equations[0])
         require_worthwhile(site, loop)
         site.require_pure([loop])
         require(not widths.has_short_floats(site) and not site.prefers("general"))
@@ -77,9 +79,9 @@ def _quotient(node: ast.expr) -> tuple[ast.expr, ast.expr | None]:
     return (node.left, node.right) if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Div) else (node, None)
 
 
-def _substituted(site: Site, equation: Equation) -> Block:
+def _substituted(reader: Reader, equation: Equation) -> Block:
     """`x[i] = (b[i] - sum(a[i, k] * x[k] for k in range(i))) / a[i, i]`, forwards or backwards."""
-    row, x = equation.loops[0], equation.array
+    site, row, x = reader.site, equation.loops[0], equation.array
     top, divisor = _quotient(equation.value)
     first, inner, factors = _remainder(top)
     i, k = row.counter, inner.counter
@@ -93,13 +95,21 @@ def _substituted(site: Site, equation: Equation) -> Block:
     else:
         require((inner.start, inner.stop) == (Poly(), Poly.of(i)))
     _require_floats(site, x)
+    # A product with several columns solves for each of them, and so does the solver.
+    sides = [equation.slot.value, Poly.of(_read(first)[0]).node()]
+    is_product = any(total.is_dot for node in names.walk(top) if (total := Sum.of(node)))
+    is_alike = site.facts.value(sides[0]).like == site.facts.value(sides[1]).like != ""
+    reader.assert_guessed_ranks(but=sides if is_product and is_alike else ())
     square = _leading(site, matrix, row.stop, 2)
-    options = {"lower": True} if row.reverse != (index == [i, k]) else {}
+    is_transposed = index == [k, i]
+    if not is_transposed and Fast.BY_COLUMNS.is_chosen(site):
+        square, is_transposed = site.expr("x.T", x=square), True
+    options = {"lower": True} if row.reverse == is_transposed else {}
     solved = call(
         site.expr("jax.scipy.linalg.solve_triangular"),
         square,
         _leading(site, _read(first)[0], row.stop, 1),
-        **({"trans": ast.Constant("T")} if index == [k, i] else {}),
+        **({"trans": ast.Constant("T")} if is_transposed else {}),
         **options,
         **({} if divisor else {"unit_diagonal": True}),
     )
@@ -107,11 +117,11 @@ def _substituted(site: Site, equation: Equation) -> Block:
     return [*_checks(site, [x, matrix, _read(first)[0]], row.stop), assign(x, Update(syntax.load(x), place, "set", solved).node())]
 
 
-def _factorised(site: Site, equations: list[Equation]) -> Block:
+def _factorised(reader: Reader, equations: list[Equation]) -> Block:
     """Column by column or row by row, in place or into a second array."""
     diagonal, below = sorted(equations, key=lambda one: len(one.loops))
     require((len(diagonal.loops), len(below.loops)) == (1, 2) and diagonal.loops[0] is below.loops[0])
-    (outer, inner), name = below.loops, diagonal.array
+    site, (outer, inner), name = reader.site, below.loops, diagonal.array
     p = outer.counter
     if equations[0] is diagonal:
         row, column = inner.counter, p
@@ -133,6 +143,7 @@ def _factorised(site: Site, equations: list[Equation]) -> Block:
     require(len(sources) == 1)
     source = sources.pop()
     _require_floats(site, name)
+    reader.assert_guessed_ranks()
     site.rely_on(Predicate.REAL, as_passed(site, syntax.load(source)))
     target, factor = _leading(site, name, outer.stop, 2), site.fresh("factor")
     kept = site.expr("jnp.where(jnp.tri(n, dtype=bool), factor, x)", n=outer.stop, factor=factor, x=target)
@@ -141,12 +152,14 @@ def _factorised(site: Site, equations: list[Equation]) -> Block:
     block = site.code(
         """
         factor = jnp.linalg.cholesky(jnp.tril(a) + jnp.tril(a, -1).T)
-        if jnp.isfinite(factor).all():
+        is_definite = jnp.isfinite(factor).all()
+        if is_definite:
             x = store
         else:
             loop
         """,
         factor=factor,
+        is_definite=site.fresh("is_definite"),
         a=_leading(site, source, outer.stop, 2),
         x=name,
         store=store,

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 
 from jaxrewrite.api import Facts, Poly, Stage, names, syntax
+from jaxrewrite_transforms.shared.lowering.blocks import unknowns
 
 NEVER_NEGATIVE = frozenset({"argmax", "argmin", "searchsorted", "count_nonzero", "abs", "len"})
 SIZE, INDEX = "#", "index@"
@@ -150,7 +151,7 @@ def window_of(array: ast.expr, axis: int, cut: ast.Slice, facts: Facts, before: 
         return None
     start, stop = facts.poly(cut.lower), facts.poly(cut.upper)
     indices = {atom for atom, _, _ in facts.ranges.indices}
-    if start is None or stop is None or not any(a.startswith(INDEX) for a in _unknowns(start, facts)):
+    if start is None or stop is None or not any(a.startswith(INDEX) for a in unknowns(start, facts)):
         return Window(cut.lower, length, Fit.DATA)
     # An empty window is right wherever it starts, and a negative length raises.
     ranges = facts.ranges.assuming(stop - start, stop - start - 1)
@@ -170,14 +171,14 @@ def window_of(array: ast.expr, axis: int, cut: ast.Slice, facts: Facts, before: 
     if begins and ends:
         return window
     least, greatest = ranges.least(start), ranges.greatest(stop)
-    if least is None or greatest is None or any(a.startswith(INDEX) for a in _unknowns(greatest, facts)):
+    if least is None or greatest is None or any(a.startswith(INDEX) for a in unknowns(greatest, facts)):
         return replace(window, fit=Fit.LEAVES)
     first, last = spelt(least, facts, [cut]), spelt(greatest, facts, [cut])
     if not begins and (least.offset < 0 or any(factor < 0 for _, factor in least.terms)):
         return replace(window, fit=Fit.LEAVES)
     if not ends:
-        rivals = [Poly.of(atom) for atom in _unknowns(greatest, facts) if atom.startswith(SIZE)]
-        related = size is not None and not _unknowns(size, facts).isdisjoint(_extent(start, facts))
+        rivals = [Poly.of(atom) for atom in unknowns(greatest, facts) if atom.startswith(SIZE)]
+        related = size is not None and not unknowns(size, facts).isdisjoint(_extent(start, facts))
         if related or (size is not None and (size - greatest).constant is not None):
             return replace(window, fit=Fit.LEAVES)
         if rivals and not _is_padded(array, facts) and not any(ranges.proves(n - stop) for n in rivals):
@@ -187,17 +188,10 @@ def window_of(array: ast.expr, axis: int, cut: ast.Slice, facts: Facts, before: 
     return replace(window, fit=Fit.UNKNOWN, reach=(None if begins else first, None if ends else last))
 
 
-def _unknowns(poly: Poly, facts: Facts) -> frozenset[str]:
-    """Its atoms, looking through `//`."""
-    inner = facts.ranges.quotients(poly)
-    parts = [_unknowns(part, facts) for pair in inner.values() for part in pair]
-    return poly.atoms.difference(inner).union(*parts)
-
-
 def _extent(start: Poly, facts: Facts) -> frozenset[str]:
     """The unknowns that bound the loops which a start follows."""
     spans = [greatest for atom, _, greatest in facts.ranges.indices if atom in start.atoms]
-    return frozenset().union(*(_unknowns(span, facts) for span in spans))
+    return frozenset().union(*(unknowns(span, facts) for span in spans))
 
 
 def _is_padded(array: ast.expr, facts: Facts) -> bool:

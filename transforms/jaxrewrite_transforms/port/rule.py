@@ -84,13 +84,20 @@ class _Porter:
             if isinstance(demand, Demand):
                 callee = originals.get(demand.callee.node) or scope.module.by_name[demand.callee.name]
                 wanted[callee] = wanted.get(callee, {}) | dict(demand.given)
+        # Those that use no NumPy are not ported, but their branches are rewritten, and jit has to see that.
+        helpers = {
+            own: syntax.changed(callee.node, body=body)
+            for callee, body in site.demanded_bodies.items()
+            if (own := scope.module.by_name.get(callee.name)) in wanted and own not in others
+            and isinstance(callee.node, ast.FunctionDef)
+        }
         # NumPy had no gradients to give up.
         ledger[start:] = [entry for entry in ledger[start:] if not isinstance(entry, Demand | Cost)]
         ledger += [Demand(callee, given) for callee, given in wanted.items()]
         for callee in others:
             others[callee] = self._trial(site, callee, frozenset(wanted[callee]))
         function = pure.definition(body)
-        inner = self.front.scope_with(scope, function, others)
+        inner = self.front.scope_with(scope, function, helpers | others)
         static = [name for name in pure.parameters.static if name not in demanded]
         if scope.owner and "staticmethod" not in scope.decorators:
             return function

@@ -52,6 +52,24 @@ class Fast(Enum):
         Default(True, "a diagonal is computed at once, and a row one cell at a time"),
         _unmeasured(True, "each step of a scan launches a kernel, and there are far fewer"),
     )
+    SKIPPED_WRITES = (
+        "cond",
+        "where",
+        Default(True, "an array that a step both tests and writes is copied, if the test is needed for more than that"),
+        _unmeasured(False, "a branch makes the host wait for its test"),
+    )
+    CUMSUM_OF_ROWS = (
+        "cumsum",
+        "scan",
+        Default(False, "a scan over rows takes a fifth of the time"),
+        _unmeasured(True, "each step of a scan launches a kernel"),
+    )
+    BY_COLUMNS = (
+        "transposed solve",
+        "plain solve",
+        Default(True, "LAPACK reads a matrix column by column, so it takes a transposed one without a copy"),
+        _unmeasured(False, "the copy is cheap there"),
+    )
     FULL_PRECISION = (
         "full precision",
         "default precision",
@@ -68,7 +86,10 @@ class Fast(Enum):
     def __init__(self, form: str, plain: str, on_cpu: Default, on_accelerator: Default) -> None:
         self.form, self.plain, self.on_cpu, self.on_accelerator = form, plain, on_cpu, on_accelerator
 
+    def is_default(self, site: Site) -> bool:
+        """For the device of the recording, or else a CPU."""
+        return (self.on_cpu if site.session.scope.run.is_on_cpu else self.on_accelerator).is_used
+
     def is_chosen(self, site: Site) -> bool:
-        """For the device of the recording, or else a CPU. The other form is offered, for `--tune` to race."""
-        default = self.on_cpu if site.session.scope.run.is_on_cpu else self.on_accelerator
-        return not site.prefers(self.plain) if default.is_used else site.prefers(self.form)
+        """The other form is offered, for `--tune` to race."""
+        return not site.prefers(self.plain) if self.is_default(site) else site.prefers(self.form)

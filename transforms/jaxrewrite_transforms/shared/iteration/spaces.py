@@ -8,10 +8,11 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from jaxrewrite.api import Block, Blocked, Facts, Poly, Site, Update, names, syntax
+from jaxrewrite.api import Block, Blocked, Facts, Poly, Site, Update, Value, names, syntax
 from jaxrewrite_transforms.shared.iteration.steps import Iteration, iteration_of
 
 
+_MOST_STATEMENTS = 8
 COUNTER = "_counter_"
 """Starts the name of a counter that the code does not have."""
 
@@ -173,6 +174,15 @@ def _without_aliases(
     return body, known
 
 
+def only_index(code: Sequence[ast.AST], axes: Sequence[Axis]) -> bool:
+    """Whether these counters are only used to index, give or take a constant, so that they may as well be arrays."""
+    reads = (node for node in names.walk(code) if isinstance(node, ast.Subscript))
+    parts = (part for node in reads for part in syntax.index_parts(node.slice))
+    indexing = set(names.walk([part for part in parts if any(axis.offset_of(part) is not None for axis in axes)]))
+    counters = {axis.counter for axis in axes}
+    return indexing.issuperset(n for n in names.walk(code) if isinstance(n, ast.Name) and n.id in counters)
+
+
 def spelt_out(code: Any, known: Mapping[str, ast.expr], facts: Facts, counters: Collection[str] = ()) -> Any:
     """With these variables written out, `x[i][j]` as `x[i, j]`, and `len(x[i])` as `x.shape[1]`."""
 
@@ -243,3 +253,43 @@ def in_order_of_the_axes(site: Site, loop: ast.For) -> tuple[Block, ast.stmt] | 
         new = syntax.changed(loop, target=second.target, iter=second.iter, body=[first])
         return site.replacing([new]), new
     return None
+
+
+def with_forced_ranks(facts: Facts, loop: ast.For) -> Facts:
+    """A nest that stores an elementwise value in a scalar's place fails unless each `x[i]` in it is a scalar."""
+    body, counters, here = [loop], set[str](), facts
+    while len(body) == 1 and isinstance(inner := body[0], ast.For):
+        found = facts.call(inner.iter)
+        if not found or found.qualified != "range":
+            return facts
+        body, counters, here = inner.body, counters.union(names.binds(inner.target)), here.inside(inner)
+    update = Update.in_place(body[-1])
+    if len(counters) < 2 or not update or not all(map(syntax.assigned, body)) or here.value(update.slot).sure_rank != 0:
+        return facts
+    ranks: dict[str, Value] = {}
+
+    def visit(node: ast.expr, before: Block) -> None:
+        found = facts.call(node)
+        match node:
+            case ast.Subscript(ast.Name(name), index) if name in facts.bound and name not in names.binds(loop):
+                parts = syntax.index_parts(index)
+                if all(not isinstance(p, ast.Slice) and Poly.parse(p).atoms <= counters for p in parts):
+                    ranks[name] = replace(facts.bound[name], shape=(None,) * len(parts))
+            case ast.Name(name) if name in names.binds(before):
+                last = max(k for k, statement in enumerate(before) if name in names.binds(statement))
+                visit(syntax.definitions_in(before[last])[0][1], before[:last])
+            case ast.Name(name) if name in facts.bound and name not in names.binds(loop):
+                ranks[name] = replace(facts.bound[name], shape=())
+            case ast.BinOp(left, op, right) if not isinstance(op, ast.MatMult):
+                visit(left, before)
+                visit(right, before)
+            case ast.UnaryOp(_, operand):
+                visit(operand, before)
+            case _ if found and found.op.role == "elementwise":
+                for operand in found.args:
+                    visit(operand, before)
+
+    if len(body) <= _MOST_STATEMENTS:
+        visit(update.value, body[:-1])
+    is_open = [name for name, value in ranks.items() if facts.bound[name].rank is None and value.kind in ("array", "unknown")]
+    return replace(facts, bound={**facts.bound, **{name: ranks[name] for name in is_open}}) if is_open else facts

@@ -46,7 +46,8 @@ class Broadcast(WholeArrays):
     def _rank(self, node: ast.expr, facts: Facts) -> int:
         value = facts.value(node)
         rank = self.site.rank(value)
-        if rank is None or value.kind not in ("array", "number", "numpy") or value.ragged:
+        is_numeric = value.numeric or (value.kind == "unknown" and not self._varies(node))
+        if rank is None or not is_numeric or value.ragged:
             raise NotElementwise
         return rank
 

@@ -10,7 +10,7 @@ from jaxrewrite.api import Block, Blocked, PassedOver, Poly, Predicate, assign, 
 from jaxrewrite_transforms.shared.devices import Fast
 from jaxrewrite_transforms.shared.iteration.steps import Input
 from jaxrewrite_transforms.shared.iteration.summary import Loop
-from jaxrewrite_transforms.shared.lowering import forms, keys, memory
+from jaxrewrite_transforms.shared.lowering import forms, keys, memory, products
 from jaxrewrite_transforms.shared.lowering.broadcasts import Broadcast
 from jaxrewrite_transforms.shared.lowering.empty_loops import indexes_by_step
 from jaxrewrite_transforms.shared.lowering.inputs import Extraction, with_user_names
@@ -76,6 +76,11 @@ def in_best_form(
 
 def _on_whole_arrays(work: Lifting, inputs: list[Input]) -> tuple[Block, bool] | None:
     site, values = work.loop.site, [output.value for output in work.outputs]
+    with suppress(NotElementwise), site.tentatively():
+        if not (product := products.with_product(work)) or not (found := _on_whole_arrays(product, inputs)):
+            raise NotElementwise
+        work.outputs = product.outputs
+        return found
     for direct in _ways_to_broadcast(work):
         with suppress(NotElementwise), site.tentatively():
             body = direct.run(work.body, inputs, values)

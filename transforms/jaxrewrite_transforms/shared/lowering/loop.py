@@ -14,6 +14,7 @@ from jaxrewrite_transforms.shared.lowering import blocks, index_arithmetic, memo
 from jaxrewrite_transforms.shared.lowering.carries import carried, changes_type, require_fixed_shapes
 from jaxrewrite_transforms.shared.lowering.choice import in_best_form
 from jaxrewrite_transforms.shared.lowering.empty_loops import reads_fixed_position
+from jaxrewrite_transforms.shared.lowering.extremes import lift_extreme
 from jaxrewrite_transforms.shared.lowering.legality import require_separable
 from jaxrewrite_transforms.shared.lowering.linear import lift_linear_recurrence
 from jaxrewrite_transforms.shared.lowering.outputs import Lifting
@@ -48,16 +49,18 @@ def lower_loop(site: Site, node: ast.For, steps: Iteration, forced_rank: int | N
         inside=loop.inside.binding({name: replace(value, shape=()) for name, value in table_values.items()}),
         varying=loop.varying.union(table_values),
     )
-    body, tiles = blocks.tiled(loop, body)
+    tiling = blocks.Tiles(loop)
+    body, tiles = tiling.run(body), tiling.inputs
     rows = {syntax.text(one.target): row for one, row in tiles.items()}
     loop = replace(loop, inside=loop.inside.binding(rows), varying=loop.varying.union(rows))
     body = index_arithmetic.with_exact_division(loop, body)
     body = with_roots(loop, body)
     narrow.note_counter_type(loop, body)
     reductions = site.marks("reduces")
-    body = site.lower(body, loop.inside, names.live_before(body, loop.live) | loop.live, loop.varying)
+    live = loop.live.union(output.value for output in tiling.outputs)
+    body = site.lower(body, loop.inside, names.live_before(body, loop.live) | live, loop.varying)
     body, inner_guard = _without_inner_guard(loop, body)
-    work = Lifting(replace(loop, varying=loop.varying.union(names.binds(body))), body)
+    work = Lifting(replace(loop, varying=loop.varying.union(names.binds(body))), body, [*tiling.outputs])
     work.is_in_turn = site.marks("prints") > prints
     has_inner_reduction = site.marks("reduces") > reductions
     carries, peel, placeholders = _lift(work, has_inner_reduction)
@@ -77,7 +80,7 @@ def lower_loop(site: Site, node: ast.For, steps: Iteration, forced_rank: int | N
     finish = [*_last_targets(loop), *(s for output in work.outputs for s in output.finish(syntax.load(output.stacked)))]
     stacked = {output.stacked for output in work.outputs}
     run = tidy.inline([*work.starts, *placeholders, *run, *finish], stacked, loop.live)
-    needs_steps |= peel or bool(work.starts or tables or tiles) or any(output.needs_steps for output in work.outputs)
+    needs_steps |= peel or bool(work.starts or tables or tiles or tiling.outputs) or any(output.needs_steps for output in work.outputs)
     needs_steps |= not loop.live.isdisjoint(names.binds(node.target)) or reads_fixed_position(loop)
     guard = all_of(loop.steps.has_steps(loop.outside) if needs_steps else None, inner_guard)
     if guard and needs_steps and loop.steps.step == Poly.of(1):
@@ -124,6 +127,8 @@ def _lift(work: Lifting, has_inner_reduction: bool) -> tuple[list[str], bool, Bl
         lift_running_total(work, only[0])
         if carried(work.body, loop.live):
             lift_linear_recurrence(work, only[0])
+        if carried(work.body, loop.live):
+            lift_extreme(work, only[0])
     carries = carried(work.body, loop.live)
     totals = {} if traced_bounds or rounds else outputs.totals(work)
     totals = {name: kind for name, kind in totals.items() if not memory.outgrows_its_inputs(work, name)}

@@ -5,10 +5,14 @@ from __future__ import annotations
 import ast
 import math
 
-from jaxrewrite.api import Facts, Named, Update, names, syntax
+from jaxrewrite.api import Block, Facts, Named, Site, Update, names, syntax
+from jaxrewrite_transforms.shared.devices import Fast
 from jaxrewrite_transforms.shared.iteration.summary import Loop
 from jaxrewrite_transforms.shared.lowering.outputs import Lifting, term_of
+from jaxrewrite_transforms.shared.predication.arms import accumulation
 
+GATHERS_ROWS = "gathers rows"
+"""A hint that the steps are far more than the rows which they look up."""
 _SMALLEST_TABLE, _TIMES_A_ROW = 4096, 8
 
 
@@ -45,9 +49,28 @@ def _likely_rank(loop: Loop, path: str, facts: Facts) -> int | None:
     return 0 if is_scalar else None
 
 
+def is_copied_at_each_step(site: Site, test: ast.expr, body: Block) -> bool:
+    """Whether an `if` in a loop writes one entry of an array that it tests, and sets something else as well."""
+    if not site.place.loops or len(names.binds(body)) < 2:
+        return False
+    updates = filter(None, map(Update.in_place, body))
+    tested = {syntax.text(node) for node in names.walk(test) if isinstance(node, ast.Subscript)}
+    is_flagged = any(isinstance(getattr(statement, "value", None), ast.Constant) or accumulation(statement) for statement in body)
+    # At a counter, the write may yet be moved out of the loop.
+    scattered = (one for one in updates if not any(site.facts.ranges.proves(site.facts.poly(p)) for p in syntax.index_parts(one.index) if not isinstance(p, ast.Slice)))
+    return is_flagged and any(syntax.text(one.slot) in tested for one in scattered) and Fast.SKIPPED_WRITES.is_default(site)
+
+
 def spreads_over_a_table(loop: Loop) -> bool:
     """Whether each step makes a whole table and reduces it, so that all steps at once would hold a table each."""
-    return _is_written_so(loop) or _was_traced_so(loop)
+    return _is_written_so(loop) or _was_traced_so(loop) or _gathers_rows(loop)
+
+
+def _gathers_rows(loop: Loop) -> bool:
+    if GATHERS_ROWS not in loop.site.place.hints or loop.site.place.loops:
+        return False
+    reads = ((node, facts) for node, facts in loop.inside.visit(loop.node.body) if isinstance(node, ast.Subscript))
+    return any(facts.value(node).rank != 0 and not loop.is_invariant(node.slice) for node, facts in reads)
 
 
 def _was_traced_so(loop: Loop) -> bool:

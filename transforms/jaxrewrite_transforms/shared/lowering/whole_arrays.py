@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from jaxrewrite.api import Block, Facts, Predicate, Site, Value, assign, names, syntax
 from jaxrewrite_transforms.shared.iteration.steps import Input
 from jaxrewrite_transforms.shared.iteration.summary import Loop
-from jaxrewrite_transforms.shared.lowering.windows import Window, window
+from jaxrewrite_transforms.shared.lowering.windows import Window, diagonal, window
 
 
 class NotElementwise(Exception):
@@ -45,7 +45,7 @@ class WholeArrays:
             if one.axis or not isinstance(one.target, ast.Name) or one.target.id in names.binds(body):
                 raise NotElementwise
             self.arrays[one.target.id] = one.array
-        result = self._block(body, self.loop.inside)
+        result = [*self._named_once(body), *self._block(body, self.loop.inside)]
         if not self.batched.issuperset(outputs) or not (self.rank is not None or self._are_ranks_alike()):
             raise NotElementwise
         # One array among scalars lines up whatever its rank.
@@ -54,6 +54,14 @@ class WholeArrays:
             if any(item.rank is not None and self.site.rank(item) is None for item in self._lined_up):
                 raise NotElementwise
         return result
+
+    def _named_once(self, body: Block) -> Block:
+        """Each input that is reshaped and that the body reads more than once."""
+        read = [node.id for node in names.walk(body) if isinstance(node, ast.Name)]
+        reshaped = [name for name, x in self.arrays.items() if getattr(getattr(x, "func", x), "attr", "") == "reshape"]
+        block = [assign(n, self._expression(syntax.load(n), self.loop.inside)) for n in reshaped if read.count(n) > 1]
+        self.batched.update(names.binds(block))
+        return block
 
     def _are_ranks_alike(self) -> bool:
         shared = self._shared_rank
@@ -158,7 +166,10 @@ class WholeArrays:
         if not self._is_readable(node.value, facts):
             return None
         varying = frozenset({*self.batched, *self.arrays, str(self.loop.steps.index)})
-        found = window(node.value, syntax.index_parts(node.slice), self.loop, facts, varying)
+        parts = syntax.index_parts(node.slice)
+        if len(parts) == 2 and syntax.same(*parts) and self.library == "jnp":
+            return diagonal(node.value, parts[0], self.loop, facts, varying)
+        found = window(node.value, parts, self.loop, facts, varying)
         return None if found and self.library != "jnp" and (found.backwards or found.shift) else found
 
     def _read(self, found: Window, facts: Facts) -> ast.expr:

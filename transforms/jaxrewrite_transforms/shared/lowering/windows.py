@@ -24,13 +24,15 @@ class Window:
     backwards: bool = False
     shift: Poly | None = None
     """How far to roll it, where the index wraps around."""
+    is_diagonal: bool = False
 
     @property
     def slices(self) -> int:
         return sum(isinstance(part, ast.Slice) for part in self.parts)
 
     def read(self, loop: Loop) -> ast.expr:
-        whole = syntax.subscript(self.array, self.parts)
+        source = loop.site.expr("jnp.diagonal(x)", x=self.array) if self.is_diagonal else self.array
+        whole = syntax.subscript(source, self.parts)
         if not self.exact:
             loop.site.rely_on(Predicate.LONG_ENOUGH, self.array)
         if self.shift is not None:
@@ -101,6 +103,20 @@ def window(array: ast.expr, parts: list[ast.expr], loop: Loop, facts: Facts, var
     )
     cut, needs_steps = _cut(first, end, abs(slope) * step, size, loop.even_if_empty(facts))
     return Window(array, (*before, cut, *after), axis, offset, exact, needs_steps, backwards=slope < 0)
+
+
+def diagonal(array: ast.expr, part: ast.expr, loop: Loop, facts: Facts, varying: frozenset[str]) -> Window | None:
+    """What `array[part, part]` covers."""
+    rows = window(array, [part], loop, facts, varying)
+    columns = window(array, [ast.Slice(), part], loop, facts, varying)
+    if not rows or not columns or rows.shift is not None or rows.backwards or loop.site.rank(facts.value(array)) != 2:
+        return None
+    # A bound that counts from the end of one axis does not from the end of the diagonal.
+    cuts = [cut for cut in (rows.parts[0], columns.parts[1]) if (syntax.integer(getattr(cut, "upper", None)) or 0) >= 0]
+    is_alike = syntax.same(rows.parts[0], columns.parts[1])
+    usable = [rows.parts[0]] if is_alike else [cut for cut in cuts if getattr(cut, "upper", None)]
+    exact, needs_steps = rows.exact and columns.exact, rows.needs_steps or columns.needs_steps
+    return Window(array, (usable[0],), 0, rows.offset, exact, needs_steps, is_diagonal=True) if usable else None
 
 
 def _may_assume_inside(
