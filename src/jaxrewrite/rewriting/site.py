@@ -288,8 +288,9 @@ class Site:
         """The assertions for a version of the function under another name. `twin` is what holds at its start."""
         ledger, unit, due = self.session.ledger, self.session.scope, []
         for position, told in enumerate(ledger if twin.scope.name != unit.name else ()):
-            if isinstance(told, Assumption) and (told.function, told.if_false) == (twin.scope.name, IfFalse.GUARDED):
-                if guards.can_assert_on_entry(own := replace(told, function=unit.name), unit):
+            if isinstance(told, Assumption) and told.function in (twin.scope.name, unit.name):
+                own = replace(told, function=unit.name)
+                if own.if_false is IfFalse.GUARDED and guards.can_assert_on_entry(own, unit):
                     ledger[position] = own
                     due.append(own)
         ledger += map(Settled, due)

@@ -23,6 +23,8 @@ def _plainer(site: Site, node: ast.expr, facts: Facts) -> ast.expr | None:
     match node:
         case ast.BinOp(left, ast.Add(), right) if positive := _negated(right):
             return ast.BinOp(left, ast.Sub(), positive) if facts.value(node).dtype == "float" else None
+        case ast.Attribute(ast.Attribute(array, "T"), "T"):
+            return array
         case ast.Slice(ast.Constant(0), _, None):
             return changed(node, lower=None)
         case ast.Lambda(args, ast.Call(ast.Name() as function, given, [])) if given and not args.defaults:

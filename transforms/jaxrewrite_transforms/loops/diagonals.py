@@ -7,7 +7,16 @@ from dataclasses import dataclass, replace
 
 from jaxrewrite.api import Block, Poly, Site, Update, assign, names, syntax, tidy
 from jaxrewrite_transforms.shared.devices import Fast
-from jaxrewrite_transforms.shared.iteration.spaces import Axis, Unfit, nest_of, only_index, require, spelt_out, trying, updated
+from jaxrewrite_transforms.shared.iteration.spaces import (
+    Axis,
+    Unfit,
+    nest_of,
+    only_index,
+    require,
+    spelt_out,
+    trying,
+    updated,
+)
 from jaxrewrite_transforms.shared.iteration.steps import all_of
 from jaxrewrite_transforms.shared.lowering.spares import TAKING_TURNS
 
@@ -158,7 +167,10 @@ def _reads_of_the_corner(nest: _Nest) -> list[ast.expr]:
         return []
     found: list[ast.expr] = []
     for node in names.walk(site.following, names.Function):
-        if isinstance(node, ast.Subscript) and syntax.path_of((read := spelt_out(node, {}, site.facts)).value) == nest.table:
+        if (
+            isinstance(node, ast.Subscript)
+            and syntax.path_of((read := spelt_out(node, {}, site.facts)).value) == nest.table
+        ):
             parts = syntax.index_parts(read.slice)
             positions = [None if isinstance(part, ast.Slice) else Poly.parse(part) for part in parts]
             found += [node] * (positions in ([Poly.of(-1)] * 2, [end - 1 for end in ends]))
@@ -181,7 +193,11 @@ def _needs_two_diagonals(nest: _Nest) -> bool:
             if isinstance(node, ast.BinOp | ast.Call) and derived & names.reads(node):
                 call = facts.call(node)
                 is_sum = isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add | ast.Sub)
-                is_scaled = isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mult) and any(map(syntax.literal, (node.left, node.right)))
+                is_scaled = (
+                    isinstance(node, ast.BinOp)
+                    and isinstance(node.op, ast.Mult)
+                    and any(map(syntax.literal, (node.left, node.right)))
+                )
                 if not (is_sum or is_scaled or (call and call.name in _KEEP_THE_SLOPE)):
                     return False
         derived.update(names.binds(code) if derived & names.reads(code) else ())

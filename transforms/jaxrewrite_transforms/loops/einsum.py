@@ -26,20 +26,27 @@ def rewrite_contraction(site: Site) -> Rewrite | None:
     with trying(site):
         reader = Reader(site)
         equations = _with_mirrors_as_copies(reader.equations())
-        sums = [node for one in equations for node in names.walk(one.summed().value) if Sum.of(node)]
+        sums = [total for one in equations for node in names.walk(one.summed().value) if (total := Sum.of(node))]
         # A single loop over whole rows is broadcast like any other.
         is_nest = any(isinstance(node, ast.For | ast.comprehension) for node in names.walk(loop.body))
-        require(sums and (is_nest or any(axis.depends_on & set(names.binds(loop)) for one in equations for axis in one.slices)))
+        spans = [*(total.axis for total in sums), *(axis for one in equations for axis in one.slices)]
+        require(sums and (is_nest or any(axis.depends_on.intersection(names.binds(loop.target)) for axis in spans)))
         require(all(_may_run_apart(site, *pair) for pair in combinations_with_replacement(equations, 2)))
         require_worthwhile(site, loop)
         site.require_pure([loop])
         reader.assert_guessed_ranks()
         writer = _Writer(site, reader.uncut)
-        block = [statement for equation in _with_masked_stores_joined(site, equations) for statement in writer.stored(equation)]
+        block = [
+            statement
+            for equation in _with_masked_stores_joined(site, equations)
+            for statement in writer.stored(equation)
+        ]
         require(not widths.has_short_floats(site) and not site.prefers("general"))
         block = tidy.inline([*writer.checks.values(), *block], writer.masks.values())
-        message = "jit unrolls this nest of loops, and it sums products: use @ or jnp.einsum"
-        return Rewrite(site.replacing(block), message, form="einsum", gain=20)
+        form, advice = (
+            ("cumsum", "prefixes: use jnp.cumsum") if writer.runs else ("einsum", "products: use @ or jnp.einsum")
+        )
+        return Rewrite(site.replacing(block), f"jit unrolls this loop, and it sums {advice}", form=form, gain=20)
     return None
 
 
@@ -65,7 +72,9 @@ def _with_masked_stores_joined(site: Site, equations: list[Equation]) -> list[Eq
         last = result[-1] if result and result[-1].loops == one.loops and not result[-1].operator else None
         if last and [(a.start, a.stop) for a in last.slices] == [(a.start, a.stop) for a in one.slices]:
             counters = {mine.counter: theirs.counter for mine, theirs in zip(last.slices, one.slices, strict=True)}
-            if syntax.same(syntax.substitute(last.slot, counters), one.slot) and one.array not in names.reads(one.value):
+            if syntax.same(syntax.substitute(last.slot, counters), one.slot) and one.array not in names.reads(
+                one.value
+            ):
                 value = ast.BinOp(syntax.substitute(last.value, counters), one.operator, one.value)
                 result[-1] = replace(one, operator=None, value=value)
                 continue
@@ -118,6 +127,8 @@ class _Writer:
     uncut: set[str]
     masks: dict[str, str] = field(default_factory=dict)
     checks: dict[str, ast.stmt] = field(default_factory=dict)
+    runs: bool = False
+    """Whether it has written a running total."""
     _axes: dict[str, Axis] = field(default_factory=dict)
     _spanned: set[str] = field(default_factory=set)
     """The counters along which some operand is sure to have its full length."""
@@ -176,8 +187,14 @@ class _Writer:
         if not triangle.is_lower:
             return replace(hull, start=outer.start) if triangle.shift >= 0 else hull
         parts = syntax.index_parts(slot.slice)
-        size = next((self.site.facts.value(slot.value).size(k) for k, p in enumerate(parts) if hull.offset_of(p) == 0), None)
-        return replace(hull, stop=outer.stop) if triangle.shift <= 1 and size and size == self.site.facts.poly(outer.stop) else hull
+        size = next(
+            (self.site.facts.value(slot.value).size(k) for k, p in enumerate(parts) if hull.offset_of(p) == 0), None
+        )
+        return (
+            replace(hull, stop=outer.stop)
+            if triangle.shift <= 1 and size and size == self.site.facts.poly(outer.stop)
+            else hull
+        )
 
     def _masked(
         self, equation: Equation, triangle: Triangle, value: ast.expr, cuts: list[ast.expr], order: list[str]
@@ -186,10 +203,14 @@ class _Writer:
         diagonal = outer.start - inner.start + triangle.shift - 1
         is_square = site.facts.poly(outer.length) == site.facts.poly(inner.length)
         options = {"k": diagonal} if diagonal != Poly() else {}
-        mask: ast.expr = call(site.expr("jnp.tri"), [outer.length, inner.length][: 2 - is_square], **options, dtype="bool")
+        mask: ast.expr = call(
+            site.expr("jnp.tri"), [outer.length, inner.length][: 2 - is_square], **options, dtype="bool"
+        )
         mask, before = mask if triangle.is_lower else ast.UnaryOp(ast.Invert(), mask), Block()
         if syntax.text(mask) not in self.masks:
-            self.masks[syntax.text(mask)] = site.fresh(*(["lower", "below"] if triangle.is_lower else ["upper", "above"]))
+            self.masks[syntax.text(mask)] = site.fresh(
+                *(["lower", "below"] if triangle.is_lower else ["upper", "above"])
+            )
             before = [assign(self.masks[syntax.text(mask)], mask)]
         keep = _aligned(syntax.load(self.masks[syntax.text(mask)]), [outer.counter, inner.counter], order)
         other = syntax.subscript(equation.slot.value, cuts)
@@ -238,7 +259,9 @@ class _Writer:
     def _whole(self, node: ast.expr, order: Sequence[str]) -> ast.expr:
         """Its value at all steps, lined up to broadcast against an array with these axes."""
         own = [counter for counter in order if counter in self._counters(node)]
-        if total := Sum.of(node):
+        if (total := Sum.of(node)) and total.axis.depends_on & self._axes.keys():
+            return _aligned(self._running(total, own), own, order)
+        if total:
             return _aligned(self._summed([total.axis], total.term, own, is_dot=total.is_dot), own, order)
         if is_fixed(self.site, node):
             return node
@@ -248,10 +271,31 @@ class _Writer:
         # In a lane that the mask drops, anything else could have a derivative that is not finite.
         is_linear = isinstance(node, ast.UnaryOp) or isinstance(getattr(node, "op", None), ast.Add | ast.Sub | ast.Mult)
         is_scaled = isinstance(node, ast.BinOp) and isinstance(node.op, ast.Div) and is_fixed(self.site, node.right)
-        require(isinstance(node, ast.BinOp | ast.UnaryOp | ast.Call) and (is_linear or is_scaled or not self._is_masked))
-        parts = node.args if isinstance(node, ast.Call) else [p for p in names.children(node) if isinstance(p, ast.expr)]
+        require(
+            isinstance(node, ast.BinOp | ast.UnaryOp | ast.Call) and (is_linear or is_scaled or not self._is_masked)
+        )
+        parts = (
+            node.args if isinstance(node, ast.Call) else [p for p in names.children(node) if isinstance(p, ast.expr)]
+        )
         new: ast.expr = syntax.replace(node, {part: self._whole(part, order) for part in parts}.get)
         return new
+
+    def _running(self, total: Sum, order: list[str]) -> ast.expr:
+        """The sum of all terms up to a counter, or from it on."""
+        site, around = self.site, self._axes
+        triangle = Triangle.of([*around.values(), total.axis])
+        if not triangle or self._is_masked or total.is_dot or triangle.outer.counter in names.reads(total.term):
+            raise Unfit
+        outer, hull = triangle.outer, triangle.hull
+        is_same_span = all(
+            site.facts.poly(a) == site.facts.poly(b) for a, b in ((outer.start, hull.start), (outer.stop, hull.stop))
+        )
+        require(is_same_span and triangle.shift == triangle.is_lower and not any(map(Sum.of, names.walk(total.term))))
+        require(not self._accumulating(total.term) and hull.counter in names.reads(total.term))
+        terms = self._whole(syntax.substitute(total.term, {hull.counter: outer.counter}), order)
+        axis, self.runs = order.index(outer.counter), True
+        template = "jnp.cumsum(x, axis=axis)" if triangle.is_lower else "lax.cumsum(x, axis, reverse=True)"
+        return site.expr(template, x=terms, axis=axis)
 
     def _summed(self, axes: list[Axis], term: ast.expr, order: list[str], *, is_dot: bool) -> ast.expr:
         if (inner := Sum.of(term)) and not (inner.is_dot or is_dot):
@@ -262,7 +306,9 @@ class _Writer:
             return ast.BinOp(left, term.op, right)
         around = self._axes
         for axis in axes:
-            require(axis.counter not in around and is_fixed(self.site, ast.Tuple([axis.start.node(), axis.stop.node()])))
+            require(
+                axis.counter not in around and is_fixed(self.site, ast.Tuple([axis.start.node(), axis.stop.node()]))
+            )
             if not self.site.facts.proves(axis.stop):
                 require(isinstance(axis.stop.node(), ast.Name))
                 self.site.rely_on(Predicate.NOT_NEGATIVE, as_passed(self.site, axis.stop.node()))
@@ -270,9 +316,14 @@ class _Writer:
         self._spanned -= {axis.counter for axis in axes}
         operands = [term.left, term.right] if is_dot and isinstance(term, ast.BinOp) else self._operands(term)
         orders = list(map(self._order_of, operands))
-        require(all(sum(axis.counter in own for own in orders) > 1 for axis in axes) and not any(map(self._spreads, operands)))
+        require(
+            all(sum(axis.counter in own for own in orders) > 1 for axis in axes)
+            and not any(map(self._spreads, operands))
+        )
         options = {} if is_dot else self._accumulating(term)
-        if Fast.FULL_PRECISION.is_chosen(self.site) or not (is_dot or self.site.session.scope.run or self.site.options.port):
+        if Fast.FULL_PRECISION.is_chosen(self.site) or not (
+            is_dot or self.site.session.scope.run or self.site.options.port
+        ):
             # A GPU would otherwise round the factors to 10 bits.
             options["precision"] = ast.Constant("highest")
         product = self._product(operands, orders, order, options)
@@ -309,14 +360,19 @@ class _Writer:
     def _accumulating(self, term: ast.expr) -> dict[str, ast.expr]:
         """What makes a product of arrays add up its terms as the loop did."""
         site, facts = self.site, self.site.facts
-        arrays = {syntax.text(read.value): read.value for read in _reads(term) if self._counters(read)}
+        arrays = {syntax.text(read.value): read.value for read in _reads(term) if not is_fixed(site, read)}
         dtypes = {array: site.dtype(facts.value(array)) for array in arrays.values()}
         # A boolean factor removes a NaN, and a product of matrices does not.
         require("bool" not in dtypes.values())
         if not _holds_sums(site, self._equation):
             factors = [(power, getattr(factor, "value", factor)) for power, factor in factors_of(term)]
             integers = [(1, self._equation.slot.value), *factors]
-            require(all(power > 0 and isinstance(one, ast.expr) and site.dtype(facts.value(one)) == "int" for power, one in integers))
+            require(
+                all(
+                    power > 0 and isinstance(one, ast.expr) and site.dtype(facts.value(one)) == "int"
+                    for power, one in integers
+                )
+            )
         elif set(dtypes.values()) == {"float"}:
             return {}
         require(not widths.has_short_numbers(site))
@@ -333,12 +389,18 @@ class _Writer:
             is_swapped = kept[0] + kept[1] != order if len(order) == 2 else orders[1][:1] == order
             (first, rows), (second, columns) = list(zip(operands, kept, strict=True))[:: -1 if is_swapped else 1]
             left, right = self._whole(first, [*rows, *summed]), self._whole(second, [*summed, *columns])
-            return call(site.expr("jnp.matmul"), left, right, **options) if options else ast.BinOp(left, ast.MatMult(), right)
+            return (
+                call(site.expr("jnp.matmul"), left, right, **options)
+                if options
+                else ast.BinOp(left, ast.MatMult(), right)
+            )
         spare = (letter for letter in string.ascii_lowercase if letter not in self._axes)
         letters = {one: one if one in list(string.ascii_letters) else next(spare) for one in (*order, *summed)}
         spec = ",".join("".join(map(letters.__getitem__, own)) for own in orders) + "->"
         wholes = [self._whole(operand, own) for operand, own in zip(operands, orders, strict=True)]
-        return call(site.expr("jnp.einsum"), ast.Constant(spec + "".join(map(letters.__getitem__, order))), wholes, **options)
+        return call(
+            site.expr("jnp.einsum"), ast.Constant(spec + "".join(map(letters.__getitem__, order))), wholes, **options
+        )
 
 
 def _aligned(array: ast.expr, own: Sequence[str], order: Sequence[str]) -> ast.expr:

@@ -12,8 +12,18 @@ from dataclasses import dataclass, field, replace
 from itertools import count
 
 from jaxrewrite.api import Block, Poly, Predicate, Site, Update, call, names, syntax
-from jaxrewrite_transforms.shared.iteration.spaces import COUNTER, Axis, Unfit, counted, require, spelt_out, updated, without_sizes
+from jaxrewrite_transforms.shared.iteration.spaces import (
+    COUNTER,
+    Axis,
+    Unfit,
+    counted,
+    require,
+    spelt_out,
+    updated,
+    without_sizes,
+)
 from jaxrewrite_transforms.shared.predication.arms import accumulation
+from jaxrewrite_transforms.shared.subexpressions import signed
 
 _ADDED_UP, _DOT = "<sum>", "<dot>"
 _OPERATORS: dict[str, ast.operator] = {"add": ast.Add(), "subtract": ast.Sub(), "multiply": ast.Mult()}
@@ -37,7 +47,9 @@ class Sum:
     @staticmethod
     def of(node: ast.AST) -> Sum | None:
         match node:
-            case ast.Call(ast.Name(kind), [ast.GeneratorExp(term, [ast.comprehension(name, ast.Call(_, [start, stop]))])]):
+            case ast.Call(
+                ast.Name(kind), [ast.GeneratorExp(term, [ast.comprehension(name, ast.Call(_, [start, stop]))])]
+            ):
                 axis = Axis(syntax.text(name), Poly.parse(start), Poly.parse(stop))
                 return Sum(axis, term, kind == _DOT) if kind in (_ADDED_UP, _DOT) else None
         return None
@@ -106,7 +118,9 @@ class Reader:
 
     def _spelt(self, node: ast.expr, loops: Sequence[Axis], known: dict[str, ast.expr]) -> ast.expr:
         counters = [axis.counter for axis in loops]
-        require(names.reads(node).intersection(names.binds(self.site.statement)) <= {*counters, *known, *updated(self.site)})
+        require(
+            names.reads(node).intersection(names.binds(self.site.statement)) <= {*counters, *known, *updated(self.site)}
+        )
         new: ast.expr = spelt_out(node, known, self.site.facts, counters)
         require(sum(1 for _ in names.walk(new)) < _MOST_NODES)
         return new
@@ -144,8 +158,8 @@ class Reader:
         if not operator and isinstance(value, ast.BinOp) and isinstance(value.op, ast.Add | ast.Sub):
             if syntax.same(value.left, slot):
                 operator, value = value.op, value.right
-        if isinstance(operator, ast.Add) and isinstance(value, ast.UnaryOp) and isinstance(value.op, ast.USub):
-            operator, value = ast.Sub(), value.operand
+        if isinstance(operator, ast.Add) and signed(value)[0] < 0:
+            operator, value = ast.Sub(), signed(value)[1]
         self._is_scalar = False
         place, slices = self._entry(slot)
         self._is_scalar = not slices
@@ -179,7 +193,12 @@ class Reader:
                     raise Unfit
                 start, stop = [Poly(), *map(Poly.parse, steps.args)][-2:]
                 counter = self._counter()
-                term = spelt_out(term, {syntax.text(each.target): syntax.load(counter)}, self.site.facts, self._counters(term, counter))
+                term = spelt_out(
+                    term,
+                    {syntax.text(each.target): syntax.load(counter)},
+                    self.site.facts,
+                    self._counters(term, counter),
+                )
                 return self._entry(Sum(Axis(counter, start, stop), term).node())
         if not found or found.library not in ("jax", "method") or found.node.keywords:
             raise Unfit
@@ -209,7 +228,11 @@ class Reader:
                 size = Poly.of(f"{syntax.text(array)}.shape[{position}]" if position else f"len({syntax.text(array)})")
                 stop = Poly.parse(part.upper) if part.upper else size
                 require(not part.step)
-                axis = Axis(self._counter(), Poly.parse(part.lower or ast.Constant(0)), size + stop if (stop.constant or 0) < 0 else stop)
+                axis = Axis(
+                    self._counter(),
+                    Poly.parse(part.lower or ast.Constant(0)),
+                    size + stop if (stop.constant or 0) < 0 else stop,
+                )
                 self.uncut.update([] if part.upper else [axis.counter])
                 own, part = [*own, axis], syntax.load(axis.counter)
             index.append(part)
@@ -234,10 +257,14 @@ class Reader:
         """With the counters of `axes` for its own, matched from the last as in broadcasting."""
         for mine, theirs in zip(reversed(own), reversed(axes), strict=False):
             gap = mine.length - theirs.length
-            require(not gap.constant and is_fixed(self.site, gap.node()) and Poly.of(1) not in (mine.length, theirs.length))
+            require(
+                not gap.constant and is_fixed(self.site, gap.node()) and Poly.of(1) not in (mine.length, theirs.length)
+            )
             if mine.counter not in self.uncut or mine.start != theirs.start:
                 self.uncut.discard(theirs.counter)
-            entry = syntax.substitute(entry, {mine.counter: (Poly.of(theirs.counter) + mine.start - theirs.start).node()})
+            entry = syntax.substitute(
+                entry, {mine.counter: (Poly.of(theirs.counter) + mine.start - theirs.start).node()}
+            )
         return entry
 
     def _elementwise(self, node: ast.expr, operands: list[ast.expr]) -> Entry:
@@ -278,7 +305,9 @@ def as_passed(site: Site, array: ast.expr) -> ast.expr:
         return array
     for statement in reversed(site.before):
         if syntax.text(array) in names.binds(statement) and not Update.in_place(statement):
-            found = site.facts.call(getattr(statement, "value", statement)) if isinstance(statement, ast.Assign) else None
+            found = (
+                site.facts.call(getattr(statement, "value", statement)) if isinstance(statement, ast.Assign) else None
+            )
             if not found or found.name not in _ALIKE or len(found.args) > 1 or found.node.keywords:
                 raise Unfit
             array = found.args[0]

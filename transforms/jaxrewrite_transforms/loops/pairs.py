@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from jaxrewrite.api import Block, Facts, Poly, Predicate, Site, Update, names, syntax
 from jaxrewrite_transforms.shared.devices import Fast
-from jaxrewrite_transforms.shared.subexpressions import factors_of
+from jaxrewrite_transforms.shared.subexpressions import factors_of, signed
 
 _EVEN = ("abs", "absolute", "square", "norm", "cos", "cosh")
 _ODD = ("sum", "mean", "sign", "sin", "tanh", "sinh", "round", "rint")
@@ -64,7 +64,8 @@ class _Mirror:
         ends: dict[str, dict[str, tuple[int, ast.expr]]] = {}
         for statement in block:
             if update := Update.in_place(statement):
-                sign, term = _signed(syntax.substitute(update.value, known), update.method)
+                sign, term = signed(syntax.substitute(update.value, known))
+                sign *= {"add": 1, "subtract": -1}.get(update.method, 0)
                 own, end = ends.setdefault(syntax.text(update.array), {}), syntax.text(update.index)
                 if not sign or update.keywords or end in own or end not in (self.i, self.j):
                     return None
@@ -143,15 +144,3 @@ class _Mirror:
         if any(other != 1 for other in others):
             return 0
         return abs(first) if call.name in _EVEN else first if call.name in _ODD else int(first == 1)
-
-
-def _signed(term: ast.expr, method: str) -> tuple[int, ast.expr]:
-    sign = {"add": 1, "subtract": -1}.get(method, 0)
-    match term:
-        case ast.UnaryOp(ast.USub(), operand):
-            inner, rest = _signed(operand, "add")
-            return -sign * inner, rest
-        case ast.BinOp(left, ast.Mult() | ast.Div()):
-            inner, rest = _signed(left, "add")
-            return sign * inner, syntax.changed(term, left=rest)
-    return sign, term

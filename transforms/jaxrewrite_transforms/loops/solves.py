@@ -30,7 +30,9 @@ def rewrite_solve(site: Site) -> Rewrite | None:
         site.require_pure([loop])
         require(not widths.has_short_floats(site) and not site.prefers("general"))
         work = "a Cholesky factorisation" if equations[1:] else "a triangular solve"
-        return Rewrite(site.replacing(block), f"jit unrolls this loop, and it is {work}: use LAPACK's", form="solve", gain=20)
+        return Rewrite(
+            site.replacing(block), f"jit unrolls this loop, and it is {work}: use LAPACK's", form="solve", gain=20
+        )
     return None
 
 
@@ -52,7 +54,8 @@ def _one_for_each_slot(equations: list[Equation]) -> Iterator[Equation]:
 
 def _with_slot_as(value: ast.expr, earlier: Equation) -> ast.expr:
     new: ast.expr = syntax.replace(
-        value, lambda node: earlier.value if isinstance(node, ast.Subscript) and syntax.same(node, earlier.slot) else None
+        value,
+        lambda node: earlier.value if isinstance(node, ast.Subscript) and syntax.same(node, earlier.slot) else None,
     )
     return new
 
@@ -85,7 +88,9 @@ def _substituted(reader: Reader, equation: Equation) -> Block:
     top, divisor = _quotient(equation.value)
     first, inner, factors = _remainder(top)
     i, k = row.counter, inner.counter
-    require(len(equation.loops) == 1 and _read(equation.slot) == (x, [i]) and _read(first)[1] == [i] and (x, [k]) in factors)
+    require(
+        len(equation.loops) == 1 and _read(equation.slot) == (x, [i]) and _read(first)[1] == [i] and (x, [k]) in factors
+    )
     matrix, index = factors[1 - factors.index((x, [k]))]
     require(index in ([i, k], [k, i]) and matrix != x and (divisor is None or _read(divisor) == (matrix, [i, i])))
     if row.reverse:
@@ -114,7 +119,10 @@ def _substituted(reader: Reader, equation: Equation) -> Block:
         **({} if divisor else {"unit_diagonal": True}),
     )
     place = getattr(_leading(site, x, row.stop, 1), "slice", ast.Slice())
-    return [*_checks(site, [x, matrix, _read(first)[0]], row.stop), assign(x, Update(syntax.load(x), place, "set", solved).node())]
+    return [
+        *_checks(site, [x, matrix, _read(first)[0]], row.stop),
+        assign(x, Update(syntax.load(x), place, "set", solved).node()),
+    ]
 
 
 def _factorised(reader: Reader, equations: list[Equation]) -> Block:

@@ -30,7 +30,11 @@ def flattened(site: Site) -> Block | None:
                 pairs = site.code("i, j = indices", i=counters[0], j=counters[1], indices=_indices(site, triangle))
                 return site.replacing([*pairs, *body])
         rows, columns = site.fresh("rows", f"all_{counters[0]}"), site.fresh("cols", f"all_{counters[1]}")
-        before, body, after = ([], body, []) if is_listed else _with_stores_after(site, body, dict(zip(counters, (rows, columns), strict=True)))
+        before, body, after = (
+            ([], body, [])
+            if is_listed
+            else _with_stores_after(site, body, dict(zip(counters, (rows, columns), strict=True)))
+        )
         block = site.code(
             """
             rows, columns = indices
@@ -100,7 +104,9 @@ def _is_elementwise(site: Site, axes: list[Axis], body: Block) -> bool:
             if array.kind != "array" or not varying.isdisjoint(names.reads(node.value)) or site.rank(value) != 0:
                 return False
             places = [(facts.poly(part), array.size(k)) for k, part in enumerate(parts)]
-            return all(at and size and facts.ranges.proves(at) and facts.ranges.proves(size - 1 - at) for at, size in places)
+            return all(
+                at and size and facts.ranges.proves(at) and facts.ranges.proves(size - 1 - at) for at, size in places
+            )
         if isinstance(node, ast.BinOp | ast.UnaryOp) and not isinstance(node.op, ast.MatMult | ast.Not):
             return all(holds(part) for part in names.children(node) if isinstance(part, ast.expr))
         is_plain = found and found.op.role == "elementwise" and found.library == "jax" and not found.node.keywords

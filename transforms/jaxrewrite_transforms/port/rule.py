@@ -88,7 +88,8 @@ class _Porter:
         helpers = {
             own: syntax.changed(callee.node, body=body)
             for callee, body in site.demanded_bodies.items()
-            if (own := scope.module.by_name.get(callee.name)) in wanted and own not in others
+            if (own := scope.module.by_name.get(callee.name)) in wanted
+            and own not in others
             and isinstance(callee.node, ast.FunctionDef)
         }
         # NumPy had no gradients to give up.

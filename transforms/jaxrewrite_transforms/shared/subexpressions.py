@@ -59,5 +59,20 @@ def _within(site: Site, node: ast.AST, facts: Facts, once: bool) -> Iterator[Occ
 def factors_of(node: ast.expr, power: int = 1) -> list[tuple[int, ast.expr]]:
     """Each with 1 if it multiplies, and -1 if it divides."""
     if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mult | ast.Div):
-        return [*factors_of(node.left, power), *factors_of(node.right, power if isinstance(node.op, ast.Mult) else -power)]
+        return [
+            *factors_of(node.left, power),
+            *factors_of(node.right, power if isinstance(node.op, ast.Mult) else -power),
+        ]
     return [(power, node)]
+
+
+def signed(term: ast.expr) -> tuple[int, ast.expr]:
+    """1 or -1, and the term without the minus that it starts with."""
+    match term:
+        case ast.UnaryOp(ast.USub(), operand):
+            sign, rest = signed(operand)
+            return -sign, rest
+        case ast.BinOp(left, ast.Mult() | ast.Div()):
+            sign, rest = signed(left)
+            return sign, syntax.changed(term, left=rest)
+    return 1, term

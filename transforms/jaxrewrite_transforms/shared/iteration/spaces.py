@@ -11,7 +11,6 @@ from typing import Any
 from jaxrewrite.api import Block, Blocked, Facts, Poly, Site, Update, Value, names, syntax
 from jaxrewrite_transforms.shared.iteration.steps import Iteration, iteration_of
 
-
 _MOST_STATEMENTS = 8
 COUNTER = "_counter_"
 """Starts the name of a counter that the code does not have."""
@@ -215,7 +214,9 @@ def spelt_out(code: Any, known: Mapping[str, ast.expr], facts: Facts, counters: 
 
 def with_joined_indices(site: Site, loop: ast.For) -> tuple[Block, ast.stmt] | None:
     """`x[i][j]` is then a window of `x`, as `x[i, j]` is."""
-    if not any(isinstance(getattr(n, "value", None), ast.Subscript) for n in names.walk(loop) if isinstance(n, ast.Subscript)):
+    if not any(
+        isinstance(getattr(n, "value", None), ast.Subscript) for n in names.walk(loop) if isinstance(n, ast.Subscript)
+    ):
         return None
     reads = ((node, facts) for node, facts in site.facts.visit([loop]) if isinstance(node, ast.Subscript))
     joined = {node: new for node, facts in reads if (new := spelt_out(node, {}, facts)) is not node}
@@ -224,7 +225,10 @@ def with_joined_indices(site: Site, loop: ast.For) -> tuple[Block, ast.stmt] | N
 
 
 def in_order_of_the_axes(site: Site, loop: ast.For) -> tuple[Block, ast.stmt] | None:
-    """Two loops that fill an array column by column change places, if no step reads what another has written."""
+    """Two loops change places where the inner one walks the earlier axis of the array that they fill or add to.
+
+    No step may read what another has written. Each entry then gets its updates in the order that it did.
+    """
     match loop:
         case ast.For(ast.Name(outer), _, [ast.For(ast.Name(inner), _, body, []) as second], []):
             innermost = body
@@ -246,8 +250,9 @@ def in_order_of_the_axes(site: Site, loop: ast.For) -> tuple[Block, ast.stmt] | 
         inside = site.facts.inside(loop).inside(second)
         axes = [Axis(counter, Poly(), Poly()) for counter in (inner, outer)]
         places = [next((k for k, part in enumerate(parts) if one.offset_of(part) is not None), None) for one in axes]
-        require(None not in places and (places[0] or 0) < (places[1] or 0))
-        require(all(inside.proves(Poly.parse(parts[place or 0])) for place in places))
+        is_summed = update.method == "add" and outer not in names.reads(update.index)
+        require(places[0] is not None and (is_summed or places[0] < (places[1] or 0)))
+        require(all(inside.proves(Poly.parse(parts[place])) for place in places if place is not None))
         site.aside().require_pure([loop])
         first = syntax.changed(second, target=loop.target, iter=loop.iter)
         new = syntax.changed(loop, target=second.target, iter=second.iter, body=[first])
@@ -291,5 +296,7 @@ def with_forced_ranks(facts: Facts, loop: ast.For) -> Facts:
 
     if len(body) <= _MOST_STATEMENTS:
         visit(update.value, body[:-1])
-    is_open = [name for name, value in ranks.items() if facts.bound[name].rank is None and value.kind in ("array", "unknown")]
+    is_open = [
+        name for name, value in ranks.items() if facts.bound[name].rank is None and value.kind in ("array", "unknown")
+    ]
     return replace(facts, bound={**facts.bound, **{name: ranks[name] for name in is_open}}) if is_open else facts

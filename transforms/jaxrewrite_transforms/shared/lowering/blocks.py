@@ -22,7 +22,10 @@ class _Tiling:
 
     @property
     def span(self) -> list[ast.expr]:
-        return [*[ast.Slice()] * self.axis, ast.Slice(None, None if self.is_whole else (self.count * self.width).node())]
+        return [
+            *[ast.Slice()] * self.axis,
+            ast.Slice(None, None if self.is_whole else (self.count * self.width).node()),
+        ]
 
 
 @dataclass
@@ -44,7 +47,11 @@ class Tiles:
         def choose(node: ast.AST) -> ast.AST | None:
             if isinstance(node, names.Function | names.Comprehension):
                 return node
-            if isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Load) and self.loop.is_invariant(node.value):
+            if (
+                isinstance(node, ast.Subscript)
+                and isinstance(node.ctx, ast.Load)
+                and self.loop.is_invariant(node.value)
+            ):
                 tiling = self._tiling(node.value, node.slice, is_sure_to_run=syntax.text(node) in always)
                 return tiling and self._read(node, tiling)
             return None
@@ -68,7 +75,11 @@ class Tiles:
         if len(moving) != 1 or not syntax.path_of(array) or getattr(array, "attr", "") in ("at", "shape"):
             return None
         axis, cut, value = moving[0], parts[moving[0]], facts.value(array)
-        if not (isinstance(cut, ast.Slice) and cut.lower and cut.upper) or cut.step or value.kind not in ("array", "unknown"):
+        if (
+            not (isinstance(cut, ast.Slice) and cut.lower and cut.upper)
+            or cut.step
+            or value.kind not in ("array", "unknown")
+        ):
             return None
         width = Poly.parse(cut.upper) - Poly.parse(cut.lower)
         is_counted = steps.step == Poly.of(1) and Poly.parse(cut.lower) == width * Poly.of(str(steps.index))

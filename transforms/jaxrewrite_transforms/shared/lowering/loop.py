@@ -65,9 +65,7 @@ def lower_loop(site: Site, node: ast.For, steps: Iteration, forced_rank: int | N
     has_inner_reduction = site.marks("reduces") > reductions
     carries, peel, placeholders = _lift(work, has_inner_reduction)
     spares = Spares(site, work.body, [] if peel or loop.has_traced_bounds else carries)
-    work.body = spares.without_detours(
-        spares.run(loop.inside), loop.live | {output.value for output in work.outputs}
-    )
+    work.body = spares.without_detours(spares.run(loop.inside), loop.live | {output.value for output in work.outputs})
     carries, placeholders = [*carries, *spares.made.values()], [*placeholders, *spares.starts]
     work.unroll = spares.unroll
     if forced_rank is not None:
@@ -80,7 +78,11 @@ def lower_loop(site: Site, node: ast.For, steps: Iteration, forced_rank: int | N
     finish = [*_last_targets(loop), *(s for output in work.outputs for s in output.finish(syntax.load(output.stacked)))]
     stacked = {output.stacked for output in work.outputs}
     run = tidy.inline([*work.starts, *placeholders, *run, *finish], stacked, loop.live)
-    needs_steps |= peel or bool(work.starts or tables or tiles or tiling.outputs) or any(output.needs_steps for output in work.outputs)
+    needs_steps |= (
+        peel
+        or bool(work.starts or tables or tiles or tiling.outputs)
+        or any(output.needs_steps for output in work.outputs)
+    )
     needs_steps |= not loop.live.isdisjoint(names.binds(node.target)) or reads_fixed_position(loop)
     guard = all_of(loop.steps.has_steps(loop.outside) if needs_steps else None, inner_guard)
     if guard and needs_steps and loop.steps.step == Poly.of(1):

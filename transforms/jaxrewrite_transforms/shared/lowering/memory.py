@@ -55,10 +55,24 @@ def is_copied_at_each_step(site: Site, test: ast.expr, body: Block) -> bool:
         return False
     updates = filter(None, map(Update.in_place, body))
     tested = {syntax.text(node) for node in names.walk(test) if isinstance(node, ast.Subscript)}
-    is_flagged = any(isinstance(getattr(statement, "value", None), ast.Constant) or accumulation(statement) for statement in body)
+    is_flagged = any(
+        isinstance(getattr(statement, "value", None), ast.Constant) or accumulation(statement) for statement in body
+    )
     # At a counter, the write may yet be moved out of the loop.
-    scattered = (one for one in updates if not any(site.facts.ranges.proves(site.facts.poly(p)) for p in syntax.index_parts(one.index) if not isinstance(p, ast.Slice)))
-    return is_flagged and any(syntax.text(one.slot) in tested for one in scattered) and Fast.SKIPPED_WRITES.is_default(site)
+    scattered = (
+        one
+        for one in updates
+        if not any(
+            site.facts.ranges.proves(site.facts.poly(p))
+            for p in syntax.index_parts(one.index)
+            if not isinstance(p, ast.Slice)
+        )
+    )
+    return (
+        is_flagged
+        and any(syntax.text(one.slot) in tested for one in scattered)
+        and Fast.SKIPPED_WRITES.is_default(site)
+    )
 
 
 def spreads_over_a_table(loop: Loop) -> bool:

@@ -32,14 +32,18 @@ def lift_running_total(work: Lifting, name: str) -> None:
         return
     if first.rank and not Fast.CUMSUM_OF_ROWS.is_chosen(site):
         return
-    if None in (site.rank(first), site.rank(term) if first.rank else 0) or site.prefers("scan"):
+    if None in (site.dtype(first), site.rank(first), site.rank(term) if first.rank else 0) or site.prefers("scan"):
         return
     operator, running = found[1], site.fresh(f"running_{name}")
     made = site.definition(name)
-    is_identity = made and first.kind == "number" and syntax.literal(made[1]) == (1 if isinstance(operator, ast.Mult) else 0)
+    is_identity = (
+        made and first.kind == "number" and syntax.literal(made[1]) == (1 if isinstance(operator, ast.Mult) else 0)
+    )
 
     def finish(terms: ast.expr) -> Block:
-        options = "" if term.sure_dtype == "float" and first.kind == "number" else ", dtype=jnp.result_type(total, terms)"
+        options = (
+            "" if term.sure_dtype == "float" and first.kind == "number" else ", dtype=jnp.result_type(total, terms)"
+        )
         totals = site.expr(f"jnp.{CUMULATIVE[type(operator)]}(terms, axis=0{options})", terms=terms, total=name)
         if not is_identity or isinstance(operator, ast.Sub):
             totals = ast.BinOp(syntax.load(name), operator, totals)
@@ -61,6 +65,6 @@ def _without_cast(work: Lifting, step: ast.stmt) -> ast.stmt:
     pair, facts = syntax.assigned(step), work.facts_at(step)
     found = facts.call(pair[1]) if pair else None
     if pair and found and found.name == "asarray" and syntax.is_generated(found.node):
-        if work.loop.site.dtype(facts.value(syntax.load(pair[0]))) == "float":
+        if facts.value(syntax.load(pair[0])).dtype == "float":
             return assign(pair[0], found.args[0])
     return step

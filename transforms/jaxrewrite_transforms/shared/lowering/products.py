@@ -33,7 +33,10 @@ def with_product(work: Lifting) -> Lifting | None:
 
     def finish(stacked: ast.expr) -> Block:
         template = 'jnp.matmul(a, b, precision="highest")' if Fast.FULL_PRECISION.is_chosen(site) else "a @ b"
-        product = site.expr(template, a=weights[-1], b=stacked)
+        # In a nest the steps run along the last axis, and the two transposes cancel.
+        is_turned = site.place.loops and facts.value(sides[1]).rank
+        a, b = (site.expr("x.T", x=stacked), weights[-1]) if is_turned else (weights[-1], stacked)
+        product = site.expr(template, a=a, b=b)
         block: Block = syntax.replace(output.finish(stacked), lambda node: product if _is_sum(node) else None)
         return block
 
@@ -74,4 +77,7 @@ def _sides(work: Lifting, factors: list[Factor], facts: Facts) -> tuple[ast.expr
     if None in map(site.rank, values):
         return None
     first = others.pop(0)[1] if others[0][0] > 0 else ast.Constant(1)
-    return reduce(lambda left, one: ast.BinOp(left, ast.Mult() if one[0] > 0 else ast.Div(), one[1]), others, first), vector
+    return (
+        reduce(lambda left, one: ast.BinOp(left, ast.Mult() if one[0] > 0 else ast.Div(), one[1]), others, first),
+        vector,
+    )

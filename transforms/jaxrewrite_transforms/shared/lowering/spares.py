@@ -40,7 +40,9 @@ class Spares:
         for statement in self.body:
             copies = {new: sources.get(syntax.text(old), "") for new, old in syntax.definitions_in(statement)}
             is_copy = bool(copies) and all(copies.values())
-            sources |= copies if is_copy else {} if _writes_inside(statement) else dict.fromkeys(names.binds(statement), "")
+            sources |= (
+                copies if is_copy else {} if _writes_inside(statement) else dict.fromkeys(names.binds(statement), "")
+            )
         swapped = {name for name in self.carries if sources[name] != name and sources.get(sources[name]) == name}
         written = {syntax.text(update.array) for one in self.body if (update := _writes_inside(one))}
         return swapped if swapped & written and Fast.TWO_BUFFERS.is_chosen(self.site) else set()
