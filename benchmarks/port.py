@@ -23,7 +23,7 @@ from jaxrewrite.model import Options
 SOURCE = Path(__file__).with_name("port_kernels.py").read_text()
 CHECKED_SIZES = (5, 8, 13)
 TRACED_SIZES = (12, 24)
-ROUNDS = 5
+ROUNDS = 11
 
 
 def dominant(rng, n):

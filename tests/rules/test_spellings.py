@@ -506,7 +506,8 @@ def as_recorded(kernel, folder):
     """The rewrite after one call of size 5 has been watched."""
     path, arguments = folder / "kernel.py", folder / "arguments"
     arguments.write_bytes(pickle.dumps(kernel.arguments(5)))
-    calls = f"\n\ndef calls():\n    import pathlib, pickle\n\n    yield f, pickle.loads(pathlib.Path({str(arguments)!r}).read_bytes())\n"
+    loaded = f"pickle.loads(pathlib.Path({str(arguments)!r}).read_bytes())"
+    calls = f"\n\ndef calls():\n    import pathlib, pickle\n\n    yield f, {loaded}\n"
     path.write_text(kernel.source() + calls)
     return rewritten(path.read_text(), observations_of(path), functions=("f",)).removesuffix(calls)
 
@@ -542,6 +543,15 @@ def test_a_matrix_that_is_not_definite_keeps_the_columns_that_the_loop_finished(
     old, new = load(kernel.source(), "before").f, load(rewritten(kernel.source()), "after").f
     [a] = kernel.arguments(4)
     assert_same_behaviour(old, new, (a.at[2, 2].set(-1.0),), gradients=False, jit=False)
+
+
+def test_terms_that_end_early_are_not_stretched_after_they_are_summed():
+    body = "for i in range(len(x)):\n    x = x.at[i].add(jnp.sum(y[i : len(x)]))\nreturn x"
+    kernel = Kernel("", "x=real(n); y=real(n)", f"x, y = x.astype(float).ravel(), y.astype(float).ravel()\n{body}")
+    result = rewritten(kernel.source())
+    assert "cumsum" in result
+    with pytest.raises(AssertionError):
+        load(result).f(jnp.ones(3), jnp.ones(1))
 
 
 NEAR_MISSES = {

@@ -102,6 +102,7 @@ class Reader:
         site = self.site
         private = set(names.binds(site.statement)) - updated(site)
         require(updated(site) and private.isdisjoint(site.live | names.live_before([site.statement])))
+        require(not any(site.facts.closures_in([site.statement])))
         return list(self._block([site.statement], (), {}))
 
     def _block(self, block: Block, loops: tuple[Axis, ...], known: dict[str, ast.expr]) -> Iterator[Equation]:
@@ -162,7 +163,8 @@ class Reader:
             operator, value = ast.Sub(), signed(value)[1]
         self._is_scalar = False
         place, slices = self._entry(slot)
-        self._is_scalar = not slices
+        # NumPy also takes an array of one entry for a scalar.
+        self._is_scalar = not slices and not self.site.options.port
         entry, own = self._entry(value)
         require(len(own) <= len(slices) and isinstance(place, ast.Subscript))
         assert isinstance(place, ast.Subscript)
@@ -227,7 +229,9 @@ class Reader:
             if isinstance(part, ast.Slice):
                 size = Poly.of(f"{syntax.text(array)}.shape[{position}]" if position else f"len({syntax.text(array)})")
                 stop = Poly.parse(part.upper) if part.upper else size
-                require(not part.step)
+                # A negative bound counts from the end.
+                is_open = not stop.atoms or not is_fixed(self.site, stop.node())
+                require(not part.step and (is_open or self.site.facts.proves(stop)))
                 axis = Axis(
                     self._counter(),
                     Poly.parse(part.lower or ast.Constant(0)),
@@ -253,13 +257,18 @@ class Reader:
         for name in self._guesses.keys() - {syntax.text(as_passed(self.site, array)) for array in but}:
             self.site.rely_on(Predicate.RANK, name, value=self._guesses[name])
 
-    def _lined_up(self, entry: ast.expr, own: list[Axis], axes: Sequence[Axis]) -> ast.expr:
-        """With the counters of `axes` for its own, matched from the last as in broadcasting."""
+    def _lined_up(
+        self, entry: ast.expr, own: list[Axis], axes: Sequence[Axis], *, may_stretch: bool = False
+    ) -> ast.expr:
+        """With the counters of `axes` for its own, matched from the last. Theirs `may_stretch` from length 1."""
         for mine, theirs in zip(reversed(own), reversed(axes), strict=False):
             gap = mine.length - theirs.length
             require(
                 not gap.constant and is_fixed(self.site, gap.node()) and Poly.of(1) not in (mine.length, theirs.length)
             )
+            if self.site.facts.poly(gap) != Poly():
+                # Lengths that may differ are left for the new code to compare.
+                require(mine.counter in self.uncut and (theirs.counter in self.uncut or not may_stretch))
             if mine.counter not in self.uncut or mine.start != theirs.start:
                 self.uncut.discard(theirs.counter)
             entry = syntax.substitute(
@@ -270,7 +279,7 @@ class Reader:
     def _elementwise(self, node: ast.expr, operands: list[ast.expr]) -> Entry:
         entries = [self._entry(operand) for operand in operands]
         axes = max((own for _, own in entries), key=len)
-        new = [entry if own is axes else self._lined_up(entry, own, axes) for entry, own in entries]
+        new = [entry if own is axes else self._lined_up(entry, own, axes, may_stretch=True) for entry, own in entries]
         if isinstance(node, ast.BinOp):
             return ast.BinOp(new[0], node.op, new[1]), axes
         return (syntax.changed(node, args=new) if isinstance(node, ast.Call) else ast.UnaryOp(ast.USub(), new[0])), axes

@@ -6,7 +6,7 @@ import ast
 from collections.abc import Iterator
 from dataclasses import replace
 
-from jaxrewrite.api import Block, Poly, Predicate, Rewrite, Rule, Site, Update, assign, call, names, syntax, tidy
+from jaxrewrite.api import Block, Poly, Predicate, Rewrite, Rule, Site, Update, assign, call, names, syntax
 from jaxrewrite_transforms.loops.equations import Equation, Reader, Sum, as_passed, is_fixed
 from jaxrewrite_transforms.shared import widths
 from jaxrewrite_transforms.shared.devices import Fast

@@ -18,9 +18,9 @@ from jaxrewrite_transforms.shared.iteration import (
     list_tables,
     padding,
     positions,
+    respelling,
     segments,
     skipped_reads,
-    spaces,
     taps,
 )
 from jaxrewrite_transforms.shared.iteration.named_slices import without_named_slices
@@ -270,8 +270,8 @@ STEPS: tuple[Callable[[Site, ast.For], Normalised | None], ...] = (
     _tuple_unpacked,
     _targets_left_alone,
     _slices_written_out,
-    spaces.with_joined_indices,
-    spaces.in_order_of_the_axes,
+    respelling.with_joined_indices,
+    respelling.in_order_of_the_axes,
     dicts.rebuilt_at_each_store,
     dicts.kept_in_order,
     positions.with_scalar_positions,

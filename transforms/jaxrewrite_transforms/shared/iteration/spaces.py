@@ -8,10 +8,9 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from jaxrewrite.api import Block, Blocked, Facts, Poly, Site, Update, Value, names, syntax
+from jaxrewrite.api import Block, Blocked, Facts, Poly, Site, Update, names, syntax
 from jaxrewrite_transforms.shared.iteration.steps import Iteration, iteration_of
 
-_MOST_STATEMENTS = 8
 COUNTER = "_counter_"
 """Starts the name of a counter that the code does not have."""
 
@@ -96,7 +95,7 @@ class Triangle:
 def counted(
     site: Site, loop: ast.For, known: Mapping[str, ast.expr], around: Sequence[Axis], unnamed: str
 ) -> tuple[Axis, dict[str, ast.expr]]:
-    """Its axis, and each row that it walks as a read at the counter. `known` spells out what the loops around it set."""
+    """Its axis, and each row that it walks as a read at the counter. `known` spells out the variables set so far."""
     counters, bound = [one.counter for one in around], set(names.binds(site.statement))
     require(not loop.orelse and set(names.binds(loop.target)).isdisjoint([*names.binds(loop.body), *counters]))
     source = spelt_out(loop.iter, known, site.facts, counters)
@@ -210,93 +209,3 @@ def spelt_out(code: Any, known: Mapping[str, ast.expr], facts: Facts, counters: 
         return None
 
     return syntax.replace(syntax.substitute(code, known) if known else code, choose)
-
-
-def with_joined_indices(site: Site, loop: ast.For) -> tuple[Block, ast.stmt] | None:
-    """`x[i][j]` is then a window of `x`, as `x[i, j]` is."""
-    if not any(
-        isinstance(getattr(n, "value", None), ast.Subscript) for n in names.walk(loop) if isinstance(n, ast.Subscript)
-    ):
-        return None
-    reads = ((node, facts) for node, facts in site.facts.visit([loop]) if isinstance(node, ast.Subscript))
-    joined = {node: new for node, facts in reads if (new := spelt_out(node, {}, facts)) is not node}
-    new = syntax.replace(loop, joined.get)
-    return (site.replacing([new]), new) if joined else None
-
-
-def in_order_of_the_axes(site: Site, loop: ast.For) -> tuple[Block, ast.stmt] | None:
-    """Two loops change places where the inner one walks the earlier axis of the array that they fill or add to.
-
-    No step may read what another has written. Each entry then gets its updates in the order that it did.
-    """
-    match loop:
-        case ast.For(ast.Name(outer), _, [ast.For(ast.Name(inner), _, body, []) as second], []):
-            innermost = body
-        case _:
-            return None
-    while len(innermost) == 1 and isinstance(innermost[0], ast.For):
-        innermost = innermost[0].body
-    *steps, last = innermost
-    update, own = Update.in_place(last), set(names.binds(loop))
-    if not update or not all(isinstance(step, ast.Assign) for step in steps):
-        return None
-    array, parts = syntax.text(update.array), syntax.index_parts(update.index)
-    loops = [node for node in names.walk(loop) if isinstance(node, ast.For)]
-    with trying(site.aside()):
-        require(all((found := site.facts.call(one.iter)) and found.qualified == "range" for one in loops))
-        require(own.isdisjoint(names.reads([one.iter for one in loops])) and own & site.live == {array})
-        require(array not in names.reads([*steps, update.value, update.index]))
-        require(own & names.live_before([loop]) == {array} and {outer, inner}.isdisjoint(names.binds(body)))
-        inside = site.facts.inside(loop).inside(second)
-        axes = [Axis(counter, Poly(), Poly()) for counter in (inner, outer)]
-        places = [next((k for k, part in enumerate(parts) if one.offset_of(part) is not None), None) for one in axes]
-        is_summed = update.method == "add" and outer not in names.reads(update.index)
-        require(places[0] is not None and (is_summed or places[0] < (places[1] or 0)))
-        require(all(inside.proves(Poly.parse(parts[place])) for place in places if place is not None))
-        site.aside().require_pure([loop])
-        first = syntax.changed(second, target=loop.target, iter=loop.iter)
-        new = syntax.changed(loop, target=second.target, iter=second.iter, body=[first])
-        return site.replacing([new]), new
-    return None
-
-
-def with_forced_ranks(facts: Facts, loop: ast.For) -> Facts:
-    """A nest that stores an elementwise value in a scalar's place fails unless each `x[i]` in it is a scalar."""
-    body, counters, here = [loop], set[str](), facts
-    while len(body) == 1 and isinstance(inner := body[0], ast.For):
-        found = facts.call(inner.iter)
-        if not found or found.qualified != "range":
-            return facts
-        body, counters, here = inner.body, counters.union(names.binds(inner.target)), here.inside(inner)
-    update = Update.in_place(body[-1])
-    if len(counters) < 2 or not update or not all(map(syntax.assigned, body)) or here.value(update.slot).sure_rank != 0:
-        return facts
-    ranks: dict[str, Value] = {}
-
-    def visit(node: ast.expr, before: Block) -> None:
-        found = facts.call(node)
-        match node:
-            case ast.Subscript(ast.Name(name), index) if name in facts.bound and name not in names.binds(loop):
-                parts = syntax.index_parts(index)
-                if all(not isinstance(p, ast.Slice) and Poly.parse(p).atoms <= counters for p in parts):
-                    ranks[name] = replace(facts.bound[name], shape=(None,) * len(parts))
-            case ast.Name(name) if name in names.binds(before):
-                last = max(k for k, statement in enumerate(before) if name in names.binds(statement))
-                visit(syntax.definitions_in(before[last])[0][1], before[:last])
-            case ast.Name(name) if name in facts.bound and name not in names.binds(loop):
-                ranks[name] = replace(facts.bound[name], shape=())
-            case ast.BinOp(left, op, right) if not isinstance(op, ast.MatMult):
-                visit(left, before)
-                visit(right, before)
-            case ast.UnaryOp(_, operand):
-                visit(operand, before)
-            case _ if found and found.op.role == "elementwise":
-                for operand in found.args:
-                    visit(operand, before)
-
-    if len(body) <= _MOST_STATEMENTS:
-        visit(update.value, body[:-1])
-    is_open = [
-        name for name, value in ranks.items() if facts.bound[name].rank is None and value.kind in ("array", "unknown")
-    ]
-    return replace(facts, bound={**facts.bound, **{name: ranks[name] for name in is_open}}) if is_open else facts

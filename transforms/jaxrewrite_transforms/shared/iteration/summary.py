@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from jaxrewrite.api import Block, Facts, Site, Stage, Value, concrete_paths, names, syntax, values
-from jaxrewrite_transforms.shared.iteration.spaces import with_forced_ranks
+from jaxrewrite_transforms.shared.iteration.forced_ranks import with_forced_ranks
 from jaxrewrite_transforms.shared.iteration.steps import Iteration
 
 
@@ -25,7 +25,7 @@ class Loop:
 
     @staticmethod
     def of(site: Site, node: ast.For, steps: Iteration) -> Loop:
-        outside = with_forced_ranks(site.facts.after(steps.prelude), node)
+        outside = with_forced_ranks(site, site.facts.after(steps.prelude), node)
         live = site.live
         if site.scope.parent is None:
             live |= {name for name in names.binds(node.body) if name in outside.bound}

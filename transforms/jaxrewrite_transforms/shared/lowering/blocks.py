@@ -53,7 +53,7 @@ class Tiles:
                 and self.loop.is_invariant(node.value)
             ):
                 tiling = self._tiling(node.value, node.slice, is_sure_to_run=syntax.text(node) in always)
-                return tiling and self._read(node, tiling)
+                return self._read(node, tiling) if tiling else None
             return None
 
         new: Block = syntax.replace([self._stored(statement, body) or statement for statement in body], choose)
