@@ -424,6 +424,32 @@ TILES = family(
         """,
     ),
 )
+POOLS = family(
+    "jnp.stack(",
+    tiles_of_a_recorded_size=(
+        "x=real(2 * n + 1, 5); size=2",
+        """
+        rows, cols = x.shape[0] // size, x.shape[1] // size
+        out = jnp.zeros((rows, cols))
+        for i in range(rows):
+            for j in range(cols):
+                out = out.at[i, j].set(jnp.max(x[i * size : (i + 1) * size, j * size : (j + 1) * size]))
+        return out
+        """,
+    ),
+    overlapping_and_columns_first=(
+        "x=whole(2 * n + 1, 6)",
+        """
+        height, width = x.shape
+        out = jnp.zeros(((height - 1) // 2, width // 2))
+        for j in range(width // 2):
+            for i in range((height - 1) // 2):
+                patch = x[2 * i : 2 * i + 3, 2 * j : 2 * j + 2]
+                out = out.at[i, j].set(patch.mean())
+        return out
+        """,
+    ),
+)
 TOTALS = (
     family(
         "cumsum",
@@ -499,7 +525,7 @@ BROADCASTS = family(
         """,
     ),
 )
-KERNELS = STENCILS | TABLES | PAIRS | PRODUCTS | SOLVES | TRIANGLES | TILES | TOTALS | BROADCASTS
+KERNELS = STENCILS | TABLES | PAIRS | PRODUCTS | SOLVES | TRIANGLES | TILES | POOLS | TOTALS | BROADCASTS
 
 
 def as_recorded(kernel, folder):

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from jaxrewrite.api import Block, Blocked, PassedOver, Rewrite, Rule, Site, names, syntax, tidy
-from jaxrewrite_transforms.loops import diagonals, idle_arms, pairs, triangles
+from jaxrewrite_transforms.loops import diagonals, idle_arms, pairs, pooling, triangles
 from jaxrewrite_transforms.shared.iteration import taps
 from jaxrewrite_transforms.shared.iteration.normalise import normalised
 from jaxrewrite_transforms.shared.iteration.steps import iteration_of
@@ -53,6 +53,9 @@ def _rewritten(site: Site, loop: ast.For) -> Rewrite:
         require_no_stale_closures(site, loop)
         if block := diagonals.swept(site):
             return Rewrite(block, f"jit unrolls this loop, and {MESSAGES['scan'][1]}", form=diagonals.FORM)
+        if block := pooling.pooled(site):
+            message = "jit unrolls these loops, and their windows are small: reduce over strided slices"
+            return Rewrite(block, message, "loop-to-slices", pooling.FORM, gain=13)
         if block := triangles.flattened(site):
             message = "jit unrolls these loops, and the pairs of their triangle are independent: use jnp.triu_indices"
             return Rewrite(block, message, "loop-to-vmap", triangles.FORM, gain=13)

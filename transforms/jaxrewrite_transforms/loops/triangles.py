@@ -93,7 +93,7 @@ def _is_elementwise(site: Site, axes: list[Axis], body: Block) -> bool:
     """Whether it runs as it stands with arrays for its counters. Past an end, a gather would drop a gradient."""
     facts, varying = site.facts, {*(axis.counter for axis in axes), *names.binds(body)}
     for axis in axes:
-        facts = facts.in_step(ast.For(syntax.load(axis.counter), call("range", axis.start, axis.stop), [], []))
+        facts = axis.entered(facts)
 
     def holds(node: ast.expr) -> bool:
         found, value = facts.call(node), facts.value(node)

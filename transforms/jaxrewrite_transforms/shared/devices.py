@@ -52,6 +52,12 @@ class Fast(Enum):
         Default(True, "a diagonal is computed at once, and a row one cell at a time"),
         _unmeasured(True, "each step of a scan launches a kernel, and there are far fewer"),
     )
+    STRIDED_SLICES = (
+        "strided slices",
+        "a window at a time",
+        Default(True, "a reduction over a short last axis does not use vector instructions"),
+        _unmeasured(False, "the compiler chooses the layout there"),
+    )
     SKIPPED_WRITES = (
         "cond",
         "where",

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from jaxrewrite.api import Block, Blocked, Facts, Poly, Site, Update, names, syntax
+from jaxrewrite.api import Block, Blocked, Facts, Poly, Site, Update, call, names, syntax
 from jaxrewrite_transforms.shared.iteration.steps import Iteration, iteration_of
 
 COUNTER = "_counter_"
@@ -47,6 +47,9 @@ class Axis:
     @property
     def depends_on(self) -> frozenset[str]:
         return names.reads([self.start.node(), self.stop.node()])
+
+    def entered(self, facts: Facts) -> Facts:
+        return facts.in_step(ast.For(syntax.load(self.counter), call("range", self.start, self.stop), [], []))
 
     def has_steps(self, facts: Facts) -> ast.expr | None:
         return Iteration(self.start, self.stop).has_steps(facts)
