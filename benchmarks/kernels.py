@@ -29,7 +29,8 @@ PLOTTED = {"blur": (6, 8, 11, 16, 22, 64, 256, 1024), "follow": (10, 40, 160, 64
 
 
 def rewritten(names):
-    calls = f"import kernel_set as k\nfor name in {names!r}: getattr(k, name)(*k.INPUTS[name][1](7))"
+    # A loop that runs once for a few steps is not worth compiling, and would be left alone.
+    calls = f"import kernel_set as k\nfor name in {names!r} * 2: getattr(k, name)(*k.INPUTS[name][1](7))"
     result = jaxrewrite.rewrite(
         PATH.read_text(),
         jaxrewrite.Options(functions=tuple(names)),

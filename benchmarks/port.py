@@ -23,7 +23,7 @@ from jaxrewrite.model import Options
 SOURCE = Path(__file__).with_name("port_kernels.py").read_text()
 CHECKED_SIZES = (5, 8, 13)
 TRACED_SIZES = (12, 24)
-ROUNDS = 11
+ROUNDS = 7
 
 
 def dominant(rng, n):
@@ -122,6 +122,12 @@ def seconds(function, args):
     return time.perf_counter() - start
 
 
+def steady_seconds(function, args):
+    """The second of two calls. The first wakes its threads, and waits for those of the contender before it to rest."""
+    seconds(function, args)
+    return seconds(function, args)
+
+
 def by_hand(name, original, args):
     """The port by hand, if there is one, once it has given the original's result or an array that that changed."""
     if not (function := getattr(port_by_hand, name, None)):
@@ -171,7 +177,7 @@ def main():
         args = arguments(name, INPUTS[name][0])
         first = seconds(new[name], args)
         contenders = [old[name], new[name], *by_hand(name, old[name], args)]
-        rounds = [[seconds(function, args) for function in contenders] for _ in range(ROUNDS)]
+        rounds = [[steady_seconds(function, args) for function in contenders] for _ in range(ROUNDS)]
         before, after, *best = map(median, zip(*rounds, strict=True))
         gains.append(before / after)
         lags += [after / time for time in best]
@@ -179,7 +185,7 @@ def main():
         times = f"NumPy {before * 1e3:8.1f} ms   JAX {after * 1e3:8.1f} ms   by hand {hand}   first call {first:5.2f} s"
         print(f"{name:20} {times}   {gains[-1]:7.2f}x{'   NumPy is faster' * (gains[-1] < 1)}", flush=True)
     speed = f"; {geometric_mean(gains):.1f}x NumPy's speed (geometric mean)" if gains else ""
-    speed += f"; {geometric_mean(lags):.1f}x the time of {len(lags)} ports by hand" if lags else ""
+    speed += f"; {geometric_mean(lags):.2f}x the time of {len(lags)} ports by hand" if lags else ""
     print(f"{good} of {len(options.names)} port, agree and have traces of fixed size{speed}")
     return int(good < len(options.names))
 
