@@ -48,7 +48,7 @@ def _with_mirrors_as_copies(equations: list[Equation]) -> list[Equation]:
     """Where one value is stored twice in an array, the second store reads the first."""
     result = equations[:1]
     for last, one in pairwise(equations):
-        is_same = one.axes == last.axes and one.array == last.array and syntax.same(one.value, last.value)
+        is_same = one.array == last.array and one.has_value_of(last)
         is_copy = is_same and not (one.operator or last.operator) and one.array not in names.reads(one.value)
         result.append(replace(one, value=last.slot) if is_copy else one)
     return result

@@ -73,6 +73,21 @@ class Equation:
     def axes(self) -> tuple[Axis, ...]:
         return *self.loops, *self.slices
 
+    def has_value_of(self, other: Equation) -> bool:
+        """Whatever the counters of their sums are called."""
+        mine, theirs = (
+            [node.id for node in names.walk(one.value) if isinstance(node, ast.Name) and node.id.startswith(COUNTER)]
+            for one in (self, other)
+        )
+        renames = dict(zip(mine, theirs, strict=False))
+
+        def choose(node: ast.AST) -> ast.AST | None:
+            return syntax.changed(node, id=renames.get(node.id, node.id)) if isinstance(node, ast.Name) else None
+
+        is_alike = self.axes == other.axes and len(set(mine)) == len(set(theirs))
+        is_private = all(renames.get(axis.counter, axis.counter) == axis.counter for axis in self.axes)
+        return is_alike and is_private and syntax.same(syntax.replace(self.value, choose), other.value)
+
     def summed(self) -> Equation:
         """With the loops that only add to one slot as sums."""
         kept, value = [axis for axis in self.loops if axis.counter in names.reads(self.slot)], self.value

@@ -41,14 +41,17 @@ def pooled(site: Site) -> Block | None:
         for axis in axes:
             inside = axis.entered(inside)
         offsets = [site.fresh(f"d{axis.counter}") for axis in axes]
-        strides = [_strided(site, inside, window, k, axis, offsets[k]) for k, axis in enumerate(axes)]
+        (rows, height), (cols, width) = (_strided(site, inside, window, k, axes[k], offsets[k]) for k in range(2))
         require(site.rank(array) == site.rank(site.facts.value(update.array)) == 2)
         if not Fast.STRIDED_SLICES.is_chosen(site):
             raise Unfit
         stacked = site.expr(
             "jnp.stack([x[rows, cols] for di in range(height) for dj in range(width)])",
             x=window.value,
-            **dict(zip(("rows", "height", "cols", "width"), (*strides[0], *strides[1]), strict=True)),
+            rows=rows,
+            cols=cols,
+            height=height,
+            width=width,
             di=offsets[0],
             dj=offsets[1],
         )

@@ -153,7 +153,7 @@ def _factorised(reader: Reader, equations: list[Equation]) -> Block:
     _require_floats(site, name)
     reader.assert_guessed_ranks()
     site.rely_on(Predicate.REAL, as_passed(site, syntax.load(source)))
-    target, factor = _leading(site, name, outer.stop, 2), site.fresh("factor")
+    target, factor = _leading(site, name, outer.stop, 2), site.fresh("factor", "lower_factor")
     kept = site.expr("jnp.where(jnp.tri(n, dtype=bool), factor, x)", n=outer.stop, factor=factor, x=target)
     store = Update(syntax.load(name), getattr(target, "slice", ast.Slice()), "set", kept).node()
     # LAPACK gives NaN everywhere for a matrix that is not positive definite, and the loop only from some column on.

@@ -24,6 +24,8 @@ def lift_running_total(work: Lifting, name: str) -> None:
     output = next((one for one in work.outputs if one.value == value), None)
     if not found or not output or found[0] != name or name in names.reads(found[2]) or work.loop.steps.reverse:
         return
+    if work.loop.is_invariant(found[2]):
+        return
     term = work.facts_at(step).value(found[2])
     if type(found[1]) not in CUMULATIVE or not first.numeric or first.dtype not in ("int", "float") or output.reduces:
         return

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import takewhile
 
 from jaxrewrite.api import Block, Facts, Site, Update, Value, assign, names, syntax
 from jaxrewrite_transforms.shared.devices import Fast
@@ -96,7 +97,7 @@ class Spares:
             return [*named, syntax.changed(statement, value=new)]
         aliases = self._aliases(name)
         fields = aliases.intersection(self.carries)
-        if len(fields) != 1 or not self._reads_neighbours(aliases, update):
+        if len(fields) != 1 or not self._reads_neighbours(aliases, statement, update):
             return None
         carry, array = min(fields), facts.value(update.array)
         others = [one for one in self._assignments_to(aliases) if one is not statement and not _is_copy(one, aliases)]
@@ -160,8 +161,10 @@ class Spares:
         simple = (n for n in names.walk_scope(self.body) if isinstance(n, ast.stmt) and not isinstance(n, ast.If))
         return [statement for statement in simple if not aliases.isdisjoint(names.binds(statement))]
 
-    def _reads_neighbours(self, aliases: set[str], update: Update) -> bool:
-        reads = (node for node in names.walk_scope(self.body) if isinstance(node, ast.Subscript))
+    def _reads_neighbours(self, aliases: set[str], statement: ast.stmt, update: Update) -> bool:
+        """Of the array as it was before the update. A read of the new one does not keep it from being made in place."""
+        earlier = takewhile(lambda node: node is not statement, names.walk_scope(self.body))
+        reads = (node for node in (*earlier, *names.walk(statement)) if isinstance(node, ast.Subscript))
         windows = (node.slice for node in reads if syntax.path_of(node.value) in aliases)
         return any(
             all(isinstance(part, ast.Slice) for part in syntax.index_parts(window))
