@@ -246,3 +246,14 @@ def test_costly_rows_are_mapped_and_the_last_for_each_position_wins():
             return out
         """
     assert "vmap" in fixed(text)
+
+
+def test_a_script_is_not_left_with_a_whole_array_in_a_variable_of_the_step():
+    text = """
+        xs, out = jnp.arange(20.0), jnp.zeros(20)
+        for j in range(20):
+            t = xs[j] * 2
+            out = out.at[j].set(t * t + 1)
+        """
+    new = rewritten(source(text))
+    assert "for j" not in new and jnp.ndim(getattr(load(new), "t", 0)) == 0

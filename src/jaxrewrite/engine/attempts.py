@@ -139,7 +139,10 @@ def _is_left_without_jit(done: Attempt) -> bool:
     lines = (finding.line for finding, _ in done.session.fixed)
     steps = [count for line in lines if (count := scope.run.step_count(line)) is not None]
     is_short = bool(steps) and max(steps) <= _FEW_STEPS
-    return scope.summary.heat.is_measured and (scope.run.eager_calls > 1 or is_short)
+    heat = scope.summary.heat
+    # In a file that the user has named, a run that spends little there may only be a test.
+    is_telling = heat.is_measured if done.session.options.quiet else heat.is_hot(scope.body)
+    return is_telling and (scope.run.eager_calls > 1 or is_short)
 
 
 def fault_in(scope: Scope, error: Exception) -> Refusal:

@@ -1,158 +1,113 @@
-"""Turn a nest of loops that sums products into `jnp.einsum`."""
+"""Turn loops that sum products or prefixes into `@`, `jnp.einsum` or `jnp.cumsum`, if their dependences allow it."""
 
 from __future__ import annotations
 
 import ast
-import string
+from dataclasses import replace
+from itertools import combinations_with_replacement, pairwise
 
-from jaxrewrite.api import Predicate, Rewrite, Rule, Site, Update, assign, call, names, syntax, tidy
+from jaxrewrite.api import Poly, Rewrite, Rule, Site, names, syntax, tidy
+from jaxrewrite_transforms.loops.contractions import Writer, holds_sums, reads_in
+from jaxrewrite_transforms.loops.equations import Equation, Reader, Sum
 from jaxrewrite_transforms.shared import widths
+from jaxrewrite_transforms.shared.iteration.spaces import Axis, Triangle, require, trying
 from jaxrewrite_transforms.shared.iteration.worth import may_compute, require_worthwhile
-from jaxrewrite_transforms.shared.predication.arms import accumulation
 
 
 def rewrite_contraction(site: Site) -> Rewrite | None:
     loop = site.statement
     assert isinstance(loop, ast.For)
-    nest = _nest(loop, site)
-    if nest is None:
-        return None
-    sizes, update = nest
-    operands = _factors(update.value)
-    axes = [_axes(operand.slice, sizes) if isinstance(operand, ast.Subscript) else None for operand in operands]
-    target, bound = _axes(update.index, sizes), set(names.binds(loop))
-    if (
-        len(operands) < 2
-        or not all(axes)
-        or not target
-        or len(set(target)) < len(target)
-        or not bound.isdisjoint(site.live - names.reads(update.array))
-    ):
-        return None
-    arrays = [operand.value for operand in operands if isinstance(operand, ast.Subscript)]
-    used = {index for own in axes for index in own or ()}
-    if used != set(sizes) or used == set(target) or not bound.isdisjoint(names.reads([*arrays, *sizes.values()])):
-        return None
-    facts, result = site.facts, site.facts.value(update.array)
-    # A scalar slot makes every factor a scalar, which fixes the rank of each operand.
-    if site.rank(result) != len(target) or site.dtype(result) != "float" or site.prefers("general"):
-        return None
-    if any(facts.value(array).kind not in ("array", "unknown") for array in arrays) or any(
-        map(facts.traced, sizes.values())
-    ):
-        return None
-    if not all(facts.ranges.proves(facts.poly(size)) for size in sizes.values()):
-        return None
-    require_worthwhile(site, loop)
-
-    spanned = {
-        index
-        for array, own in zip([*arrays, update.array], [*axes, target], strict=True)
-        for axis, index in enumerate(own or ())
-        if facts.value(array).size(axis) == facts.poly(sizes[index])
-    }
-    if not any(facts.value(array).sure_dtype == "float" for array in arrays):
-        if widths.has_short_numbers(site):
-            return None
-        site.rely_on(Predicate.WIDE, arrays[0])  # The loop's products of narrow integers wrap around.
-
-    def cuts(array: ast.expr, own: list[str]) -> list[ast.expr]:
-        whole = [facts.value(array).size(axis) == facts.poly(sizes[index]) for axis, index in enumerate(own)]
-        for axis in (axis for axis, full in enumerate(whole) if not full):
-            # einsum raises for an operand that is too short beside one that has the whole length.
-            if own[axis] in spanned:
-                site.rely_on(Predicate.LONG_ENOUGH, array)
-            else:
-                site.rely_on(Predicate.HAS_ENTRIES, array, sizes[own[axis]], value=axis)
-        return [ast.Slice(None, None if full else sizes[index]) for full, index in zip(whole, own, strict=True)]
-
-    letters = {index: index if len(index) == 1 else "" for index in sizes}
-    spare = (letter for letter in string.ascii_lowercase if letter not in sizes)
-    letters = {
-        index: letter if letter in string.ascii_letters and letter else next(spare) for index, letter in letters.items()
-    }
-    spec = ",".join("".join(letters[i] for i in own or ()) for own in axes) + "->" + "".join(letters[i] for i in target)
-    held = {a: a if facts.value(a).numeric else site.expr("jnp.asarray(x)", x=a) for a in arrays}
-    sliced = [syntax.subscript(held[array], cuts(array, own or [])) for array, own in zip(arrays, axes, strict=True)]
-    name, product = syntax.text(update.array), site.fresh("product")
-    # A GPU would otherwise round the factors to 10 bits.
-    summed = call(
-        site.expr("jnp.einsum"),
-        ast.Constant(spec),
-        sliced,
-        precision=ast.Constant("highest"),
-        preferred_element_type=site.expr("x.dtype", x=name),
-    )
-    region = cuts(update.array, target)
-    stored = Update(
-        update.array,
-        ast.Slice() if all(map(syntax.is_full_slice, region)) else syntax.join_index(region),
-        update.method,
-        syntax.load(product),
-    )
-    block = tidy.inline([assign(product, summed), assign(name, stored.node())], [product])
-    return Rewrite(
-        site.replacing(block),
-        "jit unrolls this nest of loops, and it sums products: use jnp.einsum",
-        form="einsum",
-        gain=20,
-    )
+    with trying(site):
+        reader = Reader(site)
+        equations = _with_mirrors_as_copies(reader.equations())
+        sums = [total for one in equations for node in names.walk(one.summed().value) if (total := Sum.of(node))]
+        # A single loop over whole rows is broadcast like any other.
+        is_nest = any(isinstance(node, ast.For | ast.comprehension) for node in names.walk(loop.body))
+        spans = [*(total.axis for total in sums), *(axis for one in equations for axis in one.slices)]
+        require(sums and (is_nest or any(axis.depends_on.intersection(names.binds(loop.target)) for axis in spans)))
+        require(all(_may_run_apart(site, *pair) for pair in combinations_with_replacement(equations, 2)))
+        require_worthwhile(site, loop)
+        site.require_pure([loop])
+        reader.assert_guessed_ranks()
+        writer = Writer(site, reader.uncut)
+        block = [
+            statement
+            for equation in _with_masked_stores_joined(site, equations)
+            for statement in writer.stored(equation)
+        ]
+        require(not widths.has_short_floats(site) and not site.prefers("general"))
+        block = tidy.inline([*writer.checks.values(), *block], writer.masks.values())
+        form, advice = (
+            ("cumsum", "prefixes: use jnp.cumsum") if writer.runs else ("einsum", "products: use @ or jnp.einsum")
+        )
+        return Rewrite(site.replacing(block), f"jit unrolls this loop, and it sums {advice}", form=form, gain=20)
+    return None
 
 
-def _nest(loop: ast.For, site: Site) -> tuple[dict[str, ast.expr], Update] | None:
-    """The size of each counter, and the update at the centre. `total = 0; for ...; x.at[].set(total)` is one update."""
-    sizes: dict[str, ast.expr] = {}
-    body: list[ast.stmt] = [loop]
-    store: Update | None = None
-    while True:
-        match body:
-            case [ast.For(ast.Name(index), ast.Call(function, [size], []), inner, [])] if (
-                site.facts.qualified(function) == "range" and index not in sizes
+def _with_mirrors_as_copies(equations: list[Equation]) -> list[Equation]:
+    """Where one value is stored twice in an array, the second store reads the first."""
+    result = equations[:1]
+    for last, one in pairwise(equations):
+        is_same = one.array == last.array and one.has_value_of(last)
+        is_copy = is_same and not (one.operator or last.operator) and one.array not in names.reads(one.value)
+        result.append(replace(one, value=last.slot) if is_copy else one)
+    return result
+
+
+def _with_masked_stores_joined(site: Site, equations: list[Equation]) -> list[Equation]:
+    """An update of a triangle sets it, and several in a row set it once."""
+    result: list[Equation] = []
+    for written in equations:
+        one = written.summed()
+        if not one.operator or not Triangle.of(one.axes):
+            result.append(written)
+            continue
+        require(holds_sums(site, one))
+        last = result[-1] if result and result[-1].loops == one.loops and not result[-1].operator else None
+        if last and [(a.start, a.stop) for a in last.slices] == [(a.start, a.stop) for a in one.slices]:
+            counters = {mine.counter: theirs.counter for mine, theirs in zip(last.slices, one.slices, strict=True)}
+            if syntax.same(syntax.substitute(last.slot, counters), one.slot) and one.array not in names.reads(
+                one.value
             ):
-                sizes[index], body = size, inner
-            case [ast.Assign([ast.Name(total)], zero), ast.For() as inner_loop, last] if (
-                syntax.literal(zero) == 0 and not store
-            ):
-                store, body = Update.in_place(last), [inner_loop]
-                if (
-                    not store
-                    or syntax.path_of(store.value) != total
-                    or store.method not in ("set", "add")
-                    or set(sizes) != names.reads(store.index)
-                ):
-                    return None
-            case [last] if store:
-                found = accumulation(last)
-                adds = found and found[0] == syntax.path_of(store.value) and isinstance(found[1], ast.Add)
-                return (
-                    (sizes, Update(store.array, store.index, store.method, found[2]))
-                    if found and adds and not store.keywords
-                    else None
-                )
-            case [last]:
-                update = Update.in_place(last)
-                return (sizes, update) if update and update.method == "add" and not update.keywords else None
-            case _:
-                return None
+                value = ast.BinOp(syntax.substitute(last.value, counters), one.operator, one.value)
+                result[-1] = replace(one, operator=None, value=value)
+                continue
+        result.append(replace(one, operator=None, value=ast.BinOp(one.slot, one.operator, one.value)))
+    return result
 
 
-def _factors(node: ast.expr) -> list[ast.expr]:
-    return (
-        [*_factors(node.left), *_factors(node.right)]
-        if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mult)
-        else [node]
-    )
+def _may_run_apart(site: Site, first: Equation, second: Equation) -> bool:
+    """Whether all steps of the first can come before all of the second: those that share an entry are the same step."""
+    shared = [axis for axis, other in zip(first.loops, second.loops, strict=False) if axis is other]
+    for writer, user in ((first, second), (second, first)):
+        others = [node for node in reads_in(user.value) if syntax.path_of(node.value) == writer.array]
+        for other in [*others, *([user.slot] if user is not writer and user.array == writer.array else [])]:
+            mine, theirs = syntax.index_parts(writer.slot.slice), syntax.index_parts(other.slice)
+            tied = [part for part, twin in zip(mine, theirs, strict=True) if Poly.parse(part) == Poly.parse(twin)]
+            if not all(any(axis.offset_of(part) is not None for part in tied) for axis in shared):
+                if not _are_mirrored(site, shared, (writer, writer.slot), (user, other)):
+                    return False
+    return True
 
 
-def _axes(index: ast.expr, sizes: dict[str, ast.expr]) -> list[str] | None:
-    parts = [syntax.text(part) for part in syntax.index_parts(index)]
-    return parts if all(part in sizes for part in parts) else None
+def _are_mirrored(site: Site, shared: list[Axis], *accesses: tuple[Equation, ast.Subscript]) -> bool:
+    """Whether they lie on opposite sides of the diagonal, and so meet only there, where the counters agree."""
+    sides = set()
+    for equation, access in accesses:
+        triangle, parts = Triangle.of(equation.axes), list(map(syntax.path_of, syntax.index_parts(access.slice)))
+        if not triangle or len(equation.axes) != 2 or shared[0] is not triangle.outer or not triangle.is_one_sided:
+            return False
+        if set(parts) != {axis.counter for axis in equation.axes} or len(parts) != 2:
+            return False
+        sides.add(triangle.is_lower == (parts[0] == triangle.outer.counter))
+    return len(sides) == 2
 
 
 RULE = Rule(
     name="loop-to-einsum",
-    summary="A nest of loops that sums products becomes `jnp.einsum`.",
-    explanation="It asks for full precision, because on a GPU a float32 product otherwise rounds its factors.",
+    summary="Loops that sum products become `@` or `jnp.einsum`, and a sum of each prefix becomes `jnp.cumsum`.",
+    explanation="Where the loops fill a triangle, the whole product is computed and masked. Unless the code was seen "
+    "to run on a CPU, it asks for full precision, because on a GPU a float32 product otherwise rounds its factors.",
     example="""
         import jax.numpy as jnp
 

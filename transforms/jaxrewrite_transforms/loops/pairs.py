@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 from jaxrewrite.api import Block, Facts, Poly, Predicate, Site, Update, names, syntax
 from jaxrewrite_transforms.shared.devices import Fast
+from jaxrewrite_transforms.shared.subexpressions import factors_of, signed
 
 _EVEN = ("abs", "absolute", "square", "norm", "cos", "cosh")
 _ODD = ("sum", "mean", "sign", "sin", "tanh", "sinh", "round", "rint")
@@ -63,7 +64,8 @@ class _Mirror:
         ends: dict[str, dict[str, tuple[int, ast.expr]]] = {}
         for statement in block:
             if update := Update.in_place(statement):
-                sign, term = _signed(syntax.substitute(update.value, known), update.method)
+                sign, term = signed(syntax.substitute(update.value, known))
+                sign *= {"add": 1, "subtract": -1}.get(update.method, 0)
                 own, end = ends.setdefault(syntax.text(update.array), {}), syntax.text(update.index)
                 if not sign or update.keywords or end in own or end not in (self.i, self.j):
                     return None
@@ -98,8 +100,8 @@ class _Mirror:
 
     def _relation(self, left: ast.expr, right: ast.expr) -> int:
         """1 if exchanging the counters turns `left` into `right`, -1 if into its negative, and else 0."""
-        sign, rest = 1, _factors(right)
-        for power, factor in _factors(left):
+        sign, rest = 1, factors_of(right)
+        for power, factor in factors_of(left):
             swapped = self._swapped(factor)
             match = next((one for one in rest if one[0] == power and syntax.same(one[1], swapped)), None)
             if match is None:
@@ -142,22 +144,3 @@ class _Mirror:
         if any(other != 1 for other in others):
             return 0
         return abs(first) if call.name in _EVEN else first if call.name in _ODD else int(first == 1)
-
-
-def _signed(term: ast.expr, method: str) -> tuple[int, ast.expr]:
-    sign = {"add": 1, "subtract": -1}.get(method, 0)
-    match term:
-        case ast.UnaryOp(ast.USub(), operand):
-            inner, rest = _signed(operand, "add")
-            return -sign * inner, rest
-        case ast.BinOp(left, ast.Mult() | ast.Div()):
-            inner, rest = _signed(left, "add")
-            return sign * inner, syntax.changed(term, left=rest)
-    return sign, term
-
-
-def _factors(node: ast.expr, power: int = 1) -> list[tuple[int, ast.expr]]:
-    """Each with 1 if it multiplies, and -1 if it divides."""
-    if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mult | ast.Div):
-        return [*_factors(node.left, power), *_factors(node.right, power if isinstance(node.op, ast.Mult) else -power)]
-    return [(power, node)]

@@ -11,6 +11,7 @@ from jaxrewrite_transforms.searches.libraries import TORCH
 from jaxrewrite_transforms.searches.paths import Paths
 from jaxrewrite_transforms.shared.iteration.steps import Input
 from jaxrewrite_transforms.shared.iteration.summary import Loop
+from jaxrewrite_transforms.shared.lowering.empty_loops import WithoutSteps, guard_for
 from jaxrewrite_transforms.shared.lowering.whole_arrays import NotElementwise, WholeArrays
 
 ROW_REDUCTIONS = {"max": "amax", "min": "amin", "amax": "amax", "amin": "amin"}
@@ -40,7 +41,6 @@ class _WholeTensors(WholeArrays):
         site = self.loop.site
         if isinstance(node, ast.Subscript) and self._varies(node.value) and syntax.integer(node.slice) is not None:
             self.reduced.add(node)
-            self.needs_steps = True
             return site.expr("rows[:, k]", rows=self._expression(node.value, facts), k=node.slice)
         if not isinstance(node, ast.Call) or not isinstance(node.func, ast.Attribute) or not self._varies(node):
             return super()._expression(node, facts)
@@ -58,7 +58,6 @@ class _WholeTensors(WholeArrays):
             result: ast.expr = syntax.replace(node, {operand: whole}.get)
             return result
         self.reduced.add(node)
-        self.needs_steps = True
         rows = site.expr("x.unsqueeze(-1).flatten(1)", x=whole)
         return site.expr("rows.norm(2, 1)" if name == "norm" else f"rows.{ROW_REDUCTIONS[name]}(1)", rows=rows)
 
@@ -77,7 +76,8 @@ def tensor_hits(loop: Loop, paths: Paths, hits: str) -> tuple[Block, ast.expr | 
         block = direct.run(body, list(loop.steps.inputs), [hits])
     except NotElementwise:
         raise Blocked(test, f"{quoted(test)} is not elementwise") from None
-    guard = loop.steps.has_steps(loop.outside) if direct.needs_steps else None
+    # Reducing a row needs a row.
+    guard, block = guard_for(loop, [], block, WithoutSteps(bool(direct.reduced)))
     return list(loop.steps.prelude), guard, tidy.inline(block, renames.values(), [hits])
 
 

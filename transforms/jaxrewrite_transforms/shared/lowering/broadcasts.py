@@ -46,7 +46,8 @@ class Broadcast(WholeArrays):
     def _rank(self, node: ast.expr, facts: Facts) -> int:
         value = facts.value(node)
         rank = self.site.rank(value)
-        if rank is None or value.kind not in ("array", "number", "numpy") or value.ragged:
+        is_numeric = value.numeric or (value.kind == "unknown" and not self._varies(node))
+        if rank is None or not is_numeric or value.ragged:
             raise NotElementwise
         return rank
 
@@ -110,12 +111,7 @@ class Broadcast(WholeArrays):
         )
         if not is_basic or self._varies(node.slice) or not self._rank(node.value, facts):
             raise NotElementwise
-        self.needs_steps |= self._may_be_empty_with_the_loop(node.value, facts)
         return syntax.subscript(self._expression(node.value, facts), parts if self.is_last else [ast.Slice(), *parts])
-
-    def _may_be_empty_with_the_loop(self, node: ast.expr, facts: Facts) -> bool:
-        span = self.loop.outside.poly(self.loop.steps.stop - self.loop.steps.start)
-        return any(not (size and span) or bool(size.atoms & span.atoms) for size in facts.value(node).sizes() or ())
 
     def _lookup(self, node: ast.Subscript, facts: Facts) -> ast.expr:
         rank = self._rank(node, facts)
@@ -130,13 +126,7 @@ class Broadcast(WholeArrays):
                 raise NotElementwise
         if array.kind != "array" or not self._is_readable(node.value, facts):
             raise NotElementwise
-        self.needs_steps |= not self._has_the_loops_length(node.value, len(parts), facts)
         return self._placed(syntax.subscript(node.value, [self._expression(p, facts) for p in parts]), 0, rank)
-
-    def _has_the_loops_length(self, array: ast.expr, axes: int, facts: Facts) -> bool:
-        """Then an empty loop gathers nothing from nothing, which JAX allows."""
-        steps = self.loop.steps
-        return axes == 1 and facts.value(array).size() == self.loop.outside.poly(steps.stop - steps.start)
 
     def _call(self, found: LibraryCall, facts: Facts) -> ast.expr:
         if found.name in ("dot", "matmul") and len(found.args) == 2 and not found.node.keywords:
@@ -151,12 +141,6 @@ class Broadcast(WholeArrays):
         if not rank or not (is_reduction or (found.name in _ALONG_AN_AXIS and len(options) == (found.name == "roll"))):
             raise NotElementwise
         self.reduces |= is_reduction
-        self.needs_steps |= (
-            is_reduction
-            and found.op.identity in ("", "jnp.inf", "-jnp.inf")
-            and found.name != "norm"
-            and self._may_be_empty_with_the_loop(operand, facts)
-        )
         keywords = [item for item in found.node.keywords if item.arg != "axis"]
         new = found.with_args([whole, *options])
         return syntax.changed(new, keywords=[ast.keyword("axis", self._axis(found, rank)), *keywords])

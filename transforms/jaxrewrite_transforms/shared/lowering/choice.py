@@ -10,7 +10,7 @@ from jaxrewrite.api import MUTATORS, Block, Blocked, PassedOver, Poly, Predicate
 from jaxrewrite_transforms.shared.devices import Fast
 from jaxrewrite_transforms.shared.iteration.steps import Input
 from jaxrewrite_transforms.shared.iteration.summary import Loop
-from jaxrewrite_transforms.shared.lowering import forms, keys, memory
+from jaxrewrite_transforms.shared.lowering import forms, keys, memory, products
 from jaxrewrite_transforms.shared.lowering.broadcasts import Broadcast
 from jaxrewrite_transforms.shared.lowering.inputs import Extraction, with_user_names
 from jaxrewrite_transforms.shared.lowering.layers import Layers
@@ -88,6 +88,11 @@ def _calls_the_project(loop: Loop) -> bool:
 
 def _on_whole_arrays(work: Lifting, inputs: list[Input]) -> Block | None:
     site, values = work.loop.site, [output.value for output in work.outputs]
+    with suppress(NotElementwise), site.tentatively():
+        if not (product := products.with_product(work)) or not (found := _on_whole_arrays(product, inputs)):
+            raise NotElementwise
+        work.outputs = product.outputs
+        return found
     for direct in _ways_to_broadcast(work):
         with suppress(NotElementwise), site.tentatively():
             body = direct.run(work.body, inputs, values)
@@ -99,7 +104,13 @@ def _on_whole_arrays(work: Lifting, inputs: list[Input]) -> Block | None:
             if site.prefers("vmap"):
                 return None
             results = [assign(output.stacked, output.value) for output in work.outputs]
-            block = tidy.inline([*body, *results], set(values) - site.scope.locals, names.binds(results), width=400)
+            # In a script, a variable of the step would be left holding the values of all steps.
+            own = () if site.scope.parent else set(names.binds(body)) & site.scope.locals - set(names.binds(results))
+            renames = {name: site.fresh(f"all_{name}") for name in sorted(own)}
+            body, results = syntax.substitute(body, renames), syntax.substitute(results, renames)
+            block = tidy.inline(
+                [*body, *results], {*values, *renames.values()} - site.scope.locals, names.binds(results), width=400
+            )
             return _as_new_arrays(work, block)
     return None
 

@@ -114,8 +114,11 @@ def _fails_to_trace(loop: Loop, functions: list[names.Function]) -> bool:
     """Whether a step could fail on an array that is empty because the loop is."""
     own = {node.arg for node in names.walk(functions) if isinstance(node, ast.arg)} | loop.varying
     for node in names.walk(functions):
-        if isinstance(node, ast.Assert) or getattr(node, "attr", "").startswith(("dynamic_", "delete")):
+        if isinstance(node, ast.Assert) or getattr(node, "attr", "").startswith(("dynamic_slice", "delete")):
             return True
+        if isinstance(node, ast.Call) and getattr(node.func, "attr", "").startswith("dynamic_"):
+            if not own.isdisjoint(names.reads(node.args[1 + ("update" in syntax.text(node.func)) :])):
+                return True
         if isinstance(node, ast.Subscript) and not own.isdisjoint(names.reads(node.slice)):
             size = loop.outside.value(node.value).size() if syntax.path_of(node.value) else None
             is_filled = not isinstance(node.slice, ast.Tuple) and size and loop.outside.ranges.proves(size - 1)

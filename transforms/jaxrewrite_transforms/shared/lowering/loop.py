@@ -14,6 +14,7 @@ from jaxrewrite_transforms.shared.lowering import blocks, index_arithmetic, memo
 from jaxrewrite_transforms.shared.lowering.carries import carried, changes_type, require_fixed_shapes
 from jaxrewrite_transforms.shared.lowering.choice import in_best_form
 from jaxrewrite_transforms.shared.lowering.empty_loops import WithoutSteps, guard_for
+from jaxrewrite_transforms.shared.lowering.extremes import lift_extreme
 from jaxrewrite_transforms.shared.lowering.legality import require_separable
 from jaxrewrite_transforms.shared.lowering.linear import lift_linear_recurrence
 from jaxrewrite_transforms.shared.lowering.outputs import Lifting
@@ -48,26 +49,25 @@ def lower_loop(site: Site, node: ast.For, steps: Iteration, forced_rank: int | N
         inside=loop.inside.binding({name: replace(value, shape=()) for name, value in table_values.items()}),
         varying=loop.varying.union(table_values),
     )
-    body, tiles = blocks.tiled(loop, body)
+    tiling = blocks.Tiles(loop)
+    body, tiles = tiling.run(body), tiling.inputs
     rows = {syntax.text(one.target): row for one, row in tiles.items()}
     loop = replace(loop, inside=loop.inside.binding(rows), varying=loop.varying.union(rows))
     body = index_arithmetic.with_exact_division(loop, body)
     body = with_roots(loop, body)
     counted = loop, body
     reductions = site.marks("reduces")
-    body = site.lower(body, loop.inside, names.live_before(body, loop.live) | loop.live, loop.varying)
+    live = loop.live.union(output.value for output in tiling.outputs)
+    body = site.lower(body, loop.inside, names.live_before(body, loop.live) | live, loop.varying)
     body, inner_guard = _without_inner_guard(loop, body)
-    work = Lifting(replace(loop, varying=loop.varying.union(names.binds(body))), body)
+    work = Lifting(replace(loop, varying=loop.varying.union(names.binds(body))), body, [*tiling.outputs])
     work.is_in_turn = site.marks("prints") > prints
     has_inner_reduction = site.marks("reduces") > reductions
     carries, peel, placeholders = _lift(work, has_inner_reduction)
     spares = Spares(site, work.body, [] if peel or loop.has_traced_bounds else carries)
-    work.body = spares.without_detours(
-        spares.run(work.body, loop.inside), loop.live | {output.value for output in work.outputs}
-    )
+    work.body = spares.without_detours(spares.run(loop.inside), loop.live | {output.value for output in work.outputs})
     carries, placeholders = [*carries, *spares.made.values()], [*placeholders, *spares.starts]
-    # After two steps each buffer is back in its place, and only then does XLA copy neither.
-    work.unroll = 2 if spares.made else 1
+    work.unroll = spares.unroll
     if forced_rank is not None:
         work.outputs = [replace(output, rank=forced_rank) for output in work.outputs]
     inputs = [*loop.steps.inputs, *table_inputs, *tiles]
@@ -79,8 +79,8 @@ def lower_loop(site: Site, node: ast.For, steps: Iteration, forced_rank: int | N
     finish = [*_last_targets(loop), *(s for output in work.outputs for s in output.finish(syntax.load(output.stacked)))]
     stacked = {output.stacked for output in work.outputs}
     run = tidy.inline([*work.starts, *placeholders, *run, *finish], stacked, loop.live)
-    # The first step runs on its own, and without a step Flax makes no parameters.
-    is_first_apart = peel or tables or tiles or (layers and layers.is_linen)
+    # Nothing shows the shape of a table or a tile of no steps, and without a step Flax makes no parameters.
+    is_first_apart = peel or tables or tiles or tiling.outputs or (layers and layers.is_linen)
     outcomes = [*(output.without_steps for output in work.outputs), WithoutSteps(bool(is_first_apart))]
     outcomes += [WithoutSteps.DIFFERS] * bool(_last_targets(loop))
     guard, run = guard_for(loop, [*work.before, *tables, *setup], run, max(outcomes))
@@ -121,6 +121,8 @@ def _lift(work: Lifting, has_inner_reduction: bool) -> tuple[list[str], bool, Bl
         lift_running_total(work, only[0])
         if carried(work.body, loop.live):
             lift_linear_recurrence(work, only[0])
+        if carried(work.body, loop.live):
+            lift_extreme(work, only[0])
     carries = carried(work.body, loop.live)
     totals = {} if traced_bounds or rounds else outputs.totals(work)
     totals = {

@@ -154,8 +154,8 @@ def _lift_list(work: Lifting, name: str, values: dict[ast.stmt, ast.expr], flat:
     # `jnp.array([])` holds floats, and may gain axes. What is joined to it afterwards has to fit, though.
     may_gain_axes = bool(uses and not uses.grows and item.dtype in ("float", None) and not site.prefers("general"))
     is_noticed = bool(uses and uses.notices_emptiness) and not may_gain_axes
-    needs_steps = flat or belongs_to_outer_loop or (is_noticed and not seeded and not plain_floats)
-    if uses and uses.grows and needs_steps and not seeded:
+    empty_differs = flat or belongs_to_outer_loop or (is_noticed and not seeded and not plain_floats)
+    if uses and uses.grows and empty_differs and not seeded:
         raise Blocked(
             site.statement, f"`{name}` goes on growing after the loop, and the shape of its items is not known"
         )
@@ -177,7 +177,7 @@ def _lift_list(work: Lifting, name: str, values: dict[ast.stmt, ast.expr], flat:
         return [] if syntax.path_of(new) == name else [assign(name, new)]
 
     stacked = site.fresh(f"new_{name}", f"more_{name}") if seeded or belongs_to_outer_loop else name
-    outcome = WithoutSteps(needs_steps or (seeded and not plain_floats))
+    outcome = WithoutSteps(empty_differs or (seeded and not plain_floats))
     is_tree = bool(uses and uses.as_pytrees)
     work.outputs.append(Output(items[0], stacked, finish, without_steps=outcome, is_tree=is_tree, was_list=True))
 

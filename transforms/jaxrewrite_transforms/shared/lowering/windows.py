@@ -19,18 +19,18 @@ class Window:
     offset: Poly
     exact: bool
     """Whether it is proved to lie inside the array."""
-    needs_steps: bool
-    """Whether the slice may be wrong, and not just empty, if the loop has no steps."""
     backwards: bool = False
     shift: Poly | None = None
     """How far to roll it, where the index wraps around."""
+    is_diagonal: bool = False
 
     @property
     def slices(self) -> int:
         return sum(isinstance(part, ast.Slice) for part in self.parts)
 
     def read(self, loop: Loop) -> ast.expr:
-        whole = syntax.subscript(self.array, self.parts)
+        source = loop.site.expr("jnp.diagonal(x)", x=self.array) if self.is_diagonal else self.array
+        whole = syntax.subscript(source, self.parts)
         if not self.exact:
             loop.site.rely_on(Predicate.LONG_ENOUGH, self.array)
         if self.shift is not None:
@@ -87,7 +87,7 @@ def window(array: ast.expr, parts: list[ast.expr], loop: Loop, facts: Facts, var
     (slope, offset), start, stop = line, loop.steps.start, loop.steps.stop
     covers_axis = slope == step == 1 and start == Poly() and size is not None and loop.outside.poly(stop) == size
     if covers_axis and (wraps or offset.constant == -1):
-        return Window(array, (*before, ast.Slice(), *after), axis, offset, True, False, shift=-offset)
+        return Window(array, (*before, ast.Slice(), *after), axis, offset, True, shift=-offset)
     if wraps or (slope < 0 and (slope, step) != (-1, 1)) or not facts.proves(Poly.parse(part)):
         return None
     value = facts.poly(part)
@@ -99,8 +99,22 @@ def window(array: ast.expr, parts: list[ast.expr], loop: Loop, facts: Facts, var
         if slope > 0
         else (offset - stop + 1, offset - start + 1)
     )
-    cut, needs_steps = _cut(first, end, abs(slope) * step, size, loop.even_if_empty(facts))
-    return Window(array, (*before, cut, *after), axis, offset, exact, needs_steps, backwards=slope < 0)
+    cut = _cut(first, end, abs(slope) * step, size, loop.even_if_empty(facts))
+    return Window(array, (*before, cut, *after), axis, offset, exact, backwards=slope < 0)
+
+
+def diagonal(array: ast.expr, part: ast.expr, loop: Loop, facts: Facts, varying: frozenset[str]) -> Window | None:
+    """What `array[part, part]` covers."""
+    rows = window(array, [part], loop, facts, varying)
+    columns = window(array, [ast.Slice(), part], loop, facts, varying)
+    if not rows or not columns or rows.shift is not None or rows.backwards or loop.site.rank(facts.value(array)) != 2:
+        return None
+    # A bound that counts from the end of one axis does not from the end of the diagonal.
+    cuts = [cut for cut in (rows.parts[0], columns.parts[1]) if (syntax.integer(getattr(cut, "upper", None)) or 0) >= 0]
+    is_alike = syntax.same(rows.parts[0], columns.parts[1])
+    usable = [rows.parts[0]] if is_alike else [cut for cut in cuts if getattr(cut, "upper", None)]
+    exact = rows.exact and columns.exact
+    return Window(array, (usable[0],), 0, rows.offset, exact, is_diagonal=True) if usable else None
 
 
 def _may_assume_inside(
@@ -125,12 +139,11 @@ def _may_assume_inside(
     return False
 
 
-def _cut(first: Poly, end: Poly, stride: int, size: Poly | None, facts: Facts) -> tuple[ast.Slice, bool]:
+def _cut(first: Poly, end: Poly, stride: int, size: Poly | None, facts: Facts) -> ast.Slice:
     known_end = facts.poly(end)
     margin = None if size is None or known_end is None else (size - known_end).constant
     # A margin that a variable sets is spelt with that variable, whatever it holds now.
     as_written = margin is None or margin < 0 or (margin and len(end.atoms) > 1)
     upper = end.node() if margin is None or as_written else Poly.of(-margin).node() if margin else None
     lower = None if facts.poly(first) == Poly() else first.node()
-    safe = facts.proves(first) and (not as_written or facts.proves(end))
-    return ast.Slice(lower, upper, ast.Constant(stride) if stride != 1 else None), not safe
+    return ast.Slice(lower, upper, ast.Constant(stride) if stride != 1 else None)
