@@ -140,11 +140,11 @@ class Rewriter:
         targets = self.targets(self._widened(jobs))
         self.failed, self.recording = recording, self.checker.record(recording.command, targets, eagerly=True)
 
-    def _proposed(self, jobs: Sequence[Job]) -> _Proposals:
+    def proposed(self, jobs: Sequence[Job]) -> Proposals:
         """Proposes, traces each failing root with the first candidates, and proposes again with what that shows."""
         for _ in range(_MOST_ROUNDS):
             widened = self._widened(jobs)
-            proposals, is_new = _Proposals(widened, self._engines(widened)), False
+            proposals, is_new = Proposals(widened, self._engines(widened)), False
             for root in filter(self.may_fail, proposals.roots):
                 self.progress(f"tracing {root.function}", 0, 0)
                 firsts = (next(change.candidates(), None) for change in proposals.changes_under(root))
@@ -164,7 +164,7 @@ class Rewriter:
 
     def rewrite(self, jobs: Sequence[Job]) -> Generator[Result | SourceError, None, None]:
         """One answer for each job, in order, and then for each other file that is edited. Checks run in parallel."""
-        run = _Run(self, self._proposed(jobs))
+        run = _Run(self, self.proposed(jobs))
         pool = ThreadPoolExecutor(self.checker.settings.jobs)
         futures = run.chosen
         for change in run.in_order():
@@ -186,7 +186,7 @@ class Rewriter:
                 wait(running, timeout=0.2)
 
 
-class _Proposals:
+class Proposals:
     """What the engines of all projects have to say."""
 
     def __init__(self, jobs: Sequence[Job], engines: Iterable[Engine]) -> None:
@@ -215,7 +215,7 @@ class _Proposals:
 class _Run:
     """The changes of all files, each decided once, when the first file that it edits is asked for."""
 
-    def __init__(self, rewriter: Rewriter, proposals: _Proposals) -> None:
+    def __init__(self, rewriter: Rewriter, proposals: Proposals) -> None:
         self.documents, self.changes = proposals.documents, proposals.changes
         self.stopping = threading.Event()
         self.chosen: dict[Change, Future[Outcome | None]] = {}
