@@ -3,20 +3,16 @@
 from __future__ import annotations
 
 from jaxrewrite.migrate.suite import SuiteRun
-from jaxrewrite.verify.costs import Kind, Line
+from jaxrewrite.verify.causes import Loss
+from jaxrewrite.verify.costs import Line
 
 _LEAST_SECONDS, _LEAST_SHARE, _MOST_LINES = 0.5, 0.1, 3
 _SLOW_SECONDS = 3.0
 """A command that is quicker than this spends most of its time on starting JAX."""
-_CAUSES: dict[Kind, str] = {
+_CAUSES: dict[Loss, str] = {
     "eager": "outside jit",
     "compile": "compiling",
     "recompile": "compiling again",
-}
-_CURES: dict[Kind, str] = {
-    "eager": "Put the arithmetic that is outside jit into one jitted function, or do small bookkeeping in NumPy.",
-    "compile": "If the jitted function has a long Python loop, make that a scan or a vmap: jit compiles each step.",
-    "recompile": "Make the jitted function once, pad its arrays to a few sizes, and keep what changes traced.",
 }
 
 
@@ -27,7 +23,7 @@ def described(run: SuiteRun, *, is_changed: bool) -> list[str]:
     costly = [line for line in run.lines if is_slow or line.seconds >= least][:_MOST_LINES]
     if costly and run.seconds >= _SLOW_SECONDS:
         heading = f"Of its {run.seconds:.1f} s, the command {'still ' * is_changed}spends:"
-        return [heading, *map(_row, costly), *dict.fromkeys(_CURES[line.kind] for line in costly)]
+        return [heading, *map(_row, costly), *dict.fromkeys(line.advice for line in costly if line.advice)]
     if is_changed or run.seconds < _SLOW_SECONDS:
         return []
     in_jax = sum(line.seconds for line in run.lines)
