@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import sys
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import replace
 from typing import Any
 
 import click
@@ -17,55 +17,79 @@ from jaxrewrite.cli.inputs import Inputs
 from jaxrewrite.cli.options import Shared
 from jaxrewrite.migrate import baselines
 from jaxrewrite.migrate.suite import run_suite
-from jaxrewrite.pipeline.remedies import rules_for
-from jaxrewrite.pipeline.rewriter import Rewriter
+from jaxrewrite.pipeline.remedies import Remedies
+from jaxrewrite.pipeline.rewriter import RUNS_TO_RECORD, Rewriter
+from jaxrewrite.profiling import page, rows
+from jaxrewrite.profiling.spots import Spot, spots_in
+from jaxrewrite.profiling.tree import Tree
+from jaxrewrite.project.files import real
+from jaxrewrite.source import Settings
 from jaxrewrite.verify import Checker, Recording
-from jaxrewrite.verify.costs import Line
 from jaxrewrite.verify.recording import Conditions
 
 _EXAMPLES = """\b
 Examples:
   jaxrewrite profile --run "python train.py --steps 100"
-  jaxrewrite profile --run "python train.py" --format json > profile.json
+  jaxrewrite profile --run "python train.py" --format html > profile.html
 
 Exit status: 0; 1 if the command failed; 2 on an error.
 """
-_SHOWN, _LEAST_SECONDS = 15, 0.005
+_FORMS = ("text", "html", "json", "json-tree")
+_WIDEST_ROW, _LEAST_CODE = 78, 24
 
 
 @click.command(epilog=_EXAMPLES)
 @click.option("--run", metavar="CMD", help="The command. Default: `run` in the project's settings.")
-@click.option("--format", "form", type=click.Choice(["text", "json"]), default="text", help="Of stdout.")
+@click.option("--format", "form", type=click.Choice(_FORMS), default="text", help="Of stdout.")
 @click.option("--python", metavar="EXE", help="Runs your code. Default: the project's virtual environment.")
 @click.option("--run-timeout", type=click.IntRange(1), metavar="SECONDS", help="After which it is stopped.")
 @click.pass_obj
 def profile(console: Console, /, form: str, **given: Any) -> int:
-    """Show where a command's time goes in JAX, by line: eager dispatch, compiling and compiling again.
+    """Show where a command's time goes, why, and what would mend it.
 
-    It RUNS the command once. What that prints goes to stderr, and the profile to stdout.
+    It RUNS the command. What that prints goes to stderr, and the profile to stdout.
     """
     shared, settings = Shared(**given), options.project_settings([])
     if not (command := shared.command(settings)):
         raise click.UsageError("Give the command to profile, as in --run 'python train.py'.")
+    if form == "html" and sys.stdout.isatty():
+        raise click.UsageError("Send the page to a file, as in --format html > profile.html.")
+    recording, remedies = _watch(console, command, shared, settings)
+    tree = Tree(recording.ledger, recording.seconds)
+    spots = spots_in(tree, remedies)
+    if form == "text":
+        _show_tree(console, tree)
+        _show_spots(console, spots)
+    elif form == "html":
+        console.emit(page.render(shared.run or command, tree, spots).encode("utf-8", "backslashreplace"))
+    else:
+        data = rows.lines_as_data(tree, remedies) if form == "json" else rows.tree_as_data(tree, spots)
+        console.emit(json.dumps(data, indent=1).encode() + b"\n")
+    _sum_up(console, recording, is_fixable=any(spot.remedy.rules for spot in spots))
+    return int(recording.status != 0)
+
+
+def _watch(console: Console, command: str, shared: Shared, settings: Settings) -> tuple[Recording, Remedies]:
+    """By the first steps of `migrate`, so that the two agree, and this run can be that one's first."""
     with Checker(shared.check_settings(settings)) as checker:
-        verdicts.announce_runs(console, checker, command, "once")
-        # It watches what `migrate` would, so that this run can be that one's first.
-        project = baselines.state_of_project(command, checker.settings)
-        targets = Rewriter(checker, spreads=True).targets(
-            surveyed_jobs(Inputs(["."], shared, console), shared, console)
-        )
+        verdicts.announce_runs(console, checker, command, RUNS_TO_RECORD)
+        project, inputs = baselines.state_of_project(command, checker.settings), Inputs(["."], shared, console)
+        jobs = surveyed_jobs(inputs, shared, console)
+        rewriter = Rewriter(checker, progress=console.progress, spreads=True)
+        targets = rewriter.targets(jobs)
         conditions = Conditions(keeps_files_in=checker.scratch_folder(), is_before_checks=False)
         run, recording = run_suite(checker, command, targets, conditions, echo=_pass_on)
         baselines.hand_over(project, targets, run, recording)
-        lines = [line for line in recording.ledger.lines() if line.seconds >= _LEAST_SECONDS]
-        rules = rules_for(lines, recording, shared.options(settings, quiet=True))
-    if form == "json":
-        rows = [asdict(line) | {"rules": own} for line, own in zip(lines, rules, strict=True)]
-        console.emit(json.dumps(rows, indent=1).encode() + b"\n")
-    else:
-        _show(console, lines[:_SHOWN], rules)
-    _sum_up(console, recording, is_fixable=any(rules))
-    return int(recording.status != 0)
+        chosen = {
+            real(one.path): replace(shared.options(one.settings, quiet=True), explains=True) for one in inputs.files
+        }
+        jobs = [(document, chosen[real(document.path)]) for document, _ in jobs]
+        rewriter.options_for, rewriter.recording = chosen.get, recording
+        with console.working():
+            if recording.status == 0:
+                rewriter.adopt(recording, jobs)
+            console.progress("looking for rewrites")
+            return recording, Remedies(rewriter.proposed(jobs), recording.ledger, allows_unsafe=settings.unsafe)
 
 
 def _pass_on(chunk: bytes) -> None:
@@ -73,24 +97,33 @@ def _pass_on(chunk: bytes) -> None:
     sys.stderr.buffer.flush()
 
 
-def _show(console: Console, lines: Sequence[Line], rules: Sequence[list[str]]) -> None:
-    places = [f"{line.path}:{line.line} in {line.function}" for line in lines]
-    for line, place, own in zip(lines, places, rules, strict=False):
-        remedy = (f"rewrite: {', '.join(own)}", "green") if own else ("no rewrite", "dim")
-        cost = f"{line.seconds:7.2f} s  {line.kind:<9}  "
-        console.show(cost, (place.ljust(max(map(len, places))), "bold"), "  ", remedy)
-        if line.cause:
-            console.show(f"{'':22}because {line.cause}")
+def _show_tree(console: Console, tree: Tree) -> None:
+    console.show((f"{tree.root.seconds:7.2f} s 100%  the whole run", "bold"))
+    for seconds, branches, node, remark in rows.rows_of(tree):
+        name, code = (node.statement.where, node.statement.code) if node.statement else (node.heading, "")
+        room = max(_WIDEST_ROW - len(branches + name) - 2, _LEAST_CODE)
+        code = code if len(code) <= room else code[: room - 3] + "..."
+        rest = [f"  {code:<{room}}  ", (remark, "yellow")] if remark else [f"  {code}".rstrip()]
+        cost = f"{seconds:7.2f} s {seconds / tree.root.seconds:4.0%}  "
+        console.show(cost, (branches, "dim"), (name, "bold" if code else ""), *rest)
+
+
+def _show_spots(console: Console, spots: Sequence[Spot]) -> None:
+    for spot in spots:
+        console.show("")
+        console.show((spot.statement.where, "bold"), f" in {spot.statement.function}: {spot.seconds:.2f} s")
+        for label, text in rows.about(spot):
+            console.show("  ", (f"{label}:", "green" if label == "fix" else "dim"), f" {text}")
 
 
 def _sum_up(console: Console, recording: Recording, *, is_fixable: bool) -> None:
     if recording.status != 0:
-        console.warn(
-            "the command "
-            + ("ran out of time" if recording.status is None else f"exited with status {recording.status}")
+        ending = (
+            f"{recording.overrun} and was stopped" if recording.overrun else f"exited with status {recording.status}"
         )
+        console.warn(f"the command {ending}; the profile goes as far as it got")
     if not recording.ledger.cpu_seconds:
-        console.say("No Python process of the command imported JAX and ended normally, so there is nothing to show.")
+        console.say("No Python process of the command was seen to import JAX.")
         return
     spent = f"Of {recording.seconds:.1f} s, {recording.ledger.in_jax:.1f} s went on eager operations and on compiling."
-    console.say(spent, " `jaxrewrite migrate --write` with the same --run tries the rewrites." * is_fixable)
+    console.say(spent, " `jaxrewrite migrate --write` with the same --run checks each fix and applies it." * is_fixable)

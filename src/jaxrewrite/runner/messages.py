@@ -330,16 +330,26 @@ class Timed:
 
 Stack = tuple[tuple[str, int], ...]
 """Files and lines of the project, outermost first."""
+Kind = Literal[
+    "dispatch", "retrace", "iteration", "transfer", "copy", "large",
+    "first use", "splitting", "many operands", "compile",
+    "reshaped", "redefined", "new function", "new shape", "new type", "new value", "recompile",
+    "compiled", "other", "import", "idle", "recording",
+]  # fmt: skip
+"""What time goes on. `verify/causes.py` describes each."""
+SLOT_SECONDS = 0.1
 
 
 @dataclass(frozen=True)
 class Spent:
     stack: Stack
-    kind: str
-    """`dispatch` and `first use` of eager operations, which may be `reshaped` again and again; `compile` and
-    `recompile` of the program's own functions; or `other`."""
+    kind: Kind
     seconds: float
     why: str = ""
+    is_aside: bool = False
+    """Whether it ran beside the main thread of the command's first process."""
+    traced: int = 0
+    """How many of the last lines of the stack lie in the function that was compiled."""
 
 
 @dataclass(frozen=True)
@@ -351,6 +361,9 @@ class Profile:
     """Seconds that went on recording calls."""
     cpu_seconds: float
     megabytes: float
+    uses_jax: bool = True
+    busy: dict[int, float] | None = None
+    """The seconds for which it was not idle, in each slot of the machine's clock."""
 
 
 @dataclass(frozen=True)

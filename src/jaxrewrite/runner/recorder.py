@@ -10,6 +10,7 @@ import itertools
 import json
 import os
 import sys
+from collections import defaultdict
 from collections.abc import Callable
 from importlib.machinery import SourceFileLoader
 from types import CodeType, MethodType
@@ -29,6 +30,8 @@ from .witness import describe
 ROOT_VARIABLE, EAGER_VARIABLE = "JAXREWRITE_ROOT", "JAXREWRITE_EAGERLY"
 _FIRST_CALLS, _MOST_CALLS = 3, 8
 _MOST_VARIETY = 32
+_CALLS_LOOKED_AT, _LOOK_EVERY = 512, 16
+"""A look at its arguments costs more than a small function does. Later calls count as the last that was looked at."""
 
 
 def install(directory: str) -> None:
@@ -41,7 +44,7 @@ def install(directory: str) -> None:
         recorder.is_eager = True
         after_import("jax", lambda jax: _without_tracing(jax, recorder))
     else:
-        after_import("jax", lambda jax: recorder.safely(lambda: _profile(jax, recorder)))
+        Profiler(recorder.path_of, directory).install()
     _watch_failures(recorder)
     after_import("pytest", lambda _: pytest_plugin.enlist(recorder))
     with open(os.path.join(directory, "notebooks.json"), encoding="utf-8") as file:
@@ -62,14 +65,6 @@ def install(directory: str) -> None:
     _watch_run_path(recorder)
     if sys.argv and recorder.watches(recorder.real_path(sys.argv[0])):
         sys.addaudithook(lambda event, args: _run_script(recorder, args[0]) if event == "cpython.run_file" else None)
-
-
-def _profile(jax: Any, recorder: Recorder) -> None:
-    profiler, process = Profiler(recorder.path_of), os.getpid()
-    profiler.start(jax)
-    atexit.register(
-        lambda: os.getpid() == process and recorder.safely(lambda: recorder.write("profile", profiler.result()))
-    )
 
 
 def _watch_failures(recorder: Recorder) -> None:
@@ -151,6 +146,7 @@ class Recorder(Records):
     def _start(self) -> None:
         super()._start()
         self.counts: dict[tuple[str, str], list[int]] = {}
+        self.was_traced = defaultdict[tuple[str, str], bool](bool)
         self.signatures: dict[tuple[str, str], list[object]] = {}
         self.shapes: dict[tuple[str, str], set[int]] = {}
         self.objects: dict[tuple[str, str, str], dict[object, object]] = {}
@@ -205,12 +201,18 @@ class Recorder(Records):
         return self.modules[path]
 
     def enter(self, path: str, name: str, variables: dict[str, Any], scope: dict[str, Any], read: list[str]) -> Any:
+        counts = self.counts.get((path, name))
+        if counts and (total := counts[0] + counts[1]) > _CALLS_LOOKED_AT and (total + 1) % _LOOK_EVERY:
+            counts[self.was_traced[path, name]] += 1
+            return None
+
         def count_and_sample() -> SampledCall | None:
             counts, signatures = self.counts.setdefault((path, name), [0, 0]), self.signatures.setdefault(
                 (path, name), []
             )
             shallow = [item for n, v in variables.items() for _, item in itertools.islice(walk(v, n, 1), 8)]
-            counts[self.depth > 0 or any(map(is_tracer, shallow))] += 1
+            self.was_traced[path, name] = self.depth > 0 or any(map(is_tracer, shallow))
+            counts[self.was_traced[path, name]] += 1
             total = sum(counts)
             self._note_variety(path, name, variables, shallow)
             if total < 16 or total & (total - 1) == 0:

@@ -85,7 +85,7 @@ class Recording:
         real = real_path(path, self.root)
         watched, costs = self._files.get(real, {}), self.ledger.costs.get(real, {})
         # A kernel runs each cell under a file name of its own, so no time is laid to a notebook's lines.
-        unmeasured = Costs(self.ledger.in_jax) if self._contents.profiles and not _is_notebook(real) else None
+        unmeasured = Costs(self.ledger.in_jax) if self.ledger.cpu_seconds and not _is_notebook(real) else None
         return {
             name: seen.observed(costs.get(name, unmeasured), self._contents.platform)
             for name, seen in (dict.fromkeys(costs, Function()) | watched).items()
@@ -141,7 +141,7 @@ class Recording:
                 f"it imports the installed copy {installed} in place of {os.path.relpath(path, self.root)}; "
                 "install the project with `pip install -e .`"
             )
-        if self.status == 0 and not (self.imported or self._files or self._contents.profiles):
+        if self.status == 0 and not (self.imported or self._files or self.ledger.cpu_seconds):
             return (
                 "no Python that it started could be watched, as happens under tox and nox; "
                 "run the tests themselves, in an environment with `pip install -e .`"

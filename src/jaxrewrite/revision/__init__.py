@@ -1,0 +1,1 @@
+"""Compares the working tree with a git revision: each function that changed, and then the whole command."""
