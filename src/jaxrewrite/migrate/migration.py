@@ -76,7 +76,7 @@ class Migration:
     _files_of_runs: Path | None = None
     """Where the files that the command writes are kept, while there are runs to compare."""
     _is_baseline_old: bool = False
-    _trials: dict[frozenset[tuple[str, bytes]], Recording] = field(default_factory=dict)
+    _trials: dict[frozenset[tuple[str, bytes | None]], Recording] = field(default_factory=dict)
     """The runs so far, by the sources that they saw."""
 
     @property

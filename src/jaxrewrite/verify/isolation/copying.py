@@ -103,10 +103,14 @@ class Copy(View):
         for path in layout.copied:
             with contextlib.suppress(FileNotFoundError, PermissionError):  # The command could not read it either.
                 mirror.copy(mirror.prefix + path)
-        for path, content in sources.items():
-            os.unlink(mirror.prefix + path)
-            Path(mirror.prefix + path).write_bytes(content)
-            shutil.copymode(path, mirror.prefix + path)
+        for path in sorted(sources, key=lambda path: sources[path] is not None):
+            twin = Path(mirror.prefix + path)
+            twin.parent.mkdir(parents=True, exist_ok=True)
+            twin.unlink(missing_ok=True)
+            if (content := sources[path]) is not None:
+                twin.write_bytes(content)
+                with contextlib.suppress(FileNotFoundError):
+                    shutil.copymode(path, twin)
         self._own = self._own_files()
         self._originals = set(layout.copied) - sources.keys()
         variables = {name: self._redirected(value) for name, value in environment.items()}

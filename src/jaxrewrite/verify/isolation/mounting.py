@@ -40,8 +40,12 @@ def _prepare(plan: dict[str, Any]) -> None:
     for (place, _, _), (lower, upper, work) in zip(plan["layers"], opened, strict=True):
         options = f"lowerdir={lower},upperdir={upper},workdir={work},{features}"
         _call("mount", b"overlay", os.fsencode(place), b"overlay", ctypes.c_ulong(0), options.encode())
+    for path in filter(os.path.lexists, plan["absent"]):
+        os.unlink(path)
     for path, staged in plan["sources"].items():
+        os.makedirs(os.path.dirname(path), exist_ok=True)
         shutil.copyfile(staged, path)
+        os.utime(path, ns=(os.stat(staged).st_mtime_ns,) * 2)  # That tells it from one that the command writes.
     os.chdir(plan["root"])
 
 

@@ -54,6 +54,7 @@ class Overlay(View):
         self._uppers = {layer: scratch / f"upper-{number}" for number, layer in enumerate(layers)}
         self._is_privileged = is_privileged
         self._plan = scratch / "plan.json"
+        self._staged: dict[str, str] = {}
 
     def launch(self, command: str, environment: dict[str, str], sources: Sources) -> Launch:
         layers = []
@@ -63,10 +64,12 @@ class Overlay(View):
                 folder.mkdir()
             shutil.copymode(layer, upper)
             layers.append((layer, str(upper), str(work)))
-        staged = {path: str(self.scratch / f"source-{number}") for number, path in enumerate(sources)}
-        for path, file in staged.items():
-            Path(file).write_bytes(sources[path])
-        plan = {"root": self.root, "layers": layers, "sources": staged, "is_privileged": self._is_privileged}
+        for number, (path, content) in enumerate(sources.items()):
+            if content is not None:
+                self._staged[path] = str(self.scratch / f"source-{number}")
+                Path(self._staged[path]).write_bytes(content)
+        plan = {"root": self.root, "layers": layers, "sources": self._staged, "is_privileged": self._is_privileged}
+        plan["absent"] = [path for path in sources if path not in self._staged]
         self._plan.write_text(json.dumps(plan), encoding="utf-8")
         plain = super().launch(command, environment, sources)
         return Launch(
@@ -82,9 +85,11 @@ class Overlay(View):
         return {}
 
     def written(self) -> dict[str, str]:
-        return {
+        files = {
             os.path.join(layer, os.path.relpath(entry.path, upper)): entry.path
             for layer, upper in self._uppers.items()
             for entry in entries_in([str(upper)])
             if entry.is_file(follow_symlinks=False)
         }
+        staged = {path: os.stat(file).st_mtime_ns for path, file in self._staged.items()}
+        return {path: file for path, file in files.items() if os.stat(file).st_mtime_ns != staged.get(path)}

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-Sources = Mapping[str, bytes]
-"""By real path, what some files hold for one run."""
+Sources = Mapping[str, bytes | None]
+"""By real path, what some files hold for one run. None for a file that is not to be there."""
 
 
 @dataclass(frozen=True)
