@@ -7,7 +7,7 @@ import ast
 import contextlib
 import copy
 import functools
-import importlib
+import importlib.util
 import inspect
 import linecache
 import os
@@ -100,7 +100,7 @@ class Project:
         return os.path.realpath(path) if self.owns(path) else None
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
-        spec = PathFinder.find_spec(name, path)
+        spec = self._spec_of_deleted(name, path) or PathFinder.find_spec(name, path)
         if spec and spec.origin and type(spec.loader) is SourceFileLoader and self.owns(spec.origin):
             spec.loader = _CalmLoader(
                 name, spec.origin, self.texts.get(os.path.realpath(spec.origin)), self.is_as_meant
@@ -110,6 +110,13 @@ class Project:
         elif spec and spec.origin is None and any(map(self.owns, spec.submodule_search_locations or ())):
             self._imported.add(name)
         return spec
+
+    def _spec_of_deleted(self, name: str, path: Any) -> Any:
+        """A module that only an earlier version of the project has."""
+        deleted = {file for file, text in self.texts.items() if text and not os.path.exists(file)}
+        stems = (os.path.join(os.path.realpath(folder), name.rpartition(".")[2]) for folder in path or sys.path)
+        files = (stem + ending for stem in stems for ending in (f"{os.sep}__init__.py", ".py")) if deleted else ()
+        return next((importlib.util.spec_from_file_location(name, file) for file in files if file in deleted), None)
 
 
 class _CalmLoader(SourceFileLoader):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import os
 import sys
@@ -12,6 +13,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import IO, Any
 
+from . import draws
 from .messages import Refused, Value, send
 from .mirror import Mirror
 from .witness import frames_of, is_refusal
@@ -27,6 +29,10 @@ _JAX_SETTINGS = (
     "jax_debug_nans",
     "jax_debug_infs",
 )
+
+
+_resolved = functools.lru_cache(maxsize=4096)(os.path.realpath)
+"""It is asked several times for each module that is imported."""
 
 
 def jax_settings() -> dict[str, Any]:
@@ -57,7 +63,7 @@ class Records:
 
     def real_path(self, file: str) -> str:
         """In the user's project, and not in the copy that the command may run in."""
-        return self.mirror.original(os.path.realpath(file))
+        return self.mirror.original(_resolved(os.path.abspath(file)))
 
     def path_of(self, file: str) -> str | None:
         """The real path of a file of the project."""
@@ -95,6 +101,7 @@ class Records:
     def note_settings(self) -> dict[str, Any]:
         """They hold for the snapshots that follow."""
         settings = jax_settings() | {"XLA_FLAGS": os.environ.get("XLA_FLAGS", "")}
+        settings |= {draws.VARIABLE: True} if os.environ.get(draws.VARIABLE) else {}
         if settings != self.settings:
             self.settings = settings
             self.write("settings", settings)

@@ -12,7 +12,7 @@ import traceback
 import warnings
 from typing import IO, Any
 
-from . import boot
+from . import boot, draws
 from .compiling import ask_for_quick_compiling
 from .messages import (
     Failure,
@@ -105,6 +105,7 @@ class _Worker:
         from .loading import Project
 
         soften_transformations(jax)
+        self.draws = draws.Draws(jax, is_of_a_check=True)
         self.devices, self.answers = choose_devices(devices), answers
         self.settings = dict(jax.config.values)
         self.environment = dict(os.environ)
@@ -155,7 +156,9 @@ class _Worker:
             self.guard.scratch.enter(request.root)
         if request.x64 is not None:
             jax.config.update("jax_enable_x64", request.x64)
-        for name, value in request.settings:
+        settings = dict(request.settings)
+        self.draws.is_held = settings.pop(draws.VARIABLE, False)
+        for name, value in settings.items():
             jax.config.update(name, value)
 
     def load(self, request: Load) -> Loaded:

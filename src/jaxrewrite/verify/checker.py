@@ -25,7 +25,7 @@ from jaxrewrite.verify.trial_traces import trace_on
 from jaxrewrite.verify.workers import Interrupted, OutOfBudget, Pool, WorkerLost
 
 Others = Mapping[str, Sequence[str]]
-_EAGER_SECONDS = 60
+EAGER_SECONDS = 60
 """Without jit a program can take hours, and its first calls are all that is needed."""
 
 
@@ -91,7 +91,7 @@ class Checker:
         watched = {str(path): names for path, names in targets.items()}
         settings = self.settings
         if eagerly:
-            settings = replace(settings, run_time_limit=min(settings.run_time_limit, _EAGER_SECONDS))
+            settings = replace(settings, run_time_limit=min(settings.run_time_limit, EAGER_SECONDS))
         variables = {EAGER_VARIABLE: "1"} if eagerly else {}
         return record(
             command, watched, directory, settings, self.isolation, conditions, self._cancelled, variables, echo

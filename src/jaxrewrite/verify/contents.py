@@ -12,7 +12,8 @@ from typing import Any
 
 from jaxrewrite.model import Costs, Observed, Seen
 from jaxrewrite.runner import messages
-from jaxrewrite.runner.messages import Profile, Refused, Snapshot
+from jaxrewrite.runner.draws import Draw
+from jaxrewrite.runner.messages import Profile, Refused, Snapshot, Stack
 from jaxrewrite.runner.watching import MODULE
 
 MOST_SAMPLES = 12
@@ -53,6 +54,7 @@ class Function:
     objects: dict[str, int] = field(default_factory=dict)
     default_keys: str = ""
     x64: bool = False
+    callers: set[Stack] = field(default_factory=set)
 
     def observed(self, costs: Costs | None, platform: str) -> Observed:
         return Observed(
@@ -78,6 +80,7 @@ class Contents:
     files: dict[str, dict[str, Function]]
     failures: list[Refused] = field(default_factory=list)
     profiles: list[Profile] = field(default_factory=list)
+    draws: list[Draw] = field(default_factory=list)
     platform: str = ""
     tests: dict[str, bool] = field(default_factory=dict)
     imported: set[str] = field(default_factory=set)
@@ -130,6 +133,8 @@ class _Process:
                 self.numbered[number].result = self._snapshot(nodes, keys)
             case ("profile", profile):
                 found.profiles.append(profile)
+            case ("draws", draws):
+                found.draws += draws
             case ("variety", counts):
                 for (path, name), (shapes, _) in counts.items():
                     files[path][name].shapes = max(files[path][name].shapes, shapes)
@@ -146,6 +151,8 @@ class _Process:
         match record:
             case ("exit", seen):
                 function.exits.append(as_sample(seen))
+            case ("callers", stack):
+                function.callers.add(stack)
             case ("bound", line, seen):
                 function.bound.setdefault(line, []).append(as_sample(seen))
             case ("step", line, call, seen):
