@@ -26,10 +26,10 @@ from .hooks import after_import
 from .messages import SLOT_SECONDS, Kind, Profile, Spent, Stack, send
 from .stacks import Sight, StackReader, frames_from
 
-_INTERVAL = 0.004
-_MOST_PER_SAMPLE = 4 * _INTERVAL
+_INTERVAL = 0.008
+_MOST_PER_SAMPLE = 2 * _INTERVAL
 """A late sample says little of where a trace spent the time before it."""
-_PROMPTLY = 1e-5
+_PROMPTLY = 1e-4
 """Tracing drops and retakes the interpreter's lock so often that a thread which waits the usual 5 ms can starve.
 
 Several busy threads would pay for such switching, and keep their interval.

@@ -16,18 +16,21 @@ from importlib.machinery import SourceFileLoader
 from types import CodeType, MethodType
 from typing import Any
 
-from . import eagerly, pytest_plugin
+from . import draws, eagerly, pytest_plugin
 from .capture import is_tracer, library_of, walk
 from .cells import watch_cells
 from .hooks import after_import
 from .marking import mark
+from .messages import Stack
 from .profiler import Profiler
 from .records import Records
 from .sampling import SampledCall
+from .stacks import frames_from
 from .watching import MODULE, NAME, Instrumenter
 from .witness import describe
 
 ROOT_VARIABLE, EAGER_VARIABLE = "JAXREWRITE_ROOT", "JAXREWRITE_EAGERLY"
+CALLERS_VARIABLE = "JAXREWRITE_NOTE_CALLERS"
 _FIRST_CALLS, _MOST_CALLS = 3, 8
 _MOST_VARIETY = 32
 _CALLS_LOOKED_AT, _LOOK_EVERY = 512, 16
@@ -45,6 +48,8 @@ def install(directory: str) -> None:
         after_import("jax", lambda jax: _without_tracing(jax, recorder))
     else:
         Profiler(recorder.path_of, directory).install()
+    if os.environ.get(draws.VARIABLE):
+        after_import("jax", lambda jax: _hold_draws(jax, recorder))
     _watch_failures(recorder)
     after_import("pytest", lambda _: pytest_plugin.enlist(recorder))
     with open(os.path.join(directory, "notebooks.json"), encoding="utf-8") as file:
@@ -64,7 +69,12 @@ def install(directory: str) -> None:
     SourceFileLoader.get_code = watched_code  # type: ignore[method-assign,assignment]
     _watch_run_path(recorder)
     if sys.argv and recorder.watches(recorder.real_path(sys.argv[0])):
-        sys.addaudithook(lambda event, args: _run_script(recorder, args[0]) if event == "cpython.run_file" else None)
+        _watch_script(recorder, sys.argv[0])
+
+
+def _hold_draws(jax: Any, recorder: Recorder) -> None:
+    held = draws.Draws(jax, is_of_a_check=False)
+    atexit.register(recorder.safely, lambda: recorder.write("draws", held.seen))
 
 
 def _watch_failures(recorder: Recorder) -> None:
@@ -118,13 +128,31 @@ def _watch_run_path(recorder: Recorder) -> None:
         vars(runpy)["_get_code_from_file"] = watched
 
 
-def _run_script(recorder: Recorder, path: str) -> None:
-    """No import hook sees the main script, so run it here in the interpreter's place."""
-    if code := recorder.compile(path):
-        scope = vars(sys.modules["__main__"])
-        scope.update(__file__=path, __cached__=None)
-        exec(code, scope)
-        raise SystemExit
+def _watch_script(recorder: Recorder, script: str) -> None:
+    """No import hook sees the main script. But Python asks whether it is an archive, and has `runpy` run one that is.
+
+    An audit hook could see it too, and would slow eager JAX by half: it cannot be removed, and hears of each `id()`.
+    """
+    import runpy
+
+    def claim(path: str) -> Any:
+        if os.path.abspath(path) != os.path.abspath(script) or not (code := recorder.compile(path)):
+            raise ImportError
+        usual = vars(runpy)["_run_module_as_main"]
+
+        def run(*_: object) -> None:
+            vars(runpy)["_run_module_as_main"] = usual
+            sys.path_hooks.remove(claim)
+            del sys.path_importer_cache[path]
+            sys.path[:1] = [] if getattr(sys.flags, "safe_path", False) else [os.path.dirname(os.path.realpath(path))]
+            scope = vars(sys.modules["__main__"])
+            scope.update(__file__=path, __cached__=None, __loader__=SourceFileLoader("__main__", path))
+            exec(code, scope)
+
+        vars(runpy)["_run_module_as_main"] = run
+        return run
+
+    sys.path_hooks.insert(0, claim)
 
 
 def _is_array(value: object) -> bool:
@@ -141,6 +169,8 @@ class Recorder(Records):
         """In an eager run, how many transformations the running code would be under."""
         self.marked: dict[str, list[int]] = {}
         self._ran: set[tuple[str, int]] = set()
+        self._notes_callers, self._path_of = CALLERS_VARIABLE in os.environ, functools.cache(self.path_of)
+        self._stacks: dict[tuple[str, str], set[Stack]] = {}
         super().__init__(directory, targets)
 
     def _start(self) -> None:
@@ -215,6 +245,8 @@ class Recorder(Records):
             counts[self.was_traced[path, name]] += 1
             total = sum(counts)
             self._note_variety(path, name, variables, shallow)
+            if self._notes_callers:
+                self._note_callers(path, name)
             if total < 16 or total & (total - 1) == 0:
                 self.write("counts", {(path, name): counts})  # A process that is killed never gets to exit.
             if len(signatures) >= _MOST_CALLS or (total > 256 and total % 64):
@@ -235,6 +267,14 @@ class Recorder(Records):
         if call and call.is_early:
             self.safely(lambda: call.note_result(result))
         return result
+
+    def _note_callers(self, path: str, name: str) -> None:
+        frames = frames_from(sys._getframe())
+        places = [(file, one.f_lineno) for one in frames if (file := self._path_of(one.f_code.co_filename))]
+        stacks = self._stacks.setdefault((path, name), set())
+        if (stack := tuple(reversed(places[1:]))) not in stacks and len(stacks) < _MOST_VARIETY:
+            stacks.add(stack)
+            self.write("callers", path, name, stack)
 
     def _note_variety(self, path: str, name: str, variables: dict[str, Any], shallow: list[Any]) -> None:
         if len(shapes := self.shapes.setdefault((path, name), set())) < _MOST_VARIETY:

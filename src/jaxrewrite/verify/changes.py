@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 from jaxrewrite.analysis import names
 from jaxrewrite.runner.messages import Region, Site
-from jaxrewrite.runner.toplevel import Definition, TopLevel, decorator_name, dotted, free_in
+from jaxrewrite.runner.toplevel import Definition, TopLevel, bound_by, decorator_name, dotted, free_in
 from jaxrewrite.runner.watching import MODULE
 from jaxrewrite.verify.inputs.guessing import Signature
 
@@ -85,6 +85,18 @@ def _replaced(old: Block, new: Block) -> Iterator[ast.stmt]:
             yield from (inner for pair in pairs for inner in _replaced(*pair)) if pairs else [statement]
 
 
+def _bindings(tree: ast.Module) -> set[tuple[str, str]]:
+    """Each global that is no function or class, with what gives it a value. An import counts name by name."""
+    found: set[tuple[str, str]] = set()
+    for statement in tree.body:
+        if isinstance(statement, ast.Import | ast.ImportFrom):
+            module = "." * getattr(statement, "level", 0) + (getattr(statement, "module", None) or "")
+            found |= {(name, f"{module} {alias.name}") for alias in statement.names for name in bound_by(alias)}
+        elif not isinstance(statement, Definition):
+            found |= {(name, ast.dump(statement)) for name in names.binds([statement])}
+    return found
+
+
 def goals_in(code: Iterable[ast.AST]) -> set[Goal]:
     """What must have happened for the code to count as exercised."""
     goals: set[Goal] = set()
@@ -131,17 +143,8 @@ class Changes:
         return set(sorted(goal for goal in goals_in(body) if goal[1] == "ran")[:1])
 
     def readers_of_changed_globals(self) -> list[str]:
-        old, new = (
-            {ast.dump(s): s for s in tree.body if not isinstance(s, ast.FunctionDef)} for tree in (self.old, self.new)
-        )
-        changed = set(
-            names.binds([s for dump, s in old.items() if dump not in new and not isinstance(s, ast.ClassDef)])
-        )
-        changed |= {
-            n
-            for n in names.binds([s for d, s in new.items() if d not in old and not isinstance(s, ast.ClassDef)])
-            if n in self.top.names
-        }
+        old, new = _bindings(self.old), _bindings(self.new)
+        changed = {name for name, binding in old ^ new if name in self.top.names}
         return [name for name, f in self.before.items() if name in self.after and free_in(f) & changed]
 
     def is_port(self) -> bool:

@@ -52,7 +52,7 @@ def main_cause(spent: Iterable[Spent]) -> tuple[Kind, str]:
 class Ledger:
     """It reads the files when it is made, since they may be rewritten afterwards. The run saw `sources` instead."""
 
-    def __init__(self, profiles: Sequence[Profile], sources: Mapping[str, bytes]) -> None:
+    def __init__(self, profiles: Sequence[Profile], sources: Mapping[str, bytes | None]) -> None:
         shares = _shares_of_the_clock(profiles)
         self.spent = [replace(one, seconds=one.seconds * share) for profile, share in shares for one in profile.spent]
         """Processes that ran at once share the time, so all that is not idle adds up to no more than the run."""

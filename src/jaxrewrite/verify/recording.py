@@ -14,7 +14,8 @@ from typing import Any
 
 from jaxrewrite.model import Costs, Observations
 from jaxrewrite.runner import boot
-from jaxrewrite.runner.messages import Refused
+from jaxrewrite.runner.draws import Draw
+from jaxrewrite.runner.messages import Refused, Stack
 from jaxrewrite.runner.recorder import ROOT_VARIABLE
 from jaxrewrite.source import read_document
 from jaxrewrite.verify import processes
@@ -109,6 +110,16 @@ class Recording:
         seen = self._files.get(real_path(path, self.root), {}).get(function)
         return seen.at_lines.get(line, []) if seen else []
 
+    def callers(self, path: str | Path, function: str) -> set[Stack]:
+        """The ways by which it was called, if the run was told to note them."""
+        seen = self._files.get(real_path(path, self.root), {}).get(function)
+        return seen.callers if seen else set()
+
+    @property
+    def draws(self) -> list[Draw]:
+        """If the run was told to hold them."""
+        return self._contents.draws
+
     @property
     def failures(self) -> list[Refused]:
         """Where JAX refused the program's code, even if the program caught the error."""
@@ -179,6 +190,8 @@ class Conditions:
     """By real path, the lines of the statements that report whether they ran."""
     is_before_checks: bool = True
     """Whether a worker should start meanwhile."""
+    variables: Mapping[str, str] = field(default_factory=dict)
+    """Of the environment, by which the recorder is told what else to do."""
 
 
 def record(
@@ -200,17 +213,14 @@ def record(
     with isolation.run() as run:
         # `directory` may lie in the project, where nothing that the command writes is kept.
         calls = run.view.scratch / "calls"
-        environment = _watching(targets, calls, settings) | {ROOT_VARIABLE: root, **variables}
+        environment = _watching(targets, calls, settings) | {ROOT_VARIABLE: root, **variables, **conditions.variables}
         marked = {path: sorted(lines) for path, lines in conditions.marked.items()}
         (calls / "marked.json").write_text(json.dumps(marked), encoding="utf-8")
         with run.started(command, environment, conditions.sources) as process:
             ending = follow(process, limits, cancelled, echo)
         for file in calls.glob("*.calls"):
             shutil.move(file, directory / file.name)
-        written = {}
-        if conditions.keeps_files_in:
-            files = {path: content for path, content in run.view.written().items() if path not in conditions.sources}
-            written = keep(files, root, conditions.keeps_files_in)
+        written = keep(run.view.written(), root, conditions.keeps_files_in) if conditions.keeps_files_in else {}
         output, printed = map(run.view.as_the_user_knows_it, (ending.output, ending.printed))
     stored: dict[str, Any] = {"command": command, "status": ending.status, "output": output, "seconds": ending.seconds}
     if not cancelled.is_set():

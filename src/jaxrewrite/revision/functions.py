@@ -1,0 +1,210 @@
+"""The verdict on each function that changed: by itself if it can be, else in its callers, else by the command."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+from jaxrewrite.revision.calls import Calls, Chain
+from jaxrewrite.revision.edits import Edit, Function, Module
+from jaxrewrite.revision.findings import OTHER_KEYS, Finding, Row
+from jaxrewrite.revision.runs import Runs
+from jaxrewrite.runner.watching import MODULE
+from jaxrewrite.source import shown_path
+from jaxrewrite.verify import Checker, Recording, Verdict
+
+_WORST_FIRST = ("differed", "unchecked", "confirmed", "agreed", "skipped")
+_MOST_CALLERS = 3
+"""That are tried on one way up from a function."""
+
+
+class Functions:
+    def __init__(
+        self,
+        checker: Checker,
+        runs: Runs,
+        modules: Mapping[str, Module],
+        module_at: Callable[[str], Module | None],
+        *,
+        may_draw: bool,
+    ) -> None:
+        """`modules` are those that differ. `module_at` also gives the others."""
+        self._checker, self._runs, self._modules, self._module_at = checker, runs, modules, module_at
+        self._edits = {edit.function: edit for module in modules.values() for edit in module.edits()}
+        self._calls, self._may_draw = Calls(runs, module_at), may_draw
+        self._verdicts: dict[Function, Verdict] = {}
+        self._alone = functools.cache(self._judge_alone)
+
+    def check(self, edits: Sequence[Edit], progress: Callable[[str, int, int], None]) -> None:
+        """Compares all that can be compared alone, and has the callers of the rest watched."""
+        functions = [edit.function for edit in edits if edit.keeps_its_call]
+        with ThreadPoolExecutor(self._checker.settings.jobs) as pool:
+            try:
+                checks = [pool.submit(self._verdict, function) for function in functions]
+                for done, (function, check) in enumerate(zip(functions, checks, strict=True)):
+                    progress(f"comparing {function.name}", done, len(functions))
+                    check.result()
+            except BaseException:
+                pool.shutdown(wait=False, cancel_futures=True)
+                self._checker.cancel()
+                raise
+        chains = (chain for edit in edits if self._needs_callers(edit) for chain in self._calls.chains_to(edit))
+        callers = {caller for chain in chains for caller in self._stand_ins(chain)[:1]}
+        unwatched = (self._module_at(path) for path, _ in callers if path not in self._modules)
+        if targets := {module.path: module.names() for module in unwatched if module}:
+            self._runs.also_watch(targets)
+
+    def rows(self, edits: Sequence[Edit], command: Finding) -> list[Row]:
+        """`command` is the verdict on the whole command."""
+        own = {edit: self._in_itself_or_callers(edit) for edit in edits}
+        is_explained = any(finding.status == "differed" for findings, _, _ in own.values() for finding in findings)
+        findings = {
+            edit: _worst([*findings, *([self._by_command(edit, command, why, is_explained)] if why else [])])
+            for edit, (findings, _, why) in own.items()
+        }
+        differing = [edit for edit in edits if findings[edit].status == "differed" and not own[edit][1]]
+        return [
+            Row(
+                path=shown_path(edit.function.path),
+                line=edit.line,
+                function=edit.function.name,
+                change=edit.kind,
+                finding=findings[edit],
+                old_name=edit.old_name,
+                compared_in=tuple(f"{shown_path(path)}:{name}" for path, name in own[edit][1]),
+                differing_callees=tuple(
+                    other.function.name
+                    for other in differing
+                    if edit in differing and any(edit.function in chain for chain in self._calls.chains_to(other))
+                ),
+            )
+            for edit in edits
+        ]
+
+    def _in_itself_or_callers(self, edit: Edit) -> tuple[list[Finding], list[Function], str]:
+        """What was found, the callers that it was found in, and why the command has to say the rest, if it has."""
+        if edit.function.name == MODULE:
+            return [], [], "it is outside any function"
+        alone = self._alone(edit.function) if edit.keeps_its_call else None
+        if alone and not self._needs_callers(edit):
+            is_cut_short = self._verdict(edit.function).lacks == "time"
+            return ([], [], alone.reason) if is_cut_short else ([alone], [], "")
+        if not (chains := self._calls.chains_to(edit)):
+            return [alone or self._never_called(edit)], [], ""
+        nearest = [next(filter(self._has_a_verdict, self._stand_ins(chain)), None) for chain in sorted(chains)]
+        callers = list(dict.fromkeys(filter(None, nearest)))
+        findings = [self._as_seen_in(caller) for caller in callers]
+        if alone and edit.kind == "new defaults" and not self._is_called_in_another_way(edit.function):
+            findings.insert(0, alone)
+        is_unreplayable = alone and self._verdict(edit.function).lacks == "replay"
+        why = alone.reason if alone and is_unreplayable else "no function that calls it can be compared"
+        return findings, callers, why * (None in nearest)
+
+    def _needs_callers(self, edit: Edit) -> bool:
+        if not edit.keeps_its_call or edit.kind == "new defaults":
+            return True
+        return self._verdict(edit.function).lacks == "replay" or self._is_called_in_another_way(edit.function)
+
+    def _is_called_in_another_way(self, function: Function) -> bool:
+        """Whether it differs only as agreed with its callers: they pass, or were edited to take, something else."""
+        edit = self._edits.get(function)
+        if edit is None or not edit.keeps_its_call:
+            return edit is not None
+        if self._verdict(function).agreed:
+            return False
+        nearest = {chain[0] if chain else None for chain in self._calls.chains_to(edit)}
+        is_expected = nearest <= self._edits.keys() and self._calls.returns_another_form(function)
+        return is_expected or self._calls.is_given_other_forms(function)
+
+    def _stand_ins(self, chain: Chain) -> list[Function]:
+        """The callers that both versions have, and call in the same way."""
+        kept = (one for one in chain if one.name != MODULE and not self._is_called_in_another_way(one))
+        return list(kept)[:_MOST_CALLERS]
+
+    def _has_a_verdict(self, function: Function) -> bool:
+        return self._calls.recording_of(function) is not None and self._verdict(function).lacks not in (
+            "replay",
+            "time",
+        )
+
+    def _as_seen_in(self, caller: Function) -> Finding:
+        finding = self._alone(caller)
+        if caller in self._edits:
+            return replace(finding, reason=f"as compared in `{caller.name}`", details="")
+        return replace(finding, reason=f"as compared in `{caller.name}`: {finding.reason}")
+
+    def _never_called(self, edit: Edit) -> Finding:
+        module = self._modules[edit.function.path]
+        callers = (
+            Function(module.path, name) for name in module.changes.callers([edit.old_name or edit.function.name])
+        )
+        if edit.kind != "new signature":
+            return Finding(status="skipped", reason="the command never calls it")
+        if caller := next(iter(self._stand_ins(tuple(callers))), None):
+            return self._as_seen_in(caller)
+        return Finding(status="unchecked", reason="the command never calls it, so no caller can stand in for it")
+
+    def _by_command(self, edit: Edit, command: Finding, why: str, is_explained: bool) -> Finding:
+        path, run = edit.function.path, self._runs.new
+        details = f"Only the command could compare it, as {why}." * (edit.function.name != MODULE)
+        idle = sorted(edit.new_lines - run.recording.ran.get(path, set()))
+        if path not in {*run.recording.imported, *self._runs.old.recording.imported}:
+            return Finding(status="unchecked", reason="the command never loads this file", details=details)
+        if command.status == "differed" and not is_explained and not (idle and len(idle) == len(edit.new_lines)):
+            return replace(
+                command, reason="the command differs, and no function that was compared does", details=details
+            )
+        if command.has_other_keys and command.status != "differed":
+            return replace(command, reason=OTHER_KEYS, details=details)
+        if command.status != "agreed" or idle:
+            doubts = {"differed": "differs anyway", "agreed": f"never ran line {min(idle, default=0)}"}
+            return Finding(
+                status="unchecked", reason=f"{why}, and the command {doubts.get(command.status, 'shows nothing')}"
+            )
+        return Finding(
+            status="confirmed", reason="the command ran each new line, with the same results", details=details
+        )
+
+    def _judge_alone(self, function: Function) -> Finding:
+        verdict = self._verdict(function)
+        finding, blamed = Finding.of(verdict), Function(function.path, verdict.function)
+        if verdict.status != "differed":
+            return finding
+        if blamed != function and self._is_called_in_another_way(blamed):
+            # The check went on to call it alone, as the old version was called.
+            return Finding(status="unchecked", reason=f"no input reached all of `{blamed.name}`, though all agreed")
+        if not self._calls.recording_of(function):
+            module = self._module_at(function.path)
+            has_other_keys = module is not None and module.derives_other_keys(function.name)
+            return Finding(status="unchecked", reason=OTHER_KEYS, has_other_keys=True) if has_other_keys else finding
+        if not (self._may_draw and self._runs.keys.change == "resplit"):
+            return finding
+        held = self._check(function, self._runs.keys.held[0].recording) if self._runs.keys.held else None
+        if held and held.status == "differed":
+            return replace(Finding.of(held), reason=f"even with every random draw held at one value, {held.reason}")
+        same = f"; with every draw held at one value, it {held}" if held and held.agreed else ""
+        return Finding(status="unchecked", reason=OTHER_KEYS + same, has_other_keys=True)
+
+    def _verdict(self, function: Function) -> Verdict:
+        if function not in self._verdicts:
+            self._verdicts[function] = self._check(function, self._calls.recording_of(function))
+        return self._verdicts[function]
+
+    def _check(self, function: Function, recording: Recording | None) -> Verdict:
+        module = self._module_at(function.path)
+        assert module
+        others = {
+            path: (other.old_text, other.new_text)
+            for path, other in self._modules.items()
+            if path != function.path and not other.is_added
+        }
+        texts, repairs = (module.old_text, module.new_text), self._runs.failed_under_jit
+        return self._checker.check(
+            function.path, *texts, None, recording, others=others, repairs=repairs, root=function.name
+        )
+
+
+def _worst(findings: Iterable[Finding]) -> Finding:
+    return min(findings, key=lambda finding: _WORST_FIRST.index(finding.status))
