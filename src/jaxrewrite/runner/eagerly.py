@@ -15,7 +15,10 @@ from .toplevel import bound_by
 from .witness import needs_concrete_values
 
 _METHODS = {ast.Add: "add", ast.Sub: "subtract", ast.Mult: "multiply", ast.Div: "divide", ast.Pow: "power"}
-_IS_JAX_ARRAY = "isinstance(_, getattr(__import__('sys').modules.get('jax'), 'Array', ()))"
+AS_WRITTEN = "_jaxrewrite_as_written_"
+"""While a module has this global, its assignments to items fail as they really would."""
+_ARRAY = "getattr(__import__('sys').modules.get('jax'), 'Array', ())"
+_IS_JAX_ARRAY = f"isinstance(_, () if {AS_WRITTEN!r} in globals() else {_ARRAY})"
 
 
 def soften_transformations(jax: Any) -> None:

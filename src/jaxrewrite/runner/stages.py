@@ -13,6 +13,7 @@ import numpy as np
 from . import comparing
 from .building import FLAX_PATH
 from .comparing import Mismatch, Tolerance, View, is_float, mismatch
+from .eagerly import AS_WRITTEN
 from .loading import one_line
 from .messages import Case, Outcome, Trial
 from .rounding import EXACT, Rounding
@@ -73,7 +74,7 @@ class Stages:
         outcome.jittable = static is not None
         scalars = frozenset(path for path, value in case.values.items() if value.library == "python")
         if static is None:
-            if set(trial.concrete) <= scalars and self._original_traces(case, scalars):
+            if set(trial.concrete) <= scalars and self._original_really_traces(case, scalars):
                 error = self.sides.new.trace_error(case, self.sides.leaves(case), scalars)
                 # The original is let off its assignments to items, so those of the rewrite prove nothing.
                 is_unfair = isinstance(error, TypeError) and "immutable" in str(error)
@@ -175,6 +176,15 @@ class Stages:
             return False
         sides.probe.reset(sides.fuel)
         return not sides.again(lambda: sides.old.trace_error(case, sides.leaves(case), static))
+
+    def _original_really_traces(self, case: Case, static: frozenset[str]) -> bool:
+        """Without being let off its assignments to items, which a NumPy argument allows and a tracer does not."""
+        scope = vars(self.sides.old.version.module)
+        scope[AS_WRITTEN] = True
+        try:
+            return self._original_traces(case, static)
+        finally:
+            del scope[AS_WRITTEN]
 
     def _judge(
         self,
