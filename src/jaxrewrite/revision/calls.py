@@ -45,10 +45,10 @@ class Calls:
         before, after = (
             [one.arg for one in defs[function.name].args.args] for defs in (module.changes.before, module.changes.after)
         )
-        pairs = zip(before, after, strict=False)
-        if any(_form(old.entries, a) != _form(new.entries, b) for a, b in pairs):
+        # Only the first call counts, since the arguments of later ones may show what the function itself did to them.
+        if any(_form(old.entries[:1], a) != _form(new.entries[:1], b) for a, b in zip(before, after, strict=False)):
             return True
-        return before[:1] == ["self"] and _form(old.exits, "self").keys() != _form(new.exits, "self").keys()
+        return before[:1] == ["self"] and _form(old.exits, "self").keys() < _form(new.exits, "self").keys()
 
     def returns_another_form(self, function: Function) -> bool:
         old, new = (

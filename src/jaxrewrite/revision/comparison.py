@@ -6,7 +6,6 @@ import contextlib
 import functools
 import os
 import re
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -49,9 +48,7 @@ class Comparison:
         return [edit for edit in edits if self._function in (None, edit.function.name)]
 
     def run(self, checker: Checker, progress: Callable[..., None]) -> Findings:
-        revision, marked = self._revision, defaultdict[str, set[int]](set)
-        for edit in self.edits():
-            marked[edit.function.path] |= edit.new_lines
+        revision = self._revision
         # With no names all of a file would be watched, its top level too.
         targets = {path: module.names() or ("",) for path, module in self._modules.items()}
         # A script that was written to drive the comparison is needed by the old version too.
@@ -59,7 +56,7 @@ class Comparison:
         sources = {
             path: old for path, old in revision.files.items() if old is not None or os.path.basename(path) not in named
         }
-        runs = Runs(checker, self._command, sources, targets, marked, progress)
+        runs = Runs(checker, self._command, sources, targets, self.edits(), progress)
         new_files = runs.new.recording.imported - runs.old.recording.imported
         for path in [path for path, module in self._modules.items() if module.is_added and path not in new_files]:
             del self._modules[path]

@@ -35,6 +35,8 @@ class Edit:
     """In the working tree, unless it is gone from there."""
     new_lines: frozenset[int] = frozenset()
     """Where its new statements start."""
+    old_lines: frozenset[int] = frozenset()
+    """And those that they replace."""
     old_name: str = ""
 
     @property
@@ -74,16 +76,19 @@ class Module:
         kinds: dict[str, Kind] = dict.fromkeys(changes.readers_of_changed_globals(), "new globals")
         kinds |= {name: _kind_of(before[name].args, after[name].args) for name in changes.functions}
         kinds |= {name: "renamed" if name in renamed else "added" for name in after if name not in before}
-        found = [
-            Edit(Function(self.path, n), kind, after[n].lineno, _starts(backwards.replaced(n)), renamed.get(n, ""))
-            for n, kind in kinds.items()
-        ]
+
+        def edit(name: str, kind: Kind, line: int) -> Edit:
+            replaced = changes.replaced(name) if name in before or name == MODULE else []
+            lines = _starts(backwards.replaced(name)), _starts(replaced)
+            return Edit(Function(self.path, name), kind, line, *lines, renamed.get(name, ""))
+
+        found = [edit(name, kind, after[name].lineno) for name, kind in kinds.items()]
         gone = (name for name in before if name not in after and name not in renamed.values())
         found += [Edit(Function(self.path, name), "removed", before[name].lineno) for name in gone]
         old, new = ([_outline(one) for one in _own_statements(tree.body)] for tree in (changes.old, changes.new))
         if old != new and not (self.is_added or self.is_deleted):
             line = next((one.lineno for one in _own_statements(changes.new.body) if _outline(one) not in old), 1)
-            found.append(Edit(Function(self.path, MODULE), "changed", line, _starts(backwards.replaced(MODULE))))
+            found.append(edit(MODULE, "changed", line))
         return sorted(found, key=lambda edit: edit.line)
 
     def derives_other_keys(self, name: str) -> bool:

@@ -89,8 +89,8 @@ class Functions:
             return [], [], "it is outside any function"
         alone = self._alone(edit.function) if edit.keeps_its_call else None
         if alone and not self._needs_callers(edit):
-            is_cut_short = self._verdict(edit.function).lacks == "time"
-            return ([], [], alone.reason) if is_cut_short else ([alone], [], "")
+            is_incomplete = self._verdict(edit.function).lacks in ("time", "coverage")
+            return ([], [], alone.reason) if is_incomplete else ([alone], [], "")
         if not (chains := self._calls.chains_to(edit)):
             return [alone or self._never_called(edit)], [], ""
         nearest = [next(filter(self._has_a_verdict, self._stand_ins(chain)), None) for chain in sorted(chains)]
@@ -98,8 +98,13 @@ class Functions:
         findings = [self._as_seen_in(caller) for caller in callers]
         if alone and edit.kind == "new defaults" and not self._is_called_in_another_way(edit.function):
             findings.insert(0, alone)
-        is_unreplayable = alone and self._verdict(edit.function).lacks == "replay"
-        why = alone.reason if alone and is_unreplayable else "no function that calls it can be compared"
+        why = "no function that calls it can be compared"
+        if alone and alone.status != "agreed":
+            why = (
+                alone.reason
+                if alone.status == "unchecked"
+                else f"it is called in another way; as before, {alone.reason}"
+            )
         return findings, callers, why * (None in nearest)
 
     def _needs_callers(self, edit: Edit) -> bool:
@@ -147,10 +152,10 @@ class Functions:
         return Finding(status="unchecked", reason="the command never calls it, so no caller can stand in for it")
 
     def _by_command(self, edit: Edit, command: Finding, why: str, is_explained: bool) -> Finding:
-        path, run = edit.function.path, self._runs.new
+        path, run, old = edit.function.path, self._runs.new, self._runs.old
         details = f"Only the command could compare it, as {why}." * (edit.function.name != MODULE)
         idle = sorted(edit.new_lines - run.recording.ran.get(path, set()))
-        if path not in {*run.recording.imported, *self._runs.old.recording.imported}:
+        if path not in {*run.recording.imported, *old.recording.imported}:
             return Finding(status="unchecked", reason="the command never loads this file", details=details)
         if command.status == "differed" and not is_explained and not (idle and len(idle) == len(edit.new_lines)):
             return replace(
@@ -158,14 +163,15 @@ class Functions:
             )
         if command.has_other_keys and command.status != "differed":
             return replace(command, reason=OTHER_KEYS, details=details)
-        if command.status != "agreed" or idle:
-            doubts = {"differed": "differs anyway", "agreed": f"never ran line {min(idle, default=0)}"}
-            return Finding(
-                status="unchecked", reason=f"{why}, and the command {doubts.get(command.status, 'shows nothing')}"
-            )
-        return Finding(
-            status="confirmed", reason="the command ran each new line, with the same results", details=details
-        )
+        untaken = sorted(edit.old_lines - old.recording.ran.get(path, set()))
+        if command.status != "agreed":
+            doubt = "differs anyway" if command.status == "differed" else "shows nothing"
+        elif idle or untaken:
+            doubt = f"never ran line {idle[0]}" if idle else f"never ran line {untaken[0]} of the old version"
+        else:
+            reason = "the command ran each old and each new line, with the same results"
+            return Finding(status="confirmed", reason=reason, details=details)
+        return Finding(status="unchecked", reason=f"{why}; and the command {doubt}")
 
     def _judge_alone(self, function: Function) -> Finding:
         verdict = self._verdict(function)

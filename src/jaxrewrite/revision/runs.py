@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import functools
-from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Literal, NamedTuple
 
 from jaxrewrite.migrate.suite import SuiteRun, machine_limits, run_suite
+from jaxrewrite.revision.edits import Edit
 from jaxrewrite.runner import draws
 from jaxrewrite.runner.recorder import CALLERS_VARIABLE, EAGER_VARIABLE
 from jaxrewrite.verify import Checker, Recording
@@ -41,14 +42,15 @@ class Runs:
         command: str,
         old_sources: Sources,
         targets: Targets,
-        marked: Mapping[str, Iterable[int]],
+        edits: Sequence[Edit],
         progress: Callable[[str], None],
     ) -> None:
         self._checker, self._command, self._sources, self._progress = checker, command, old_sources, progress
         self._targets, self._files, self._is_eager = dict(targets), checker.scratch_folder(), False
+        self._edits = edits
         self.first = self.old = self._run("the old version", is_old=True)
         """`old` is what the new version is held against: the run without jit, if jit refused the first."""
-        self.new = self._run("the new version", is_old=False, marked=marked)
+        self.new = self._run("the new version", is_old=False)
         if self.first.result.status != 0 and self.first.recording.failures:
             self._is_eager = True
             self.old = self._run("the old version without jit", is_old=True)
@@ -102,19 +104,20 @@ class Runs:
             old = Run(old.result.seen_again(again.result), old.recording)
         return _broken(old, new) if new.result.status == 0 else None
 
-    def _run(
-        self, what: str, *, is_old: bool, marked: Mapping[str, Iterable[int]] | None = None, holds_draws: bool = False
-    ) -> Run:
+    def _run(self, what: str, *, is_old: bool, holds_draws: bool = False) -> Run:
         self._progress(f"running {what}")
         is_eager, limits = is_old and self._is_eager, machine_limits()
         if holds_draws:  # A loop that waits for a certain draw never ends.
             limits = (self.old if is_old else self.new).result.limits
+        marked = defaultdict[str, set[int]](set)
+        for edit in self._edits:
+            marked[edit.function.path] |= edit.old_lines if is_old else edit.new_lines
         flags = {CALLERS_VARIABLE: True, EAGER_VARIABLE: is_eager, draws.VARIABLE: holds_draws}
         conditions = Conditions(
             sources=self._sources if is_old else {},
             limits=Limits(min(limits.seconds, EAGER_SECONDS), limits.megabytes) if is_eager else limits,
             keeps_files_in=self._files,
-            marked=marked or {},
+            marked=marked,
             is_before_checks=False,
             variables={name: "1" for name, is_set in flags.items() if is_set},
         )
