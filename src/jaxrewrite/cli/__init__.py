@@ -21,6 +21,7 @@ Examples:
   jaxrewrite rewrite model.py
   jaxrewrite rewrite model.py --run "python train.py --steps 2" --write
   jaxrewrite profile --run "python train.py"
+  jaxrewrite verify --against HEAD --run "python train.py"
   jaxrewrite migrate --run "pytest -q" --write
 
 `check`, `explain` and `lsp` only read your code. The other commands run it, to compare results.

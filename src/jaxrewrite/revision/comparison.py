@@ -62,8 +62,9 @@ class Comparison:
             del self._modules[path]
 
         texts = (text for module in self._modules.values() for text in (module.old_text, module.new_text))
-        may_draw, edits = any(map(_OF_RANDOMNESS.search, texts)), self.edits()
+        may_draw = any(map(_OF_RANDOMNESS.search, texts))
         functions = Functions(checker, runs, self._modules, self._module_at, may_draw=may_draw)
+        edits = [edit for edit in self.edits() if not functions.is_idle(edit)]
         functions.check(edits, progress)
         command = judge_command(runs, may_draw=may_draw)
         progress("comparing callers")

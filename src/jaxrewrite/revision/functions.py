@@ -37,6 +37,10 @@ class Functions:
         self._verdicts: dict[Function, Verdict] = {}
         self._alone = functools.cache(self._judge_alone)
 
+    def is_idle(self, edit: Edit) -> bool:
+        """Whether its text is the same, and the command never calls it."""
+        return edit.kind == "new globals" and not self._calls.recording_of(edit.function)
+
     def check(self, edits: Sequence[Edit], progress: Callable[[str, int, int], None]) -> None:
         """Compares all that can be compared alone, and has the callers of the rest watched."""
         functions = [edit.function for edit in edits if edit.keeps_its_call]
@@ -178,9 +182,10 @@ class Functions:
         finding, blamed = Finding.of(verdict), Function(function.path, verdict.function)
         if verdict.status != "differed":
             return finding
-        if blamed != function and self._is_called_in_another_way(blamed):
-            # The check went on to call it alone, as the old version was called.
-            return Finding(status="unchecked", reason=f"no input reached all of `{blamed.name}`, though all agreed")
+        if blamed != function and blamed in self._edits:
+            # To reach the rest of a callee, the check went on to call that alone. It has a row of its own.
+            reason = f"its own inputs agreed, but they did not reach all of `{blamed.name}`"
+            return Finding(status="unchecked", reason=reason)
         if not self._calls.recording_of(function):
             module = self._module_at(function.path)
             has_other_keys = module is not None and module.derives_other_keys(function.name)

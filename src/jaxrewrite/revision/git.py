@@ -89,9 +89,11 @@ def _obstacle(top: str, path: str, project: str, modes: list[str], blob: str) ->
         return "it lies outside the project"
     if not set(modes) <= set(_FILE_MODES) or os.path.realpath(path) != path or os.path.isdir(path):
         return "it is a link, a folder or a submodule"
-    if blob and int(_text(top, "cat-file", "-s", blob)) > MAX_FILE_BYTES:
-        return f"it is larger than {MAX_FILE_BYTES // 10**6} MB"
-    return ""
+    try:
+        size = int(_text(top, "cat-file", "-s", blob)) if blob else 0
+    except CheckerError:
+        return "this clone lacks its content"
+    return f"it is larger than {MAX_FILE_BYTES // 10**6} MB" * (size > MAX_FILE_BYTES)
 
 
 def _is_installed(project: str, relative: str) -> bool:

@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 from jaxrewrite.migrate.suite import SuiteRun, machine_limits, run_suite
 from jaxrewrite.revision.edits import Edit
 from jaxrewrite.runner import draws
-from jaxrewrite.runner.recorder import CALLERS_VARIABLE, EAGER_VARIABLE
+from jaxrewrite.runner.recorder import COMPARING_VARIABLE, EAGER_VARIABLE
 from jaxrewrite.verify import Checker, Recording
 from jaxrewrite.verify.checker import EAGER_SECONDS
 from jaxrewrite.verify.isolation import Sources
@@ -112,7 +112,7 @@ class Runs:
         marked = defaultdict[str, set[int]](set)
         for edit in self._edits:
             marked[edit.function.path] |= edit.old_lines if is_old else edit.new_lines
-        flags = {CALLERS_VARIABLE: True, EAGER_VARIABLE: is_eager, draws.VARIABLE: holds_draws}
+        flags = {COMPARING_VARIABLE: True, EAGER_VARIABLE: is_eager, draws.VARIABLE: holds_draws}
         conditions = Conditions(
             sources=self._sources if is_old else {},
             limits=Limits(min(limits.seconds, EAGER_SECONDS), limits.megabytes) if is_eager else limits,

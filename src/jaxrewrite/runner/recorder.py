@@ -30,8 +30,10 @@ from .watching import MODULE, NAME, Instrumenter
 from .witness import describe
 
 ROOT_VARIABLE, EAGER_VARIABLE = "JAXREWRITE_ROOT", "JAXREWRITE_EAGERLY"
-CALLERS_VARIABLE = "JAXREWRITE_NOTE_CALLERS"
+COMPARING_VARIABLE = "JAXREWRITE_COMPARING"
+"""For a change by hand, which no analysis vouches for: callers are noted, and late calls are taken too."""
 _FIRST_CALLS, _MOST_CALLS = 3, 8
+_LATE_CALLS = (64, 256, 1024, 4096, 16384)
 _MOST_VARIETY = 32
 _CALLS_LOOKED_AT, _LOOK_EVERY = 512, 16
 """A look at its arguments costs more than a small function does. Later calls count as the last that was looked at."""
@@ -68,7 +70,7 @@ def install(directory: str) -> None:
 
     SourceFileLoader.get_code = watched_code  # type: ignore[method-assign,assignment]
     _watch_run_path(recorder)
-    if sys.argv and recorder.watches(recorder.real_path(sys.argv[0])):
+    if sys.argv and recorder.path_of(sys.argv[0]):
         _watch_script(recorder, sys.argv[0])
 
 
@@ -169,7 +171,7 @@ class Recorder(Records):
         """In an eager run, how many transformations the running code would be under."""
         self.marked: dict[str, list[int]] = {}
         self._ran: set[tuple[str, int]] = set()
-        self._notes_callers, self._path_of = CALLERS_VARIABLE in os.environ, functools.cache(self.path_of)
+        self._is_comparing, self._path_of = COMPARING_VARIABLE in os.environ, functools.cache(self.path_of)
         self._stacks: dict[tuple[str, str], set[Stack]] = {}
         super().__init__(directory, targets)
 
@@ -245,19 +247,16 @@ class Recorder(Records):
             counts[self.was_traced[path, name]] += 1
             total = sum(counts)
             self._note_variety(path, name, variables, shallow)
-            if self._notes_callers:
+            if self._is_comparing:
                 self._note_callers(path, name)
             if total < 16 or total & (total - 1) == 0:
                 self.write("counts", {(path, name): counts})  # A process that is killed never gets to exit.
-            if len(signatures) >= _MOST_CALLS or (total > 256 and total % 64):
+            is_late = self._is_comparing and total in _LATE_CALLS
+            if not (is_late or self._is_news(signatures, shallow, total)):
                 return None
-            signature = [describe(item)[: 5 if type(item) in (bool, str) else 4] for item in shallow]
-            if total > _FIRST_CALLS and signature in signatures:
-                return None
-            signatures.append(signature)
             if arrays := [item for item in shallow if library_of(item) == "jax" and not is_tracer(item)]:
                 self.write("platform", next(iter(arrays[0].devices())).platform)
-            call = SampledCall(self, path, name, is_early=len(signatures) <= 2)
+            call = SampledCall(self, path, name, is_early=len(signatures) <= 2 and not is_late)
             call.enter({n: scope[n] for n in read if n in scope}, variables, scope)
             return call
 
@@ -267,6 +266,16 @@ class Recorder(Records):
         if call and call.is_early:
             self.safely(lambda: call.note_result(result))
         return result
+
+    @staticmethod
+    def _is_news(signatures: list[object], shallow: list[Any], total: int) -> bool:
+        """Whether a call is among the first, or has another signature. If so, that is noted."""
+        if len(signatures) >= _MOST_CALLS or (total > 256 and total % 64):
+            return False
+        signature = [describe(item)[: 5 if type(item) in (bool, str) else 4] for item in shallow]
+        if is_news := total <= _FIRST_CALLS or signature not in signatures:
+            signatures.append(signature)
+        return is_news
 
     def _note_callers(self, path: str, name: str) -> None:
         frames = frames_from(sys._getframe())

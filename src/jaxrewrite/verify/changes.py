@@ -97,6 +97,11 @@ def _bindings(tree: ast.Module) -> set[tuple[str, str]]:
     return found
 
 
+def _mentions_in(code: ast.AST) -> set[str]:
+    """Names, and attributes with their dot. A variable is never a method."""
+    return {f".{node.attr}" if isinstance(node, ast.Attribute) else dotted(node) for node in ast.walk(code)}
+
+
 def goals_in(code: Iterable[ast.AST]) -> set[Goal]:
     """What must have happened for the code to count as exercised."""
     goals: set[Goal] = set()
@@ -121,7 +126,7 @@ class Changes:
             n for n, f in self.before.items() if n in self.after and ast.dump(f) != ast.dump(self.after[n])
         ]
         self.loose = [[s for s in tree.body if not self.is_declaration(s)] for tree in (old, new)]
-        self._mentions = {name: {dotted(n).rpartition(".")[2] for n in ast.walk(f)} for name, f in self.before.items()}
+        self._mentions = {name: _mentions_in(function) for name, function in self.before.items()}
 
     @staticmethod
     def is_declaration(statement: ast.stmt) -> bool:
@@ -160,13 +165,12 @@ class Changes:
     def calls(self, caller: str, callee: str) -> bool:
         *owner, last = callee.split(".")
         implicit = last in ("__init__", "__call__", "__post_init__", "forward", "setup") and bool(owner)
-        return caller != callee and (
-            last in self._mentions[caller] or (implicit and owner[-1] in self._mentions[caller])
-        )
+        spellings = {f".{last}", *([f".{owner[-1]}", owner[-1]] if implicit else [] if owner else [last])}
+        return caller != callee and not spellings.isdisjoint(self._mentions[caller])
 
     def reachable(self, node: ast.AST) -> list[str]:
         """The functions of the module that the code may call."""
-        self._mentions[""] = {dotted(n).rpartition(".")[2] for n in ast.walk(node)}
+        self._mentions[""] = _mentions_in(node)
         found = [""]
         for caller in found:
             found += [name for name in self.before if name not in found and self.calls(caller, name)]

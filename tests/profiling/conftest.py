@@ -1,0 +1,3 @@
+from projects import judge, run
+
+__all__ = ["judge", "run"]
