@@ -236,4 +236,4 @@ def test_the_profile_offers_what_migrate_proposes_and_says_why_not(run):
     offered = {(spot["function"], *spot["rules"]) for spot in spots if spot["rules"]}
     assert offered == {(one["function"], *one["rules"]) for one in report["rewrites"]} != set()
     left = next(spot for spot in spots if spot["function"] == "wander")
-    assert left["advice"] and any(left["reason"].split(" (line")[0] in one["cause"] for one in report["refusals"])
+    assert left["advice"] and any(left["reason"].startswith(one["reason"]) for one in report["refusals"])

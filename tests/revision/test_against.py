@@ -124,7 +124,8 @@ def test_a_slip_that_the_command_cannot_show_is_laid_to_its_function(run):
     commit(OLD_MODEL)
     lay_out({"model.py": NEW_MODEL.replace("predict(w, xs)", "predict(w, xs[::-1])")})
     done = run("verify", "--against", "HEAD", "--run", "python main.py")
-    assert (done.status, done.out.splitlines()[-1].startswith("differed: outputs in model.py")) == (1, True), done.out
+    assert done.status == 1, done.err
+    assert done.out.splitlines()[-1].startswith("differed: outputs in model.py"), done.out
     assert "it gives the same output" in done.out and "print(model.outputs(w, xs))" in done.out
 
 
@@ -140,6 +141,19 @@ def test_a_caller_in_a_file_that_did_not_change_stands_in(run, factor, status):
     lay_out({"lib.py": f"def settings():\n    return ({factor},)\ndef scaled(x, by):\n    return x * by\n"})
     row = verify(run, "--function", "scaled")[1]["scaled"]
     assert (row["change"], row["status"], row["compared_in"]) == ("new signature", status, ["user.py:use"])
+
+
+@pytest.mark.slow
+def test_a_caller_that_a_renaming_missed_is_found_though_the_command_never_calls_it(run):
+    program = JAX + "def {}(x):\n    return jnp.tanh(x) * 2\ndef layer(x):\n    return gate(x) + x\nprint(1)\n"
+    commit({"main.py": program.format("gate")})
+    lay_out({"main.py": program.format("_gate")})
+    status, rows, _ = verify(run)
+    assert (status, rows["_gate"]["compared_in"], "NameError" in rows["_gate"]["reason"]) == (
+        1,
+        ["main.py:layer"],
+        True,
+    )
 
 
 FILTER = """class Filter:
@@ -173,7 +187,7 @@ def test_an_old_version_that_fails_under_jit_is_run_without(run, mask, status):
 
 WALK = "def walk(key, steps):\n{}\nprint(walk(jax.random.key(0), 6))\n"
 STEP_BY_STEP = """\
-    place = 0.0
+    place = jnp.zeros(2)
     for _ in range(steps):
         key, own = jax.random.split(key)
         place += 0.5 * jax.random.normal(own, (2,))
@@ -207,7 +221,8 @@ def test_other_random_keys_are_not_a_wrong_number(run, body, status, words):
     lay_out({"main.py": JAX + WALK.format(body)})
     found, rows, command = verify(run)
     assert (found, words in rows["walk"]["reason"] + command["reason"]) == (status, True), (rows, command)
-    assert rows["walk"]["has_other_keys"] == (status == 3) and rows["walk"]["status"] == command["status"]
+    assert rows["walk"]["has_other_keys"] == ("split differently" in command["reason"])
+    assert rows["walk"]["status"] == command["status"]
 
 
 def test_a_script_is_judged_by_what_it_prints_but_for_what_varies(run):

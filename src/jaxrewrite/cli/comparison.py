@@ -88,15 +88,14 @@ def _summary(findings: Findings) -> str:
     if findings.status == "agreed":
         return f"no difference from {findings.revision} was found"
 
-    rows = [row for row in findings.rows if row.finding.status == findings.status and not row.differing_callees]
-    listed = {f"{row.path}:{row.function}" for row in findings.rows}
-    helpers = [row for row in rows if listed.intersection(row.compared_in)]
-    first, second = (
-        ", ".join(f"{_name(row)} in {row.path}" for row in part)
-        for part in ([row for row in rows if row not in helpers], helpers)
-    )
-    if first and second:
-        return f"{first}; compared only as part of that: {second}"
-    return (
-        first or second or ("the command" if findings.command.status != "skipped" else "there was nothing to compare")
-    )
+    places = {f"{row.path}:{row.function}": row for row in findings.rows}
+    alike = [row for row in findings.rows if row.finding.status == findings.status and not row.differing_callees]
+    first = [row for row in alike if places.keys().isdisjoint(row.compared_in)]
+    helpers = [row for row in alike if any(places.get(caller) in first for caller in row.compared_in)]
+    if not first:
+        return "there was nothing to compare" if findings.command.status == "skipped" else "the command"
+    return _listed(first) + f"; compared only as part of that: {_listed(helpers)}" * bool(helpers)
+
+
+def _listed(rows: list[Row]) -> str:
+    return ", ".join(f"{_name(row)} in {row.path}" for row in rows)

@@ -6,6 +6,7 @@ import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from typing import Literal, NamedTuple
 
 from jaxrewrite.revision.calls import Calls, Chain
 from jaxrewrite.revision.edits import Edit, Function, Module
@@ -16,8 +17,17 @@ from jaxrewrite.source import shown_path
 from jaxrewrite.verify import Checker, Recording, Verdict
 
 _WORST_FIRST = ("differed", "unchecked", "confirmed", "agreed", "skipped")
+_NO_CALLER = "no function that calls it can be compared"
 _MOST_CALLERS = 3
 """That are tried on one way up from a function."""
+
+
+class _Evidence(NamedTuple):
+    findings: Sequence[Finding] = ()
+    callers: Sequence[Function] = ()
+    """Those that stood in for the function."""
+    gap: str = ""
+    """Why the command has to say the rest, if it has."""
 
 
 class Functions:
@@ -63,21 +73,24 @@ class Functions:
     def rows(self, edits: Sequence[Edit], command: Finding) -> list[Row]:
         """`command` is the verdict on the whole command."""
         own = {edit: self._in_itself_or_callers(edit) for edit in edits}
-        is_explained = any(finding.status == "differed" for findings, _, _ in own.values() for finding in findings)
-        findings = {
-            edit: _worst([*findings, *([self._by_command(edit, command, why, is_explained)] if why else [])])
-            for edit, (findings, _, why) in own.items()
-        }
-        differing = [edit for edit in edits if findings[edit].status == "differed" and not own[edit][1]]
+        failed = [edit for edit in edits if any(one.status == "differed" for one in own[edit].findings)]
+        differing = [edit for edit in failed if not own[edit].callers]
+
+        def finding_of(edit: Edit) -> Finding:
+            findings, _, gap = own[edit]
+            return _worst(
+                [*findings, self._by_command(edit, command, gap, is_explained=bool(failed))] if gap else findings
+            )
+
         return [
             Row(
                 path=shown_path(edit.function.path),
                 line=edit.line,
                 function=edit.function.name,
                 change=edit.kind,
-                finding=findings[edit],
+                finding=finding_of(edit),
                 old_name=edit.old_name,
-                compared_in=tuple(f"{shown_path(path)}:{name}" for path, name in own[edit][1]),
+                compared_in=tuple(f"{shown_path(path)}:{name}" for path, name in own[edit].callers),
                 differing_callees=tuple(
                     other.function.name
                     for other in differing
@@ -87,29 +100,23 @@ class Functions:
             for edit in edits
         ]
 
-    def _in_itself_or_callers(self, edit: Edit) -> tuple[list[Finding], list[Function], str]:
-        """What was found, the callers that it was found in, and why the command has to say the rest, if it has."""
+    def _in_itself_or_callers(self, edit: Edit) -> _Evidence:
         if edit.function.name == MODULE:
-            return [], [], "it is outside any function"
+            return _Evidence(gap="it is outside any function")
         alone = self._alone(edit.function) if edit.keeps_its_call else None
         if alone and not self._needs_callers(edit):
             is_incomplete = self._verdict(edit.function).lacks in ("time", "coverage")
-            return ([], [], alone.reason) if is_incomplete else ([alone], [], "")
+            return _Evidence(gap=alone.reason) if is_incomplete else _Evidence([alone])
         if not (chains := self._calls.chains_to(edit)):
-            return [alone or self._never_called(edit)], [], ""
+            return _Evidence([alone]) if alone else self._never_called(edit)
         nearest = [next(filter(self._has_a_verdict, self._stand_ins(chain)), None) for chain in sorted(chains)]
         callers = list(dict.fromkeys(filter(None, nearest)))
         findings = [self._as_seen_in(caller) for caller in callers]
         if alone and edit.kind == "new defaults" and not self._is_called_in_another_way(edit.function):
             findings.insert(0, alone)
-        why = "no function that calls it can be compared"
-        if alone and alone.status != "agreed":
-            why = (
-                alone.reason
-                if alone.status == "unchecked"
-                else f"it is called in another way; as before, {alone.reason}"
-            )
-        return findings, callers, why * (None in nearest)
+        gaps = {"unchecked": "{}", "differed": "it is called in another way; called as before, it differs: {}"}
+        gap = gaps[alone.status].format(alone.reason) if alone and alone.status in gaps else _NO_CALLER
+        return _Evidence(findings, callers, gap * (None in nearest))
 
     def _needs_callers(self, edit: Edit) -> bool:
         if not edit.keeps_its_call or edit.kind == "new defaults":
@@ -133,10 +140,7 @@ class Functions:
         return list(kept)[:_MOST_CALLERS]
 
     def _has_a_verdict(self, function: Function) -> bool:
-        return self._calls.recording_of(function) is not None and self._verdict(function).lacks not in (
-            "replay",
-            "time",
-        )
+        return bool(self._calls.recording_of(function)) and self._verdict(function).lacks not in ("replay", "time")
 
     def _as_seen_in(self, caller: Function) -> Finding:
         finding = self._alone(caller)
@@ -144,18 +148,16 @@ class Functions:
             return replace(finding, reason=f"as compared in `{caller.name}`", details="")
         return replace(finding, reason=f"as compared in `{caller.name}`: {finding.reason}")
 
-    def _never_called(self, edit: Edit) -> Finding:
-        module = self._modules[edit.function.path]
-        callers = (
-            Function(module.path, name) for name in module.changes.callers([edit.old_name or edit.function.name])
-        )
-        if edit.kind != "new signature":
-            return Finding(status="skipped", reason="the command never calls it")
-        if caller := next(iter(self._stand_ins(tuple(callers))), None):
-            return self._as_seen_in(caller)
-        return Finding(status="unchecked", reason="the command never calls it, so no caller can stand in for it")
+    def _never_called(self, edit: Edit) -> _Evidence:
+        """The text of its own file may still show a caller, to be compared on generated inputs."""
+        path, name = edit.function
+        callers = tuple(Function(path, one) for one in self._modules[path].changes.callers([edit.old_name or name]))
+        if nearest := self._stand_ins(callers)[:1]:
+            return _Evidence([self._as_seen_in(nearest[0])], nearest)
+        status: Literal["unchecked", "skipped"] = "unchecked" if edit.kind == "new signature" else "skipped"
+        return _Evidence([Finding(status=status, reason="the command never calls it")])
 
-    def _by_command(self, edit: Edit, command: Finding, why: str, is_explained: bool) -> Finding:
+    def _by_command(self, edit: Edit, command: Finding, why: str, *, is_explained: bool) -> Finding:
         path, run, old = edit.function.path, self._runs.new, self._runs.old
         details = f"Only the command could compare it, as {why}." * (edit.function.name != MODULE)
         idle = sorted(edit.new_lines - run.recording.ran.get(path, set()))
@@ -194,7 +196,8 @@ class Functions:
             return finding
         held = self._check(function, self._runs.keys.held[0].recording) if self._runs.keys.held else None
         if held and held.status == "differed":
-            return replace(Finding.of(held), reason=f"even with every random draw held at one value, {held.reason}")
+            reason = f"{OTHER_KEYS}; but it also differs when every draw is held at one value: {held.reason}"
+            return replace(Finding.of(held), reason=reason, has_other_keys=True)
         same = f"; with every draw held at one value, it {held}" if held and held.agreed else ""
         return Finding(status="unchecked", reason=OTHER_KEYS + same, has_other_keys=True)
 
