@@ -258,7 +258,7 @@ def test_calls_in_a_copy_are_those_of_the_real_files(in_a_copy):
         recording = checker.record("python main.py", {"m.py": ["f"]})
         [call] = recording.calls("m.py", "f")
     assert np.array_equal(call.snapshot.values["x"].data, [0, 1, 2])
-    assert (call.search_path[0], recording.imported) == (os.getcwd(), {os.path.realpath("m.py")})
+    assert (call.search_path[0], recording.imported) == (os.getcwd(), set(map(os.path.realpath, ("m.py", "main.py"))))
 
 
 def test_where_mounting_is_refused_it_takes_a_copy(home, monkeypatch):

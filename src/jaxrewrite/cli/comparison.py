@@ -94,7 +94,9 @@ def _summary(findings: Findings) -> str:
     helpers = [row for row in alike if any(places.get(caller) in first for caller in row.compared_in)]
     if not first:
         return "there was nothing to compare" if findings.command.status == "skipped" else "the command"
-    return _listed(first) + f"; compared only as part of that: {_listed(helpers)}" * bool(helpers)
+    callers = [row for row in findings.rows if row.differing_callees]
+    more = {"compared only as part of that": helpers, "callers that differ too": callers}
+    return _listed(first) + "".join(f"; {label}: {_listed(rows)}" for label, rows in more.items() if rows)
 
 
 def _listed(rows: list[Row]) -> str:
