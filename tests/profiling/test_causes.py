@@ -22,7 +22,7 @@ sys.path.insert(0, sys.argv[1])
 import loader
 
 
-def repeat(action, seconds=0.25):
+def repeat(action, seconds=0.4):
     action()
     end = time.perf_counter() + seconds
     while time.perf_counter() < end:
@@ -38,6 +38,12 @@ def add(x, by):  # It shares its name with an operation of JAX's.
     return x * by
 
 
+def chain(x, steps):
+    for _ in range(steps):
+        x = jnp.sin(x) + 1
+    return x
+
+
 def apply(x):
     @jax.jit  # defined
     def scaled(x):
@@ -48,8 +54,8 @@ def apply(x):
 
 x, big, table, host = np.ones(4, "float32"), jnp.ones((400, 400)), jnp.zeros((1024, 1024)), np.zeros(8)
 x, index = jnp.asarray(x), jnp.asarray(3)
-jnp.cumsum(x)  # first
-jax.jit(functools.partial(add, by=2))(x)  # partial
+jnp.cumsum(jnp.sort(jnp.exp(x))).std()  # first
+jax.jit(functools.partial(chain, steps=60))(x)  # partial
 repeat(lambda: jnp.sin(x))  # dispatch
 heavy(big)
 
@@ -64,7 +70,7 @@ repeat(lambda: host[index])  # transfer
 repeat(lambda: table.at[0].set(1.0), 0.6)  # copy
 repeat(lambda: jax.grad(jnp.sin)(1.0))  # grad
 by_value = jax.jit(add, static_argnums=1)
-for k in range(4):
+for k in range(7):
     apply(x)
     by_value(x, k)  # static
     by_value(np.ones(k + 5), 7)  # shape
@@ -99,7 +105,7 @@ class Profiled:
 def every_cause(tmp_path_factory):
     library = tmp_path_factory.mktemp("envs") / "jax" / "lib"
     library.mkdir(parents=True)
-    (library / "loader.py").write_text("def load():\n    return sum(k * k for k in range(1_000_000))\n")
+    (library / "loader.py").write_text("def load():\n    return sum(k * k for k in range(3_000_000))\n")
     return Profiled(tmp_path_factory.mktemp("project"), EVERY_CAUSE, str(library))
 
 

@@ -26,8 +26,9 @@ from .hooks import after_import
 from .messages import SLOT_SECONDS, Kind, Profile, Spent, Stack, send
 from .stacks import Sight, StackReader, frames_from
 
-_INTERVAL = 0.008
-_MOST_PER_SAMPLE = 2 * _INTERVAL
+_LEAST_INTERVAL, _MOST_INTERVAL, _SAMPLES_WANTED = 0.01, 0.04, 120
+"""Each sample costs the program most of a millisecond, so they come more seldom as the run goes on."""
+_MOST_PER_SAMPLE = _MOST_INTERVAL
 """A late sample says little of where a trace spent the time before it."""
 _PROMPTLY = 1e-4
 """Tracing drops and retakes the interpreter's lock so often that a thread which waits the usual 5 ms can starve.
@@ -36,7 +37,7 @@ Several busy threads would pay for such switching, and keep their interval.
 """
 _MOST_RECENT = 100_000
 _PARENT_VARIABLE = "JAXREWRITE_PROFILED"
-_SECONDS_BETWEEN_SAVES, _SHARE_FOR_SAVING = 0.05, 0.02
+_SECONDS_BETWEEN_SAVES, _SHARE_FOR_SAVING = 0.1, 0.01
 """A pool ends its workers with no warning, so the profile is saved as it grows."""
 
 
@@ -99,7 +100,7 @@ class Profiler:
     def _run(self) -> None:
         last = due = perf_counter()
         try:
-            while not self._wanted.acquire(timeout=_INTERVAL):
+            while not self._wanted.acquire(timeout=_interval()):
                 with contextlib.suppress(Exception), self._lock:
                     sights, start, last = self._look(), last, perf_counter()
                     self._count(sights, start, last)
@@ -211,6 +212,10 @@ class Profiler:
             with open(f"{self._file}.part", "wb") as file:
                 send(file, ("profile", profile))
             os.replace(f"{self._file}.part", self._file)
+
+
+def _interval() -> float:
+    return min(max(process_time() / _SAMPLES_WANTED, _LEAST_INTERVAL), _MOST_INTERVAL)
 
 
 def _peak_megabytes() -> float:
