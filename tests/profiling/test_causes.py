@@ -22,7 +22,7 @@ sys.path.insert(0, sys.argv[1])
 import loader
 
 
-def repeat(action, seconds=0.4):
+def repeat(action, seconds=0.5):
     action()
     end = time.perf_counter() + seconds
     while time.perf_counter() < end:
@@ -67,7 +67,7 @@ def wait():
 
 repeat(wait)
 repeat(lambda: host[index])  # transfer
-repeat(lambda: table.at[0].set(1.0), 0.6)  # copy
+repeat(lambda: table.at[0].set(1.0))  # copy
 repeat(lambda: jax.grad(jnp.sin)(1.0))  # grad
 by_value = jax.jit(add, static_argnums=1)
 for k in range(7):

@@ -98,9 +98,11 @@ class Profiler:
             jax.monitoring.register_event_duration_secs_listener(self._on_event)
 
     def _run(self) -> None:
-        last = due = perf_counter()
+        began = last = due = perf_counter()
         try:
-            while not self._wanted.acquire(timeout=_interval()):
+            while not self._wanted.acquire(
+                timeout=min(max((last - began) / _SAMPLES_WANTED, _LEAST_INTERVAL), _MOST_INTERVAL)
+            ):
                 with contextlib.suppress(Exception), self._lock:
                     sights, start, last = self._look(), last, perf_counter()
                     self._count(sights, start, last)
@@ -212,10 +214,6 @@ class Profiler:
             with open(f"{self._file}.part", "wb") as file:
                 send(file, ("profile", profile))
             os.replace(f"{self._file}.part", self._file)
-
-
-def _interval() -> float:
-    return min(max(process_time() / _SAMPLES_WANTED, _LEAST_INTERVAL), _MOST_INTERVAL)
 
 
 def _peak_megabytes() -> float:
