@@ -95,7 +95,14 @@ def _summary(findings: Findings) -> str:
     if not first:
         return "there was nothing to compare" if findings.command.status == "skipped" else "the command"
     callers = [row for row in findings.rows if row.differing_callees]
-    more = {"compared only as part of that": helpers, "callers that differ too": callers}
+    # A callee may agree on its own few calls, and still hold the slip.
+    called = {name for row in first if row.finding.status == "differed" for name in row.changed_callees}
+    callees = [row for row in findings.rows if row.function in called and row not in (*first, *helpers, *callers)]
+    more = {
+        "compared only as part of that": helpers,
+        "also changed, and called by that": callees,
+        "callers that differ too": callers,
+    }
     return _listed(first) + "".join(f"; {label}: {_listed(rows)}" for label, rows in more.items() if rows)
 
 

@@ -37,6 +37,7 @@ class Row:
     old_name: str = ""
     compared_in: tuple[str, ...] = ()
     """The callers that stood in for it, each as `path:function`."""
+    changed_callees: tuple[str, ...] = ()
     differing_callees: tuple[str, ...] = ()
 
 

@@ -91,14 +91,15 @@ class Functions:
                 finding=finding_of(edit),
                 old_name=edit.old_name,
                 compared_in=tuple(f"{shown_path(path)}:{name}" for path, name in own[edit].callers),
-                differing_callees=tuple(
-                    other.function.name
-                    for other in differing
-                    if edit in differing and any(edit.function in chain for chain in self._calls.chains_to(other))
-                ),
+                differing_callees=self._called_by(edit, differing) if edit in differing else (),
+                changed_callees=self._called_by(edit, edits),
             )
             for edit in edits
         ]
+
+    def _called_by(self, caller: Edit, edits: Sequence[Edit]) -> tuple[str, ...]:
+        below = (one for one in edits if any(caller.function in chain for chain in self._calls.chains_to(one)))
+        return tuple(one.function.name for one in below)
 
     def _in_itself_or_callers(self, edit: Edit) -> _Evidence:
         if edit.function.name == MODULE:
