@@ -10,25 +10,33 @@ import itertools
 import json
 import os
 import sys
+from collections import defaultdict
 from collections.abc import Callable
 from importlib.machinery import SourceFileLoader
 from types import CodeType, MethodType
 from typing import Any
 
-from . import eagerly, pytest_plugin
+from . import draws, eagerly, pytest_plugin
 from .capture import is_tracer, library_of, walk
 from .cells import watch_cells
 from .hooks import after_import
 from .marking import mark
+from .messages import Stack
 from .profiler import Profiler
 from .records import Records
 from .sampling import SampledCall
+from .stacks import frames_from
 from .watching import MODULE, NAME, Instrumenter
 from .witness import describe
 
 ROOT_VARIABLE, EAGER_VARIABLE = "JAXREWRITE_ROOT", "JAXREWRITE_EAGERLY"
+COMPARING_VARIABLE = "JAXREWRITE_COMPARING"
+"""For a change by hand, which no analysis vouches for: callers are noted, and late calls are taken too."""
 _FIRST_CALLS, _MOST_CALLS = 3, 8
+_LATE_CALLS = (64, 256, 1024, 4096, 16384)
 _MOST_VARIETY = 32
+_CALLS_LOOKED_AT, _LOOK_EVERY = 512, 16
+"""A look at its arguments costs more than a small function does. Later calls count as the last that was looked at."""
 
 
 def install(directory: str) -> None:
@@ -41,7 +49,9 @@ def install(directory: str) -> None:
         recorder.is_eager = True
         after_import("jax", lambda jax: _without_tracing(jax, recorder))
     else:
-        after_import("jax", lambda jax: recorder.safely(lambda: _profile(jax, recorder)))
+        Profiler(recorder.path_of, directory).install()
+    if os.environ.get(draws.VARIABLE):
+        after_import("jax", lambda jax: _hold_draws(jax, recorder))
     _watch_failures(recorder)
     after_import("pytest", lambda _: pytest_plugin.enlist(recorder))
     with open(os.path.join(directory, "notebooks.json"), encoding="utf-8") as file:
@@ -60,16 +70,13 @@ def install(directory: str) -> None:
 
     SourceFileLoader.get_code = watched_code  # type: ignore[method-assign,assignment]
     _watch_run_path(recorder)
-    if sys.argv and recorder.watches(recorder.real_path(sys.argv[0])):
-        sys.addaudithook(lambda event, args: _run_script(recorder, args[0]) if event == "cpython.run_file" else None)
+    if sys.argv and recorder.path_of(sys.argv[0]):
+        _watch_script(recorder, sys.argv[0])
 
 
-def _profile(jax: Any, recorder: Recorder) -> None:
-    profiler, process = Profiler(recorder.path_of), os.getpid()
-    profiler.start(jax)
-    atexit.register(
-        lambda: os.getpid() == process and recorder.safely(lambda: recorder.write("profile", profiler.result()))
-    )
+def _hold_draws(jax: Any, recorder: Recorder) -> None:
+    held = draws.Draws(jax, is_of_a_check=False)
+    atexit.register(recorder.safely, lambda: recorder.write("draws", held.seen))
 
 
 def _watch_failures(recorder: Recorder) -> None:
@@ -123,13 +130,31 @@ def _watch_run_path(recorder: Recorder) -> None:
         vars(runpy)["_get_code_from_file"] = watched
 
 
-def _run_script(recorder: Recorder, path: str) -> None:
-    """No import hook sees the main script, so run it here in the interpreter's place."""
-    if code := recorder.compile(path):
-        scope = vars(sys.modules["__main__"])
-        scope.update(__file__=path, __cached__=None)
-        exec(code, scope)
-        raise SystemExit
+def _watch_script(recorder: Recorder, script: str) -> None:
+    """No import hook sees the main script. But Python asks whether it is an archive, and has `runpy` run one that is.
+
+    An audit hook could see it too, and would slow eager JAX by half: it cannot be removed, and hears of each `id()`.
+    """
+    import runpy
+
+    def claim(path: str) -> Any:
+        if os.path.abspath(path) != os.path.abspath(script) or not (code := recorder.compile(path)):
+            raise ImportError
+        usual = vars(runpy)["_run_module_as_main"]
+
+        def run(*_: object) -> None:
+            vars(runpy)["_run_module_as_main"] = usual
+            sys.path_hooks.remove(claim)
+            del sys.path_importer_cache[path]
+            sys.path[:1] = [] if getattr(sys.flags, "safe_path", False) else [os.path.dirname(os.path.realpath(path))]
+            scope = vars(sys.modules["__main__"])
+            scope.update(__file__=path, __cached__=None, __loader__=SourceFileLoader("__main__", path))
+            exec(code, scope)
+
+        vars(runpy)["_run_module_as_main"] = run
+        return run
+
+    sys.path_hooks.insert(0, claim)
 
 
 def _is_array(value: object) -> bool:
@@ -146,11 +171,14 @@ class Recorder(Records):
         """In an eager run, how many transformations the running code would be under."""
         self.marked: dict[str, list[int]] = {}
         self._ran: set[tuple[str, int]] = set()
+        self._is_comparing, self._path_of = COMPARING_VARIABLE in os.environ, functools.cache(self.path_of)
+        self._stacks: dict[tuple[str, str], set[Stack]] = {}
         super().__init__(directory, targets)
 
     def _start(self) -> None:
         super()._start()
         self.counts: dict[tuple[str, str], list[int]] = {}
+        self.was_traced = defaultdict[tuple[str, str], bool](bool)
         self.signatures: dict[tuple[str, str], list[object]] = {}
         self.shapes: dict[tuple[str, str], set[int]] = {}
         self.objects: dict[tuple[str, str, str], dict[object, object]] = {}
@@ -205,25 +233,30 @@ class Recorder(Records):
         return self.modules[path]
 
     def enter(self, path: str, name: str, variables: dict[str, Any], scope: dict[str, Any], read: list[str]) -> Any:
+        counts = self.counts.get((path, name))
+        if counts and (total := counts[0] + counts[1]) > _CALLS_LOOKED_AT and (total + 1) % _LOOK_EVERY:
+            counts[self.was_traced[path, name]] += 1
+            return None
+
         def count_and_sample() -> SampledCall | None:
             counts, signatures = self.counts.setdefault((path, name), [0, 0]), self.signatures.setdefault(
                 (path, name), []
             )
             shallow = [item for n, v in variables.items() for _, item in itertools.islice(walk(v, n, 1), 8)]
-            counts[self.depth > 0 or any(map(is_tracer, shallow))] += 1
+            self.was_traced[path, name] = self.depth > 0 or any(map(is_tracer, shallow))
+            counts[self.was_traced[path, name]] += 1
             total = sum(counts)
             self._note_variety(path, name, variables, shallow)
+            if self._is_comparing:
+                self._note_callers(path, name)
             if total < 16 or total & (total - 1) == 0:
                 self.write("counts", {(path, name): counts})  # A process that is killed never gets to exit.
-            if len(signatures) >= _MOST_CALLS or (total > 256 and total % 64):
+            is_late = self._is_comparing and total in _LATE_CALLS
+            if not (is_late or self._is_news(signatures, shallow, total)):
                 return None
-            signature = [describe(item)[: 5 if type(item) in (bool, str) else 4] for item in shallow]
-            if total > _FIRST_CALLS and signature in signatures:
-                return None
-            signatures.append(signature)
             if arrays := [item for item in shallow if library_of(item) == "jax" and not is_tracer(item)]:
                 self.write("platform", next(iter(arrays[0].devices())).platform)
-            call = SampledCall(self, path, name, is_early=len(signatures) <= 2)
+            call = SampledCall(self, path, name, is_early=len(signatures) <= 2 and not is_late)
             call.enter({n: scope[n] for n in read if n in scope}, variables, scope)
             return call
 
@@ -233,6 +266,24 @@ class Recorder(Records):
         if call and call.is_early:
             self.safely(lambda: call.note_result(result))
         return result
+
+    @staticmethod
+    def _is_news(signatures: list[object], shallow: list[Any], total: int) -> bool:
+        """Whether a call is among the first, or has another signature. If so, that is noted."""
+        if len(signatures) >= _MOST_CALLS or (total > 256 and total % 64):
+            return False
+        signature = [describe(item)[: 5 if type(item) in (bool, str) else 4] for item in shallow]
+        if is_news := total <= _FIRST_CALLS or signature not in signatures:
+            signatures.append(signature)
+        return is_news
+
+    def _note_callers(self, path: str, name: str) -> None:
+        frames = frames_from(sys._getframe())
+        places = [(file, one.f_lineno) for one in frames if (file := self._path_of(one.f_code.co_filename))]
+        stacks = self._stacks.setdefault((path, name), set())
+        if (stack := tuple(reversed(places[1:]))) not in stacks and len(stacks) < _MOST_VARIETY:
+            stacks.add(stack)
+            self.write("callers", path, name, stack)
 
     def _note_variety(self, path: str, name: str, variables: dict[str, Any], shallow: list[Any]) -> None:
         if len(shapes := self.shapes.setdefault((path, name), set())) < _MOST_VARIETY:
