@@ -53,7 +53,7 @@ async def test_the_whole_file_is_checked_on_the_calls_of_the_run_command(editor,
     uri = editor.open(tmp_path / "a.py", BRANCH + SECOND)
     await editor.choose(*await editor.actions(uri, 0, only=["source.checkAll"]))
     message = await editor.message("leak")
-    assert "recorded calls" in message and "cap: agreed" in message
+    assert "1 recorded call and" in message and "cap: agreed" in message
     assert not await editor.diagnostics(uri)
 
 

@@ -11,6 +11,7 @@ import pytest
 from projects import MASKED, SQUARES, lay_out, read
 
 from jaxrewrite.verify import Checker, CheckSettings
+from jaxrewrite.verify.workers import Pool
 
 FILES = {"a.py": SQUARES, "b.py": MASKED, "log.csv": "1\n"}
 WITHOUT_CHECKS = """\
@@ -131,3 +132,19 @@ def test_hundreds_of_signals(run):
     lay_out(FILES)
     done = python(MANY_SIGNALS)
     assert (done.stdout.split()[-300:], untouched()) == (["130"] * 300, set(FILES)), done.stderr[-2000:]
+
+
+def test_an_interrupt_just_as_a_worker_starts_leaves_no_process(tmp_path, monkeypatch):
+    started, start = [], subprocess.Popen
+
+    def start_and_interrupt(*args, **kwargs):
+        started.append(start(*args, **kwargs))
+        signal.raise_signal(signal.SIGINT)
+        return started[0]
+
+    monkeypatch.setattr(subprocess, "Popen", start_and_interrupt)
+    pool = Pool(CheckSettings(root=tmp_path))
+    with pytest.raises(KeyboardInterrupt):
+        pool.warm_up()
+    pool.close()
+    assert started[0].returncode == -signal.SIGKILL

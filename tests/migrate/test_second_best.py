@@ -9,6 +9,7 @@ from jaxrewrite import engine
 from jaxrewrite.migrate import leftovers
 from jaxrewrite.migrate.suite import SuiteRun
 from jaxrewrite.model import Options
+from jaxrewrite.verify.causes import CAUSES
 from jaxrewrite.verify.costs import Line
 
 __all__ = ["folder"]
@@ -37,10 +38,11 @@ def spent(seconds, *lines):
 
 
 def test_a_costly_line_that_is_left_is_named_with_its_cause_and_a_cure():
-    line = Line(path="a.py", line=7, function="score", kind="recompile", seconds=6.0, cause="`x` changed shape")
+    why = {"cause": "`x` changed shape", "advice": CAUSES["new shape"].advice}
+    line = Line(path="a.py", line=7, function="score", kind="recompile", seconds=6.0, **why)
     _, row, cure = leftovers.described(spent(9.0, line), is_changed=False)
     assert row == "  6.0 s at a.py:7 in score, compiling again, because `x` changed shape"
-    assert "pad its arrays" in cure
+    assert "Pad the arrays" in cure
 
 
 def test_time_that_no_jit_would_save_is_called_so_and_a_mended_command_gets_no_advice():

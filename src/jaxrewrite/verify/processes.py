@@ -9,7 +9,9 @@ import shutil
 import signal
 import subprocess
 import sys
+import threading
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 import psutil
@@ -79,6 +81,22 @@ def _prune(folder: Path) -> None:
         total += max(size, 4096)
         if total > _CACHE_BYTES and time.time() - written > _RECENT_SECONDS:
             entry.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def interrupts_deferred() -> Iterator[None]:
+    """So that no interrupt falls between the start of a child and its being noted. Only the main thread gets any."""
+    if threading.current_thread() is not threading.main_thread() or not callable(signal.getsignal(signal.SIGINT)):
+        yield
+        return
+    missed: list[int] = []
+    usual = signal.signal(signal.SIGINT, lambda number, _: missed.append(number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, usual)
+        if missed:
+            signal.raise_signal(signal.SIGINT)
 
 
 def status_of(process: subprocess.Popen[bytes], *, within: float = 0) -> int | None:

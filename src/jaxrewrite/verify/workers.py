@@ -79,6 +79,7 @@ class Worker:
             self._xla_flags = wanted
             self.stop()
 
+    @processes.interrupts_deferred()
     def launch(self) -> None:
         """Start the process without waiting for it, so that it imports JAX while the caller does something else."""
         if self._process:
@@ -255,9 +256,8 @@ class Pool:
     def warm_up(self) -> None:
         with self._changed:
             if not self._idle and not self._busy:
-                worker = Worker(self.settings)
+                self._idle.append(worker := Worker(self.settings))
                 worker.launch()
-                self._idle.append(worker)
 
     def release_accelerators(self) -> None:
         with self._changed:
