@@ -257,3 +257,19 @@ def test_a_script_is_not_left_with_a_whole_array_in_a_variable_of_the_step():
         """
     new = rewritten(source(text))
     assert "for j" not in new and jnp.ndim(getattr(load(new), "t", 0)) == 0
+
+
+@pytest.mark.parametrize(
+    ("summed", "is_a_site"), [("x", True), ("jnp.sin(x)", True), ("flags", False), ("flags_of(x)[1:]", False)]
+)
+def test_a_sum_of_what_may_be_a_python_list_is_passed_over_unless_asked_for(summed, is_a_site):
+    text = source(f"""
+        from elsewhere import flags_of
+
+        @jax.jit
+        def f(x):
+            flags = flags_of(x)
+            return sum({summed}), flags
+        """)
+    assert ("jnp.sum" in rewritten(text, quiet=True)) == is_a_site
+    assert "jnp.sum" in rewritten(text)

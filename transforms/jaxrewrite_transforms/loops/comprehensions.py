@@ -147,7 +147,9 @@ def _as_loop(site: Site, found: Occurrence) -> tuple[str, Block] | None:
     if call and source and call.qualified == "sum" and not call.node.keywords:
         value = found.facts.value(source)
         if not isinstance(source, Listing):
-            if not (value.traced and value.kind in ("array", "unknown")):
+            # What an unknown function made of traced values is more often a list, such as one of flags to count.
+            may_guess = not site.options.quiet or site.scope.run or syntax.root_of(source) in site.scope.parameters
+            if not (value.traced and (value.kind == "array" or (value.kind == "unknown" and may_guess))):
                 return None
             item = site.fresh("item")
             source = ast.GeneratorExp(
