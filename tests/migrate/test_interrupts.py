@@ -134,7 +134,10 @@ def test_hundreds_of_signals(run):
     assert (done.stdout.split()[-300:], untouched()) == (["130"] * 300, set(FILES)), done.stderr[-2000:]
 
 
-def test_an_interrupt_just_as_a_worker_starts_leaves_no_process(tmp_path, monkeypatch):
+def test_an_interrupt_just_as_a_worker_starts_leaves_no_process(tmp_path, monkeypatch, request):
+    # The command line's handler, which an earlier test may have left, would end this process.
+    usual = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, usual))
     started, start = [], subprocess.Popen
 
     def start_and_interrupt(*args, **kwargs):
