@@ -81,11 +81,12 @@ def test_the_old_run_sees_the_old_files_and_the_repository_stays_as_it_is(run, m
 
 
 def test_a_change_outside_the_project_is_never_laid_over_the_real_file(run, monkeypatch):
+    beside_the_project = Path("shared.py").absolute()
     commit({"app/pyproject.toml": "", "app/main.py": "print(1)\n", "shared.py": "x = 1\n"})
     lay_out({"app/main.py": "print(2 - 1)\n", "shared.py": "x = 2\n"})
     monkeypatch.chdir("app")
     done = run("verify", "--against", "HEAD", "--run", "python main.py")
-    assert (done.status, Path("../shared.py").read_text()) == (0, "x = 2\n")
+    assert (done.status, beside_the_project.read_text()) == (0, "x = 2\n")
     assert "shared.py differs from HEAD, and both runs see it as it is now: it lies outside" in done.err
 
 

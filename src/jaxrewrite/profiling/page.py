@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import re
 import textwrap
 from collections import defaultdict
 from collections.abc import Iterator
@@ -11,6 +10,7 @@ from html import escape
 from importlib import resources
 from typing import Any
 
+from jaxrewrite.pipeline.wording import as_html
 from jaxrewrite.profiling import rows
 from jaxrewrite.profiling.spots import Spot
 from jaxrewrite.profiling.tree import Node, Statement, Tree
@@ -99,14 +99,10 @@ def _boxes(node: Node, name: str, parent: str, total: float, files: dict[str, in
 
 def _spot(spot: Spot, files: dict[str, int]) -> str:
     link = f'<a href="#{_anchor(spot.statement, files)}">{escape(spot.statement.where)}</a>'
-    items = "".join(f"<li><b>{label}:</b> {_prose(text)}</li>" for label, text in rows.about(spot))
+    items = "".join(f"<li><b>{label}:</b> {as_html(text)}</li>" for label, text in rows.about(spot))
     fix = f"<details><summary>The fix, not yet checked</summary>{_diff(spot.remedy.diff)}</details>"
     heading = f"<h2>{link} in {escape(spot.statement.function)}: {spot.seconds:.2f} s</h2>"
     return f'<section class="spot">{heading}<ul>{items}</ul>{fix * bool(spot.remedy.diff)}</section>'
-
-
-def _prose(text: str) -> str:
-    return re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(text))
 
 
 def _diff(hunks: str) -> str:

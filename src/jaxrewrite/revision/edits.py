@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from jaxrewrite.analysis.names import defaults
 from jaxrewrite.analysis.parsing import parse
 from jaxrewrite.analysis.syntax import function_at
 from jaxrewrite.model import SourceError
@@ -74,7 +75,7 @@ class Module:
             {n: f for n, f in before.items() if n not in after}, {n: f for n, f in after.items() if n not in before}
         )
         kinds: dict[str, Kind] = dict.fromkeys(changes.readers_of_changed_globals(), "new globals")
-        kinds |= {name: _kind_of(before[name].args, after[name].args) for name in changes.functions}
+        kinds |= {name: _kind_of(before[name], after[name]) for name in changes.functions}
         kinds |= {name: "renamed" if name in renamed else "added" for name in after if name not in before}
 
         def edit(name: str, kind: Kind, line: int) -> Edit:
@@ -133,10 +134,11 @@ def _starts(statements: list[ast.stmt]) -> frozenset[int]:
     return frozenset(line for (line, _), tag in goals_in(statements) if tag == "ran") - raises
 
 
-def _kind_of(old: ast.arguments, new: ast.arguments) -> Kind:
+def _kind_of(old_function: ast.FunctionDef, new_function: ast.FunctionDef) -> Kind:
+    old, new = old_function.args, new_function.args
     before, after = ([one.arg for one in (*args.posonlyargs, *args.args)] for args in (old, new))
     old_keywords, new_keywords = ({one.arg for one in args.kwonlyargs} for args in (old, new))
-    old_defaults, new_defaults = _defaults(old), _defaults(new)
+    old_defaults, new_defaults = _defaults(old_function), _defaults(new_function)
     is_kept = (
         len(after) >= len(before)
         and all(a == b or (a not in after and b not in before) for a, b in zip(before, after, strict=False))
@@ -151,10 +153,8 @@ def _kind_of(old: ast.arguments, new: ast.arguments) -> Kind:
     return "changed" if is_same else "new defaults"
 
 
-def _defaults(args: ast.arguments) -> dict[str, str]:
-    last_first = zip(reversed([*args.posonlyargs, *args.args]), reversed(args.defaults), strict=False)
-    pairs = (*last_first, *zip(args.kwonlyargs, args.kw_defaults, strict=True))
-    return {parameter.arg: ast.dump(value) for parameter, value in pairs if value}
+def _defaults(function: ast.FunctionDef) -> dict[str, str]:
+    return {name: ast.dump(value) for name, value in defaults(function).items()}
 
 
 def _renamed(removed: dict[str, ast.FunctionDef], added: dict[str, ast.FunctionDef]) -> dict[str, str]:
