@@ -9,10 +9,10 @@ import json
 import re
 import tokenize
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from jaxrewrite.analysis.names import walk
+from jaxrewrite.analysis.names import children, walk
 from jaxrewrite.analysis.parsing import NEWER
 from jaxrewrite.analysis.syntax import Block, blocks_of, changed, header_of, is_generated, load, replace, text
 
@@ -60,13 +60,27 @@ def _indented(line: str, indent: str, unit: str) -> str:
 
 
 def comments_in(lines: Sequence[str], replaced: range) -> Iterator[Comment]:
+    for number, token in _tokens(lines, replaced):
+        if token.type == tokenize.COMMENT:
+            yield number, token.string.rstrip(), not lines[number - 1].lstrip().startswith("#")
+
+
+def _bracketed_comments(lines: Sequence[str], replaced: range) -> Iterator[tuple[int, int]]:
+    """The line of each comment between brackets, and the line on which the outermost of those opens."""
+    opened: list[int] = []
+    for number, token in _tokens(lines, replaced):
+        if token.type == tokenize.OP:
+            opened = [*opened, number] if token.string in "([{" else opened[:-1] if token.string in ")]}" else opened
+        elif token.type == tokenize.COMMENT and opened[1:]:
+            yield number, opened[1]
+
+
+def _tokens(lines: Sequence[str], replaced: range) -> Iterator[tuple[int, tokenize.TokenInfo]]:
     # Inside brackets, the tokenizer does not mind how the lines are indented.
     source = "(\n" + "".join(lines[number - 1].rstrip("\r\n") + "\n" for number in replaced) + ")"
     with contextlib.suppress(tokenize.TokenError):
         for token in tokenize.generate_tokens(io.StringIO(source).readline):
-            if token.type == tokenize.COMMENT:
-                number = replaced.start + token.start[0] - 2
-                yield number, token.string.rstrip(), not lines[number - 1].lstrip().startswith("#")
+            yield replaced.start + token.start[0] - 2, token
 
 
 def _statements(block: Block) -> Iterator[ast.stmt]:
@@ -83,10 +97,14 @@ class _Printer:
         self.comments: dict[ast.stmt, list[tuple[str, bool]]] = defaultdict(list)
         everywhere = {statement: self._origins(statement) for statement in _statements(block)}
         nearby = {statement: {n for n in lines if n in replaced} for statement, lines in everywhere.items()}
-        self.as_written = {one: spelt for one in everywhere if (spelt := self._with_inner_comments(one, comments))}
+        self.as_written = dict(self._with_inner_comments(block, comments))
         inside = {number for one in self.as_written for number in range(one.lineno, one.end_lineno or 0)}
+        starts, has_code = dict(_bracketed_comments(layout.lines, replaced)), set().union(*nearby.values())
         for number, comment, trailing in (comment for comment in comments if comment[0] not in inside):
             origins = nearby if number in replaced else everywhere
+            # If its own part of a statement is gone, it stays with the rest of that statement.
+            earlier = has_code.intersection(range(starts.get(number, number + 1), number + 1))
+            number = max(earlier, default=number)
             distances = {
                 s: min(n - number for n in lines if n >= number)
                 for s, lines in origins.items()
@@ -102,16 +120,21 @@ class _Printer:
         ends = [] if blocks_of(statement) else [getattr(statement, "end_lineno", 0)]
         return set(filter(None, (*(getattr(node, "lineno", 0) for node in nodes), *ends)))
 
-    def _with_inner_comments(self, statement: ast.stmt, comments: list[Comment]) -> str:
-        """The user's text of a statement that has only moved, if comments stand between its lines."""
-        if is_generated(statement) or blocks_of(statement):
-            return ""
-        if not any(statement.lineno <= number < (statement.end_lineno or 0) for number, _, _ in comments):
-            return ""
-        has_long_string = any(
-            isinstance(n, ast.Constant | ast.JoinedStr) and "\n" in self._spelt(n) for n in walk(statement)
-        )
-        return "" if has_long_string else self._unchanged(statement)
+    def _with_inner_comments(
+        self, nodes: Iterable[ast.AST], comments: list[Comment]
+    ) -> Iterator[tuple[ast.stmt | ast.Call, str]]:
+        """The user's text of each statement or call that has only moved, if comments stand between its lines."""
+        for node in nodes:
+            is_simple = isinstance(node, ast.Call) or (isinstance(node, ast.stmt) and not blocks_of(node))
+            if is_simple and isinstance(node, ast.stmt | ast.Call) and not is_generated(node):
+                if not any(node.lineno <= number < (node.end_lineno or 0) for number, _, _ in comments):
+                    continue
+                strings = (part for part in walk(node) if isinstance(part, ast.Constant | ast.JoinedStr))
+                if not any("\n" in self._spelt(part) for part in strings) and (spelt := self._unchanged(node)):
+                    yield node, spelt
+                    continue
+            if not isinstance(node, ast.JoinedStr):
+                yield from self._with_inner_comments(children(node), comments)
 
     def _spelt(self, node: ast.expr | ast.stmt) -> str:
         """The text at its place in the file."""
@@ -170,7 +193,9 @@ class _Printer:
         return text(statement)
 
     def _literal(self, node: ast.AST) -> ast.AST | None:
-        """A stand-in that prints as the user spelt the literal."""
+        """A stand-in that prints as the user spelt a literal, or a call with comments in it."""
+        if isinstance(node, ast.Call) and node in self.as_written:
+            return load(self.as_written[node])
         if isinstance(node, ast.JoinedStr):
             spelt = self._unchanged(node)
             return load(spelt) if spelt and "\n" not in spelt else node

@@ -10,6 +10,7 @@ from jaxrewrite.analysis.names import Comprehension, Function, binds, captures, 
 from jaxrewrite.analysis.syntax import Block, assigned, changed, literal, path_of, substitute, text
 
 MAX_INLINED_WIDTH = 100
+_ONE_LINE = 80
 
 
 def drop_dead(block: Block, live: Iterable[str]) -> Block:
@@ -86,12 +87,20 @@ def _inlined(
                 return None
             result = substitute(statement, {name: value})
             trivial = is_trivial(value) or getattr(statement, "value", None) is uses[0]
-            if (len(uses) > 1 and not is_trivial(value)) or (not trivial and len(text(result)) > width):
+            is_too_long = len(text(result)) > width and not _gets_its_own_line(uses[0], value, statement)
+            if (len(uses) > 1 and not is_trivial(value)) or (not trivial and is_too_long):
                 return None
             return [*rest[:position], result, *later]
         if not inputs.union([name]).isdisjoint(changes(statement)):
             return None
     return None
+
+
+def _gets_its_own_line(use: ast.expr, value: ast.expr, statement: ast.stmt) -> bool:
+    """As a short argument of a call that is too long for one line anyway."""
+    arguments = getattr(getattr(statement, "value", None), "args", None)
+    is_split = len(text(statement)) > _ONE_LINE
+    return isinstance(arguments, list) and use in arguments and is_split and len(text(value)) <= _ONE_LINE / 2
 
 
 def is_trivial(node: ast.expr) -> bool:

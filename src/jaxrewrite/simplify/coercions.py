@@ -88,7 +88,8 @@ def _stack_of_an_array(context: Context, site: Site, call: LibraryCall, facts: F
     """The user's `jnp.stack(rows)`, where a rule has made `rows` an array."""
     name = root_of(call.args[0]) if len(call.args) == 1 else None
     value = facts.value(call.args[0]) if call.args else None
-    if not (value and _is_jax_array(value) and name in _made_here(context, site) and _was_a_list(context, call)):
+    is_ours = name in _made_here(context, site) or (len(call.args) == 1 and _is_mapped(call.args[0], facts))
+    if not (value and _is_jax_array(value) and is_ours and _was_a_list(context, call)):
         return None
     axis, options = keyword(call.node, "axis"), len(call.node.keywords)
     if call.name in ("array", "asarray", "stack") and not options:
@@ -100,6 +101,11 @@ def _stack_of_an_array(context: Context, site: Site, call: LibraryCall, facts: F
         if call.name == "stack" and axis and options == 1
         else None
     )
+
+
+def _is_mapped(node: ast.expr, facts: Facts) -> bool:
+    maker = facts.call(node.func) if isinstance(node, ast.Call) and is_generated(node) else None
+    return maker is not None and maker.name == "vmap"
 
 
 def _was_a_list(context: Context, call: LibraryCall) -> bool:

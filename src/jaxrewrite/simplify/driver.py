@@ -23,6 +23,7 @@ Step = Callable[[Context, Site], Block | None]
 _STEPS: tuple[Step, ...] = (
     guards.without_needless_guard,
     guards.without_repeated_assertion,
+    guards.with_blocks_joined,
     guards.with_updates_joined,
     coercions.without_coercions,
     spelling.spelt_plainly,

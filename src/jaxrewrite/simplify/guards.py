@@ -66,6 +66,15 @@ def without_repeated_assertion(context: Context, site: Site) -> Block | None:
     return None
 
 
+def with_blocks_joined(context: Context, site: Site) -> Block | None:
+    """Two `with` statements in a row that a rule has made for the same context."""
+    match site.block[site.index : site.index + 2]:
+        case [ast.With([one]) as first, ast.With([other]) as second] if is_generated(first) and is_generated(second):
+            if same(one.context_expr, other.context_expr):
+                return [*site.before, changed(first, body=[*first.body, *second.body]), *site.following[1:]]
+    return None
+
+
 def with_updates_joined(context: Context, site: Site) -> Block | None:
     """`x += where(c, a, 0)` and then `x += where(c, 0, b)` is `x += where(c, a, b)`."""
     first = _one_armed(site, site.statement)

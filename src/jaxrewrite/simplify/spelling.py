@@ -16,7 +16,7 @@ from jaxrewrite.simplify.expressions import with_one_replaced
 def spelt_plainly(context: Context, site: Site) -> Block | None:
     if site.statement in context.written:
         return None
-    return _counting(site) or with_one_replaced(site, partial(_plainer, site))
+    return _counting(site) or _from_zero(site) or with_one_replaced(site, partial(_plainer, site))
 
 
 def _counting(site: Site) -> Block | None:
@@ -27,6 +27,14 @@ def _counting(site: Site) -> Block | None:
             is_count = (integer(one), integer(zero)) == (1, 0) and site.facts.qualified(function) == "jax.numpy.where"
             if is_count and flag.sure_dtype == "bool" and flag.traced and start.sure_dtype in ("int", "float"):
                 return site.replacing([changed(site.statement, value=test)])
+    return None
+
+
+def _from_zero(site: Site) -> Block | None:
+    """The test that a loop has steps is on integers, so `n > -1` is `n >= 0`."""
+    match site.statement:
+        case ast.If(ast.Compare(count, [ast.Gt()], [limit]) as test) if is_generated(test) and integer(limit) == -1:
+            return site.replacing([changed(site.statement, test=site.expr("n >= 0", n=count))])
     return None
 
 

@@ -365,6 +365,8 @@ def _arm_name(site: Site, role: Role) -> str:
     assert isinstance(site.statement, ast.If)
     flag = (syntax.path_of(site.statement.test) or "").rpartition(".")[2]
     word = "when" if role is Role.ARM_IF_TRUE else "unless"
+    if flag and flag not in site.scope.top.original.words and site.place.loops:
+        return site.fresh("iterate", "take_step")
     return site.fresh(f"{word}_{flag}") if flag.isidentifier() else site.fresh(f"{word}_true", role=role)
 
 

@@ -21,7 +21,7 @@ FEW_OPERATIONS = 3
 
 def add_jit(site: Site) -> Rewrite | None:
     function = site.statement
-    if site.scope.parent or site.required:
+    if site.scope.parent or site.required or syntax.is_generated(function):
         return None
     if not isinstance(function, ast.FunctionDef):
         return _in_top_level_code(site)
@@ -121,13 +121,7 @@ def _padded(site: Site, scope: Scope) -> Rewrite:
 
 def _in_top_level_code(site: Site) -> Rewrite | None:
     statement = site.statement
-    if (
-        syntax.is_generated(statement)
-        or not site.heat.is_hot(statement)
-        or statement not in site.scope.module.tree.body
-    ):
-        return None
-    if site.prefers("eager"):
+    if not site.heat.is_hot(statement) or statement not in site.scope.module.tree.body or site.prefers("eager"):
         return None
     mover = Mover(site, site.scope)
     # Another module may import what was set before the loop, and so is there whether or not that has steps.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import math
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -74,6 +75,9 @@ class Iteration:
             return call("range", self.bounds)
         if facts.proves(span - 1):
             return None
+        factor = math.gcd(*(times for atoms, times in span.terms if atoms)) or 1
+        scaled = Poly(frozenset((atoms, times // factor) for atoms, times in span.terms if atoms))
+        span = scaled - (-span.offset // factor)
         plus = Poly(frozenset(term for term in span.terms if term[1] > 0 and term[0]))
         plus = plus if plus.terms else Poly.of(span.offset)
         return ast.Compare(plus.node(), [ast.Gt()], [(plus - span).node()])

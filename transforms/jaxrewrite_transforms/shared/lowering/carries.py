@@ -25,7 +25,9 @@ def changes_type(site: Site, name: str, first: Value, later: Value) -> bool:
         return True
     if first.dtype == later.dtype == "bool" and first.kind == "number" and not later.rank:
         return False
-    if first.rank == 0 and later.rank is None and _stayed_a_scalar(site, name, first):
+    if (first.rank == 0 and later.rank is None and _stayed_a_scalar(site, name, first)) or _stayed_a_key(
+        site, name, later
+    ):
         site.rely_on(Predicate.STABLE_CARRY, name)
         return site.prefers("general")
     # A weak value of some other rank is an outer loop's carry, which is still a scalar on that loop's first step.
@@ -56,6 +58,12 @@ def _is_given_integers(site: Site, name: str) -> bool:
             sources |= names.reads(statement)
     passed = (given[one] for _, given in scope.summary.passed for one in sources if one in given)
     return any(value.kind != "number" and value.dtype in ("int", "bool") for value in passed)
+
+
+def _stayed_a_key(site: Site, name: str, later: Value) -> bool:
+    """A run shows what `PRNGKey` makes as two integers, which the text would expect a step to promote."""
+    types = {(seen.dtype, seen.shape) for one in _steps(site, name) for step in one for _, seen in step}
+    return types == {("uint32", (2,))} and later.dtype in ("key", None)
 
 
 def _stayed_a_scalar(site: Site, name: str, first: Value) -> bool:

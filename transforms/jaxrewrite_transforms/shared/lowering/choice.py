@@ -57,7 +57,9 @@ def in_best_form(
     if steps.index in needed or (mapped and not inputs):
         counter = syntax.load(steps.index if steps.index in needed else "_")
         inputs.insert(0, Input(counter, site.expr("jnp.arange(bounds)", bounds=steps.bounds)))
-    step = forms.Step(loop, body, inputs, carries, work.outputs, work.unroll, layers)
+    made = names.binds(body)
+    in_order = sorted(work.outputs, key=lambda output: made.index(output.value) if output.value in made else -1)
+    step = forms.Step(loop, body, inputs, carries, in_order, work.unroll, layers)
     if layers:
         # Layers that draw keys or keep statistics have to run in turn.
         if mapped and layers.is_linen and not one_by_one and not any(one.axis for one in inputs):

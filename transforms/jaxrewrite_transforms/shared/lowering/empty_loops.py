@@ -131,7 +131,8 @@ def _fails_to_trace(loop: Loop, functions: list[names.Function]) -> bool:
         if (call := facts.call(node)) and _needs_an_entry(call):
             if any(_shares_length(loop, size) for size in facts.value(call.args[0]).sizes() or ()):
                 return True
-        if isinstance(node, ast.Call) and loop.steps.index in names.reads(node.args):
+        given = names.walk(node.args, ast.Subscript) if isinstance(node, ast.Call) else ()
+        if isinstance(node, ast.Call) and loop.steps.index in filter(None, map(syntax.path_of, given)):
             callee = facts.scope.callee(node.func, facts)
             if callee and any(isinstance(part, ast.Subscript) for part in callee.nodes):
                 return True

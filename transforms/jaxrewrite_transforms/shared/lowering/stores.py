@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from dataclasses import dataclass, replace
 
-from jaxrewrite.api import Block, Facts, Poly, Role, Update, assign, names, syntax
+from jaxrewrite.api import Block, Facts, Poly, Role, Update, assign, elementwise_operands, names, syntax
 from jaxrewrite_transforms.shared.lowering.outputs import Lifting, Output
 from jaxrewrite_transforms.shared.lowering.windows import Window, affine, is_plain, moving_part, window
 
@@ -141,7 +141,10 @@ def lift_own_slots(work: Lifting, name: str) -> bool:
         writes = [_through_variable(work, writes[0], behind, ahead)]
     for write, cut in zip(writes, windows, strict=True):
         assert cut
-        defer(work, write, cut)
+        if name in work.loop.live:
+            defer(work, write, cut)
+        else:
+            work.put(write.statement)
     work.frozen.add(name)
     return True
 
@@ -168,7 +171,8 @@ def _through_variable(work: Lifting, write: Write, behind: list[ast.Subscript], 
     new = site.fresh(f"{name}_now", role=Role.VALUE, source=name) if read_later or not behind else previous
     value = update.value if update.method == "set" else _sum(update.slot, update.value)
     value = ast.BinOp(update.slot, ast.Mult(), update.value) if update.method == "multiply" else value
-    value = site.expr("jnp.asarray(value, dtype=array.dtype)", value=fitted(work, write, value), array=name)
+    if new != previous or not _is_checked_by_the_scan(work, write, value, behind):
+        value = site.expr("jnp.asarray(value, dtype=array.dtype)", value=fitted(work, write, value), array=name)
     replacements = dict.fromkeys(behind, syntax.load(previous)) | dict.fromkeys(own, syntax.load(new))
     stored = replace(update, method="set", value=syntax.load(new))
     statement = assign(name, stored.node())
@@ -183,6 +187,15 @@ def _through_variable(work: Lifting, write: Write, behind: list[ast.Subscript], 
         )
         work.body += [assign(previous, new)] if new != previous else []
     return Write(statement, stored, work.facts_at(statement), fitted=True)
+
+
+def _is_checked_by_the_scan(work: Lifting, write: Write, value: ast.expr, behind: list[ast.Subscript]) -> bool:
+    """Arithmetic on the carry is at least as large and as wide as that. If it is more so, `scan` raises."""
+    site, name = work.loop.site, syntax.text(write.update.array)
+    is_float = (seen := site.seen(name)) and all(one.dtype == "float32" for one in seen)
+    if not is_float or site.scope.project.has_64_bits(site.scope) or write.facts.value(value).dtype != "float":
+        return False
+    return not set(behind).isdisjoint(elementwise_operands(value, write.facts)) and not site.prefers("general")
 
 
 def _sum(left: ast.expr, right: ast.expr) -> ast.expr:
