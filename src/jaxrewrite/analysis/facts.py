@@ -81,6 +81,8 @@ class Facts:
         if not isinstance(node, ast.Call):
             return None
         if name := self.qualified(node.func):
+            if self.scope.project.resolve(self.scope.module, name):
+                return None
             return LibraryCall(node, library_of(name), name, name.rpartition(".")[2], tuple(node.args))
         match node.func:
             case ast.Attribute(ast.Subscript(ast.Attribute(_, "at"))):

@@ -122,5 +122,10 @@ def _of_callee(
         elif is_certain or not facts.scope.is_under_jit or getattr(found, "is_sure", True):
             # Otherwise it is one of several that may be called, and the one that is called traces already.
             obstacle = found if isinstance(found, Blocked) else found.obstacle
-            yield CalleeBlocked(callee, given, node, obstacle.within(node, callee.module is facts.scope.module))
+            obstacle = obstacle.within(node, callee.module is facts.scope.module)
+            if isinstance(found, CalleeBlocked) and callee is not callee.unit:
+                # A lambda or a local function only leads to the function that has to change.
+                yield CalleeBlocked(found.callee, found.given, node, obstacle)
+                continue
+            yield CalleeBlocked(callee, given, node, obstacle)
             return

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from jaxrewrite.analysis.names import walk
 from jaxrewrite.analysis.parsing import module_tree
-from jaxrewrite.analysis.syntax import BLOCK_FIELDS, Block, blocks_of, changed, is_generated
+from jaxrewrite.analysis.syntax import BLOCK_FIELDS, Block, blocks_of, changed, header_of, is_generated
 from jaxrewrite.emit.render import Comment, Layout, comments_in, render
 from jaxrewrite.model import Edit
 
@@ -144,12 +144,22 @@ def _stays(old: ast.stmt, new: ast.stmt, layout: Layout) -> bool:
         mine, theirs = getattr(old, name, None), getattr(new, name, None)
         if name == "decorator_list" and len(theirs or []) >= len(mine or []):
             continue
-        if name not in (*BLOCK_FIELDS, "handlers", "cases") and mine != theirs:
+        if name not in (*BLOCK_FIELDS, "handlers", "cases") and mine != theirs and not _header_lines(old, layout):
             return False
     return all(
         before == after or (before and after and _starts_line(before[0], layout))
         for before, after in zip(blocks_of(old), blocks_of(new), strict=True)
     )
+
+
+def _header_lines(statement: ast.stmt, layout: Layout) -> range:
+    """Of a loop or an `if` that has them to itself, and so can get another while its body keeps its bytes."""
+    if not (isinstance(statement, ast.For | ast.While | ast.If) and _starts_line(statement.body[0], layout)):
+        return range(0)
+    above = range(statement.lineno, first_line(statement.body[0]))
+    last = max(n for n in above if layout.lines[n - 1].strip() and not _is_comment(n, layout))
+    is_elif = layout.lines[statement.lineno - 1].lstrip().startswith("elif")
+    return range(0) if is_elif else range(statement.lineno, last + 1)
 
 
 def _starts_line(statement: ast.stmt, layout: Layout) -> bool:
@@ -171,6 +181,9 @@ def _inside(old: ast.stmt, new: ast.stmt, layout: Layout) -> Iterator[Edit | _Hu
                 yield Edit(lines.start, lines.stop, _decorators([after_it], lines, indent, layout))
         if added := new.decorator_list[len(old.decorator_list) :]:
             yield Edit(old.lineno, old.lineno, _decorators(added, range(0), indent, layout))
+    if header_of(old) != header_of(new) and (lines := _header_lines(old, layout)):
+        shell = render([changed(new, body=[ast.Pass()], orelse=[])], lines, indent_of(old, layout), layout)
+        yield Edit(lines.start, lines.stop, "".join(shell.splitlines(keepends=True)[:-1]))
     for before, after in zip(blocks_of(old), blocks_of(new), strict=True):
         if before == after:
             continue

@@ -78,6 +78,13 @@ class Classes:
         order = dict.fromkeys(name for name, _, _ in self.fields(cls))
         return dict(zip(order, call.args, strict=False)) | {item.arg: item.value for item in call.keywords if item.arg}
 
+    def is_abstract(self, cls: ast.ClassDef) -> bool:
+        """Whether Python refuses to make an object of exactly this class."""
+        words = {getattr(one, "name", "") for base in self.lineage(cls) for one in base.body}
+        members = filter(None, (self.member(cls, word) for word in words))
+        is_checked = "abc.ABC" in self.homes[cls].ancestry(cls)
+        return is_checked and any("abc.abstractmethod" in member.decorators for member in members)
+
     def is_tree(self, cls: ast.ClassDef) -> bool:
         """Whether its objects may be pytrees."""
         home = self.homes[cls]

@@ -87,9 +87,24 @@ def body_of(span: Span, fields: dict[str, str]) -> tuple[Block, Facts, list[ast.
         kind = after.value(syntax.load(name)).kind
         if kind in ("number", "callable") or (kind == "numpy" and name not in arrays) or not after.is_bound(name):
             raise Blocked(last, f"`{name}` is not always a JAX array, and jit returns nothing else")
+    for name in filter(_other_names(block).__contains__, outputs):
+        seen = [one[name].kind for s in block for one in facts.scope.run.bound_at(syntax.line_of(s)) if name in one]
+        is_array = set(seen) == {"jax"} if seen else after.value(syntax.load(name)).kind == "array"
+        if not is_array and facts.scope.project.is_written_in_place(syntax.load(name), facts.scope.original):
+            raise Blocked(last, f"`{name}` is another name for what is changed in place, and jit would return a copy")
     plain = [name for name in results if after.value(syntax.load(name)).kind != "dict"]
     body = tidy.inline([*body, ast.Return(pack(results))], plain if len(results) == 1 else ())
     return body, inside, [pack([target]) for target in (*outputs, *stored)]
+
+
+def _other_names(block: Block) -> set[str]:
+    """The variables that it may set to something that was there before it."""
+    pairs = (pair for node in names.walk(block) if isinstance(node, ast.stmt) for pair in syntax.definitions_in(node))
+    found, own = set[str](), set(names.binds(block))
+    for name, value in pairs:
+        root = syntax.root_of(value) if isinstance(value, ast.Name | ast.Attribute | ast.Subscript) else None
+        found.update([name] if root and (root not in own or root in found) else ())
+    return found
 
 
 def was_seen_to_give_arrays(statement: ast.stmt, facts: Facts) -> bool:

@@ -16,6 +16,7 @@ from jaxrewrite.api import Block, Blocked, Compiled, Facts, Lifetime, Scope, Sit
 from jaxrewrite_transforms.eager import lasting, local_step, parting, ragged, spans
 from jaxrewrite_transforms.eager.function_values import liftable
 from jaxrewrite_transforms.eager.helper import Helper, Span
+from jaxrewrite_transforms.eager.on_the_host import feeding_from_the_host
 
 _MOST_STATEMENTS = 60
 
@@ -41,11 +42,13 @@ class Mover:
     """Why the costliest statement that could not move has to stay."""
     _obstacle_cost: float = 0.0
     _padding: str = ""
-    _moves: int = 0
+    _steps: list[str] = field(default_factory=list)
+    """The jitted functions that were made, as they are called."""
     _loops: list[_Loop] = field(default_factory=list)
 
     def block(self, block: Block, facts: Facts, live: frozenset[str], varying: frozenset[str] = frozenset()) -> Block:
         """Raises `Blocked` unless each of lax's loops that a rule has made can move."""
+        unmoved = block
         if self.site.heat.pays_for_compiling(block) and len(block) <= _MOST_STATEMENTS:
             block = self._with_hot_spans_moved(block, facts, live, varying)
         done: Block = []
@@ -58,6 +61,9 @@ class Mover:
             if loop:
                 done += self._moved_loop(Span(self.site, loop, here, after, varying))
             elif isinstance(statement, ast.If | ast.For | ast.While | ast.With) or _only_awaits_an_interrupt(statement):
+                # Nothing is known of what a helper returns, so the statements that it stands for are asked.
+                own = (k for k, one in enumerate(unmoved) if syntax.blocks_of(one) == syntax.blocks_of(statement))
+                here = facts.after(unmoved[: next(own)]) if unmoved is not block else here
                 done += self._compound(statement, here, after, varying)
             elif isinstance(statement, ast.FunctionDef) and self._runs_eagerly(statement):
                 done.append(self._local_function(statement, here))
@@ -69,7 +75,7 @@ class Mover:
 
     @property
     def has_moved(self) -> bool:
-        return self._moves > 0
+        return bool(self._steps)
 
     @property
     def has_padded(self) -> bool:
@@ -109,7 +115,8 @@ class Mover:
         return span.block  # It runs once, and so is compiled once.
 
     def _compound(self, statement: ast.stmt, facts: Facts, live: frozenset[str], varying: frozenset[str]) -> Block:
-        loops, written, had_moved = [], statement, self._moves
+        loops, written, had_moved = [], statement, len(self._steps)
+        is_used_up = isinstance(statement, ast.For) and live.isdisjoint(names.binds(statement.target))
         if isinstance(statement, ast.For | ast.While):
             statement = parting.without_idle_assignments(statement, facts)
         if isinstance(statement, ast.Try):
@@ -125,18 +132,21 @@ class Mover:
             blocks = {name: self.block(getattr(statement, name), inside, live, varying) for name in fields}
         finally:
             del self._loops[len(self._loops) - len(loops) :]
-        if self._moves == had_moved:
+        if len(self._steps) == had_moved:
             return [written]
-        return [*(step for loop in loops for step in loop.steps), syntax.changed(statement, **blocks)]
+        statement = syntax.changed(statement, **blocks)
+        if isinstance(statement, ast.For) and is_used_up:
+            statement = feeding_from_the_host(self.site, statement, facts, self._steps)
+        return [*(step for loop in loops for step in loop.steps), statement]
 
     def _with_hot_spans_moved(self, block: Block, start: Facts, live: frozenset[str], varying: frozenset[str]) -> Block:
         parted = parting.parted(self.site, block, start, varying)
-        pieces, done, is_moved = parted.block, Block(), False
+        pieces, done, unmoved, is_moved = parted.block, Block(), Block(), False
 
         def span_of(run: spans.Run, *more: ast.stmt) -> Span:
             placed = {*done, *run.before, *run.span, *more}
             needed = _captured(names.live_before([s for s in pieces if s not in placed], live), start.after(pieces))
-            facts, own = start.after([*done, *run.before]), parted.rejoined([*run.span, *more])
+            facts, own = start.after([*unmoved, *run.before]), parted.rejoined([*run.span, *more])
             needed |= self._globals_set_elsewhere(own)
             changing = varying | parted.temporaries if varying else varying
             return Span(self.site, own, facts, needed, changing, is_hot=True, taken_from=parted.tables)
@@ -164,6 +174,7 @@ class Mover:
                     is_moved = True
             own = [*run.before, *moved, *run.after]
             done += [statement for statement in pieces if statement in own] if moved is run.span else own
+            unmoved += [*run.before, *run.span, *run.after]
             pieces = [s for s in pieces if s not in run.span or moved is run.span]
         return tidy.inline(parted.rejoined(done), parted.temporaries, live, width=200) if is_moved else block
 
@@ -217,7 +228,8 @@ class Mover:
         definitions, calling = (local_step.written if lifetime else lasting.written)(helper, what, self._padding)
         home = next((loop.steps for loop in self._loops if loop.lifetime is lifetime), self.helpers)
         home += definitions
-        self._moves += 1
+        [name] = names.binds(definitions[-1])
+        self._steps.append(f"{self.scope.top.receiver}.{name}" if self.scope.top.owner and not lifetime else name)
         self.site.session.ledger.append(Compiled(tuple(helper.region.block)))
         return calling
 

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 
-from jaxrewrite.api import Facts, Rewrite, Rule, Site, names, quoted, syntax
+from jaxrewrite.api import Facts, Predicate, Rewrite, Rule, Site, names, quoted, syntax
 from jaxrewrite_transforms.shared.iteration.worth import OFTEN
 from jaxrewrite_transforms.shared.subexpressions import STATEMENTS, occurrences
 
 _ON_THE_HOST = ("numpy", "list", "tuple", "str")
+_CONVERSIONS = ("int", "float", "bool", "item")
+_SPLITTING_SECONDS = 0.1
 
 
 def fetch_once(site: Site) -> Rewrite | None:
@@ -23,19 +25,64 @@ def fetch_once(site: Site) -> Rewrite | None:
         if isinstance(found.node, names.Comprehension):
             walks.append((found.node.generators[0], found.node, found.facts.in_comprehension(found.node)))
     for loop, whole, inside in walks:
-        for target, source in _pairs(loop.target, loop.iter, site.facts):
-            is_costly = site.heat.pays_for_compiling(whole) and _is_jax_array(source, site)
-            if is_costly and _is_only_used_by_python(target.id, whole, inside):
-                new = syntax.replace(statement, {source: site.expr("jax.device_get(X)", X=source)}.get)
+        if site.heat.pays_for_compiling(whole) or site.heat.is_costly(loop.iter):
+            for source in _sources_for_python(loop, whole, site.facts, inside):
                 message = f"each item of {quoted(source)} is cut out on the device and fetched alone: fetch all at once"
+                return Rewrite(
+                    site.replacing([_fetching(site, statement, [source])]), message, form="device_get", gain=4
+                )
+    return _with_entry_read_on_the_host(site)
+
+
+def feeding_from_the_host(site: Site, loop: ast.For, facts: Facts, steps: Collection[str]) -> ast.stmt:
+    """A loop that hands its items to these jitted steps. To split a JAX array, a program is compiled."""
+    is_costly = site.heat.seconds(loop.iter) >= _SPLITTING_SECONDS
+    sources = _sources_for_python(loop, loop, facts, facts.inside(loop), steps) if is_costly else ()
+    return _fetching(site, loop, sources)
+
+
+def _fetching(site: Site, statement: ast.stmt, sources: Iterable[ast.expr]) -> ast.stmt:
+    result: ast.stmt = syntax.replace(statement, {x: site.expr("jax.device_get(X)", X=x) for x in sources}.get)
+    return result
+
+
+def _sources_for_python(
+    loop: ast.For | ast.comprehension, whole: ast.AST, outside: Facts, inside: Facts, steps: Collection[str] = ()
+) -> Iterator[ast.expr]:
+    for target, source in _pairs(loop.target, loop.iter, outside):
+        if _is_jax_array(source, outside) and _is_only_used_by_python(target.id, whole, inside, steps):
+            yield source
+
+
+def _with_entry_read_on_the_host(site: Site) -> Rewrite | None:
+    """On a CPU the host sees the array with no copy, however large it is."""
+    for found in occurrences(site) if site.scope.run.is_on_cpu and not site.scope.run.traced_calls else ():
+        call = found.facts.call(found.node)
+        entry = call.args[0] if call and call.qualified in _CONVERSIONS and len(call.args) == 1 else None
+        if not (isinstance(entry, ast.Subscript) and (path := syntax.path_of(entry.value))):
+            continue
+        indices = syntax.index_parts(entry.slice)
+        is_entry = bool(seen := site.seen(path)) and all((a.kind, len(a.shape)) == ("jax", len(indices)) for a in seen)
+        if is_entry and all(_is_python_integer(index, site) for index in indices):
+            if site.heat.pays_for_compiling(found.node):
+                site.rely_on(Predicate.INDICES_IN_RANGE, path)
+                new = syntax.replace(site.statement, {entry.value: site.expr("jax.device_get(X)", X=entry.value)}.get)
+                message = f"{quoted(entry)} is cut out on the device, only for Python to read it: index on the host"
                 return Rewrite(site.replacing([new]), message, form="device_get", gain=4)
     return None
+
+
+def _is_python_integer(node: ast.expr, site: Site) -> bool:
+    seen, value = site.seen(syntax.text(node)), site.facts.value(node)
+    return all(one.kind == "int" for one in seen) if seen else (value.kind, value.sure_dtype) == ("number", "int")
 
 
 def _pairs(target: ast.expr, source: ast.expr, facts: Facts) -> Iterator[tuple[ast.Name, ast.expr]]:
     """Each variable of a loop, with what it takes its values from."""
     call = facts.call(source)
     match target, call and call.qualified:
+        case _, str(name) if name.startswith("tqdm.") and call and call.name == "tqdm" and call.args:
+            yield from _pairs(target, call.args[0], facts)
         case ast.Name(), _:
             yield target, source
         case ast.Tuple([_, item]), "enumerate" if call:
@@ -45,14 +92,19 @@ def _pairs(target: ast.expr, source: ast.expr, facts: Facts) -> Iterator[tuple[a
                 yield from _pairs(*pair, facts)
 
 
-def _is_jax_array(node: ast.expr, site: Site) -> bool:
-    seen = site.seen(path) if (path := syntax.path_of(node)) else ()
-    is_fetched = (call := site.facts.call(node)) is not None and call.name == "device_get"
-    return all(one.kind == "jax" for one in seen) if seen else site.facts.value(node).kind == "array" and not is_fetched
+def _is_jax_array(node: ast.expr, facts: Facts) -> bool:
+    seen = facts.scope.run.at(syntax.line_of(node), path) if (path := syntax.path_of(node)) else ()
+    is_fetched = (call := facts.call(node)) is not None and call.name == "device_get"
+    if seen:
+        return all(one.kind == "jax" and not one.dtype.startswith("key") for one in seen)
+    return facts.value(node).kind == "array" and not is_fetched
 
 
-def _is_only_used_by_python(name: str, code: ast.AST, facts: Facts) -> bool:
-    """As an index into something on the host, or to be made a Python number. NumPy's scalars do the same there."""
+def _is_only_used_by_python(name: str, code: ast.AST, facts: Facts, steps: Collection[str]) -> bool:
+    """As an index into something on the host, to be made a Python number, or on a CPU as an argument of a jitted step.
+
+    NumPy's values do the same there.
+    """
     scope, allowed = facts.scope, set[ast.AST]()
     for node in names.walk(code):
         if isinstance(node, ast.Subscript):
@@ -61,6 +113,8 @@ def _is_only_used_by_python(name: str, code: ast.AST, facts: Facts) -> bool:
                 allowed.update(syntax.index_parts(node.slice))
         elif (call := facts.call(node)) and call.qualified in ("int", "float", "bool", "item", "tolist"):
             allowed.update(call.args[:1])
+        elif isinstance(node, ast.Call) and scope.run.is_on_cpu and syntax.text(node.func) in steps:
+            allowed.update(node.args)
     uses = [node for node in names.walk(code) if isinstance(node, ast.Name) and node.id == name]
     return len(uses) > 1 and sum(use not in allowed for use in uses) == 1
 
@@ -120,7 +174,8 @@ RULES = (
         summary="A JAX array whose items only Python uses is fetched whole. The fix takes `--run`.",
         explanation=(
             "Each item of a JAX array is a slice on the device, and using it as a position in a list or a NumPy array"
-            " is a transfer. `jax.device_get` makes one transfer. It applies where `--run` measures the cost."
+            " is a transfer. `jax.device_get` makes one transfer. On a CPU, `float(table[i, j])`"
+            " reads its entry in that way too. It applies where `--run` measures the cost."
         ),
         example="""
             import jax.numpy as jnp
@@ -133,7 +188,7 @@ RULES = (
             """,
         statements=STATEMENTS,
         apply=fetch_once,
-        trigger=lambda node: isinstance(node, ast.For | names.Comprehension),
+        trigger=lambda node: isinstance(node, ast.For | names.Comprehension | ast.Subscript),
         priority=15,
         needs="run",
     ),

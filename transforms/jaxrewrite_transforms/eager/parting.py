@@ -6,7 +6,23 @@ import ast
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from jaxrewrite.api import Block, Facts, Role, Site, assign, library, names, singular, syntax
+from jaxrewrite.api import (
+    Block,
+    Blocked,
+    Facts,
+    LayerUse,
+    LibraryCall,
+    Printing,
+    Role,
+    Site,
+    Storing,
+    assign,
+    effects,
+    library,
+    names,
+    singular,
+    syntax,
+)
 from jaxrewrite_transforms.eager.helper import was_seen_to_give_arrays
 from jaxrewrite_transforms.shared.jitting.accesses import accesses
 
@@ -57,10 +73,10 @@ def parted(site: Site, block: Block, start: Facts, varying: frozenset[str]) -> P
         is_simple = isinstance(statement, ast.Assign | ast.AugAssign | ast.Return | ast.Expr)
         header = getattr(statement, "value", None) if is_simple else getattr(statement, "test", None)
         if isinstance(statement, ast.AugAssign) and varying and _is_a_total(statement, block, facts):
-            value = _Splitter(facts, varying, frozenset(names.binds(block)), peel).term(statement.value)
+            value = _Splitter(statement, facts, varying, frozenset(names.binds(block)), peel).term(statement.value)
             result.totals.add(statement := syntax.changed(statement, value=value))
         elif header is not None and not isinstance(statement, ast.While):
-            splitter = _Splitter(facts, varying, frozenset(names.binds(block)), peel)
+            splitter = _Splitter(statement, facts, varying, frozenset(names.binds(block)), peel)
             has_stored = any(one.is_store for one in accesses([*result.block, statement], facts.scope.original))
             statement = syntax.replace(statement, {header: splitter.header(statement, header, has_stored)}.get)
         result.pieces[written] = [*peeled, statement]
@@ -102,6 +118,7 @@ def _has_plain_targets(statement: ast.stmt) -> bool:
 class _Splitter:
     """Takes out of an expression what has to run on the other side: in Python, or under `jit`."""
 
+    whole: ast.stmt
     facts: Facts
     varying: frozenset[str]
     computed: frozenset[str]
@@ -161,7 +178,9 @@ class _Splitter:
             index = names.reads(node.slice)
             if index & self.varying and not index & self.computed:
                 return True
-        return stays_in_python(node, self.facts, self.varying)
+        return stays_in_python(node, self.facts, self.varying) or (
+            isinstance(node, ast.Call) and _acts_and_can_go_first(node, self.whole, self.facts)
+        )
 
     def _in_python(self, part: ast.AST) -> ast.AST | None:
         if isinstance(part, _DEFERRED) or syntax.path_of(part):
@@ -180,16 +199,35 @@ class _Splitter:
         if spelt not in self._peeled or has_calls:
             inner = syntax.map_children(part, lambda child: syntax.replace(child, self._in_python))
             call = self.facts.call(part)
-            stem = syntax.root_of(call.args[0] if call and call.qualified == "next" else part)
-            self._peeled[spelt] = self.peel(inner, *_names_for_a_part(part, stem), "given")
+            self._peeled[spelt] = self.peel(inner, *_names_for_a_part(part, call), "given")
         return syntax.load(syntax.text(self._peeled[spelt]))
 
 
-def _names_for_a_part(part: ast.expr, stem: str | None) -> list[str]:
-    word = (syntax.path_of(getattr(part, "value", part)) or stem or "").rpartition(".")[2].strip("_").lower()
+def _acts_and_can_go_first(call: ast.Call, statement: ast.stmt, facts: Facts) -> bool:
+    """Whether it is a call of the project's own, inside arithmetic, that does more than to compute and to store."""
+    scope = facts.scope.original
+    if facts.call(call) or getattr(statement, "value", None) is call or not scope.project.graph.at(call, scope):
+        return False
+    found = (one for one in effects([ast.Expr(ast.Tuple([call]))], facts) if isinstance(one, Blocked))
+    if all(isinstance(one, Storing | Printing | LayerUse) for one in found):
+        return False
+    rest = syntax.replace(syntax.header_of(statement), {call: ast.Constant(None)}.get)
+    targets = set(names.walk(getattr(statement, "targets", [])))
+    own, others = accesses(call, scope), [
+        one for one in accesses(rest, scope) if not (one.is_store and one.node in targets)
+    ]
+    return not any(a.word == b.word and (a.is_store or b.is_store) for a in own for b in others)
+
+
+def _names_for_a_part(part: ast.expr, call: LibraryCall | None) -> list[str]:
+    source = call.args[0] if call and call.args else getattr(part, "value", getattr(part, "func", part))
+    word = (syntax.path_of(source) or syntax.root_of(source) or "").rpartition(".")[2].strip("_").lower()
     cuts = isinstance(part, ast.Subscript) and any(isinstance(one, ast.Slice) for one in names.walk(part.slice))
-    wishes = [f"{word}_batch"] if cuts else [singular(word), f"this_{word}"]
-    return list(filter(None, wishes)) if word.isidentifier() else []
+    if not word.isidentifier() or (call and call.qualified not in ("next", *_CONVERSIONS)):
+        return []
+    if isinstance(part, ast.Call):
+        return [f"next_{singular(word) or word}" if call and call.qualified == "next" else f"{word}_value"]
+    return [f"{word}_batch"] if cuts else list(filter(None, [singular(word), f"this_{word}"]))
 
 
 def only_sets_variables(statement: ast.stmt) -> bool:
@@ -229,6 +267,7 @@ def stays_in_python(node: ast.expr, facts: Facts, varying: frozenset[str]) -> bo
         is_cut = any(isinstance(p, ast.Slice) and varying & names.reads(p) for p in syntax.index_parts(node.slice))
         is_table = facts.value(node.value).kind in ("list", "tuple", "dict", "numpy")
         is_moving = not varying.isdisjoint(names.reads(node.slice)) and not facts.traced(node.slice)
+        is_moving |= facts.traced(node.slice) and _is_a_list(node.value, facts)
         # A cut whose length keeps changing is compiled for each. In a step it can become a mask.
         is_cut = is_cut and not (value.kind == "array" and _has_an_open_end(node, varying))
         return getattr(node.value, "attr", "") != "at" and (is_cut or (is_table and is_moving))
@@ -241,7 +280,8 @@ def stays_in_python(node: ast.expr, facts: Facts, varying: frozenset[str]) -> bo
             is_object = measured.kind == "object" or syntax.path_of(call.args[0]) == facts.scope.receiver
             return is_object or (changes and not (measured.numeric or measured.traced))
         if call and (call.qualified in _CONVERSIONS or call.qualified.startswith(library.HOST_RANDOM)):
-            return changes or value.traced or call.qualified not in ("float", "int", "bool")
+            is_given = facts.scope.run.calls > 1 and not names.reads(call.args).isdisjoint(facts.scope.parameters)
+            return changes or is_given or value.traced or call.qualified not in ("float", "int", "bool")
         if call:
             return call.library in ("numpy", "math", "builtin") and changes and not value.traced
         origins = facts.scope.project.origins.of(node.func, facts.scope)
@@ -249,6 +289,11 @@ def stays_in_python(node: ast.expr, facts: Facts, varying: frozenset[str]) -> bo
     # A power may be too large to pass, so the arithmetic that brings it back down stays with it.
     parts = names.walk(node) if value.kind == "number" and isinstance(node, ast.BinOp) else [node]
     return changes and not value.traced and any(map(_is_exact, parts))
+
+
+def _is_a_list(node: ast.expr, facts: Facts) -> bool:
+    """Of things that only Python can choose among."""
+    return facts.value(node).kind in ("list", "dict") and not syntax.is_generated(node)
 
 
 def _has_an_open_end(node: ast.Subscript, varying: frozenset[str]) -> bool:

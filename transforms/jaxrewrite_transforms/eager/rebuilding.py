@@ -10,7 +10,7 @@ import ast
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from jaxrewrite.api import Blocked, Seen, fresh_containers, names, pack, quoted, syntax
+from jaxrewrite.api import Blocked, Scope, Seen, fresh_containers, names, pack, quoted, syntax
 from jaxrewrite_transforms.shared.jitting import state
 from jaxrewrite_transforms.shared.jitting.accesses import WHOLE, Access, Holder, accesses
 from jaxrewrite_transforms.shared.jitting.region import Region
@@ -82,16 +82,18 @@ def _classes(holder: Holder) -> list[ast.ClassDef]:
 
 def _leaf_of(access: Access, holder: Holder, region: Region, objects: list[Holder]) -> tuple[Holder, str] | None:
     """The attribute that has to be passed for this access. The objects on the way there are added."""
-    here, classes = Holder(holder.owner, holder.root), holder.owner.project.classes
+    here, project = Holder(holder.owner, holder.root), holder.owner.project
     for step in (*holder.steps, f".{access.word}" if isinstance(access.node, ast.Attribute) else "[]"):
         word = step[1:]
         if not step.startswith(".") or word.startswith("__"):
             raise Blocked(region.block, f"`{access.scope.name}` uses all of `{here.path}`", _PASS_VALUES)
         seen = region.recorded(f"{here.path}{step}")
-        if members := [member for cls in _classes(here) if (member := classes.member(cls, word))]:
+        if members := [member for cls in _classes(here) if (member := project.classes.member(cls, word))]:
             is_kept = any("cache" in name for member in members for name in member.decorators)
-            is_replaced = seen or holder.owner.project.attribute_is_stored(holder.owner.module, word)
-            if is_kept or is_replaced or (here != holder and members[0].is_property):
+            is_read_only = all(member.is_property for member in members) and not access.is_store
+            is_replaced = not is_read_only and (seen or project.attribute_is_stored(holder.owner.module, word))
+            gives_object = here != holder and members[0].is_property and not all(map(_gives_an_array, members))
+            if is_kept or is_replaced or gives_object:
                 raise Blocked(region.block, f"`{here.path}{step}` may give another value next time", _PASS_VALUES)
             return None
         if not is_plain_object(seen) or any(map(holder.owner.module.is_layer, _classes(here.then(step)))):
@@ -101,6 +103,11 @@ def _leaf_of(access: Access, holder: Holder, region: Region, objects: list[Holde
     if access.is_store:
         raise Blocked(region.block, f"it stores an object to {quoted(access.node)}", _PASS_VALUES)
     return None
+
+
+def _gives_an_array(getter: Scope) -> bool:
+    results = [node.value for node in getter.own_nodes if isinstance(node, ast.Return) and node.value]
+    return all(getter.project.facts_at(result, getter).value(result).kind == "array" for result in results)
 
 
 def _require_plain_class(holder: Holder, region: Region) -> None:

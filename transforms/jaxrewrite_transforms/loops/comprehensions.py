@@ -148,7 +148,10 @@ def _as_loop(site: Site, found: Occurrence) -> tuple[str, Block] | None:
         value = found.facts.value(source)
         if not isinstance(source, Listing):
             # What an unknown function made of traced values is more often a list, such as one of flags to count.
-            may_guess = not site.options.quiet or site.scope.run or syntax.root_of(source) in site.scope.parameters
+            seen, maker = site.seen(syntax.text(source)), found.facts.call(source)
+            may_guess = not site.options.quiet or syntax.root_of(source) in site.scope.parameters
+            may_guess = all(one.kind == "jax" for one in seen) if seen else may_guess
+            may_guess &= not (maker and maker.qualified.startswith("jax.tree"))
             if not (value.traced and (value.kind == "array" or (value.kind == "unknown" and may_guess))):
                 return None
             item = site.fresh("item")

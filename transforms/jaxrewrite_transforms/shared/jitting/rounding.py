@@ -8,6 +8,7 @@ from jaxrewrite.api import Blocked, Facts, names, quoted, syntax
 from jaxrewrite_transforms.shared.jitting.region import Region
 
 FUSED_CALLS = ("divide", "true_divide", "mean", "average", "var", "std", "linspace", "reciprocal", "deg2rad")
+_DRAWS = ("jax.random.choice", "jax.random.bernoulli")
 
 
 def require_stable_steps(region: Region) -> None:
@@ -18,7 +19,9 @@ def require_stable_steps(region: Region) -> None:
     def cause(node: ast.expr, facts: Facts) -> ast.expr | None:
         if facts.value(node).stage == 0:
             return None
-        for part in names.walk(node):
+        chances = (call.node for part in names.walk(node) if (call := facts.call(part)) and call.qualified in _DRAWS)
+        only_compared = set(names.walk([item for call in chances for item in call.keywords if item.arg == "p"]))
+        for part in (part for part in names.walk(node) if part not in only_compared):
             if isinstance(part, ast.Name) and part.id in inexact:
                 return inexact[part.id]
             if isinstance(part, ast.expr) and _is_rerounded(part, facts):

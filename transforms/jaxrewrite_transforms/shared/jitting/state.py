@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -11,6 +12,7 @@ from jaxrewrite.api import Block, Blocked, Facts, Lifetime, Scope, Seen, names, 
 from jaxrewrite_transforms.shared.jitting.accesses import EACH, Access, Holder, accesses
 
 _KEEP_IT = "give the value to the method and have it returned"
+_DEEPEST = 3
 
 
 Kind = Literal["arrays", "count", "number", "list", "dict", "setting"]
@@ -135,17 +137,29 @@ def is_made_with(access: Access) -> bool:
     """Whether every class that the object may have is sure to give it that attribute."""
     classes = access.scope.project.classes
 
+    def sets(cls: ast.ClassDef, method: Scope, depth: int = 0) -> bool:
+        if _always_sets(method.body, f"{method.receiver}.{access.word}"):
+            return True
+        plain = itertools.takewhile(lambda one: not syntax.loop_exits([one]), method.body if depth < _DEEPEST else ())
+        calls = (one.value.func for one in plain if isinstance(one, ast.Expr) and isinstance(one.value, ast.Call))
+        own = (
+            one.attr for one in calls if isinstance(one, ast.Attribute) and syntax.text(one.value) == method.receiver
+        )
+        return any(sets(cls, helper, depth + 1) for word in own if (helper := classes.member(cls, word)))
+
     def has_it(cls: ast.ClassDef) -> bool:
         makers = [maker for one in classes.lineage(cls) if (maker := classes.member(one, "__init__"))]
         for maker in makers:
-            if _always_sets(maker.body, f"{maker.receiver}.{access.word}"):
+            if sets(cls, maker):
                 return True
             if "__init__" not in maker.words:
                 return False
         return not makers and any(name == access.word for name, _, _ in classes.fields(cls))
 
     found = [origin.what for origin in access.scope.project.origins.of(access.node.value, access.scope)]
-    return bool(found) and all(isinstance(cls, ast.ClassDef) and has_it(cls) for cls in found)
+    return bool(found) and all(
+        isinstance(cls, ast.ClassDef) and (classes.is_abstract(cls) or has_it(cls)) for cls in found
+    )
 
 
 def _is_set_before(holder: Holder, word: str, lifetime: Lifetime) -> bool:

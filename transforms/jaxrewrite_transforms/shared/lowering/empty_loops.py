@@ -132,7 +132,7 @@ def _fails_to_trace(loop: Loop, functions: list[names.Function]) -> bool:
             if any(_shares_length(loop, size) for size in facts.value(call.args[0]).sizes() or ()):
                 return True
         given = names.walk(node.args, ast.Subscript) if isinstance(node, ast.Call) else ()
-        if isinstance(node, ast.Call) and loop.steps.index in filter(None, map(syntax.path_of, given)):
+        if isinstance(node, ast.Call) and any(syntax.text(one) == loop.steps.index for one in given):
             callee = facts.scope.callee(node.func, facts)
             if callee and any(isinstance(part, ast.Subscript) for part in callee.nodes):
                 return True
