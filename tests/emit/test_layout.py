@@ -80,3 +80,21 @@ def test_line_length(length):
     scan = next(line for line in new.splitlines() if "lax.scan" in line)
     assert max(map(len, new.splitlines())) <= length
     assert scan.endswith("(") == (length == 60)
+
+
+def test_comments_inside_a_call_stay_between_its_arguments():
+    source = """
+def f(x, out):
+    for i in range(len(x)):
+        out = out.at[i].set(
+            jnp.linalg.solve(
+                x[0],  # the system
+                # x[1],
+                jnp.ones(3),
+            ) @ x[i]
+        )
+    return out
+"""
+    lines = [line.strip() for line in rewritten(IMPORT + source).splitlines()]
+    assert "for i in range(len(x)):" not in lines
+    assert lines[lines.index("x[0],  # the system") + 1 :][:2] == ["# x[1],", "jnp.ones(3),"]

@@ -545,3 +545,97 @@ def test_an_optimiser_that_updates_a_dict_in_place_and_returns_it_is_part_of_the
         """
     main = "held = {'z': jnp.ones(2), 'a': jnp.ones(2)}\nfit(held)\nprint([(k, v.tolist()) for k, v in held.items()])"
     assert "        optimiser.step(params, grads)\n        return" in rewritten(lib, main)
+
+
+@pytest.mark.parametrize(
+    ("entry", "is_fetched"),
+    [
+        ("int(counts[i, 0])", True),
+        ("counts[i, 0].item()", True),
+        ("float(counts[i][0])", False),
+        ("counts[i, 0]", False),
+    ],
+)
+def test_an_entry_that_python_converts_is_read_on_the_host(entry, is_fetched):
+    lib = f"def seen(counts, i):\n    print({entry})\n"
+    text = rewritten(lib, "for i in range(3):\n    seen(jnp.arange(6).reshape(3, 2), i)")
+    assert ("jax.device_get(counts)[i, 0]" in text) == is_fetched
+
+
+@pytest.mark.parametrize(("shown", "is_fetched"), [("i", True), ("x", False)])
+def test_rows_that_only_a_step_takes_come_from_the_host(shown, is_fetched):
+    text = fitted("m.w = jnp.sin(m.w * 2 + x)", f"print({shown})")
+    assert ("enumerate(jax.device_get(xs))" in text) == is_fetched
+
+
+def test_a_new_header_leaves_the_rest_of_a_loop_as_it_was_written():
+    assert "        print( i,1+1 )\n" in fitted("m.w = jnp.sin(m.w * 2 + x)", "print( i,1+1 )")
+
+
+def test_a_list_that_is_changed_in_place_does_not_pass_through_a_step():
+    lib = """
+        def kick(state, rate):
+            scale = jax.tree.map(lambda leaf: jnp.cos(leaf) + 1, state)
+            speeds = state["speeds"]
+            speeds[:1] = [speeds[0] * rate + scale["speeds"][0]]
+            print(end="")
+        """
+    rewritten(lib, "state = {'speeds': [jnp.ones(2)] * 2}\nfor _ in range(3):\n    kick(state, 0.5)\nprint(state)")
+
+
+AGENT = """
+class Agent:
+    def __init__(self):
+        self.draws = np.random.default_rng(0)
+        self.reset()
+
+    def reset(self):
+        self.table = jnp.ones(3)
+
+    @property
+    def values(self):
+        return self.table * 2
+
+    def target(self):
+        return self.table[self.draws.integers(3)]
+
+    def shifted(self):
+        self.table = self.table + self.draws.integers(3)
+        return self.table[0]
+
+    def best(self):
+        return jnp.max(self.values[1:])
+
+    def learn(self, i):
+        self.table = self.table.at[i].add(0.5 * (jnp.tanh({goal}) - self.table[i]))
+"""
+
+
+@pytest.mark.parametrize(
+    ("goal", "expected"), [("self.target()", ", self.target(), "), ("self.best()", "vars(self).update(table=table)")]
+)
+def test_a_call_inside_arithmetic_stays_in_python_only_if_it_has_to(goal, expected):
+    main = "agent = Agent()\nfor i in range(3):\n    agent.learn(i)\nprint(agent.table)"
+    assert expected in rewritten(AGENT.format(goal=goal), main)
+
+
+def test_a_call_does_not_move_before_a_read_of_what_it_stores():
+    main = "agent = Agent()\nfor i in range(3):\n    agent.learn(i)\nprint(agent.table)"
+    assert "jnp.tanh(self.shifted())" in rewritten(AGENT.format(goal="self.shifted()"), main)
+
+
+@pytest.mark.parametrize("cost", ["lambda w, y: misfit(w, y)", "misfit", "partial(misfit)"])
+def test_an_imported_function_gets_its_numpy_data_as_it_was(cost):
+    lib = """
+        def misfit(w, y):
+            if w[0] > 0:
+                w = w * 2
+            return jnp.sum(jnp.sin(w)[y.astype(int)] ** 2)
+
+        def descend(cost, w, y):
+            for i in range(3):
+                w = w - 0.1 * jax.grad(cost)(w, y)
+                print(i)
+            return w
+        """
+    assert "w = step(w)" in rewritten(lib, f"print(descend({cost}, jnp.ones(3), np.array([0.999999999, 2.0])))")
