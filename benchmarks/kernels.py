@@ -19,7 +19,7 @@ import numba
 import numpy as np
 
 import jaxrewrite
-from jaxrewrite import engine
+from jaxrewrite import rewriting
 
 PATH = Path(kernel_set.__file__)
 ROUNDS = 11
@@ -100,7 +100,7 @@ def plot(new, path):
 
 def proposing_time(names):
     start = time.perf_counter()
-    for change in engine.propose(PATH.read_text(), jaxrewrite.Options(functions=tuple(names))).changes:
+    for change in rewriting.propose(PATH.read_text(), jaxrewrite.Options(functions=tuple(names))).changes:
         next(change.candidates())
     return (time.perf_counter() - start) / len(names)
 

@@ -17,8 +17,8 @@ import jax
 import numpy as np
 import port_by_hand
 
-from jaxrewrite.engine import apply, propose
 from jaxrewrite.model import Options
+from jaxrewrite.rewriting import apply, propose
 
 SOURCE = Path(__file__).with_name("port_kernels.py").read_text()
 CHECKED_SIZES = (5, 8, 13)

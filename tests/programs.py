@@ -16,7 +16,7 @@ from unittest import mock
 
 import pytest
 
-from jaxrewrite import engine
+from jaxrewrite import rewriting
 from jaxrewrite.model import Costs, Options
 from jaxrewrite.pipeline.trial_traces import TrialTraces
 from jaxrewrite.runner import recorder
@@ -42,8 +42,8 @@ class Program:
             Path(path).write_text(text)
 
     def engine(self, **options):
-        asked = [engine.Asked(path, text, Options(**options)) for path, text in self.texts.items()]
-        return engine.Engine(asked, observations=self.observations.get, spreads=True)
+        asked = [rewriting.Asked(path, text, Options(**options)) for path, text in self.texts.items()]
+        return rewriting.Engine(asked, observations=self.observations.get, spreads=True)
 
     def proposals(self, **options):
         return self.engine(**options).proposals()
@@ -60,7 +60,7 @@ class Program:
         changes = [change for proposal in self.proposals(**options).values() for change in proposal.changes]
         firsts = [first for change in changes if not (first := next(change.candidates())).unsafe]
         for path, text in self.texts.items():
-            self.texts[path] = engine.apply(text, [p for first in firsts for p in first.patches if p.path == path])
+            self.texts[path] = rewriting.apply(text, [p for first in firsts for p in first.patches if p.path == path])
         self._write()
         return firsts
 

@@ -11,15 +11,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrewrite import engine
+from jaxrewrite import rewriting
 from jaxrewrite.model import Options
 
 
 def rewritten(source, observations=None, **options):
     """The source with the first candidate of each change, unless that is unsafe and `unsafe` is not given."""
-    proposal = engine.propose(source, Options(**options), observations=observations)
+    proposal = rewriting.propose(source, Options(**options), observations=observations)
     firsts = [next(change.candidates()) for change in proposal.changes]
-    return engine.apply(source, [first for first in firsts if options.get("unsafe") or not first.unsafe])
+    return rewriting.apply(source, [first for first in firsts if options.get("unsafe") or not first.unsafe])
 
 
 def load(source, name="module_under_test"):

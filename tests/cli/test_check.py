@@ -9,8 +9,8 @@ import jsonschema
 import pytest
 from projects import MASKED, SQUARES, as_notebook, lay_out
 
-from jaxrewrite.engine import attempts, rules
 from jaxrewrite.pipeline import survey
+from jaxrewrite.rewriting import attempts, rules
 
 
 def listed(run, *arguments):

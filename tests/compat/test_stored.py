@@ -9,10 +9,10 @@ import click
 import pytest
 
 from jaxrewrite import cli
-from jaxrewrite.engine.registry import installed_rules
 from jaxrewrite.migrate.cache import Cache
 from jaxrewrite.migrate.report import Report
 from jaxrewrite.migrate.suite import SuiteRun
+from jaxrewrite.rewriting.registry import installed_rules
 from jaxrewrite.source import load_settings
 from jaxrewrite.verify import Measurement, Recording, Verdict
 

@@ -3,7 +3,7 @@
 import pytest
 from running import rewritten
 
-from jaxrewrite import engine
+from jaxrewrite import rewriting
 from jaxrewrite.model import Candidate, Edit, Import
 
 pytestmark = pytest.mark.usefixtures("strict_engine")
@@ -65,7 +65,7 @@ def test_an_import_goes_after_the_docstring_and_future():
 def test_a_standard_import_is_sorted_among_its_kind():
     source = "import os\nfrom dataclasses import field\nfrom typing import Any\n\nimport jax\n\nx = 1\n"
     candidate = Candidate(form="test", edits=(Edit(7, 8, "x = 2\n"),), imports=(Import("functools", "partial"),))
-    assert engine.apply(source, [candidate]).splitlines()[2] == "from functools import partial"
+    assert rewriting.apply(source, [candidate]).splitlines()[2] == "from functools import partial"
 
 
 def test_new_names_avoid_the_user_s():

@@ -6,12 +6,12 @@ from jaxrewrite_transforms.shared import widths
 from jaxrewrite_transforms.shared.iteration.steps import Iteration
 from jaxrewrite_transforms.shared.jitting import hazards, host_numbers
 from jaxrewrite_transforms.shared.lowering import index_arithmetic, keys, stores
-from jaxrewrite_transforms.shared.predication.gates import Gates
+from jaxrewrite_transforms.shared.predication.safe_inputs import Gates
 
 from jaxrewrite.analysis import effects
 from jaxrewrite.analysis.facts import Facts
 from jaxrewrite.project import mutation
-from jaxrewrite.rewriting import guards, obligations
+from jaxrewrite.rewriting import assertions, obligations
 
 
 def _blind_to_parameters(of_call):
@@ -33,7 +33,7 @@ OF_PROJECTS = {
     "properties": lambda: mock.patch.object(effects, "_of_hidden_call", lambda *_: ()),
     "passed-callables": lambda: mock.patch.object(effects, "_of_call", _blind_to_parameters(effects._of_call)),
     "narrow-callers": lambda: mock.patch.object(widths, "_passed", lambda *_: set()),
-    "assertions": lambda: mock.patch.object(guards, "assertions", lambda *_: []),
+    "assertions": lambda: mock.patch.object(assertions, "assertions", lambda *_: []),
     "iterators": lambda: mock.patch.object(effects, "_may_be_used_up", lambda *_: False),
     "changed-globals": lambda: mock.patch.object(mutation, "variable_may_change", lambda *_: False),
     "host-numbers": lambda: mock.patch.object(host_numbers, "_why_it_differs", lambda *_: ""),

@@ -9,7 +9,7 @@ from running import assert_same_behaviour, load, rewritten
 
 from fuzz.programs import HEAD
 from fuzz.trial import try_program
-from jaxrewrite import engine
+from jaxrewrite import rewriting
 from jaxrewrite.model import Options
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -51,9 +51,9 @@ def test_no_form_of_a_while_slides_a_window_back_from_the_end():
         "    while i < len(x) and x[0] < 2:\n        out = out.at[i - 2].add(x[i : i + 2].sum())\n        i += 1\n"
         "    return out\n"
     )
-    (change,) = engine.propose(source, Options(unsafe=True)).changes
+    (change,) = rewriting.propose(source, Options(unsafe=True)).changes
     for candidate in change.candidates():
-        assert load(engine.apply(source, [candidate])).f(jnp.arange(5.0)).tolist() == [5, 7, 4, 1, 3]
+        assert load(rewriting.apply(source, [candidate])).f(jnp.arange(5.0)).tolist() == [5, 7, 4, 1, 3]
 
 
 @pytest.mark.parametrize(("source", "name", "args", "gradients"), list(rewritten_programs()))
@@ -67,7 +67,7 @@ def test_a_written_program_keeps_its_behaviour(source, name, args, gradients):
 
 @pytest.mark.parametrize(("source", "name", "reasons"), list(refused_programs()))
 def test_a_written_program_is_left_alone_for_its_reason(source, name, reasons):
-    proposal = engine.propose(source, Options(functions=(name,)))
+    proposal = rewriting.propose(source, Options(functions=(name,)))
     given = [refusal.reason for refusal in (*proposal.refusals, *proposal.passed_over)]
     assert not proposal.changes
     assert bool(given) == bool(reasons)

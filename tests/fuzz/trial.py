@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from running import assert_same, gradient, load
 
-from jaxrewrite import engine
+from jaxrewrite import rewriting
 from jaxrewrite.assumptions import Predicate
 from jaxrewrite.model import Options
 
@@ -42,13 +42,13 @@ def renamed(source, words):
 
 
 def fixes(source, options):
-    return [(finding.line, finding.rule) for finding in engine.propose(source, options).findings if finding.fixable]
+    return [(finding.line, finding.rule) for finding in rewriting.propose(source, options).findings if finding.fixable]
 
 
 def try_program(source, *, numpy=False, seed=0, thorough=True):
     """Raises AssertionError on a fault. Returns whether `f` was rewritten."""
     options = Options(port=numpy, functions=("f",))
-    proposal = engine.propose(source, options)
+    proposal = rewriting.propose(source, options)
     assert not [refusal for refusal in proposal.refusals if "internal error" in refusal.reason]
     if not proposal.changes:
         return False
@@ -58,7 +58,7 @@ def try_program(source, *, numpy=False, seed=0, thorough=True):
         candidate = next(candidates, candidate)
     if candidate.unsafe and candidate.keeps_gradients:
         return False  # It says that it may give another number.
-    result = engine.apply(source, [candidate])
+    result = rewriting.apply(source, [candidate])
     try:
         _check_text(source, result, options, is_first=seed % 4 != 3, thorough=thorough)
         _check_behaviour(source, result, candidate, numpy, seed)

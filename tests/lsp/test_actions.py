@@ -4,7 +4,7 @@ import pytest
 from lsprotocol import types
 from pygls.exceptions import JsonRpcException
 
-from jaxrewrite.engine import apply, propose
+from jaxrewrite.rewriting import apply, propose
 from lsp.editor import Editor, rows, span, titled
 from lsp.samples import BRANCH, LOOP, SECOND, UNSAFE
 

@@ -4,10 +4,10 @@ import random
 
 import pytest
 
-from jaxrewrite.engine import propose
 from jaxrewrite.lsp.index import Index, Mark
 from jaxrewrite.lsp.outline import Outliner
 from jaxrewrite.model import Options
+from jaxrewrite.rewriting import propose
 from jaxrewrite.source import split_lines
 
 OPTIONS = Options(quiet=True)

@@ -6,9 +6,9 @@ import pickle
 import numpy as np
 import pytest
 
-from jaxrewrite.migrate.likeness import Results, compare
 from jaxrewrite.migrate.outputs import first_difference
-from jaxrewrite.verify import written
+from jaxrewrite.migrate.same_results import Results, compare
+from jaxrewrite.verify import written_files
 from jaxrewrite.verify.running import MOST_PRINTED
 
 
@@ -75,7 +75,9 @@ def likeness(tmp_path):
         places = {f"/project/{name}": tmp_path / str(number) for number, name in enumerate(files)}
         for place, content in zip(places.values(), files.values(), strict=True):
             place.write_bytes(content)
-        return Results("", written.keep({path: str(place) for path, place in places.items()}, "/project", tmp_path))
+        return Results(
+            "", written_files.keep({path: str(place) for path, place in places.items()}, "/project", tmp_path)
+        )
 
     return lambda before, after, again=None: compare(results(before), results(after), again and results(again))
 
@@ -125,7 +127,7 @@ def test_what_was_not_compared_is_named(likeness, monkeypatch):
         others = {"m.pkl": pickle.dumps(n), "random.npy": npy(WAVE + n + 9), "large.txt": b"%d " % n * 900}
         return {"same.png": b"\x89PNG\0", f"{'abc'[n]}.log": b"", **others}
 
-    monkeypatch.setattr(written, "_MOST_BYTES", 1000)
+    monkeypatch.setattr(written_files, "_MOST_BYTES", 1000)
     same, _, skipped = likeness(run(0), run(1), run(2)).summary.partition("; not compared: ")
     assert same == "same output (in same.png)"
     assert set(skipped.split(", ")) == {"a.log", "b.log", "m.pkl", "random.npy", "large.txt"}

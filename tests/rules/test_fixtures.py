@@ -10,7 +10,7 @@ import pytest
 from running import assert_same_behaviour, load, rewritten
 from snapshots import FIXTURES, each_fixture, name_of, observations_of, options_of, snapshot_of
 
-from jaxrewrite import engine
+from jaxrewrite import rewriting
 from jaxrewrite.model import Options
 
 SNAPSHOTS = [
@@ -30,7 +30,7 @@ def test_snapshot(before):
         after.write_text(result)
     assert result != source
     assert result == after.read_text()
-    assert before.parent.name in {finding.rule for finding in engine.propose(source, Options(**options)).findings}
+    assert before.parent.name in {finding.rule for finding in rewriting.propose(source, Options(**options)).findings}
     assert rewritten(result, **options) == result
 
 

@@ -6,7 +6,7 @@ import pytest
 from running import assert_same_behaviour, load, rewritten, with_some_traced
 from snapshots import FIXTURES, each_fixture, name_of, options_of, snapshot_of
 
-from jaxrewrite import engine
+from jaxrewrite import rewriting
 from jaxrewrite.model import Options
 
 
@@ -21,15 +21,15 @@ from jaxrewrite.model import Options
 )
 def test_the_forms_that_are_offered(name, forms):
     [source] = (before.read_text() for before in FIXTURES if name_of(before) == name)
-    assert {candidate.form for candidate in engine.propose(source).changes[0].candidates()} >= forms
+    assert {candidate.form for candidate in rewriting.propose(source).changes[0].candidates()} >= forms
 
 
 def other_forms(source):
     """The source with one change in a form other than its first, and the other changes in their first."""
-    changes = [list(change.candidates()) for change in engine.propose(source, Options(**options_of(source))).changes]
+    changes = [list(change.candidates()) for change in rewriting.propose(source, Options(**options_of(source))).changes]
     for candidates in changes:
         firsts = [others[0] for others in changes if others is not candidates]
-        yield from ((candidate.form, engine.apply(source, [*firsts, candidate])) for candidate in candidates[1:])
+        yield from ((candidate.form, rewriting.apply(source, [*firsts, candidate])) for candidate in candidates[1:])
 
 
 @each_fixture
@@ -87,8 +87,8 @@ def test_the_general_form_keeps_the_gradient_of_a_share_of_nothing():
         "import jax.numpy as jnp\n\n\ndef f(x, budget):\n    high = x > 5\n"
         "    return x.at[high].set(budget * x[high] / x[high].sum())\n"
     )
-    [general] = (one for one in engine.propose(source).changes[0].candidates() if one.form == "general")
-    old, new = load(source, "before").f, load(engine.apply(source, [general]), "after").f
+    [general] = (one for one in rewriting.propose(source).changes[0].candidates() if one.form == "general")
+    old, new = load(source, "before").f, load(rewriting.apply(source, [general]), "after").f
     for x in ([1.0, 2.0], [6.0, 1.0, 7.0]):
         assert_same_behaviour(old, new, (jnp.array(x), jnp.array(3.0)))
 

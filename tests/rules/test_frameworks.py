@@ -8,7 +8,7 @@ import pytest
 from flax import nnx, serialization
 from running import assert_same, load, rewritten
 
-from jaxrewrite import engine
+from jaxrewrite import rewriting
 from jaxrewrite.model import Options
 
 pytestmark = pytest.mark.usefixtures("strict_engine")
@@ -53,7 +53,7 @@ def test_a_linen_module_keeps_its_first_values_and_loads_an_old_checkpoint(name,
     ],
 )
 def test_what_cannot_be_kept_gets_advice_and_no_edit(name, words):
-    proposal = engine.propose(SOURCE, Options(functions=(f"{name}.__call__",)))
+    proposal = rewriting.propose(SOURCE, Options(functions=(f"{name}.__call__",)))
     assert not proposal.changes
     assert words in " ".join(one.reason + one.advice for one in proposal.refusals)
 
@@ -71,7 +71,7 @@ def test_an_nnx_module_keeps_its_draws_and_statistics(name, form):
 
 def test_nnx_state_is_not_written_back_under_a_plain_jit():
     source = SOURCE + "\n\nMODEL = Stateful(nnx.Rngs(0))\nMODEL.eval()\npredict = jax.jit(lambda x: MODEL(x))\n"
-    assert not engine.propose(source, Options(functions=("Stateful.__call__",))).changes
+    assert not rewriting.propose(source, Options(functions=("Stateful.__call__",))).changes
 
 
 def test_an_equinox_module_takes_a_plain_scan():
@@ -91,6 +91,6 @@ def test_a_loop_of_samples_gets_advice_and_no_edit(step, cure):
         "import numpyro\nfrom numpyro.distributions import Normal\n\n\n"
         f"def model(ys):\n    level = 0.0\n    for t in range(1, len(ys)):\n        {step}\n"
     )
-    proposal = engine.propose(source, Options(quiet=True))
+    proposal = rewriting.propose(source, Options(quiet=True))
     assert not proposal.changes
     assert [cure in finding.message for finding in proposal.findings] == [True]

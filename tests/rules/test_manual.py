@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from jaxrewrite import engine
+from jaxrewrite import rewriting
 
 ROOT = Path(__file__).parents[2]
 INTRODUCTION = """\
@@ -37,7 +37,7 @@ def section(rule):
 
 
 def test_the_page_of_rules_is_current():
-    page, text = ROOT / "docs" / "rules.md", "\n".join([INTRODUCTION, *map(section, engine.rules().values())])
+    page, text = ROOT / "docs" / "rules.md", "\n".join([INTRODUCTION, *map(section, rewriting.rules().values())])
     if os.environ.get("UPDATE_FIXTURES"):
         page.write_text(text)
     assert page.read_text() == text

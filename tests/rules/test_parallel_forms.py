@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from running import assert_same_behaviour, load
 
-from jaxrewrite import engine
+from jaxrewrite import rewriting
 
 RECURRENCE = """\
 import jax.numpy as jnp
@@ -34,8 +34,8 @@ def f(a, b):
 
 
 def in_form(source, form):
-    [change] = engine.propose(source).changes
-    return next((engine.apply(source, [one]) for one in change.candidates() if one.form == form), None)
+    [change] = rewriting.propose(source).changes
+    return next((rewriting.apply(source, [one]) for one in change.candidates() if one.form == form), None)
 
 
 def noise(*shape):

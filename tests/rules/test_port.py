@@ -11,8 +11,8 @@ from port_programs import M, V
 from port_programs.in_place import IN_PLACE
 from port_programs.structured import STRUCTURED
 
-from jaxrewrite.engine import apply, propose
 from jaxrewrite.model import Observed, Options, Seen
+from jaxrewrite.rewriting import apply, propose
 
 PORT = Options(port=True)
 AGREE = IN_PLACE | STRUCTURED

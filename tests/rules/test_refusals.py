@@ -4,8 +4,8 @@ import textwrap
 
 import pytest
 
-from jaxrewrite.engine import propose
 from jaxrewrite.model import Options
+from jaxrewrite.rewriting import propose
 
 pytestmark = pytest.mark.usefixtures("strict_engine")
 HEAD = """\

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from running import load
 
-from jaxrewrite import engine
+from jaxrewrite import rewriting
 from jaxrewrite.analysis.library import twins
 from jaxrewrite.model import Options
 
@@ -78,9 +78,9 @@ def silent_differences(name):
                     wanted[kind] = leaves(old(value.copy(), value[::-1].copy()), name)
                 except Exception:
                     continue
-        changes = engine.propose(source, Options(port=True)).changes if wanted else ()
+        changes = rewriting.propose(source, Options(port=True)).changes if wanted else ()
         for candidate in (first for change in changes if not (first := next(change.candidates())).unsafe):
-            new = load(engine.apply(source, [candidate])).f
+            new = load(rewriting.apply(source, [candidate])).f
             excluded = {what for told in candidate.assumptions for what in told.predicate.excludes}
             for kind, want in wanted.items():
                 if "unsorted" in excluded or (VALUES[kind].dtype.kind != "f" and "other dtypes" in excluded):

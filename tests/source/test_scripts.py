@@ -5,7 +5,7 @@ import ast
 import pytest
 from projects import SQUARES
 
-from jaxrewrite import engine
+from jaxrewrite import rewriting
 from jaxrewrite.emit.patch import line_edits
 from jaxrewrite.model import Edit, SourceError
 from jaxrewrite.source import load
@@ -45,7 +45,7 @@ def marimo(*cells):
 
 def rewritten(source, newline="\n"):
     document = load(source.replace("\n", newline).encode(), "notes.py")
-    [change] = engine.propose(document.text).changes
+    [change] = rewriting.propose(document.text).changes
     return document.edited(line_edits(document.text, [next(change.candidates())])).decode()
 
 

@@ -7,7 +7,6 @@ import re
 import sys
 from collections.abc import Iterator, Sequence
 
-from jaxrewrite.analysis.doubts import MOVE_IT, Doubt
 from jaxrewrite.analysis.facts import Facts
 from jaxrewrite.analysis.library import (
     HOST_RANDOM,
@@ -32,6 +31,7 @@ from jaxrewrite.analysis.ownership import fresh_containers, holds_a_result
 from jaxrewrite.analysis.parsing import NEWER
 from jaxrewrite.analysis.scope import Scope
 from jaxrewrite.analysis.syntax import Update, is_constant, is_generated, keyword, path_of, root_of, text
+from jaxrewrite.analysis.unclear_effects import MOVE_IT, Doubt
 from jaxrewrite.assumptions import Assumption, Predicate
 
 _READING_METHODS: tuple[str, ...] = ("_replace", "get", "items", "keys", "values", "copy", "bit_length", "conjugate")

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from jaxrewrite.analysis import evidence, recorded, signs
+from jaxrewrite.analysis import parameter_values, recorded, signs_of_jax
 from jaxrewrite.analysis.facts import Facts
 from jaxrewrite.analysis.imports import imported_names
 from jaxrewrite.analysis.library import DESCRIBED_LIBRARIES, WRAPPERS, is_array_api
@@ -276,11 +276,11 @@ class Scope:
     @property
     def uses_jax(self) -> bool:
         """Whether there is a sign that it works on JAX arrays."""
-        return self.project.signs_of_jax.get(self, lambda: signs.shows_jax(self), False)
+        return self.project.signs_of_jax.get(self, lambda: signs_of_jax.shows_jax(self), False)
 
     @cached_property
     def may_use_jax(self) -> bool:
-        return signs.may_use_jax(self)
+        return signs_of_jax.may_use_jax(self)
 
     def entry(
         self, outer: Facts | None = None, given: Mapping[str, Value] | None = None, with_callers: bool = True
@@ -293,7 +293,7 @@ class Scope:
         is_known = self._has_evidence(with_callers)
         own = dict(self._evidence[with_callers] or {})
         for name, value in (given or {}).items():
-            own[name] = evidence.merged(own.get(name, UNKNOWN), value).labelled(label_for(name, self.node))
+            own[name] = parameter_values.merged(own.get(name, UNKNOWN), value).labelled(label_for(name, self.node))
         own |= {name: UNKNOWN.labelled(label_for(name, self.node)) for name in self.parameters if name not in own}
         if outer is None:
             return (
@@ -317,7 +317,7 @@ class Scope:
             self._evidence[with_callers] = None
             self.project.depth += with_callers
             try:
-                self._evidence[with_callers] = evidence.gather(self, with_callers)
+                self._evidence[with_callers] = parameter_values.gather(self, with_callers)
             finally:
                 self.project.depth -= with_callers
         return self._evidence[with_callers] is not None

@@ -256,6 +256,10 @@ def header_of(statement: ast.stmt) -> list[ast.expr]:
     return [child for child in ast.iter_child_nodes(statement) if isinstance(child, ast.expr)]
 
 
+def conjuncts(test: ast.expr) -> list[ast.expr]:
+    return test.values if isinstance(test, ast.BoolOp) and isinstance(test.op, ast.And) else [test]
+
+
 def loop_exits(body: Sequence[ast.stmt]) -> list[ast.stmt]:
     """The `break`, `continue` and `return` statements that leave this loop body."""
     found: list[ast.stmt] = []

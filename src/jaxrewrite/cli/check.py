@@ -10,11 +10,12 @@ from typing import Any
 import click
 
 from jaxrewrite.cli import findings
-from jaxrewrite.cli.console import Console, count
+from jaxrewrite.cli.console import Console
 from jaxrewrite.cli.inputs import Inputs
 from jaxrewrite.cli.options import Shared, finding_options, path_options, require_functions
 from jaxrewrite.model import INTERNAL_ERROR, Options, SourceError
 from jaxrewrite.pipeline.survey import Survey, survey_document, survey_files
+from jaxrewrite.pipeline.wording import count
 from jaxrewrite.source import Document
 
 _EXAMPLES = """\b

@@ -24,10 +24,6 @@ _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
 _PLAIN_PROGRESS_SECONDS = 15.0
 
 
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
-
-
 class Console:
     def __init__(self) -> None:
         self._lock = threading.RLock()

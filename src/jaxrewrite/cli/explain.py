@@ -8,7 +8,7 @@ import click
 
 from jaxrewrite.cli.console import Console
 from jaxrewrite.cli.options import unknown_rule
-from jaxrewrite.engine import rules
+from jaxrewrite.rewriting import rules
 
 _EXAMPLES = """\b
 Examples:

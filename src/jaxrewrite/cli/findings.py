@@ -11,9 +11,9 @@ from typing import Any
 
 import jaxrewrite
 from jaxrewrite.cli.console import Console
-from jaxrewrite.engine import rules
 from jaxrewrite.model import Finding, Refusal
 from jaxrewrite.pipeline.survey import Survey
+from jaxrewrite.rewriting import rules
 from jaxrewrite.source import Document, split_lines
 
 _EXCERPT_LINES = 6

@@ -12,18 +12,19 @@ import click
 
 from jaxrewrite.cli import options, verdicts
 from jaxrewrite.cli.check import surveyed_jobs
-from jaxrewrite.cli.console import Console, count
+from jaxrewrite.cli.console import Console
 from jaxrewrite.cli.inputs import Inputs
 from jaxrewrite.cli.options import Shared, Sizes
 from jaxrewrite.cli.report import RENDERERS, destinations, save
-from jaxrewrite.migrate import leftovers
+from jaxrewrite.migrate import remaining_time
 from jaxrewrite.migrate.cache import state_folder
 from jaxrewrite.migrate.commits import Grouping
-from jaxrewrite.migrate.issued import Issued
 from jaxrewrite.migrate.journal import Journal
 from jaxrewrite.migrate.migration import Migration, in_shard
 from jaxrewrite.migrate.report import Report
+from jaxrewrite.migrate.saved_report import Issued
 from jaxrewrite.pipeline.judging import Policy
+from jaxrewrite.pipeline.wording import count
 from jaxrewrite.project.files import real
 from jaxrewrite.source import load_settings, shown_path
 
@@ -175,5 +176,5 @@ def _tell(console: Console, migration: Migration, verbose: bool) -> None:
         verdicts.say_summary(console, migration.results, written=migration.written)
     is_changed = any(result.accepted for result in migration.results)
     if (run := migration.final if is_changed else migration.baseline) and run.is_of_a_program:
-        for line in leftovers.described(run, is_changed=is_changed):
+        for line in remaining_time.described(run, is_changed=is_changed):
             console.say(line)

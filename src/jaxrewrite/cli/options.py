@@ -45,7 +45,7 @@ def unknown_rule(names: Iterable[str]) -> str:
     """A message about the first name that no rule starts with, if there is one."""
     import difflib
 
-    from jaxrewrite.engine import rules
+    from jaxrewrite.rewriting import rules
 
     for name in names:
         if not any(rule.startswith(name) for rule in rules()):

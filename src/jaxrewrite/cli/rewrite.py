@@ -15,8 +15,8 @@ from jaxrewrite.cli.options import Shared, Sizes
 from jaxrewrite.migrate.suite import machine_limits
 from jaxrewrite.migrate.tree import Stopped, Tree
 from jaxrewrite.model import SourceError
+from jaxrewrite.pipeline.final_run import RUNS_TO_MEND, LastWord, has_failed
 from jaxrewrite.pipeline.judging import Policy
-from jaxrewrite.pipeline.last_word import RUNS_TO_MEND, LastWord, has_failed
 from jaxrewrite.pipeline.outcomes import Result
 from jaxrewrite.pipeline.rewriter import Job, Rewriter
 from jaxrewrite.source import read_document, replace_file

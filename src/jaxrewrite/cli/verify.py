@@ -102,8 +102,7 @@ def _two_modules(console: Console, shared: Shared, old: str, new: str, function:
         )
         return verdict.status
     where = f"{verdict.function}: " if verdict.function else ""
-    rest = str(verdict).removeprefix(verdict.status)
-    console.show(where, (verdict.status, verdicts.COLOURS[verdict.status]), rest)
+    console.show(where, (verdict.status, verdicts.COLOURS[verdict.status]), verdict.after_the_status)
     for line in verdict.details().splitlines():
         console.show(f"  {line}")
     return verdict.status

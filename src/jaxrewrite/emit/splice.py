@@ -12,10 +12,7 @@ from jaxrewrite.analysis.parsing import module_tree
 from jaxrewrite.analysis.syntax import BLOCK_FIELDS, Block, blocks_of, changed, header_of, is_generated
 from jaxrewrite.emit.render import Comment, Layout, comments_in, render
 from jaxrewrite.model import Edit
-
-
-def first_line(statement: ast.stmt) -> int:
-    return min([statement.lineno, *(decorator.lineno for decorator in getattr(statement, "decorator_list", ()))])
+from jaxrewrite.source.lines import first_line
 
 
 def last_line(statement: ast.stmt) -> int:

@@ -13,6 +13,7 @@ from typing import Any
 from IPython.core.inputtransformer2 import TransformerManager
 
 from jaxrewrite.source import split_lines
+from jaxrewrite.source.lines import first_line
 from jaxrewrite.source.magics import mask
 
 SILENCE = "# jaxrewrite: ignore"
@@ -65,7 +66,7 @@ class Cell:
 
     def part(self, statement: ast.stmt) -> Cell:
         """One of its statements, at any depth, with the comment that ends its last line."""
-        lines, first = split_lines(self.python), first_line_of(statement)
+        lines, first = split_lines(self.python), first_line(statement)
         own = lines[first - 1 : statement.end_lineno]
         before, after = own[0].encode()[: statement.col_offset], own[-1].encode()[statement.end_col_offset :]
         if not hasattr(statement, "body") and (before.strip() or after.lstrip().startswith(b";")):
@@ -74,9 +75,9 @@ class Cell:
         return Cell(source, "", self.first_line + first - 1, self.number)
 
     def starting_at(self, statement: ast.stmt) -> Cell:
-        first, *rest = split_lines(self.source)[first_line_of(statement) - 1 :]
+        first, *rest = split_lines(self.source)[first_line(statement) - 1 :]
         first = first if _TIMED.match(first) else first.encode()[statement.col_offset :].decode()
-        return replace(self, source="".join([first, *rest]), first_line=self.first_line + first_line_of(statement) - 1)
+        return replace(self, source="".join([first, *rest]), first_line=self.first_line + first_line(statement) - 1)
 
     def with_python(self, python: str) -> str:
         """The source after a rewrite of `self.python`. A line that was timed still is."""
@@ -87,10 +88,6 @@ class Cell:
             code = "".join(written[start:stop] if tag == "equal" else new[new_start:new_stop])
             pieces.append(_timing_the_end(code, timed["magic"]) if timed and tag == "replace" else code)
         return "".join(pieces)
-
-
-def first_line_of(statement: ast.stmt) -> int:
-    return min(part.lineno for part in (statement, *getattr(statement, "decorator_list", ())))
 
 
 def _untimed(line: str) -> str:

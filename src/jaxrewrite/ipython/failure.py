@@ -11,10 +11,11 @@ from types import CodeType
 from typing import Any
 
 from jaxrewrite.analysis import names
-from jaxrewrite.ipython.cells import Cell, first_line_of
+from jaxrewrite.ipython.cells import Cell
 from jaxrewrite.ipython.history import History
 from jaxrewrite.runner.witness import has_no_truth_value, is_refusal
 from jaxrewrite.source import split_lines
+from jaxrewrite.source.lines import first_line
 
 
 @dataclass(frozen=True)
@@ -105,7 +106,7 @@ def _as_run(cell: Cell) -> list[ast.stmt]:
 
 
 def _start(statement: ast.stmt) -> tuple[int, int]:
-    return first_line_of(statement), statement.col_offset
+    return first_line(statement), statement.col_offset
 
 
 def _is_the_users(file: str) -> bool:

@@ -14,7 +14,7 @@ from IPython.core.magic import no_var_expand
 from IPython.display import display
 
 from jaxrewrite.ipython.account import Account, place_in
-from jaxrewrite.ipython.cells import Cell, first_line_of
+from jaxrewrite.ipython.cells import Cell
 from jaxrewrite.ipython.failure import Failure, about_truth, failure_of, last_error
 from jaxrewrite.ipython.history import History
 from jaxrewrite.ipython.live import rewritten
@@ -23,6 +23,7 @@ from jaxrewrite.ipython.view import Paragraph, View
 from jaxrewrite.model import SourceError
 from jaxrewrite.pipeline import wording
 from jaxrewrite.source import load_settings
+from jaxrewrite.source.lines import first_line
 from jaxrewrite.verify import CheckerError
 
 _FLAGS = ("--unsafe", "--port")
@@ -130,7 +131,7 @@ def _last_failure(shell: Any, history: History) -> Failure:
 
 
 def _what_ran(failure: Failure) -> Iterator[Paragraph]:
-    where = place_in(failure.cell, failure.cell.first_line + first_line_of(failure.statement) - 1)
+    where = place_in(failure.cell, failure.cell.first_line + first_line(failure.statement) - 1)
     if failure.rest != failure.cell:
         others = "The other statements" if failure.has_gone_on else "The statements above it"
         yield "plain", f"The new cell starts from {where}. {others} have run, and are not repeated."

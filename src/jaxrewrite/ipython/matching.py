@@ -16,6 +16,7 @@ from typing import Any
 from jaxrewrite.analysis import names, syntax
 from jaxrewrite.analysis.library import WRAPPERS
 from jaxrewrite.runner.capture import library_of
+from jaxrewrite.source.lines import first_line
 
 _WRAPPING_LIBRARIES = ("jax", "flax", "equinox", "functools")
 _DECORATING_LIBRARIES = (*_WRAPPING_LIBRARIES, "jaxtyping", "chex", "beartype")
@@ -50,7 +51,7 @@ class Matcher:
             return False
         alone = node if isinstance(node, ast.stmt) else ast.copy_location(ast.Expr(node), node)
         holder = next((one for one in cell if node in names.walk(one)), alone)
-        first = min(part.lineno for part in (node, *getattr(node, "decorator_list", ())))
+        first = first_line(node)
         made = (code for block in ([holder], cell) for code in _compiled(block, function.__code__))
         if not any(code.co_firstlineno == first and _essence(code) == _essence(function.__code__) for code in made):
             return False

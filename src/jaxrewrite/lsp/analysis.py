@@ -10,12 +10,12 @@ from typing import TypeVar
 
 from lsprotocol import types
 
-from jaxrewrite.engine import line_edits, propose
 from jaxrewrite.lsp.config import Config
 from jaxrewrite.lsp.index import Index, Mark
 from jaxrewrite.lsp.outline import Outline, Outliner
 from jaxrewrite.lsp.snapshots import Snapshot
 from jaxrewrite.model import Candidate, Change, Edit, Finding, Proposal, Refusal, SourceError
+from jaxrewrite.rewriting import line_edits, propose
 
 SOURCE = "jaxrewrite"
 _MOST_CANDIDATES = 16

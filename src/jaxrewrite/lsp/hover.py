@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 from lsprotocol import types
 
-from jaxrewrite.engine import rules
 from jaxrewrite.lsp.analysis import Question, View
 from jaxrewrite.model import Candidate, Finding, Refusal
+from jaxrewrite.rewriting import rules
 
 _MOST_LINES = 30
 

@@ -10,10 +10,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from jaxrewrite.engine import propose
 from jaxrewrite.lsp.mentions import Mentions
 from jaxrewrite.lsp.outline import MODULE, Outline
 from jaxrewrite.model import Finding, Options, Refusal, SourceError
+from jaxrewrite.rewriting import propose
 
 _EDITED_AT_ONCE = 12
 _DOUBTFUL_AT_ONCE = 6

@@ -13,6 +13,7 @@ from jaxrewrite.analysis.parsing import module_tree, parse
 from jaxrewrite.analysis.syntax import blocks_of
 from jaxrewrite.model import SourceError
 from jaxrewrite.source import split_lines
+from jaxrewrite.source.lines import first_line
 
 MODULE = "<module>"
 _BLOCK_START = re.compile(r"@|(?:def|class|async)\s")
@@ -115,7 +116,7 @@ def _plain_parse(text: str) -> ast.Module | None:
 def _functions(block: Sequence[ast.stmt], prefix: str = "") -> Iterator[tuple[str, int, int]]:
     for statement in block:
         if isinstance(statement, ast.FunctionDef | ast.AsyncFunctionDef):
-            first = min([statement.lineno, *(decorator.lineno for decorator in statement.decorator_list)])
+            first = first_line(statement)
             yield prefix + statement.name, first, statement.end_lineno or first
         elif isinstance(statement, ast.ClassDef):
             yield from _functions(statement.body, f"{prefix}{statement.name}.")

@@ -18,7 +18,6 @@ from pygls.exceptions import JsonRpcContentModified, JsonRpcException, JsonRpcIn
 from pygls.lsp.server import LanguageServer
 
 import jaxrewrite
-from jaxrewrite.engine import rules
 from jaxrewrite.lsp.actions import CHECK_COMMAND, EXPLAIN_COMMAND, KINDS, OUT_OF_DATE, Menu
 from jaxrewrite.lsp.analysis import Analysis, Question, View
 from jaxrewrite.lsp.buffers import Buffers
@@ -29,6 +28,7 @@ from jaxrewrite.lsp.hover import hover
 from jaxrewrite.lsp.snapshots import Snapshot, path_of
 from jaxrewrite.lsp.spanning import CannotApply
 from jaxrewrite.model import SourceError
+from jaxrewrite.rewriting import rules
 
 CANCEL_COMMAND = "jaxrewrite.cancelChecks"
 _SETTINGS_FILES = ("**/pyproject.toml", "**/ruff.toml", "**/.ruff.toml")

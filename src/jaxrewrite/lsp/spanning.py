@@ -10,10 +10,10 @@ from pathlib import Path
 
 from lsprotocol import types
 
-from jaxrewrite.engine import Asked, Engine, line_edits
 from jaxrewrite.lsp.analysis import View
 from jaxrewrite.lsp.snapshots import Part, Snapshot, path_of
 from jaxrewrite.model import Finding, SourceError
+from jaxrewrite.rewriting import Asked, Engine, line_edits
 from jaxrewrite.source import Document
 
 

@@ -17,7 +17,7 @@ from jaxrewrite.model import SourceError
 from jaxrewrite.source import Found, discover, read_bytes
 from jaxrewrite.verify import CheckSettings, Recording
 from jaxrewrite.verify.processes import cache_folder
-from jaxrewrite.verify.written import Written
+from jaxrewrite.verify.written_files import Written
 
 Targets = Mapping[str, tuple[str, ...]]
 _KEY = "baseline"

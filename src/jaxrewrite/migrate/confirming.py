@@ -13,6 +13,7 @@ from jaxrewrite.migrate.suite import SuiteRun
 from jaxrewrite.migrate.tree import Key, Tree
 from jaxrewrite.pipeline.outcomes import Outcome, Result
 from jaxrewrite.source import load
+from jaxrewrite.source.lines import first_line
 from jaxrewrite.verify import Verdict
 
 Lines = dict[str, set[int]]
@@ -54,7 +55,7 @@ def judged(tree: Tree, key: Key, applied: Sequence[Key], command: str, before: S
     verdict = Verdict(
         status="confirmed",
         function=outcome.verdict.function,
-        reason=f"`{command}` ran every new line, with {ground}",
+        reason=f"`{command}` ran every new line, with the {ground}",
         notes=(f"No other input was compared, as {outcome.verdict.reason}.",),
     )
     return replace(outcome, verdict=verdict, awaits_command=False)
@@ -78,7 +79,7 @@ def _statements_on(tree: ast.Module, lines: set[int]) -> Iterator[int]:
     for node in filter(_does_something, ast.walk(tree)):
         assert isinstance(node, ast.stmt)
         body = [one for one in getattr(node, "body", ()) if _does_something(one)]
-        start = min(one.lineno for one in (node, *getattr(node, "decorator_list", ())))
+        start = first_line(node)
         stop = max(body[0].lineno, start + 1) if body else (node.end_lineno or start) + 1
         if not lines.isdisjoint(range(start, stop)):
             yield body[0].lineno if body and isinstance(node, ast.FunctionDef) else node.lineno

@@ -17,11 +17,11 @@ from jaxrewrite.migrate.journal import Journal
 from jaxrewrite.migrate.suite import SuiteRun, machine_limits, run_suite
 from jaxrewrite.migrate.tree import Key, Stopped, Tree, sift
 from jaxrewrite.model import Options, SourceError
+from jaxrewrite.pipeline.final_run import RUNS_TO_MEND, LastWord, has_failed
 from jaxrewrite.pipeline.judging import Policy, Progress
-from jaxrewrite.pipeline.last_word import RUNS_TO_MEND, LastWord, has_failed
 from jaxrewrite.pipeline.outcomes import Outcome, Result
 from jaxrewrite.pipeline.rewriter import Job, Rewriter
-from jaxrewrite.pipeline.witnessing import Versions
+from jaxrewrite.pipeline.root_traces import Versions
 from jaxrewrite.runner.messages import Refused
 from jaxrewrite.source import Document
 from jaxrewrite.verify import Checker, CheckSettings, Recording

@@ -7,11 +7,11 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from html import escape
 from importlib import resources
 
-from jaxrewrite.engine.registry import installed_rules
 from jaxrewrite.migrate import glossary
 from jaxrewrite.migrate.report import LABELS, Report, Rewrite, Run
 from jaxrewrite.pipeline import wording
 from jaxrewrite.pipeline.wording import as_html
+from jaxrewrite.rewriting.registry import installed_rules
 from jaxrewrite.runner.watching import MODULE
 from jaxrewrite.verify.costs import Line
 

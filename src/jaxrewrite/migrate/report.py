@@ -206,11 +206,17 @@ class Report:
     def headline(self) -> str:
         written, proposed = (self.tally.get(status, 0) for status in ("written", "proposed"))
         if any(run.is_undone for run in self.runs):
-            return f"Undone, but for {_sites(written)}" if written else "Undone: the files are as they were"
+            return (
+                f"Undone, but for {wording.count(written, 'site')}" if written else "Undone: the files are as they were"
+            )
         if len(self.runs) == 1 and self.runs[0].result:
             return self.runs[0].result
         if written or proposed:
-            return f"{_sites(written)} rewritten" if written else f"{_sites(proposed)} ready to apply"
+            return (
+                f"{wording.count(written, 'site')} rewritten"
+                if written
+                else f"{wording.count(proposed, 'site')} ready to apply"
+            )
         if any(run.stopped for run in self.runs):
             return "Stopped, with nothing changed"
         return "Nothing changed" if self.rewrites or self.refusals else "Nothing to rewrite"
@@ -228,7 +234,7 @@ class Report:
         parts = [f"{sites} {LABELS[status].lower()}" for status, sites in self.tally.items()]
         parts += [f"{len(self.refusals)} left alone"] * bool(self.refusals)
         files = sum({run.shard: run.files for run in self.runs}.values())
-        read = f"{files:,} file{'s' * (files != 1)}"
+        read = wording.count(files, "file")
         return f"Sites in {read}: {', '.join(parts)}." if parts else f"Nothing to rewrite in {read}."
 
     @property
@@ -241,10 +247,6 @@ class Report:
         return warnings
 
 
-def _sites(count: int) -> str:
-    return f"{count:,} site{'s' * (count != 1)}"
-
-
 def _result(migration: Migration) -> str:
     """Empty unless the command has run with rewrites."""
     before, after, word = migration.baseline, migration.final, migration.last_word
@@ -254,11 +256,11 @@ def _result(migration: Migration) -> str:
         return f"{subject} {'still fails' if word.fails else 'now runs'}"
     if not (sites and migration.written and before and after):
         return ""
-    done = f"{_sites(sites)} rewritten"
+    done = f"{wording.count(sites, 'site')} rewritten"
     if before.is_of_a_program and after.is_of_a_program:
         is_faster, ratio = before.is_slower_than(after), before.seconds / max(after.seconds, 1e-3)
         done = f"{ratio:,.{int(ratio < 9.95)}f} times as fast" if is_faster else f"{done}, about as fast"
-    return ", ".join(filter(None, (done, after.what_is_the_same(before).removeprefix("the "))))
+    return ", ".join(filter(None, (done, after.what_is_the_same(before))))
 
 
 def _ordered(rewrites: Iterable[Rewrite]) -> tuple[Rewrite, ...]:

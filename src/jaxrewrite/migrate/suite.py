@@ -10,14 +10,14 @@ from pathlib import Path
 
 import psutil
 
-from jaxrewrite.migrate.likeness import Likeness, Results, compare
+from jaxrewrite.migrate.same_results import Likeness, Results, compare
 from jaxrewrite.pipeline.outcomes import Outcome
 from jaxrewrite.pipeline.timing import NO_GAIN
 from jaxrewrite.verify import Checker, Recording
 from jaxrewrite.verify.costs import Line
 from jaxrewrite.verify.recording import Conditions
 from jaxrewrite.verify.running import Limits
-from jaxrewrite.verify.written import Written
+from jaxrewrite.verify.written_files import Written
 
 _FAILURE_LINE = re.compile(r"^(?:FAILED|ERROR|FAIL:|ERROR:) (\S+(?: \([\w.]+\))?)", re.M)
 """How pytest and unittest name a failure in their output."""
@@ -125,9 +125,9 @@ class SuiteRun:
     def what_is_the_same(self, before: SuiteRun) -> str:
         """In a run that broke nothing. Empty if there is nothing to go by."""
         if before.passed:
-            return f"the same tests passing ({len(self.passed)})"
+            return f"same tests passing ({len(self.passed)})"
         likeness = self._likeness_to(before)
-        return f"the {likeness.summary}" if before.has_results and likeness.is_telling else ""
+        return likeness.summary if before.has_results and likeness.is_telling else ""
 
     def _likeness_to(self, before: SuiteRun) -> Likeness:
         again = None if before.printed_again is None else Results(before.printed_again, before.written_again)

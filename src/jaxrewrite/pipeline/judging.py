@@ -9,12 +9,12 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from jaxrewrite.engine import apply
 from jaxrewrite.model import Candidate, Change, FailingRoot, Observations, Options, Sites
 from jaxrewrite.pipeline import timing
 from jaxrewrite.pipeline.outcomes import Attempt, Outcome
+from jaxrewrite.pipeline.root_traces import Versions
 from jaxrewrite.pipeline.selection import Offer, select, without_recompiling_first
-from jaxrewrite.pipeline.witnessing import Versions
+from jaxrewrite.rewriting import apply
 from jaxrewrite.runner.watching import MODULE
 from jaxrewrite.source import Document
 from jaxrewrite.verify import Checker, Measurement, Recording, Verdict

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
-from jaxrewrite.engine import line_edits
 from jaxrewrite.model import Candidate, Edit, FailingRoot, Finding, Refusal
+from jaxrewrite.rewriting import line_edits
 from jaxrewrite.source import Document, apply_edits, patch, readable_diff
 from jaxrewrite.verify import Measurement, Verdict
 

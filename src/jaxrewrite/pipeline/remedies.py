@@ -7,9 +7,9 @@ import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from jaxrewrite.engine import apply
 from jaxrewrite.model import Candidate, Change, Finding, Refusal
 from jaxrewrite.pipeline.rewriter import Proposals
+from jaxrewrite.rewriting import apply
 from jaxrewrite.runner.messages import Spent
 from jaxrewrite.source import readable_diff
 from jaxrewrite.verify.causes import CAUSES

@@ -10,7 +10,6 @@ from functools import cache
 from pathlib import Path
 
 import jaxrewrite.pipeline.wording as wording
-from jaxrewrite.engine import Asked, Engine
 from jaxrewrite.model import (
     Candidate,
     Change,
@@ -25,11 +24,12 @@ from jaxrewrite.model import (
 from jaxrewrite.pipeline.judging import ENGINE_LOCK, Judging, Policy, Progress
 from jaxrewrite.pipeline.outcomes import Outcome, Result, RootVerdict
 from jaxrewrite.pipeline.projects import by_project
+from jaxrewrite.pipeline.root_traces import Explanation, Versions, Witness
 from jaxrewrite.pipeline.survey import as_source_error
 from jaxrewrite.pipeline.trial_traces import TrialTraces
-from jaxrewrite.pipeline.witnessing import Explanation, Versions, Witness
 from jaxrewrite.project.files import Files, real, root_of
-from jaxrewrite.project.heat import is_costly
+from jaxrewrite.project.hot_spots import is_costly
+from jaxrewrite.rewriting import Asked, Engine
 from jaxrewrite.runner.watching import MODULE
 from jaxrewrite.source import Document, read_document, shown_path
 from jaxrewrite.verify import Checker, CheckerError, CheckSettings, Recording

@@ -10,10 +10,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from jaxrewrite.engine import Asked, Engine, propose
 from jaxrewrite.model import Options, Proposal, SourceError
 from jaxrewrite.pipeline.projects import by_project
 from jaxrewrite.project.files import Files
+from jaxrewrite.rewriting import Asked, Engine, propose
 from jaxrewrite.source import Document, read_document
 
 _PARALLEL_FROM_BYTES = 400_000

@@ -17,6 +17,10 @@ _QUOTED = re.compile(r"`([^`]+)`")
 """Our sentences quote the user's code in backticks."""
 
 
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
 def as_html(sentence: str) -> str:
     return _QUOTED.sub(r"<code>\1</code>", escape(sentence))
 
@@ -80,10 +84,7 @@ def why_left(outcome: Outcome, finding: Finding) -> str:
 
 def bench_rows(before: Timing, after: Timing) -> list[tuple[str, str, str, str]]:
     """What was measured, before, after, and the change. Different sizes are not compared."""
-    sizes = [
-        "-" if one.trace_size is None else f"{one.trace_size:,} op{'s' * (one.trace_size != 1)}"
-        for one in (before, after)
-    ]
+    sizes = ["-" if one.trace_size is None else count(one.trace_size, "op") for one in (before, after)]
     rows = [("trace size", sizes[0], sizes[1], "")]
     times = {
         "compile": (before.compile_time, after.compile_time),

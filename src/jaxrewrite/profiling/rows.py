@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any, NamedTuple
 
-from jaxrewrite.engine import rules
 from jaxrewrite.pipeline.remedies import Remedies, Remedy
 from jaxrewrite.profiling.spots import Spot
 from jaxrewrite.profiling.tree import Node, Statement, Tree
+from jaxrewrite.rewriting import rules
 from jaxrewrite.source import shown_path
 from jaxrewrite.verify.causes import CAUSES
 from jaxrewrite.verify.costs import main_cause

@@ -11,6 +11,7 @@ from jaxrewrite.analysis.syntax import function_at
 from jaxrewrite.runner.messages import Kind, Spent, Stack
 from jaxrewrite.runner.watching import MODULE
 from jaxrewrite.source import shown_path
+from jaxrewrite.source.lines import first_line
 from jaxrewrite.verify.causes import CAUSES
 from jaxrewrite.verify.costs import Ledger, main_cause
 
@@ -117,7 +118,7 @@ class Tree:
 def _holding(block: list[ast.stmt], line: int) -> Iterator[ast.stmt]:
     """The statements that hold a line, outermost first."""
     for node in block:
-        start = min(one.lineno for one in (node, *getattr(node, "decorator_list", ())))
+        start = first_line(node)
         if start <= line <= (node.end_lineno or 0):
             yield node
             owners = (node, *getattr(node, "handlers", ()), *getattr(node, "cases", ()))

@@ -22,7 +22,7 @@ from jaxrewrite.project.destinations import Destinations
 from jaxrewrite.project.files import Files, real, tree_of, words_in
 from jaxrewrite.project.graph import Call, Graph
 from jaxrewrite.project.memo import Memo
-from jaxrewrite.project.nearness import Nearness
+from jaxrewrite.project.near_transforms import Nearness
 from jaxrewrite.project.origins import Origins
 from jaxrewrite.project.places import Places
 from jaxrewrite.project.summaries import Summary

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from jaxrewrite.analysis.evidence import declared_or_used
 from jaxrewrite.analysis.facts import Facts
 from jaxrewrite.analysis.library import METADATA, OPS
 from jaxrewrite.analysis.names import Comprehension, binds, children, parameters, reads, walk, walk_scope
+from jaxrewrite.analysis.parameter_values import declared_or_used
 from jaxrewrite.analysis.scope import Scope
 from jaxrewrite.analysis.syntax import appended, definitions_in, is_constant, root_of, text
 from jaxrewrite.analysis.values import Stage, Value

@@ -14,14 +14,14 @@ from jaxrewrite.analysis.library import COSTLY, DIFFERENTIATORS
 from jaxrewrite.analysis.library.purity import HOST_MODULES
 from jaxrewrite.analysis.names import Function
 from jaxrewrite.analysis.obstacles import Obstacle
+from jaxrewrite.analysis.quick_screen import may_need_values
 from jaxrewrite.analysis.scope import Scope
-from jaxrewrite.analysis.suspects import may_need_values
 from jaxrewrite.analysis.syntax import is_generated, text
 from jaxrewrite.analysis.tracing import blockers
 from jaxrewrite.analysis.values import Value
 from jaxrewrite.project import passing
 from jaxrewrite.project.graph import Call
-from jaxrewrite.project.heat import Heat
+from jaxrewrite.project.hot_spots import Heat
 from jaxrewrite.project.roots import Root
 from jaxrewrite.project.wrappers import ENTRY, Wrapper, decorators_of
 

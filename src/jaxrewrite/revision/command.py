@@ -27,7 +27,7 @@ def judge_command(runs: Runs, *, may_draw: bool) -> Finding:
         if not same:
             return Finding(status="skipped", reason=f"{repaired}it prints and writes nothing that can be compared")
         oracle = "Jit refuses the old version, so that was run without jit." * runs.failed_under_jit
-        return Finding(status="agreed", reason=f"{repaired}it gives {same}", details=oracle)
+        return Finding(status="agreed", reason=f"{repaired}it gives the {same}", details=oracle)
     differed = f"the change broke {_some(runs.differences)}"
     if not (new.vouches and may_draw and runs.keys.change):
         return Finding(status="differed", reason=differed, details=_end_of(new) * (new.status != 0))

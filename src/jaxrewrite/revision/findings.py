@@ -23,8 +23,7 @@ class Finding:
 
     @staticmethod
     def of(verdict: Verdict) -> Finding:
-        reason = str(verdict).removeprefix(verdict.status).lstrip(": ")
-        return Finding(status=verdict.status, reason=reason, details=verdict.details())
+        return Finding(status=verdict.status, reason=verdict.grounds, details=verdict.details())
 
 
 @dataclass(frozen=True, kw_only=True)

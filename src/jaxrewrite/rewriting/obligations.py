@@ -7,9 +7,9 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from jaxrewrite.analysis.escapes import scalar_uses
-from jaxrewrite.analysis.evidence import is_array_only_as_recorded
 from jaxrewrite.analysis.names import always_leaves, binds, live_before, reads
 from jaxrewrite.analysis.obstacles import Blocked, quoted
+from jaxrewrite.analysis.parameter_values import is_array_only_as_recorded
 from jaxrewrite.analysis.precision import after_rewriting
 from jaxrewrite.analysis.recorded import contradiction
 from jaxrewrite.analysis.run import described
@@ -20,7 +20,7 @@ from jaxrewrite.assumptions import Assumption, IfFalse, Predicate
 from jaxrewrite.emit.templates import assign, call
 from jaxrewrite.project.destinations import Held
 from jaxrewrite.project.results import consequences, reads_of, returned_scalars
-from jaxrewrite.rewriting import guards
+from jaxrewrite.rewriting import assertions
 from jaxrewrite.rewriting.rule import Rewrite
 from jaxrewrite.rewriting.session import Cost, Entry, Session, Settled
 from jaxrewrite.rewriting.site import Site
@@ -50,7 +50,7 @@ def _secured(site: Site, rewrite: Rewrite, mark: int) -> Rewrite:
     for told in dict.fromkeys(entry for entry in ledger[mark:] if isinstance(entry, Assumption)):
         if Settled(told) in ledger[mark:] or told.if_false not in (IfFalse.GUARDED, IfFalse.DIFFERS):
             continue
-        if told.if_false is IfFalse.GUARDED and guards.can_assert_on_entry(told, site.session.scope):
+        if told.if_false is IfFalse.GUARDED and assertions.can_assert_on_entry(told, site.session.scope):
             continue
         ledger.append(Settled(told))
         if told.if_false is IfFalse.GUARDED and _can_assert_before(site, rewrite, told):
@@ -61,7 +61,7 @@ def _secured(site: Site, rewrite: Rewrite, mark: int) -> Rewrite:
         return rewrite
     is_new = (statement not in site.before for statement in rewrite.block)
     last = max((k for k, new in enumerate(is_new) if not new), default=-1)
-    new = guards.assertions(asserted, site.facts, site.session.aliases, rewrite.block[: last + 1])
+    new = assertions.assertions(asserted, site.facts, site.session.aliases, rewrite.block[: last + 1])
     return replace(rewrite, block=[*rewrite.block[: last + 1], *new, *rewrite.block[last + 1 :]])
 
 
@@ -76,7 +76,7 @@ def _can_assert_before(site: Site, rewrite: Rewrite, told: Assumption) -> bool:
         is_outer = site.scope.qualified(name) or site.scope.owner_of(name) not in (None, site.scope)
         return name not in lost and bool(site.facts.is_bound(name) or is_outer)
 
-    return all(map(is_there, reads(guards.subjects_of(told))))
+    return all(map(is_there, reads(assertions.subjects_of(told))))
 
 
 def _to_the_function(site: Site, rewrite: Rewrite) -> Rewrite:

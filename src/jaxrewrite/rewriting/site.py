@@ -8,7 +8,6 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from jaxrewrite.analysis.doubts import trial_of
 from jaxrewrite.analysis.effects import effects
 from jaxrewrite.analysis.facts import Facts
 from jaxrewrite.analysis.library import Dtype
@@ -19,12 +18,13 @@ from jaxrewrite.analysis.recorded import seen_as
 from jaxrewrite.analysis.scope import Scope
 from jaxrewrite.analysis.syntax import Block, assigned, line_of, load, text
 from jaxrewrite.analysis.tracing import blockers
+from jaxrewrite.analysis.unclear_effects import trial_of
 from jaxrewrite.analysis.values import Value
 from jaxrewrite.assumptions import Assumption, AssumptionKind, IfFalse, Predicate
 from jaxrewrite.emit.templates import Part, expand
 from jaxrewrite.model import Finding, Options, Seen, TrialTrace
-from jaxrewrite.project.heat import Heat
-from jaxrewrite.rewriting import guards
+from jaxrewrite.project.hot_spots import Heat
+from jaxrewrite.rewriting import assertions
 from jaxrewrite.rewriting.rule import Rewrite
 from jaxrewrite.rewriting.session import Compiled, Cost, Demand, Mark, Note, Role, Session, Settled
 
@@ -293,11 +293,11 @@ class Site:
         for position, told in enumerate(ledger if twin.scope.name != unit.name else ()):
             if isinstance(told, Assumption) and told.function in (twin.scope.name, unit.name):
                 own = replace(told, function=unit.name)
-                if own.if_false is IfFalse.GUARDED and guards.can_assert_on_entry(own, unit):
+                if own.if_false is IfFalse.GUARDED and assertions.can_assert_on_entry(own, unit):
                     ledger[position] = own
                     due.append(own)
         ledger += map(Settled, due)
-        return guards.assertions(due, twin, self.session.aliases, [])
+        return assertions.assertions(due, twin, self.session.aliases, [])
 
     def assume(self, kind: AssumptionKind, subject: str, text: str, value: int | None = None) -> None:
         """An assumption in the rule's own words. The check goes by `kind` alone, and `other` excuses nothing."""
@@ -327,7 +327,7 @@ class Site:
 
     def _relies_on(self, basis: Iterable[Assumption]) -> bool:
         told = sorted(basis, key=lambda one: (one.subject, one.kind, one.source))
-        if not all(guards.can_assert_on_entry(one, self.session.scope) for one in told):
+        if not all(assertions.can_assert_on_entry(one, self.session.scope) for one in told):
             return False
         self.session.ledger += told
         return True

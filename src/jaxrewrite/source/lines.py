@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import io
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -33,3 +34,8 @@ def apply_edits(text: str, edits: Iterable[Edit]) -> str:
         pieces += [*lines[done : edit.start - 1], edit.text]
         done = edit.stop - 1
     return "".join([*pieces, *lines[done:]])
+
+
+def first_line(node: ast.stmt | ast.expr) -> int:
+    """Where it starts, with its decorators."""
+    return min(part.lineno for part in (node, *getattr(node, "decorator_list", ())))

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from jaxrewrite.model import Edit, SourceError
-from jaxrewrite.source.lines import split_lines
+from jaxrewrite.source.lines import first_line, split_lines
 from jaxrewrite.source.magics import mask
 
 _MAGIC_LINE = re.compile(r"(?:^|\r)(?:[ \t]*![\w./]|%[a-z]|[ \t]+%(?:pip|cd|time|timeit|matplotlib)\b)", re.MULTILINE)
@@ -128,5 +128,5 @@ def _words(statement: ast.stmt) -> Iterator[str]:
 
 
 def _lines(node: ast.stmt | ast.expr) -> range:
-    first = min(part.lineno for part in (node, *getattr(node, "decorator_list", ())))
+    first = first_line(node)
     return range(first, (node.end_lineno or first) + 1)

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from jaxrewrite.analysis.demands.holes import Demands, Hole, View
+from jaxrewrite.analysis.demands.unknowns import Demands, Hole, View
 from jaxrewrite.assumptions import Assumption, AssumptionKind, Excluded, Predicate
 from jaxrewrite.runner.messages import Items, Overrun, Site, Table
 from jaxrewrite.verify.inputs.drafts import Draft

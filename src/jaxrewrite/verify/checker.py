@@ -18,9 +18,9 @@ from jaxrewrite.analysis.parsing import module_tree
 from jaxrewrite.model import Candidate, FailingRoot, Question, SourceError, TrialTrace
 from jaxrewrite.runner.messages import Restage, Witness
 from jaxrewrite.runner.recorder import EAGER_VARIABLE
-from jaxrewrite.verify.contents import RecordedCall
 from jaxrewrite.verify.isolation import Isolation
 from jaxrewrite.verify.recording import Conditions, Recording, real_path, record
+from jaxrewrite.verify.recording_reader import RecordedCall
 from jaxrewrite.verify.results import CheckerError, CheckSettings, Measurement, Traced, Verdict
 from jaxrewrite.verify.trial_traces import trace_on
 from jaxrewrite.verify.workers import Interrupted, OutOfBudget, Pool, WorkerLost

@@ -19,12 +19,12 @@ from jaxrewrite.runner.messages import Refused, Stack
 from jaxrewrite.runner.recorder import ROOT_VARIABLE
 from jaxrewrite.source import read_document
 from jaxrewrite.verify import processes
-from jaxrewrite.verify.contents import MOST_SAMPLES, Contents, Function, RecordedCall, read
 from jaxrewrite.verify.costs import Ledger
 from jaxrewrite.verify.isolation import Isolation, Sources
+from jaxrewrite.verify.recording_reader import MOST_SAMPLES, Contents, Function, RecordedCall, read
 from jaxrewrite.verify.results import CheckSettings
 from jaxrewrite.verify.running import Limits, follow
-from jaxrewrite.verify.written import Written, keep
+from jaxrewrite.verify.written_files import Written, keep
 
 _FORMAT = 1
 _SITECUSTOMIZE = """\

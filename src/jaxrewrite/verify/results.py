@@ -74,8 +74,17 @@ class Verdict:
         return self.status in ("agreed", "confirmed")
 
     def __str__(self) -> str:
+        return f"{self.status}{self.after_the_status}"
+
+    @property
+    def after_the_status(self) -> str:
+        return f"{'' if self.status == 'agreed' else ':'} {self.grounds}"
+
+    @property
+    def grounds(self) -> str:
+        """What it agreed on, or why it did not."""
         if self.status != "agreed":
-            return f"{self.status}: {self.reason}"
+            return self.reason
         origin = {0: "recorded calls", 1: "it"}.get(self.replayed, "them")
         counts = [
             (self.replayed, "recorded call", ""),
@@ -83,7 +92,7 @@ class Verdict:
             (self.generated, "generated input", ""),
         ]
         *first, last = [f"{n} {noun}{'s' * (n != 1)}{rest}" for n, noun, rest in counts if n] or ["no input"]
-        return f"agreed on {', '.join(first)}{' and ' * bool(first)}{last}, on {', '.join(self.devices)}"
+        return f"on {', '.join(first)}{' and ' * bool(first)}{last}, on {', '.join(self.devices)}"
 
     def details(self) -> str:
         """The lines to show under the one-line verdict. May be empty."""

@@ -21,7 +21,7 @@ from jaxrewrite.runner.messages import (
     TraceBody,
 )
 from jaxrewrite.runner.toplevel import free_in
-from jaxrewrite.verify.contents import RecordedCall, as_sample
+from jaxrewrite.verify.recording_reader import RecordedCall, as_sample
 from jaxrewrite.verify.workers import Worker
 
 _BODY = "_jaxrewrite_body_"

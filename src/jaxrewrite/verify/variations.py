@@ -10,7 +10,7 @@ from typing import Literal
 
 import numpy as np
 
-from jaxrewrite.analysis.demands.holes import Demands
+from jaxrewrite.analysis.demands.unknowns import Demands
 from jaxrewrite.runner.messages import Outcome, Stage
 from jaxrewrite.verify.assumptions import Limits
 from jaxrewrite.verify.inputs import moves

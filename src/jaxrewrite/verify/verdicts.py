@@ -13,10 +13,10 @@ from jaxrewrite.runner.toplevel import sounds_long
 from jaxrewrite.runner.watching import MODULE, statement_key
 from jaxrewrite.verify import reproduction
 from jaxrewrite.verify.changes import Goal, Subject, goals_in
-from jaxrewrite.verify.contents import RecordedCall
 from jaxrewrite.verify.coverage import Evidence
 from jaxrewrite.verify.examination import Differed, Examination
 from jaxrewrite.verify.recording import Recording
+from jaxrewrite.verify.recording_reader import RecordedCall
 from jaxrewrite.verify.regions import Regions
 from jaxrewrite.verify.results import Verdict
 from jaxrewrite.verify.trials import Job, Trials, Unreachable

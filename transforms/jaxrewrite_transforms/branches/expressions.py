@@ -11,7 +11,7 @@ from jaxrewrite_transforms.shared.predication.arms import choose
 from jaxrewrite_transforms.shared.predication.conditions import Side, is_boolean, truth
 from jaxrewrite_transforms.shared.predication.data_tests import keeps_python_values, on_data
 from jaxrewrite_transforms.shared.predication.earlier_values import reads_for_value, risky_definitions, tested_values
-from jaxrewrite_transforms.shared.predication.gates import Gates
+from jaxrewrite_transforms.shared.predication.safe_inputs import Gates
 from jaxrewrite_transforms.shared.subexpressions import STATEMENTS, Occurrence, occurrences
 
 

@@ -12,7 +12,7 @@ from jaxrewrite.api import Predicate, Rewrite, Rule, Site, Stage, names, quoted,
 from jaxrewrite_transforms.branches.expressions import selected
 from jaxrewrite_transforms.shared.predication.data_tests import is_meant_for_jit, looks_like_data
 from jaxrewrite_transforms.shared.predication.earlier_values import risky_definitions
-from jaxrewrite_transforms.shared.predication.gates import is_singular
+from jaxrewrite_transforms.shared.predication.safe_inputs import is_singular
 from jaxrewrite_transforms.shared.subexpressions import STATEMENTS, Occurrence, occurrences
 
 

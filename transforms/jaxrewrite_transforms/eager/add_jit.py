@@ -7,9 +7,9 @@ from dataclasses import replace
 
 from jaxrewrite.api import Blocked, Compiled, PassedOver, Rewrite, Rule, Scope, Site, Update, names, syntax
 from jaxrewrite_transforms.eager.host_results import host_results
-from jaxrewrite_transforms.eager.moving import Mover
 from jaxrewrite_transforms.eager.ragged import PAD_IT, is_jitted_for_many_shapes
-from jaxrewrite_transforms.shared.iteration.worth import OFTEN
+from jaxrewrite_transforms.eager.step_extraction import Mover
+from jaxrewrite_transforms.shared.iteration.worth_rewriting import OFTEN
 from jaxrewrite_transforms.shared.jitting import hazards
 from jaxrewrite_transforms.shared.jitting.region import Region
 from jaxrewrite_transforms.shared.jitting.statics import is_called_in_a_loop, jit_decorator, varying_around

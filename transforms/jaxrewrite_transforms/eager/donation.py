@@ -6,7 +6,7 @@ import ast
 import math
 
 from jaxrewrite.api import METADATA, Predicate, Scope, Update, names, syntax
-from jaxrewrite_transforms.eager.helper import Helper
+from jaxrewrite_transforms.eager.step_function import Helper
 
 _LARGE = 100_000
 """Elements. Copying fewer costs no more than the call."""

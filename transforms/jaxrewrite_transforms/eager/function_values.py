@@ -21,7 +21,7 @@ from jaxrewrite.api import (
     quoted,
     syntax,
 )
-from jaxrewrite_transforms.shared.iteration.worth import OFTEN
+from jaxrewrite_transforms.shared.iteration.worth_rewriting import OFTEN
 from jaxrewrite_transforms.shared.jitting import hazards, objects
 from jaxrewrite_transforms.shared.jitting.region import Region
 from jaxrewrite_transforms.shared.jitting.statics import is_called_in_a_loop

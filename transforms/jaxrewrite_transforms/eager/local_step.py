@@ -8,8 +8,8 @@ import math
 from dataclasses import replace
 
 from jaxrewrite.api import Block, Blocked, Lifetime, fresh_containers, names, syntax
-from jaxrewrite_transforms.eager.helper import Helper, Span, body_of, finished, parameter_for
-from jaxrewrite_transforms.eager.passing import Passing
+from jaxrewrite_transforms.eager.step_call import Passing
+from jaxrewrite_transforms.eager.step_function import Helper, Span, body_of, finished, parameter_for
 from jaxrewrite_transforms.shared.jitting.region import Region
 from jaxrewrite_transforms.shared.jitting.state import Slot, require_traceable, slots_of
 

@@ -6,7 +6,7 @@ import ast
 from collections.abc import Collection, Iterable, Iterator
 
 from jaxrewrite.api import Facts, Predicate, Rewrite, Rule, Site, names, quoted, syntax
-from jaxrewrite_transforms.shared.iteration.worth import OFTEN
+from jaxrewrite_transforms.shared.iteration.worth_rewriting import OFTEN
 from jaxrewrite_transforms.shared.subexpressions import STATEMENTS, occurrences
 
 _ON_THE_HOST = ("numpy", "list", "tuple", "str")

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from jaxrewrite.api import Block, Facts, Scope, library, names, syntax
-from jaxrewrite_transforms.eager.parting import is_array_statement, stays_in_python
+from jaxrewrite_transforms.eager.splitting import is_array_statement, stays_in_python
 from jaxrewrite_transforms.shared.jitting.accesses import EACH, accesses
 
 _MOST_RAGGED = 12

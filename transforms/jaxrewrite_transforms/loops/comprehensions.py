@@ -9,7 +9,7 @@ from jaxrewrite.api import Block, Blocked, LibraryCall, Rewrite, Rule, Site, ass
 from jaxrewrite_transforms.shared.iteration.lists import CONVERSIONS, STACKS
 from jaxrewrite_transforms.shared.iteration.nesting import Listing, nest
 from jaxrewrite_transforms.shared.iteration.steps import iteration_of
-from jaxrewrite_transforms.shared.predication.gates import is_singular
+from jaxrewrite_transforms.shared.predication.safe_inputs import is_singular
 from jaxrewrite_transforms.shared.subexpressions import Occurrence, occurrences
 
 FOLDS = ("sum", "math.prod", "functools.reduce")

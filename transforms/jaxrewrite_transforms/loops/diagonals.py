@@ -18,7 +18,7 @@ from jaxrewrite_transforms.shared.iteration.spaces import (
     updated,
 )
 from jaxrewrite_transforms.shared.iteration.steps import all_of
-from jaxrewrite_transforms.shared.lowering.spares import TAKING_TURNS
+from jaxrewrite_transforms.shared.lowering.double_buffers import TAKING_TURNS
 
 FORM = Fast.DIAGONALS.form
 # Each diagonal has a lane for every row, so most lanes of a table that is far taller than wide are idle.

@@ -11,7 +11,7 @@ from jaxrewrite_transforms.loops.contractions import Writer, holds_sums, reads_i
 from jaxrewrite_transforms.loops.equations import Equation, Reader, Sum
 from jaxrewrite_transforms.shared import widths
 from jaxrewrite_transforms.shared.iteration.spaces import Axis, Triangle, require, trying
-from jaxrewrite_transforms.shared.iteration.worth import may_compute, require_worthwhile
+from jaxrewrite_transforms.shared.iteration.worth_rewriting import may_compute, require_worthwhile
 
 
 def rewrite_contraction(site: Site) -> Rewrite | None:

@@ -8,11 +8,11 @@ from dataclasses import replace
 
 from jaxrewrite.api import Block, Blocked, PassedOver, Rewrite, Rule, Site, names, syntax, tidy
 from jaxrewrite_transforms.loops import diagonals, idle_arms, pairs, pooling, triangles
-from jaxrewrite_transforms.shared.iteration import taps
+from jaxrewrite_transforms.shared.iteration import filter_loops
 from jaxrewrite_transforms.shared.iteration.normalise import normalised
+from jaxrewrite_transforms.shared.iteration.progress_bars import without_progress_bar
 from jaxrewrite_transforms.shared.iteration.steps import iteration_of
-from jaxrewrite_transforms.shared.iteration.trimming import without_progress_bar
-from jaxrewrite_transforms.shared.iteration.worth import (
+from jaxrewrite_transforms.shared.iteration.worth_rewriting import (
     ROLLING,
     fills_an_array,
     is_expected,
@@ -74,15 +74,17 @@ def _rewritten(site: Site, loop: ast.For) -> Rewrite:
 def _lowered(site: Site) -> Lowered:
     loop = site.statement
     assert isinstance(loop, ast.For)
-    return lower_loop(site.hinting(ROLLING) if taps.shifted_window(loop) else site, loop, iteration_of(site, loop))
+    return lower_loop(
+        site.hinting(ROLLING) if filter_loops.shifted_window(loop) else site, loop, iteration_of(site, loop)
+    )
 
 
 def _with_taps_outermost(site: Site) -> Lowered | None:
     assert isinstance(site.statement, ast.For)
-    if taps.KEEP in site.place.hints or not taps.has_tap_loop(site.statement):
+    if filter_loops.KEEP in site.place.hints or not filter_loops.has_tap_loop(site.statement):
         return None
     with suppress(Blocked), site.tentatively():
-        if (lowered := _lowered(site.hinting(taps.KEEP))).form != "slices":
+        if (lowered := _lowered(site.hinting(filter_loops.KEEP))).form != "slices":
             raise PassedOver(site.statement, "its taps do not become slices")
         return lowered
     return None

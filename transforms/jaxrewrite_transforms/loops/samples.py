@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 
 from jaxrewrite.api import Rule, Site, names, syntax
-from jaxrewrite_transforms.shared.iteration.worth import is_short
+from jaxrewrite_transforms.shared.iteration.worth_rewriting import is_short
 
 _SAMPLE = ("numpyro.sample", "numpyro.primitives.sample")
 

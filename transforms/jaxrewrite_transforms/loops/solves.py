@@ -11,7 +11,7 @@ from jaxrewrite_transforms.loops.equations import Equation, Reader, Sum, as_pass
 from jaxrewrite_transforms.shared import widths
 from jaxrewrite_transforms.shared.devices import Fast
 from jaxrewrite_transforms.shared.iteration.spaces import Axis, Unfit, require, trying
-from jaxrewrite_transforms.shared.iteration.worth import may_compute, require_worthwhile
+from jaxrewrite_transforms.shared.iteration.worth_rewriting import may_compute, require_worthwhile
 
 _FALLING_BACK = "stands in for a factorisation"
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 
 from jaxrewrite.api import Facts, Poly, Stage, names, syntax
-from jaxrewrite_transforms.shared.lowering.blocks import unknowns
+from jaxrewrite_transforms.shared.lowering.tiles import unknowns
 
 NEVER_NEGATIVE = frozenset({"argmax", "argmin", "searchsorted", "count_nonzero", "abs", "len"})
 SIZE, INDEX = "#", "index@"

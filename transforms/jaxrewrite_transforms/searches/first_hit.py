@@ -18,7 +18,7 @@ from jaxrewrite_transforms.shared.iteration.flags import completed, require_trac
 from jaxrewrite_transforms.shared.iteration.normalise import as_nest, with_plain_bounds
 from jaxrewrite_transforms.shared.iteration.steps import all_of, iteration_of
 from jaxrewrite_transforms.shared.iteration.summary import Loop
-from jaxrewrite_transforms.shared.iteration.worth import is_expected, may_compute, require_worthwhile
+from jaxrewrite_transforms.shared.iteration.worth_rewriting import is_expected, may_compute, require_worthwhile
 from jaxrewrite_transforms.shared.lowering.loop import lower_loop
 from jaxrewrite_transforms.shared.predication.conditions import is_boolean, truth, truth_value
 

@@ -18,7 +18,12 @@ from jaxrewrite_transforms.shared.iteration.flags import (
 )
 from jaxrewrite_transforms.shared.iteration.steps import iteration_of
 from jaxrewrite_transforms.shared.iteration.summary import Loop
-from jaxrewrite_transforms.shared.iteration.worth import is_expected, is_short, may_compute, require_worthwhile
+from jaxrewrite_transforms.shared.iteration.worth_rewriting import (
+    is_expected,
+    is_short,
+    may_compute,
+    require_worthwhile,
+)
 
 
 def rewrite_early_exit(site: Site) -> Rewrite | None:

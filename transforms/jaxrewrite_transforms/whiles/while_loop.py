@@ -27,7 +27,7 @@ from jaxrewrite.api import (
 from jaxrewrite_transforms.shared.iteration.flags import completed, flagged, placeholders, require_fixed_lists
 from jaxrewrite_transforms.shared.iteration.steps import iteration_of
 from jaxrewrite_transforms.shared.iteration.summary import with_carries
-from jaxrewrite_transforms.shared.iteration.worth import is_expected, may_compute
+from jaxrewrite_transforms.shared.iteration.worth_rewriting import is_expected, may_compute
 from jaxrewrite_transforms.shared.lowering.carries import carried, changes_type, require_fixed_shapes
 from jaxrewrite_transforms.shared.lowering.index_arithmetic import require_no_host_arithmetic
 from jaxrewrite_transforms.shared.lowering.legality import require_no_stale_closures

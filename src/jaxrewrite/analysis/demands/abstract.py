@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from jaxrewrite.analysis.demands.holes import Demands, Dim, Hole, View
+from jaxrewrite.analysis.demands.unknowns import Demands, Dim, Hole, View
 from jaxrewrite.analysis.library.arguments import Role
 
 

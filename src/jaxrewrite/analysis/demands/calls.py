@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from jaxrewrite.analysis.demands import abstract
 from jaxrewrite.analysis.demands.abstract import Val, elementwise, iterate, mixed
-from jaxrewrite.analysis.demands.holes import Demands, Dim
+from jaxrewrite.analysis.demands.unknowns import Demands, Dim
 from jaxrewrite.analysis.library import MAPS, OPS, WRAPPERS, dtype_named
 from jaxrewrite.analysis.library.arguments import ARGUMENT_ROLES, PASS_THROUGH, TAKE_ARRAYS
 

@@ -6,7 +6,7 @@ import ast
 import contextlib
 from typing import Any
 
-from jaxrewrite.analysis.demands.holes import Hole
+from jaxrewrite.analysis.demands.unknowns import Hole
 from jaxrewrite.analysis.library import Dtype
 
 

@@ -7,7 +7,7 @@ import contextlib
 import re
 
 from jaxrewrite.analysis import names
-from jaxrewrite.analysis.demands.holes import Dim, Hole
+from jaxrewrite.analysis.demands.unknowns import Dim, Hole
 from jaxrewrite.analysis.library.arguments import SHAPE_POSITION, Role
 from jaxrewrite.analysis.parsing import expression_tree
 from jaxrewrite.runner.toplevel import TopLevel, dotted, free_in

@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import Any
 
 from jaxrewrite.analysis.demands.abstract import Val, elementwise, member, mixed, product
-from jaxrewrite.analysis.demands.holes import Demands
+from jaxrewrite.analysis.demands.unknowns import Demands
 
 _FOLD: dict[type, Callable[[Any, Any], Any]] = {
     ast.Add: operator.add,

@@ -15,8 +15,8 @@ from jaxrewrite.analysis import names
 from jaxrewrite.analysis.demands import abstract, calls, operators
 from jaxrewrite.analysis.demands.abstract import Part, Val, elementwise, iterate, mixed, of
 from jaxrewrite.analysis.demands.hints import Hints
-from jaxrewrite.analysis.demands.holes import Demands, Hole
 from jaxrewrite.analysis.demands.methods import Scope, call_method
+from jaxrewrite.analysis.demands.unknowns import Demands, Hole
 from jaxrewrite.analysis.parsing import module_tree
 from jaxrewrite.runner.toplevel import TopLevel, dotted
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxrewrite.analysis.demands.holes import Hole
+from jaxrewrite.analysis.demands.unknowns import Hole
 from jaxrewrite.runner.messages import Case, Instance, Items, Leaf, Library, Node, Pickled, Table, Value
 from jaxrewrite.verify.inputs.slots import FILLED, Kind, Slot, fill
 from jaxrewrite.verify.inputs.ties import Ties

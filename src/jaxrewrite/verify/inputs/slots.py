@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxrewrite.analysis.demands.holes import Hole
+from jaxrewrite.analysis.demands.unknowns import Hole
 from jaxrewrite.analysis.library import Dtype
 from jaxrewrite.runner.messages import Library
 

@@ -7,7 +7,7 @@ import ast
 from jaxrewrite.api import Block, Blocked, Poly, Predicate, Site, assign, names, syntax
 from jaxrewrite_transforms.shared.iteration.lists import grown
 from jaxrewrite_transforms.shared.iteration.steps import iteration_of
-from jaxrewrite_transforms.shared.predication.gates import is_singular
+from jaxrewrite_transforms.shared.predication.safe_inputs import is_singular
 
 
 def recent_items_in_variables(site: Site, loop: ast.For) -> tuple[Block, ast.stmt] | None:

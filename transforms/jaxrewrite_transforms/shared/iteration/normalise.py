@@ -12,17 +12,17 @@ from jaxrewrite_transforms.shared.iteration import (
     chunks,
     collections,
     dicts,
+    filter_loops,
+    fixed_ranges,
     histories,
-    hulls,
     list_shapes,
     list_tables,
     padding,
     positions,
+    progress_bars,
     respelling,
     segments,
     skipped_reads,
-    taps,
-    trimming,
 )
 from jaxrewrite_transforms.shared.iteration.named_slices import without_named_slices
 from jaxrewrite_transforms.shared.iteration.steps import iteration_of
@@ -284,12 +284,12 @@ def _has_unknown_call(node: ast.expr) -> bool:
 
 
 def _static_bounds(site: Site, loop: ast.For) -> Normalised | None:
-    new = hulls.with_static_bounds(site, loop)
+    new = fixed_ranges.with_static_bounds(site, loop)
     return _with(site, new) if new else None
 
 
 STEPS: tuple[Callable[[Site, ast.For], Normalised | None], ...] = (
-    trimming.without_deletions,
+    progress_bars.without_deletions,
     _one_row_left_out,
     bindings.plainly_bound,
     padding.padded_to_its_last_length,
@@ -324,7 +324,7 @@ STEPS: tuple[Callable[[Site, ast.For], Normalised | None], ...] = (
     histories.recent_items_in_variables,
     histories.recent_rows_in_a_window,
     histories.kept_at_every_step,
-    taps.with_full_starts,
+    filter_loops.with_full_starts,
     skipped_reads.from_padded_arrays,
 )
 

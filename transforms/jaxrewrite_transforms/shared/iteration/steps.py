@@ -92,17 +92,13 @@ class Iteration:
 def all_of(*guards: ast.expr | None) -> ast.expr | None:
     """One test for these, leaving out `n > 0` where there is `n > 1`."""
     strictest: dict[str, ast.expr] = {}
-    for test in (part for guard in guards if guard for part in _conjuncts(guard)):
+    for test in (part for guard in guards if guard for part in syntax.conjuncts(guard)):
         key, limit = syntax.text(test), _limit(test)
         key = syntax.text(test.left) if isinstance(test, ast.Compare) and limit is not None else key
         if key not in strictest or (limit or 0) > (_limit(strictest[key]) or 0):
             strictest[key] = test
     tests = list(strictest.values())
     return ast.BoolOp(ast.And(), tests) if len(tests) > 1 else next(iter(tests), None)
-
-
-def _conjuncts(test: ast.expr) -> list[ast.expr]:
-    return test.values if isinstance(test, ast.BoolOp) and isinstance(test.op, ast.And) else [test]
 
 
 def _limit(test: ast.expr) -> int | None:

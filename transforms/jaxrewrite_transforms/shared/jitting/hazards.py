@@ -23,10 +23,10 @@ from jaxrewrite.api import (
     require_in_order,
     syntax,
 )
-from jaxrewrite_transforms.shared.iteration.worth import is_over_own_parts
+from jaxrewrite_transforms.shared.iteration.worth_rewriting import is_over_own_parts
 from jaxrewrite_transforms.shared.jitting import key_order, objects
-from jaxrewrite_transforms.shared.jitting.closing import require_unchanged_meanwhile
-from jaxrewrite_transforms.shared.jitting.frozen import require_constant_globals
+from jaxrewrite_transforms.shared.jitting.closures import require_unchanged_meanwhile
+from jaxrewrite_transforms.shared.jitting.constant_globals import require_constant_globals
 from jaxrewrite_transforms.shared.jitting.host_numbers import require_same_numbers
 from jaxrewrite_transforms.shared.jitting.region import Region
 from jaxrewrite_transforms.shared.jitting.rounding import require_stable_steps

@@ -7,21 +7,29 @@ from dataclasses import dataclass, replace
 
 from jaxrewrite.api import Block, Blocked, Poly, Site, assign, names, syntax, tidy
 from jaxrewrite_transforms.shared import widths
-from jaxrewrite_transforms.shared.iteration import taps
+from jaxrewrite_transforms.shared.iteration import filter_loops
 from jaxrewrite_transforms.shared.iteration.steps import Iteration, all_of
 from jaxrewrite_transforms.shared.iteration.summary import Loop
-from jaxrewrite_transforms.shared.lowering import blocks, index_arithmetic, memory, narrow, outputs, scatters, stores
+from jaxrewrite_transforms.shared.lowering import (
+    index_arithmetic,
+    memory,
+    narrow_dtypes,
+    outputs,
+    scatters,
+    stores,
+    tiles,
+)
 from jaxrewrite_transforms.shared.lowering.carries import carried, changes_type, require_fixed_shapes
 from jaxrewrite_transforms.shared.lowering.choice import in_best_form
+from jaxrewrite_transforms.shared.lowering.double_buffers import Spares
 from jaxrewrite_transforms.shared.lowering.empty_loops import WithoutSteps, guard_for
 from jaxrewrite_transforms.shared.lowering.extremes import lift_extreme
+from jaxrewrite_transforms.shared.lowering.half_powers import with_roots
 from jaxrewrite_transforms.shared.lowering.legality import require_separable
 from jaxrewrite_transforms.shared.lowering.linear import lift_linear_recurrence
 from jaxrewrite_transforms.shared.lowering.outputs import Lifting
 from jaxrewrite_transforms.shared.lowering.prefixes import lift_running_total
-from jaxrewrite_transforms.shared.lowering.roots import with_roots
-from jaxrewrite_transforms.shared.lowering.spares import Spares
-from jaxrewrite_transforms.shared.predication.gates import is_singular
+from jaxrewrite_transforms.shared.predication.safe_inputs import is_singular
 
 
 @dataclass(frozen=True)
@@ -49,9 +57,9 @@ def lower_loop(site: Site, node: ast.For, steps: Iteration, forced_rank: int | N
         inside=loop.inside.binding({name: replace(value, shape=()) for name, value in table_values.items()}),
         varying=loop.varying.union(table_values),
     )
-    tiling = blocks.Tiles(loop)
-    body, tiles = tiling.run(body), tiling.inputs
-    rows = {syntax.text(one.target): row for one, row in tiles.items()}
+    tiling = tiles.Tiles(loop)
+    body, tile_inputs = tiling.run(body), tiling.inputs
+    rows = {syntax.text(one.target): row for one, row in tile_inputs.items()}
     loop = replace(loop, inside=loop.inside.binding(rows), varying=loop.varying.union(rows))
     body = index_arithmetic.with_exact_division(loop, body)
     body = with_roots(loop, body)
@@ -70,17 +78,17 @@ def lower_loop(site: Site, node: ast.For, steps: Iteration, forced_rank: int | N
     work.unroll = spares.unroll
     if forced_rank is not None:
         work.outputs = [replace(output, rank=forced_rank) for output in work.outputs]
-    inputs = [*loop.steps.inputs, *table_inputs, *tiles]
+    inputs = [*loop.steps.inputs, *table_inputs, *tile_inputs]
     form, setup, run = in_best_form(work, inputs, carries, peel, has_inner_reduction, layers)
     if form != "fori_loop":  # Its counter takes the dtype of what it meets, as Python's does.
-        narrow.note_counter_type(*counted)
+        narrow_dtypes.note_counter_type(*counted)
     if layers:
         layers.require_all_called([*setup, *run])
     finish = [*_last_targets(loop), *(s for output in work.outputs for s in output.finish(syntax.load(output.stacked)))]
     stacked = {output.stacked for output in work.outputs}
     run = tidy.inline([*work.starts, *placeholders, *run, *finish], stacked, loop.live)
     # Nothing shows the shape of a table or a tile of no steps, and without a step Flax makes no parameters.
-    is_first_apart = peel or tables or tiles or tiling.outputs or (layers and layers.is_linen)
+    is_first_apart = peel or tables or tile_inputs or tiling.outputs or (layers and layers.is_linen)
     outcomes = [*(output.without_steps for output in work.outputs), WithoutSteps(bool(is_first_apart))]
     outcomes += [WithoutSteps.DIFFERS] * bool(_last_targets(loop))
     guard, run = guard_for(loop, [*work.before, *tables, *setup], run, max(outcomes))
@@ -111,7 +119,7 @@ def _lift(work: Lifting, has_inner_reduction: bool) -> tuple[list[str], bool, Bl
     outputs.lift_growth(work)
     traced_bounds = loop.has_traced_bounds
     # Stacking a shifted copy of the array for each tap would cost far more than adding them up in turn.
-    rolled = taps.shifted_window(loop.node) is not None
+    rolled = filter_loops.shifted_window(loop.node) is not None
     rounds = widths.has_short_floats(site)
     sequential = traced_bounds or rolled or work.is_in_turn or site.prefers("scan")
     for name in carried(work.body, loop.live) if not traced_bounds else ():

@@ -25,22 +25,18 @@ def with_product(work: Lifting) -> Lifting | None:
     if sides is None or not any(map(_is_sum, names.walk(output.finish(syntax.load(output.stacked))))):
         return None
     weight, vector = site.fresh("weight"), site.fresh("vector")
-    weights: list[ast.expr] = []
-
-    def remember(stacked: ast.expr) -> Block:
-        weights.append(stacked)
-        return []
+    first = Output(weight, site.fresh("weights"), lambda _: [], reduces=True)
+    weights = syntax.load(first.stacked)
 
     def finish(stacked: ast.expr) -> Block:
         template = 'jnp.matmul(a, b, precision="highest")' if Fast.FULL_PRECISION.is_chosen(site) else "a @ b"
         # In a nest the steps run along the last axis, and the two transposes cancel.
         is_turned = site.place.loops and facts.value(sides[1]).rank
-        a, b = (site.expr("x.T", x=stacked), weights[-1]) if is_turned else (weights[-1], stacked)
+        a, b = (site.expr("x.T", x=stacked), weights) if is_turned else (weights, stacked)
         product = site.expr(template, a=a, b=b)
         block: Block = syntax.replace(output.finish(stacked), lambda node: product if _is_sum(node) else None)
         return block
 
-    first = Output(weight, site.fresh("weights"), remember, reduces=True)
     second = replace(output, value=vector, stacked=site.fresh("vectors"), finish=finish)
     return replace(work, body=[*body, assign(weight, sides[0]), assign(vector, sides[1])], outputs=[first, second])
 

@@ -147,25 +147,21 @@ def _scatter(work: Lifting, name: str, write: Write) -> None:
         site.give_up(f"gradients with respect to `{syntax.text(write.update.value)}`")
     is_shared = _has_one_value(work, write)
     places, value = [site.fresh("position") for _ in write.parts], name_for_an_entry(work, name)
-    stacked_places: list[ast.expr] = []
+    all_places = [site.fresh("positions") for _ in places]
     values = [] if is_shared else [assign(value, fitted(work, write, write.update.value))]
     work.put(write.statement, *map(assign, places, write.parts), *values)
 
-    def remember(stacked: ast.expr) -> Block:
-        stacked_places.append(stacked)
-        return []
-
     def finish(stacked: ast.expr) -> Block:
-        index = syntax.join_index(stacked_places[-len(places) :])
+        index = syntax.join_index(list(map(syntax.load, all_places)))
         return [assign(name, replace(write.update, index=index, value=stacked).node())]
 
-    def finish_with_one_value(stacked: ast.expr) -> Block:
+    def finish_with_one_value(_: ast.expr) -> Block:
         """It lines up with the last axes, as it did."""
-        return [*remember(stacked), *finish(write.update.value)]
+        return finish(write.update.value)
 
-    for place, part in zip(places, write.parts, strict=True):
-        last = finish_with_one_value if is_shared and place == places[-1] else remember
-        work.outputs.append(Output(place, site.fresh("positions"), last, site.rank(write.facts.value(part))))
+    for place, of_all, part in zip(places, all_places, write.parts, strict=True):
+        last = finish_with_one_value if is_shared and place == places[-1] else lambda _: []
+        work.outputs.append(Output(place, of_all, last, site.rank(write.facts.value(part))))
     if not is_shared:
         stacked, rank = site.fresh(f"new_{name}", f"{name}_values"), site.rank(write.facts.value(write.update.slot))
         work.outputs.append(Output(value, stacked, finish, rank))

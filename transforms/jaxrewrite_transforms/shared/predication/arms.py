@@ -9,7 +9,7 @@ from jaxrewrite.api import Block, Blocked, Facts, Role, Site, Update, assign, na
 from jaxrewrite_transforms.shared.predication.arm_shapes import may_outgrow
 from jaxrewrite_transforms.shared.predication.conditions import Side, truth_value
 from jaxrewrite_transforms.shared.predication.earlier_values import reads_for_value
-from jaxrewrite_transforms.shared.predication.gates import Gates
+from jaxrewrite_transforms.shared.predication.safe_inputs import Gates
 
 NEUTRAL_UPDATES = {"add": 0, "subtract": 0, "multiply": 1, "mul": 1, "divide": 1, "power": 1}
 NEUTRAL_OPERANDS: dict[type[ast.operator], int] = {ast.Add: 0, ast.Sub: 0, ast.Mult: 1}

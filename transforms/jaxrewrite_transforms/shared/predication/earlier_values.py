@@ -9,7 +9,7 @@ from __future__ import annotations
 import ast
 
 from jaxrewrite.api import Site, names, syntax
-from jaxrewrite_transforms.shared.predication.gates import is_singular
+from jaxrewrite_transforms.shared.predication.safe_inputs import is_singular
 
 MAX_REPEATED_WIDTH = 70
 

@@ -11,22 +11,22 @@ from functools import cache, partial
 from pathlib import Path
 from typing import TypeVar
 
-import jaxrewrite.engine.failures as failures
+import jaxrewrite.rewriting.failures as failures
 from jaxrewrite.analysis.library import TRANSFORMS
 from jaxrewrite.analysis.names import walk
 from jaxrewrite.analysis.parsing import check_syntax, split_lines
 from jaxrewrite.analysis.scope import Scope
-from jaxrewrite.engine.attempts import Attempt, attempt, fault_in, is_debugging
-from jaxrewrite.engine.candidates import candidates, findings_of, groups, with_companions
-from jaxrewrite.engine.screening import Screen, may_hold_arrays
-from jaxrewrite.engine.workspace import File, Workspace
 from jaxrewrite.model import Change, FailingRoot, Finding, Observations, Options, Proposal, Refusal, SourceError
 from jaxrewrite.project.files import Files, real, tree_of
 from jaxrewrite.project.modules import Module, files_around
 from jaxrewrite.project.program import Project
 from jaxrewrite.project.roots import Root
 from jaxrewrite.project.summaries import place_of
+from jaxrewrite.rewriting.attempts import Attempt, attempt, fault_in, is_debugging
+from jaxrewrite.rewriting.candidates import candidates, findings_of, groups, with_companions
+from jaxrewrite.rewriting.screening import Screen, may_hold_arrays
 from jaxrewrite.rewriting.session import Compiled
+from jaxrewrite.rewriting.workspace import File, Workspace
 from jaxrewrite.source import Document
 
 Located = TypeVar("Located", Finding, Refusal)

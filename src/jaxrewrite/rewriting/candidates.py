@@ -10,9 +10,9 @@ from typing import TypeVar
 from jaxrewrite.analysis.scope import Scope
 from jaxrewrite.analysis.values import Value
 from jaxrewrite.assumptions import Assumption
-from jaxrewrite.engine.attempts import Attempt, attempt, converting, edits_of, is_debugging, tidied
 from jaxrewrite.model import Candidate, FailingRoot, Finding, Parameter, Patch, Sites
 from jaxrewrite.project.results import Conversion
+from jaxrewrite.rewriting.attempts import Attempt, attempt, converting, edits_of, is_debugging, tidied
 from jaxrewrite.rewriting.session import Cost, Mark, Note
 
 Kept = TypeVar("Kept")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from typing import TYPE_CHECKING
 
-from jaxrewrite.analysis import evidence
+from jaxrewrite.analysis import parameter_values
 from jaxrewrite.analysis.imports import imported_names
 from jaxrewrite.analysis.values import Value
 
@@ -24,7 +24,7 @@ def shows_jax(scope: Scope) -> bool:
         return False
     if scope.module.is_layer(scope.owner):
         return True
-    if (scope.parent.parent and scope.parent.uses_jax) or scope.transforms or evidence.names_jax_arrays(scope):
+    if (scope.parent.parent and scope.parent.uses_jax) or scope.transforms or parameter_values.names_jax_arrays(scope):
         return True
     outer = [scope.outer_value(word) for word in scope.words if word.isidentifier()]
     if any(value.kind == "array" and not value.host for value in outer):

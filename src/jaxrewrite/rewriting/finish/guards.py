@@ -8,8 +8,8 @@ from jaxrewrite.analysis.facts import Facts
 from jaxrewrite.analysis.names import Comprehension, binds, changes, reads, walk
 from jaxrewrite.analysis.poly import Poly
 from jaxrewrite.analysis.syntax import Block, assigned, changed, header_of, integer, is_generated, same
+from jaxrewrite.rewriting.finish.context import Context
 from jaxrewrite.rewriting.site import Site
-from jaxrewrite.simplify.context import Context
 
 _NEED_AN_ITEM = ("stack", "vstack", "hstack", "dstack", "column_stack", "concatenate", "concat")
 _NEED_AN_ENTRY = ("max", "min", "amax", "amin", "argmax", "argmin")

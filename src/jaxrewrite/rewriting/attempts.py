@@ -15,17 +15,17 @@ from jaxrewrite.emit.aliases import import_line
 from jaxrewrite.emit.render import Layout
 from jaxrewrite.emit.splice import indent_of, splice
 from jaxrewrite.emit.templates import expand
-from jaxrewrite.engine.conversions import converted
-from jaxrewrite.engine.workspace import File, Workspace
 from jaxrewrite.model import INTERNAL_ERROR, Edit, Import, Refusal
 from jaxrewrite.project.modules import Module
 from jaxrewrite.project.results import Conversion
 from jaxrewrite.rewriting import composition
+from jaxrewrite.rewriting.assertions import with_assertions
 from jaxrewrite.rewriting.composition import port_function, rewrite_block, rewrite_function
-from jaxrewrite.rewriting.guards import with_assertions
+from jaxrewrite.rewriting.conversions import converted
+from jaxrewrite.rewriting.finish.passes import simplified
 from jaxrewrite.rewriting.session import Demand, Mark, Restaged, Session
 from jaxrewrite.rewriting.site import Place
-from jaxrewrite.simplify.driver import simplified
+from jaxrewrite.rewriting.workspace import File, Workspace
 
 MAX_NESTING = 20
 MAX_STATEMENTS = 2000

@@ -6,7 +6,7 @@ import ast
 from collections.abc import Sequence
 
 from jaxrewrite.api import Assumption, Facts, Rule, Scope, Site, library, names, obstacles, quoted, syntax
-from jaxrewrite_transforms.shared.iteration.worth import is_short
+from jaxrewrite_transforms.shared.iteration.worth_rewriting import is_short
 
 CLOCKS = ("time", "perf_counter", "monotonic", "process_time", "default_timer", "time_ns", "perf_counter_ns")
 WAITS = frozenset({"block_until_ready", "device_get", "effects_barrier", "item", "tolist", "print"})

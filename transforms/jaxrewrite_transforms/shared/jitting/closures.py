@@ -6,7 +6,7 @@ import ast
 from collections.abc import Iterable, Iterator
 
 from jaxrewrite.api import ARRAY_ATTRIBUTES, Blocked, Facts, Lifetime, Scope, names, quoted, syntax
-from jaxrewrite_transforms.shared.jitting.frozen import PASS_IT, is_constant_of_a_library
+from jaxrewrite_transforms.shared.jitting.constant_globals import PASS_IT, is_constant_of_a_library
 from jaxrewrite_transforms.shared.jitting.region import MAX_CALLEES, Region
 from jaxrewrite_transforms.shared.jitting.state import place_of
 

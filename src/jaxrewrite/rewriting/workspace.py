@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from jaxrewrite.analysis.scope import Scope
-from jaxrewrite.api import Rule
-from jaxrewrite.engine.directives import Directives
-from jaxrewrite.engine.registry import installed_rules
 from jaxrewrite.model import Options
 from jaxrewrite.project.modules import Module
+from jaxrewrite.rewriting.directives import Directives
+from jaxrewrite.rewriting.registry import installed_rules
+from jaxrewrite.rewriting.rule import Rule
 
 
 @dataclass(frozen=True)

@@ -27,10 +27,10 @@ from jaxrewrite.analysis.syntax import (
     text,
 )
 from jaxrewrite.analysis.values import Shape, Value
+from jaxrewrite.rewriting.finish.context import Context
+from jaxrewrite.rewriting.finish.expressions import with_one_replaced
 from jaxrewrite.rewriting.session import Mark
 from jaxrewrite.rewriting.site import Site
-from jaxrewrite.simplify.context import Context
-from jaxrewrite.simplify.expressions import with_one_replaced
 
 
 def without_coercions(context: Context, site: Site) -> Block | None:

@@ -8,9 +8,17 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from jaxrewrite.api import Block, Blocked, Facts, Scope, names, pack, quoted, syntax
-from jaxrewrite_transforms.eager.helper import Helper, Span, as_variable, body_of, finished, is_stored, parameter_for
-from jaxrewrite_transforms.eager.passing import Passing
-from jaxrewrite_transforms.eager.rebuilding import Rebuilt, is_plain_object, rebuilt_for
+from jaxrewrite_transforms.eager.rebuilt_objects import Rebuilt, is_plain_object, rebuilt_for
+from jaxrewrite_transforms.eager.step_call import Passing
+from jaxrewrite_transforms.eager.step_function import (
+    Helper,
+    Span,
+    as_variable,
+    body_of,
+    finished,
+    is_stored,
+    parameter_for,
+)
 from jaxrewrite_transforms.shared.jitting.region import Region
 
 

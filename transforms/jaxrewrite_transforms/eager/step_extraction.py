@@ -13,10 +13,10 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from jaxrewrite.api import Block, Blocked, Compiled, Facts, Lifetime, Scope, Site, library, names, syntax, tidy
-from jaxrewrite_transforms.eager import lasting, local_step, parting, ragged, spans
+from jaxrewrite_transforms.eager import local_step, ragged, spans, splitting, top_level_step
 from jaxrewrite_transforms.eager.function_values import liftable
-from jaxrewrite_transforms.eager.helper import Helper, Span
 from jaxrewrite_transforms.eager.on_the_host import feeding_from_the_host
+from jaxrewrite_transforms.eager.step_function import Helper, Span
 
 _MOST_STATEMENTS = 60
 
@@ -118,7 +118,7 @@ class Mover:
         loops, written, had_moved = [], statement, len(self._steps)
         is_used_up = isinstance(statement, ast.For) and live.isdisjoint(names.binds(statement.target))
         if isinstance(statement, ast.For | ast.While):
-            statement = parting.without_idle_assignments(statement, facts)
+            statement = splitting.without_idle_assignments(statement, facts)
         if isinstance(statement, ast.Try):
             live |= names.reads([*statement.handlers, *statement.orelse, *statement.finalbody])
         if isinstance(statement, ast.For | ast.While):
@@ -140,7 +140,7 @@ class Mover:
         return [*(step for loop in loops for step in loop.steps), statement]
 
     def _with_hot_spans_moved(self, block: Block, start: Facts, live: frozenset[str], varying: frozenset[str]) -> Block:
-        parted = parting.parted(self.site, block, start, varying)
+        parted = splitting.parted(self.site, block, start, varying)
         pieces, done, unmoved, is_moved = parted.block, Block(), Block(), False
 
         def span_of(run: spans.Run, *more: ast.stmt) -> Span:
@@ -205,27 +205,27 @@ class Mover:
     def _makers(self, span: Span, is_whole: bool) -> Iterator[Callable[[Span], Helper]]:
         """The plainest first. A step for one loop reads better than rebuilt objects, but is compiled at each start."""
         is_local = self.scope is not self.scope.top  # What it closes over would have to be passed, or be static.
-        yield from [lasting.helper_for] * (not is_local)
+        yield from [top_level_step.helper_for] * (not is_local)
         loops = [
             loop
             for loop in self._loops
             if loop.starts
             and self.site.heat.pays_for_compiling(span.block if is_whole else loop.lifetime.statement, loop.starts)
         ]
-        has_objects = bool(self.scope.run) and not is_local and bool(lasting.objects_in(span))
+        has_objects = bool(self.scope.run) and not is_local and bool(top_level_step.objects_in(span))
         if (loops or has_objects) and self.site.prefers("plain"):
             loops, has_objects = [], False
         steps = {loop: partial(local_step.helper_for, lifetime=loop.lifetime) for loop in loops}
         yield from (step for loop, step in steps.items() if loop.starts == 1)
-        yield from [lasting.helper_with_objects] * has_objects
-        yield from [lasting.helper_for] * is_local
+        yield from [top_level_step.helper_with_objects] * has_objects
+        yield from [top_level_step.helper_for] * is_local
         yield from (step for loop, step in steps.items() if loop.starts != 1)
 
     def _called(self, helper: Helper, what: str) -> Block:
         lifetime = helper.region.lifetime
         if helper.padded and not self._padding:
             self._padding = self._padding_function()
-        definitions, calling = (local_step.written if lifetime else lasting.written)(helper, what, self._padding)
+        definitions, calling = (local_step.written if lifetime else top_level_step.written)(helper, what, self._padding)
         home = next((loop.steps for loop in self._loops if loop.lifetime is lifetime), self.helpers)
         home += definitions
         [name] = names.binds(definitions[-1])
@@ -257,12 +257,12 @@ def _captured(needed: frozenset[str], facts: Facts) -> frozenset[str]:
 def _computes(statement: ast.stmt, facts: Facts, varying: frozenset[str]) -> bool:
     """Whether all that it does is to give variables, fields or the result new arrays."""
     if isinstance(statement, ast.If | ast.For | ast.While):
-        return parting.only_sets_variables(statement)
-    if parting.calls_for_its_stores(statement, facts):
+        return splitting.only_sets_variables(statement)
+    if splitting.calls_for_its_stores(statement, facts):
         return True
     if not isinstance(statement, ast.Assign | ast.AugAssign | ast.AnnAssign | ast.Return) or statement.value is None:
         return False
-    return parting.is_array_statement(statement, facts, varying)
+    return splitting.is_array_statement(statement, facts, varying)
 
 
 def _would_gain(block: Block, facts: Facts) -> bool:

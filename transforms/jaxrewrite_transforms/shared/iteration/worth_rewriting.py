@@ -8,7 +8,7 @@ import re
 
 from jaxrewrite.api import Blocked, Named, PassedOver, Scope, Site, Stage, Update, names, quoted, syntax
 from jaxrewrite_transforms.shared.costs import operations_in
-from jaxrewrite_transforms.shared.iteration import taps
+from jaxrewrite_transforms.shared.iteration import filter_loops
 from jaxrewrite_transforms.shared.iteration.steps import used_as_object
 
 SHORT = 8
@@ -28,7 +28,7 @@ def require_worthwhile(site: Site, loop: ast.For) -> None:
     call = facts.call(loop.iter)
     counted = call is not None and call.qualified == "range"
     exits = [leave for leave in syntax.loop_exits(loop.body) if not isinstance(leave, ast.Continue)]
-    if taps.KEEP in site.place.hints and taps.is_tap_loop(loop, site.place.varying | site.place.outer):
+    if filter_loops.KEEP in site.place.hints and filter_loops.is_tap_loop(loop, site.place.varying | site.place.outer):
         raise PassedOver(loop, "it is rewritten after the loops around it")
     if (
         is_short(site, loop)
@@ -83,7 +83,7 @@ def is_over_own_parts(iterable: ast.expr, scope: Scope) -> bool:
 
 
 def _has_many_taps(site: Site, loop: ast.For) -> bool:
-    if not taps.shifted_window(loop):
+    if not filter_loops.shifted_window(loop):
         return False
     if ROLLING in site.place.hints:
         # The taps of one row are fused into one pass over the array.

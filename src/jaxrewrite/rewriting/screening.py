@@ -10,8 +10,8 @@ from functools import lru_cache
 from jaxrewrite.analysis.imports import has_jax_sign
 from jaxrewrite.analysis.names import walk
 from jaxrewrite.analysis.scope import Scope
-from jaxrewrite.api import Rule
-from jaxrewrite.engine.workspace import File
+from jaxrewrite.rewriting.rule import Rule
+from jaxrewrite.rewriting.workspace import File
 
 TORCH_SIGN = re.compile(r"\bimport torch\b")
 TORCH_SEARCH = re.compile(r"\bfor\b.*\b(return|break)\b|\b(any|all|next)\(", re.DOTALL)

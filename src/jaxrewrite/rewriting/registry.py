@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import cache
 from importlib.metadata import entry_points
 
-from jaxrewrite.api import Rule
+from jaxrewrite.rewriting.rule import Rule
 
 
 @cache

@@ -11,11 +11,11 @@ from jaxrewrite.analysis.facts import Facts
 from jaxrewrite.analysis.names import live_before, reads, walk
 from jaxrewrite.analysis.syntax import BLOCK_FIELDS, Block, changed, is_generated, path_of
 from jaxrewrite.rewriting.composition import place_of
+from jaxrewrite.rewriting.finish import coercions, guards, spelling, stores
+from jaxrewrite.rewriting.finish.context import Context
+from jaxrewrite.rewriting.finish.naming import named
 from jaxrewrite.rewriting.session import Session
 from jaxrewrite.rewriting.site import Place, Site
-from jaxrewrite.simplify import coercions, guards, spelling, stores
-from jaxrewrite.simplify.context import Context
-from jaxrewrite.simplify.naming import named
 
 Step = Callable[[Context, Site], Block | None]
 """It gives the site's whole block, or None if it does not apply."""

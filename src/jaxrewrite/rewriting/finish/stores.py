@@ -24,8 +24,8 @@ from jaxrewrite.analysis.syntax import (
 )
 from jaxrewrite.emit import tidy
 from jaxrewrite.emit.templates import assign
+from jaxrewrite.rewriting.finish.context import Context
 from jaxrewrite.rewriting.site import Site
-from jaxrewrite.simplify.context import Context
 
 
 def without_dead_store(context: Context, site: Site) -> Block | None:

@@ -14,8 +14,8 @@ from jaxrewrite.analysis.names import Function, binds, children, mentions, param
 from jaxrewrite.analysis.naming import last_word, singular
 from jaxrewrite.analysis.parsing import expression_tree
 from jaxrewrite.analysis.syntax import Block, changed, definitions_in, literal, map_children, path_of, replace, text
+from jaxrewrite.rewriting.finish.context import Context
 from jaxrewrite.rewriting.session import Name, Role
-from jaxrewrite.simplify.context import Context
 
 _NUMBERED = re.compile(r"(\w+?)_[2-9]")
 _VERBS = re.compile(r"^_*((compute|calculate|calc|get|make|build|find|apply|eval(uate)?)_)?")

@@ -8,9 +8,9 @@ from functools import partial
 from jaxrewrite.analysis.facts import Facts
 from jaxrewrite.analysis.library import LibraryCall
 from jaxrewrite.analysis.syntax import Block, changed, integer, is_constant, is_generated, keyword, literal, same
+from jaxrewrite.rewriting.finish.context import Context
+from jaxrewrite.rewriting.finish.expressions import with_one_replaced
 from jaxrewrite.rewriting.site import Site
-from jaxrewrite.simplify.context import Context
-from jaxrewrite.simplify.expressions import with_one_replaced
 
 
 def spelt_plainly(context: Context, site: Site) -> Block | None:

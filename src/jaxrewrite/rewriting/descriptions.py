@@ -7,9 +7,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from jaxrewrite.emit.patch import apply
-from jaxrewrite.engine.propose import propose
-from jaxrewrite.engine.registry import installed_rules
 from jaxrewrite.model import Options
+from jaxrewrite.rewriting.engine import propose
+from jaxrewrite.rewriting.registry import installed_rules
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from dataclasses import replace
 from jaxrewrite.api import Block, assign, call, define, pack, syntax
 from jaxrewrite_transforms.eager import ragged
 from jaxrewrite_transforms.eager.donation import donated
-from jaxrewrite_transforms.eager.helper import Helper, Span, parameter_for
+from jaxrewrite_transforms.eager.step_function import Helper, Span, parameter_for
 from jaxrewrite_transforms.shared.jitting.accesses import EACH, Holder
 from jaxrewrite_transforms.shared.jitting.state import Slot
 from jaxrewrite_transforms.shared.jitting.statics import jit_decorator

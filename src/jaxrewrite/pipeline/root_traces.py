@@ -11,10 +11,10 @@ from pathlib import Path
 
 from jaxrewrite.analysis.parsing import split_lines
 from jaxrewrite.analysis.syntax import function_at
-from jaxrewrite.engine import apply
 from jaxrewrite.model import Candidate, FailingRoot, Observations, Observed, Seen, SourceError
 from jaxrewrite.pipeline.outcomes import RootVerdict
 from jaxrewrite.project.files import real, tree_of
+from jaxrewrite.rewriting import apply
 from jaxrewrite.runner.messages import Frame
 from jaxrewrite.source import Document, read_document, shown_path
 from jaxrewrite.verify import Checker, Recording, Traced

@@ -23,7 +23,7 @@ from jaxrewrite.api import (
     singular,
     syntax,
 )
-from jaxrewrite_transforms.eager.helper import was_seen_to_give_arrays
+from jaxrewrite_transforms.eager.step_function import was_seen_to_give_arrays
 from jaxrewrite_transforms.shared.jitting.accesses import accesses
 
 _CONVERSIONS = ("float", "int", "bool", "item", "tolist", "numpy.asarray", "numpy.array")

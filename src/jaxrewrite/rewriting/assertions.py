@@ -17,6 +17,7 @@ from jaxrewrite.analysis.syntax import (
     BLOCK_FIELDS,
     Block,
     changed,
+    conjuncts,
     forget_places,
     header_of,
     is_constant,
@@ -121,7 +122,7 @@ def _placed(block: Block, told: list[Assumption], owner: Scope, aliases: Aliases
 
 def assertions(told: Sequence[Assumption], facts: Facts, aliases: Aliases, nearby: Block) -> Block:
     """One statement for them all, without what a statement nearby asserts."""
-    present = {text(part) for one in nearby if isinstance(one, ast.Assert) for part in _conjuncts(one.test)}
+    present = {text(part) for one in nearby if isinstance(one, ast.Assert) for part in conjuncts(one.test)}
     tests: dict[str, ast.expr] = {}
     for one in sorted(
         told, key=lambda one: (one.predicate is not Predicate.RANK, -(one.value or 0), _order(one, facts))
@@ -136,10 +137,6 @@ def assertions(told: Sequence[Assumption], facts: Facts, aliases: Aliases, nearb
 def _order(told: Assumption, facts: Facts) -> int:
     parameters = facts.scope.parameters
     return parameters.index(told.subject) if told.subject in parameters else len(parameters)
-
-
-def _conjuncts(test: ast.expr) -> list[ast.expr]:
-    return test.values if isinstance(test, ast.BoolOp) and isinstance(test.op, ast.And) else [test]
 
 
 def _test(told: Assumption, facts: Facts, aliases: Aliases) -> ast.expr:

@@ -13,7 +13,7 @@ from typing import Literal, NamedTuple
 
 from jaxrewrite.migrate import arrays, outputs
 from jaxrewrite.verify.running import MOST_PRINTED
-from jaxrewrite.verify.written import Written
+from jaxrewrite.verify.written_files import Written
 
 _MOST_TEXT = 32 << 20
 _MOST_NAMED, _MOST_QUOTED = 5, 80
