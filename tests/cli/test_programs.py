@@ -72,7 +72,7 @@ def test_a_step_is_jitted_and_the_whole_command_is_judged(run, monkeypatch):
     lay_out({"main.py": SLOW + 'jnp.save("u.npy", u)\n'})
     done = run("migrate", "--write", "--run", "python main.py")
     [rewrite] = json.loads(read(".jaxrewrite_cache/report.json"))["rewrites"]
-    assert (rewrite["status"], read("main.py").count("@jax.jit")) == ("written", 2), done.err
+    assert (rewrite["status"], "    u = compiled_step(u)\n" in read("main.py")) == ("written", True), done.err
     assert "same output (printed, and in u.npy)" in done.err.splitlines()[-1]
     assert not Path("u.npy").exists()
 

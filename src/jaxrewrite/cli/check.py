@@ -15,7 +15,7 @@ from jaxrewrite.cli.inputs import Inputs
 from jaxrewrite.cli.options import Shared, finding_options, path_options, require_functions
 from jaxrewrite.model import INTERNAL_ERROR, Options, SourceError
 from jaxrewrite.pipeline.survey import Survey, survey_document, survey_files
-from jaxrewrite.pipeline.wording import count
+from jaxrewrite.plurals import count
 from jaxrewrite.source import Document
 
 _EXAMPLES = """\b

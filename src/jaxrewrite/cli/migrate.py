@@ -24,7 +24,7 @@ from jaxrewrite.migrate.migration import Migration, in_shard
 from jaxrewrite.migrate.report import Report
 from jaxrewrite.migrate.saved_report import Issued
 from jaxrewrite.pipeline.judging import Policy
-from jaxrewrite.pipeline.wording import count
+from jaxrewrite.plurals import count
 from jaxrewrite.project.files import real
 from jaxrewrite.source import load_settings, shown_path
 

@@ -12,7 +12,7 @@ from jaxrewrite.cli.findings import say_refusals
 from jaxrewrite.pipeline import timing, wording
 from jaxrewrite.pipeline.final_run import LastWord
 from jaxrewrite.pipeline.outcomes import Outcome, Result
-from jaxrewrite.pipeline.wording import count
+from jaxrewrite.plurals import count
 from jaxrewrite.runner.watching import MODULE
 from jaxrewrite.source import Document, shown_path
 from jaxrewrite.verify import Checker, Measurement, Recording

@@ -11,6 +11,7 @@ from typing import Literal
 import cattrs
 
 import jaxrewrite
+import jaxrewrite.plurals as plurals
 from jaxrewrite.migrate.migration import Migration
 from jaxrewrite.model import Finding, Refusal, SourceError
 from jaxrewrite.pipeline import timing, wording
@@ -207,15 +208,15 @@ class Report:
         written, proposed = (self.tally.get(status, 0) for status in ("written", "proposed"))
         if any(run.is_undone for run in self.runs):
             return (
-                f"Undone, but for {wording.count(written, 'site')}" if written else "Undone: the files are as they were"
+                f"Undone, but for {plurals.count(written, 'site')}" if written else "Undone: the files are as they were"
             )
         if len(self.runs) == 1 and self.runs[0].result:
             return self.runs[0].result
         if written or proposed:
             return (
-                f"{wording.count(written, 'site')} rewritten"
+                f"{plurals.count(written, 'site')} rewritten"
                 if written
-                else f"{wording.count(proposed, 'site')} ready to apply"
+                else f"{plurals.count(proposed, 'site')} ready to apply"
             )
         if any(run.stopped for run in self.runs):
             return "Stopped, with nothing changed"
@@ -234,7 +235,7 @@ class Report:
         parts = [f"{sites} {LABELS[status].lower()}" for status, sites in self.tally.items()]
         parts += [f"{len(self.refusals)} left alone"] * bool(self.refusals)
         files = sum({run.shard: run.files for run in self.runs}.values())
-        read = wording.count(files, "file")
+        read = plurals.count(files, "file")
         return f"Sites in {read}: {', '.join(parts)}." if parts else f"Nothing to rewrite in {read}."
 
     @property
@@ -256,7 +257,7 @@ def _result(migration: Migration) -> str:
         return f"{subject} {'still fails' if word.fails else 'now runs'}"
     if not (sites and migration.written and before and after):
         return ""
-    done = f"{wording.count(sites, 'site')} rewritten"
+    done = f"{plurals.count(sites, 'site')} rewritten"
     if before.is_of_a_program and after.is_of_a_program:
         is_faster, ratio = before.is_slower_than(after), before.seconds / max(after.seconds, 1e-3)
         done = f"{ratio:,.{int(ratio < 9.95)}f} times as fast" if is_faster else f"{done}, about as fast"

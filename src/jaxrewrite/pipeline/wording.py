@@ -9,16 +9,13 @@ from jaxrewrite.assumptions import in_brief
 from jaxrewrite.model import Finding
 from jaxrewrite.pipeline.outcomes import Outcome, RootVerdict
 from jaxrewrite.pipeline.timing import factor, pair, seconds
+from jaxrewrite.plurals import count
 from jaxrewrite.runner.watching import MODULE
 from jaxrewrite.source import Document
 from jaxrewrite.verify import Timing
 
 _QUOTED = re.compile(r"`([^`]+)`")
 """Our sentences quote the user's code in backticks."""
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def as_html(sentence: str) -> str:

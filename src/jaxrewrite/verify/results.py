@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
+from jaxrewrite.plurals import count
 from jaxrewrite.runner.messages import Frame
 
 Status = Literal["agreed", "confirmed", "differed", "unchecked"]
@@ -91,7 +92,7 @@ class Verdict:
             (self.recorded - self.replayed, "variation", f" of {origin}"),
             (self.generated, "generated input", ""),
         ]
-        *first, last = [f"{n} {noun}{'s' * (n != 1)}{rest}" for n, noun, rest in counts if n] or ["no input"]
+        *first, last = [count(n, noun) + rest for n, noun, rest in counts if n] or ["no input"]
         return f"on {', '.join(first)}{' and ' * bool(first)}{last}, on {', '.join(self.devices)}"
 
     def details(self) -> str:

@@ -1,5 +1,13 @@
 """Code that pays for dispatch, copies or compilation each time that it runs outside `jit`."""
 
-from jaxrewrite_transforms.eager import add_jit, advice, copies, function_values, on_the_host, update_runs
+from jaxrewrite_transforms.eager import add_jit, advice, copies, function_values, host_tables, on_the_host, update_runs
 
-RULES = (*copies.RULES, update_runs.RULE, *on_the_host.RULES, *function_values.RULES, *advice.RULES, add_jit.RULE)
+RULES = (
+    *copies.RULES,
+    update_runs.RULE,
+    *on_the_host.RULES,
+    host_tables.RULE,
+    *function_values.RULES,
+    *advice.RULES,
+    add_jit.RULE,
+)

@@ -5,12 +5,11 @@ from __future__ import annotations
 import ast
 from collections.abc import Collection, Iterable, Iterator
 
-from jaxrewrite.api import Facts, Predicate, Rewrite, Rule, Site, names, quoted, syntax
+from jaxrewrite.api import Facts, Rewrite, Rule, Site, names, quoted, syntax
 from jaxrewrite_transforms.shared.iteration.worth_rewriting import OFTEN
 from jaxrewrite_transforms.shared.subexpressions import STATEMENTS, occurrences
 
 _ON_THE_HOST = ("numpy", "list", "tuple", "str")
-_CONVERSIONS = ("int", "float", "bool", "item")
 _SPLITTING_SECONDS = 0.1
 
 
@@ -31,7 +30,7 @@ def fetch_once(site: Site) -> Rewrite | None:
                 return Rewrite(
                     site.replacing([_fetching(site, statement, [source])]), message, form="device_get", gain=4
                 )
-    return _with_entry_read_on_the_host(site)
+    return None
 
 
 def feeding_from_the_host(site: Site, loop: ast.For, facts: Facts, steps: Collection[str]) -> ast.stmt:
@@ -52,29 +51,6 @@ def _sources_for_python(
     for target, source in _pairs(loop.target, loop.iter, outside):
         if _is_jax_array(source, outside) and _is_only_used_by_python(target.id, whole, inside, steps):
             yield source
-
-
-def _with_entry_read_on_the_host(site: Site) -> Rewrite | None:
-    """On a CPU the host sees the array with no copy, however large it is."""
-    for found in occurrences(site) if site.scope.run.is_on_cpu and not site.scope.run.traced_calls else ():
-        call = found.facts.call(found.node)
-        entry = call.args[0] if call and call.qualified in _CONVERSIONS and len(call.args) == 1 else None
-        if not (isinstance(entry, ast.Subscript) and (path := syntax.path_of(entry.value))):
-            continue
-        indices = syntax.index_parts(entry.slice)
-        is_entry = bool(seen := site.seen(path)) and all((a.kind, len(a.shape)) == ("jax", len(indices)) for a in seen)
-        if is_entry and all(_is_python_integer(index, site) for index in indices):
-            if site.heat.pays_for_compiling(found.node):
-                site.rely_on(Predicate.INDICES_IN_RANGE, path)
-                new = syntax.replace(site.statement, {entry.value: site.expr("jax.device_get(X)", X=entry.value)}.get)
-                message = f"{quoted(entry)} is cut out on the device, only for Python to read it: index on the host"
-                return Rewrite(site.replacing([new]), message, form="device_get", gain=4)
-    return None
-
-
-def _is_python_integer(node: ast.expr, site: Site) -> bool:
-    seen, value = site.seen(syntax.text(node)), site.facts.value(node)
-    return all(one.kind == "int" for one in seen) if seen else (value.kind, value.sure_dtype) == ("number", "int")
 
 
 def _pairs(target: ast.expr, source: ast.expr, facts: Facts) -> Iterator[tuple[ast.Name, ast.expr]]:
@@ -174,8 +150,7 @@ RULES = (
         summary="A JAX array whose items only Python uses is fetched whole. The fix takes `--run`.",
         explanation=(
             "Each item of a JAX array is a slice on the device, and using it as a position in a list or a NumPy array"
-            " is a transfer. `jax.device_get` makes one transfer. On a CPU, `float(table[i, j])`"
-            " reads its entry in that way too. It applies where `--run` measures the cost."
+            " is a transfer. `jax.device_get` makes one transfer. It applies where `--run` measures the cost."
         ),
         example="""
             import jax.numpy as jnp
@@ -188,7 +163,7 @@ RULES = (
             """,
         statements=STATEMENTS,
         apply=fetch_once,
-        trigger=lambda node: isinstance(node, ast.For | names.Comprehension | ast.Subscript),
+        trigger=lambda node: isinstance(node, ast.For | names.Comprehension),
         priority=15,
         needs="run",
     ),

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from jaxrewrite.api import Block, Facts, Scope, library, names, syntax
-from jaxrewrite_transforms.eager.splitting import is_array_statement, stays_in_python
+from jaxrewrite_transforms.eager.splitting import is_array_statement, is_numpy_on_arrays, stays_in_python
 from jaxrewrite_transforms.shared.jitting.accesses import EACH, accesses
 
 _MOST_RAGGED = 12
@@ -52,10 +52,12 @@ def runs(
 
 
 def _groups(block: Block, facts: Facts, is_ragged: Callable[[Block], bool]) -> Iterator[Block]:
-    """What may join as one. A value whose size varies cannot leave a step, so it takes along those that reduce it."""
+    """What may join as one. A value of NumPy's or of varying size cannot leave a step, so it takes along its users."""
     yield (group := _with_users(block, facts))
-    for end in range(len(group), min(len(block), _MOST_RAGGED) if is_ragged(group) else 0):
-        if not is_array_statement(block[end], facts.after(block[:end])):
+    is_unfinished = is_ragged(group) or is_numpy_on_arrays(block[0], facts)
+    for end in range(len(group), min(len(block), _MOST_RAGGED) if is_unfinished else 0):
+        here = facts.after(block[:end])
+        if not (is_array_statement(block[end], here) or is_numpy_on_arrays(block[end], here)):
             return
         yield block[: end + 1]
 

@@ -199,7 +199,8 @@ class _Splitter:
         if spelt not in self._peeled or has_calls:
             inner = syntax.map_children(part, lambda child: syntax.replace(child, self._in_python))
             call = self.facts.call(part)
-            self._peeled[spelt] = self.peel(inner, *_names_for_a_part(part, call), "given")
+            is_drawn = any(_is_a_host_draw(node, self.facts) for node in names.walk(part))
+            self._peeled[spelt] = self.peel(inner, *(["draw"] if is_drawn else _names_for_a_part(part, call)), "given")
         return syntax.load(syntax.text(self._peeled[spelt]))
 
 
@@ -227,7 +228,7 @@ def _names_for_a_part(part: ast.expr, call: LibraryCall | None) -> list[str]:
         return []
     if isinstance(part, ast.Call):
         return [f"next_{singular(word) or word}" if call and call.qualified == "next" else f"{word}_value"]
-    return [f"{word}_batch"] if cuts else list(filter(None, [singular(word), f"this_{word}"]))
+    return [f"{word}_batch"] if cuts else list(filter(None, [singular(word), f"this_{word}", f"other_{word}"]))
 
 
 def only_sets_variables(statement: ast.stmt) -> bool:
@@ -262,10 +263,15 @@ def _is_worth_a_name(node: ast.expr, facts: Facts) -> bool:
 
 def stays_in_python(node: ast.expr, facts: Facts, varying: frozenset[str]) -> bool:
     """A conversion, a call of NumPy or with an effect, a lookup by a counter, or arithmetic that needs 64 bits."""
-    value, changes = facts.value(node), not varying.isdisjoint(names.reads(node))
+    value, draws = facts.value(node), any(_is_a_host_draw(part, facts) for part in names.walk(node))
+    changes = draws or not varying.isdisjoint(names.reads(node))
+    if draws and isinstance(node, ast.BinOp) and not value.traced:
+        return True
     if isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Load):
         is_cut = any(isinstance(p, ast.Slice) and varying & names.reads(p) for p in syntax.index_parts(node.slice))
-        is_table = facts.value(node.value).kind in ("list", "tuple", "dict", "numpy")
+        seen = facts.scope.run.at(syntax.line_of(node), syntax.path_of(node.value) or "-")
+        kinds = {facts.value(node.value).kind, *(one.kind for one in seen[:1])}
+        is_table = "array" not in kinds and not kinds.isdisjoint(("list", "tuple", "dict", "numpy"))
         is_moving = not varying.isdisjoint(names.reads(node.slice)) and not facts.traced(node.slice)
         is_moving |= facts.traced(node.slice) and _is_a_list(node.value, facts)
         # A cut whose length keeps changing is compiled for each. In a step it can become a mask.
@@ -289,6 +295,19 @@ def stays_in_python(node: ast.expr, facts: Facts, varying: frozenset[str]) -> bo
     # A power may be too large to pass, so the arithmetic that brings it back down stays with it.
     parts = names.walk(node) if value.kind == "number" and isinstance(node, ast.BinOp) else [node]
     return changes and not value.traced and any(map(_is_exact, parts))
+
+
+def _is_a_host_draw(node: ast.AST, facts: Facts) -> bool:
+    call = facts.call(node)
+    return call is not None and call.qualified.startswith(library.HOST_RANDOM)
+
+
+def is_numpy_on_arrays(statement: ast.stmt, facts: Facts) -> bool:
+    """Whether it gives a variable what NumPy computes from JAX arrays. JAX can do that, if no NumPy value is kept."""
+    value = pair[1] if (pair := syntax.assigned(statement)) else ast.Constant(None)
+    calls = filter(None, map(facts.call, names.walk(value)))
+    fed = (call for call in calls if call.library == "numpy" and any(map(facts.traced, call.args)))
+    return any(call.op.role != "constructor" and call.name not in ("array", "asarray") for call in fed)
 
 
 def _is_a_list(node: ast.expr, facts: Facts) -> bool:

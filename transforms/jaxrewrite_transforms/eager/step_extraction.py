@@ -274,6 +274,8 @@ def _would_gain(block: Block, facts: Facts) -> bool:
             return False
         case [ast.Call(function)] if callee := facts.scope.callee(function, facts):
             return not (callee.is_jitted or any(liftable(callee)))
+        case [ast.Call() as node] if call := facts.call(node):
+            return call.op.role != "elementwise" and not call.qualified.startswith("flax.linen.")
     return bool(operations)
 
 

@@ -69,6 +69,9 @@ def written(helper: Helper, what: str, padding: str) -> tuple[Block, Block]:
         stem = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", scope.owner.name).lower().strip("_") + f"_{stem}"
     what = "padded" if helper.padded else what
     results = [re.findall(r"\w+", syntax.text(target))[-1].strip("_") for target in helper.targets]
+    [*_, last] = helper.region.block
+    called = syntax.path_of(getattr(getattr(last, "value", last), "func", last))
+    what = called if called in helper.static and len(helper.region.block) == 1 else what
     words = (what, *(word for word in results if word in helper.region.scope.top.words), "result")
     name = helper.region.site.fresh(*(f"_{stem}_{word}" if scope.parent else f"compiled_{word}" for word in words))
     definition = passing.definition(name, *[syntax.load("staticmethod")] * bool(scope.owner))

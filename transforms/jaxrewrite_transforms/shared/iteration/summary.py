@@ -28,7 +28,7 @@ class Loop:
         outside = with_forced_ranks(site, site.facts.after(steps.prelude), node)
         live = site.live
         if site.scope.parent is None:
-            live |= {name for name in names.binds(node.body) if name in outside.bound}
+            live |= {name for name in names.binds(node.body) if name in outside.bound and not site.place.loops}
         inside = with_carries(outside, node).in_step(node, traced=True)
         return Loop(site, node, steps, outside, inside, frozenset(names.binds(node)), live)
 

@@ -149,7 +149,8 @@ def holder_of(node: ast.expr, scope: Scope, depth: int = 0) -> Holder | None:
             return Holder(scope, scope.receiver)
         case ast.Name(name):
             owner = scope.home_of(name)
-            stores = [n for n in owner.own_nodes if isinstance(n, ast.Name) and n.id == name and _is_stored(n)]
+            places = owner.project.places(owner)
+            stores = [n for n in places.names.get(name, ()) if _is_stored(n) and places.scope_of(n) is owner.original]
             if not stores or depth > _DEEPEST:
                 return None if stores else Holder(owner, name)
             sources = {_source_of(store, owner, depth + 1) for store in stores}
@@ -201,8 +202,12 @@ def _as_passed(holder: Holder | None, call: Call) -> Holder | None:
     scope = call.wrappers[0].scope if call.wrappers else call.caller
     is_receiver = holder.root == callee.receiver
     given, scope = (_receiver_in(call), scope) if is_receiver else call.arguments.get(holder.root, (None, scope))
-    outer = holder_of(given, scope) if given and holder.root not in names.binds(callee.body) else None
+    outer = holder_of(given, scope) if given and not _is_rebound(holder.root, callee) else None
     return outer and outer.then(*holder.steps)
+
+
+def _is_rebound(name: str, function: Scope) -> bool:
+    return any(map(_is_stored, function.project.places(function).names.get(name, ())))
 
 
 def _receiver_in(call: Call) -> ast.expr | None:

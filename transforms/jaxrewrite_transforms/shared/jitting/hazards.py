@@ -160,9 +160,10 @@ def _require_short_loops(region: Region) -> None:
 
 def _walks_a_tree(region: Region, iterable: ast.expr, facts: Facts) -> bool:
     """A model's parameters come in a short list, which is meant to be unrolled."""
-    if region.is_hot and is_over_own_parts(iterable, facts.scope):
+    written = region.source_of(iterable) if facts.scope.top is region.scope.top else iterable
+    if region.is_hot and is_over_own_parts(written, facts.scope):
         return True
-    paths = {path for node in names.walk(iterable) if (path := syntax.path_of(node))} if region.is_hot else ()
+    paths = {path for node in names.walk(written) if (path := syntax.path_of(node))} if region.is_hot else ()
     walked = [seen for path in paths for seen in facts.scope.run.at(syntax.line_of(iterable), path)]
     walked = [seen for seen in walked if seen.kind not in ("object", "callable")]
     if walked and all(_is_few(seen) for seen in walked):
@@ -253,6 +254,12 @@ def _require_traceable_uses(region: Region, traced: Sequence[str]) -> None:
             and facts.traced(call.args[0])
         ):
             raise Blocked(node, f"{quoted(node)} would see a tracer")
+        if isinstance(node, ast.Subscript) and facts.traced(node.slice) and (path := syntax.path_of(node.value)):
+            kinds = {seen.kind for seen in facts.scope.run.at(syntax.line_of(node), path)}
+            if facts.value(node.value).kind == "unknown" and kinds & {"list", "tuple", "dict"}:
+                raise Blocked(
+                    node, f"`{path}` is no array, and so a traced value cannot index it", "make it a JAX array"
+                )
         if call and call.qualified == "jax.lax.fori_loop":
             for bound in call.args[:2]:
                 if facts.traced(bound) and not region.facts.traced(bound) and not region.site.marked("ported"):

@@ -182,7 +182,8 @@ def _bare_uses(region: Region, name: str) -> Iterator[ast.expr]:
             part for part in names.walk(node, ast.Attribute | ast.Call | ast.Subscript) if isinstance(part, ast.expr)
         ]
         is_converted |= isinstance(node, ast.BinOp) and any(is_jax_array(part, facts) for part in operands)
-        return bool(bare & names.reads(node)) and not is_converted and facts.value(node).stage > 0
+        read = (word for word in bare & names.reads(node) if not _is_made_by_jax(word, facts))
+        return any(read) and not is_converted and facts.value(node).stage > 0
 
     def is_jax_array(node: ast.expr, facts: Facts) -> bool:
         path = syntax.path_of(node)
@@ -208,6 +209,14 @@ def _bare_uses(region: Region, name: str) -> Iterator[ast.expr]:
             yield node
 
 
+def _is_made_by_jax(name: str, facts: Facts) -> bool:
+    """By now, in a function that has set the variable anew."""
+    value = facts.value(syntax.load(name))
+    is_guessed = any(told.kind == "array" for told in value.basis)
+    is_sure = value.kind == "array" and value.surely_traced and not (value.host or is_guessed)
+    return is_sure and name in names.binds(facts.scope.body)
+
+
 def _only_arranges(node: ast.Call, facts: Facts) -> bool:
     call = facts.call(node)
     return call is not None and call.name in ("reshape", "flatten", "ravel", "squeeze", "transpose", "len", "zip")
@@ -216,7 +225,7 @@ def _only_arranges(node: ast.Call, facts: Facts) -> bool:
 def _is_of_jax(call: ast.Call, facts: Facts) -> bool:
     """Or of what one of its transformations has made."""
     function = call.func.func if isinstance(call.func, ast.Call) else call.func
-    return (facts.qualified(function) or "").startswith("jax")
+    return (facts.qualified(function) or "").startswith(("jax", "flax.linen."))
 
 
 def _callees(call: ast.Call, facts: Facts) -> list[Scope]:

@@ -121,7 +121,8 @@ def is_known_code(region: Region, subject: str) -> bool:
     calls = ((n, facts) for n, facts in region.points if isinstance(n, ast.Call) and syntax.text(n.func) == subject)
     for call, facts in calls:
         function = region.source_of(call.func) if facts.scope.top is region.scope.top else call.func
-        origins = facts.scope.project.origins.of(function, facts.scope)
+        every = facts.scope.project.origins.of(function, facts.scope)
+        origins = [one for one in every if not (isinstance(one.what, ast.Constant) and one.what.value is None)]
         is_pure = (facts.scope.project.origins.function_in(o) or o.dotted.startswith(_PURE) for o in origins)
         if not origins or not all(is_pure):
             return False

@@ -103,6 +103,8 @@ def _function(
                 return [], value.func
         if len(syntax.text(value)) <= MAX_LAMBDA_WIDTH:
             return [], ast.Lambda(signature(parameters), value)
+    if not wishes and site.scope.parent is None:  # The last pass renames nothing at the top of a module.
+        wishes = ["compute_entry" if site.place.loops else "compute_row"]
     name = site.fresh(*wishes) if wishes else site.fresh("mapped", role=Role.STEP_OF_A_MAP)
     return [define(name, parameters, body)], syntax.load(name)
 
