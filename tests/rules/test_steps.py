@@ -265,7 +265,7 @@ def test_a_large_array_is_donated_only_if_nothing_else_holds_it(kept, is_donated
 
 @pytest.mark.parametrize(
     ("line", "is_fetched"),
-    [("table[row] = 0", True), ("table[int(row) - 1] += 1", True), ("table[row] = row.at[...].add(1)", False)],
+    [("table[row] = 0", True), ("table[int(row) - 1] += 1", True), ("table[row] = type(row) is int", False)],
 )
 def test_positions_that_only_python_uses_are_fetched_at_once(line, is_fetched):
     lib = f"def cross_out(table, rows):\n    for row in rows:\n        {line}\n    return jnp.asarray(table)\n"
@@ -639,3 +639,43 @@ def test_an_imported_function_gets_its_numpy_data_as_it_was(cost):
             return w
         """
     assert "w = step(w)" in rewritten(lib, f"print(descend({cost}, jnp.ones(3), np.array([0.999999999, 2.0])))")
+
+
+@pytest.mark.parametrize("between", ["pass", "print(np.random.rand())", "shift = np.random.rand()"])
+def test_draws_on_the_host_keep_their_order_around_a_step(between):
+    lib = f"""
+        def walk(x):
+            for i in range(3):
+                y = jnp.sin(x + np.sqrt(2) * np.random.normal(size=2))
+                {between}
+                size = np.dot(y, y)
+                x = y * size
+                x = x + np.log(np.random.uniform())
+                print(i)
+            return x
+        """
+    assert "jnp.dot(y, y)" in rewritten(lib, "np.random.seed(0)\nprint(walk(jnp.ones(2)))")
+
+
+@pytest.mark.parametrize(
+    ("use", "is_fetched"),
+    [
+        ("found.append(edges[e, 0] * 2 + e)", True),
+        ("found.append(1 / lengths[edges[e, 1]])", True),
+        ("found.append(e if lengths[e] > 1 else 0)", True),
+        ("found.append(edges[e, 0] * 0.5)", False),
+        ("found.append(edges[e].sum())", False),
+        ("print(type(edges[e, 0]))", False),
+    ],
+)
+def test_a_table_is_read_on_the_host_if_nothing_can_tell(use, is_fetched):
+    lib = f"""
+        def listed(edges, lengths):
+            found = []
+            for e in range(len(edges)):
+                {use}
+                print(e)
+            return np.array(found)
+        """
+    text = rewritten(lib, "print(repr(listed(jnp.array([[0, 1], [1, 0]]), jnp.array([0.5, 2.0]))))")
+    assert (" = jax.device_get(" in text) == is_fetched

@@ -132,7 +132,8 @@ def _default_type(node: ast.AST, facts: Facts) -> ast.AST | None:
 
 def _require_no_numpy_callers(site: Site, call: LibraryCall) -> None:
     seen = [{one.kind for one in site.seen(syntax.text(argument))} for argument in call.args]
-    if site.heat.is_hot(site.scope.top.body) and not site.session.demanded and seen == [{"jax"}] * len(seen):
+    is_in_a_step = site.place.is_lowered and not site.place.loops and site.heat.is_hot(site.scope.top.body)
+    if is_in_a_step and seen == [{"jax"}] * len(seen):
         return  # Whatever the function was given, these are JAX's by now.
     for edge, given in site.scope.top.summary.passed if call.library == "numpy" else ():
         is_on_host = not edge.caller.is_traced and not edge.wrappers and not site.scope.top.is_jitted

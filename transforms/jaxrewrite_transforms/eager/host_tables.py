@@ -42,7 +42,8 @@ def _before_a_loop(site: Site) -> Rewrite | None:
     loop = site.statement
     if not isinstance(loop, ast.For | ast.While) or site.place.in_python_loop or not site.scope.parent:
         return None
-    read = (name for name in sorted(names.reads(loop) & site.scope.locals) if name not in names.changes(loop))
+    indexed = {syntax.text(node.value) for node in names.walk(loop) if isinstance(node, ast.Subscript)}
+    read = (name for name in sorted(indexed & site.scope.locals) if name not in names.changes(loop))
     dtypes = {name: {(seen.kind, seen.dtype) for seen in site.seen(name)} for name in read}
     tables = {
         name: kind for name, seen in dtypes.items() for dtype, kind in _CLASSES.items() if seen == {("jax", dtype)}
@@ -133,7 +134,7 @@ class _Entries:
             case ast.BinOp():
                 return bool(self._class(user, facts))
             case ast.Compare(left, [ast.Lt() | ast.LtE() | ast.Gt() | ast.GtE() | ast.Eq() | ast.NotEq()], [right]):
-                is_tested = isinstance(parents[user], ast.If | ast.While)
+                is_tested = getattr(parents[user], "test", None) is user
                 return is_tested and all(self._class(s, facts) or _python_class(s, facts) for s in (left, right))
             case ast.Assign([target]):
                 return syntax.text(target) in self._variables or self._is_numpy_item(target, facts)

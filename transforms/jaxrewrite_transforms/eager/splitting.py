@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import itertools
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -22,11 +23,13 @@ from jaxrewrite.api import (
     names,
     singular,
     syntax,
+    tidy,
 )
 from jaxrewrite_transforms.eager.step_function import was_seen_to_give_arrays
 from jaxrewrite_transforms.shared.jitting.accesses import accesses
 
 _CONVERSIONS = ("float", "int", "bool", "item", "tolist", "numpy.asarray", "numpy.array")
+_WIDEST = 200
 
 
 @dataclass
@@ -40,6 +43,16 @@ class Parted:
     """What each statement has become."""
     totals: set[ast.stmt] = field(default_factory=set)
     """Those that add to what starts as a Python number. In the step, it would have that compiled twice."""
+
+    def inlined(self, block: Block, live: frozenset[str]) -> Block:
+        """Without the variables that are read once. A draw, or another call that acts, keeps its turn."""
+        block = self.rejoined(block)
+        values = dict(filter(None, map(syntax.assigned, block)))
+        acting = {name for name in self.temporaries & values.keys() if _may_act(values[name])}
+        block = tidy.inline(block, self.temporaries - acting, live, width=_WIDEST)
+        pairs = ((names.binds(one), after) for one, after in itertools.pairwise(block))
+        last = {name for bound, after in pairs for name in acting.intersection(bound) if _goes_first(name, after)}
+        return tidy.inline(block, last, live, width=_WIDEST)
 
     @property
     def tables(self) -> dict[str, str]:
@@ -56,6 +69,17 @@ class Parted:
             if pieces[0] in block and block[(start := block.index(pieces[0])) : start + len(pieces)] == pieces:
                 block = [*block[:start], statement, *block[start + len(pieces) :]]
         return block
+
+
+def _may_act(node: ast.expr) -> bool:
+    calls = (part for part in names.walk(node) if isinstance(part, ast.Call))
+    return any(syntax.path_of(call.func) not in (*_CONVERSIONS, "len") for call in calls)
+
+
+def _goes_first(name: str, statement: ast.stmt) -> bool:
+    """Whether the statement reads the variable, and makes no call but those that are given its value."""
+    calls = (node for node in names.walk(syntax.header_of(statement)) if isinstance(node, ast.Call))
+    return name in names.reads(statement) and all(name in names.reads(call) or not _may_act(call) for call in calls)
 
 
 def parted(site: Site, block: Block, start: Facts, varying: frozenset[str]) -> Parted:

@@ -12,7 +12,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from jaxrewrite.api import Block, Blocked, Compiled, Facts, Lifetime, Scope, Site, library, names, syntax, tidy
+from jaxrewrite.api import Block, Blocked, Compiled, Facts, Lifetime, Scope, Site, library, names, syntax
 from jaxrewrite_transforms.eager import local_step, ragged, spans, splitting, top_level_step
 from jaxrewrite_transforms.eager.function_values import liftable
 from jaxrewrite_transforms.eager.on_the_host import feeding_from_the_host
@@ -176,7 +176,7 @@ class Mover:
             done += [statement for statement in pieces if statement in own] if moved is run.span else own
             unmoved += [*run.before, *run.span, *run.after]
             pieces = [s for s in pieces if s not in run.span or moved is run.span]
-        return tidy.inline(parted.rejoined(done), parted.temporaries, live, width=200) if is_moved else block
+        return parted.inlined(done, live) if is_moved else block
 
     def _globals_set_elsewhere(self, block: Block) -> frozenset[str]:
         """If a step kept one to itself, the script would end with an older value in it."""

@@ -268,7 +268,8 @@ def lane_of(out: Writer, lanes: Lanes, where: ast.expr) -> ast.expr:
     if is_nonnegative(definition(where, out.history), out.facts, out.history):
         return moves.lane_at(out, lanes, out.expr("jnp.minimum(k, last)", k=where, last=last))
     where = out.named(where, "index")
-    wrapped = out.expr("jnp.where(k < 0, end, k)", k=where, end=Poly.parse(where) + last + 1)
+    template = "end" if (syntax.integer(where) or 0) < 0 else "jnp.where(k < 0, end, k)"
+    wrapped = out.expr(template, k=where, end=Poly.parse(where) + last + 1)
     return moves.lane_at(out, lanes, out.expr("jnp.clip(k, 0, last)", k=wrapped, last=last))
 
 
