@@ -3,9 +3,10 @@
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from running import assert_same_behaviour, load
+from running import assert_same_behaviour, load, rewritten
 
 from jaxrewrite import rewriting
+from jaxrewrite.model import Observed
 
 RECURRENCE = """\
 import jax.numpy as jnp
@@ -82,3 +83,24 @@ def test_a_table_by_anti_diagonals(sizes):
 )
 def test_a_table_that_reads_a_later_diagonal_keeps_its_order(left, earlier):
     assert in_form(TABLE.format(left=left, earlier=earlier), "anti-diagonals") is None
+
+
+@pytest.mark.parametrize(
+    ("value", "platform", "is_kept"),
+    [
+        ("jnp.linalg.solve(a, a @ x[i])", "gpu", True),
+        ("applied(a, x[i])", "gpu", True),
+        ("applied(a, x[i])", "cpu", False),
+        ("jnp.linalg.solve(a, x[i])", "gpu", False),
+    ],
+)
+def test_a_product_with_a_vector_keeps_its_precision_on_an_accelerator(value, platform, is_kept):
+    source = (
+        "import jax.numpy as jnp\ndef applied(a, v):\n    return jnp.dot(a, v)\n"
+        f"def f(a, x):\n    rows = []\n    for i in range(len(x)):\n        rows.append({value})\n"
+        "    return jnp.stack(rows)\n"
+    )
+    new = rewritten(source, {"f": Observed(platform=platform)})
+    assert "vmap" in new
+    assert ('with jax.default_matmul_precision("highest"):' in new) == is_kept
+    assert_same_behaviour(load(source).f, load(new).f, (jnp.eye(2) + 1, jnp.arange(6.0).reshape(3, 2)))

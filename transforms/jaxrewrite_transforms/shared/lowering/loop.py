@@ -15,6 +15,7 @@ from jaxrewrite_transforms.shared.lowering import (
     memory,
     narrow_dtypes,
     outputs,
+    precision,
     scatters,
     stores,
     tiles,
@@ -93,6 +94,7 @@ def lower_loop(site: Site, node: ast.For, steps: Iteration, forced_rank: int | N
     outcomes += [WithoutSteps.DIFFERS] * bool(_last_targets(loop))
     guard, run = guard_for(loop, [*work.before, *tables, *setup], run, max(outcomes))
     guard = all_of(guard, inner_guard)
+    run = precision.kept(loop, run) if form in ("vmap", "lax.map") else run
     return Lowered(form, [*loop.steps.prelude, *work.before, *tables, *setup], guard, run, work)
 
 
