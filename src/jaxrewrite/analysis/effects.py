@@ -81,7 +81,7 @@ def _effects(block: Sequence[ast.stmt], facts: Facts, own: frozenset[str], stack
             case ast.Global() | ast.Nonlocal():
                 yield Blocked(node, f"{quoted(node)} changes a variable of another scope", "return the new value")
             case ast.Yield() | ast.YieldFrom() | ast.Await():
-                yield Blocked(node, "it hands control back to its caller part-way")
+                yield Blocked(node, "it has a `yield` or an `await`, which traced code cannot pause at")
             case ast.Match() | ast.NamedExpr() if stack:
                 pass  # What they bind stays in the callee.
             case ast.Delete(targets) if all(isinstance(target, ast.Name) for target in targets) and stack:
@@ -97,7 +97,9 @@ def _effects(block: Sequence[ast.stmt], facts: Facts, own: frozenset[str], stack
             case ast.Subscript(base, ctx=ast.Store()) if root_of(node) not in own and _is_jax_array(base, here):
                 yield Blocked(node, f"it assigns to {quoted(node)}, and a JAX array cannot be changed", "use `.at[]`")
             case ast.Attribute(ctx=ast.Store()) | ast.Subscript(ctx=ast.Store()) if root_of(node) not in own:
-                yield Storing(node, f"it stores to {quoted(node)}, which outlives it", node)
+                yield Storing(
+                    node, f"it stores to {quoted(node)}, a side effect that traced code would have only once", node
+                )
             case ast.AugAssign(ast.Name(name)) if name not in own and here.value(node.target).kind in ("list", "numpy"):
                 yield Blocked(node, f"it changes `{name}` in place", f"write `{name} = {name} + ...` if a copy will do")
             case ast.Expr(ast.Call(ast.Name("setattr"), [ast.Name(name), *_]) as call) if name in own:
@@ -202,7 +204,11 @@ def _of_call(node: ast.Call, facts: Facts, own: frozenset[str], stack: tuple[Sco
             yield from _of_targets(node, handed, facts, stack)
     elif isinstance(function, ast.Attribute) and function.attr in MUTATORS and _is_container(function, facts):
         if root_of(function) not in own:
-            yield Blocked(node, f"{quoted(function)} changes something that outlives it", MOVE_IT)
+            yield Blocked(
+                node,
+                f"{quoted(function)} changes its object, a side effect that traced code would have only once",
+                MOVE_IT,
+            )
     elif not _only_reads(function, facts):
         yield from _of_targets(node, function, facts, stack)
         yield from filter(None, [_of_unknown(node, facts)])
@@ -329,7 +335,7 @@ def _of_library(call: LibraryCall, facts: Facts) -> Iterator[Found]:
     elif name == "jax.debug.print":
         yield Printing(node, is_ordered=is_constant(keyword(node, "ordered"), True))
     elif name.startswith("numpyro.") and not name.startswith("numpyro.distributions"):
-        reason = f"{quoted(node.func)} records a site each time that Python reaches it"
+        reason = f"{quoted(node.func)} registers a NumPyro site each time it runs, and a traced body runs only once"
         yield Blocked(node, reason, "use numpyro.contrib.control_flow.scan or numpyro.plate")
     elif name.startswith(LAYER_LIBRARIES) and call.library != "jax":
         yield LayerUse(node, name, builds=True)

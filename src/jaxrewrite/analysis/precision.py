@@ -116,7 +116,7 @@ def after_rewriting(old: Sequence[ast.stmt], new: Sequence[ast.stmt], start: Fac
             if operand in turned and not only_if_traced and not isinstance(node, ast.Subscript):
                 yield Blocked(node, f"{quoted(operand)} would become an array, and {quoted(node)} {why}")
         if isinstance(node, ast.Subscript) and node.slice in turned and facts.value(node.value).kind == "dict":
-            yield Blocked(node, f"{quoted(node.slice)} would become an array, which is no key")
+            yield Blocked(node, f"{quoted(node.slice)} would become an array, which cannot be the key of a dict")
         in_python = turned and all(then.value(a).kind == "number" for a, _ in pairs)
         orders = isinstance(node, ast.Compare) and not isinstance(node.ops[0], ast.Eq | ast.NotEq)
         exact = isinstance(node, ast.Compare) and all(then.value(a).dtype in ("int", "bool") for a, _ in pairs)

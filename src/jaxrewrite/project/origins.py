@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 MAX_ORIGINS = 24
 _MAX_WRAPPERS = 5
 _PASSING_ITEMS = frozenset({"list", "tuple", "sorted", "reversed", "enumerate", "zip", "dict", "iter", "next"})
+_COPYING = ("copy.copy", "copy.deepcopy")
 
 
 @dataclass(frozen=True)
@@ -180,7 +181,7 @@ class Origins:
                     yield replace(origin, wrappers=(*origin.wrappers, wrapper))
             return
         dotted = scope.dotted(call.func) or ""
-        if dotted in _PASSING_ITEMS:
+        if dotted in _PASSING_ITEMS or dotted in _COPYING:
             yield from self._all([*call.args, *(item.value for item in call.keywords)], scope)
         elif isinstance(call.func, ast.Attribute) and call.func.attr in ("items", "values", "get") and not dotted:
             yield from self.of(call.func.value, scope)

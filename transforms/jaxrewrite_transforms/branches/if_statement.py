@@ -254,12 +254,12 @@ def _check_alike(site: Site, name: str, values: list[Value]) -> None:
         isinstance(later, ast.Return) and syntax.path_of(later.value or later) == name for later in site.following
     )
     if len(ranks - {None}) > 1 and (len(settled) > 1 or returned):
-        raise Blocked(site.statement, f"the shape of `{name}` depends on which arm runs")
+        raise Blocked(site.statement, f"the shape of `{name}` depends on which branch runs")
     if len({value.dtype for value in settled} - {None}) > 1:
-        raise Blocked(site.statement, f"the dtype of `{name}` depends on which arm runs", "cast both to one dtype")
+        raise Blocked(site.statement, f"the dtype of `{name}` depends on which branch runs", "cast both to one dtype")
     sizes = [value.size() for value in values]
     if len(sizes) == 2 and sizes[0] and sizes[1] and (sizes[0] - sizes[1]).constant:
-        raise Blocked(site.statement, f"the length of `{name}` depends on which arm runs")
+        raise Blocked(site.statement, f"the length of `{name}` depends on which branch runs")
     same_shape = ranks == {0} or (len({value.like for value in values}) == 1 and values[0].like)
     same_dtype = len(dtypes) == 1 and not (None in dtypes and len(settled) < len(values))
     if len(values) > 1 and not (same_shape and same_dtype):

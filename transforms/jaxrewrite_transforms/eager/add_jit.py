@@ -159,7 +159,7 @@ def _completing(site: Site, scope: Scope) -> Rewrite | None:
         mover = Mover(site, scope)
         body = mover.block(scope.body, scope.entry(), frozenset())
     if not mover.has_moved:
-        raise Blocked(site.statement, "its loop is inside a local function")
+        raise Blocked(site.statement, "its loop is inside a local function, where no jit can go around it")
     site.mark("jitted")
     return Rewrite(site.replacing([*mover.helpers, syntax.changed(site.statement, body=body)]), "")
 

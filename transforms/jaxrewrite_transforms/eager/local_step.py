@@ -26,7 +26,7 @@ def helper_for(span: Span, lifetime: Lifetime) -> Helper:
         fields[slot.path] = parameter_for(slot.path, span, set(fields.values()))
     slots = [slot for slot in slots if slot.path not in fields]
     if any(slot.is_set for slot in slots) and isinstance(span.block[-1], ast.Return):
-        raise Blocked(span.block[-1], "it stores before it returns")
+        raise Blocked(span.block[-1], "it sets an attribute and then returns, and a jitted function cannot do both")
     for slot in slots:
         require_traceable(slot, whole.points, span.block)
     body, inside, targets = body_of(span, fields)
@@ -34,7 +34,7 @@ def helper_for(span: Span, lifetime: Lifetime) -> Helper:
     variables = (name for name in _in_order(body, span) if name not in held and _is_passed(name, whole, lifetime))
     inputs = tuple(dict.fromkeys([*(name for name in fields.values() if name in names.live_before(body)), *variables]))
     if unbound := next((name for name in inputs if not inside.is_bound(name)), None):
-        raise Blocked(body, f"`{unbound}` is not always set when the step begins")
+        raise Blocked(body, f"`{unbound}` may have no value yet where the jitted step would be called")
     paths = {name: path for path, name in fields.items()}
     region = span.region(body, inside, inputs, paths=paths, varying=frozenset(inputs))
     return finished(replace(region, lifetime=lifetime, slots=tuple(slots), is_hot=True), targets)

@@ -86,7 +86,11 @@ def _leaf_of(access: Access, holder: Holder, region: Region, objects: list[Holde
     for step in (*holder.steps, f".{access.word}" if isinstance(access.node, ast.Attribute) else "[]"):
         word = step[1:]
         if not step.startswith(".") or word.startswith("__"):
-            raise Blocked(region.block, f"`{access.scope.name}` uses all of `{here.path}`", _PASS_VALUES)
+            raise Blocked(
+                region.block,
+                f"`{access.scope.name}` uses `{here.path}` as a whole, and jit can only be given its attributes",
+                _PASS_VALUES,
+            )
         seen = region.recorded(f"{here.path}{step}")
         if members := [member for cls in _classes(here) if (member := project.classes.member(cls, word))]:
             is_kept = any("cache" in name for member in members for name in member.decorators)
@@ -94,7 +98,11 @@ def _leaf_of(access: Access, holder: Holder, region: Region, objects: list[Holde
             is_replaced = not is_read_only and (seen or project.attribute_is_stored(holder.owner.module, word))
             gives_object = here != holder and members[0].is_property and not all(map(_gives_an_array, members))
             if is_kept or is_replaced or gives_object:
-                raise Blocked(region.block, f"`{here.path}{step}` may give another value next time", _PASS_VALUES)
+                raise Blocked(
+                    region.block,
+                    f"`{here.path}{step}` is cached or can be replaced, and jit would keep the first version",
+                    _PASS_VALUES,
+                )
             return None
         if not is_plain_object(seen) or any(map(holder.owner.module.is_layer, _classes(here.then(step)))):
             return here, word
@@ -119,7 +127,11 @@ def _require_plain_class(holder: Holder, region: Region) -> None:
     is_foreign = any(base.startswith(("flax.", "haiku.", "torch.")) or base.endswith("NamedTuple") for base in bases)
     is_namespace = all(one.made_by in _NAMESPACES for one in region.recorded(holder.path))
     if has_slots or has_hooks or is_foreign or not (found or is_namespace):
-        raise Blocked(region.block, f"`{holder.path}` is more than its attributes", _PASS_VALUES)
+        raise Blocked(
+            region.block,
+            f"`{holder.path}` has slots, hooks or a library's base class, so jit cannot rebuild it from its attributes",
+            _PASS_VALUES,
+        )
 
 
 def _declarations(cls: ast.ClassDef) -> list[ast.expr]:
@@ -136,7 +148,11 @@ def _slot(holder: Holder, word: str, uses: list[Access], inside: list[Access], r
     is_read = not (stores and is_whole and state.is_set_first(stores, inside))
     reads = [one for one in uses if one.holder == holder]
     if is_read and not (parts and any((one.is_sure and not one.is_store) or state.is_made_with(one) for one in reads)):
-        raise Blocked(region.block, f"`{holder.path}.{word}` may not be there yet", "set it in `__init__`")
+        raise Blocked(
+            region.block,
+            f"`{holder.path}.{word}` is not set on every object that can get here, so it cannot be passed to jit",
+            "set it in `__init__`",
+        )
     kind = state.kind_stored(stores, holder.owner) if stores else _kind_read(f"{holder.path}.{word}", uses, region)
     examples = state.numbers_in(seen for _, seen in parts)
     slot = Slot(holder, word, tuple(stores), kind, bool(stores), is_read, is_always_there=True, examples=examples)
@@ -154,10 +170,14 @@ def _kind_read(path: str, uses: list[Access], region: Region) -> state.Kind:
     if not any(one.kind in ("jax", "numpy") or one.role == "tree" for one in parts):
         return "setting"
     if any(one.kind in ("int", "float", "bool") for one in parts) and not all(one.role == "tree" for one in seen):
-        raise Blocked(region.block, f"`{path}` holds both arrays and Python numbers", _PASS_VALUES)
+        raise Blocked(
+            region.block,
+            f"`{path}` is sometimes an array and sometimes a Python number, and jit needs one kind",
+            _PASS_VALUES,
+        )
     for use in uses if any(one.kind == "numpy" for one in parts) else ():
         if use.word != WHOLE and not _meets_jax_at_once(use):
-            reason = f"`{use.scope.name}` computes on `{path}` with NumPy, and jit would do that otherwise"
+            reason = f"`{use.scope.name}` computes on `{path}` with NumPy, where jit would use JAX and 32 bits"
             raise Blocked(region.block, reason, "make it a JAX array")
     return "arrays"
 
@@ -186,5 +206,7 @@ def _require_no_aliases(slots: list[Slot], region: Region) -> None:
             is_like = any(one.kind == changed.kind for one in region.recorded(other.path)) and not other.is_set
             if other.field == changed.field or (is_like and project.attribute_may_change(module, other.word)):
                 raise Blocked(
-                    region.block, f"`{changed.path}` and `{other.path}` may be one and the same", _PASS_VALUES
+                    region.block,
+                    f"`{changed.path}` and `{other.path}` may be the same object, and jit would make two of it",
+                    _PASS_VALUES,
                 )

@@ -68,7 +68,7 @@ class Mover:
             elif isinstance(statement, ast.FunctionDef) and self._runs_eagerly(statement):
                 done.append(self._local_function(statement, here))
             elif self.scope.parent and _compiles([statement], here):
-                raise Blocked(statement, "its loop is inside a local function")
+                raise Blocked(statement, "its loop is inside a local function, where no jit can go around it")
             else:
                 done.append(statement)
         return done

@@ -68,7 +68,7 @@ def body_of(span: Span, fields: dict[str, str]) -> tuple[Block, Facts, list[ast.
     """With a variable for each of these paths, and a `return`. Also what holds at its start, and the call's targets."""
     block, facts, last = span.block, span.facts, span.block[-1]
     if syntax.loop_exits(block[:-1] if isinstance(last, ast.Return) else block):
-        raise Blocked(last, "the code around its loop may leave the function")
+        raise Blocked(last, "a `return`, `break` or `continue` in it cannot move into a jitted function")
     if "super" in names.reads(block):
         raise Blocked(block, "`super()` only works in the method itself")
     stored = [path for path in fields if is_stored(path, block)]
@@ -76,7 +76,7 @@ def body_of(span: Span, fields: dict[str, str]) -> tuple[Block, Facts, list[ast.
     body = syntax.replace(block, lambda node: as_variable(node, fields))
     if isinstance(last, ast.Return):
         if stored:
-            raise Blocked(last, "it stores before it returns")
+            raise Blocked(last, "it sets an attribute and then returns, and a jitted function cannot do both")
         return body, inside, []
     outputs = [name for name in names.binds(block) if name in span.live]
     results, after = [*outputs, *(fields[path] for path in stored)], inside.after(body)

@@ -46,7 +46,7 @@ def _with_fields(span: Span, fields: dict[str, str], rebuilt: Rebuilt) -> Helper
     if scope.top.owner and not (scope.top.receiver and scope.owner_of(scope.top.receiver) is scope.top):
         raise Blocked(span.block, "a static method cannot reach a helper of its class")
     if any(slot.is_set for slot in rebuilt.slots) and isinstance(span.block[-1], ast.Return):
-        raise Blocked(span.block[-1], "it stores before it returns")
+        raise Blocked(span.block[-1], "it sets an attribute and then returns, and a jitted function cannot do both")
     body, inside, targets = body_of(span, fields)
     inputs = [name for name in _inputs(body, inside, fields, is_hot=span.is_hot) if name not in rebuilt.roots]
     attributes: dict[str, str] = {}
@@ -90,7 +90,7 @@ def _inputs(body: Block, facts: Facts, fields: dict[str, str], *, is_hot: bool) 
     if scope.parent is None:
         variables = [name for name in variables if name in scope.module.rebound or name in _guarded(scope)]
     if scope.parent and needed & {*scope.imports, *scope.top.imports}:
-        raise Blocked(body, "the function imports its libraries for itself")
+        raise Blocked(body, "the function has imports of its own, which a jitted helper beside it would not see")
     made = [name for name in facts.bound if name.isidentifier() and name not in scope.locals]
     made += sorted(name for name in needed if scope.home_of(name).parent)
     inputs = tuple(name for name in dict.fromkeys([*variables, *made, *fields.values()]) if name in needed)
@@ -117,7 +117,7 @@ def _fields(span: Span, but: Sequence[str] = ()) -> dict[str, str]:
         if path not in found and not is_method:
             found[path] = parameter_for(path, span, set(found.values()))
     if any(is_stored(path, block) for path in found) and _uses_whole(block, found):
-        raise Blocked(block, "it calls a method that may read what it has just stored")
+        raise Blocked(block, "it sets an attribute and calls a method, which under jit would not see the new value")
     return found
 
 
@@ -137,7 +137,11 @@ def _require_plain_field(node: ast.Attribute, span: Span) -> None:
     scope = span.facts.scope
     if any(member.is_property for member in scope.project.origins.members(node.value, node.attr, scope.original)):
         if syntax.root_of(node) in names.changes(span.block):
-            raise Blocked(node, f"{quoted(node)} may read what the same code stores", "keep that state in variables")
+            raise Blocked(
+                node,
+                f"{quoted(node)} may read an attribute that this code sets, and would get its old value once traced",
+                "keep that state in variables",
+            )
         span.site.require_pure([ast.Return(node)], span.facts)
 
 

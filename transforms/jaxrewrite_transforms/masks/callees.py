@@ -28,7 +28,7 @@ class _Examined(Exception):
 
 def called(out: Writer, node: ast.Call, callee: Scope, given: dict[str, Operand], evaluate: Evaluate) -> Term:
     if out.depth >= MAX_DEPTH or any(not name.endswith("jit") for name in callee.decorators if name != "staticmethod"):
-        out.refuse(f"{quoted(node.func)} is given a selection, and it is not clear what it does with it")
+        out.refuse(f"{quoted(node.func)} is given a masked array, and it is not clear what it does with it")
     out.site.require_pure([ast.Return(_with(node, callee, {n: full_of(o) for n, o in given.items()}))], out.facts)
     for fill in FILLS if out.differentiable else FILLS[:1]:
         if result := _entrywise(out, node, callee, given, fill):

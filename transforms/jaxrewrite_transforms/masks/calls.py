@@ -127,7 +127,7 @@ def library_call(out: Writer, found: LibraryCall, args: list[Term], options: dic
             return result
     raise Escapes(
         found.node,
-        f"{quoted(found.node.func)} is given a selection, and its result depends on which entries are there",
+        f"{quoted(found.node.func)} is given a masked array, and its result depends on which entries are there",
         "give it the whole array and a mask or weights",
     )
 

@@ -251,7 +251,7 @@ def _call(out: Writer, node: ast.Call) -> Term:
             return callees.called(out, new, callee, operands, evaluate)
     raise Escapes(
         node,
-        f"{quoted(node.func)} is given a selection, and may depend on which entries are there",
+        f"{quoted(node.func)} is given a masked array, and may depend on which entries are there",
         "if it treats each entry on its own, call it on the whole array and select afterwards",
     )
 

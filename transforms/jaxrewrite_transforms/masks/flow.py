@@ -26,7 +26,7 @@ def rewrite_selections(site: Site, data_windows: bool = False) -> Rewrite | None
             continue
         except _Untouched:
             return None
-    raise Blocked(site.statement, "too many selections depend on each other here", "split the function up")
+    raise Blocked(site.statement, "too many masked arrays depend on each other here", "split the function up")
 
 
 def _one_pass(site: Site, hints: Hints, data_windows: bool) -> Rewrite:
@@ -53,6 +53,10 @@ def _one_pass(site: Site, hints: Hints, data_windows: bool) -> Rewrite:
     for target in out.guarded_loops:
         loop = next((node for node in block if getattr(node, "target", None) is target), None)
         if loop is None:
-            raise Blocked(site.statement, "a nested loop goes through the selection", "select next to that loop")
+            raise Blocked(
+                site.statement,
+                "a nested loop walks a masked array, whose length depends on the data",
+                "select next to that loop",
+            )
         block = site.delegate(block, loop).block
     return Rewrite(block, message, rule="mask-slice" if is_slice else "mask-select", form="where", gain=3)

@@ -53,7 +53,7 @@ def run(out: Writer, statement: ast.stmt, following: Block, live: frozenset[str]
 def _other(out: Writer, statement: ast.stmt) -> None:
     if syntax.blocks_of(statement) or isinstance(statement, ast.Delete):
         if used := out.selections.keys() & names.mentions(statement):
-            raise Blocked(statement, f"{quoted(statement)} uses the selection `{min(used)}`")
+            raise Blocked(statement, f"{quoted(statement)} uses the masked array `{min(used)}`")
         out.emit(statement)
         return
     out.emit(_header(out, statement))
@@ -66,7 +66,7 @@ def _header(out: Writer, statement: ast.stmt) -> ast.stmt:
             return syntax.map_children(child, visit)
         stored = isinstance(getattr(child, "ctx", None), ast.Store)
         if stored and (used := out.selections.keys() & names.reads(child)):
-            raise Blocked(child, f"it stores through the selection `{min(used)}`", "use `.at[...].set(...)`")
+            raise Blocked(child, f"it stores through the masked array `{min(used)}`", "use `.at[...].set(...)`")
         return expressions.plain(out, child) if isinstance(child, ast.expr) and not stored else child
 
     return syntax.map_children(statement, visit)
@@ -145,7 +145,7 @@ def _bind_names(out: Writer, statement: ast.stmt, pairs: list[tuple[ast.Name, as
     for target, term in pairs:
         name = target.id
         if any(name in names.captures(node) for node in out.closures):
-            raise Blocked(statement, f"a function that is defined earlier reads the selection `{name}`")
+            raise Blocked(statement, f"a function that is defined earlier reads the masked array `{name}`")
         if isinstance(term, ast.expr):
             written.append((target, term))
             continue
@@ -233,7 +233,9 @@ def _either(
             or arm.value(syntax.load(name)).kind not in ("array", "unknown")
             or arm.value(syntax.load(name)).rank == 0
         ):
-            raise Blocked(statement, f"`{name}` is a selection on only one path")
+            raise Blocked(
+                statement, f"`{name}` is masked on only one path, so its shape would depend on the data there"
+            )
     key = tuple(term.lanes[0].key if term else "" for term in terms)
     if key not in made:
         mask = out.site.fresh("keep", "selected", "chosen")
@@ -258,7 +260,7 @@ def _loop(out: Writer, statement: ast.For | ast.While | ast.With, live: frozense
     carried = {name: term for name, term in out.selections.items() if name in bound and name in again}
     for name, term in carried.items():
         if not isinstance(term, Selection) or syntax.text(term.full) != name:
-            raise Blocked(statement, f"the selection `{name}` changes from step to step")
+            raise Blocked(statement, f"the masked array `{name}` changes from step to step")
         out.selections[name] = carried[name] = Selection(term.full, term.dims)
     if isinstance(statement, ast.While):
         out.versions.update(bound)
@@ -278,10 +280,10 @@ def _loop(out: Writer, statement: ast.For | ast.While | ast.With, live: frozense
             and not syntax.loop_exits(statement.body)
         ):
             raise Blocked(
-                statement, f"the selection `{name}` changes its size from step to step", "carry a mask instead"
+                statement, f"the masked array `{name}` changes its size from step to step", "carry a mask instead"
             )
     if used := out.selections.keys() & names.mentions(getattr(statement, "orelse", [])):
-        raise Blocked(statement, f"the `else` of the loop uses the selection `{min(used)}`")
+        raise Blocked(statement, f"the `else` of the loop uses the masked array `{min(used)}`")
     out.emit(syntax.changed(header, body=_finished(out, inner, statement.body, again)))
     _forget(out, set(bound) - carried.keys())
 
@@ -329,7 +331,7 @@ def _closure(out: Writer, function: ast.FunctionDef) -> None:
     needed = names.reads([part for term in captured.values() for part in expressions.parts_of(term)])
     if not needed.isdisjoint(scope.locals) or not (needed | captured.keys()).isdisjoint(names.binds(out.ahead[1:])):
         raise Blocked(
-            function, f"`{function.name}` reads the selection `{min(captured)}`, which may have changed by then"
+            function, f"`{function.name}` reads the masked array `{min(captured)}`, which may have changed by then"
         )
     inner = replace(out.fork(scope.entry(out.facts, with_callers=False)), selections=captured, returns=None, defined={})
     inner.versions = out.versions.copy()

@@ -127,7 +127,9 @@ def _final_contents(site: Site, body: Block, sharing: Sharing) -> tuple[Block, d
 
     def tagged(statement: ast.stmt) -> Block:
         if isinstance(statement, ast.Return) and statement not in body[first_swap:]:
-            raise Blocked(statement, "it may return before the caller's buffers have stopped changing places")
+            raise Blocked(
+                statement, "it swaps two of its caller's arrays at each step, and may return early with them swapped"
+            )
         moves = _swapped(statement)
         follow = assign(pack([tags[new] for new, _ in moves]), pack([tags[old] for _, old in moves]))
         return [statement, follow] if moves else [statement]

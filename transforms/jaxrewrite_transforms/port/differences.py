@@ -10,13 +10,13 @@ from jaxrewrite.api import Blocked, Facts, LibraryCall, Predicate, Site, library
 def made_up_for(site: Site, call: LibraryCall, twin: ast.Call, facts: Facts) -> ast.expr:
     name = call.qualified
     if (most := library.ALIKE_POSITIONS.get(name)) is not None and len(call.args) > most:
-        reason = f"the twin of {quoted(call.node.func)} takes its later arguments in another order, or not at all"
+        reason = f"JAX's version of {quoted(call.node.func)} takes its later arguments in another order, or not at all"
         raise Blocked(call.node, reason, "pass them by keyword")
     if name in library.FLOATS_FOR_INTEGERS:
         _require_floats(site, call, facts)
     for item in call.node.keywords:
         if item.arg in library.IGNORED_OPTIONS.get(name, ()):
-            reason = f"the twin of {quoted(call.node.func)} does not treat `{item.arg}` as the original does"
+            reason = f"JAX's version of {quoted(call.node.func)} does not treat `{item.arg}` as the original does"
             raise Blocked(call.node, reason, "leave it out, and pass the whole matrix")
     given = {item.arg for item in twin.keywords}
     added = [
@@ -50,6 +50,8 @@ def _on_one_triangle(site: Site, call: LibraryCall, twin: ast.Call) -> ast.expr:
     """JAX would average the matrix with its transpose."""
     if len(twin.args) > 1 or twin.keywords:
         raise Blocked(
-            call.node, f"{quoted(call.node.func)} reads one triangle, and its twin both", "leave out its options"
+            call.node,
+            f"{quoted(call.node.func)} reads one triangle, and JAX's version reads both",
+            "leave out its options",
         )
     return site.expr(library.ONE_TRIANGLE[call.qualified], x=twin.args[0])

@@ -179,7 +179,7 @@ class Simplifier:
         match node.func, args:
             case _, [array, index, change] if name.startswith("numpy.") and name.endswith(".at"):
                 if (method := SCATTERS.get(name.split(".")[1])) is None:
-                    raise Blocked(node, f"{quoted(node.func)} has no twin among the methods of `.at`")
+                    raise Blocked(node, f"{quoted(node.func)} has no counterpart among the methods of JAX's `.at`")
                 value = Update(array, index, method, change).node()
             case _, [array, fill] if name == "numpy.fill_diagonal" and not node.keywords:
                 value = site.expr("jnp.fill_diagonal(x, fill, inplace=False)", x=array, fill=fill)

@@ -121,7 +121,7 @@ class _Translator:
             advice = "draw the numbers in the caller and pass them in, or use jax.random with a key"
             raise Blocked(node, f"{quoted(node)} has hidden state, and JAX would draw other numbers", advice)
         if (twin := library.twin_of(dotted)) is None:
-            raise Blocked(node, f"{quoted(node)} has no twin in JAX", "move that step out of the function")
+            raise Blocked(node, f"{quoted(node)} has no counterpart in JAX", "move that step out of the function")
         return self.site.expr(twin)
 
     def _call(self, call: LibraryCall, facts: Facts) -> ast.expr | None:
@@ -175,7 +175,7 @@ class _Translator:
         if values[0].kind == "number" or any(value.sure_dtype == "float" for value in values):
             return
         if self._is_narrow(call.args[0], facts):
-            reason = f"on narrow integers, {quoted(call.node.func)} and its twin wrap around in different places"
+            reason = f"on narrow integers, {quoted(call.node.func)} and JAX's version wrap around in different places"
             raise Blocked(call.node, reason, f"widen {quoted(call.args[0])} with astype first")
         for name in self._untyped_arrays_behind(call.args[0]):
             self.site.rely_on(Predicate.WIDE, name)

@@ -227,7 +227,11 @@ def _while_loop(site: Site, loop: ast.While, guard: ast.expr | None) -> Block:
         if changes_type(site, name, outside.bound[name], end.bound[name]):
             # No step can run on its own to settle the type, since there may be none.
             if outside.bound[name].kind == "none":
-                raise Blocked(loop, f"`{name}` starts as None", "start it as an array of its later shape")
+                raise Blocked(
+                    loop,
+                    f"`{name}` starts as None, and a traced loop needs an array of the final shape",
+                    "start it as an array of its later shape",
+                )
             site.rely_on(Predicate.STABLE_CARRY, name)
     require_fixed_shapes(site, body, carries, inside)
     holds = truth(site, test, inside)

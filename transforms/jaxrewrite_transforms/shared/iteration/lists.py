@@ -66,7 +66,11 @@ def uses_of(site: Site, name: str) -> ListUses:
     near, ended = _until_rebound(name, site.following)
     far = [] if ended or name not in site.place.live else _until_rebound(name, list(site.place.later))[0]
     if not ended and name in site.place.live and (site.required or site.place.in_python_loop or not far):
-        raise Blocked(site.statement, f"the list `{name}` outlives this block", "stack it into an array after the loop")
+        raise Blocked(
+            site.statement,
+            f"the list `{name}` is used after this block, so it cannot become an array here",
+            "stack it into an array after the loop",
+        )
     parents = {child: node for node in names.walk([*near, *far]) for child in names.children(node)}
     everywhere = [
         n for n in names.walk([*near, *far]) if isinstance(n, ast.Name) and n.id == name and isinstance(n.ctx, ast.Load)

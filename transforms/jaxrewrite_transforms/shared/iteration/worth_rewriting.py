@@ -157,7 +157,10 @@ def _require_of_interest(site: Site, loop: ast.For) -> None:
     for node in names.walk_scope(loop.body):
         if isinstance(node, ast.Attribute | ast.Subscript) and isinstance(node.ctx, ast.Store):
             if syntax.root_of(node) in site.scope.parameters and syntax.root_of(node) != site.scope.receiver:
-                raise PassedOver(loop, f"it stores to {quoted(node)}, which outlives the call")
+                raise PassedOver(
+                    loop,
+                    f"it stores to {quoted(node)}, which its caller can see, and traced code would do that only once",
+                )
 
 
 def may_compute(loop: ast.AST) -> bool:

@@ -15,7 +15,9 @@ def require_unchanged_meanwhile(region: Region, lifetime: Lifetime) -> None:
     if len({facts.scope.top for _, facts in region.points}) > MAX_CALLEES:
         raise Blocked(region.block, f"it reaches more than {MAX_CALLEES} functions")
     if any(isinstance(node, ast.Yield | ast.YieldFrom | ast.Await) for node in names.walk_scope(lifetime.statement)):
-        raise Blocked(lifetime.statement, "the loop hands control back to its caller, who may change what it reads")
+        raise Blocked(
+            lifetime.statement, "the loop has a `yield`, and its caller may change what the step reads in the meantime"
+        )
     # What its own calls do has been judged with its effects.
     known = {place_of(node, facts.scope) for node, facts in region.points if not isinstance(node, ast.stmt | ast.Name)}
     known |= {place_of(store.node, store.scope) for slot in region.slots for store in slot.stores}

@@ -43,7 +43,7 @@ def require_stable_steps(region: Region) -> None:
                 inexact.update({word: found} if (found := cause(node.value, facts)) else {})
             for operand in _stepped(node, facts):
                 if found := cause(operand, facts):
-                    reason = f"compiled, {quoted(found)} may round differently, and {quoted(node)} would jump"
+                    reason = f"under jit {quoted(found)} may round differently, and change {quoted(node)} by 1"
                     raise Blocked(node, reason, "use `//` where a whole quotient is meant")
             if _cancels(node, facts, sums):
                 raise Blocked(node, f"the compiler may simplify {quoted(node)}, which would change its value")

@@ -100,7 +100,7 @@ def _placed(store: Access, lifetime: Lifetime) -> Holder:
         or holder.steps.count(EACH) > (not is_item)
         or _is_replaced(holder, lifetime)
     ):
-        reason = f"`{store.scope.name}` stores to {quoted(store.node)}, and no one name leads to that at every step"
+        reason = f"`{store.scope.name}` stores to {quoted(store.node)}, which may be another object at each step"
         raise Blocked(lifetime.statement, reason, _KEEP_IT)
     if any(one.is_property for one in scope.project.classes.members_named(store.scope.module, store.word)):
         raise Blocked(lifetime.statement, f"{quoted(store.node)} is a property, and its setter may do more", _KEEP_IT)
@@ -205,7 +205,7 @@ def kind_stored(stores: Sequence[Access], scope: Scope) -> Kind:
     is_odd = not trees and any(one.kind not in ("jax", "list", "tuple", "dict", "none") for _, one in seen)
     is_container = isinstance(target, ast.Attribute) or wholes in ({"list"}, {"dict"})
     if is_odd or not is_container or {"number", "numpy", "str", "callable"} & {*values} or not (seen or all(values)):
-        reason = f"`{stores[0].scope.name}` stores to {quoted(target)} what is not always a JAX array"
+        reason = f"`{stores[0].scope.name}` stores to {quoted(target)} a value that is not always a JAX array"
         raise Blocked(target if stores[0].scope is scope else [], reason, "keep that store outside the step")
     return "arrays" if isinstance(target, ast.Attribute) else "list" if "list" in wholes else "dict"
 

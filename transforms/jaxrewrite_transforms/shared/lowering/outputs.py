@@ -90,7 +90,10 @@ def lift_growth(work: Lifting) -> None:
         if name not in work.loop.live:
             work.body = [statement for statement in work.body if statement not in statements]
             if name in work.loop.site.scope.parameters or name not in work.loop.outside.bound:
-                raise Blocked(statements[0], f"it changes `{name}`, which outlives the call")
+                raise Blocked(
+                    statements[0],
+                    f"it changes `{name}`, which its caller can see, and traced code would do that only once",
+                )
         elif manners <= {"append", "extend"}:
             _lift_list(
                 work, name, {statement: additions[statement][2] for statement in statements}, manners == {"extend"}
@@ -125,7 +128,9 @@ def _lift_list(work: Lifting, name: str, values: dict[ast.stmt, ast.expr], flat:
     belongs_to_outer_loop = site.place.loops > 0 and name not in names.binds(site.before)
     if not belongs_to_outer_loop and (first.kind != "list" or first.items is None or name in site.scope.parameters):
         raise Blocked(
-            next(iter(values)), f"it changes `{name}`, which outlives the loop", "build a new list, and stack it"
+            next(iter(values)),
+            f"it changes `{name}`, a list that was made elsewhere, and traced code would append to it only once",
+            "build a new list, and stack it",
         )
     for other, value in loop.outside.bound.items():
         if other != name and value.like == first.like != "" and not belongs_to_outer_loop:

@@ -25,8 +25,8 @@ def folded(block: Block, leaf: Callable[[ast.stmt | None], Block]) -> Block:
             body, orelse = (folded([*arm, *rest], leaf) for arm in (statement.body, statement.orelse))
             result = syntax.changed(statement, body=body or [ast.Pass()], orelse=orelse)
             if sum(isinstance(node, ast.stmt) for node in names.walk(result)) > MAX_COPIES:
-                raise Blocked(statement, "it has too many paths out")
+                raise Blocked(statement, "it has too many `return`, `break` and `continue` statements to merge")
             return [*block[:position], result]
         if exits := syntax.loop_exits([statement]):
-            raise Blocked(exits[0], "it leaves from inside another loop or block")
+            raise Blocked(exits[0], "it returns or breaks from inside another loop or block")
     return [*block, *leaf(None)]

@@ -30,7 +30,8 @@ def promote(site: Site) -> Promotion | None:
         return None
     if syntax.loop_exits([statement]) or site.scope.module.is_layer(site.scope.top.owner):
         raise Blocked(
-            next(iter(places.values())), f"it stores to {quoted(next(iter(places.values())))}, which outlives it"
+            next(iter(places.values())),
+            f"it stores to {quoted(next(iter(places.values())))}, a side effect that traced code would have only once",
         )
     if plain := next((place for place in places.values() if _holds_a_plain_object(site, place)), None):
         raise Blocked(
@@ -55,7 +56,11 @@ def promote(site: Site) -> Promotion | None:
             }
             return ast.Dict([None, *entries], [node, *entries.values()])  # type: ignore[list-item]
         if held or _may_see_state(node, places, site):
-            raise Blocked(node, f"{quoted(node)} may read what the same code stores", "keep that state in variables")
+            raise Blocked(
+                node,
+                f"{quoted(node)} may read an attribute that this code sets, and would get its old value once traced",
+                "keep that state in variables",
+            )
         return None if any(other != path and path.startswith(other) for other in places) else node
 
     rewritten = syntax.replace(statement, choose)
