@@ -32,6 +32,7 @@ def other_forms(source):
         yield from ((candidate.form, rewriting.apply(source, [*firsts, candidate])) for candidate in candidates[1:])
 
 
+@pytest.mark.slow
 @each_fixture
 def test_every_form_that_is_offered(before):
     source = before.read_text()

@@ -73,7 +73,7 @@ def test_a_masked_assignment_shows_numpy_in_a_file_without_imports():
 
 REFUSED = {
     "hidden state": "def f(n):\n    return np.random.rand(n)",
-    "no twin": "def f(x):\n    return np.lib.stride_tricks.sliding_window_view(x, 2)",
+    "no counterpart": "def f(x):\n    return np.lib.stride_tricks.sliding_window_view(x, 2)",
     "memory": "def f(x):\n    y = np.zeros(3)\n    y.flat[0] = x\n    return y",
     "depends on the data": "def f(x):\n    return np.abs(x[x > 0])",
     "not its own": "T = np.zeros(3)\ndef f(x):\n    T[0] = np.sum(x)",

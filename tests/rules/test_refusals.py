@@ -61,7 +61,7 @@ REFUSED = {
                 x = jnp.tanh(x) + numpyro.sample(f"z{i}", x)  # blocks
             return x
         """,
-    "outlives": """
+    "changes its object": """
         def note(log, value):
             log.append(value)
 

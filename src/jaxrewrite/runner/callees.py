@@ -82,5 +82,5 @@ def _looked_up(name: str, frame: FrameType) -> Any:
     for attribute in attributes:
         owner, value = value, inspect.getattr_static(value, attribute, None)
         if isinstance(value, type(str.join)) and not isinstance(owner, type):
-            value = value.__get__(owner)
+            value = value.__get__(owner, type(owner))  # Without the class, CPython crashes on `re.Pattern.match`.
     return value

@@ -76,7 +76,7 @@ def _python_class(node: ast.expr, facts: Facts) -> str | None:
     """`int` or `float`, if it is a Python number."""
     seen = {one.kind for one in facts.scope.run.at(syntax.line_of(node), syntax.text(node))}
     value = facts.value(node)
-    found = seen or {value.sure_dtype if value.kind == "number" else None}
+    found: set[str | None] = {*seen} or {value.sure_dtype if value.kind == "number" else None}
     return found.pop() if found in ({"int"}, {"float"}) else None
 
 
