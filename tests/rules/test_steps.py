@@ -679,3 +679,22 @@ def test_a_table_is_read_on_the_host_if_nothing_can_tell(use, is_fetched):
         """
     text = rewritten(lib, "print(repr(listed(jnp.array([[0, 1], [1, 0]]), jnp.array([0.5, 2.0]))))")
     assert (" = jax.device_get(" in text) == is_fetched
+
+
+@pytest.mark.parametrize("term", ["1 - p + 1e-8", "EPS + (1.0 - p)", "1 - p + eps"])
+def test_a_small_term_that_keeps_a_logarithm_finite_survives_the_step(term):
+    lib = f"""
+        EPS = 1e-9
+
+        def surprise(p, eps=1e-10):
+            return -jnp.log({term}).sum()
+
+        def follow(w):
+            for i in range(3):
+                total = surprise(jax.nn.sigmoid(w * 50))
+                w = w + 0.001 * total
+                print(float(total))
+        """
+    text = rewritten(lib, "follow(jnp.ones(2))")
+    assert "@jax.jit" in text
+    assert "optimization_barrier" in text

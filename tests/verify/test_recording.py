@@ -252,3 +252,17 @@ def test_a_difference_is_laid_to_the_callee_that_has_it(checker, project):
     recording = checker.record(f"{sys.executable} -c 'import layers; layers.outer(layers.jnp.ones(3))'", {path: ()})
     new = old.replace("inner(x) * 2", "2 * inner(x)").replace("x + 1", "x + 2")
     assert checker.check(path, old, new, recording=recording).function == "inner"
+
+
+def test_a_subclass_in_another_file_inherits_a_method_that_the_rewrite_adds(tmp_path):
+    old = "import jax.numpy as jnp\nclass Base:\n    def score(self, x):\n        return jnp.sin(x) * self.gain\n"
+    new = old.replace("jnp.sin(x)", "self.wave(x)") + "    def wave(self, x):\n        return jnp.sin(x)\n"
+    (tmp_path / "agents").mkdir()
+    (tmp_path / "agents/__init__.py").write_text("from agents.greedy import Greedy\n")
+    (tmp_path / "agents/base.py").write_text(old)
+    (tmp_path / "agents/greedy.py").write_text("from agents.base import Base\nclass Greedy(Base):\n    gain = 2\n")
+    (tmp_path / "main.py").write_text("import jax.numpy as jnp, agents\nprint(agents.Greedy().score(jnp.ones(3)))\n")
+    with Checker(CheckSettings(root=tmp_path, device="cpu")) as checker:
+        recording = checker.record("python main.py", {tmp_path / "agents/base.py": ()})
+        verdict = checker.check(tmp_path / "agents/base.py", old, new, None, recording)
+    assert (verdict.status, verdict.replayed) == ("agreed", 1), verdict

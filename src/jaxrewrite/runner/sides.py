@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import ast
 import contextlib
 import dataclasses
 import enum
+import os
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
@@ -43,6 +45,9 @@ class Sides:
         name = project.enter(load.path, load.root, load.search_path)
         for index, text in enumerate(load.versions):
             announce(index == 0)
+            if index and _methods(text.source) - _methods(load.versions[0].source):
+                # A subclass in another file has to inherit them.
+                text = dataclasses.replace(text, others=(*text.others, (os.path.realpath(load.path), text.source)))
             version = Version(project, name, load.path, text, f"version {index}", None if index else self.probe)
             if fatal := version.top.fatal():
                 raise LoadError(fatal)
@@ -120,6 +125,13 @@ class Sides:
             for name in self._shared_globals:
                 view.update(flatten(state[name], f"global {name}"))
         return settle(view) | {"output": repr(output.getvalue())}
+
+
+def _methods(source: str) -> set[tuple[str, str]]:
+    with contextlib.suppress(SyntaxError):  # Loading it says where.
+        classes = (node for node in ast.parse(source).body if isinstance(node, ast.ClassDef))
+        return {(cls.name, one.name) for cls in classes for one in cls.body if isinstance(one, ast.FunctionDef)}
+    return set()
 
 
 def _alike(a: Any, b: Any) -> bool:

@@ -288,6 +288,8 @@ class Examination:
         may_raise = variation.raising == "allowed" or (
             variation.raising == "for its shape" and not difference.needs_values
         )
+        # A size that a script sets for itself is not 0, whatever a variation of its lines makes of that.
+        may_raise |= variation.raising == "degenerate" and self.trials.subject.function == MODULE
         if raised and (may_raise or outcome.trace.overruns or self._passes_with_equal_lengths(variation)):
             return
         if raised and variation.resized and self.limits.arms_alike and re.search("shapes|branches", difference.error):

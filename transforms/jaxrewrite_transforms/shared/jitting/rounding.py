@@ -8,6 +8,8 @@ from jaxrewrite.api import Blocked, Facts, names, quoted, syntax
 from jaxrewrite_transforms.shared.jitting.region import Region
 
 FUSED_CALLS = ("divide", "true_divide", "mean", "average", "var", "std", "linspace", "reciprocal", "deg2rad")
+_LOST_BELOW = 1e-5
+"""Added to 1 in 32 bits, a smaller number is off by more than a thousandth."""
 _DRAWS = ("jax.random.choice", "jax.random.bernoulli")
 
 
@@ -45,8 +47,32 @@ def require_stable_steps(region: Region) -> None:
                 if found := cause(operand, facts):
                     reason = f"under jit {quoted(found)} may round differently, and change {quoted(node)} by 1"
                     raise Blocked(node, reason, "use `//` where a whole quotient is meant")
+            if before_its_epsilon(node, facts):
+                reason = f"under jit the constants of {quoted(node)} are added first, and the small one is lost"
+                raise Blocked(node, reason, "put `jax.lax.optimization_barrier` around the difference")
             if _cancels(node, facts, sums):
                 raise Blocked(node, f"the compiler may simplify {quoted(node)}, which would change its value")
+
+
+def before_its_epsilon(node: ast.AST, facts: Facts) -> ast.expr | None:
+    """The `1 - p` of `1 - p + 1e-8`, in code that is not compiled today."""
+    if not (isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add | ast.Sub)):
+        return None
+    for difference, term in ((node.left, node.right), (node.right, node.left)):
+        if isinstance(difference, ast.BinOp) and isinstance(difference.op, ast.Sub):
+            sizes = [abs(size) for side in (difference.left, difference.right) if (size := syntax.literal(side))]
+            if len(sizes) == 1 and any(0 < abs(small) < _LOST_BELOW * sizes[0] for small in _numbers(term, facts)):
+                scope = facts.scope
+                is_python = facts.value(difference).kind == "number"
+                return None if is_python or scope.is_under_jit or scope.project.has_64_bits(scope) else difference
+    return None
+
+
+def _numbers(node: ast.expr, facts: Facts) -> list[float]:
+    """Those that the project's text shows it to be."""
+    origins = facts.scope.project.origins.of(node, facts.scope.original) if syntax.path_of(node) else ()
+    written = [node, *(one.what for one in origins if isinstance(one.what, ast.expr))]
+    return [number for one in written if (number := syntax.literal(one)) is not None]
 
 
 def _is_rerounded(node: ast.expr, facts: Facts) -> bool:

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import ast
+import itertools
 from collections.abc import Iterable
 from dataclasses import replace
 
 from jaxrewrite.api import Blocked, Scope, Stage, names, syntax
 from jaxrewrite_transforms.shared.jitting import hazards, objects
 from jaxrewrite_transforms.shared.jitting.region import Region
+from jaxrewrite_transforms.shared.jitting.rounding import before_its_epsilon
 from jaxrewrite_transforms.shared.jitting.statics import traced_facts
 
 _MOST_CALLEES = 6
@@ -25,13 +27,16 @@ def made_traceable(region: Region, live: Iterable[str]) -> Region:
     region = replace(region, block=site.lower(region.block, traced_facts(region, arrays), live))
     asked: set[Scope] = set()
     for _ in range(_MOST_CALLEES):
-        callees = (facts.scope.top for _, facts in hazards.long_loops(region))
+        epsilons = (point for point in region.points if before_its_epsilon(*point))
+        callees = (facts.scope.top for _, facts in itertools.chain(hazards.long_loops(region), epsilons))
         callee = next((one for one in callees if one is not region.scope.top and one not in asked), None)
         if callee is None:
             break
         if not callee.project.may_edit(callee.module) or not isinstance(callee.node, ast.FunctionDef):
             raise Blocked(
-                region.block, f"jit would unroll a loop in `{callee.name}`", f"rewrite {callee.module.path} first"
+                region.block,
+                f"`{callee.name}` has to change before jit can go around it",
+                f"rewrite {callee.module.path} first",
             )
         asked.add(callee)
         call = next((node for node in names.walk(region.block) if isinstance(node, ast.Call)), None)

@@ -38,7 +38,10 @@ def in_best_form(
     if loop.has_traced_bounds:
         return _with_traced_bounds(work, inputs, carries, peel)
     # A batched division is compiled with the reciprocal, barrier or not.
-    one_by_one = any(getattr(node, "attr", "") == "optimization_barrier" for node in names.walk(work.body))
+    sums = (node for node in names.walk(work.body) if isinstance(getattr(node, "op", None), ast.Add | ast.Sub))
+    terms = {getattr(term, "func", None) for node in sums for term in names.children(node)}
+    barriers = {node for node in names.walk(work.body) if getattr(node, "attr", "") == "optimization_barrier"}
+    one_by_one = not barriers <= terms
     one_by_one = one_by_one or (not carries and not keys.may_be_batched(loop, work.body))
     mapped = not carries and site.session.form != "scan" and not work.is_in_turn
     if mapped and not one_by_one and not layers and (direct := _on_whole_arrays(work, inputs)):
