@@ -6,30 +6,23 @@ import ast
 from dataclasses import replace
 
 from jaxrewrite.api import (
-    Assumption,
     Block,
     Blocked,
     Facts,
     PassedOver,
     Predicate,
     Rewrite,
-    Role,
     Rule,
     Site,
-    Stage,
     Value,
     assign,
-    define,
     fresh_containers,
     names,
-    obstacles,
-    pack,
     quoted,
-    signature,
     syntax,
     tidy,
 )
-from jaxrewrite_transforms.branches import sinking
+from jaxrewrite_transforms.branches import cond, sinking
 from jaxrewrite_transforms.shared.costs import is_costly
 from jaxrewrite_transforms.shared.lowering.memory import is_copied_at_each_step
 from jaxrewrite_transforms.shared.predication import arm_shapes
@@ -271,16 +264,16 @@ def _best_form(
 ) -> tuple[Block, str]:
     ends = [facts.after(arm) for arm in arms]
     can_cond = all(
-        all(end.is_bound(name) for end in ends) and _same_type(site, *(end.bound[name] for end in ends))
+        all(end.is_bound(name) for end in ends) and cond.takes_both(site, *(end.bound[name] for end in ends))
         for name in outputs
     )
     # Outside jit, each `lax.cond` that Python reaches is compiled afresh.
     can_cond &= (not site.place.in_python_loop or site.scope.is_traced) and NO_COND not in site.place.hints
-    can_cond = can_cond and _survives_staging([*arms[0], *arms[1]], facts)
+    can_cond = can_cond and cond.survives_staging([*arms[0], *arms[1]], facts)
     if any(getattr(node, "attr", "") == "while_loop" for node in names.walk([*arms[0], *arms[1]])):
         if not can_cond:
             raise Blocked(statement, "a loop inside it might not end if it ran where the original skips it")
-        return _cond(site, facts, test, arms, outputs), "cond"
+        return cond.as_cond(site, facts, test, arms, outputs), "cond"
     try:
         with site.tentatively():
             block, gates = predicated(site, facts, test, statement.test, arms, frozenset(outputs))
@@ -306,68 +299,7 @@ def _best_form(
         if not can_cond:
             raise
         site.prefers("where")
-        return _cond(site, facts, test, arms, outputs), "cond"
-
-
-def _survives_staging(block: Block, facts: Facts) -> bool:
-    """Inside `lax.cond`, even `x[0]` of a concrete array is traced, and Python can no longer test it."""
-    indexed = {
-        syntax.path_of(node.value)
-        for node in names.walk(block)
-        if isinstance(node, ast.Subscript) and not syntax.path_of(node)
-    }
-    staged = {
-        name: replace(value, stage=Stage.TRACED)
-        for name, value in facts.bound.items()
-        if name in indexed and value.kind == "unknown" and value.stage == Stage.OPEN
-    }
-    return not staged or all(isinstance(found, Assumption) for found in obstacles(block, facts.binding(staged)))
-
-
-def _same_type(site: Site, left: Value, right: Value) -> bool:
-    """Whether `lax.cond`, which neither broadcasts nor promotes, can be expected to take the two."""
-    if "none" in (left.kind, right.kind) or "str" in (left.kind, right.kind):
-        return False
-    if left.dtype == right.dtype == "bool":
-        return True
-    if any(value.kind == "number" or value.weak for value in (left, right)):
-        return left.rank == right.rank == 0 and left.dtype == right.dtype is not None
-    return None in (left.dtype, right.dtype) or left.dtype == right.dtype
-
-
-def _cond(site: Site, facts: Facts, test: ast.expr, arms: tuple[Block, Block], outputs: list[str]) -> Block:
-    site.mark("recompiles")
-    bodies = [
-        tidy.inline([*(s for s in arm if not isinstance(s, ast.Pass)), ast.Return(pack(outputs))], outputs)
-        for arm in arms
-    ]
-    operands = list(
-        dict.fromkeys(name for body in bodies for name in names.binds(body) if name in names.live_before(body))
-    )
-    block: Block = []
-    functions: list[ast.expr] = []
-    for body, role in zip(bodies, (Role.ARM_IF_TRUE, Role.ARM_IF_FALSE), strict=True):
-        if len(body) == 1 and isinstance(body[0], ast.Return) and body[0].value:
-            functions.append(ast.Lambda(signature(operands), body[0].value))
-        else:
-            functions.append(syntax.load(name := _arm_name(site, role)))
-            block.append(define(name, operands, body))
-    return block + site.code(
-        "outputs = lax.cond(test, functions, operands)",
-        outputs=pack(outputs),
-        test=test,
-        functions=functions,
-        operands=operands,
-    )
-
-
-def _arm_name(site: Site, role: Role) -> str:
-    assert isinstance(site.statement, ast.If)
-    flag = (syntax.path_of(site.statement.test) or "").rpartition(".")[2]
-    word = "when" if role is Role.ARM_IF_TRUE else "unless"
-    if flag and flag not in site.scope.top.original.words and site.place.loops:
-        return site.fresh("iterate", "take_step")
-    return site.fresh(f"{word}_{flag}") if flag.isidentifier() else site.fresh(f"{word}_true", role=role)
+        return cond.as_cond(site, facts, test, arms, outputs), "cond"
 
 
 def _rule(name: str, summary: str, explanation: str, example: str) -> Rule:
