@@ -698,3 +698,23 @@ def test_a_small_term_that_keeps_a_logarithm_finite_survives_the_step(term):
     text = rewritten(lib, "follow(jnp.ones(2))")
     assert "@jax.jit" in text
     assert "optimization_barrier" in text
+
+
+def test_a_list_that_a_step_changes_is_not_passed_under_a_second_name():
+    lib = (
+        f"{MODEL}\ndef advance(m, x, held):\n    m.refill(x)\n    y = jnp.tanh(x + held[0])\n    print(np.asarray(y))\n"
+    )
+    rewritten(lib, "m = Model()\nfor i in range(3):\n    advance(m, jnp.ones(3), m.ws)")
+
+
+def test_what_a_loop_appends_is_kept_if_that_loop_could_move():
+    lib = """
+        def tally(xs):
+            total, seen = 0.0, []
+            print("start")
+            for x in xs:
+                total += jnp.sum(jnp.sin(x))
+                seen.append(x.sum())
+            return total, seen
+        """
+    rewritten(lib, "for _ in range(2):\n    total, seen = tally(jnp.ones((10, 3)))\n    print(float(total), len(seen))")

@@ -71,6 +71,9 @@ def body_of(span: Span, fields: dict[str, str]) -> tuple[Block, Facts, list[ast.
         raise Blocked(last, "a `return`, `break` or `continue` in it cannot move into a jitted function")
     if "super" in names.reads(block):
         raise Blocked(block, "`super()` only works in the method itself")
+    for node in names.walk(block):
+        if (grown := syntax.appended(node)) and grown[0] in span.live and grown[0] in names.live_before(block):
+            raise Blocked(node, f"it appends to `{grown[0]}`, and a jitted function would get a copy of that list")
     stored = [path for path in fields if is_stored(path, block)]
     inside = facts.binding({name: facts.value(pack([path])) for path, name in fields.items()})
     body = syntax.replace(block, lambda node: as_variable(node, fields))
@@ -128,6 +131,7 @@ def finished(region: Region, targets: list[ast.expr], static: Sequence[str] = ()
         raise PassedOver(region.block, "nothing reads what it computes")
     if converted := next(host_results(region.block, region.facts), None):
         raise Blocked(converted, f"{quoted(converted)} is not a JAX array, and jit returns nothing else")
+    _require_no_other_name(region)
     is_ragged = region.is_hot and ragged.meets_many_shapes(region)
     region, padded = ragged.with_padding(region) if is_ragged else (region, ())
     try:
@@ -142,6 +146,19 @@ def finished(region: Region, targets: list[ast.expr], static: Sequence[str] = ()
         raise
     key_order.require_unordered_state(region, targets)
     return Helper(region, needed, targets, padded=padded)
+
+
+def _require_no_other_name(region: Region) -> None:
+    """A list or a dict that is passed twice becomes two, and a change to one would not show in the other."""
+    origins, scope = region.scope.project.origins, region.scope.original
+    for slot in (slot for slot in region.slots if slot.is_set and slot.kind in ("list", "dict")):
+        made = {one.what for one in origins.of(pack([slot.path]), scope)}
+        for name in (name for name in region.inputs if region.paths.get(name) != slot.path):
+            if any(seen.kind == slot.kind for _, seen in region.recorded_parts(name)):
+                own = {one.what for one in origins.of(region.source_of(syntax.load(name)), scope)}
+                if not (made and own and made.isdisjoint(own)):
+                    reason = f"`{name}` may hold the same {slot.kind} as `{slot.path}`, and jit would make two of it"
+                    raise Blocked(region.block, reason, "reach it by one name")
 
 
 def _with_host_arithmetic_outside(region: Region) -> Region:
