@@ -86,7 +86,7 @@ class Model:
 
     @property
     def size(self):
-        return jnp.sum(self.w**2)
+        return jnp.tanh(jnp.sum(self.w**2))
 
     def predict(self, x):
         return jnp.tanh(x * self.w) + self.floor

@@ -718,3 +718,21 @@ def test_what_a_loop_appends_is_kept_if_that_loop_could_move():
             return total, seen
         """
     rewritten(lib, "for _ in range(2):\n    total, seen = tally(jnp.ones((10, 3)))\n    print(float(total), len(seen))")
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ["y = jnp.tanh(x + m.predict(x))", "m.count(x)"],
+        ["y = jnp.tanh(x + m.w)", "m.learn(x)"],
+        ["y = jnp.tanh(x + m.ws[0])", "_ = m.refill(x)"],
+        ["y = jnp.tanh(m.ws[i % 2] * jnp.sin(x + swap(m)))"],
+        ["y = jnp.tanh(x + swap(m)) * jnp.sin(m.ws[i % 2]) + jnp.cos(m.ws[0] + swap(m))"],
+        ["y = jnp.tanh(float(m.t) + x) * jnp.sin(x + swap(m))"],
+    ],
+)
+def test_a_value_is_read_before_the_call_that_changes_it(lines):
+    body = textwrap.indent("\n".join(lines), " " * 4)
+    swap = "def swap(m):\n    print('swap')\n    m.ws.reverse()\n    m.t += 1\n    return 0.5\n"
+    lib = f"{MODEL}\n{swap}\ndef advance(m, i, x):\n{body}\n    print(np.asarray(y))\n"
+    rewritten(lib, "m = Model()\nm.ws[1] = jnp.zeros(3)\nfor i in range(4):\n    advance(m, i, jnp.ones(3))")

@@ -96,7 +96,8 @@ def body_of(span: Span, fields: dict[str, str]) -> tuple[Block, Facts, list[ast.
         if not is_array and facts.scope.project.is_written_in_place(syntax.load(name), facts.scope.original):
             raise Blocked(last, f"`{name}` is another name for what is changed in place, and jit would return a copy")
     plain = [name for name in results if after.value(syntax.load(name)).kind != "dict"]
-    body = tidy.inline([*body, ast.Return(pack(results))], plain if len(results) == 1 else ())
+    # Only the last statement: one after it may call a method that changes what it reads.
+    body[-1:] = tidy.inline([body[-1], ast.Return(pack(results))], plain if len(results) == 1 else ())
     return body, inside, [pack([target]) for target in (*outputs, *stored)]
 
 
