@@ -736,3 +736,29 @@ def test_a_value_is_read_before_the_call_that_changes_it(lines):
     swap = "def swap(m):\n    print('swap')\n    m.ws.reverse()\n    m.t += 1\n    return 0.5\n"
     lib = f"{MODEL}\n{swap}\ndef advance(m, i, x):\n{body}\n    print(np.asarray(y))\n"
     rewritten(lib, "m = Model()\nm.ws[1] = jnp.zeros(3)\nfor i in range(4):\n    advance(m, i, jnp.ones(3))")
+
+
+@pytest.mark.parametrize("extreme", ["max(xs) - min(xs)", "max(jnp.abs(xs))", "min(xs[1:]) + 1"])
+def test_a_builtin_extreme_of_an_array_takes_no_item_on_its_own(extreme):
+    lib = f"def report(xs):\n    print(float({extreme}))\n"
+    main = "for k in (0, 2):\n    report(jnp.array([1.0, 3.0, -2.0, 3.0]).at[k].set(jnp.nan if LATER else 0.5))"
+    assert "jnp.argm" in rewritten(lib, main)
+
+
+def test_numbers_that_only_a_step_reads_move_with_it():
+    lib = """
+        def drag(v):
+            rho = 1.2
+            area = 3
+            shown = 0.5
+            force = rho * area * jnp.sin(v) * shown
+            print(float(force.sum()), shown)
+        """
+    assert "(v, shown):" in rewritten(lib, "for _ in range(3):\n    drag(jnp.ones(3))")
+
+
+@pytest.mark.parametrize(("size", "is_jitted"), [("len(table)", True), ("len(table) + LATER * k", False)])
+def test_a_size_that_each_step_works_out_alike_can_be_static(size, is_jitted):
+    lib = "def filled(n, x):\n    return jnp.sin(jnp.ones(n) * x).sum() + jnp.cos(x)\n"
+    main = f"for k in range(3):\n    table = [1, 2]\n    n = {size}\n    print(float(filled(n, jnp.ones(()))), k)"
+    assert ("static_argnames" in rewritten(lib, main)) == is_jitted

@@ -84,3 +84,11 @@ def test_tied_sizes_move_together_and_never_below_zero():
     ties = Ties({"n": n, "xs.0": n * 2, "out.0": n - 1}, {"n": 100})
     assert ties.towards({"xs.0": 9}).sizes == {"n": 4, "xs.0": 8, "out.0": 3}
     assert ties.towards({"n": 0}) == ties
+
+
+@pytest.mark.parametrize(("value", "agrees"), [("xs * ys", True), ("xs + ys", False)])
+def test_an_array_may_take_the_place_of_a_list_that_a_script_fills(check, value, agrees):
+    above, below = f"{DATA.format(30)}out = []\n", "out = jnp.asarray(out)\n"
+    old = "for i in range(len(xs)):\n    out.append(xs[i] * ys[i])\n"
+    verdict = check(script(above, old + below), script(above, f"if len(xs):\n    out = {value}\n{below}"))
+    assert verdict.agreed == agrees, verdict.reason

@@ -154,12 +154,17 @@ class _Printer:
 
     def block(self, block: Block, indent: str) -> Iterator[str]:
         for position, statement in enumerate(block):
-            number = getattr(statement, "lineno", 0)
-            if position and number - 1 in self.replaced and not self.layout.lines[number - 2].strip():
+            if position and self._opens_a_paragraph(statement):
                 yield "\n"
             yield from self._statement(statement, indent)
         if not block:
             yield f"{indent}pass\n"
+
+    def _opens_a_paragraph(self, statement: ast.stmt) -> bool:
+        """Whether the user left a blank line above it, or above its comments."""
+        above = reversed(range(getattr(statement, "lineno", 0) - 1))
+        lines = (self.layout.lines[index].strip() for index in above)
+        return not next((line for line in lines if not line.startswith("#")), "top of the file")
 
     def _statement(self, statement: ast.stmt, indent: str, word: str = "if") -> Iterator[str]:
         plain = isinstance(statement, ast.If | ast.For | ast.While | ast.FunctionDef | ast.With)

@@ -40,9 +40,9 @@ def splice(old: Block, new: Block, layout: Layout) -> Iterator[Edit]:
     for part in parts:
         if isinstance(part, _Hunk):
             body = render(part.added, part.replaced, part.indent, layout, sorted(part.comments))
-            part = Edit(
-                part.replaced.start, part.replaced.stop, _spaced(body, part.added, part.replaced, part.indent, layout)
-            )
+            start, stop = part.replaced.start, part.replaced.stop
+            was_a_paragraph = not body and _is_blank(start - 1, layout) and _is_blank(stop, layout)
+            part = Edit(start, stop + was_a_paragraph, _spaced(body, part.added, part.replaced, part.indent, layout))
         yield part
 
 
@@ -69,6 +69,10 @@ def _share_out_comments(hunks: list[_Hunk], layout: Layout) -> None:
                 if n >= comment[0] and layout.lines[n - 1].strip() and not _is_comment(n, layout)
             )
             homes.get(next(code, 0), hunk).comments.append(comment)
+
+
+def _is_blank(number: int, layout: Layout) -> bool:
+    return 0 < number <= len(layout.lines) and not layout.lines[number - 1].strip()
 
 
 def _is_comment(number: int, layout: Layout) -> bool:

@@ -56,6 +56,8 @@ class Sides:
         self.old, self.new = self.versions[0], self.versions[-1]
         self.mode, self.fuel = Mode.AS_WRITTEN, 0
         self.flax: Any = None
+        self._results = getattr(load.versions[0].target, "outputs", ())
+        """The variables that a region returns. It may fill such a list, or put another in its place."""
         old, new = (side.version.state() for side in (self.old, self.new))
         self._shared_globals = [name for name in old if name in new and _alike(old[name], new[name])]
         """Those that start out alike. One that a person changed shows in the results, or not at all."""
@@ -120,7 +122,7 @@ class Sides:
             for _ in range(times):
                 view = settle(dict(flatten(call(), "result")))
             for name, value in call.arguments.items():
-                view.update(flatten(value, f"argument {name}"))
+                view.update(() if name in self._results else flatten(value, f"argument {name}"))
             state = side.version.state()
             for name in self._shared_globals:
                 view.update(flatten(state[name], f"global {name}"))

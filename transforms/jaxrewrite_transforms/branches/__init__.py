@@ -2,4 +2,4 @@
 
 from jaxrewrite_transforms.branches import expressions, extrema, if_statement
 
-RULES = (*if_statement.RULES, expressions.RULE, extrema.RULE)
+RULES = (*if_statement.RULES, expressions.RULE, extrema.RULE, extrema.WALK)

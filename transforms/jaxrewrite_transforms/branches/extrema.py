@@ -46,6 +46,19 @@ def rewrite_extremum(site: Site) -> Rewrite | None:
     return None
 
 
+def rewrite_walk(site: Site) -> Rewrite | None:
+    """Outside jit the builtins work, but dispatch a comparison for each item."""
+    for found in occurrences(site) if site.heat.is_measured and not site.wants_tracing else ():
+        call = found.facts.call(found.node) if _is_extremum(found.node) else None
+        if call and call.library == "builtin" and len(call.args) == 1 and not call.node.keywords:
+            value = found.facts.value(call.args[0])
+            if value.kind == "array" and value.traced and not value.host:
+                new = _of_array(found, call.name, call.args[0])
+                message = f"{quoted(found.node)} takes the items of a JAX array one by one"
+                return Rewrite(found.replaced_by(new), message, form="where", gain=3)
+    return None
+
+
 def _is_extremum(node: ast.AST) -> bool:
     return isinstance(node, ast.Call) and getattr(node.func, "id", "") in ("min", "max") and bool(node.args)
 
@@ -103,4 +116,23 @@ RULE = Rule(
     traced_only=True,
     trigger=_is_extremum,
     priority=61,
+)
+WALK = Rule(
+    name="eager-min-max",
+    summary="The builtin `min` or `max` of a JAX array, outside jit, becomes one lookup. The fix takes `--run`.",
+    explanation="The builtins take the items one by one, and each comparison is an operation of JAX. The rewrite keeps"
+    " their result on NaN, and their gradient at a tie. If neither can occur, `x.max()` is shorter.",
+    example="""
+        import jax.numpy as jnp
+
+
+        def span(count):
+            times = jnp.linspace(0.0, 1.0, count) ** 2
+            return max(times) - min(times)
+        """,
+    statements=STATEMENTS,
+    apply=rewrite_walk,
+    trigger=_is_extremum,
+    priority=62,
+    needs="run",
 )

@@ -51,6 +51,18 @@ def runs(
     yield run
 
 
+def take_in_constants(run: Run, needed_later: frozenset[str]) -> None:
+    """A number that is written out before the span, and for it alone, would otherwise become an argument."""
+    taken = []
+    for statement in run.before:
+        name, value = syntax.assigned(statement) or ("", None)
+        others = [other for other in (*run.before, *run.after) if other is not statement]
+        is_private = name not in needed_later | names.mentions(others) | set(names.binds(run.span))
+        if value and syntax.literal(value) is not None and is_private and name in names.reads(run.span):
+            taken.append(statement)
+    run.before, run.span = [statement for statement in run.before if statement not in taken], [*taken, *run.span]
+
+
 def _groups(block: Block, facts: Facts, is_ragged: Callable[[Block], bool]) -> Iterator[Block]:
     """What may join as one. A value of NumPy's or of varying size cannot leave a step, so it takes along its users."""
     yield (group := _with_users(block, facts))

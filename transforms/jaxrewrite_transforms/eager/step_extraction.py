@@ -167,6 +167,7 @@ class Mover:
 
         for run in spans.runs(pieces, start, joins, self.site.heat.meets_new_shapes):
             is_repeated = bool(varying) or self.scope.run.calls > 1 or _has_loop(run.span)
+            spans.take_in_constants(run, span_of(run).live)
             moved, span = run.span, span_of(run)
             if is_repeated and self.site.heat.pays_for_compiling(run.span) and _would_gain(run.span, span.facts):
                 with suppress(Blocked):

@@ -201,7 +201,8 @@ def parameter_for(path: str, span: Span, taken: set[str]) -> str:
     taken = taken | names.mentions(span.block) | scope.locals | scope.module.scope.locals
     if word in taken or keyword.iskeyword(word) or span.facts.qualified(syntax.load(word)):
         prefix = "own" if root == scope.receiver else root if len(words) > 1 else "given"
-        return span.site.fresh(f"{prefix}_{word}")
+        wish = f"{prefix}_{word}"
+        return span.site.fresh(wish) if wish in taken else span.site.parameter(wish)
     return word
 
 

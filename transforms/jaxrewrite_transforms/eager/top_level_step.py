@@ -68,14 +68,19 @@ def written(helper: Helper, what: str, padding: str) -> tuple[Block, Block]:
     if scope.owner and _has_namesakes(scope.original, scope.owner):
         stem = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", scope.owner.name).lower().strip("_") + f"_{stem}"
     what = "padded" if helper.padded else what
-    results = [re.findall(r"\w+", syntax.text(target))[-1].strip("_") for target in helper.targets]
-    [*_, last] = helper.region.block
+    first, last = helper.region.block[0], helper.region.block[-1]
+    subjects = helper.targets or [node for node in names.walk([last, first]) if _says_what_it_does(node)]
+    results = [re.findall(r"\w+", syntax.text(subject))[-1].strip("_") for subject in subjects]
     called = syntax.path_of(getattr(getattr(last, "value", last), "func", last))
     what = called if called in helper.static and len(helper.region.block) == 1 else what
     words = (what, *(word for word in results if word in helper.region.scope.top.words), "result")
     name = helper.region.site.fresh(*(f"_{stem}_{word}" if scope.parent else f"compiled_{word}" for word in words))
     definition = passing.definition(name, *[syntax.load("staticmethod")] * bool(scope.owner))
     return [definition], passing.calling(f"{scope.receiver}.{name}" if scope.owner else name)
+
+
+def _says_what_it_does(node: ast.AST) -> bool:
+    return isinstance(node, ast.Name | ast.Attribute) and syntax.root_of(node) not in ("jax", "jnp", "np")
 
 
 def _has_namesakes(method: Scope, cls: ast.ClassDef) -> bool:

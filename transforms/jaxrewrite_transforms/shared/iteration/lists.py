@@ -99,7 +99,8 @@ def uses_of(site: Site, name: str) -> ListUses:
 def require_private(site: Site, name: str) -> None:
     """Raise `Blocked` unless the function has made the list itself, and nothing else holds it yet."""
     line = syntax.line_of(site.statement)
-    earlier = [node for node in site.scope.own_nodes if getattr(node, "lineno", line) < line]
+    since = _last_made(name, site.scope.body, line)
+    earlier = [node for node in site.scope.own_nodes if since <= getattr(node, "lineno", line) < line]
     for node in earlier:
         made = dict(syntax.definitions_in(node)).get(name) if isinstance(node, ast.stmt) else None
         shared = made is not None and not isinstance(made, ast.List | ast.ListComp | ast.BinOp | ast.Call)
@@ -107,6 +108,19 @@ def require_private(site: Site, name: str) -> None:
         held = holds and any(syntax.path_of(part) == name and _is_read(part) for part in names.children(node))
         if shared or held or (isinstance(made, ast.Call) and isinstance(made.func, ast.Attribute) and made.args):
             raise Blocked(node, f"something else may hold the list `{name}`", "build a new list, and stack it")
+
+
+def _last_made(name: str, block: Block, line: int) -> int:
+    """Where the list is last made anew, of the places that every way to a line passes. Else 0."""
+    found = 0
+    for statement in (statement for statement in block if 0 < syntax.line_of(statement) < line):
+        target, value = syntax.assigned(statement) or ("", None)
+        found = statement.lineno if target == name and isinstance(value, ast.List | ast.ListComp) else found
+        around = (
+            b for b in syntax.blocks_of(statement) if b and syntax.line_of(b[0]) <= line <= (b[-1].end_lineno or 0)
+        )
+        found = max([found, *(_last_made(name, inner, line) for inner in around)])
+    return found
 
 
 def _is_read(node: ast.AST) -> bool:

@@ -218,10 +218,25 @@ def _changing_sources(region: Region, name: str) -> Iterator[str]:
         values = [seen.scalar for path, seen in scope.run.passed(source) if path == source]
         if scope.run.eager_calls > len(values) == len(set(values)) >= 3:
             yield source
+        is_steady = len(values) > 1 and len(set(values)) == 1
         for call, facts in scope.calls:
             argument = (scope.arguments(call) or {}).get(source)
-            if argument and not varying_around(call, facts.scope).isdisjoint(value_paths(argument, facts)):
+            varying = (_following_the_steps if is_steady else varying_around)(call, facts.scope)
+            if argument and not varying.isdisjoint(value_paths(argument, facts)):
                 yield source
+
+
+def _following_the_steps(call: ast.Call, caller: Scope) -> set[str]:
+    """As `varying_around`, without what each step only works out again from what the loops leave alone."""
+    found, loops = varying_around(call, caller), list(caller.project.places(caller).above(call))
+    outermost = [loop for loop in loops if isinstance(loop, ast.For | ast.While)][-1:]
+    for statement in (statement for loop in outermost for statement in loop.body):
+        others = [other for other in names.walk(outermost) if isinstance(other, ast.Name)]
+        name, value = syntax.assigned(statement) or ("", None)
+        is_set_once = sum(other.id == name and isinstance(other.ctx, ast.Store) for other in others) == 1
+        if value and is_set_once and found.isdisjoint(names.reads(value)):
+            found.discard(name)
+    return found
 
 
 def is_called_in_a_loop(scope: Scope) -> bool:
