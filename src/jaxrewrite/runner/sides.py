@@ -119,10 +119,13 @@ class Sides:
         """Everything that a caller can see: results, arguments, globals and output."""
         with running(side.version) as output:
             call = Call(side.version, side.function, case, leaves)
-            for _ in range(times):
+            for turn in range(times):
+                if turn and any(isinstance(call.arguments.get(name), list) for name in self._results):
+                    call = Call(side.version, side.function, case, leaves)
                 view = settle(dict(flatten(call(), "result")))
             for name, value in call.arguments.items():
-                view.update(() if name in self._results else flatten(value, f"argument {name}"))
+                is_a_result = name in self._results and isinstance(value, list)
+                view.update(() if is_a_result else flatten(value, f"argument {name}"))
             state = side.version.state()
             for name in self._shared_globals:
                 view.update(flatten(state[name], f"global {name}"))

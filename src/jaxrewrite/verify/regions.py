@@ -6,7 +6,7 @@ import ast
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from jaxrewrite.analysis import names
+from jaxrewrite.analysis import names, syntax
 from jaxrewrite.analysis.parsing import module_tree
 from jaxrewrite.runner.messages import Region
 from jaxrewrite.runner.toplevel import Definition, free_in
@@ -64,15 +64,17 @@ class Regions:
             elif self._has_work(old[i:j], place):
                 yield from self._split(old[i:j], new[k:m], replace(place, live=live))
             else:
-                while (
-                    place.widen
-                    and i
-                    and k
-                    and not self._has_work(old[i - 1 : i], place)
-                    and ast.dump(old[i - 1]) == ast.dump(new[k - 1])
-                ):
+                while place.widen and i and k and self._is_shared_and_harmless(old[i - 1 : i], new[k - 1 : k], place):
                     i, k = i - 1, k - 1
+                # A list that has become an array is compared once the code after it has made an array of both.
+                lists = _appended_to(old[i:j]).intersection(names.binds(new[k:m]))
+                while lists & live and self._is_shared_and_harmless(old[j : j + 1], new[m : m + 1], place):
+                    lists, j, m = lists.difference(names.binds(old[j])), j + 1, m + 1
+                    live = names.live_before(new[m:], place.live)
                 yield self._subject(old[i:j], new[k:m], replace(place, live=live))
+
+    def _is_shared_and_harmless(self, old: Block, new: Block, place: _Place) -> bool:
+        return bool(old and new) and not self._has_work(old, place) and ast.dump(old[0]) == ast.dump(new[0])
 
     def _split(self, old: Block, new: Block, place: _Place) -> Iterator[Subject]:
         """Changed statements with real work in them: go into those that have a counterpart."""
@@ -115,6 +117,10 @@ class Regions:
             if isinstance(node, ast.arg | ast.Name | ast.FunctionDef) and node.lineno < start.lineno:
                 found.update([node.arg] if isinstance(node, ast.arg) else names.binds(node))
         return frozenset(found)
+
+
+def _appended_to(block: Block) -> set[str]:
+    return {grown[0] for node in names.walk(block) if (grown := syntax.appended(node))}
 
 
 def _final(block: Block) -> set[str]:
