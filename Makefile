@@ -5,15 +5,16 @@ BIN := $(abspath $(VENV))/bin
 export PATH := $(BIN):$(PATH)
 SOURCES := src transforms tests benchmarks examples
 
-.PHONY: help demo test lint test-slow test-gpu bench fuzz dev
+.PHONY: help demo test lint test-slow test-oldest test-gpu bench fuzz dev
 
 help:
-	@echo "make demo       take one example from a traceback to running, and speed up another"
-	@echo "make test       ruff, black, mypy, import-linter and pytest"
-	@echo "make test-slow  the tests that take minutes or download packages"
-	@echo "make test-gpu   all that needs a GPU: its tests, the fixtures on it, and the benchmark"
-	@echo "make bench      speed beside hand-written JAX and Numba"
-	@echo "make fuzz       hunt for wrong rewrites in generated functions and programs"
+	@echo "make demo         take one example from a traceback to running, and speed up another"
+	@echo "make test         ruff, black, mypy, import-linter and pytest"
+	@echo "make test-slow    the tests that take minutes or download packages"
+	@echo "make test-oldest  the tests on the lowest version of each dependency"
+	@echo "make test-gpu     all that needs a GPU: its tests, the fixtures on it, and the benchmark"
+	@echo "make bench        speed beside hand-written JAX and Numba"
+	@echo "make fuzz         hunt for wrong rewrites in generated functions and programs"
 
 demo: $(VENV)/.installed
 	rm -rf build/demo && mkdir -p build && cp -r examples/tariff build/demo
@@ -32,6 +33,13 @@ lint: dev
 
 test-slow: dev
 	"$(BIN)/python" -m pytest -n 2 -m slow $(ARGS)
+
+# Newer releases of Flax and NumPyro need a newer JAX.
+test-oldest:
+	$(PYTHON) -m venv "$(VENV)/oldest"
+	"$(VENV)/oldest/bin/python" -m pip install --quiet --disable-pip-version-check -e ".[dev]" flax==0.10.6 numpyro==0.18.0 \
+		$$(sed -n '/^dependencies/,/^]/s/ *"\(.*\)>=\(.*\)",/\1==\2/p' pyproject.toml)
+	PATH="$(abspath $(VENV))/oldest/bin:$$PATH" python -m pytest -n 2 -m "not slow" $(ARGS)
 
 test-gpu: dev $(VENV)/.installed-bench
 	"$(BIN)/python" -m pip install --quiet --disable-pip-version-check "jax[$(CUDA)]==$$("$(BIN)/python" -c 'import jax; print(jax.__version__)')"

@@ -36,9 +36,9 @@ from jaxrewrite.project.modules import Module
 from jaxrewrite.project.results import result_uses
 from jaxrewrite.project.roots import Root
 from jaxrewrite.project.statics import needs_of
-from jaxrewrite.rewriting.rule import Rewrite, Rule
+from jaxrewrite.rewriting.rule import Rule
 from jaxrewrite.rewriting.session import Compiled, Cost, Demand, Restaged, Role
-from jaxrewrite.rewriting.site import Site
+from jaxrewrite.rewriting.site import Rewrite, Site
 
 __all__ = [
     "ARRAY_ATTRIBUTES",

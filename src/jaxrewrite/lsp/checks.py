@@ -8,20 +8,18 @@ import json
 import pickle
 import sys
 import uuid
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from lsprotocol import types
 from pygls.exceptions import JsonRpcException
 
 from jaxrewrite.lsp.analysis import Question
+from jaxrewrite.lsp.config import Config
+from jaxrewrite.lsp.connection import Connection, as_text
 from jaxrewrite.lsp.job import Job, Report
 from jaxrewrite.lsp.snapshots import Snapshot, path_of
 from jaxrewrite.model import Edit
-
-if TYPE_CHECKING:
-    from jaxrewrite.lsp.server import Server
 
 _Progress = Callable[[str, int, int], None]
 # -P keeps the working directory, which may be the user's project, off the child's import path.
@@ -34,8 +32,8 @@ _MOST_SHOWN = 3
 class Checks:
     """At most one runs for each buffer."""
 
-    def __init__(self, server: Server) -> None:
-        self._server = server
+    def __init__(self, server: Connection, config_of: Callable[[str], Awaitable[Config | None]]) -> None:
+        self._server, self._config_of = server, config_of
         self._running: dict[str, asyncio.Task[None]] = {}
 
     def start(self, uri: str, question: Question) -> None:
@@ -57,7 +55,7 @@ class Checks:
                 task.cancel()
 
     async def _check(self, snapshot: Snapshot, question: Question) -> None:
-        config = await self._server.config(snapshot.uri)
+        config = await self._config_of(snapshot.uri)
         if config is None or config.excluded:
             why = "this file is excluded" if config else "the project's settings are wrong"
             self._server.say(f"nothing was checked: {why}", types.MessageType.Warning)
@@ -120,11 +118,6 @@ class Checks:
         else:
             cause = f": {answer.failure_reason}" if answer.failure_reason else ""
             server.say(f"the rewrite agreed, but the editor did not apply it{cause}", warning)
-
-
-def as_text(message: str) -> str:
-    """VS Code turns `[label](target)` in a notification into a link, even to a command."""
-    return message.replace("](", "] (")
 
 
 def _first_few(summaries: list[str]) -> str:

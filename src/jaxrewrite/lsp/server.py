@@ -6,7 +6,7 @@ import asyncio
 import gc
 import logging
 import re
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
@@ -15,15 +15,14 @@ from typing import Any, TypeVar
 
 from lsprotocol import types
 from pygls.exceptions import JsonRpcContentModified, JsonRpcException, JsonRpcInvalidParams
-from pygls.lsp.server import LanguageServer
 
-import jaxrewrite
 from jaxrewrite.lsp.actions import CHECK_COMMAND, EXPLAIN_COMMAND, KINDS, OUT_OF_DATE, Menu
 from jaxrewrite.lsp.analysis import Analysis, Question, View
 from jaxrewrite.lsp.buffers import Buffers
-from jaxrewrite.lsp.checks import Checks, as_text
+from jaxrewrite.lsp.checks import Checks
 from jaxrewrite.lsp.client import Client
 from jaxrewrite.lsp.config import SECTION, Config, Preferences, configure
+from jaxrewrite.lsp.connection import Connection
 from jaxrewrite.lsp.hover import hover
 from jaxrewrite.lsp.snapshots import Snapshot, path_of
 from jaxrewrite.lsp.spanning import CannotApply
@@ -48,21 +47,15 @@ class _Open:
     published: dict[str, list[types.Diagnostic]] = field(default_factory=dict)
 
 
-class Server(LanguageServer):
+class Server(Connection):
     def __init__(self) -> None:
-        cells = types.NotebookDocumentFilterWithNotebook("*", cells=[types.NotebookCellLanguage("python")])
-        sync = types.NotebookDocumentSyncOptions([cells])
-        super().__init__("jaxrewrite", jaxrewrite.__version__, notebook_document_sync=sync)
-        self.buffers = Buffers(None)
-        self.client = Client()
-        self._checks = Checks(self)
+        super().__init__()
+        self._checks = Checks(self, self.config)
         self._engine = ThreadPoolExecutor(1)
         self._open: dict[str, _Open] = {}
-        self._tasks: set[asyncio.Task[Any]] = set()
         self._initial_settings: object = None
         self._pushed_settings: object = None
         self._preferences: dict[str | None, asyncio.Task[Preferences]] = {}
-        self._complaints: set[str] = set()
         self._register()
         logging.getLogger("pygls.protocol.json_rpc").addFilter(_is_a_fault)
 
@@ -108,27 +101,6 @@ class Server(LanguageServer):
         @self.command(CANCEL_COMMAND)
         def cancel(*_: Any) -> None:
             self._checks.cancel()
-
-    def say(self, message: str, level: types.MessageType = types.MessageType.Info) -> None:
-        self.window_show_message(types.ShowMessageParams(level, f"jaxrewrite: {as_text(message)}"))
-
-    def _complain(self, message: str) -> None:
-        """Once, not at every keystroke."""
-        if message not in self._complaints:
-            self._complaints.add(message)
-            self.say(message, types.MessageType.Error)
-
-    def spawn(self, work: Coroutine[Any, Any, _T]) -> asyncio.Task[_T]:
-        def finished(task: asyncio.Task[_T]) -> None:
-            self._tasks.discard(task)
-            if not task.cancelled() and (error := task.exception()):
-                _log.error("internal error", exc_info=error)
-                self._complain(f"internal error ({type(error).__name__}); the server's log has the details")
-
-        task = asyncio.create_task(work)
-        task.add_done_callback(finished)
-        self._tasks.add(task)
-        return task
 
     # Start and end
 

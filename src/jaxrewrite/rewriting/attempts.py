@@ -18,9 +18,8 @@ from jaxrewrite.emit.templates import expand
 from jaxrewrite.model import INTERNAL_ERROR, Edit, Import, Refusal
 from jaxrewrite.project.modules import Module
 from jaxrewrite.project.results import Conversion
-from jaxrewrite.rewriting import composition
 from jaxrewrite.rewriting.assertions import with_assertions
-from jaxrewrite.rewriting.composition import port_function, rewrite_block, rewrite_function
+from jaxrewrite.rewriting.composition import Composition
 from jaxrewrite.rewriting.conversions import converted
 from jaxrewrite.rewriting.finish.passes import simplified
 from jaxrewrite.rewriting.session import Demand, Mark, Restaged, Session
@@ -108,12 +107,11 @@ def attempt(
         return is_skipped or home.directives.silence(statement, rule)
 
     def start(*, may_recompile: bool = True) -> Session:
-        return Session(
-            composition, scope, file.options_for(scope), file.rules, is_silenced, form, triggers, may_recompile
-        )
+        return Session(scope, file.options_for(scope), is_silenced, form, triggers, may_recompile)
 
     def run(session: Session) -> Attempt:
-        return Attempt(workspace, file, session, old, _rewritten(session, demanded, converted(scope.body, conversions)))
+        new = _rewritten(Composition(file.rules), session, demanded, converted(scope.body, conversions))
+        return Attempt(workspace, file, session, old, new)
 
     old = _statements(scope, scope.body)
     try:
@@ -171,7 +169,7 @@ def tidied(done: Attempt, *, only_names: bool = False) -> Attempt:
 
 def converting(workspace: Workspace, file: File, scope: Scope, conversions: Collection[Conversion]) -> Attempt:
     """A caller with its conversions, and nothing else changed."""
-    session = Session(composition, scope, file.options, (), lambda *_: True)
+    session = Session(scope, file.options, lambda *_: True)
     new = _statements(scope, converted(scope.body, conversions))
     return Attempt(workspace, file, session, _statements(scope, scope.body), new, only_converts=True)
 
@@ -215,20 +213,20 @@ def _nesting(block: Block) -> int:
     return max(depths)
 
 
-def _rewritten(session: Session, demanded: Mapping[str, Value] | None, body: Block) -> Block:
+def _rewritten(composition: Composition, session: Session, demanded: Mapping[str, Value] | None, body: Block) -> Block:
     function = session.scope.node
     if session.options.port and isinstance(function, ast.FunctionDef):
         session.demanded = frozenset(demanded or ())
-        if ported := port_function(session):
+        if ported := composition.port_function(session):
             return ported
-    body = rewrite_function(session, demanded, body)
+    body = composition.rewrite_function(session, demanded, body)
     if not isinstance(function, ast.FunctionDef):
         return _statements(session.scope, body)
     # Rules for a whole function, such as adding `jit`, see it after the rules for its statements.
     function = changed(function, body=body)
     top = session.scope.module.scope
     top.adopt(function, session.scope)
-    return rewrite_block(session, [function], top.entry(), Place(falls_through=False))
+    return composition.rewrite_block(session, [function], top.entry(), Place(falls_through=False))
 
 
 def edits_of(done: Attempt) -> tuple[list[Edit], list[Import]]:

@@ -21,9 +21,8 @@ from jaxrewrite.emit.templates import assign, call
 from jaxrewrite.project.destinations import Held
 from jaxrewrite.project.results import consequences, reads_of, returned_scalars
 from jaxrewrite.rewriting import assertions
-from jaxrewrite.rewriting.rule import Rewrite
 from jaxrewrite.rewriting.session import Cost, Entry, Session, Settled
-from jaxrewrite.rewriting.site import Site
+from jaxrewrite.rewriting.site import Rewrite, Site
 
 MAX_EFFORT = 600
 INTROSPECTION = frozenset({"locals", "eval", "exec", "vars"})

@@ -1,28 +1,12 @@
-"""What a rule is, and what it returns."""
+"""What a rule is."""
 
 from __future__ import annotations
 
 import ast
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
-from jaxrewrite.analysis.syntax import Block
-
-if TYPE_CHECKING:
-    from jaxrewrite.rewriting.site import Site
-
-
-@dataclass(frozen=True)
-class Rewrite:
-    block: Block
-    """The whole block that the site is in, as it should be. Statements that stay must be the same objects."""
-    message: str
-    """What is wrong with the code as it is, and what becomes of it. Empty if it only completes another site's fix."""
-    rule: str = ""
-    """Needed only where several rules share one function."""
-    form: str = ""
-    gain: float = 1.0
+from jaxrewrite.rewriting.site import Rewrite, Site
 
 
 @dataclass(frozen=True, kw_only=True)

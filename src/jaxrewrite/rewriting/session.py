@@ -6,14 +6,12 @@ import ast
 import builtins
 import copy
 import keyword
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from itertools import count
-from typing import TYPE_CHECKING, Protocol
 
-from jaxrewrite.analysis.facts import Facts
 from jaxrewrite.analysis.names import mentions
 from jaxrewrite.analysis.scope import Scope
 from jaxrewrite.analysis.syntax import Block
@@ -23,10 +21,6 @@ from jaxrewrite.emit.aliases import Aliases
 from jaxrewrite.model import Finding, Options, Refusal
 from jaxrewrite.project.results import Conversion
 from jaxrewrite.project.roots import Root
-from jaxrewrite.rewriting.rule import Rewrite, Rule
-
-if TYPE_CHECKING:
-    from jaxrewrite.rewriting.site import Place, Site
 
 
 @dataclass(frozen=True)
@@ -107,24 +101,10 @@ class Name:
 Entry = Assumption | Note | Cost | Mark | Demand | Compiled | Conversion | Restaged | Settled | Name
 
 
-class Driver(Protocol):
-    """How a rule calls back into the composition of all rules."""
-
-    def require(self, site: Site) -> Rewrite: ...
-
-    def lower(self, session: Session, block: Block, facts: Facts, place: Place) -> Block: ...
-
-    def demand(self, session: Session, callee: Scope, given: Mapping[str, Value], call: ast.Call) -> None: ...
-
-    def whole_function(self, session: Session) -> Site: ...
-
-
 @dataclass
 class Session:
-    driver: Driver
     scope: Scope
     options: Options
-    rules: Sequence[Rule]
     is_silenced: Callable[[Scope, ast.stmt, str], bool]
     """Whether a statement of a function must be left alone by a rule."""
     form: str = ""
@@ -151,8 +131,8 @@ class Session:
         self._taken: set[str] | None = None
 
     def for_function(self, scope: Scope) -> Session:
-        """A new one, with the same rules and choices."""
-        return Session(self.driver, scope, self.options, self.rules, self.is_silenced, self.form)
+        """A new one, with the same choices."""
+        return Session(scope, self.options, self.is_silenced, self.form)
 
     def silenced(self, statement: ast.stmt, rule: str) -> bool:
         return self.is_silenced(self.scope, statement, rule)

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Protocol
 
 from jaxrewrite.analysis.effects import effects
 from jaxrewrite.analysis.facts import Facts
@@ -25,7 +26,6 @@ from jaxrewrite.emit.templates import Part, expand
 from jaxrewrite.model import Finding, Options, Seen, TrialTrace
 from jaxrewrite.project.hot_spots import Heat
 from jaxrewrite.rewriting import assertions
-from jaxrewrite.rewriting.rule import Rewrite
 from jaxrewrite.rewriting.session import Compiled, Cost, Demand, Mark, Note, Role, Session, Settled
 
 
@@ -57,7 +57,34 @@ class Place:
 
 
 @dataclass(frozen=True)
+class Rewrite:
+    block: Block
+    """The whole block that the site is in, as it should be. Statements that stay must be the same objects."""
+    message: str
+    """What is wrong with the code as it is, and what becomes of it. Empty if it only completes another site's fix."""
+    rule: str = ""
+    """Needed only where several rules share one function."""
+    form: str = ""
+    gain: float = 1.0
+
+
+class Driver(Protocol):
+    """How a rule calls back into the composition of all rules."""
+
+    def require(self, site: Site) -> Rewrite: ...
+
+    def lower(self, session: Session, block: Block, facts: Facts, place: Place) -> Block: ...
+
+    def demand(self, session: Session, callee: Scope, given: Mapping[str, Value], call: ast.Call) -> None: ...
+
+    def whole_function(self, session: Session) -> Site: ...
+
+    def is_turned_off(self, site: Site, nodes: Iterable[ast.AST]) -> bool: ...
+
+
+@dataclass(frozen=True)
 class Site:
+    driver: Driver
     session: Session
     block: Block
     index: int
@@ -179,11 +206,11 @@ class Site:
         """The site of a top-level function, in a session of its own whose results are thrown away."""
         session = self.session.for_function(function)
         session.demanded = frozenset(demanded)
-        return self.session.driver.whole_function(session)
+        return self.driver.whole_function(session)
 
     def delegate(self, block: Block, statement: ast.stmt) -> Rewrite:
         """Have the rules rewrite a statement of another version of this block. Raises `Blocked` if none does."""
-        return self.session.driver.require(self.moved(block, statement))
+        return self.driver.require(self.moved(block, statement))
 
     def lower(self, block: Block, facts: Facts, live: Iterable[str], varying: Iterable[str] | None = None) -> Block:
         """Rewrite a block so that it can be traced. Raises `Blocked` if that cannot be done.
@@ -191,11 +218,11 @@ class Site:
         For the body of a loop, `varying` names what differs from step to step.
         """
         self.session.ledger += [Compiled(tuple(block))] if varying is not None else []
-        return self.session.driver.lower(self.session, block, facts, self.inside(block, facts, live, varying).place)
+        return self.driver.lower(self.session, block, facts, self.inside(block, facts, live, varying).place)
 
     def demand(self, callee: Scope, given: Mapping[str, Value], call: ast.Call) -> None:
         """Have a callee's loops and branches rewritten too. Raises `Blocked` if it cannot then be traced."""
-        self.session.driver.demand(self.session, callee, given, call)
+        self.driver.demand(self.session, callee, given, call)
 
     @property
     def demanded_bodies(self) -> dict[Scope, Block]:
@@ -213,7 +240,7 @@ class Site:
         place = replace(place, required=True, is_lowered=True)
         if varying is not None:
             place = replace(place, loops=place.loops + 1, varying=frozenset(varying), outer=place.outer | place.varying)
-        return Site(self.session, block, 0, facts, place)
+        return Site(self.driver, self.session, block, 0, facts, place)
 
     def definition(self, name: str) -> tuple[ast.stmt, ast.expr] | None:
         """The earlier statement of this block that gave a name its value, if nothing has used the name since."""

@@ -14,24 +14,13 @@ def report(site: Site) -> Rewrite | None:
     is_reported = any(remark.line == site.statement.lineno for remark in site.session.remarks)
     if (
         not is_reported
-        and not _is_ignored(site, own)
+        and not site.driver.is_turned_off(site, own)
         and (found := next((one for one in site.blockers if one.node in own), None))
     ):
         site.remark(
             RULE.name, "; ".join(filter(None, (f"{found.reason}, so this fails under jit", found.advice))), gain=3
         )
     return None
-
-
-def _is_ignored(site: Site, nodes: set[ast.AST]) -> bool:
-    """Whether the user has turned off a rule that is about this statement."""
-    session, statement = site.session, site.statement
-    off = (
-        rule
-        for rule in session.rules
-        if rule.name.startswith(site.options.ignore) or session.silenced(statement, rule.name)
-    )
-    return any(isinstance(statement, rule.statements) and any(map(rule.trigger, nodes)) for rule in off)
 
 
 RULE = Rule(

@@ -6,6 +6,7 @@ import ast
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import TypeGuard
 
 from jaxrewrite.api import Block, Blocked, Facts, Scope, names, pack, quoted, syntax
 from jaxrewrite_transforms.eager.rebuilt_objects import Rebuilt, is_plain_object, rebuilt_for
@@ -69,7 +70,7 @@ def written(helper: Helper, what: str, padding: str) -> tuple[Block, Block]:
         stem = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", scope.owner.name).lower().strip("_") + f"_{stem}"
     what = "padded" if helper.padded else what
     first, last = helper.region.block[0], helper.region.block[-1]
-    subjects = helper.targets or [node for node in names.walk([last, first]) if _says_what_it_does(node)]
+    subjects = [*helper.targets] or [*filter(_says_what_it_does, names.walk([last, first]))]
     results = [re.findall(r"\w+", syntax.text(subject))[-1].strip("_") for subject in subjects]
     called = syntax.path_of(getattr(getattr(last, "value", last), "func", last))
     what = called if called in helper.static and len(helper.region.block) == 1 else what
@@ -79,7 +80,7 @@ def written(helper: Helper, what: str, padding: str) -> tuple[Block, Block]:
     return [definition], passing.calling(f"{scope.receiver}.{name}" if scope.owner else name)
 
 
-def _says_what_it_does(node: ast.AST) -> bool:
+def _says_what_it_does(node: ast.AST) -> TypeGuard[ast.expr]:
     return isinstance(node, ast.Name | ast.Attribute) and syntax.root_of(node) not in ("jax", "jnp", "np")
 
 

@@ -10,7 +10,7 @@ from jaxrewrite.analysis.call_results import handed
 from jaxrewrite.analysis.facts import Facts
 from jaxrewrite.analysis.names import live_before, reads, walk
 from jaxrewrite.analysis.syntax import BLOCK_FIELDS, Block, changed, is_generated, path_of
-from jaxrewrite.rewriting.composition import place_of
+from jaxrewrite.rewriting.composition import Composition, place_of
 from jaxrewrite.rewriting.finish import coercions, guards, spelling, stores
 from jaxrewrite.rewriting.finish.context import Context
 from jaxrewrite.rewriting.finish.naming import named
@@ -53,7 +53,7 @@ def _block(context: Context, block: Block, facts: Facts, place: Place) -> Block:
     is_of_definitions = facts.scope.parent is None and context.function.parent is not None
     position = 0
     while position < len(block):
-        site = Site(context.session, block, position, facts, place)
+        site = Site(Composition(rules=()), context.session, block, position, facts, place)
         site = replace(site, block=site.replacing([_inside(context, site)]))
         results = (step(context, site) for step in (() if is_of_definitions else _STEPS))
         new = next((result for result in results if result is not None), None)
