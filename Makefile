@@ -37,7 +37,7 @@ test-slow: dev
 # Newer releases of Flax and NumPyro need a newer JAX.
 test-oldest:
 	$(PYTHON) -m venv "$(VENV)/oldest"
-	"$(VENV)/oldest/bin/python" -m pip install --quiet --disable-pip-version-check -e ".[dev]" flax==0.10.6 numpyro==0.18.0 \
+	"$(VENV)/oldest/bin/python" -m pip install --quiet --disable-pip-version-check -e ".[test]" flax==0.10.6 numpyro==0.18.0 \
 		$$(sed -n '/^dependencies/,/^]/s/ *"\(.*\)>=\(.*\)",/\1==\2/p' pyproject.toml)
 	PATH="$(abspath $(VENV))/oldest/bin:$$PATH" python -m pytest -n 2 -m "not slow" $(ARGS)
 
