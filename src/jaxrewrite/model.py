@@ -315,6 +315,8 @@ class Observed:
     """Its `jax_enable_x64`."""
     platform: str = ""
     """Where its arrays were: `cpu`, `gpu` or the like."""
+    has_numpy_1: bool = False
+    """Whether it ran with a NumPy before 2.0, in which a Python number widens a scalar of 32 bits."""
     before: Mapping[int, tuple[Sample, ...]] = field(default_factory=dict)
     """By the line of a statement, what the rest of its block uses."""
     bound: Mapping[int, tuple[Sample, ...]] = field(default_factory=dict)

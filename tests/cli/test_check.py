@@ -174,8 +174,8 @@ def test_a_function_defined_in_one_arm_is_analysed(run):
 def test_a_fault_in_one_function_is_told_and_costs_only_that(run, monkeypatch):
     rewritten = attempts._rewritten
 
-    def failing(session, *rest):
-        return {}["lost"] if session.scope.name == "second" else rewritten(session, *rest)
+    def failing(rules, session, *rest):
+        return {}["lost"] if session.scope.name == "second" else rewritten(rules, session, *rest)
 
     monkeypatch.delenv("JAXREWRITE_DEBUG", raising=False)
     monkeypatch.setattr(attempts, "_rewritten", failing)

@@ -165,6 +165,7 @@ print(walk(jnp.ones(2)))
 """
 
 
+@pytest.mark.skipif(jax.__version__ == "0.6.0", reason="its events do not name what is compiled")
 def test_a_costly_loop_that_cannot_be_rewritten_is_never_passed_over(run):
     lay_out({"main.py": GROWING})
     done = run("migrate", "--run", "python main.py")

@@ -113,7 +113,7 @@ def every_cause(tmp_path_factory):
     ("name", "kind"),
     [
         ("first", "first use"),
-        ("wait", "compiled"),
+        pytest.param("wait", "compiled", marks=needs_names),
         ("transfer", "transfer"),
         ("library", "other"),
         pytest.param("partial", "compile", marks=needs_names),

@@ -98,6 +98,8 @@ def test_the_general_form_keeps_the_gradient_of_a_share_of_nothing():
     ("steps", "neighbour", "length"), [("reversed(range(n))", "i + 1", 3), ("range(n)", "i - 1", 1)]
 )
 def test_a_neighbour_past_the_end_may_be_the_row_just_written(steps, neighbour, length):
+    if length > 1 and not jax.grad(lambda x: x[1])(jnp.ones(1)).any():
+        pytest.skip("this JAX gives a read past the end a gradient only under jit")
     source = (
         "import jax.numpy as jnp\n\n\ndef f(x):\n    n = len(x)\n    out, total = jnp.zeros(n), 0.0\n"
         f"    for i in {steps}:\n        out = out.at[i].set(x[i])\n        total += out[{neighbour}]\n"

@@ -22,6 +22,7 @@ class Run:
         self.calls = self.eager_calls + self.traced_calls
         """Outside jit, one that gets tracers still runs one operation at a time, as under `grad`."""
         self.is_on_cpu = self._observed.platform in ("", "cpu")
+        self.has_numpy_1 = self._observed.has_numpy_1
         self.default_keys, self.x64 = self._observed.default_keys, self._observed.x64
         self.can_trace = self._observed.tracer is not None
 

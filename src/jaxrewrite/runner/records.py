@@ -105,6 +105,7 @@ class Records:
         if settings != self.settings:
             self.settings = settings
             self.write("settings", settings)
+            self.write("numpy", getattr(sys.modules.get("numpy"), "__version__", ""))
         return settings
 
     def store(self, value: Value) -> object:

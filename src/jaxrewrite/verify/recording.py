@@ -88,7 +88,7 @@ class Recording:
         # A kernel runs each cell under a file name of its own, so no time is laid to a notebook's lines.
         unmeasured = Costs(self.ledger.in_jax) if self.ledger.cpu_seconds and not _is_notebook(real) else None
         return {
-            name: seen.observed(costs.get(name, unmeasured), self._contents.platform)
+            name: seen.observed(costs.get(name, unmeasured), self._contents.platform, self._contents.has_numpy_1)
             for name, seen in (dict.fromkeys(costs, Function()) | watched).items()
         }
 

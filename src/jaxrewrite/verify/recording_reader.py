@@ -56,7 +56,7 @@ class Function:
     x64: bool = False
     callers: set[Stack] = field(default_factory=set)
 
-    def observed(self, costs: Costs | None, platform: str) -> Observed:
+    def observed(self, costs: Costs | None, platform: str, has_numpy_1: bool) -> Observed:
         return Observed(
             sum(eager for eager, _ in self.counts.values()),
             sum(traced for _, traced in self.counts.values()),
@@ -69,6 +69,7 @@ class Function:
             default_keys=self.default_keys,
             x64=self.x64,
             platform=platform,
+            has_numpy_1=has_numpy_1,
             before={line: tuple(samples[:MOST_SAMPLES]) for line, samples in self.before.items()},
             bound={line: tuple(samples[:MOST_SAMPLES]) for line, samples in self.bound.items()},
             steps={line: tuple(map(tuple, runs.values()))[:MOST_SAMPLES] for line, runs in self.steps.items()},
@@ -82,6 +83,7 @@ class Contents:
     profiles: list[Profile] = field(default_factory=list)
     draws: list[Draw] = field(default_factory=list)
     platform: str = ""
+    has_numpy_1: bool = False
     tests: dict[str, bool] = field(default_factory=dict)
     imported: set[str] = field(default_factory=set)
     copies: dict[str, str] = field(default_factory=dict)
@@ -117,6 +119,8 @@ class _Process:
                 self.xla_flags, self.settings = settings.pop("XLA_FLAGS"), settings
             case ("failure", refused):
                 found.failures.append(refused)
+            case ("numpy", version):
+                found.has_numpy_1 |= version.startswith("1.")
             case ("platform", seen):
                 found.platform = seen if found.platform in ("", "cpu") else found.platform
             case ("test", name, passed):

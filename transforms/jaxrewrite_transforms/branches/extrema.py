@@ -119,7 +119,7 @@ RULE = Rule(
 )
 WALK = Rule(
     name="eager-min-max",
-    summary="The builtin `min` or `max` of a JAX array, outside jit, becomes one lookup. The fix takes `--run`.",
+    summary="Where `--run` measures its cost, the builtin `min` or `max` of a JAX array becomes one lookup.",
     explanation="The builtins take the items one by one, and each comparison is an operation of JAX. The rewrite keeps"
     " their result on NaN, and their gradient at a tie. If neither can occur, `x.max()` is shorter.",
     example="""

@@ -119,6 +119,8 @@ class _Entries:
             case ast.BinOp(left, ast.Add() | ast.Sub() | ast.Mult() | ast.Div() as op, right):
                 own = {self._class(side, facts) for side in (left, right)} - {None}
                 every = {self._class(side, facts) or _python_class(side, facts) for side in (left, right)}
+                if facts.scope.run.has_numpy_1 and not (self._class(left, facts) and self._class(right, facts)):
+                    return None
                 is_whole = every == {"int"} and not isinstance(op, ast.Div)
                 return own.pop() if own and (is_whole or (own == {"float"} and None not in every)) else None
         return None
