@@ -79,7 +79,7 @@ def disagreements(module):
 
 @pytest.mark.parametrize("module", MODULES)
 def test_the_table_lists_just_what_jit_refuses(module):
-    # In jax 0.6.0, its error for the missing `axis` reads like one about a tracer.
+    # In jax 0.6.0 it requires an `axis`, and none of the samples that are tried suits it.
     excused = "take_along_axis" if jax.__version__ == "0.6.0" else ()
     assert [one for one in disagreements(module) if not one.startswith(excused)] == []
 
