@@ -72,3 +72,16 @@ def test_a_written_program_is_left_alone_for_its_reason(source, name, reasons):
     assert not proposal.changes
     assert bool(given) == bool(reasons)
     assert all(reason in given[0] for reason in reasons)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "t = jnp.array([i * 0.1 <= 0.3 for i in range(len(x))])\n    return jnp.where(t, x, 0)",
+        "t = 0.0\n    while t < 0.3:\n        t += 0.1\n        x = x + 1\n    return x",
+        "while jnp.abs(x).max() > 0.5:\n        x = x / 2\n    return x",
+    ],
+)
+def test_porting_does_not_loosen_the_rules_for_jax_code(body):
+    source = f"import jax.numpy as jnp\ndef f(x):\n    x = jnp.sin(x)\n    {body}\n"
+    assert rewritten(source, functions=("f",), port=True) == rewritten(source, functions=("f",))

@@ -97,7 +97,7 @@ def selected(site: Site, found: Occurrence, written: ast.expr, yes: ast.expr, no
     elif remedy in (Remedy.ASSERT_SCALAR, Remedy.NONE_EXISTS):
         site.rely_on(Predicate.ARMS_BROADCAST, found.node)
     choice = choose(side, arms[0], arms[1], found.facts)
-    return arm_shapes.as_select(site, choice, found.facts) if remedy is Remedy.SELECT else choice
+    return arm_shapes.as_select(site, choice, test, found.facts) if remedy is Remedy.SELECT else choice
 
 
 RULE = Rule(

@@ -196,7 +196,7 @@ def _converted(site: Site, statement: ast.If) -> Rewrite:
     for name in outputs:
         _check_alike(site, name, [end.bound[name] for end in ends if name in end.bound])
     block, form = _best_form(site, statement, facts, test, arms, outputs)
-    block = arm_shapes.kept_apart(site, block, facts, arms, outputs) if form == "where" else block
+    block = arm_shapes.kept_apart(site, block, facts, test, arms, outputs) if form == "where" else block
     block = tidy.inline([*head, *block], [holder], site.live)
     remedy = "lax.cond" if form == "cond" else "jnp.where"
     message = f"`if` on the traced value {quoted(statement.test)} fails under jit; use {remedy}"

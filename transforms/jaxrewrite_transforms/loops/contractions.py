@@ -231,7 +231,7 @@ class Writer:
         )
         options = {} if is_dot else self._accumulating(term)
         if Fast.FULL_PRECISION.is_chosen(self.site) or not (
-            is_dot or self.site.session.scope.run or self.site.options.port
+            is_dot or self.site.session.scope.run or self.site.marked("ported")
         ):
             # A GPU would otherwise round the factors to 10 bits.
             options["precision"] = ast.Constant("highest")

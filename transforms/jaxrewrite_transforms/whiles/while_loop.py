@@ -240,7 +240,7 @@ def _while_loop(site: Site, loop: ast.While, guard: ast.expr | None) -> Block:
     )
     site.give_up(
         "reverse-mode gradients, which lax.while_loop does not have",
-        unsafe=not (site.may_lose_gradients or site.options.port),
+        unsafe=not (site.may_lose_gradients or site.marked("ported")),
     )
     site.mark("recompiles")
     *functions, run = _as_call(site, carries, condition, tidy.drop_dead(body, carries))

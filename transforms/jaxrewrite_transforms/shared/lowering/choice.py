@@ -176,7 +176,7 @@ def _with_traced_bounds(work: Lifting, inputs: list[Input], carries: list[str], 
         body = [assign(str(steps.index), (steps.start + steps.stop - 1 - Poly.of(str(steps.index))).node()), *body]
     site.give_up(
         "reverse-mode gradients through a loop with traced bounds",
-        unsafe=not ((site.may_lose_gradients and fails_today) or site.options.port),
+        unsafe=not ((site.may_lose_gradients and fails_today) or site.marked("ported")),
     )
     site.mark("recompiles")
     return "fori_loop", *forms.as_fori_loop(forms.Step(loop, body, [], carries, []))

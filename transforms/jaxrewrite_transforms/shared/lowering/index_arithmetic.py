@@ -86,7 +86,7 @@ def tabulated(loop: Loop) -> tuple[Block, Block, list[Input]]:
                 chosen[node] = syntax.replace(node, {one: _in_floats(one) for one in _products_in(node, facts)}.get)
             elif node not in indices or any(isinstance(part, ast.Mod) for part in ast.walk(whole)):
                 _require_no_overflow(site, node, _products_in(whole, facts), facts)
-        elif not site.options.port:
+        elif not site.marked("ported") or _tests_the_counter(whole, loop, facts):
             raise precision.too_precise(node)
     return syntax.replace(body, chosen.get), prelude, list(inputs.values())
 
@@ -96,6 +96,14 @@ def _is_of_the_counter(node: ast.expr, loop: Loop, facts: Facts) -> bool:
     others = names.reads(node) - {loop.steps.index}
     is_fixed = loop.varying.isdisjoint(others) and not any(facts.traced(syntax.load(name)) for name in others)
     return bool(loop.steps.index) and is_fixed
+
+
+def _tests_the_counter(whole: ast.expr, loop: Loop, facts: Facts) -> bool:
+    """A port may round its data to 32 bits, but not change which steps pass a test."""
+    tests = (part for part in names.walk(whole) if isinstance(part, ast.Compare))
+    return any(
+        _is_of_the_counter(test, loop, facts) and _risk(test, facts, frozenset()) == "precision" for test in tests
+    )
 
 
 def _is_safe_with_tables(whole: ast.expr, loop: Loop, facts: Facts) -> bool:
@@ -129,7 +137,7 @@ def _products_in(expression: ast.expr, facts: Facts) -> list[ast.expr]:
 def _require_no_overflow(site: Site, node: ast.expr, products: list[ast.expr], facts: Facts) -> None:
     """By an assertion on the bounds of the loops, where those limit each product."""
     bounds = [_greatest_size(product, facts) for product in products]
-    if site.options.port:
+    if site.marked("ported"):
         return  # It computes with the width that the project has chosen for JAX.
     if None in bounds:
         site.rely_on(Predicate.FITS_32_BITS, node)
@@ -160,7 +168,7 @@ def _greatest_size(node: ast.expr, facts: Facts) -> ast.expr | None:
 def require_no_host_arithmetic(site: Site, block: Block, start: Facts) -> None:
     """For a loop with no counter to make a table from."""
     follow_data = steered(block, start)
-    for written, facts in start.visit(block) if not site.options.port else ():
+    for written, facts in start.visit(block) if not site.marked("ported") else ():
         node = precision.as_expression(written)
         if not isinstance(node, ast.expr) or not (facts.traced(node) and facts.value(node).host):
             continue

@@ -20,15 +20,17 @@ class Remedy(Enum):
     NONE_EXISTS = auto()
 
 
-def kept_apart(site: Site, block: Block, facts: Facts, arms: tuple[Block, Block], outputs: list[str]) -> Block:
+def kept_apart(
+    site: Site, block: Block, facts: Facts, test: ast.expr, arms: tuple[Block, Block], outputs: list[str]
+) -> Block:
     """The statements that choose between the arms, made to raise if those differ in shape."""
     ends = [with_tested_scalars(site, facts).after(arm) for arm in arms]
     for name in outputs:
-        block = _kept_apart(site, block, facts, name, [end.bound[name] for end in ends if name in end.bound])
+        block = _kept_apart(site, block, facts, test, name, [end.bound[name] for end in ends if name in end.bound])
     return block
 
 
-def _kept_apart(site: Site, block: Block, facts: Facts, name: str, values: list[Value]) -> Block:
+def _kept_apart(site: Site, block: Block, facts: Facts, test: ast.expr, name: str, values: list[Value]) -> Block:
     pairs = [(one, pair[1]) for one in block if (pair := syntax.assigned(one)) and pair[0] == name]
     choices = [(one, value) for one, value in pairs if _is_choice(value, facts)]
     # What a branch only adds to starts as an empty sum, which may gain axes.
@@ -36,7 +38,7 @@ def _kept_apart(site: Site, block: Block, facts: Facts, name: str, values: list[
     if remedy is Remedy.NONE_EXISTS:
         site.rely_on(Predicate.ARMS_BROADCAST, name)
     if remedy is Remedy.SELECT:
-        new = {value: as_select(site, value, facts.after(block[: block.index(one)])) for one, value in choices}
+        new = {value: as_select(site, value, test, facts.after(block[: block.index(one)])) for one, value in choices}
         block = syntax.replace(block, new.get)
     return [*block, *scalar_assertion(site, name)] if remedy is Remedy.ASSERT_SCALAR else block
 
@@ -100,11 +102,14 @@ def _is_reduced(site: Site, name: str | None) -> bool:
     )
 
 
-def as_select(site: Site, choice: ast.expr, facts: Facts) -> ast.expr:
-    """A `jnp.where` that a rule has made. Anything else stays."""
-    if not (isinstance(choice, ast.Call) and _is_choice(choice, facts)):
+def as_select(site: Site, choice: ast.expr, test: ast.expr, facts: Facts) -> ast.expr:
+    """A `jnp.where` that a rule has made on `test`. Anything else stays.
+
+    One that has taken in an inner choice may hold a mask, which needs broadcasting. That choice had its own remedy.
+    """
+    if not (isinstance(choice, ast.Call) and _is_choice(choice, facts) and syntax.same(choice.args[0], test)):
         return choice
-    test, yes, no = choice.args
+    _, yes, no = choice.args
     test = test if is_boolean(test, facts) else site.expr("x != 0", x=test)
     return site.expr("lax.select(test, yes, no)", test=test, yes=yes, no=no)
 
