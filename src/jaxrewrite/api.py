@@ -1,6 +1,6 @@
 """All that a rule may import. docs/architecture.md shows how to write one."""
 
-from jaxrewrite.analysis import library, names, precision, run, syntax, values
+from jaxrewrite.analysis import library, limits, names, precision, run, syntax, values
 from jaxrewrite.analysis.demands.reader import demanded_ranks
 from jaxrewrite.analysis.effects import effects
 from jaxrewrite.analysis.facts import Facts
@@ -91,6 +91,7 @@ __all__ = [
     "is_immutable_store",
     "is_mask",
     "library",
+    "limits",
     "module_tree",
     "names",
     "needs_of",

@@ -7,16 +7,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from jaxrewrite.analysis.facts import Facts
+from jaxrewrite.analysis.limits import LARGE_FACTOR
 from jaxrewrite.analysis.names import binds, walk
 from jaxrewrite.analysis.obstacles import Blocked, quoted
 from jaxrewrite.analysis.syntax import Update, assigned, index_parts, integer, is_constant
 from jaxrewrite.analysis.usage import value_paths
 
 NOTICING_BUILTINS = ("isinstance", "type", "str", "repr", "hash", "format", "round", "set")
-LARGE = 1 << 15
-"""Two integers below this have a product that fits in 32 bits."""
-
-
 _BY_KEY = ("get", "setdefault", "add", "discard")
 _BY_TYPE = (ast.MatchSingleton, ast.MatchClass)
 
@@ -100,7 +97,7 @@ def _overflowing(node: ast.BinOp, facts: Facts) -> list[ast.expr]:
         return [] if isinstance(node.op, ast.Pow) and integer(node.right) in (0, 1, 2) else [node.left, node.right]
     factors = _factors(node)
     constants = [poly.constant if (poly := facts.poly(factor)) else None for factor in factors]
-    is_large = any(abs(constant or 0) > LARGE for constant in constants)
+    is_large = any(abs(constant or 0) > LARGE_FACTOR for constant in constants)
     return factors if len(factors) > 1 and (is_large or constants.count(None) > 2) else []
 
 

@@ -6,9 +6,9 @@ import ast
 from collections.abc import Iterator, Sequence
 
 from jaxrewrite.analysis import names, syntax
-from jaxrewrite.analysis.escapes import LARGE as LARGE
 from jaxrewrite.analysis.escapes import noticed
 from jaxrewrite.analysis.facts import Facts
+from jaxrewrite.analysis.limits import LARGE_FACTOR
 from jaxrewrite.analysis.obstacles import Blocked, quoted
 from jaxrewrite.analysis.poly import Poly
 from jaxrewrite.analysis.values import Value
@@ -54,7 +54,7 @@ def risk_of(node: ast.expr, facts: Facts) -> str:
         case ast.BinOp(left, ast.Pow(), right) if facts.value(node).dtype == "int":
             return "overflow" if facts.proves(Poly.parse(right)) else "precision"
         case ast.BinOp(left, ast.Mult(), right) if facts.value(node).dtype == "int":
-            large = any(abs(syntax.integer(side) or 0) > LARGE for side in (left, right))
+            large = any(abs(syntax.integer(side) or 0) > LARGE_FACTOR for side in (left, right))
             return "overflow" if large or (facts.traced(left) and facts.traced(right)) or _doubles(node, facts) else ""
         case ast.BinOp(left, ast.Add() | ast.Sub(), right):
             if facts.value(left).dtype == facts.value(right).dtype == "bool":

@@ -6,8 +6,9 @@ import ast
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 
-from jaxrewrite.analysis.escapes import LARGE, noticed
+from jaxrewrite.analysis.escapes import noticed
 from jaxrewrite.analysis.facts import Facts
+from jaxrewrite.analysis.limits import LARGE_FACTOR
 from jaxrewrite.analysis.names import Code
 from jaxrewrite.analysis.obstacles import Blocked, quoted
 from jaxrewrite.analysis.scope import Scope
@@ -131,7 +132,7 @@ def _why_noticed(held: Held, user: ast.AST) -> tuple[str, bool]:
         other = user.left if user.right is held.node else user.right
         if facts.value(other).kind in ("array", "numpy") or facts.value(user).dtype == "float":
             return "", False
-        is_large = abs(integer(other) or 0) > LARGE
+        is_large = abs(integer(other) or 0) > LARGE_FACTOR
         return "could pass 32 bits" * (is_large or not isinstance(other, ast.Constant)), is_large
     if not isinstance(user, ast.Call) or Update.of(user):
         return "", False

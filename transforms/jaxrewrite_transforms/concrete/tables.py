@@ -4,10 +4,21 @@ from __future__ import annotations
 
 import ast
 
-from jaxrewrite.api import Blocked, Facts, Named, Predicate, Rewrite, Rule, Site, names, quoted, syntax, table_kind
+from jaxrewrite.api import (
+    Blocked,
+    Facts,
+    Named,
+    Predicate,
+    Rewrite,
+    Rule,
+    Site,
+    limits,
+    names,
+    quoted,
+    syntax,
+    table_kind,
+)
 from jaxrewrite_transforms.shared.subexpressions import STATEMENTS, Occurrence, occurrences
-
-_LARGEST_INT32 = (1 << 31) - 1
 
 
 def rewrite_lookup(site: Site) -> Rewrite | None:
@@ -87,7 +98,7 @@ def _require_32_bits(site: Site, table: ast.expr, facts: Facts) -> None:
     if any(seen.dtype == "float64" and seen.kind == "jax" for _, seen in site.scope.run.passed()):
         return
     numbers = (syntax.integer(part) or 0 for node, _ in _made_by(table, facts) for part in names.walk(node))
-    if any(abs(number) > _LARGEST_INT32 for number in numbers) or Named.CLOCK_TIME.fits(syntax.text(table)):
+    if any(abs(number) > limits.LARGEST_INT32 for number in numbers) or Named.CLOCK_TIME.fits(syntax.text(table)):
         reason = f"{quoted(table)} holds values that need 64 bits, and a JAX array has 32"
         raise Blocked(table, reason, "subtract an offset first, or enable x64 and convert it yourself")
 

@@ -8,12 +8,10 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from jaxrewrite.api import Blocked, Facts, Named, Predicate, Scope, names, quoted, syntax, value_paths
+from jaxrewrite.api import Blocked, Facts, Named, Predicate, Scope, limits, names, quoted, syntax, value_paths
 from jaxrewrite_transforms.shared.jitting.region import Region
 
-EXACT_IN_FLOAT32 = 2**24
 NEAR = 9e-4
-LARGE_FACTOR = 2**15
 _FAR_FROM_ONE = 1e12
 """The product of a few such numbers, or of their reciprocals, leaves the range of 32 bits."""
 
@@ -109,7 +107,7 @@ def _why_it_differs(node: ast.BinOp | ast.Compare, left: Numbers | None, right: 
     if isinstance(node, ast.Compare):
         is_computed = any(isinstance(side, ast.BinOp) for side in (node.left, *node.comparators))
         is_exact = isinstance(node.ops[0], ast.Eq | ast.NotEq) and both.is_data
-        is_large = any(abs(number) > EXACT_IN_FLOAT32 for number in both.examples)
+        is_large = any(abs(number) > limits.EXACT_IN_FLOAT32 for number in both.examples)
         return rounds if both.is_float and (is_computed or is_exact or is_large) else ""
     if both.is_float or facts.value(node).dtype == "float":
         firsts, seconds = (
@@ -128,10 +126,11 @@ def _why_it_differs(node: ast.BinOp | ast.Compare, left: Numbers | None, right: 
     if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Pow) and _is_a_decay(node.left, facts):
         return ""
     factors = [syntax.integer(side) or 0 for side in (node.left, node.right)]
-    is_large = both.is_data or any(abs(number) >= LARGE_FACTOR for number in both.examples)
+    is_large = both.is_data or any(abs(number) >= limits.LARGE_FACTOR for number in both.examples)
     grows = isinstance(node.op, ast.Pow | ast.LShift) and (right is not None or is_large)
     if grows or (
-        isinstance(node.op, ast.Mult) and (max(map(abs, factors)) >= LARGE_FACTOR or (left and right and is_large))
+        isinstance(node.op, ast.Mult)
+        and (max(map(abs, factors)) >= limits.LARGE_FACTOR or (left and right and is_large))
     ):
         return "is exact in Python, and could overflow or truncate in 32 bits"
     return ""
@@ -152,7 +151,7 @@ def _require_narrow(region: Region, name: str) -> None:
     if seen:
         wide = any(
             (one.kind == "numpy" and one.dtype.endswith(("64", "128")))
-            or (isinstance(one.scalar, int | float) and EXACT_IN_FLOAT32 < abs(one.scalar) < float("inf"))
+            or (isinstance(one.scalar, int | float) and limits.EXACT_IN_FLOAT32 < abs(one.scalar) < float("inf"))
             for one in seen
         )
     else:

@@ -19,6 +19,7 @@ from jaxrewrite.api import (
     Predicate,
     Site,
     call,
+    limits,
     names,
     precision,
     quoted,
@@ -144,7 +145,7 @@ def _require_no_overflow(site: Site, node: ast.expr, products: list[ast.expr], f
     for bound in filter(None, bounds):
         if names.reads(bound):
             site.rely_on(Predicate.BELOW_LIMIT, bound)
-        elif (facts.poly(bound) or Poly.of(2**31)).offset >= 2**31:
+        elif not (size := facts.poly(bound)) or size.offset > limits.LARGEST_INT32:
             raise precision.too_precise(node)
 
 
@@ -243,7 +244,7 @@ def _integer_factor(node: ast.AST, facts: Facts) -> ast.expr | None:
         mine, theirs = facts.value(counter), facts.value(factor)
         is_open = theirs.dtype in ("int", None) and theirs.kind in ("unknown", "number") and not theirs.traced
         size = theirs.poly
-        is_small = size and (size.plainly_nonnegative if size.atoms else abs(size.constant or 0) <= precision.LARGE)
+        is_small = size and (size.plainly_nonnegative if size.atoms else abs(size.constant or 0) <= limits.LARGE_FACTOR)
         if mine.traced and mine.host and mine.dtype == "int" and is_open and not is_small:
             return factor
     return None
@@ -259,7 +260,7 @@ def _scaling_risk(expression: ast.expr, facts: Facts, is_index: bool) -> str:
     for node in names.walk(expression):
         if (factor := _integer_factor(node, facts)) and syntax.path_of(factor):
             known = [*scope.project.origins.integers(factor, scope), (facts.poly(factor) or Poly()).constant or 0]
-            if max(map(abs, known)) > precision.LARGE:
+            if max(map(abs, known)) > limits.LARGE_FACTOR:
                 return "precision"
     cuts = (n for n in names.walk(expression) if isinstance(n, ast.BinOp) and isinstance(n.op, _CUTS) and not is_index)
     return "overflow" if any(_integer_factor(part, facts) for cut in cuts for part in names.walk(cut.left)) else ""
