@@ -2,6 +2,7 @@
 
 import ast
 import re
+import traceback
 import warnings
 
 import jax
@@ -60,8 +61,8 @@ def try_program(source, *, numpy=False, seed=0, thorough=True):
         return False  # It says that it may give another number.
     result = rewriting.apply(source, [candidate])
     try:
-        _check_text(source, result, options, is_first=seed % 4 != 3, thorough=thorough)
         _check_behaviour(source, result, candidate, numpy, seed)
+        _check_text(source, result, options, is_first=seed % 4 != 3, thorough=thorough)
     except Exception as error:
         error.add_note(result[result.index("def shrink") :])
         raise
@@ -99,6 +100,10 @@ def _check_behaviour(source, result, candidate, numpy, seed):
                 continue
             try:
                 got = new(*twins) if trial or numpy or seed % 2 else _jitted_if_it_can_be(new, twins)
+            except AssertionError as error:
+                if _guards_a_broken_assumption(error, candidate):
+                    continue
+                raise
             except TypeError as error:
                 # A loop of traced length cannot run a step on its own, so it prints that it assumes one shape.
                 assumed = candidate.gives_up and any(
@@ -114,6 +119,15 @@ def _check_behaviour(source, result, candidate, numpy, seed):
                 slope = gradient(old, args)
                 if all(np.isfinite(leaf).all() for leaf in slope):
                     assert_same(slope, gradient(new, args), 2e-3)
+
+
+def _guards_a_broken_assumption(error, candidate):
+    """The promise is to raise then. `wide` is a scalar in one arm and a row in the other; no stored value is 2-D."""
+    line = traceback.extract_tb(error.__traceback__)[-1].line
+    if re.fullmatch(r"assert jnp\.size\(\w*wide\) == 1", line):
+        return any(told.kind == "stable" and told.subject.endswith("wide") for told in candidate.assumptions)
+    guessed = (told.subject for told in candidate.assumptions if told.predicate is Predicate.ONE_FOR_EACH_ENTRY)
+    return any(line == f"assert jnp.ndim({name}) == 2" for name in guessed)
 
 
 def _jitted_if_it_can_be(function, args):

@@ -113,6 +113,7 @@ def _takes_an_entry_of_nothing(node: ast.Subscript, facts: Facts, loop: Loop) ->
 def _fails_to_trace(loop: Loop, functions: list[names.Function]) -> bool:
     """Whether a step could fail on an array that is empty because the loop is."""
     own = {node.arg for node in names.walk(functions) if isinstance(node, ast.arg)} | loop.varying
+    own.update(names.binds([part for one in functions if isinstance(one, ast.FunctionDef) for part in one.body]))
     for node in names.walk(functions):
         if isinstance(node, ast.Assert) or getattr(node, "attr", "").startswith(("dynamic_slice", "delete")):
             return True
