@@ -5,12 +5,13 @@ from pathlib import Path
 import equinox as eqx
 import jax
 import pytest
-from flax import nnx, serialization
+from flax import serialization
 from running import assert_same, load, rewritten
 
 from jaxrewrite import rewriting
 from jaxrewrite.model import Options
 
+nnx = pytest.importorskip("flax.nnx", reason="no Flax yet imports it under jax 0.12.2", exc_type=ImportError)
 pytestmark = pytest.mark.usefixtures("strict_engine")
 SOURCE = (Path(__file__).parent / "fixtures" / "flax_modules.py").read_text()
 KEY = jax.random.key(0)

@@ -92,6 +92,7 @@ def test_an_active_conda_environment_is_found_if_it_has_jax(tmp_path, monkeypatc
 
 
 def test_an_nnx_module_is_built_with_streams_of_keys(check):
+    pytest.importorskip("flax.nnx", reason="no Flax yet imports it under jax 0.12.2", exc_type=ImportError)
     old = """
         from flax import nnx
         class Mixer(nnx.Module):

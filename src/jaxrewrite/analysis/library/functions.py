@@ -113,7 +113,7 @@ COSTLY = frozenset(
 
 _NAMESAKES = {
     "jax.nn.identity": OPS["positive"],
-    "jax.scipy.special.bernoulli": replace(UNLISTED, concrete=(0,)),
+    **{f"jax.scipy.special.{name}": replace(UNLISTED, concrete=(0,)) for name in ("bernoulli", "iv", "jn", "kn", "yn")},
     "jax.lax.pad": Op(linear=True, concrete=(2,)),
     "jax.lax.slice": replace(UNLISTED, concrete=(1, 2, 3)),
     "jax.random.choice": replace(UNLISTED, concrete=(2,)),
