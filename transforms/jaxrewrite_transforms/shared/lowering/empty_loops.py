@@ -157,9 +157,11 @@ def _is_fixed_entry_at_risk(node: ast.Subscript, facts: Facts, loop: Loop) -> bo
 
 
 def _shares_length(loop: Loop, size: Poly | None) -> bool:
-    span = loop.outside.poly(loop.steps.stop - loop.steps.start)
-    # The label of a `min` of lengths, as for a `zip`, holds those of its operands.
-    return bool(size and span and any(own in other for own in size.atoms for other in span.atoms))
+    facts, span = loop.outside, (loop.steps.stop - loop.steps.start).node()
+    # A `zip` or a `min` is empty as soon as one of its operands is.
+    parts = [part for part in names.walk([span, loop.node.iter]) if isinstance(part, ast.expr)]
+    lengths = (length for part in parts for length in (facts.poly(part), facts.value(part).size()))
+    return any(size and length and size.atoms & length.atoms for length in lengths)
 
 
 def _size_that_is_never_zero(loop: Loop) -> ast.expr | None:
