@@ -10,6 +10,7 @@ import pytest
 from port_programs import M, V
 from port_programs.in_place import IN_PLACE
 from port_programs.structured import STRUCTURED
+from running import load, rewritten
 
 from jaxrewrite.model import Observed, Options, Seen
 from jaxrewrite.rewriting import apply, propose
@@ -206,3 +207,16 @@ def test_a_function_that_returns_what_it_writes_can_be_jitted_by_its_old_name():
     given = V.copy()
     assert namespace["f"](given) is given
     np.testing.assert_allclose(jax.jit(namespace["f"])(V), given)
+
+
+def test_a_sparse_product_does_not_copy_its_arrays_for_each_row():
+    source = (
+        "import numpy as np\ndef product(starts, columns, values, x):\n    y = np.empty(len(starts) - 1)\n"
+        "    for i in range(len(y)):\n        row = slice(starts[i], starts[i + 1])\n"
+        "        y[i] = values[row] @ x[columns[row]]\n    return y\n"
+    )
+    rows = 500
+    args = np.arange(rows + 1) * 4, np.arange(4 * rows) % rows, np.ones(4 * rows), np.ones(rows)
+    ported = load(rewritten(source, port=True)).product
+    assert ported(*args).tolist() == [4.0] * rows
+    assert ported.lower(*args).compile().memory_analysis().temp_size_in_bytes < 1000 * rows

@@ -28,6 +28,9 @@ def guard_for(loop: Loop, setup: Block, run: Block, at_least: WithoutSteps) -> t
     """The test that `run` has to stand under, if any, and `run` as it can be spelt then."""
     guard = loop.steps.has_steps(loop.outside)
     outcome = max(at_least, *_outcomes(loop, setup, run)) if guard else WithoutSteps.WORKS
+    # A traced test keeps nothing from being traced, and under `vmap` its `lax.cond` would copy the arrays for each row.
+    if loop.has_traced_bounds and outcome < WithoutSteps.DIFFERS:
+        return None, run
     count, span = loop.steps.count(loop.outside), (loop.steps.stop - loop.steps.start).node()
     counts = [
         n for n in names.walk(run) if isinstance(n, ast.Call) and syntax.is_generated(n) and syntax.same(n, count)
