@@ -1,11 +1,14 @@
 """All that a rule may import. docs/architecture.md shows how to write one."""
 
-from jaxrewrite.analysis import library, limits, names, precision, run, syntax, values
+from jaxrewrite.analysis import precision, values
 from jaxrewrite.analysis.demands.reader import demanded_ranks
 from jaxrewrite.analysis.effects import effects
-from jaxrewrite.analysis.facts import Facts
-from jaxrewrite.analysis.library import JAX_NAMES, METADATA, MUTATORS, OPS, UNLISTED, LibraryCall, Op
-from jaxrewrite.analysis.naming import Named, singular
+from jaxrewrite.analysis.inference.callees import callee_of, values_given
+from jaxrewrite.analysis.inference.facts import Facts
+from jaxrewrite.analysis.inference.mutation import attribute_is_stored
+from jaxrewrite.analysis.inference.passing import given_by
+from jaxrewrite.analysis.inference.usage import ARRAY_ATTRIBUTES, elementwise_operands, value_paths
+from jaxrewrite.analysis.lifetime import Lifetime
 from jaxrewrite.analysis.needs import is_a, is_immutable_store, is_mask, table_kind, unmet_needs
 from jaxrewrite.analysis.obstacles import (
     Blocked,
@@ -18,24 +21,70 @@ from jaxrewrite.analysis.obstacles import (
     require_in_order,
 )
 from jaxrewrite.analysis.ownership import fresh_containers
-from jaxrewrite.analysis.parsing import module_tree
 from jaxrewrite.analysis.poly import Poly
-from jaxrewrite.analysis.scope import Scope
-from jaxrewrite.analysis.syntax import Block, Update
-from jaxrewrite.analysis.tracing import obstacles
-from jaxrewrite.analysis.usage import ARRAY_ATTRIBUTES, concrete_paths, elementwise_operands, value_paths
+from jaxrewrite.analysis.result_uses import result_uses
+from jaxrewrite.analysis.signs_of_jax import updates_with_at, uses_jax, uses_torch
+from jaxrewrite.analysis.summaries import (
+    at_entry,
+    attribute_may_change,
+    calls_with_facts,
+    concrete_paths,
+    facts_at,
+    integers_of,
+    is_given_integers,
+    is_written_in_place,
+    made_static,
+    needs_of,
+    outer_value,
+    passed_to,
+    static_parameters_of,
+    tests_arrays,
+    variable_may_change,
+)
+from jaxrewrite.analysis.tracing import blockers_of, obstacles
 from jaxrewrite.analysis.values import Stage, Value
 from jaxrewrite.assumptions import Assumption, Predicate
 from jaxrewrite.emit import tidy
 from jaxrewrite.emit.templates import assign, call, define, pack, signature
+from jaxrewrite.language import library, limits, names, syntax
+from jaxrewrite.language.library import JAX_NAMES, METADATA, MUTATORS, OPS, UNLISTED, LibraryCall, Op
+from jaxrewrite.language.naming import Named, singular
+from jaxrewrite.language.parsing import module_tree
+from jaxrewrite.language.syntax import Block, Update
 from jaxrewrite.model import Seen
+from jaxrewrite.project import run
+from jaxrewrite.project.callers import knows_all_calls, plain_calls_of, watching_handler
+from jaxrewrite.project.calls import Call
+from jaxrewrite.project.classes import ancestry, classes_of, is_layer, members_named
 from jaxrewrite.project.destinations import Held
-from jaxrewrite.project.graph import Call
-from jaxrewrite.project.lifetime import Lifetime
-from jaxrewrite.project.modules import Module
-from jaxrewrite.project.results import result_uses
-from jaxrewrite.project.roots import Root
-from jaxrewrite.project.statics import needs_of
+from jaxrewrite.project.graph import (
+    callers_of,
+    calls_at,
+    members_of,
+    origins_of,
+    origins_of_variable,
+    reached_from,
+    uses_of,
+)
+from jaxrewrite.project.hot_spots import compiled_by, heat_of
+from jaxrewrite.project.jax_settings import has_64_bits, has_other_keys
+from jaxrewrite.project.makers import makers
+from jaxrewrite.project.origins import function_in
+from jaxrewrite.project.places import places_of
+from jaxrewrite.project.program import Module, Scope
+from jaxrewrite.project.reads import reads_of_attribute, reads_of_variable
+from jaxrewrite.project.roots import (
+    Root,
+    holds_traced_code,
+    is_differentiated,
+    is_jitted,
+    is_traced,
+    is_under_jit,
+    only_runs_jitted,
+    roots_above,
+    roots_of,
+    transforms_of,
+)
 from jaxrewrite.rewriting.rule import Rule
 from jaxrewrite.rewriting.session import Compiled, Cost, Demand, Restaged, Role
 from jaxrewrite.rewriting.site import Rewrite, Site
@@ -79,35 +128,88 @@ __all__ = [
     "Storing",
     "Update",
     "Value",
+    "ancestry",
     "assign",
+    "at_entry",
+    "attribute_is_stored",
+    "attribute_may_change",
+    "blockers_of",
     "call",
+    "callee_of",
+    "callers_of",
+    "calls_at",
+    "calls_with_facts",
+    "classes_of",
+    "compiled_by",
     "concrete_paths",
     "define",
     "demanded_ranks",
     "effects",
     "elementwise_operands",
+    "facts_at",
     "fresh_containers",
+    "function_in",
+    "given_by",
+    "has_64_bits",
+    "has_other_keys",
+    "heat_of",
+    "holds_traced_code",
+    "integers_of",
     "is_a",
+    "is_differentiated",
+    "is_given_integers",
     "is_immutable_store",
+    "is_jitted",
+    "is_layer",
     "is_mask",
+    "is_traced",
+    "is_under_jit",
+    "is_written_in_place",
+    "knows_all_calls",
     "library",
     "limits",
+    "made_static",
+    "makers",
+    "members_named",
+    "members_of",
     "module_tree",
     "names",
     "needs_of",
     "obstacles",
+    "only_runs_jitted",
+    "origins_of",
+    "origins_of_variable",
+    "outer_value",
     "pack",
+    "passed_to",
+    "places_of",
+    "plain_calls_of",
     "precision",
     "quoted",
+    "reached_from",
+    "reads_of_attribute",
+    "reads_of_variable",
     "require_in_order",
     "result_uses",
+    "roots_above",
+    "roots_of",
     "run",
     "signature",
     "singular",
+    "static_parameters_of",
     "syntax",
     "table_kind",
+    "tests_arrays",
     "tidy",
+    "transforms_of",
     "unmet_needs",
+    "updates_with_at",
+    "uses_jax",
+    "uses_of",
+    "uses_torch",
     "value_paths",
     "values",
+    "values_given",
+    "variable_may_change",
+    "watching_handler",
 ]

@@ -2,15 +2,16 @@ import ast
 
 import pytest
 
-from jaxrewrite.analysis.names import live_before
+from jaxrewrite.analysis.summaries import at_entry
 from jaxrewrite.analysis.values import Stage
-from jaxrewrite.project.modules import Module
+from jaxrewrite.language.names import live_before
+from jaxrewrite.project.program import Module
 
 
 def value_of(expression, signature="x", body="pass"):
     source = f"import jax.numpy as np\nimport numpy as onp\ndef f({signature}):\n    {body}\n    return {expression}\n"
     scope = Module(ast.parse(source), source.splitlines(keepends=True), "m.py", None).functions[0]
-    return scope.entry().after(scope.body[:-1]).value(scope.body[-1].value)
+    return at_entry(scope).after(scope.body[:-1]).value(scope.body[-1].value)
 
 
 @pytest.mark.parametrize(

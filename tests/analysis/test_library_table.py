@@ -12,7 +12,7 @@ import jax
 import numpy as np
 import pytest
 
-from jaxrewrite.analysis.library import LibraryCall, purity
+from jaxrewrite.language.library import LibraryCall, purity
 
 STATS = [f"jax.scipy.stats.{name}" for name, one in vars(jax.scipy.stats).items() if inspect.ismodule(one)]
 SCIPY = [f"jax.scipy.{name}" for name in ("special", "linalg", "signal", "fft", "integrate", "ndimage", "stats")]

@@ -9,8 +9,8 @@ from jaxrewrite_transforms.shared.lowering import index_arithmetic, keys, stores
 from jaxrewrite_transforms.shared.predication.safe_inputs import Gates
 
 from jaxrewrite.analysis import effects
-from jaxrewrite.analysis.facts import Facts
-from jaxrewrite.project import mutation
+from jaxrewrite.analysis.inference import mutation
+from jaxrewrite.analysis.inference.facts import Facts
 from jaxrewrite.rewriting import assertions, obligations
 
 

@@ -10,7 +10,7 @@ import pytest
 from running import load
 
 from jaxrewrite import rewriting
-from jaxrewrite.analysis.library import twins
+from jaxrewrite.language.library import twins
 from jaxrewrite.model import Options
 
 RNG = np.random.default_rng(0)

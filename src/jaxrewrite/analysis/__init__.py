@@ -1,1 +1,1 @@
-"""Immutable facts about the user's code. Nothing here imports jax or runs that code."""
+"""What the text and the run show of the user's functions. Nothing here imports jax or runs that code."""

@@ -7,8 +7,15 @@ import re
 import sys
 from collections.abc import Iterator, Sequence
 
-from jaxrewrite.analysis.facts import Facts
-from jaxrewrite.analysis.library import (
+from jaxrewrite.analysis.inference.callees import callee_of, values_given
+from jaxrewrite.analysis.inference.facts import Facts
+from jaxrewrite.analysis.obstacles import Blocked, LayerUse, Printing, Storing, quoted
+from jaxrewrite.analysis.ownership import fresh_containers, holds_a_result
+from jaxrewrite.analysis.signs_of_jax import uses_jax, uses_torch
+from jaxrewrite.analysis.summaries import at_entry
+from jaxrewrite.analysis.unclear_effects import MOVE_IT, Doubt
+from jaxrewrite.assumptions import Assumption, Predicate
+from jaxrewrite.language.library import (
     HOST_RANDOM,
     LAYER_LIBRARIES,
     LINEN,
@@ -23,16 +30,17 @@ from jaxrewrite.analysis.library import (
     transform_named,
     writes_to_an_argument,
 )
-from jaxrewrite.analysis.library.arguments import MORE_METHODS
-from jaxrewrite.analysis.names import Function, binds, children, reads, walk
-from jaxrewrite.analysis.naming import Named, last_word
-from jaxrewrite.analysis.obstacles import Blocked, LayerUse, Printing, Storing, quoted
-from jaxrewrite.analysis.ownership import fresh_containers, holds_a_result
-from jaxrewrite.analysis.parsing import NEWER
-from jaxrewrite.analysis.scope import Scope
-from jaxrewrite.analysis.syntax import Update, is_constant, is_generated, keyword, path_of, root_of, text
-from jaxrewrite.analysis.unclear_effects import MOVE_IT, Doubt
-from jaxrewrite.assumptions import Assumption, Predicate
+from jaxrewrite.language.library.arguments import MORE_METHODS
+from jaxrewrite.language.names import Function, binds, children, reads, walk
+from jaxrewrite.language.naming import Named, last_word
+from jaxrewrite.language.parsing import NEWER
+from jaxrewrite.language.syntax import Update, is_constant, is_generated, keyword, path_of, root_of, text
+from jaxrewrite.project.classes import classes_of, is_layer, layer_base, members_named, method_of
+from jaxrewrite.project.graph import members_of, origins_of
+from jaxrewrite.project.makers import may_be_iterator
+from jaxrewrite.project.origins import function_in
+from jaxrewrite.project.program import Scope
+from jaxrewrite.project.roots import is_traced, is_under_jit
 
 _READING_METHODS: tuple[str, ...] = ("_replace", "get", "items", "keys", "values", "copy", "bit_length", "conjugate")
 _READING_METHODS += ("lower", "upper", "startswith", "endswith", "strip")
@@ -59,7 +67,7 @@ def effects(
         else:
             yield found
     # Last, since most callers stop at the first effect, and a trial takes time.
-    yield from (doubt.settled(is_under_jit=facts.scope.is_under_jit) for doubt in doubts)
+    yield from (doubt.settled(is_under_jit=is_under_jit(facts.scope)) for doubt in doubts)
 
 
 def _effects(block: Sequence[ast.stmt], facts: Facts, own: frozenset[str], stack: tuple[Scope, ...]) -> Iterator[Found]:
@@ -74,7 +82,7 @@ def _effects(block: Sequence[ast.stmt], facts: Facts, own: frozenset[str], stack
             case _ if node in judged:
                 pass
             case ast.Call(ast.Call(wrapper, [ast.Name(name) as function]) as jit) if (
-                here.qualified(wrapper) == "jax.jit" and name not in made and here.scope.is_under_jit
+                here.qualified(wrapper) == "jax.jit" and name not in made and is_under_jit(here.scope)
             ):
                 yield from filter(_outlasts_a_jit, _of_targets(node, function, here, stack))
                 judged.update([jit, function])
@@ -121,14 +129,14 @@ def _effects(block: Sequence[ast.stmt], facts: Facts, own: frozenset[str], stack
             case ast.FunctionDef():
                 yield from _of_function(here.scope.nested(node), None, here, stack)
             case ast.Name(ctx=ast.Load()) if isinstance(function := here.value(node).definition, Scope):
-                if node in called and here.scope.callee(node, here):
+                if node in called and callee_of(node, here):
                     continue  # It was judged with what that call gives it.
                 yield from _of_function(function, ast.Call(node, [], []), here, stack)
 
 
 def _is_jax_array(node: ast.expr, facts: Facts) -> bool:
     value = facts.value(node)
-    return value.kind == "array" and value.surely_traced and not (value.host or facts.scope.uses_torch)
+    return value.kind == "array" and value.surely_traced and not (value.host or uses_torch(facts.scope))
 
 
 def _only_sets_precision(context: ast.expr, facts: Facts) -> bool:
@@ -150,16 +158,15 @@ def _walked_by(node: ast.AST, facts: Facts) -> list[ast.expr]:
 def _may_be_used_up(source: ast.expr, facts: Facts) -> bool:
     if not path_of(source) or is_generated(source) or facts.value(source).numeric:
         return False
-    return facts.scope.project.may_be_iterator(source, facts.scope)
+    return may_be_iterator(source, facts.scope)
 
 
 def _is_check(call: ast.Call, facts: Facts) -> bool:
     """A call made only to validate shapes, or one that is judged as a call: of the project's own, or JAX's print."""
     name = facts.qualified(call.func) or ""
     is_known = re.match(r"chex\.assert_(shape|rank|type|equal_shape)|jax\.debug\.print$", name)
-    origins = facts.scope.project.origins
-    found = () if is_known else origins.of(call.func, facts.scope)
-    return bool(is_known or facts.scope.callee(call.func, facts) or (found and all(map(origins.function_in, found))))
+    found = () if is_known else origins_of(call.func, facts.scope)
+    return bool(is_known or callee_of(call.func, facts) or (found and all(map(function_in, found))))
 
 
 def _of_hidden_call(
@@ -167,14 +174,13 @@ def _of_hidden_call(
 ) -> Iterator[Found]:
     """Reading a property, or an item of an object, runs a method."""
     scope, is_item = facts.scope, isinstance(node, ast.Subscript)
-    named = scope.project.classes.members_named(scope.module, name)
+    named = members_named(scope.module, name)
     if not any(is_item or member.is_property for member in named):
         return
-    origins = scope.project.origins
-    if is_item and not origins.of(base, scope):
+    if is_item and not origins_of(base, scope):
         return  # Nearly all that is indexed is an array.
-    for member in origins.members(base, name, scope):
-        if any(word.endswith("cached_property") for word in member.decorators) and member.uses_jax:
+    for member in members_of(base, name, scope):
+        if any(word.endswith("cached_property") for word in member.decorators) and uses_jax(member):
             yield Blocked(node, f"{quoted(node)} would keep a tracer as its cached value", "read it once beforehand")
         elif is_item or member.is_property:
             yield from _of_function(member, ast.Call(node, [], []), facts, stack)
@@ -187,16 +193,16 @@ def _of_call(node: ast.Call, facts: Facts, own: frozenset[str], stack: tuple[Sco
     if isinstance(function, ast.Call):
         yield from _of_targets(node, function, facts, stack)
         return
-    if callee := scope.callee(function, facts):
+    if callee := callee_of(function, facts):
         yield from _of_function(callee, node, facts, stack)
         if root_of(function) in scope.top.parameters and root_of(function) != scope.top.receiver:
             yield Assumption.that(Predicate.PURE_AS_PASSED, text(function), function=scope.name)
         return
     module, made = scope.module, facts.value(function).definition
     if isinstance(made, ast.ClassDef) and facts.value(function).kind == "callable":
-        if module.is_layer(made):
-            yield LayerUse(node, module.layer_base(made), builds=True)
-        elif initialiser := module.method(made, "__init__"):
+        if is_layer(module, made):
+            yield LayerUse(node, layer_base(module, made), builds=True)
+        elif initialiser := method_of(module, made, "__init__"):
             yield from _of_function(initialiser, node, facts, stack)
     elif call := facts.call(node):
         yield from _of_library(call, facts)
@@ -230,28 +236,26 @@ def _only_reads(method: ast.expr, facts: Facts) -> bool:
     owner = facts.value(method.value)
     if method.attr not in _READING_METHODS:
         # A JAX array cannot change. A tensor can, and can draw.
-        return owner.kind == "array" and owner.surely_traced and not facts.scope.uses_torch
-    origins = (
-        () if owner.kind not in ("unknown", "object") else facts.scope.project.origins.of(method.value, facts.scope)
-    )
+        return owner.kind == "array" and owner.surely_traced and not uses_torch(facts.scope)
+    origins = () if owner.kind not in ("unknown", "object") else origins_of(method.value, facts.scope)
     is_taken = method.attr == "get" and any(one.dotted.startswith(_QUEUES) for one in origins)
     classes = [one.what for one in origins if isinstance(one.what, ast.ClassDef)]
-    return not is_taken and not any(facts.scope.project.classes.member(cls, method.attr) for cls in classes)
+    return not is_taken and not any(classes_of(facts.scope.project).member(cls, method.attr) for cls in classes)
 
 
 def _of_targets(node: ast.Call, function: ast.expr, facts: Facts, stack: tuple[Scope, ...]) -> Iterator[Found]:
     """The effects of all that the project shows a called expression to be: overrides, and what callers pass."""
-    scope, origins = facts.scope, facts.scope.project.origins
-    found = origins.of(function, scope)
+    scope = facts.scope
+    found = origins_of(function, scope)
     call = (
         ast.copy_location(ast.Call(function, [], []), node) if hasattr(node, "lineno") else ast.Call(function, [], [])
     )
     # Most classes that have `replace` get it from a library, as a way to make a changed copy.
     if not found and isinstance(function, ast.Attribute) and not (function.attr == "replace" and node.keywords):
-        for member in origins.members(function.value, function.attr, scope):
+        for member in members_of(function.value, function.attr, scope):
             yield from (e for e in _of_function(member, call, facts, stack) if not isinstance(e, Assumption))
     for origin in found:
-        if callee := origins.function_in(origin):
+        if callee := function_in(origin):
             is_linen = any(wrapper.name == "apply" for wrapper in origin.wrappers)
             yield from () if is_linen else _of_function(callee, call, facts, stack)
         elif origin.is_instance and origin.dotted.startswith(LAYER_LIBRARIES):
@@ -285,19 +289,19 @@ def _is_container(method: ast.Attribute, facts: Facts) -> bool:
 def _of_function(callee: Scope, call: ast.Call | None, facts: Facts, stack: tuple[Scope, ...]) -> Iterator[Found]:
     if callee in stack or not isinstance(callee.node, Function):
         return
-    given = callee.given_by(call, facts) if call and (call.args or call.keywords) else {}
+    given = values_given(callee, call, facts) if call and (call.args or call.keywords) else {}
     off = {name: value for name, value in given.items() if value.is_off and _is_tested(name, callee)}
     is_shared = not off and callee.parent is callee.module.scope and not isinstance(callee.node, ast.Lambda)
-    if (found := callee.effects if is_shared else None) is None:
-        entry = callee.entry(facts, off)
+    if (found := callee.kept.get(_of_function) if is_shared else None) is None:
+        entry = at_entry(callee, facts, off)
         own = fresh_containers(callee.body, entry) | set(callee.parameters[:1] if callee.word == "__init__" else ())
         found = list(dict.fromkeys(_effects(callee.body, entry, own, (*stack, callee))))
         found = [one for one in found if type(one) is Blocked][:1] or found
-        callee.effects = found if is_shared else callee.effects
-    base = callee.module.layer_base(callee.owner)
+        callee.kept |= {_of_function: found} if is_shared else {}
+    base = layer_base(callee.module, callee.owner)
     if call and base.startswith(LINEN) and callee.owner is not facts.scope.top.owner:
         yield LayerUse(call, base)  # Its `setup` runs at its first call.
-    is_once = facts.scope.is_under_jit and "jax.jit" in callee.decorators
+    is_once = is_under_jit(facts.scope) and "jax.jit" in callee.decorators
     for effect in filter(_outlasts_a_jit, found) if is_once else found:
         if isinstance(effect, LayerUse) and _is_compact(callee):
             # A compact method numbers its layers afresh on each call, and so finds those of the first.
@@ -357,10 +361,9 @@ def _of_library(call: LibraryCall, facts: Facts) -> Iterator[Found]:
 
 def _is_followed(function: ast.expr, scope: Scope) -> bool:
     """Whether `_of_targets` has seen all that it may be."""
-    origins = scope.project.origins
-    found = origins.of(function, scope)
+    found = origins_of(function, scope)
     return bool(found) and all(
-        origins.function_in(one)
+        function_in(one)
         or (one.dotted.startswith(LAYER_LIBRARIES) if one.is_instance else is_array_function(one.dotted))
         for one in found
     )
@@ -372,29 +375,28 @@ def _of_unknown(node: ast.Call, facts: Facts) -> Found | None:
     words = re.findall(r"\w+", subject)
     if subject == NEWER:
         return Blocked(node, "it holds syntax that is newer than this Python", "run jaxrewrite on a newer Python")
-    if (scope.module.is_layer(scope.top.owner) or _is_compact(scope.top)) and words[-1] != "apply":
+    if (is_layer(scope.module, scope.top.owner) or _is_compact(scope.top)) and words[-1] != "apply":
         if subject == f"{scope.top.receiver}.param":
             return LayerUse(node, f"{LINEN}Module", builds=True)
         return None if _is_followed(node.func, scope) else LayerUse(node, "")
     is_followed = _is_followed(node.func, scope)
     if not is_followed and (Named.EFFECT.fits(words[-1]) or any(map(Named.STATEFUL_OBJECT.fits, words[:-1]))):
         return Doubt(node, facts, Blocked(node, f"{quoted(node.func)} probably has an effect", MOVE_IT), is_likely=True)
-    if scope.uses_torch and isinstance(node.func, ast.Attribute) and facts.value(node.func.value).kind == "array":
+    if uses_torch(scope) and isinstance(node.func, ast.Attribute) and facts.value(node.func.value).kind == "array":
         is_plain = is_pure(f"torch.{node.func.attr}") or node.func.attr in (*MORE_METHODS, *_TENSOR_METHODS)
         return None if is_plain else Blocked(node, f"{quoted(node.func)} is not known to be free of effects", MOVE_IT)
-    known = Predicate.PURE_AS_PASSED if _is_shown(node.func, scope) or scope.is_traced else Predicate.PURE
+    known = Predicate.PURE_AS_PASSED if _is_shown(node.func, scope) or is_traced(scope) else Predicate.PURE
     assumed = Assumption.that(known, subject, function=scope.name)
     return assumed if is_followed else Doubt(node, facts, assumed)
 
 
 def _is_shown(function: ast.expr, scope: Scope) -> bool:
     """Whether the project or a recording shows what it is. `_of_targets` has then judged all that it may be."""
-    origins = scope.project.origins
     while isinstance(function, ast.Call):
         function = function.func
-    found = origins.of(function, scope)
+    found = origins_of(function, scope)
     if found:
         return all(one.dotted or isinstance(one.what, Scope | ast.ClassDef | ast.Constant) for one in found)
-    if isinstance(function, ast.Attribute) and origins.members(function.value, function.attr, scope):
+    if isinstance(function, ast.Attribute) and members_of(function.value, function.attr, scope):
         return True
     return any(scope.top.run.passed(path) for path in map(path_of, walk(function)) if path)

@@ -6,12 +6,13 @@ import ast
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from jaxrewrite.analysis.facts import Facts
-from jaxrewrite.analysis.limits import LARGE_FACTOR
-from jaxrewrite.analysis.names import binds, walk
+from jaxrewrite.analysis.inference.facts import Facts
+from jaxrewrite.analysis.inference.usage import value_paths
 from jaxrewrite.analysis.obstacles import Blocked, quoted
-from jaxrewrite.analysis.syntax import Update, assigned, index_parts, integer, is_constant
-from jaxrewrite.analysis.usage import value_paths
+from jaxrewrite.language.limits import LARGE_FACTOR
+from jaxrewrite.language.names import binds, walk
+from jaxrewrite.language.syntax import Update, assigned, index_parts, integer, is_constant
+from jaxrewrite.project.roots import is_traced
 
 NOTICING_BUILTINS = ("isinstance", "type", "str", "repr", "hash", "format", "round", "set")
 _BY_KEY = ("get", "setdefault", "add", "discard")
@@ -39,7 +40,7 @@ def scalar_uses(names: Iterable[str], block: Sequence[ast.stmt], facts: Facts) -
         )
         for node, here in facts.visit([statement]):
             # Where tracing has begun, such a use failed before too, and is a site of its own.
-            notices = (one for one in noticed(node, here) if not (one.only_if_traced and here.scope.is_traced))
+            notices = (one for one in noticed(node, here) if not (one.only_if_traced and is_traced(here.scope)))
             for operand, why, _ in notices:
                 if used := tainted.intersection(value_paths(operand, here)).difference(
                     hidden if node in inside else ()

@@ -5,16 +5,20 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from jaxrewrite.analysis.facts import Facts
-from jaxrewrite.analysis.inference import tests_of_emptiness
-from jaxrewrite.analysis.library import LibraryCall
-from jaxrewrite.analysis.names import binds, walk, walk_scope
-from jaxrewrite.analysis.naming import Named
+from jaxrewrite.analysis.inference.expressions import tests_of_emptiness
+from jaxrewrite.analysis.inference.facts import Facts
 from jaxrewrite.analysis.obstacles import Need, Obstacle, quoted
-from jaxrewrite.analysis.run import PYTHON_NUMBERS, described
-from jaxrewrite.analysis.syntax import index_parts, keyword, line_of, path_of, root_of, text
+from jaxrewrite.analysis.signs_of_jax import uses_torch
+from jaxrewrite.analysis.summaries import facts_at, passed_to
 from jaxrewrite.analysis.values import Kind
+from jaxrewrite.language.library import LibraryCall
+from jaxrewrite.language.names import binds, walk, walk_scope
+from jaxrewrite.language.naming import Named
+from jaxrewrite.language.syntax import index_parts, keyword, line_of, path_of, root_of, text
 from jaxrewrite.model import Seen
+from jaxrewrite.project.graph import origins_of
+from jaxrewrite.project.roots import roots_of
+from jaxrewrite.project.run import PYTHON_NUMBERS, described
 
 FORCING_BUILTINS = ("int", "float", "bool", "complex", "round", "str", "repr", "format", "slice")
 COMPARING_BUILTINS = ("min", "max", "any", "all", "sorted", "next")
@@ -127,7 +131,7 @@ def is_mask(part: ast.expr, facts: Facts) -> bool:
 
 def is_immutable_store(node: ast.AST, facts: Facts) -> bool:
     """Whether it assigns to an item of what is known to be a JAX array."""
-    if not (isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Store)) or facts.scope.uses_torch:
+    if not (isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Store)) or uses_torch(facts.scope):
         return False
     if any(".pallas" in dotted for dotted in facts.scope.module.scope.imports.values()):
         return False  # A kernel's arguments, and views of them, are mutable references.
@@ -143,9 +147,8 @@ def table_kind(node: ast.expr, facts: Facts) -> Kind | None:
         return None if value.kind == "numpy" and value.traced else value.kind
     if value.surely_traced or getattr(node, "attr", "") == "at":
         return "numpy" if _is_also_given_numpy(node, facts) else None
-    project = facts.scope.project
-    makers = ((o.what, o.scope) for o in project.origins.of(node, facts.scope) if isinstance(o.what, ast.expr))
-    made = (project.facts_at(maker, scope).value(maker) for maker, scope in makers if hasattr(maker, "lineno"))
+    makers = ((o.what, o.scope) for o in origins_of(node, facts.scope) if isinstance(o.what, ast.expr))
+    made = (facts_at(maker, scope).value(maker) for maker, scope in makers if hasattr(maker, "lineno"))
     kinds = {value.kind for value in made}
     if _passes_through_jit(facts):
         return None
@@ -163,13 +166,13 @@ def _is_also_given_numpy(node: ast.expr, facts: Facts) -> bool:
         or facts.scope.owner_of(node.id) is not function
     ):
         return False
-    given = (values.get(node.id) for _, values in function.summary.passed)
+    given = (values.get(node.id) for _, values in passed_to(function))
     return any(value and value.may_be_numpy for value in given) and node.id not in binds(function.body)
 
 
 def _passes_through_jit(facts: Facts) -> bool:
     """Whether a NumPy array that is given to this function has become a tracer on its way."""
-    return any(root.transform.compiles for root in facts.scope.top.summary.roots)
+    return any(root.transform.compiles for root in roots_of(facts.scope.top))
 
 
 def _of_subscript(node: ast.Subscript, facts: Facts) -> Iterator[Obstacle]:

@@ -6,9 +6,9 @@ import ast
 from collections.abc import Sequence
 from typing import Literal
 
-from jaxrewrite.analysis.names import Code
-from jaxrewrite.analysis.syntax import line_of, text
 from jaxrewrite.assumptions import excerpt
+from jaxrewrite.language.names import Code
+from jaxrewrite.language.syntax import line_of, text
 
 
 class Blocked(Exception):

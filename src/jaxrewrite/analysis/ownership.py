@@ -5,10 +5,10 @@ from __future__ import annotations
 import ast
 from collections.abc import Sequence
 
-from jaxrewrite.analysis.facts import Facts
-from jaxrewrite.analysis.names import binds, walk, walk_scope
-from jaxrewrite.analysis.scope import Scope
-from jaxrewrite.analysis.syntax import assigned, path_of, root_of
+from jaxrewrite.analysis.inference.facts import Facts
+from jaxrewrite.language.names import binds, walk, walk_scope
+from jaxrewrite.language.syntax import assigned, path_of, root_of
+from jaxrewrite.project.program import Scope
 
 
 def fresh_containers(block: Sequence[ast.stmt], facts: Facts) -> frozenset[str]:

@@ -6,8 +6,8 @@ import ast
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from jaxrewrite.analysis.parsing import expression_tree
-from jaxrewrite.analysis.syntax import forget_places, integer, text
+from jaxrewrite.language.parsing import expression_tree
+from jaxrewrite.language.syntax import forget_places, integer, text
 
 Monomial = tuple[str, ...]
 SIZE = "#"

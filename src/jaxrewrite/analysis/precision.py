@@ -5,14 +5,15 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator, Sequence
 
-from jaxrewrite.analysis import names, syntax
 from jaxrewrite.analysis.escapes import noticed
-from jaxrewrite.analysis.facts import Facts
-from jaxrewrite.analysis.limits import LARGE_FACTOR
+from jaxrewrite.analysis.inference.callees import callee_of
+from jaxrewrite.analysis.inference.facts import Facts
 from jaxrewrite.analysis.obstacles import Blocked, quoted
 from jaxrewrite.analysis.poly import Poly
 from jaxrewrite.analysis.values import Value
 from jaxrewrite.assumptions import Assumption, Predicate
+from jaxrewrite.language import names, syntax
+from jaxrewrite.language.limits import LARGE_FACTOR
 
 TAME_MATH = frozenset({"sin", "cos", "tan", "tanh", "atan", "sqrt", "log", "log2", "log10", "log1p", "fabs"})
 
@@ -66,7 +67,7 @@ def risk_of(node: ast.expr, facts: Facts) -> str:
             if found is None:
                 return (
                     "precision"
-                    if facts.scope.callee(function, facts)
+                    if callee_of(function, facts)
                     and all(facts.value(a).dtype == "int" and facts.value(a).host for a in args if facts.traced(a))
                     else ""
                 )

@@ -5,11 +5,11 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from jaxrewrite.analysis.library import METADATA, PURE_BUILTINS, LibraryCall, library_of
-from jaxrewrite.analysis.names import binds, children, walk
 from jaxrewrite.analysis.needs import COMPARING_BUILTINS, FORCING_BUILTINS, truth_tested
-from jaxrewrite.analysis.scope import Scope
-from jaxrewrite.analysis.syntax import text
+from jaxrewrite.language.library import METADATA, PURE_BUILTINS, LibraryCall, library_of
+from jaxrewrite.language.names import binds, children, walk
+from jaxrewrite.language.syntax import text
+from jaxrewrite.project.program import Scope
 
 _ASKING_OF_TYPES = frozenset(
     {"len", "isinstance", "hasattr", "callable", "type", "issubdtype", "result_type", "finfo", "iinfo", "isscalar"}

@@ -6,13 +6,13 @@ import ast
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from jaxrewrite.analysis.facts import Facts
-from jaxrewrite.analysis.names import Comprehension, Function, binds, children, reads, walk
+from jaxrewrite.analysis.inference.facts import Facts
 from jaxrewrite.analysis.obstacles import Blocked, quoted
-from jaxrewrite.analysis.scope import Scope
-from jaxrewrite.analysis.syntax import changed, header_of, is_generated, line_of, text
 from jaxrewrite.assumptions import Assumption, IfFalse, Predicate
+from jaxrewrite.language.names import Comprehension, Function, binds, children, reads, walk
+from jaxrewrite.language.syntax import changed, header_of, is_generated, line_of, text
 from jaxrewrite.model import Effect, TrialTrace
+from jaxrewrite.project.program import Scope
 
 MOVE_IT = "move it out of the loop or branch, or collect the values and handle them afterwards"
 _DOES: dict[Effect, str] = {

@@ -10,9 +10,9 @@ from itertools import count
 from typing import Any, Literal
 from weakref import WeakKeyDictionary
 
-from jaxrewrite.analysis.library import Dtype
 from jaxrewrite.analysis.poly import SIZE, Poly
 from jaxrewrite.assumptions import Assumption, IfFalse
+from jaxrewrite.language.library import Dtype
 
 
 class Stage(IntEnum):

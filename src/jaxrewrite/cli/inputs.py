@@ -9,12 +9,12 @@ from collections.abc import Sequence
 
 import click
 
-from jaxrewrite.analysis.parsing import parse
 from jaxrewrite.cli.console import Console
 from jaxrewrite.cli.options import Shared, unknown_rule
+from jaxrewrite.language.parsing import parse
 from jaxrewrite.model import SourceError
 from jaxrewrite.pipeline.survey import InternalError
-from jaxrewrite.project.modules import Module
+from jaxrewrite.project.program import Module
 from jaxrewrite.source import Document, Found, discover, load, load_settings, read_document, shown_path, split_lines
 
 STDIN = "<stdin>"

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import ast
 
-from jaxrewrite.analysis.imports import imported_names
-from jaxrewrite.analysis.names import Code, binds, parameters, reads
 from jaxrewrite.analysis.poly import parse_expression
-from jaxrewrite.analysis.scope import Scope
+from jaxrewrite.language.imports import imported_names
+from jaxrewrite.language.names import Code, binds, parameters, reads
 from jaxrewrite.model import Import
+from jaxrewrite.project.program import Scope
 
 NEW_IMPORTS = {
     "jax.numpy": ("jnp", "jnp_"),

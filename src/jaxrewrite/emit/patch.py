@@ -7,8 +7,8 @@ import re
 import sys
 from collections.abc import Iterable, Sequence
 
-from jaxrewrite.analysis.parsing import parse, split_lines
 from jaxrewrite.emit.aliases import import_line
+from jaxrewrite.language.parsing import parse, split_lines
 from jaxrewrite.model import Candidate, Edit, Import, Patch
 
 STANDARD = ("functools", "math")

@@ -12,9 +12,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from jaxrewrite.analysis.names import children, walk
-from jaxrewrite.analysis.parsing import NEWER
-from jaxrewrite.analysis.syntax import Block, blocks_of, changed, header_of, is_generated, load, replace, text
+from jaxrewrite.language.names import children, walk
+from jaxrewrite.language.parsing import NEWER
+from jaxrewrite.language.syntax import Block, blocks_of, changed, header_of, is_generated, load, replace, text
 
 BLACK_INDENT = "    "
 Comment = tuple[int, str, bool]

@@ -7,10 +7,10 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from jaxrewrite.analysis.names import walk
-from jaxrewrite.analysis.parsing import module_tree
-from jaxrewrite.analysis.syntax import BLOCK_FIELDS, Block, blocks_of, changed, header_of, is_generated
 from jaxrewrite.emit.render import Comment, Layout, comments_in, render
+from jaxrewrite.language.names import walk
+from jaxrewrite.language.parsing import module_tree
+from jaxrewrite.language.syntax import BLOCK_FIELDS, Block, blocks_of, changed, header_of, is_generated
 from jaxrewrite.model import Edit
 from jaxrewrite.source.lines import first_line
 

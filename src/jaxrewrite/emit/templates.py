@@ -8,10 +8,10 @@ from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any
 
-from jaxrewrite.analysis.parsing import module_tree
 from jaxrewrite.analysis.poly import Poly, parse_expression
-from jaxrewrite.analysis.syntax import Block, changed, forget_places, map_children, path_of
 from jaxrewrite.emit.aliases import Aliases
+from jaxrewrite.language.parsing import module_tree
+from jaxrewrite.language.syntax import Block, changed, forget_places, map_children, path_of
 
 Part = ast.AST | Poly | str | int | Sequence[Any]
 LIBRARIES = {"jax": "jax", "jnp": "jax.numpy", "lax": "jax.lax", "np": "numpy", "torch": "torch", "math": "math"}

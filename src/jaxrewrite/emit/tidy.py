@@ -6,8 +6,8 @@ import ast
 import builtins
 from collections.abc import Collection, Iterable
 
-from jaxrewrite.analysis.names import Comprehension, Function, binds, captures, changes, live_before, reads, walk
-from jaxrewrite.analysis.syntax import Block, assigned, changed, literal, path_of, substitute, text
+from jaxrewrite.language.names import Comprehension, Function, binds, captures, changes, live_before, reads, walk
+from jaxrewrite.language.syntax import Block, assigned, changed, literal, path_of, substitute, text
 
 MAX_INLINED_WIDTH = 100
 _ONE_LINE = 80

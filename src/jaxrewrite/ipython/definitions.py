@@ -10,13 +10,13 @@ from functools import cache
 from types import FunctionType
 from typing import Any
 
-from jaxrewrite.analysis import names
-from jaxrewrite.analysis.library import CONTROL_FLOW, JITS
 from jaxrewrite.ipython.cells import Cell
 from jaxrewrite.ipython.failure import last_error
 from jaxrewrite.ipython.history import History
 from jaxrewrite.ipython.matching import Matcher, is_alike
 from jaxrewrite.ipython.reading import closure, free_names, held_by
+from jaxrewrite.language import names
+from jaxrewrite.language.library import CONTROL_FLOW, JITS
 from jaxrewrite.runner.toplevel import Definition, dotted, own_nodes
 from jaxrewrite.runner.witness import is_refusal
 

@@ -10,9 +10,9 @@ from dataclasses import dataclass, replace
 from types import CodeType
 from typing import Any
 
-from jaxrewrite.analysis import names
 from jaxrewrite.ipython.cells import Cell
 from jaxrewrite.ipython.history import History
+from jaxrewrite.language import names
 from jaxrewrite.runner.witness import has_no_truth_value, is_refusal
 from jaxrewrite.source import split_lines
 from jaxrewrite.source.lines import first_line

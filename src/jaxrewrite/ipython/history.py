@@ -8,12 +8,13 @@ from collections.abc import Collection, Iterator
 from functools import cache
 from typing import Any
 
-from jaxrewrite.analysis import names
-from jaxrewrite.analysis.facts import Facts
-from jaxrewrite.analysis.parsing import module_tree, split_lines
-from jaxrewrite.analysis.syntax import integer
+from jaxrewrite.analysis.inference.facts import Facts
+from jaxrewrite.analysis.summaries import at_entry
 from jaxrewrite.ipython.cells import Cell
-from jaxrewrite.project.modules import Module
+from jaxrewrite.language import names
+from jaxrewrite.language.parsing import module_tree, split_lines
+from jaxrewrite.language.syntax import integer
+from jaxrewrite.project.program import Module
 from jaxrewrite.runner.toplevel import Definition, bound_by, free_in
 
 MOST_CELLS = 1000
@@ -63,7 +64,7 @@ class History:
                 break
         text = imports + "".join(f"{source}\n" for source in reversed(chosen))
         scope = Module(module_tree(text), split_lines(text)).scope
-        return scope.entry().after(scope.body)
+        return at_entry(scope).after(scope.body)
 
 
 def _with_unknown_integers(statement: ast.stmt) -> str:

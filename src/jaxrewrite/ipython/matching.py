@@ -13,8 +13,8 @@ from collections.abc import Iterator, Mapping
 from types import CodeType, FunctionType
 from typing import Any
 
-from jaxrewrite.analysis import names, syntax
-from jaxrewrite.analysis.library import WRAPPERS
+from jaxrewrite.language import names, syntax
+from jaxrewrite.language.library import WRAPPERS
 from jaxrewrite.runner.capture import library_of
 from jaxrewrite.source.lines import first_line
 

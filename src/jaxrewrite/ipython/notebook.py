@@ -11,12 +11,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
 
-from jaxrewrite.analysis import names, syntax
 from jaxrewrite.ipython.cells import SILENCE, Cell
 from jaxrewrite.ipython.definitions import Definitions
 from jaxrewrite.ipython.history import History
 from jaxrewrite.ipython.reading import closure, free_names, held_by, statements_in
 from jaxrewrite.ipython.stand_ins import StandIns, import_of
+from jaxrewrite.language import names, syntax
 from jaxrewrite.runner.toplevel import Definition, dotted, free_in, own_nodes
 from jaxrewrite.source import Document
 

@@ -11,11 +11,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from jaxrewrite.analysis import names
 from jaxrewrite.ipython.cells import SILENCE, Cell
 from jaxrewrite.ipython.notebook import LiveNotebook, Piece
 from jaxrewrite.ipython.reading import closure, held_by, statements_in
 from jaxrewrite.ipython.stand_ins import COPIES
+from jaxrewrite.language import names
 from jaxrewrite.model import SourceError
 from jaxrewrite.pipeline.outcomes import Outcome, Result
 from jaxrewrite.source import split_lines

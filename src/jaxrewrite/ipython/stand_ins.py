@@ -10,8 +10,8 @@ from types import ModuleType
 from typing import Any
 
 from jaxrewrite.analysis.poly import Poly
-from jaxrewrite.analysis.syntax import load
 from jaxrewrite.ipython.history import History
+from jaxrewrite.language.syntax import load
 from jaxrewrite.runner import boot, kernel_values
 from jaxrewrite.runner.capture import library_of
 

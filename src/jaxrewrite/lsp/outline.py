@@ -9,8 +9,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from jaxrewrite.analysis.parsing import module_tree, parse
-from jaxrewrite.analysis.syntax import blocks_of
+from jaxrewrite.language.parsing import module_tree, parse
+from jaxrewrite.language.syntax import blocks_of
 from jaxrewrite.model import SourceError
 from jaxrewrite.source import split_lines
 from jaxrewrite.source.lines import first_line

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from jaxrewrite.analysis.parsing import parse, split_lines
+from jaxrewrite.language.parsing import parse, split_lines
 from jaxrewrite.migrate.suite import SuiteRun
 from jaxrewrite.migrate.tree import Key, Tree
 from jaxrewrite.pipeline.outcomes import Outcome, Result

@@ -9,8 +9,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from jaxrewrite.analysis.parsing import split_lines
-from jaxrewrite.analysis.syntax import function_at
+from jaxrewrite.language.parsing import split_lines
+from jaxrewrite.language.syntax import function_at
 from jaxrewrite.model import Candidate, FailingRoot, Observations, Observed, Seen, SourceError
 from jaxrewrite.pipeline.outcomes import RootVerdict
 from jaxrewrite.project.files import real, tree_of

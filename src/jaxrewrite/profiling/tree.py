@@ -7,7 +7,7 @@ import functools
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
-from jaxrewrite.analysis.syntax import function_at
+from jaxrewrite.language.syntax import function_at
 from jaxrewrite.runner.messages import Kind, Spent, Stack
 from jaxrewrite.runner.watching import MODULE
 from jaxrewrite.source import shown_path

@@ -4,21 +4,16 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
-from jaxrewrite.analysis.library import PYTREE_BASES
-from jaxrewrite.analysis.scope import Scope
-from jaxrewrite.analysis.syntax import text
-
-if TYPE_CHECKING:
-    from jaxrewrite.project.modules import Module
-    from jaxrewrite.project.program import Project
+from jaxrewrite.language.library import LAYER_LIBRARIES, PYTREE_BASES
+from jaxrewrite.language.syntax import text
+from jaxrewrite.project.program import Module, Project, Scope
 
 
 class Classes:
     def __init__(self, project: Project) -> None:
         self._project = project
-        self.homes: dict[ast.ClassDef, Module] = {}
+        self.homes = project.homes
         self._bases: dict[ast.ClassDef, list[ast.ClassDef]] = {}
         self._subclasses: dict[ast.ClassDef, list[ast.ClassDef]] = {}
         self._named: dict[tuple[Module, str], list[Scope]] = {}
@@ -59,8 +54,7 @@ class Classes:
         found = (self.member(cls, method.word) for cls in self.subclasses(method.owner)) if method.owner else ()
         return [one for one in dict.fromkeys(found) if one and one is not method]
 
-    def members_named(self, module: Module, name: str) -> list[Scope]:
-        """The methods and properties of this name in any class whose instances could reach the module."""
+    def named(self, module: Module, name: str) -> list[Scope]:
         if (module, name) not in self._named:
             modules = self._project.defining(module, name)
             self._named[module, name] = [f for other in modules for f in other.methods.get(name, ())]
@@ -82,12 +76,50 @@ class Classes:
         """Whether Python refuses to make an object of exactly this class."""
         words = {getattr(one, "name", "") for base in self.lineage(cls) for one in base.body}
         members = filter(None, (self.member(cls, word) for word in words))
-        is_checked = "abc.ABC" in self.homes[cls].ancestry(cls)
+        is_checked = "abc.ABC" in ancestry(self.homes[cls], cls)
         return is_checked and any("abc.abstractmethod" in member.decorators for member in members)
 
     def is_tree(self, cls: ast.ClassDef) -> bool:
         """Whether its objects may be pytrees."""
         home = self.homes[cls]
-        ancestry, is_registered = home.ancestry(cls), any("register_" in line for line in home.lines)
-        has_foreign_base = any(name and not name.startswith(("dataclasses.", "abc.", "object")) for name in ancestry)
-        return is_registered or has_foreign_base or any(mark in name for name in ancestry for mark in PYTREE_BASES)
+        imported, is_registered = ancestry(home, cls), any("register_" in line for line in home.lines)
+        has_foreign_base = any(name and not name.startswith(("dataclasses.", "abc.", "object")) for name in imported)
+        return is_registered or has_foreign_base or any(mark in name for name in imported for mark in PYTREE_BASES)
+
+
+def classes_of(project: Project) -> Classes:
+    return project.part(Classes)
+
+
+def members_named(module: Module, name: str) -> list[Scope]:
+    """The methods and properties of this name in any class whose instances could reach the module."""
+    return classes_of(module.project).named(module, name)
+
+
+def method_of(module: Module, owner: object, name: str) -> Scope | None:
+    member = classes_of(module.project).member(owner, name) if isinstance(owner, ast.ClassDef) else None
+    return None if member is None or member.is_property else member
+
+
+def lineage(module: Module, owner: object) -> list[ast.ClassDef]:
+    """A class and those of its bases that the project defines."""
+    return classes_of(module.project).lineage(owner) if isinstance(owner, ast.ClassDef) else []
+
+
+def ancestry(module: Module, owner: object) -> list[str]:
+    """The dotted names of the imported bases and decorators of a class."""
+    return [
+        module.project.homes[cls].scope.dotted(part.func if isinstance(part, ast.Call) else part) or ""
+        for cls in lineage(module, owner)
+        for part in (*cls.bases, *cls.decorator_list)
+    ]
+
+
+def is_layer(module: Module, owner: object) -> bool:
+    return bool(layer_base(module, owner))
+
+
+def layer_base(module: Module, owner: object) -> str:
+    """The library's `Module` that a class derives from, if any."""
+    bases = (name for name in ancestry(module, owner) if name.startswith(LAYER_LIBRARIES) and name.endswith("Module"))
+    return next(bases, "")

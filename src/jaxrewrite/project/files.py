@@ -13,9 +13,9 @@ from pathlib import Path
 
 from pathspec import GitIgnoreSpec
 
-from jaxrewrite.analysis.imports import has_jax_sign
-from jaxrewrite.analysis.library import DESCRIBED_LIBRARIES
-from jaxrewrite.analysis.parsing import parse
+from jaxrewrite.language.imports import has_jax_sign
+from jaxrewrite.language.library import DESCRIBED_LIBRARIES
+from jaxrewrite.language.parsing import parse
 from jaxrewrite.model import SourceError
 from jaxrewrite.source import Document, Found, discover, load_settings, read_document, shown_path
 from jaxrewrite.source.settings import ROOT_MARKS
@@ -227,3 +227,7 @@ def _imported_modules(text: str) -> Iterator[str]:
         for dotted in (package, *joined):
             yield from (dotted[: dot.start()] for dot in re.finditer(r"(?<=\w)\.", dotted))
             yield from [dotted] if dotted else ()
+
+
+def files_around(path: str) -> Files:
+    return Files(root_of(path) if Path(path).suffix else None)

@@ -5,11 +5,13 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
-from jaxrewrite.analysis.names import Code, walk
-from jaxrewrite.analysis.scope import Scope
-from jaxrewrite.analysis.syntax import line_of
+from jaxrewrite.language.names import Code, walk
+from jaxrewrite.language.syntax import line_of
 from jaxrewrite.model import Costs
+from jaxrewrite.project.graph import callers_of
+from jaxrewrite.project.program import Scope
 
 _TELLING = 0.5
 """Seconds in JAX below which a command says nothing of where time goes."""
@@ -115,3 +117,18 @@ def is_costly(costs: Costs, lines: Iterable[int]) -> bool:
 
 def _matters(seconds: float, costs: Costs) -> bool:
     return seconds >= max(_HOT_SECONDS, costs.of_command * _HOT_SHARE)
+
+
+def heat_of(scope: Scope) -> Heat:
+    return Heat(scope.original.unit.original)
+
+
+def compiled_by(scope: Scope) -> list[Scope]:
+    """The callers whose own changes trace it. Empty unless that covers all the calls that cost anything."""
+    calls = [call for call in callers_of(scope) if not heat_of(call.caller).is_negligible(call.at)]
+    above = [scope.project.compiled.get(place_of(call.caller, call.at)) for call in calls]
+    return list(dict.fromkeys(filter(None, above))) if heat_of(scope).is_measured and all(above) else []
+
+
+def place_of(scope: Scope, call: ast.AST) -> tuple[Path, int, int]:
+    return scope.module.file, getattr(call, "lineno", 0), getattr(call, "col_offset", 0)

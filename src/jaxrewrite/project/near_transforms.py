@@ -5,26 +5,34 @@ from __future__ import annotations
 import ast
 import re
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
-from jaxrewrite.analysis.library import TRANSFORMS, transform_named
-from jaxrewrite.analysis.scope import Scope
-from jaxrewrite.analysis.syntax import root_of, text
-
-if TYPE_CHECKING:
-    from jaxrewrite.project.program import Project
+from jaxrewrite.language.library import TRANSFORMS, transform_named
+from jaxrewrite.language.syntax import load, root_of, text
+from jaxrewrite.project.program import Project, Scope, kept
+from jaxrewrite.project.wrappers import wrapper_of
 
 _TRANSFORM = re.compile(rf"((?:\w+\.)*)\b({'|'.join(sorted(TRANSFORMS))})\b")
 
 
-class Nearness:
+def may_hold_traced_code(scope: Scope) -> bool:
+    """False only if no chain of mentions leads to it from a transformation, a recorded trace or an entry."""
+    return scope.project.part(_Nearness).may_hold_traced_code(scope.unit.original)
+
+
+@kept
+def _wrapper_aliases(top: Scope) -> frozenset[str]:
+    """The globals that stand for a transformation, as after `compiled = partial(jax.jit, inline=True)`."""
+    spelt = (name for name, value in top.module.constants.items() if isinstance(value, ast.Attribute | ast.Call))
+    return frozenset(name for name in spelt if wrapper_of(load(name), load(name), top))
+
+
+class _Nearness:
     def __init__(self, project: Project) -> None:
         self._project = project
         self._transforms: dict[Scope, bool] = {}
         self._is_near: dict[Scope, bool] = {}
 
     def may_hold_traced_code(self, scope: Scope) -> bool:
-        """False only if no chain of mentions leads to it from a transformation, a recorded trace or an entry."""
         if scope not in self._is_near:
             found, seen = [scope], {scope}
             for one in found:
@@ -44,10 +52,9 @@ class Nearness:
         words, module = scope.module.identifiers(scope), scope.module
         helpers = [module.by_name[word] for word in words & module.by_name.keys()]
         helpers += [method for word in words & module.methods.keys() for method in module.methods[word]]
-        imported = (
-            module.imported(module.scope.imports[word]).definition for word in words & module.scope.imports.keys()
-        )
-        return any(isinstance(one, Scope) and self._traces_a_parameter(one) for one in (*helpers, *imported))
+        names = (self._project.resolve(module, module.scope.imports[w]) for w in words & module.scope.imports.keys())
+        imported = (home.by_name.get(name) for home, name in filter(None, names))
+        return any(one and self._traces_a_parameter(one) for one in (*helpers, *imported))
 
     def _traces_a_parameter(self, scope: Scope) -> bool:
         if not self._spells_a_transform(scope):
@@ -66,7 +73,7 @@ class Nearness:
             spelt = ((found[1] + found[2]).partition(".") for found in _TRANSFORM.finditer(source))
             dotted = (imports.get(head, head) + dot + rest for head, dot, rest in spelt)
             self._transforms[scope] = any(transform_named(name) not in (None, "tree") for name in dotted) or (
-                bool(module.wrapper_aliases) and not module.wrapper_aliases.isdisjoint(module.identifiers(scope))
+                bool(aliases := _wrapper_aliases(module.scope)) and not aliases.isdisjoint(module.identifiers(scope))
             )
         return self._transforms[scope]
 

@@ -10,16 +10,15 @@ import ast
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
-from typing import TYPE_CHECKING
 
-from jaxrewrite.analysis.library import DESCRIBED_LIBRARIES, WRAPPERS
-from jaxrewrite.analysis.names import parameters, walk
-from jaxrewrite.analysis.scope import Scope
-from jaxrewrite.analysis.syntax import keyword, path_of
+from jaxrewrite.language.library import DESCRIBED_LIBRARIES, WRAPPERS
+from jaxrewrite.language.names import parameters, walk
+from jaxrewrite.language.syntax import keyword
+from jaxrewrite.project.calls import Edges
+from jaxrewrite.project.classes import classes_of
+from jaxrewrite.project.places import places_of
+from jaxrewrite.project.program import Project, Scope
 from jaxrewrite.project.wrappers import APPLY, Wrapper, wrapper_of
-
-if TYPE_CHECKING:
-    from jaxrewrite.project.program import Project
 
 MAX_ORIGINS = 24
 _MAX_WRAPPERS = 5
@@ -40,8 +39,8 @@ class Origin:
 
 
 class Origins:
-    def __init__(self, project: Project) -> None:
-        self._project, self._classes = project, project.classes
+    def __init__(self, project: Project, edges: Edges) -> None:
+        self._project, self._classes, self._edges = project, classes_of(project), edges
 
     def of(self, node: ast.expr, scope: Scope) -> tuple[Origin, ...]:
         """Empty if nothing in the project shows."""
@@ -52,16 +51,6 @@ class Origins:
 
     def of_field(self, cls: ast.ClassDef, name: str) -> tuple[Origin, ...]:
         return self._project.memo.get((cls, name), lambda: _few(self._of_field(cls, name)), ())
-
-    def integers(self, node: ast.expr, scope: Scope) -> list[int]:
-        """Those that the project's text or a recording shows it to be, on some call."""
-        found = []
-        for origin in self.of(node, scope):
-            if isinstance(origin.what, ast.Constant | ast.BinOp | ast.UnaryOp):
-                poly = self._project.facts_at(origin.what, origin.scope).poly(origin.what)
-                found += [] if poly is None or poly.constant is None else [poly.constant]
-        seen = (one.scalar for path, one in scope.run.passed() if path == path_of(node))
-        return [*found, *(scalar for scalar in seen if isinstance(scalar, int))]
 
     def _of(self, node: ast.expr, scope: Scope) -> Iterable[Origin]:
         if isinstance(node, ast.Name | ast.Attribute) and (dotted := scope.dotted(node)):
@@ -96,7 +85,7 @@ class Origins:
         return (origin for node in nodes for origin in self.of(node, scope))
 
     def _of_variable(self, owner: Scope, name: str) -> Iterator[Origin]:
-        module, places = owner.module, self._project.places(owner)
+        module, places = owner.module, places_of(owner)
         if name in owner.parameters:
             yield from self._of_parameter(owner, name)
         if owner is module.scope and name in module.classes:
@@ -117,7 +106,7 @@ class Origins:
             return
         around = function.parent or function
         yield from self.of(function.defaults[name], around) if name in function.defaults else ()
-        for call in self._project.graph.callers(function):
+        for call in self._edges.callers(function):
             yield from self.of(*call.arguments[name]) if name in call.arguments else ()
         assert not isinstance(function.node, ast.Module)
         hint = next(arg.annotation for arg in parameters(function.node) if arg.arg == name)
@@ -160,7 +149,7 @@ class Origins:
         for one in self._classes.lineage(cls):
             home = self._classes.homes[one]
             for method in (f for f in home.functions if f.owner is one and name in home.identifiers(f)):
-                places = self._project.places(method)
+                places = places_of(method)
                 for node in places.attributes.get(name, ()):
                     value = _stored_in(node, places.parents)
                     if value and getattr(node.value, "id", None) == method.receiver:
@@ -169,7 +158,7 @@ class Origins:
             if field == name:
                 yield from self._all(filter(None, [statement.value]), home.scope)
                 yield from self._annotated(statement.annotation, home.scope)
-                for call, scope in self._project.graph.constructions(cls):
+                for call, scope in self._edges.constructions(cls):
                     yield from self._all(filter(None, [self._classes.field_arguments(cls, call).get(name)]), scope)
 
     def _result(self, call: ast.Call, scope: Scope) -> Iterator[Origin]:
@@ -191,7 +180,7 @@ class Origins:
             for origin in self.of(call.func, scope) or [Origin(call, scope)]:
                 if isinstance(origin.what, ast.ClassDef) and not origin.is_instance:
                     yield Origin(origin.what, scope, is_instance=True)
-                elif callee := self.function_in(origin):
+                elif callee := function_in(origin):
                     yield from self.returned_by(callee)
                 else:
                     yield Origin(call, scope, is_instance=True, dotted="" if origin.is_instance else origin.dotted)
@@ -200,20 +189,12 @@ class Origins:
         returns = (node for node in function.own_nodes if isinstance(node, ast.Return))
         return self._all((node.value for node in returns if node.value), function)
 
-    def function_in(self, origin: Origin) -> Scope | None:
-        """The function of the project that calling it runs."""
-        if isinstance(origin.what, ast.ClassDef):
-            return self._classes.member(origin.what, "__call__" if origin.is_instance else "__init__")
-        return origin.what if isinstance(origin.what, Scope) else None
 
-    def members(self, base: ast.expr, name: str, scope: Scope) -> list[Scope]:
-        """The methods or properties that `base.name` may be. If nothing shows what `base` is, all of that name."""
-        named = self._classes.members_named(scope.module, name)
-        origins = self.of(base, scope) if named else ()
-        if not origins:
-            return named
-        found = (self._classes.member(one.what, name) for one in origins if isinstance(one.what, ast.ClassDef))
-        return list(filter(None, dict.fromkeys(found)))
+def function_in(origin: Origin) -> Scope | None:
+    """The function of the project that calling it runs."""
+    if isinstance(origin.what, ast.ClassDef):
+        return classes_of(origin.scope.project).member(origin.what, "__call__" if origin.is_instance else "__init__")
+    return origin.what if isinstance(origin.what, Scope) else None
 
 
 def _few(origins: Iterable[Origin]) -> tuple[Origin, ...]:

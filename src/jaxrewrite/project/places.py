@@ -1,4 +1,4 @@
-"""Where each node of a top-level function stands: its parent, its scope, and what holds there."""
+"""Where each node of a top-level function stands: its parent and its scope."""
 
 from __future__ import annotations
 
@@ -6,11 +6,10 @@ import ast
 from collections import defaultdict
 from collections.abc import Iterator
 from itertools import pairwise
+from typing import cast
 
-from jaxrewrite.analysis.facts import Facts
-from jaxrewrite.analysis.names import Comprehension, Definition, Function, changes, children, reads, walk_scope
-from jaxrewrite.analysis.scope import Scope
-from jaxrewrite.analysis.syntax import blocks_of, root_of
+from jaxrewrite.language.names import Function, children
+from jaxrewrite.project.program import Scope
 
 
 class Places:
@@ -18,7 +17,6 @@ class Places:
 
     def __init__(self, unit: Scope) -> None:
         self.unit = unit
-        self._flows: dict[ast.AST, tuple[frozenset[str], set[str]]] = {}
         self.parents: dict[ast.AST, ast.AST] = {}
         self.names: dict[str, list[ast.Name]] = defaultdict(list)
         self.attributes: dict[str, list[ast.Attribute]] = defaultdict(list)
@@ -57,66 +55,23 @@ class Places:
     def scope_of(self, node: ast.AST) -> Scope:
         """The function in which it is evaluated. A default or a decorator belongs to the scope around."""
         scope = self.unit
-        for parent, child in self._descent(node):
+        for parent, child in self.descent(node):
             if isinstance(parent, Function) and _is_in_body(child, parent):
                 scope = scope if parent is self.unit.node else scope.nested(parent)
             elif parent is self.unit.node and self.unit.parent:
                 scope = self.unit.parent
         return scope
 
-    def facts_at(self, node: ast.AST) -> Facts:
-        """What holds of the names in it, where it is evaluated. Only what leads up to those is analysed."""
-        steps = list(self._descent(node))
-        needed, earlier = set(reads(node)), dict[ast.AST, list[ast.stmt]]()
-        for parent, child in reversed(steps):
-            if isinstance(child, ast.stmt):
-                blocks = blocks_of(parent) if isinstance(parent, ast.stmt) else [getattr(parent, "body", [])]
-                block = next(block for block in blocks if child in block)
-                earlier[child] = self._leading_to(needed, block[: block.index(child)])
-            if parent is not self.unit.node and isinstance(parent, _REPEATED_OR_DEFERRED):
-                needed |= self._flow(parent)[0]
-        facts = self.unit.entry(with_callers=not needed.isdisjoint(self.unit.parameters))
-        for parent, child in steps:
-            if not isinstance(child, ast.stmt):
-                if isinstance(parent, ast.While):
-                    facts = facts.at_loop_head(parent)
-                elif isinstance(parent, ast.stmt) and isinstance(child, _CLAUSES):
-                    facts = facts.inside(parent)
-                facts = facts.for_child(parent, child)
-                continue
-            if parent is not self.unit.node and isinstance(parent, Function):
-                facts = facts.in_function(parent)
-            elif parent is not self.unit.node and isinstance(parent, ast.stmt):
-                facts = facts.inside(parent)
-            facts = facts.after(earlier[child])
-        return facts
-
-    def _leading_to(self, needed: set[str], block: list[ast.stmt]) -> list[ast.stmt]:
-        """The statements that bear on these names. What they read is needed in turn."""
-        kept = []
-        for statement in reversed(block):
-            read, changed = self._flow(statement)
-            if not needed.isdisjoint(changed):
-                kept.append(statement)
-                needed |= read
-        return kept[::-1]
-
-    def _flow(self, code: ast.AST) -> tuple[frozenset[str], set[str]]:
-        """What it reads, and what it may change or tell the rank of."""
-        if code not in self._flows:
-            is_definition = isinstance(code, Definition)
-            parts = () if is_definition else walk_scope(code)
-            told = (part.value for part in parts if isinstance(part, ast.Attribute) and part.attr in _TELLING)
-            self._flows[code] = reads(code), changes(code).union(filter(None, map(root_of, told)))
-        return self._flows[code]
-
-    def _descent(self, node: ast.AST) -> Iterator[tuple[ast.AST, ast.AST]]:
+    def descent(self, node: ast.AST) -> Iterator[tuple[ast.AST, ast.AST]]:
+        """Each parent with its child, from the top down to the node."""
         return pairwise([node, *self.above(node)][::-1])
 
 
-_REPEATED_OR_DEFERRED = ast.For | ast.While | Function | Comprehension
-_TELLING = ("append", "extend", "update", "insert", "shape")
-_CLAUSES = (ast.ExceptHandler, ast.match_case)
+def places_of(scope: Scope) -> Places:
+    unit = scope.unit
+    if Places not in unit.kept:
+        unit.kept[Places] = Places(unit)
+    return cast("Places", unit.kept[Places])
 
 
 def _is_in_body(child: ast.AST, function: Function) -> bool:

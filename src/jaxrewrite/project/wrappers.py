@@ -5,12 +5,12 @@ from __future__ import annotations
 import ast
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import cast
 
-from jaxrewrite.analysis.library import DIFFERENTIATORS, JITS, MAPS, NNX, transform_named
-from jaxrewrite.analysis.names import walk
-from jaxrewrite.analysis.scope import Scope
-from jaxrewrite.analysis.syntax import integer, is_constant, keyword
-from jaxrewrite.analysis.values import Stage
+from jaxrewrite.language.library import NNX, WRAPPERS, transform_named
+from jaxrewrite.language.names import Function, binds, walk
+from jaxrewrite.language.syntax import integer, is_constant, keyword, text
+from jaxrewrite.project.program import Scope
 
 ENTRY = "entry"
 """The name of the `jit` that `--entry` imagines."""
@@ -113,22 +113,23 @@ def bound_by(function: Scope, wrappers: Sequence[Wrapper]) -> tuple[dict[str, tu
     return bound, free
 
 
-def stages_under(function: Scope, wrappers: Sequence[Wrapper]) -> dict[str, Stage]:
-    """What the last of the wrappers makes of each parameter that is still open. The others stay as they are passed."""
-    *inner, wrapper = wrappers
-    bound, free = bound_by(function, inner)
-    left = [name for name in function.parameters if name not in bound and name != function.receiver]
-    if wrapper.is_decorator and function.receiver:
-        free, left = [function.receiver, *free], [function.receiver, *left]
-    if wrapper.name in ("partial", APPLY, "filter_jit"):
-        return {}
-    if wrapper.name in JITS or wrapper.name == ENTRY:
-        static = wrapper.picked(free, left)
-        return {name: Stage.STATIC if name in static else Stage.TRACED for name in left}
-    if wrapper.name in MAPS:
-        free = [name for name in free if name not in wrapper.unmapped(free)]
-    elif wrapper.name in DIFFERENTIATORS and wrapper.name not in ("jvp", "vjp"):
-        chosen = wrapper.option("argnums", 1) or ast.Constant(0)
-        numbers = [integer(item) for item in getattr(chosen, "elts", [chosen])]
-        free = [name for position, name in enumerate(free) if position in numbers]
-    return dict.fromkeys(filter(None, free), Stage.TRACED)
+def wrapped_in(scope: Scope) -> dict[str, list[Function]]:
+    """The local functions that a name holds indirectly, as `g` does after `g = jax.grad(loss)`."""
+    if wrapped_in not in scope.kept:
+        found: dict[str, list[Function]] = {}
+        for node in scope.own_nodes if scope.parent else ():
+            if isinstance(node, ast.FunctionDef):
+                found[node.name] = [node]
+            elif isinstance(node, ast.Assign) and _may_hold_function(node.value):
+                parts = list(walk(node.value, ast.Lambda))
+                inside = [part for part in parts if isinstance(part, ast.Lambda)]
+                named = [f for part in parts if isinstance(part, ast.Name) for f in found.get(part.id, ())]
+                found |= {name: [*inside, *named] for name in binds(node) if inside or named}
+        scope.kept[wrapped_in] = {name: held for name, held in found.items() if getattr(held[0], "name", "") != name}
+    return cast("dict[str, list[Function]]", scope.kept[wrapped_in])
+
+
+def _may_hold_function(value: ast.expr) -> bool:
+    if isinstance(value, ast.Call):
+        return text(value.func).rpartition(".")[2] in WRAPPERS
+    return isinstance(value, ast.List | ast.Tuple | ast.Dict)

@@ -9,9 +9,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from jaxrewrite.analysis.names import defaults
-from jaxrewrite.analysis.parsing import parse
-from jaxrewrite.analysis.syntax import function_at
+from jaxrewrite.language.names import defaults
+from jaxrewrite.language.parsing import parse
+from jaxrewrite.language.syntax import function_at
 from jaxrewrite.model import SourceError
 from jaxrewrite.runner.toplevel import Definition
 from jaxrewrite.runner.watching import MODULE

@@ -9,11 +9,14 @@ import ast
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 
-from jaxrewrite.analysis.facts import Facts
-from jaxrewrite.analysis.names import binds, reads, walk
-from jaxrewrite.analysis.parsing import expression_tree
-from jaxrewrite.analysis.scope import Scope
-from jaxrewrite.analysis.syntax import (
+from jaxrewrite.analysis.inference.facts import Facts
+from jaxrewrite.analysis.summaries import at_entry
+from jaxrewrite.assumptions import Assumption, IfFalse, Predicate
+from jaxrewrite.emit.aliases import Aliases
+from jaxrewrite.emit.templates import expand
+from jaxrewrite.language.names import binds, reads, walk
+from jaxrewrite.language.parsing import expression_tree
+from jaxrewrite.language.syntax import (
     BLOCK_FIELDS,
     Block,
     changed,
@@ -25,9 +28,7 @@ from jaxrewrite.analysis.syntax import (
     path_of,
     text,
 )
-from jaxrewrite.assumptions import Assumption, IfFalse, Predicate
-from jaxrewrite.emit.aliases import Aliases
-from jaxrewrite.emit.templates import expand
+from jaxrewrite.project.program import Scope
 from jaxrewrite.rewriting.session import Session, Settled
 
 _TESTS = {
@@ -117,7 +118,7 @@ def _placed(block: Block, told: list[Assumption], owner: Scope, aliases: Aliases
         return [*block[:first], changed(statement, **inner), *block[first + 1 :]]
     is_documented = isinstance(getattr(getattr(statement, "value", None), "value", None), str)
     first += not first and is_documented and not is_generated(statement)
-    return [*block[:first], *assertions(told, owner.entry(), aliases, block), *block[first:]]
+    return [*block[:first], *assertions(told, at_entry(owner), aliases, block), *block[first:]]
 
 
 def assertions(told: Sequence[Assumption], facts: Facts, aliases: Aliases, nearby: Block) -> Block:

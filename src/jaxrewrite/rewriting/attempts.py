@@ -8,16 +8,19 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from jaxrewrite.analysis.obstacles import Blocked
-from jaxrewrite.analysis.scope import Scope
-from jaxrewrite.analysis.syntax import Block, changed
+from jaxrewrite.analysis.result_uses import Conversion
+from jaxrewrite.analysis.summaries import at_entry
+from jaxrewrite.analysis.tracing import blockers_of
 from jaxrewrite.analysis.values import Value
 from jaxrewrite.emit.aliases import import_line
 from jaxrewrite.emit.render import Layout
 from jaxrewrite.emit.splice import indent_of, splice
 from jaxrewrite.emit.templates import expand
+from jaxrewrite.language.syntax import Block, changed
 from jaxrewrite.model import INTERNAL_ERROR, Edit, Import, Refusal
-from jaxrewrite.project.modules import Module
-from jaxrewrite.project.results import Conversion
+from jaxrewrite.project.hot_spots import compiled_by, heat_of
+from jaxrewrite.project.program import Module, Scope
+from jaxrewrite.project.roots import is_jitted, is_traced
 from jaxrewrite.rewriting.assertions import with_assertions
 from jaxrewrite.rewriting.composition import Composition
 from jaxrewrite.rewriting.conversions import converted
@@ -55,8 +58,8 @@ class Attempt:
     def recompiles(self) -> bool:
         """Whether it has a loop that each call outside `jit` would compile afresh."""
         marks = {entry.name for entry in self.session.ledger if isinstance(entry, Mark)}
-        is_below_jit = bool(self.scope.observed and self.scope.summary.compiled_by)
-        return "recompiles" in marks and "jitted" not in marks and not (self.scope.is_jitted or is_below_jit)
+        is_below_jit = bool(self.scope.observed and compiled_by(self.scope))
+        return "recompiles" in marks and "jitted" not in marks and not (is_jitted(self.scope) or is_below_jit)
 
     @property
     def demands(self) -> list[Demand]:
@@ -132,12 +135,12 @@ def attempt(
 def _is_left_without_jit(done: Attempt) -> bool:
     """Whether a loop of lax's would be compiled too often, or for too few steps. Python's can still get a step."""
     scope = done.scope
-    if not done.recompiles or scope.is_traced or scope.summary.blockers or done.session.options.port:
+    if not done.recompiles or is_traced(scope) or blockers_of(scope) or done.session.options.port:
         return False
     lines = (finding.line for finding, _ in done.session.fixed)
     steps = [count for line in lines if (count := scope.run.step_count(line)) is not None]
     is_short = bool(steps) and max(steps) <= _FEW_STEPS
-    heat = scope.summary.heat
+    heat = heat_of(scope)
     # In a file that the user has named, a run that spends little there may only be a test.
     is_telling = heat.is_measured if done.session.options.quiet else heat.is_hot(scope.body)
     return is_telling and (scope.run.eager_calls > 1 or is_short)
@@ -226,7 +229,7 @@ def _rewritten(composition: Composition, session: Session, demanded: Mapping[str
     function = changed(function, body=body)
     top = session.scope.module.scope
     top.adopt(function, session.scope)
-    return composition.rewrite_block(session, [function], top.entry(), Place(falls_through=False))
+    return composition.rewrite_block(session, [function], at_entry(top), Place(falls_through=False))
 
 
 def edits_of(done: Attempt) -> tuple[list[Edit], list[Import]]:

@@ -7,11 +7,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
-from jaxrewrite.analysis.scope import Scope
+from jaxrewrite.analysis.result_uses import Conversion
+from jaxrewrite.analysis.summaries import at_entry
 from jaxrewrite.analysis.values import Value
 from jaxrewrite.assumptions import Assumption
 from jaxrewrite.model import Candidate, FailingRoot, Finding, Parameter, Patch, Sites
-from jaxrewrite.project.results import Conversion
+from jaxrewrite.project.graph import callers_of
+from jaxrewrite.project.hot_spots import compiled_by
+from jaxrewrite.project.program import Scope
 from jaxrewrite.rewriting.attempts import Attempt, attempt, converting, edits_of, is_debugging, tidied
 from jaxrewrite.rewriting.session import Cost, Mark, Note
 
@@ -30,7 +33,7 @@ def groups(attempts: Sequence[Attempt], roots: Mapping[Scope, Sequence[FailingRo
                 *done.companions,
                 *((r.path, r.function) for r in roots.get(done.scope, ())),
             }
-            ties.update(done.scope.summary.compiled_by if done.scope.observed else ())
+            ties.update(compiled_by(done.scope) if done.scope.observed else ())
             members = [done]
             for other in [group for group in found if group[0] & ties]:
                 found.remove(other)
@@ -196,6 +199,6 @@ def _candidate(first: Sequence[Attempt], attempts: Sequence[Attempt], form: str)
 
 
 def _parameters(scope: Scope) -> Iterator[Parameter]:
-    for name, value in scope.entry().bound.items() if scope.parent and scope.summary.callers else ():
+    for name, value in at_entry(scope).bound.items() if scope.parent and callers_of(scope) else ():
         if name in scope.parameters and value.kind == "array":
             yield Parameter(scope.name, name, value.rank, value.dtype)

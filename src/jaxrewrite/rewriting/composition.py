@@ -6,15 +6,16 @@ import ast
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from jaxrewrite.analysis.facts import Facts
-from jaxrewrite.analysis.names import binds, live_before, reads, walk, walk_scope
+from jaxrewrite.analysis.inference.facts import Facts
 from jaxrewrite.analysis.obstacles import Blocked, PassedOver
-from jaxrewrite.analysis.scope import Scope
-from jaxrewrite.analysis.syntax import BLOCK_FIELDS, Block, changed, header_of, is_generated
-from jaxrewrite.analysis.tracing import CalleeBlocked, obstacles
+from jaxrewrite.analysis.result_uses import returned_scalars
+from jaxrewrite.analysis.summaries import at_entry
+from jaxrewrite.analysis.tracing import CalleeBlocked, blockers_of, obstacles
 from jaxrewrite.analysis.values import Stage, Value, derived
+from jaxrewrite.language.names import binds, live_before, reads, walk, walk_scope
+from jaxrewrite.language.syntax import BLOCK_FIELDS, Block, changed, header_of, is_generated
 from jaxrewrite.model import Refusal
-from jaxrewrite.project.results import returned_scalars
+from jaxrewrite.project.program import Scope
 from jaxrewrite.rewriting import obligations
 from jaxrewrite.rewriting.rule import Rule
 from jaxrewrite.rewriting.session import Cost, Demand, Mark, Session
@@ -29,7 +30,7 @@ class Composition:
 
     def rewrite_function(self, session: Session, demanded: Mapping[str, Value] | None, body: Block) -> Block:
         """The new body of the session's function. If arguments are `demanded`, it must be traceable with them."""
-        scope, facts = session.scope, session.scope.entry()
+        scope, facts = session.scope, at_entry(session.scope)
         place = replace(place_of(scope), required=demanded is not None)
         if demanded:
             facts = facts.binding({name: facts.bound[name].as_traced() for name in demanded if name in facts.bound})
@@ -109,7 +110,7 @@ class Composition:
         """The site of the session's function in its module."""
         function, top = session.scope.node, session.scope.module.scope
         assert isinstance(function, ast.stmt)
-        return Site(self, session, [function], 0, top.entry(), Place(falls_through=False))
+        return Site(self, session, [function], 0, at_entry(top), Place(falls_through=False))
 
     def is_turned_off(self, site: Site, nodes: Iterable[ast.AST]) -> bool:
         """Whether the user has turned off a rule that is about these parts of the statement."""
@@ -229,7 +230,7 @@ class Composition:
         place = replace(place_of(inner), required=site.required)
         return changed(
             function,
-            body=self.rewrite_block(site.session, function.body, inner.entry(site.facts.binding(stale)), place),
+            body=self.rewrite_block(site.session, function.body, at_entry(inner, site.facts.binding(stale)), place),
         )
 
 
@@ -268,7 +269,7 @@ def _costs_nothing(site: Site) -> bool:
     is_completion = is_generated(site.statement) or (isinstance(site.statement, ast.FunctionDef) and site.session.fixed)
     is_felt_by_callers = isinstance(site.statement, ast.FunctionDef) and site.heat.is_traced_for_many_shapes
     is_idle = not (is_completion or is_felt_by_callers) and site.heat.is_negligible(site.statement)
-    return is_idle and not site.scope.original.summary.blockers
+    return is_idle and not blockers_of(site.scope.original)
 
 
 def _report(site: Site, rule: Rule, obstacle: Blocked) -> None:

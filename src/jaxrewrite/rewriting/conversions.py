@@ -5,9 +5,9 @@ from __future__ import annotations
 import ast
 from collections.abc import Collection
 
-from jaxrewrite.analysis.syntax import Block, load, map_children, text
+from jaxrewrite.analysis.result_uses import Conversion
 from jaxrewrite.emit.templates import assign, call
-from jaxrewrite.project.results import Conversion
+from jaxrewrite.language.syntax import Block, load, map_children, text
 
 
 def converted(block: Block, conversions: Collection[Conversion]) -> Block:

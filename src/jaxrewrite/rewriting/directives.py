@@ -6,7 +6,7 @@ import ast
 import re
 from collections.abc import Sequence
 
-from jaxrewrite.analysis.names import walk
+from jaxrewrite.language.names import walk
 
 IGNORE = re.compile(r"#\s*jaxrewrite:\s*ignore(?:\[([^\]]*)\])?")
 FORMAT = re.compile(r"#\s*(?:fmt|yapf):\s*(off|on|skip|disable|enable)\b")

@@ -12,16 +12,16 @@ from pathlib import Path
 from typing import TypeVar
 
 import jaxrewrite.rewriting.failures as failures
-from jaxrewrite.analysis.library import TRANSFORMS
-from jaxrewrite.analysis.names import walk
-from jaxrewrite.analysis.parsing import check_syntax, split_lines
-from jaxrewrite.analysis.scope import Scope
+from jaxrewrite.analysis.inference.recorded import witnessed_in
+from jaxrewrite.language.library import TRANSFORMS
+from jaxrewrite.language.names import walk
+from jaxrewrite.language.parsing import check_syntax, split_lines
 from jaxrewrite.model import Change, FailingRoot, Finding, Observations, Options, Proposal, Refusal, SourceError
-from jaxrewrite.project.files import Files, real, tree_of
-from jaxrewrite.project.modules import Module, files_around
-from jaxrewrite.project.program import Project
-from jaxrewrite.project.roots import Root
-from jaxrewrite.project.summaries import place_of
+from jaxrewrite.project.files import Files, files_around, real, tree_of
+from jaxrewrite.project.graph import callees_of, callers_of, reached_from
+from jaxrewrite.project.hot_spots import heat_of, place_of
+from jaxrewrite.project.program import Module, Project, Scope
+from jaxrewrite.project.roots import Root, roots_of
 from jaxrewrite.rewriting.attempts import Attempt, attempt, fault_in, is_debugging
 from jaxrewrite.rewriting.candidates import candidates, findings_of, groups, with_companions
 from jaxrewrite.rewriting.screening import Screen, may_hold_arrays
@@ -62,7 +62,7 @@ class Engine:
         spelt = (entry.rpartition(":") for one in asked for entry in one.options.entries)
         entries = dict.fromkeys((real(path), function) for path, _, function in spelt)
         files = files or files_around(asked[0].path)
-        self.project = Project(files, Module, observations, entries, spreads=spreads, exclude=asked[0].options.exclude)
+        self.project = Project(files, observations, entries, spreads=spreads, exclude=asked[0].options.exclude)
         self.project.seconds_in_jax = seconds_in_jax
         self.project.texts = {real(one.path): (one.path, one.text) for one in asked}
         self.errors: dict[str, Exception] = {}
@@ -100,25 +100,25 @@ class Engine:
         """That puts callers before their callees, so that the outermost function gets the `jit`."""
 
         def rank(one: Screened) -> tuple[float, int]:
-            heat = one[1].summary.heat
+            heat = heat_of(one[1])
             return (-round(heat.seconds(one[1].body), 3), heat.calls) if one[1].observed else (0, 0)
 
         return sorted(screened, key=rank)
 
     def _note_what_is_compiled(self, done: Attempt) -> None:
         place = done.scope.module.path, done.scope.name
-        if not (done.differs and done.scope.summary.heat.is_measured) or place in self._rejected:
+        if not (done.differs and heat_of(done.scope).is_measured) or place in self._rejected:
             return
-        graph, scope = self.project.graph, done.scope
+        scope = done.scope
         code = [node for entry in done.session.ledger if isinstance(entry, Compiled) for node in entry.code]
         places = {place_of(scope, node) for node in walk(code) if isinstance(node, ast.Call)}
-        calls = [call for call in graph.callees(scope) if place_of(scope, call.at) in places]
-        below = (call for callee in graph.reached_from(c.callee for c in calls) for call in graph.callees(callee))
+        calls = [call for call in callees_of(scope) if place_of(scope, call.at) in places]
+        below = (call for callee in reached_from(c.callee for c in calls) for call in callees_of(callee))
         self.covering.update([place] if calls else [])
         self.project.compiled |= {place_of(call.caller, call.at): scope for call in (*calls, *below)}
 
     def _roots_of(self, done: Attempt) -> list[FailingRoot]:
-        if not (done.differs or done.session.remarks or done.scope.witnessed):
+        if not (done.differs or done.session.remarks or witnessed_in(done.scope)):
             return []
         return [root for scope in (done.scope, *done.made_static) for root in failures.callable_roots(scope)]
 
@@ -138,12 +138,12 @@ class Engine:
     def worth_recording(self) -> dict[str, tuple[str, ...]]:
         """By path, the qualified names of the functions whose calls could inform or check a rewrite."""
         scopes = [scope for _, scope, _ in self._screened()]
-        callers = [call.caller.unit for scope in scopes for call in scope.summary.callers]
+        callers = [call.caller.unit for scope in scopes for call in callers_of(scope)]
         callers += failures.reached_by(root for scope in scopes for root in failures.roots_failing_in(scope))
         callers += self._entries()
         # A trial trace starts from the state in the function that holds the doubtful call.
-        costly = [scope for scope in scopes if scope.summary.heat.is_costly(scope.body)]
-        callers += [scope.unit for scope in self.project.graph.reached_from(costly)][:_FEW_FUNCTIONS]
+        costly = [scope for scope in scopes if heat_of(scope).is_costly(scope.body)]
+        callers += [scope.unit for scope in reached_from(costly)][:_FEW_FUNCTIONS]
         # Any function may turn out to be where the time goes. If there are few, watching all saves a second run.
         modules = (module for module in self._workspace.modules if module.file in self.project.texts)
         everything = [scope for module in modules for scope in (*module.functions, module.scope)]
@@ -170,7 +170,7 @@ class Engine:
                             followed |= dict.fromkeys(_roots_at(scope, scope in screened), one.options)
                 found += own
         options = next(iter(followed.values()), self.asked[0].options)
-        entries = (root for entry in self._entries() for root in entry.summary.roots)
+        entries = (root for entry in self._entries() for root in roots_of(entry))
         return [*found, *self._failing_elsewhere([*followed, *entries], replace(options, quiet=True, functions=()))]
 
     def _failing_elsewhere(self, roots: Sequence[Root], options: Options) -> Iterator[Screened]:
@@ -233,12 +233,8 @@ class Engine:
             return None
         scopes = [done.scope for done in whole]
         paths = tuple(dict.fromkeys([findings[0].path, *(scope.module.path for scope in scopes)]))
-        reach = cache(
-            lambda: _places(
-                call.callee for s in self.project.graph.reached_from(scopes) for call in self.project.graph.callees(s)
-            )
-        )
-        seconds = max(scope.summary.heat.seconds(scope.body) if scope.observed else 0.0 for scope in scopes)
+        reach = cache(lambda: _places(call.callee for s in reached_from(scopes) for call in callees_of(s)))
+        seconds = max(heat_of(scope).seconds(scope.body) if scope.observed else 0.0 for scope in scopes)
         functions = tuple(done.scope.name for done in whole if not done.only_converts)
         build = partial(candidates, group)
         return Change(findings, functions, build, paths, _places(scopes), reach, tuple(sorted(roots)), seconds)
@@ -247,8 +243,8 @@ class Engine:
 def _roots_at(scope: Scope, is_screened: bool) -> Iterator[Root]:
     """Those that are spelt in it, and those above what fails in it."""
     if not TRANSFORMS.isdisjoint(scope.module.identifiers(scope)):
-        handed = (call for call in scope.project.graph.callees(scope) if call.is_handed)
-        roots = (*scope.summary.roots, *(Root(call.callee, call.wrappers) for call in handed))
+        handed = (call for call in callees_of(scope) if call.is_handed)
+        roots = (*roots_of(scope), *(Root(call.callee, call.wrappers) for call in handed))
         yield from (root for root in roots if root.transform.traces)
     yield from failures.roots_failing_in(scope) if is_screened else ()
 

@@ -7,19 +7,22 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from jaxrewrite.analysis.escapes import scalar_uses
-from jaxrewrite.analysis.names import always_leaves, binds, live_before, reads
+from jaxrewrite.analysis.inference.recorded import contradiction
 from jaxrewrite.analysis.obstacles import Blocked, quoted
-from jaxrewrite.analysis.parameter_values import is_array_only_as_recorded
 from jaxrewrite.analysis.precision import after_rewriting
-from jaxrewrite.analysis.recorded import contradiction
-from jaxrewrite.analysis.run import described
-from jaxrewrite.analysis.scope import Scope
-from jaxrewrite.analysis.syntax import Block, assigned, line_of, text
+from jaxrewrite.analysis.result_uses import consequences, reads_of, returned_scalars
+from jaxrewrite.analysis.summaries import breaking_call, is_array_only_as_recorded
 from jaxrewrite.analysis.values import UNKNOWN, Stage
 from jaxrewrite.assumptions import Assumption, IfFalse, Predicate
 from jaxrewrite.emit.templates import assign, call
+from jaxrewrite.language.names import always_leaves, binds, live_before, reads
+from jaxrewrite.language.syntax import Block, assigned, line_of, text
+from jaxrewrite.project.callers import watching_handler
 from jaxrewrite.project.destinations import Held
-from jaxrewrite.project.results import consequences, reads_of, returned_scalars
+from jaxrewrite.project.graph import callers_of
+from jaxrewrite.project.program import Scope
+from jaxrewrite.project.roots import is_host_code, is_traced
+from jaxrewrite.project.run import described
 from jaxrewrite.rewriting import assertions
 from jaxrewrite.rewriting.session import Cost, Entry, Session, Settled
 from jaxrewrite.rewriting.site import Rewrite, Site
@@ -79,7 +82,7 @@ def _can_assert_before(site: Site, rewrite: Rewrite, told: Assumption) -> bool:
 
 
 def _to_the_function(site: Site, rewrite: Rewrite) -> Rewrite:
-    if handler := site.place.handler or site.scope.watching_handler:
+    if handler := site.place.handler or watching_handler(site.scope):
         reason = "an `except` clause may rely on an error that the rewrite would not raise"
         raise Blocked(handler, reason, "test for that case instead of catching it")
     if found := INTROSPECTION & site.scope.words and INTROSPECTION & reads(site.scope.body):
@@ -89,7 +92,7 @@ def _to_the_function(site: Site, rewrite: Rewrite) -> Rewrite:
         kept += 1
     old, new = site.block[: len(site.block) - kept], rewrite.block[: len(rewrite.block) - kept]
     replaced, rest = old[site.index :], site.block[len(old) :]
-    if not site.required and not site.scope.is_traced:
+    if not site.required and not is_traced(site.scope):
         new = _converted_back(site, old, _with_wide_sums(site, replaced, new))
     for consequence in _in_32_bits(site, old, new, rest) if not site.options.port else ():
         if isinstance(consequence, Blocked):
@@ -121,14 +124,14 @@ def _converted_back(site: Site, old: Block, new: Block) -> Block:
 
 def _is_divided(site: Site, old: Block, name: str) -> bool:
     """Whether Python makes a 64-bit float of it, in code that only reports."""
-    later = site.start.after(old).visit(site.block[len(old) :] if site.scope.summary.is_host_code else [])
+    later = site.start.after(old).visit(site.block[len(old) :] if is_host_code(site.scope) else [])
     quotients = ((n, facts) for n, facts in later if isinstance(n, ast.BinOp) and isinstance(n.op, ast.Div))
     return any(name in reads(node) and facts.value(node).kind == "number" for node, facts in quotients)
 
 
 def _with_wide_sums(site: Site, replaced: Block, new: Block) -> Block:
     """`total += float(x)` adds in 64 bits, which shows where a caller gives the start. That addition stays so."""
-    for node, facts in site.facts.visit(replaced) if site.scope.original.summary.callers else ():
+    for node, facts in site.facts.visit(replaced) if callers_of(site.scope.original) else ():
         pair = assigned(node) if isinstance(node, ast.stmt) else None
         if not (pair and isinstance(total := pair[1], ast.BinOp) and text(total.left) == pair[0]):
             continue
@@ -192,11 +195,7 @@ def _require_unbroken(site: Site, entries: Sequence[Entry]) -> None:
         ):
             reason = f"it would assume that {told.text}, and the run has {described(seen)} there that breaks this"
             raise Blocked(site.statement, reason)
-        if (
-            told.function == scope.name
-            and _is_as_passed(site, told.subject)
-            and (call := scope.project.breaking_call(told, scope))
-        ):
+        if told.function == scope.name and _is_as_passed(site, told.subject) and (call := breaking_call(told, scope)):
             where = f"{call.caller.module.path}:{line_of(call.at)}"
             reason = f"it would assume that {told.text}, which {quoted(call.at)} at {where} breaks"
             raise Blocked(site.statement, reason)

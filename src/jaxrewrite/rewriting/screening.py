@@ -7,9 +7,14 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 
-from jaxrewrite.analysis.imports import has_jax_sign
-from jaxrewrite.analysis.names import walk
-from jaxrewrite.analysis.scope import Scope
+from jaxrewrite.analysis.inference.recorded import witnessed_in
+from jaxrewrite.analysis.signs_of_jax import may_use_jax, uses_jax, uses_torch
+from jaxrewrite.analysis.summaries import made_static
+from jaxrewrite.analysis.tracing import blockers_of
+from jaxrewrite.language.imports import has_jax_sign
+from jaxrewrite.language.names import walk
+from jaxrewrite.project.program import Scope
+from jaxrewrite.project.roots import is_jitted, is_traced, roots_of
 from jaxrewrite.rewriting.rule import Rule
 from jaxrewrite.rewriting.workspace import File
 
@@ -35,8 +40,8 @@ class Screen:
                 rule.trigger for rule in self._rules if self._may_apply(rule, scope) and self._pays(rule, scope)
             }
             if triggers and any(any(map(trigger, _nodes(scope))) for trigger in triggers):
-                in_jax = scope.uses_jax if self._options.quiet or not self._module.mentions_jax else scope.may_use_jax
-                if self._options.port or in_jax or scope.uses_torch or scope.witnessed:
+                in_jax = uses_jax(scope) if self._options.quiet or not self._module.mentions_jax else may_use_jax(scope)
+                if self._options.port or in_jax or uses_torch(scope) or witnessed_in(scope):
                     yield scope, triggers
 
     def _pays(self, rule: Rule, scope: Scope) -> bool:
@@ -44,22 +49,22 @@ class Screen:
         if not options.quiet or options.explains or options.port or scope.observed or rule.traced_only:
             return True
         sites = [node for node in _nodes(scope) if rule.trigger(node)]
-        return any(map(rule.is_promising, sites)) or bool(sites and scope.summary.blockers)
+        return any(map(rule.is_promising, sites)) or bool(sites and blockers_of(scope))
 
     def _may_apply(self, rule: Rule, scope: Scope) -> bool:
         source, options = self._module.source_of(scope), self._file.options_for(scope)
-        if not (self._module.mentions_jax or options.port or scope.is_traced):
+        if not (self._module.mentions_jax or options.port or is_traced(scope)):
             scripted = not options.quiet or "jit.script" in source
             return rule.name.startswith("search-") and scripted and bool(TORCH_SEARCH.search(source))
         if not options.quiet or scope.observed or (rule.needs and getattr(options, rule.needs, False)):
             return True
-        return not rule.needs and _matches(rule.sign, source) and (not rule.traced_only or bool(scope.summary.blockers))
+        return not rule.needs and _matches(rule.sign, source) and (not rule.traced_only or bool(blockers_of(scope)))
 
 
 def _nodes(scope: Scope) -> list[ast.AST]:
     """With its decorators, if a `jit` among them has to change."""
     decorators = getattr(scope.node, "decorator_list", ())
-    is_restaged = decorators and scope.is_jitted and any(root.made_static for root in scope.summary.roots)
+    is_restaged = decorators and is_jitted(scope) and any(made_static(root) for root in roots_of(scope))
     return [scope.node, *scope.nodes, *(walk(decorators) if is_restaged else ())]
 
 

@@ -12,14 +12,14 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from itertools import count
 
-from jaxrewrite.analysis.names import mentions
-from jaxrewrite.analysis.scope import Scope
-from jaxrewrite.analysis.syntax import Block
+from jaxrewrite.analysis.result_uses import Conversion
 from jaxrewrite.analysis.values import Value
 from jaxrewrite.assumptions import Assumption
 from jaxrewrite.emit.aliases import Aliases
+from jaxrewrite.language.names import mentions
+from jaxrewrite.language.syntax import Block
 from jaxrewrite.model import Finding, Options, Refusal
-from jaxrewrite.project.results import Conversion
+from jaxrewrite.project.program import Scope
 from jaxrewrite.project.roots import Root
 
 

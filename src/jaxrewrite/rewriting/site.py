@@ -10,21 +10,30 @@ from functools import cached_property
 from typing import Protocol
 
 from jaxrewrite.analysis.effects import effects
-from jaxrewrite.analysis.facts import Facts
-from jaxrewrite.analysis.library import Dtype
-from jaxrewrite.analysis.names import captures, live_before, mentions, reads
+from jaxrewrite.analysis.inference.facts import Facts
+from jaxrewrite.analysis.inference.recorded import seen_as, witnessed_in
 from jaxrewrite.analysis.obstacles import Blocked, LayerUse, Obstacle, Printing, require_in_order
-from jaxrewrite.analysis.parsing import expression_tree
-from jaxrewrite.analysis.recorded import seen_as
-from jaxrewrite.analysis.scope import Scope
-from jaxrewrite.analysis.syntax import Block, assigned, line_of, load, text
-from jaxrewrite.analysis.tracing import blockers
+from jaxrewrite.analysis.signs_of_jax import may_use_jax, uses_jax
+from jaxrewrite.analysis.tracing import blockers, blockers_of
 from jaxrewrite.analysis.unclear_effects import trial_of
 from jaxrewrite.analysis.values import Value
 from jaxrewrite.assumptions import Assumption, AssumptionKind, IfFalse, Predicate
 from jaxrewrite.emit.templates import Part, expand
+from jaxrewrite.language.library import Dtype
+from jaxrewrite.language.names import captures, live_before, mentions, reads
+from jaxrewrite.language.parsing import expression_tree
+from jaxrewrite.language.syntax import Block, assigned, line_of, load, text
 from jaxrewrite.model import Finding, Options, Seen, TrialTrace
-from jaxrewrite.project.hot_spots import Heat
+from jaxrewrite.project.hot_spots import Heat, heat_of
+from jaxrewrite.project.program import Scope
+from jaxrewrite.project.roots import (
+    is_differentiated,
+    is_host_code,
+    is_jitted,
+    is_traced,
+    only_runs_jitted,
+    roots_above,
+)
 from jaxrewrite.rewriting import assertions
 from jaxrewrite.rewriting.session import Compiled, Cost, Demand, Mark, Note, Role, Session, Settled
 
@@ -138,14 +147,14 @@ class Site:
     @property
     def in_jax(self) -> bool:
         """Whether the code works on JAX arrays. A weak sign is enough in a file that the user has named."""
-        return self.required or (self.scope.uses_jax if self.options.quiet else self.scope.may_use_jax)
+        return self.required or (uses_jax(self.scope) if self.options.quiet else may_use_jax(self.scope))
 
     @property
     def wants_tracing(self) -> bool:
         """Whether to rewrite code whose only fault is that `jit` would refuse it."""
         scope = self.scope
-        is_wanted = not self.options.quiet and not scope.top.summary.is_host_code
-        return self.required or (self.in_jax and (is_wanted or scope.is_traced))
+        is_wanted = not self.options.quiet and not is_host_code(scope.top)
+        return self.required or (self.in_jax and (is_wanted or is_traced(scope)))
 
     @cached_property
     def blockers(self) -> list[Obstacle]:
@@ -156,18 +165,18 @@ class Site:
     def may_lose_gradients(self) -> bool:
         """Whether no one can miss reverse-mode gradients: it fails under the jit above it, and none is taken."""
         scope = self.scope
-        return (scope.is_jitted or scope.only_runs_jitted) and not scope.summary.is_differentiated
+        return (is_jitted(scope) or only_runs_jitted(scope)) and not is_differentiated(scope)
 
     @property
     def fails_today(self) -> bool:
         """Whether the function runs only under a `jit` that refuses it, so that it has no result to keep."""
         scope = self.session.scope
-        is_refused = bool(scope.summary.blockers or scope.witnessed)
-        return is_refused and (self.scope.is_jitted or self.scope.only_runs_jitted)
+        is_refused = bool(blockers_of(scope) or witnessed_in(scope))
+        return is_refused and (is_jitted(self.scope) or only_runs_jitted(self.scope))
 
     def relies_on_finite_gradient(self, subject: str) -> None:
         """For a value that is now computed where the original did not use it, and that may be singular there."""
-        is_taken = self.scope.summary.is_differentiated
+        is_taken = is_differentiated(self.scope)
         self.rely_on(Predicate.FINITE_GRADIENT if is_taken else Predicate.NOT_DIFFERENTIATED, subject)
 
     def seen(self, path: str) -> list[Seen]:
@@ -232,7 +241,7 @@ class Site:
 
     @property
     def heat(self) -> Heat:
-        return self.session.scope.summary.heat
+        return heat_of(self.session.scope)
 
     def inside(self, block: Block, facts: Facts, live: Iterable[str], varying: Iterable[str] | None = None) -> Site:
         """The site of the first statement of a block that is about to be traced."""
@@ -395,6 +404,6 @@ class Site:
         )
 
     def _traced_from(self) -> tuple[str, int] | None:
-        roots = (root for root in self.scope.summary.roots_above if root.transform.traces)
+        roots = (root for root in roots_above(self.scope) if root.transform.traces)
         root = max(roots, key=lambda root: root.transform.compiles, default=None)
         return (root.transform.scope.module.path, root.line) if root else None

@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from jaxrewrite.analysis.scope import Scope
 from jaxrewrite.model import Options
-from jaxrewrite.project.modules import Module
+from jaxrewrite.project.program import Module, Scope
 from jaxrewrite.rewriting.directives import Directives
 from jaxrewrite.rewriting.registry import installed_rules
 from jaxrewrite.rewriting.rule import Rule

@@ -10,7 +10,7 @@ import difflib
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from jaxrewrite.analysis import names
+from jaxrewrite.language import names
 from jaxrewrite.runner.messages import Region, Site
 from jaxrewrite.runner.toplevel import Definition, TopLevel, bound_by, decorator_name, dotted, free_in
 from jaxrewrite.runner.watching import MODULE

@@ -14,7 +14,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Self
 
-from jaxrewrite.analysis.parsing import module_tree
+from jaxrewrite.language.parsing import module_tree
 from jaxrewrite.model import Candidate, FailingRoot, Question, SourceError, TrialTrace
 from jaxrewrite.runner.messages import Restage, Witness
 from jaxrewrite.runner.recorder import EAGER_VARIABLE

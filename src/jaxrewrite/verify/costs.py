@@ -9,8 +9,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from jaxrewrite.analysis.parsing import parse, split_lines
-from jaxrewrite.analysis.syntax import function_at
+from jaxrewrite.language.parsing import parse, split_lines
+from jaxrewrite.language.syntax import function_at
 from jaxrewrite.model import Costs, SourceError
 from jaxrewrite.runner.messages import SLOT_SECONDS, Kind, Profile, Spent
 from jaxrewrite.runner.watching import MODULE

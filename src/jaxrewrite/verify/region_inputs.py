@@ -8,12 +8,13 @@ from collections.abc import Collection, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from jaxrewrite.analysis import names, syntax
-from jaxrewrite.analysis.facts import Facts
-from jaxrewrite.analysis.parsing import expression_tree, module_tree, split_lines
+from jaxrewrite.analysis.inference.facts import Facts
 from jaxrewrite.analysis.poly import Poly
+from jaxrewrite.analysis.summaries import at_entry
 from jaxrewrite.analysis.values import UNKNOWN
-from jaxrewrite.project.modules import Module
+from jaxrewrite.language import names, syntax
+from jaxrewrite.language.parsing import expression_tree, module_tree, split_lines
+from jaxrewrite.project.program import Module
 from jaxrewrite.runner.messages import Site
 from jaxrewrite.verify.changes import Block, Subject, site_of
 from jaxrewrite.verify.inputs import moves
@@ -34,7 +35,7 @@ class LeadUp:
         tree = _with_open_literals(module_tree(text), _large_literals(block))
         module, start = Module(tree, split_lines(text)), site_of(block[0])
         scope = next((one for one in module.functions if _holds(one.node, start)), module.scope)
-        self._facts = _facts_at(start, scope.entry(with_callers=False), scope.body)
+        self._facts = _facts_at(start, at_entry(scope, with_callers=False), scope.body)
         above = next(_statements_above(start, tree), ())
         self._starts = {name: self._start_of(name, above) for name in names.changes(block)}
 

@@ -6,8 +6,8 @@ import ast
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from jaxrewrite.analysis import names, syntax
-from jaxrewrite.analysis.parsing import module_tree
+from jaxrewrite.language import names, syntax
+from jaxrewrite.language.parsing import module_tree
 from jaxrewrite.runner.messages import Region
 from jaxrewrite.runner.toplevel import Definition, free_in
 from jaxrewrite.runner.watching import MODULE, statement_key

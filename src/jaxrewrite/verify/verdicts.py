@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from jaxrewrite.analysis.names import binds
+from jaxrewrite.language.names import binds
 from jaxrewrite.runner.messages import Snapshot
 from jaxrewrite.runner.toplevel import sounds_long
 from jaxrewrite.runner.watching import MODULE, statement_key

@@ -17,6 +17,7 @@ from jaxrewrite.api import (
     Value,
     assign,
     fresh_containers,
+    is_traced,
     names,
     quoted,
     syntax,
@@ -54,7 +55,7 @@ def rewrite_if(site: Site) -> Rewrite | None:
         return _in_either_way(site.moved(site.replacing([statement]), statement), statement)
     except Blocked as obstacle:
         if site.facts.traced(statement.test) and (
-            site.required or site.scope.is_traced or not _only_reports(statement)
+            site.required or is_traced(site.scope) or not _only_reports(statement)
         ):
             raise
         raise PassedOver(statement, obstacle.reason) from None
@@ -268,7 +269,7 @@ def _best_form(
         for name in outputs
     )
     # Outside jit, each `lax.cond` that Python reaches is compiled afresh.
-    can_cond &= (not site.place.in_python_loop or site.scope.is_traced) and NO_COND not in site.place.hints
+    can_cond &= (not site.place.in_python_loop or is_traced(site.scope)) and NO_COND not in site.place.hints
     can_cond = can_cond and cond.survives_staging([*arms[0], *arms[1]], facts)
     if any(getattr(node, "attr", "") == "while_loop" for node in names.walk([*arms[0], *arms[1]])):
         if not can_cond:

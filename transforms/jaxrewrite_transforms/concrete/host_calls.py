@@ -4,7 +4,23 @@ from __future__ import annotations
 
 import ast
 
-from jaxrewrite.api import Blocked, Facts, LibraryCall, Predicate, Rewrite, Rule, Site, library, names, quoted, syntax
+from jaxrewrite.api import (
+    Blocked,
+    Facts,
+    LibraryCall,
+    Predicate,
+    Rewrite,
+    Rule,
+    Site,
+    holds_traced_code,
+    is_jitted,
+    is_traced,
+    library,
+    names,
+    passed_to,
+    quoted,
+    syntax,
+)
 from jaxrewrite_transforms.shared.subexpressions import STATEMENTS, Occurrence, occurrences
 
 CONVERSIONS = {
@@ -18,7 +34,7 @@ _TO_INTEGERS = ("math.floor", "math.ceil", "math.trunc")
 
 def rewrite_host_call(site: Site) -> Rewrite | None:
     # Outside traced code, `float(loss)` is how a value is meant to reach the host.
-    if not (site.required or site.scope.top.summary.holds_traced_code):
+    if not (site.required or holds_traced_code(site.scope.top)):
         return None
     for found in occurrences(site):
         call = found.facts.call(found.node)
@@ -31,7 +47,7 @@ def rewrite_host_call(site: Site) -> Rewrite | None:
 
 def _gets_a_tracer(found: Occurrence, call: LibraryCall) -> bool:
     site, facts = found.site, found.facts
-    if not (site.required or facts.scope.is_traced):
+    if not (site.required or is_traced(facts.scope)):
         return False
     if call.library == "numpy" and _is_filled_with_tracers(found):
         return True
@@ -135,8 +151,8 @@ def _require_no_numpy_callers(site: Site, call: LibraryCall) -> None:
     is_in_a_step = site.place.is_lowered and not site.place.loops and site.heat.is_hot(site.scope.top.body)
     if is_in_a_step and seen == [{"jax"}] * len(seen):
         return  # Whatever the function was given, these are JAX's by now.
-    for edge, given in site.scope.top.summary.passed if call.library == "numpy" else ():
-        is_on_host = not edge.caller.is_traced and not edge.wrappers and not site.scope.top.is_jitted
+    for edge, given in passed_to(site.scope.top) if call.library == "numpy" else ():
+        is_on_host = not is_traced(edge.caller) and not edge.wrappers and not is_jitted(site.scope.top)
         if is_on_host and any(value.kind == "numpy" for value in given.values()):
             where = f"{edge.caller.module.path}:{syntax.line_of(edge.at)}"
             reason = f"{where} calls it on NumPy arrays outside jit, and would get 32-bit JAX arrays back"

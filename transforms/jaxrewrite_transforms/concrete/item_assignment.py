@@ -13,7 +13,11 @@ from jaxrewrite.api import (
     Update,
     assign,
     is_immutable_store,
+    is_jitted,
+    is_traced,
     names,
+    places_of,
+    plain_calls_of,
     quoted,
     syntax,
 )
@@ -61,7 +65,7 @@ def _is_jax_store(site: Site, slot: ast.Subscript) -> bool:
     """Outside traced code, an array that was computed with JAX arrays may still be NumPy's."""
     if not is_immutable_store(slot, site.facts) or site.marked("ported") or site.options.port:
         return False
-    if site.scope.is_traced or site.required:
+    if is_traced(site.scope) or site.required:
         return True
     name = syntax.root_of(slot)
     statements = (node for node in site.scope.own_nodes if isinstance(node, ast.stmt))
@@ -91,7 +95,7 @@ def _require_unshared(site: Site, array: ast.expr) -> None:
     if name is None or scope.owner_of(name) is not scope:
         raise Blocked(array, f"{quoted(array)} belongs to another scope, which would not see the change", _RETURN_IT)
     if not isinstance(array, ast.Name):
-        if scope.is_traced and (name == scope.receiver or isinstance(array, ast.Attribute)):
+        if is_traced(scope) and (name == scope.receiver or isinstance(array, ast.Attribute)):
             raise Blocked(array, f"storing a traced value in {quoted(array)} would leak it out of jit", _RETURN_IT)
         return
     for other in _aliases(scope, name, site.statement):
@@ -122,10 +126,10 @@ def _aliases(scope: Scope, name: str, store: ast.stmt) -> list[str]:
 def _require_callers_keep_the_result(site: Site, parameter: str, name: str) -> None:
     if name not in site.live:
         raise Blocked(site.statement, f"its only effect is on the caller's `{parameter}`", _RETURN_IT)
-    for call in site.scope.summary.plain_calls:
+    for call in plain_calls_of(site.scope):
         argument, caller = call.arguments.get(parameter, (None, None))
-        if isinstance(argument, ast.Name) and caller and not site.scope.is_jitted and not call.wrappers:
-            above = list(caller.project.places(caller).above(call.at))
+        if isinstance(argument, ast.Name) and caller and not is_jitted(site.scope) and not call.wrappers:
+            above = list(places_of(caller).above(call.at))
             statement = next(node for node in above if isinstance(node, ast.stmt))
             later = [node for node in caller.body if _is_above(statement, node)]
             is_rebound = argument.id in names.binds(statement)

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import ast
 
-from jaxrewrite.api import Rewrite, Rule, Site, names, syntax
+from jaxrewrite.api import Rewrite, Rule, Site, holds_traced_code, names, syntax
 
 
 def report(site: Site) -> Rewrite | None:
-    if site.required or syntax.is_generated(site.statement) or not site.scope.top.summary.holds_traced_code:
+    if site.required or syntax.is_generated(site.statement) or not holds_traced_code(site.scope.top):
         return None
     own = {site.statement, *names.walk(syntax.header_of(site.statement))}
     is_reported = any(remark.line == site.statement.lineno for remark in site.session.remarks)

@@ -4,7 +4,21 @@ from __future__ import annotations
 
 import ast
 
-from jaxrewrite.api import Block, Facts, Obstacle, Rewrite, Rule, Site, assign, names, needs_of, quoted, syntax
+from jaxrewrite.api import (
+    Block,
+    Facts,
+    Obstacle,
+    Rewrite,
+    Rule,
+    Site,
+    assign,
+    callee_of,
+    is_traced,
+    names,
+    needs_of,
+    quoted,
+    syntax,
+)
 from jaxrewrite_transforms.shared.subexpressions import STATEMENTS
 
 _ON_INTEGERS = {
@@ -20,7 +34,7 @@ _ROUNDINGS = {"ceil": "math.ceil(args)", "floor": "math.floor(args)"}
 
 
 def rewrite_size(site: Site) -> Rewrite | None:
-    if not site.scope.is_traced or site.required or isinstance(site.statement, ast.FunctionDef):
+    if not is_traced(site.scope) or site.required or isinstance(site.statement, ast.FunctionDef):
         return None
     for size in _sizes(site):
         if (definitions := _definitions(site, size)) is None:
@@ -37,7 +51,7 @@ def _sizes(site: Site) -> list[ast.expr]:
     """What the statement needs as a Python integer, itself or in a callee."""
     found = [part for obstacle in site.blockers for part in _integers_in(obstacle, site.facts)]
     for node in names.walk(syntax.header_of(site.statement)):
-        if isinstance(node, ast.Call) and (callee := site.scope.callee(node.func, site.facts)):
+        if isinstance(node, ast.Call) and (callee := callee_of(node.func, site.facts)):
             needed = {name for need in needs_of(callee) if need.is_hard for name in need.names}
             found += [value for name, value in (callee.arguments(node) or {}).items() if name in needed]
     return [size for size in found if site.facts.value(size).surely_traced]

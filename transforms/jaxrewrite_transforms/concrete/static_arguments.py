@@ -5,13 +5,27 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from jaxrewrite.api import Assumption, Predicate, Restaged, Rewrite, Root, Rule, Site, names, pack, syntax
+from jaxrewrite.api import (
+    Assumption,
+    Predicate,
+    Restaged,
+    Rewrite,
+    Root,
+    Rule,
+    Site,
+    calls_at,
+    made_static,
+    names,
+    pack,
+    roots_of,
+    syntax,
+)
 from jaxrewrite_transforms.shared.subexpressions import STATEMENTS
 
 
 def rewrite_jit(site: Site) -> Rewrite | None:
     for root in _roots(site):
-        if (wanted := root.made_static) and Restaged(root) not in site.session.ledger:
+        if (wanted := made_static(root)) and Restaged(root) not in site.session.ledger:
             site.session.ledger.append(Restaged(root))
             for name in wanted:
                 told = Predicate.STATIC_OBJECT if name == root.function.receiver else Predicate.STATIC_ARGUMENT
@@ -29,17 +43,17 @@ def _roots(site: Site) -> Iterator[Root]:
     if isinstance(statement, ast.FunctionDef):
         own = scope.nested(statement).original
         if own.unit is site.session.scope.unit:  # The module's own statements hold every function too.
-            yield from (root for root in own.summary.roots if root.transform.node in statement.decorator_list)
+            yield from (root for root in roots_of(own) if root.transform.node in statement.decorator_list)
         return
     for node in names.walk(syntax.header_of(statement)):
         if isinstance(node, ast.Call) and not syntax.is_generated(node) and "jit" in syntax.text(node.func):
-            calls = scope.project.graph.at(node, scope.original)
+            calls = calls_at(node, scope.original)
             yield from (Root(call.callee, call.wrappers) for call in calls if call.is_handed and len(calls) == 1)
 
 
 def _with_static(site: Site, root: Root) -> ast.expr:
     """JAX fills in the names from the numbers, or the numbers from the names, but not if it is given both."""
-    jit, wanted = root.transform, root.made_static
+    jit, wanted = root.transform, made_static(root)
     numbers = [root.position(name) for name in wanted]
     by_number = jit.option("static_argnums") is not None or root.function.receiver in wanted
     options: dict[str, list[ast.expr]] = {}

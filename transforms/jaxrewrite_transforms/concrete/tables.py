@@ -12,8 +12,13 @@ from jaxrewrite.api import (
     Rewrite,
     Rule,
     Site,
+    at_entry,
+    facts_at,
+    holds_traced_code,
+    is_traced,
     limits,
     names,
+    origins_of,
     quoted,
     syntax,
     table_kind,
@@ -22,7 +27,7 @@ from jaxrewrite_transforms.shared.subexpressions import STATEMENTS, Occurrence, 
 
 
 def rewrite_lookup(site: Site) -> Rewrite | None:
-    if not (site.required or site.scope.top.summary.holds_traced_code):
+    if not (site.required or holds_traced_code(site.scope.top)):
         return None
     for found in occurrences(site):
         lookup = found.node.func if isinstance(found.node, ast.Call) else found.node
@@ -38,7 +43,7 @@ def _has_traced_index(found: Occurrence, lookup: ast.Subscript) -> bool:
     parts = [found.facts.value(part) for part in syntax.index_parts(lookup.slice)]
     if found.site.required:
         return isinstance(lookup.ctx, ast.Load) and any(part.traced for part in parts)
-    return isinstance(lookup.ctx, ast.Load) and found.facts.scope.is_traced and any(p.surely_traced for p in parts)
+    return isinstance(lookup.ctx, ast.Load) and is_traced(found.facts.scope) and any(p.surely_traced for p in parts)
 
 
 def _table(found: Occurrence, lookup: ast.Subscript) -> ast.expr | None:
@@ -65,9 +70,8 @@ def _table(found: Occurrence, lookup: ast.Subscript) -> ast.expr | None:
 
 def _made_by(table: ast.expr, facts: Facts) -> list[tuple[ast.expr, Facts]]:
     """The expressions that give the table, or its items."""
-    project = facts.scope.project
-    origins = (origin for origin in project.origins.of(table, facts.scope) if hasattr(origin.what, "lineno"))
-    return [(o.what, project.facts_at(o.what, o.scope)) for o in origins if isinstance(o.what, ast.expr)]
+    origins = (origin for origin in origins_of(table, facts.scope) if hasattr(origin.what, "lineno"))
+    return [(o.what, facts_at(o.what, o.scope)) for o in origins if isinstance(o.what, ast.expr)]
 
 
 def _holds_numbers(site: Site, table: ast.expr, facts: Facts) -> bool:
@@ -90,7 +94,7 @@ def _has_keys_from_zero(table: ast.expr, facts: Facts) -> bool:
     written = module.constants.get(table.id) if isinstance(table, ast.Name) and table.id not in facts.bound else table
     if not isinstance(written, ast.Dict):
         return False
-    keys = [poly.constant if key and (poly := module.scope.entry().poly(key)) else None for key in written.keys]
+    keys = [poly.constant if key and (poly := at_entry(module.scope).poly(key)) else None for key in written.keys]
     return set(keys) == set(range(len(keys)))
 
 

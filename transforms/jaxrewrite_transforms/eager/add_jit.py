@@ -5,7 +5,27 @@ from __future__ import annotations
 import ast
 from dataclasses import replace
 
-from jaxrewrite.api import Blocked, Compiled, PassedOver, Rewrite, Rule, Scope, Site, Update, names, syntax
+from jaxrewrite.api import (
+    Blocked,
+    Compiled,
+    PassedOver,
+    Rewrite,
+    Rule,
+    Scope,
+    Site,
+    Update,
+    at_entry,
+    calls_with_facts,
+    compiled_by,
+    is_jitted,
+    is_traced,
+    names,
+    only_runs_jitted,
+    syntax,
+    transforms_of,
+    uses_jax,
+    watching_handler,
+)
 from jaxrewrite_transforms.eager.host_results import host_results
 from jaxrewrite_transforms.eager.ragged import PAD_IT, is_jitted_for_many_shapes
 from jaxrewrite_transforms.eager.step_extraction import Mover
@@ -28,24 +48,19 @@ def add_jit(site: Site) -> Rewrite | None:
     scope, heat = site.scope.nested(function), site.heat
     if is_jitted_for_many_shapes(site.session.scope):
         return _padded(site, scope)
-    if (
-        site.marked("jitted")
-        or scope.is_jitted
-        or site.session.scope.is_jitted
-        or (scope.run and scope.summary.compiled_by)
-    ):
+    if site.marked("jitted") or is_jitted(scope) or is_jitted(site.session.scope) or (scope.run and compiled_by(scope)):
         return None
     if (
         heat.is_hot(site.session.scope.body)
         and scope.run.calls
-        and not scope.only_runs_jitted
+        and not only_runs_jitted(scope)
         and not site.prefers("eager")
     ):
         return _where_the_time_goes(site, scope)
     # Where nothing shows that it is called eagerly again and again, its user may well have a jit around it.
     enough = 2 if heat.is_measured and not site.options.quiet else SEVERAL
     cure = site.marked("recompiles") and (heat.calls >= enough or is_called_in_a_loop(scope) or site.prefers("jit"))
-    if (site.options.jit or (heat.calls >= OFTEN and not heat.is_measured)) and scope.uses_jax:
+    if (site.options.jit or (heat.calls >= OFTEN and not heat.is_measured)) and uses_jax(scope):
         try:
             with site.tentatively():
                 return _for_dispatch(site, scope, heat.calls)
@@ -66,7 +81,7 @@ def _where_the_time_goes(site: Site, scope: Scope) -> Rewrite:
             return Rewrite(block, f"{lost} in `{scope.name}`; jit compiles them together", form="jit", gain=6)
     except Blocked as obstacle:
         mover = Mover(site, scope)
-        body = mover.block(scope.body, scope.entry(), frozenset())
+        body = mover.block(scope.body, at_entry(scope), frozenset())
         if not mover.has_moved:
             raise mover.obstacle or obstacle from None
     _forget_remarks_on_what_moved(site)
@@ -88,7 +103,7 @@ def _would_all_move(site: Site, scope: Scope) -> bool:
     """Then a helper would only be the function under another name."""
     mover = Mover(site.aside(), scope)
     try:
-        *left, last = mover.block(scope.body, scope.entry(), frozenset())
+        *left, last = mover.block(scope.body, at_entry(scope), frozenset())
     except Blocked:
         return False
     computes = any(isinstance(node, ast.Call | ast.For | ast.While) for node in names.walk(left))
@@ -98,7 +113,7 @@ def _would_all_move(site: Site, scope: Scope) -> bool:
 def _whole_and_traceable(site: Site, scope: Scope) -> Region:
     if site.heat.has_many_shapes or (site.heat.is_traced_for_many_shapes and site.heat.meets_new_shapes(scope.body)):
         raise Blocked(scope.node, "its shapes keep changing, and each would compile anew", PAD_IT)
-    if converted := next(host_results(scope.body, scope.entry()), None):
+    if converted := next(host_results(scope.body, at_entry(scope)), None):
         raise PassedOver(converted, "it returns a Python value, and that conversion stays outside jit")
     return made_traceable(replace(_whole(site, scope), is_hot=True), ())
 
@@ -110,7 +125,7 @@ def _padded(site: Site, scope: Scope) -> Rewrite:
     start, mover = int(ast.get_docstring(function) is not None), Mover(site, scope)
     if function.decorator_list != [scope.decorators.get("jax.jit")] or isinstance(function.decorator_list[0], ast.Call):
         raise Blocked(function, "its arrays have another shape in each call, and each compiles anew", PAD_IT)
-    body = mover.whole(function.body[start:], scope.entry())
+    body = mover.whole(function.body[start:], at_entry(scope))
     if not mover.has_padded:
         raise Blocked(function, "its arguments have another shape in each call, and each compiles anew", PAD_IT)
     site.mark("jitted")
@@ -139,7 +154,7 @@ def _in_top_level_code(site: Site) -> Rewrite | None:
 
 def _for_dispatch(site: Site, scope: Scope, calls: int) -> Rewrite:
     region = _whole(site, scope)
-    if scope.is_traced and not calls and (scope.transforms or not site.options.jit or _only_traced(scope)):
+    if is_traced(scope) and not calls and (transforms_of(scope) or not site.options.jit or _only_traced(scope)):
         raise PassedOver(site.statement, "it runs under a transformation already")
     operations = _operations(region)
     if operations < (1 if site.options.jit else FEW_OPERATIONS):
@@ -157,7 +172,7 @@ def _completing(site: Site, scope: Scope) -> Rewrite | None:
             return Rewrite(_jitted(site, _whole(site, scope)), "")
     except Blocked:
         mover = Mover(site, scope)
-        body = mover.block(scope.body, scope.entry(), frozenset())
+        body = mover.block(scope.body, at_entry(scope), frozenset())
     if not mover.has_moved:
         raise Blocked(site.statement, "its loop is inside a local function, where no jit can go around it")
     site.mark("jitted")
@@ -165,12 +180,12 @@ def _completing(site: Site, scope: Scope) -> Rewrite | None:
 
 
 def _whole(site: Site, scope: Scope) -> Region:
-    return Region(site, scope.body, scope.entry(), tuple(scope.parameters))
+    return Region(site, scope.body, at_entry(scope), tuple(scope.parameters))
 
 
 def _only_traced(scope: Scope) -> bool:
     seen = bool(scope.run.traced_calls)
-    return seen or all(facts.scope.is_traced for _, facts in scope.calls)
+    return seen or all(is_traced(facts.scope) for _, facts in calls_with_facts(scope))
 
 
 def _operations(region: Region) -> int:
@@ -189,7 +204,7 @@ def _jitted(site: Site, region: Region) -> list[ast.stmt]:
         raise PassedOver(function, "it has a decorator that may not work on a jitted function")
     if function.args.vararg or function.args.kwarg:
         raise PassedOver(function, "it takes `*` or `**` arguments, which may hold anything")
-    if handler := scope.watching_handler:
+    if handler := watching_handler(scope):
         raise Blocked(handler, "an `except` clause may rely on an error that jit would not raise")
     static = hazards.check(region)
     _require_few_shapes(region)
@@ -203,7 +218,7 @@ def _require_few_shapes(region: Region) -> None:
     scope, advice = region.scope, "pad to a few sizes, or pass positions that can be traced"
     if region.site.heat.has_many_shapes:
         raise Blocked(scope.node, "its shapes keep changing, and each compiles anew", advice)
-    for call, facts in scope.calls:
+    for call, facts in calls_with_facts(scope):
         varying = varying_around(call, facts.scope)
         for name, argument in (scope.arguments(call) or {}).items():
             cuts = [node for node in names.walk(argument) if isinstance(node, ast.Slice)]

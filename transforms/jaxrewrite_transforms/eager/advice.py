@@ -5,7 +5,23 @@ from __future__ import annotations
 import ast
 from collections.abc import Sequence
 
-from jaxrewrite.api import Assumption, Facts, Rule, Scope, Site, library, names, obstacles, quoted, syntax
+from jaxrewrite.api import (
+    Assumption,
+    Facts,
+    Rule,
+    Scope,
+    Site,
+    at_entry,
+    callee_of,
+    is_jitted,
+    is_traced,
+    library,
+    names,
+    obstacles,
+    quoted,
+    syntax,
+    uses_jax,
+)
 from jaxrewrite_transforms.shared.iteration.worth_rewriting import is_short
 
 CLOCKS = ("time", "perf_counter", "monotonic", "process_time", "default_timer", "time_ns", "perf_counter_ns")
@@ -48,9 +64,9 @@ def _unawaited(block: Sequence[ast.stmt], facts: Facts) -> ast.Call | None:
             return None
         if not isinstance(node, ast.Call) or syntax.Update.of(node):
             continue
-        callee, call = here.scope.callee(node.func, here), here.call(node)
+        callee, call = callee_of(node.func, here), here.call(node)
         if (
-            (callee and not callee.is_jitted and not _only_dispatches(callee)) or not (callee or call)
+            (callee and not is_jitted(callee) and not _only_dispatches(callee)) or not (callee or call)
         ) and not _is_jitted_value(node.func, here):
             return None
         if callee or not call or (call.library == "jax" and here.traced(node)):
@@ -59,10 +75,10 @@ def _unawaited(block: Sequence[ast.stmt], facts: Facts) -> ast.Call | None:
 
 
 def _only_dispatches(callee: Scope) -> bool:
-    facts = callee.entry(with_callers=False)
+    facts = at_entry(callee, with_callers=False)
     calls = [facts.call(node) for node in callee.nodes if isinstance(node, ast.Call)]
     plain = all(call and call.library in ("jax", "method") for call in calls)
-    return callee.uses_jax and plain and WAITS.isdisjoint(callee.words)
+    return uses_jax(callee) and plain and WAITS.isdisjoint(callee.words)
 
 
 def _is_jitted_value(function: ast.expr, facts: Facts) -> bool:
@@ -117,7 +133,7 @@ def gradient_in_loop(site: Site) -> None:
     assert isinstance(loop, ast.For | ast.While)
     if (
         site.required
-        or site.scope.is_traced
+        or is_traced(site.scope)
         or site.heat.is_measured
         or (isinstance(loop, ast.For) and is_short(site, loop))
     ):
@@ -130,8 +146,8 @@ def gradient_in_loop(site: Site) -> None:
         function = values.get(syntax.text(node.func), node.func) if isinstance(node, ast.Call) else node
         call = site.facts.call(function) if isinstance(node, ast.Call) else None
         if call and call.qualified in ("jax.grad", "jax.value_and_grad") and call.args:
-            inner = site.scope.callee(call.args[0], site.facts)
-            if not (inner and inner.is_jitted):
+            inner = callee_of(call.args[0], site.facts)
+            if not (inner and is_jitted(inner)):
                 message = (
                     f"{quoted(node)} traces and differentiates afresh on each step of the loop: "
                     "put the step in a function under jit, as `--run` does where it measures the cost"

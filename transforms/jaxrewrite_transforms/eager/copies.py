@@ -7,7 +7,21 @@ import re
 from collections.abc import Callable
 from dataclasses import replace
 
-from jaxrewrite.api import Block, Facts, LibraryCall, Poly, Predicate, Rewrite, Rule, Site, names, quoted, syntax
+from jaxrewrite.api import (
+    Block,
+    Facts,
+    LibraryCall,
+    Poly,
+    Predicate,
+    Rewrite,
+    Rule,
+    Site,
+    is_traced,
+    names,
+    quoted,
+    syntax,
+    uses_jax,
+)
 from jaxrewrite_transforms.eager.views import View, view_of
 
 STRETCHES = ("broadcast_to", "tile", "repeat")
@@ -33,7 +47,7 @@ def remove_copies(site: Site) -> Rewrite | None:
 
 def _simplified(site: Site) -> Rewrite | None:
     # Under jit the compiler does all this itself, but for the batch axis that a broadcast gives to an einsum.
-    eager = not site.scope.is_traced and (
+    eager = not is_traced(site.scope) and (
         not site.options.quiet or site.options.jit or bool(site.scope.run.eager_calls)
     )
     steps: list[tuple[str, Simplifier]] = [("eager-broadcast", _einsum)]
@@ -132,7 +146,7 @@ def _is_jax(view: View, node: ast.expr, site: Site, facts: Facts) -> bool:
     if base.kind == "unknown" and path and facts.traced(node):
         site.rely_on(Predicate.ARRAY, path)
         return True
-    return base.kind == "array" and site.scope.uses_jax
+    return base.kind == "array" and uses_jax(site.scope)
 
 
 def _arithmetic(node: ast.expr, site: Site, facts: Facts) -> ast.expr | None:

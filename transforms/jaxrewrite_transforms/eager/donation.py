@@ -5,7 +5,21 @@ from __future__ import annotations
 import ast
 import math
 
-from jaxrewrite.api import METADATA, Predicate, Scope, Update, names, syntax
+from jaxrewrite.api import (
+    METADATA,
+    Predicate,
+    Scope,
+    Update,
+    callers_of,
+    calls_at,
+    is_differentiated,
+    is_traced,
+    knows_all_calls,
+    names,
+    places_of,
+    reads_of_variable,
+    syntax,
+)
 from jaxrewrite_transforms.eager.step_function import Helper
 
 _LARGE = 100_000
@@ -18,7 +32,7 @@ def donated(helper: Helper) -> list[str]:
     region, scope = helper.region, helper.region.scope.original
     updated = {syntax.path_of(update.array) for node in names.walk(region.block) if (update := Update.of(node))}
     overwritten = {syntax.path_of(target) for target in helper.targets} if helper.targets else updated
-    if scope.is_traced or scope.summary.is_differentiated:
+    if is_traced(scope) or is_differentiated(scope):
         return []
     found = []
     for name in (name for name in region.inputs if name in updated & overwritten and name not in region.paths):
@@ -36,9 +50,9 @@ def _is_owned(name: str, scope: Scope, depth: int) -> bool:
         return False
     if scope.parent is None and len(list(scope.project.mentioning(scope.module, name))) > 1:
         return False
-    places = scope.project.places(scope)
+    places = places_of(scope)
     mentions = places.names.get(name, ())
-    others = (node for node, user in scope.project.destinations.reads_of_variable(scope, name) if user is not scope)
+    others = (node for node, user in reads_of_variable(scope, name) if user is not scope)
     if any(others) or not all(_keeps_it_alone(node, scope) for node in mentions):
         return False
     return name not in scope.parameters or (depth < 3 and _is_handed_over(name, scope, depth))
@@ -46,18 +60,18 @@ def _is_owned(name: str, scope: Scope, depth: int) -> bool:
 
 def _is_handed_over(name: str, function: Scope, depth: int) -> bool:
     """Whether each call is `x = function(x)`, with an `x` that its caller owns."""
-    for call in function.summary.callers:
+    for call in callers_of(function):
         given = call.arguments.get(name, (None,))[0]
-        user = function.project.places(call.caller).parents.get(call.at)
+        user = places_of(call.caller).parents.get(call.at)
         if call.wrappers or not (isinstance(given, ast.Name) and isinstance(user, ast.Assign)):
             return False
         if list(map(syntax.path_of, user.targets)) != [given.id] or not _is_owned(given.id, call.caller, depth + 1):
             return False
-    return function.summary.knows_all_calls
+    return knows_all_calls(function)
 
 
 def _keeps_it_alone(node: ast.Name, scope: Scope) -> bool:
-    parents = scope.project.places(scope).parents
+    parents = places_of(scope).parents
     user = parents[node]
     if isinstance(node.ctx, ast.Store):
         return isinstance(user, ast.Assign) and len(user.targets) == 1 and _is_new(user.value, node.id, scope)
@@ -81,7 +95,7 @@ def _keeps_it_alone(node: ast.Name, scope: Scope) -> bool:
 
 def _is_after_all_stores(node: ast.Name, scope: Scope) -> bool:
     """Then no step takes the array from whoever gets it here. A parameter may come back in the next call."""
-    places = scope.project.places(scope)
+    places = places_of(scope)
     is_repeated = any(isinstance(above, ast.For | ast.While) for above in places.above(node))
     is_last = all(other.lineno < node.lineno for other in places.names[node.id] if isinstance(other.ctx, ast.Store))
     return is_last and not is_repeated and node.id not in scope.parameters
@@ -96,7 +110,7 @@ def _is_new(value: ast.expr, name: str, scope: Scope) -> bool:
     if dotted := scope.dotted(value.func):
         if dotted.startswith("jax.numpy."):
             return dotted.rpartition(".")[2] in _FRESH
-    calls = scope.project.graph.at(value, scope)
+    calls = calls_at(value, scope)
     given = [
         (call.callee, word)
         for call in calls
@@ -107,7 +121,7 @@ def _is_new(value: ast.expr, name: str, scope: Scope) -> bool:
 
 
 def _returns_its_own(function: Scope, name: str) -> bool:
-    places = function.project.places(function)
+    places = places_of(function)
     results = [node.value for node in function.own_nodes if isinstance(node, ast.Return)]
     is_returned = all(one and (syntax.path_of(one) == name or Update.of(one)) for one in results)
     is_passed_on = any(isinstance(places.parents[node], ast.Call) for node in places.names[name])

@@ -16,6 +16,11 @@ from jaxrewrite.api import (
     Rule,
     Scope,
     Site,
+    at_entry,
+    callee_of,
+    compiled_by,
+    is_jitted,
+    is_traced,
     library,
     names,
     quoted,
@@ -33,7 +38,7 @@ _TRANSFORMATIONS = library.WRAPPERS - library.JITS - {"partial"}
 
 
 def jit_what_is_handed(site: Site) -> Rewrite | None:
-    if site.required or site.scope.is_traced or not site.heat.is_hot(syntax.header_of(site.statement)):
+    if site.required or is_traced(site.scope) or not site.heat.is_hot(syntax.header_of(site.statement)):
         return None
     if not site.heat.pays_for_compiling(syntax.header_of(site.statement), site.heat.repeats(site.statement) or OFTEN):
         return None
@@ -65,8 +70,8 @@ def _handed(site: Site) -> Iterator[tuple[Occurrence, ast.expr, Lifetime | None]
             continue
         dotted = found.facts.qualified(call.func) or ""
         is_solver = dotted.startswith(_SOLVERS) and dotted.rpartition(".")[2].islower()
-        callee = found.facts.scope.callee(call.func, found.facts)
-        if not (is_solver or (callee and not callee.is_traced and not callee.summary.compiled_by)):
+        callee = callee_of(call.func, found.facts)
+        if not (is_solver or (callee and not is_traced(callee) and not compiled_by(callee))):
             continue
         for argument in (*call.args, *(item.value for item in call.keywords if item.arg != "callback")):
             inner = _transformed(argument, site)
@@ -87,20 +92,20 @@ def _transformed(node: ast.expr, site: Site) -> ast.expr:
 
 
 def _function(node: ast.expr, facts: Facts) -> Scope | None:
-    return facts.scope.nested(node) if isinstance(node, ast.Lambda) else facts.scope.callee(node, facts)
+    return facts.scope.nested(node) if isinstance(node, ast.Lambda) else callee_of(node, facts)
 
 
 def _require_jittable(site: Site, argument: ast.expr, facts: Facts, lifetime: Lifetime | None) -> None:
     inner = _transformed(argument, site)
     function = _function(inner, facts)
     assert function
-    if function.is_jitted or function.decorators:
+    if is_jitted(function) or function.decorators:
         raise PassedOver(argument, "it has a `jit`, or another decorator")
     if function.receiver and not lifetime:
         raise Blocked(argument, f"jit would keep what {quoted(inner)} first reads in its object", "pass that to it")
     if inner is argument and function.parent is function.module.scope and not isinstance(inner, ast.Lambda):
         raise PassedOver(argument, "it is judged where it is defined")
-    start = function.entry(facts)
+    start = at_entry(function, facts)
     # A transformation converts what it differentiates or maps, as jit would.
     inputs = tuple(function.positional[inner is not argument :])
     start = start.binding({name: start.bound[name].as_traced() for name in function.positional[:1]})
@@ -118,7 +123,7 @@ def lift_inner_jit(site: Site) -> Rewrite | None:
         site.scope.parent
         or scope.owner
         or site.required
-        or scope.is_traced
+        or is_traced(scope)
         or not (site.heat.calls > 1 or is_called_in_a_loop(scope))
     ):
         return None
@@ -165,7 +170,7 @@ def liftable(scope: Scope) -> Iterator[ast.stmt]:
 
 def _require_lasting(site: Site, statement: ast.stmt, scope: Scope) -> None:
     """It has traced all along, but afresh in each call, with the globals of the time and with any effects."""
-    region = Region(site, [statement], scope.entry(), (), is_hot=site.heat.is_measured)
+    region = Region(site, [statement], at_entry(scope), (), is_hot=site.heat.is_measured)
     hazards.require_same_each_time(region)
     objects.require_constant_fields(region, set())
 

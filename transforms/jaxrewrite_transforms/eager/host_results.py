@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from jaxrewrite.api import Block, Facts, names, syntax
+from jaxrewrite.api import Block, Facts, at_entry, callee_of, is_jitted, names, syntax, values_given
 
 _MOST_CALLEES = 3
 
@@ -31,9 +31,9 @@ def host_results(block: Block, start: Facts, depth: int = 0) -> Iterator[ast.exp
                     yield from (found for value in _put_into(name, point) for found in inside(value, here))
             case ast.Call(function, args, keywords) if facts.qualified(function) in ("dict", "list", "tuple"):
                 yield from (found for part in (*args, *(k.value for k in keywords)) for found in inside(part, facts))
-            case ast.Call(function) if depth < _MOST_CALLEES and (callee := facts.scope.callee(function, facts)):
-                entry = callee.entry(facts, callee.given_by(node, facts))
-                yield from [node] if not callee.is_jitted and any(host_results(callee.body, entry, depth + 1)) else ()
+            case ast.Call(function) if depth < _MOST_CALLEES and (callee := callee_of(function, facts)):
+                entry = at_entry(callee, facts, values_given(callee, node, facts))
+                yield from [node] if not is_jitted(callee) and any(host_results(callee.body, entry, depth + 1)) else ()
 
     for node, facts in points:
         if isinstance(node, ast.Return) and node.value and facts.scope is start.scope:

@@ -6,7 +6,7 @@ import ast
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from jaxrewrite.api import METADATA, Facts, Predicate, Rewrite, Rule, Site, names, quoted, syntax
+from jaxrewrite.api import METADATA, Facts, Predicate, Rewrite, Rule, Site, is_traced, names, quoted, syntax
 from jaxrewrite_transforms.shared.subexpressions import STATEMENTS, occurrences
 
 _CONVERSIONS = ("int", "float", "bool", "item")
@@ -16,7 +16,7 @@ _TAKING_LISTS = ("numpy.", "scipy.", "jax.numpy.array", "jax.numpy.asarray")
 
 
 def read_on_the_host(site: Site) -> Rewrite | None:
-    if site.required or not site.heat.is_measured or site.scope.run.traced_calls or site.scope.is_traced:
+    if site.required or not site.heat.is_measured or site.scope.run.traced_calls or is_traced(site.scope):
         return None
     return _before_a_loop(site) or _at_a_conversion(site)
 

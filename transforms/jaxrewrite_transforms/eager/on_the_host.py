@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Collection, Iterable, Iterator
 
-from jaxrewrite.api import Facts, Rewrite, Rule, Site, names, quoted, syntax
+from jaxrewrite.api import Facts, Rewrite, Rule, Site, classes_of, names, origins_of, quoted, syntax
 from jaxrewrite_transforms.shared.iteration.worth_rewriting import OFTEN
 from jaxrewrite_transforms.shared.subexpressions import STATEMENTS, occurrences
 
@@ -98,10 +98,10 @@ def _is_only_used_by_python(name: str, code: ast.AST, facts: Facts, steps: Colle
 def _only_indexes(holder: ast.expr, facts: Facts) -> bool:
     """Whether it is an object whose `__getitem__` does nothing with the position but look it up."""
     project = facts.scope.project
-    classes = [one.what for one in project.origins.of(holder, facts.scope) if isinstance(one.what, ast.ClassDef)]
+    classes = [one.what for one in origins_of(holder, facts.scope) if isinstance(one.what, ast.ClassDef)]
 
     def passes_it_on(cls: ast.ClassDef) -> bool:
-        method = project.classes.member(cls, "__getitem__")
+        method = classes_of(project).member(cls, "__getitem__")
         if method is None or len(method.positional) != 1:
             return False
         indices = [node.slice for node in method.nodes if isinstance(node, ast.Subscript)]

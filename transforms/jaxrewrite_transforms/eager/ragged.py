@@ -6,7 +6,23 @@ import ast
 import re
 from dataclasses import dataclass, replace
 
-from jaxrewrite.api import Block, Blocked, Poly, Scope, Seen, Site, assign, call, define, names, syntax, values
+from jaxrewrite.api import (
+    Block,
+    Blocked,
+    Poly,
+    Scope,
+    Seen,
+    Site,
+    assign,
+    call,
+    calls_with_facts,
+    define,
+    heat_of,
+    is_jitted,
+    names,
+    syntax,
+    values,
+)
 from jaxrewrite_transforms.shared.jitting.region import Region
 
 PAD_IT = "pad its arrays to a few lengths, and mask what was added"
@@ -29,8 +45,8 @@ class Padded:
 
 def is_jitted_for_many_shapes(scope: Scope) -> bool:
     """What a jit spends on compiling again is laid to its calls."""
-    is_many = scope.is_jitted and scope.summary.heat.is_traced_for_many_shapes
-    return is_many and any(facts.scope.summary.heat.is_hot(call) for call, facts in scope.calls)
+    is_many = is_jitted(scope) and heat_of(scope).is_traced_for_many_shapes
+    return is_many and any(heat_of(facts.scope).is_hot(call) for call, facts in calls_with_facts(scope))
 
 
 def meets_many_shapes(region: Region) -> bool:
@@ -75,7 +91,7 @@ def _lengths(name: str, region: Region) -> tuple[int | None, ...]:
     seen = [one for one in samples if one]
     if len({one.shape for one in seen}) <= 1:
         is_number = region.facts.value(syntax.load(name)).kind in ("number", "callable", "str")
-        may_vary = name in region.varying or (name in scope.locals and scope.summary.heat.has_many_shapes)
+        may_vary = name in region.varying or (name in scope.locals and heat_of(scope).has_many_shapes)
         if may_vary and len(seen) < 2 and not is_number:
             raise Blocked(region.block, "its shapes keep changing, and each would compile anew", PAD_IT)
         return ()

@@ -10,7 +10,27 @@ import ast
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from jaxrewrite.api import Blocked, Scope, Seen, fresh_containers, names, pack, quoted, syntax
+from jaxrewrite.api import (
+    Blocked,
+    Scope,
+    Seen,
+    ancestry,
+    attribute_is_stored,
+    attribute_may_change,
+    callee_of,
+    classes_of,
+    facts_at,
+    fresh_containers,
+    has_64_bits,
+    is_jitted,
+    is_layer,
+    names,
+    origins_of,
+    pack,
+    places_of,
+    quoted,
+    syntax,
+)
 from jaxrewrite_transforms.shared.jitting import state
 from jaxrewrite_transforms.shared.jitting.accesses import WHOLE, Access, Holder, accesses
 from jaxrewrite_transforms.shared.jitting.region import Region
@@ -76,7 +96,7 @@ def is_plain_object(seen: Sequence[Seen]) -> bool:
 
 
 def _classes(holder: Holder) -> list[ast.ClassDef]:
-    origins = holder.owner.project.origins.of(pack([holder.path]), holder.owner)
+    origins = origins_of(pack([holder.path]), holder.owner)
     return [one.what for one in origins if isinstance(one.what, ast.ClassDef)]
 
 
@@ -92,10 +112,10 @@ def _leaf_of(access: Access, holder: Holder, region: Region, objects: list[Holde
                 _PASS_VALUES,
             )
         seen = region.recorded(f"{here.path}{step}")
-        if members := [member for cls in _classes(here) if (member := project.classes.member(cls, word))]:
+        if members := [member for cls in _classes(here) if (member := classes_of(project).member(cls, word))]:
             is_kept = any("cache" in name for member in members for name in member.decorators)
             is_read_only = all(member.is_property for member in members) and not access.is_store
-            is_replaced = not is_read_only and (seen or project.attribute_is_stored(holder.owner.module, word))
+            is_replaced = not is_read_only and (seen or attribute_is_stored(holder.owner.module, word))
             gives_object = here != holder and members[0].is_property and not all(map(_gives_an_array, members))
             if is_kept or is_replaced or gives_object:
                 raise Blocked(
@@ -104,7 +124,7 @@ def _leaf_of(access: Access, holder: Holder, region: Region, objects: list[Holde
                     _PASS_VALUES,
                 )
             return None
-        if not is_plain_object(seen) or any(map(holder.owner.module.is_layer, _classes(here.then(step)))):
+        if not is_plain_object(seen) or any(is_layer(holder.owner.module, cls) for cls in _classes(here.then(step))):
             return here, word
         here = here.then(step)
         objects += [here] * (here not in objects)
@@ -115,15 +135,15 @@ def _leaf_of(access: Access, holder: Holder, region: Region, objects: list[Holde
 
 def _gives_an_array(getter: Scope) -> bool:
     results = [node.value for node in getter.own_nodes if isinstance(node, ast.Return) and node.value]
-    return all(getter.project.facts_at(result, getter).value(result).kind == "array" for result in results)
+    return all(facts_at(result, getter).value(result).kind == "array" for result in results)
 
 
 def _require_plain_class(holder: Holder, region: Region) -> None:
-    classes, found = holder.owner.project.classes, _classes(holder)
+    classes, found = classes_of(holder.owner.project), _classes(holder)
     family = [one for cls in found for one in classes.lineage(cls)]
     has_slots = any("slots" in syntax.text(part) for cls in family for part in _declarations(cls))
     has_hooks = any(classes.member(cls, hook) for cls in found for hook in _HOOKS)
-    bases = {base for cls in found for base in classes.homes[cls].ancestry(cls)}
+    bases = {base for cls in found for base in ancestry(classes.homes[cls], cls)}
     is_foreign = any(base.startswith(("flax.", "haiku.", "torch.")) or base.endswith("NamedTuple") for base in bases)
     is_namespace = all(one.made_by in _NAMESPACES for one in region.recorded(holder.path))
     if has_slots or has_hooks or is_foreign or not (found or is_namespace):
@@ -164,7 +184,7 @@ def _kind_read(path: str, uses: list[Access], region: Region) -> state.Kind:
     seen, scope = region.recorded(path), region.scope
     kinds, parts = {one.kind for one in seen}, [one for _, one in region.recorded_parts(path)]
     if kinds <= {"int", "float"}:
-        is_fixed = not scope.project.attribute_may_change(scope.module, path.rpartition(".")[2])
+        is_fixed = not attribute_may_change(scope.module, path.rpartition(".")[2])
         is_alike = len({one.scalar for one in seen}) <= (1 if "float" in kinds else 2)
         return "setting" if is_fixed and is_alike else "number" if "float" in kinds else "count"
     if not any(one.kind in ("jax", "numpy") or one.role == "tree" for one in parts):
@@ -184,7 +204,7 @@ def _kind_read(path: str, uses: list[Access], region: Region) -> state.Kind:
 
 def _meets_jax_at_once(use: Access) -> bool:
     """Whether a NumPy array is converted where it is read, as it would be on its way into `jit`."""
-    places = use.scope.project.places(use.scope)
+    places = places_of(use.scope)
     user: ast.AST | None = use.node
     while isinstance(user, ast.Attribute | ast.Subscript | ast.keyword):
         if getattr(user, "attr", "") in ("shape", "ndim", "size"):
@@ -192,19 +212,19 @@ def _meets_jax_at_once(use: Access) -> bool:
         user = places.parents.get(user)
     if not isinstance(user, ast.BinOp | ast.Call):
         return False
-    facts = places.facts_at(user)
-    callee = facts.scope.callee(user.func, facts) if isinstance(user, ast.Call) else None
+    facts = facts_at(user, use.scope)
+    callee = callee_of(user.func, facts) if isinstance(user, ast.Call) else None
     is_jax = facts.value(user).kind == "array" and not facts.value(user).host
-    return callee.is_jitted if callee else is_jax or (use.scope.project.has_64_bits(use.scope) and not facts.call(user))
+    return is_jitted(callee) if callee else is_jax or (has_64_bits(use.scope) and not facts.call(user))
 
 
 def _require_no_aliases(slots: list[Slot], region: Region) -> None:
     """Two names for one object, or for one list, would become two objects."""
-    project, module = region.scope.project, region.scope.module
+    module = region.scope.module
     for changed in (slot for slot in slots if slot.is_set):
         for other in (slot for slot in slots if slot is not changed):
             is_like = any(one.kind == changed.kind for one in region.recorded(other.path)) and not other.is_set
-            if other.field == changed.field or (is_like and project.attribute_may_change(module, other.word)):
+            if other.field == changed.field or (is_like and attribute_may_change(module, other.word)):
                 raise Blocked(
                     region.block,
                     f"`{changed.path}` and `{other.path}` may be the same object, and jit would make two of it",

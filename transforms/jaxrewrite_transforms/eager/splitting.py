@@ -18,12 +18,17 @@ from jaxrewrite.api import (
     Site,
     Storing,
     assign,
+    callee_of,
+    calls_at,
     effects,
+    heat_of,
     library,
     names,
+    origins_of,
     singular,
     syntax,
     tidy,
+    transforms_of,
 )
 from jaxrewrite_transforms.eager.step_function import was_seen_to_give_arrays
 from jaxrewrite_transforms.shared.jitting.accesses import accesses
@@ -113,13 +118,13 @@ def without_idle_assignments(loop: ast.stmt, start: Facts) -> ast.stmt:
     idle = {}
     for node, facts in start.visit([loop]):
         name, value = (isinstance(node, ast.Assign) and syntax.assigned(node)) or ("", None)
-        if isinstance(value, ast.Call) and (callee := facts.scope.callee(value.func, facts)):
+        if isinstance(value, ast.Call) and (callee := callee_of(value.func, facts)):
             given = [word for word, arg in (callee.arguments(value) or {}).items() if syntax.path_of(arg) == name]
             results = {
                 one.value and syntax.path_of(one.value) for one in callee.own_nodes if isinstance(one, ast.Return)
             }
             is_returned = results == {*given[:1]} and isinstance(callee.body[-1], ast.Return) and not callee.decorators
-            if is_returned and given[0] not in names.binds(callee.body) and not callee.transforms:
+            if is_returned and given[0] not in names.binds(callee.body) and not transforms_of(callee):
                 idle[node] = ast.copy_location(ast.Expr(value), node)
     result: ast.stmt = syntax.replace(loop, idle.get)
     return result
@@ -231,7 +236,7 @@ class _Splitter:
 def _acts_and_can_go_first(call: ast.Call, statement: ast.stmt, facts: Facts) -> bool:
     """Whether it is a call of the project's own, inside arithmetic, that does more than to compute and to store."""
     scope = facts.scope.original
-    if facts.call(call) or getattr(statement, "value", None) is call or not scope.project.graph.at(call, scope):
+    if facts.call(call) or getattr(statement, "value", None) is call or not calls_at(call, scope):
         return False
     found = (one for one in effects([ast.Expr(ast.Tuple([call]))], facts) if isinstance(one, Blocked))
     if all(isinstance(one, Storing | Printing | LayerUse) for one in found):
@@ -276,7 +281,7 @@ def _is_array(node: ast.expr, facts: Facts, varying: frozenset[str]) -> bool:
     if isinstance(node, ast.Call) and getattr(node.func, "attr", "") in ("append", "extend", "insert"):
         return bool(facts.call(node)) and value.traced
     is_opaque = isinstance(node, ast.Call) and value.kind == "unknown" and not facts.call(node)
-    is_traced = value.traced or (is_opaque and facts.scope.summary.heat.avoidable(node) > 0)
+    is_traced = value.traced or (is_opaque and heat_of(facts.scope).avoidable(node) > 0)
     return is_traced and value.kind not in ("number", "numpy", "str") and not stays_in_python(node, facts, varying)
 
 
@@ -314,7 +319,7 @@ def stays_in_python(node: ast.expr, facts: Facts, varying: frozenset[str]) -> bo
             return changes or is_given or value.traced or call.qualified not in ("float", "int", "bool")
         if call:
             return call.library in ("numpy", "math", "builtin") and changes and not value.traced
-        origins = facts.scope.project.origins.of(node.func, facts.scope)
+        origins = origins_of(node.func, facts.scope)
         return any(origin.dotted.startswith(library.HOST_RANDOM) for origin in origins)
     # A power may be too large to pass, so the arithmetic that brings it back down stays with it.
     parts = names.walk(node) if value.kind == "number" and isinstance(node, ast.BinOp) else [node]

@@ -12,7 +12,21 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from jaxrewrite.api import Block, Blocked, Compiled, Facts, Lifetime, Scope, Site, library, names, syntax
+from jaxrewrite.api import (
+    Block,
+    Blocked,
+    Compiled,
+    Facts,
+    Lifetime,
+    Scope,
+    Site,
+    at_entry,
+    callee_of,
+    is_jitted,
+    library,
+    names,
+    syntax,
+)
 from jaxrewrite_transforms.eager import local_step, ragged, spans, splitting, top_level_step
 from jaxrewrite_transforms.eager.function_values import liftable
 from jaxrewrite_transforms.eager.on_the_host import feeding_from_the_host
@@ -90,7 +104,7 @@ class Mover:
         if not self.scope.parent or syntax.is_generated(function) or function.decorator_list:
             return False
         inner = self.scope.nested(function)
-        is_eager = inner.run.eager_calls > 0 and not inner.is_jitted
+        is_eager = inner.run.eager_calls > 0 and not is_jitted(inner)
         return is_eager and _has_loop(function.body) and self.site.heat.pays_for_compiling(function.body)
 
     def _local_function(self, function: ast.FunctionDef, facts: Facts) -> ast.stmt:
@@ -101,7 +115,7 @@ class Mover:
         shared = (node.names for node in inner.own_nodes if isinstance(node, ast.Nonlocal | ast.Global))
         self.scope, self._loops = inner, []
         try:
-            body = self.block(function.body, inner.entry(facts), frozenset().union(*shared))
+            body = self.block(function.body, at_entry(inner, facts), frozenset().union(*shared))
         finally:
             self.scope, self._loops = outer
         return syntax.changed(function, body=body)
@@ -273,8 +287,8 @@ def _would_gain(block: Block, facts: Facts) -> bool:
     match operations:
         case [ast.BinOp() | ast.UnaryOp() | ast.Compare()]:
             return False
-        case [ast.Call(function)] if callee := facts.scope.callee(function, facts):
-            return not (callee.is_jitted or any(liftable(callee)))
+        case [ast.Call(function)] if callee := callee_of(function, facts):
+            return not (is_jitted(callee) or any(liftable(callee)))
         case [ast.Call() as node] if call := facts.call(node):
             return call.op.role != "elementwise" and not call.qualified.startswith("flax.linen.")
     return bool(operations)

@@ -9,7 +9,21 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from jaxrewrite.api import Block, Blocked, Facts, PassedOver, Seen, Site, names, pack, quoted, syntax, tidy
+from jaxrewrite.api import (
+    Block,
+    Blocked,
+    Facts,
+    PassedOver,
+    Seen,
+    Site,
+    is_written_in_place,
+    names,
+    origins_of,
+    pack,
+    quoted,
+    syntax,
+    tidy,
+)
 from jaxrewrite_transforms.eager import ragged
 from jaxrewrite_transforms.eager.host_results import host_results
 from jaxrewrite_transforms.shared.jitting import hazards, host_numbers, key_order
@@ -61,7 +75,7 @@ class Helper:
 def _is_a_buffer(name: str, region: Region) -> bool:
     source, scope = region.taken_from.get(name) or region.paths.get(name, name), region.scope.original
     is_numpy = any(seen.kind == "numpy" and seen.shape for seen in region.recorded(name))
-    return is_numpy and scope.project.is_written_in_place(pack([source]), scope)
+    return is_numpy and is_written_in_place(pack([source]), scope)
 
 
 def body_of(span: Span, fields: dict[str, str]) -> tuple[Block, Facts, list[ast.expr]]:
@@ -93,7 +107,7 @@ def body_of(span: Span, fields: dict[str, str]) -> tuple[Block, Facts, list[ast.
     for name in filter(_other_names(block).__contains__, outputs):
         seen = [one[name].kind for s in block for one in facts.scope.run.bound_at(syntax.line_of(s)) if name in one]
         is_array = set(seen) == {"jax"} if seen else after.value(syntax.load(name)).kind == "array"
-        if not is_array and facts.scope.project.is_written_in_place(syntax.load(name), facts.scope.original):
+        if not is_array and is_written_in_place(syntax.load(name), facts.scope.original):
             raise Blocked(last, f"`{name}` is another name for what is changed in place, and jit would return a copy")
     plain = [name for name in results if after.value(syntax.load(name)).kind != "dict"]
     # Only the last statement: one after it may call a method that changes what it reads.
@@ -151,12 +165,12 @@ def finished(region: Region, targets: list[ast.expr], static: Sequence[str] = ()
 
 def _require_no_other_name(region: Region) -> None:
     """A list or a dict that is passed twice becomes two, and a change to one would not show in the other."""
-    origins, scope = region.scope.project.origins, region.scope.original
+    scope = region.scope.original
     for slot in (slot for slot in region.slots if slot.is_set and slot.kind in ("list", "dict")):
-        made = {one.what for one in origins.of(pack([slot.path]), scope)}
+        made = {one.what for one in origins_of(pack([slot.path]), scope)}
         for name in (name for name in region.inputs if region.paths.get(name) != slot.path):
             if any(seen.kind == slot.kind for _, seen in region.recorded_parts(name)):
-                own = {one.what for one in origins.of(region.source_of(syntax.load(name)), scope)}
+                own = {one.what for one in origins_of(region.source_of(syntax.load(name)), scope)}
                 if not (made and own and made.isdisjoint(own)):
                     reason = f"`{name}` may hold the same {slot.kind} as `{slot.path}`, and jit would make two of it"
                     raise Blocked(region.block, reason, "reach it by one name")

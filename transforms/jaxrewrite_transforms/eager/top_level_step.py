@@ -8,7 +8,20 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TypeGuard
 
-from jaxrewrite.api import Block, Blocked, Facts, Scope, names, pack, quoted, syntax
+from jaxrewrite.api import (
+    Block,
+    Blocked,
+    Facts,
+    Scope,
+    attribute_may_change,
+    callee_of,
+    classes_of,
+    members_of,
+    names,
+    pack,
+    quoted,
+    syntax,
+)
 from jaxrewrite_transforms.eager.rebuilt_objects import Rebuilt, is_plain_object, rebuilt_for
 from jaxrewrite_transforms.eager.step_call import Passing
 from jaxrewrite_transforms.eager.step_function import (
@@ -86,7 +99,7 @@ def _says_what_it_does(node: ast.AST) -> TypeGuard[ast.expr]:
 
 def _has_namesakes(method: Scope, cls: ast.ClassDef) -> bool:
     """A method that it overrides, or that overrides it, may get a helper too. That must not take this one's place."""
-    classes = method.project.classes
+    classes = classes_of(method.project)
     return bool(classes.overrides(method)) or any(classes.member(base, method.word) for base in classes.bases(cls))
 
 
@@ -131,9 +144,9 @@ def _is_method(node: ast.Attribute, span: Span, *, is_called: bool) -> bool:
     """What is called or handed to `jax.grad`, and was not seen among the object's own attributes, is its class's."""
     scope = span.facts.scope
     held = dict(span.region(span.block, span.facts).recorded_parts(syntax.text(node.value)))
-    if callee := scope.callee(node, span.facts) if is_called else None:
+    if callee := callee_of(node, span.facts) if is_called else None:
         return bool(callee.receiver)
-    members = scope.project.origins.members(node.value, node.attr, scope.original)
+    members = members_of(node.value, node.attr, scope.original)
     is_defined = any(member.receiver and not member.is_property for member in members)
     return syntax.text(node) not in held and (is_defined or bool(is_called and held))
 
@@ -141,7 +154,7 @@ def _is_method(node: ast.Attribute, span: Span, *, is_called: bool) -> bool:
 def _require_plain_field(node: ast.Attribute, span: Span) -> None:
     """A property is read once, before the block, where it may have been read again and again inside."""
     scope = span.facts.scope
-    if any(member.is_property for member in scope.project.origins.members(node.value, node.attr, scope.original)):
+    if any(member.is_property for member in members_of(node.value, node.attr, scope.original)):
         if syntax.root_of(node) in names.changes(span.block):
             raise Blocked(
                 node,
@@ -172,7 +185,7 @@ def _uses_whole(block: Block, fields: dict[str, str]) -> bool:
 def _is_constant(path: str, span: Span) -> bool:
     node, scope = pack([path]), span.facts.scope
     if isinstance(node, ast.Attribute):
-        return not scope.project.attribute_may_change(scope.module, node.attr)
+        return not attribute_may_change(scope.module, node.attr)
     return syntax.root_of(node) not in span.varying
 
 

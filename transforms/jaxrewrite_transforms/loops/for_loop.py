@@ -6,7 +6,7 @@ import ast
 from contextlib import suppress
 from dataclasses import replace
 
-from jaxrewrite.api import Block, Blocked, PassedOver, Rewrite, Rule, Site, names, syntax, tidy
+from jaxrewrite.api import Block, Blocked, PassedOver, Rewrite, Rule, Site, is_traced, names, syntax, tidy
 from jaxrewrite_transforms.loops import diagonals, idle_arms, pairs, pooling, triangles
 from jaxrewrite_transforms.shared.iteration import filter_loops
 from jaxrewrite_transforms.shared.iteration.normalise import normalised
@@ -67,7 +67,7 @@ def _rewritten(site: Site, loop: ast.For) -> Rewrite:
         raise PassedOver(loop, obstacle.reason) if is_expected(site, obstacle) else obstacle from None
     rule, advice = MESSAGES[lowered.form]
     depth = 1 + sum(isinstance(node, ast.For) for node in names.walk_scope(loop.body))
-    gain = 5.0 * depth + 3 * fills_an_array(loop) + 2 * site.scope.is_traced
+    gain = 5.0 * depth + 3 * fills_an_array(loop) + 2 * is_traced(site.scope)
     return Rewrite(_placed(site, lowered), f"jit unrolls this loop, and {advice}", rule, lowered.form, gain)
 
 

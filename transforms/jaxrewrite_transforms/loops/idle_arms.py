@@ -5,12 +5,12 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from jaxrewrite.api import Block, Site, names, syntax
+from jaxrewrite.api import Block, Site, callee_of, names, places_of, syntax
 
 
 def split_on_a_flag(site: Site, loop: ast.For) -> Iterator[tuple[ast.If, ast.For]]:
     """For each such flag, an `if` with the loop as it is, and under `else` the loop without what the flag turns on."""
-    around = site.scope.project.places(site.scope.original).above(loop) if not syntax.is_generated(loop) else None
+    around = places_of(site.scope.original).above(loop) if not syntax.is_generated(loop) else None
     if around is None or site.required or not site.scope.run:
         return
     tested = {syntax.path_of(node.test) for node in around if isinstance(node, ast.If)}
@@ -24,7 +24,7 @@ def _flags(site: Site, loop: ast.For) -> dict[str, ast.expr]:
     found: dict[str, ast.expr] = {}
     for node in names.walk_scope(loop.body):
         handed = [*node.args, *(item.value for item in node.keywords)] if isinstance(node, ast.Call) else []
-        is_own = isinstance(node, ast.Call) and bool(site.scope.callee(node.func, site.facts))
+        is_own = isinstance(node, ast.Call) and bool(callee_of(node.func, site.facts))
         for part in [_leading(node.test)] if isinstance(node, ast.If) else handed if is_own else []:
             path = syntax.path_of(part)
             seen = site.seen(path) if path and syntax.root_of(part) not in names.changes(loop) else []

@@ -11,7 +11,19 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import NoReturn
 
-from jaxrewrite.api import Block, Blocked, Predicate, Scope, assign, module_tree, names, quoted, syntax
+from jaxrewrite.api import (
+    Block,
+    Blocked,
+    Predicate,
+    Scope,
+    assign,
+    at_entry,
+    module_tree,
+    names,
+    quoted,
+    syntax,
+    values_given,
+)
 from jaxrewrite_transforms.masks.broadcasting import Operand
 from jaxrewrite_transforms.masks.selection import Selection, Term, full_of
 from jaxrewrite_transforms.masks.writer import Writer, may_be_logical
@@ -66,7 +78,7 @@ def _entrywise(
     """What the callee returns, if it never needs the mask once the dropped lanes hold `fill`."""
     whole = _with(node, callee, {name: full_of(operand) for name, operand in given.items()})
     trial = replace(
-        out.fork(callee.entry(out.facts, callee.given_by(whole, out.facts))),
+        out.fork(at_entry(callee, out.facts, values_given(callee, whole, out.facts))),
         selections={},
         counts={},
         defined={},

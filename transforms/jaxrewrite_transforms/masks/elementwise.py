@@ -12,7 +12,7 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from jaxrewrite.api import OPS, Op, Stage, syntax
+from jaxrewrite.api import OPS, Op, Stage, is_differentiated, syntax
 from jaxrewrite_transforms.masks.broadcasting import Operand, lined_up
 from jaxrewrite_transforms.masks.selection import Selection, full_of
 from jaxrewrite_transforms.masks.writer import Writer
@@ -78,7 +78,7 @@ def apply(
 
 
 def _guards_divisor(out: Writer) -> bool:
-    if out.site.scope.summary.is_differentiated or out.site.prefers("general"):
+    if is_differentiated(out.site.scope) or out.site.prefers("general"):
         return True
     out.site.relies_on_finite_gradient("a quotient over a mask")
     return False

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from typing import Any
 
-from jaxrewrite.api import LibraryCall, Predicate, Update, names, quoted, syntax
+from jaxrewrite.api import LibraryCall, Predicate, Update, callee_of, names, quoted, syntax
 from jaxrewrite_transforms.masks import callees, calls, elementwise, products, shapes, updates
 from jaxrewrite_transforms.masks.broadcasting import Operand
 from jaxrewrite_transforms.masks.indexing import slot_of
@@ -244,7 +244,7 @@ def _call(out: Writer, node: ast.Call) -> Term:
             )
     if (inner := out.facts.call(function)) and inner.qualified == "jax.vmap":
         return calls.mapped(out, new, inner, args)
-    callee = None if receiver else out.facts.scope.callee(function, out.facts)
+    callee = None if receiver else callee_of(function, out.facts)
     if callee and callee.arguments(node) is not None:
         given = dict(zip(callee.positional, args, strict=False)) | named
         if len(operands := {n: t for n, t in given.items() if isinstance(t, ast.expr | Selection)}) == len(given):

@@ -6,7 +6,7 @@ import ast
 from collections.abc import Iterable
 from dataclasses import replace
 
-from jaxrewrite.api import Block, Blocked, assign, names, pack, quoted, syntax
+from jaxrewrite.api import Block, Blocked, assign, at_entry, names, pack, quoted, syntax
 from jaxrewrite_transforms.masks import expressions
 from jaxrewrite_transforms.masks import lanes as moves
 from jaxrewrite_transforms.masks.indexing import slot_of
@@ -333,7 +333,9 @@ def _closure(out: Writer, function: ast.FunctionDef) -> None:
         raise Blocked(
             function, f"`{function.name}` reads the masked array `{min(captured)}`, which may have changed by then"
         )
-    inner = replace(out.fork(scope.entry(out.facts, with_callers=False)), selections=captured, returns=None, defined={})
+    inner = replace(
+        out.fork(at_entry(scope, out.facts, with_callers=False)), selections=captured, returns=None, defined={}
+    )
     inner.versions = out.versions.copy()
     inner.versions.update(scope.locals)
     run_all(inner, function.body)

@@ -21,6 +21,7 @@ from jaxrewrite.api import (
     Update,
     Value,
     assign,
+    callee_of,
     library,
     names,
     quoted,
@@ -114,7 +115,7 @@ class Writer:
             return False
         if found := self.facts.call(node):
             return found.library != "method" and not library.is_pure(found.qualified)
-        return bool(syntax.path_of(node.func)) and not self.facts.scope.callee(node.func, self.facts)
+        return bool(syntax.path_of(node.func)) and not callee_of(node.func, self.facts)
 
     def refuse(self, reason: str, advice: str = "") -> NoReturn:
         raise Blocked(self.at, reason, advice)

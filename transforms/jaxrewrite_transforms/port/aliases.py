@@ -10,7 +10,7 @@ import ast
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 
-from jaxrewrite.api import METADATA, Block, Facts, library, names, syntax
+from jaxrewrite.api import METADATA, Block, Facts, at_entry, callee_of, library, names, syntax
 from jaxrewrite_transforms.port.code import array_of, facts_at, stored
 from jaxrewrite_transforms.port.results import Interface
 
@@ -160,10 +160,10 @@ class Sharing:
                 return NONE
             shares = call.name in (HOLDERS if call.library == "builtin" else library.VIEWS) or not copies
             return self._roots([*call.args, *arguments], facts) if shares else NONE
-        if callee := facts.scope.callee(node.func, facts):
+        if callee := callee_of(node.func, facts):
             given = callee.arguments(node)
             interface = self.pure_callees.get(callee.name)
-            returned = _returned_parameters(callee.body, callee.entry(facts, {}), interface)
+            returned = _returned_parameters(callee.body, at_entry(callee, facts, {}), interface)
             outside = frozenset(returned).difference(callee.parameters)
             passed = arguments if given is None else [given[name] for name in returned if name in given]
             return self._roots(passed, facts) | outside

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable, Iterator
 
-from jaxrewrite.api import Blocked, Scope, library, names, quoted, syntax
+from jaxrewrite.api import Blocked, Scope, callers_of, library, names, quoted, syntax
 
 Writes = Callable[[ast.Call], list[ast.expr]]
 
@@ -76,7 +76,7 @@ def require_no_writer_elsewhere(scope: Scope) -> None:
 
 def calls_of(scope: Scope) -> list[tuple[ast.Call, Scope]]:
     """Each with the top-level function, or the module, that it is in."""
-    return [(call.node, call.caller.unit) for call in scope.summary.callers if not call.is_handed]
+    return [(call.node, call.caller.unit) for call in callers_of(scope) if not call.is_handed]
 
 
 def own_code(scope: Scope) -> list[ast.stmt]:

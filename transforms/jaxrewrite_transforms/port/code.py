@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable, Iterator, Sequence
 
-from jaxrewrite.api import METADATA, Block, Facts, names, syntax
+from jaxrewrite.api import METADATA, Block, Facts, at_entry, names, syntax
 
 HOST_LIBRARIES = ("numpy", "scipy", "numba")
 
@@ -16,7 +16,7 @@ def facts_at(block: Sequence[ast.stmt], facts: Facts) -> dict[ast.AST, Facts]:
     for node, here in facts.visit(block):
         found[node] = here
         if isinstance(node, ast.FunctionDef):
-            found |= facts_at(node.body, here.scope.nested(node).entry(here, with_callers=False))
+            found |= facts_at(node.body, at_entry(here.scope.nested(node), here, with_callers=False))
     return found
 
 

@@ -15,10 +15,15 @@ from jaxrewrite.api import (
     Predicate,
     Scope,
     Site,
+    at_entry,
+    callee_of,
     names,
     quoted,
     syntax,
     tidy,
+    updates_with_at,
+    uses_jax,
+    watching_handler,
 )
 from jaxrewrite_transforms.port.aliases import Conflict, Sharing
 from jaxrewrite_transforms.port.buffers import separated
@@ -61,7 +66,7 @@ def is_numpy(scope: Scope, seen: tuple[Scope, ...] = ()) -> bool:
     if not isinstance(scope.node, ast.FunctionDef) or scope in seen or scope.parent is not scope.module.scope:
         return False
     is_fallback = word.endswith("_numpy") and any("may_share_memory" in u.words for u in scope.module.users[word])
-    if libraries & {"jax", "torch"} or scope.updates_with_at or f"{word}_pure" in scope.words or is_fallback:
+    if libraries & {"jax", "torch"} or updates_with_at(scope) or f"{word}_pure" in scope.words or is_fallback:
         return False
     if libraries.intersection(HOST_LIBRARIES) or any(name.startswith("numba.") for name in scope.decorators):
         return True
@@ -72,7 +77,7 @@ def is_numpy(scope: Scope, seen: tuple[Scope, ...] = ()) -> bool:
 
 def _works_on_arrays(scope: Scope) -> bool:
     """Whether a function that names no library loops over, or writes to, what can only be NumPy arrays."""
-    facts = scope.entry()
+    facts = at_entry(scope)
     kinds = {facts.bound[name].kind for name in scope.parameters}
     indexed = [node for node in scope.nodes if isinstance(node, ast.Subscript) and not syntax.path_of(node)]
     writes = any(isinstance(node.ctx, ast.Store) for node in indexed)
@@ -90,18 +95,18 @@ def _works_on_arrays(scope: Scope) -> bool:
         kinds.add("numpy")
     builds = any(isinstance(node, ast.List | ast.Dict | ast.ListComp | ast.JoinedStr) for node in scope.nodes)
     likely = imported and not builds and not kinds & {"list", "dict", "str"}
-    if scope.uses_jax or not (likely or kinds & {"numpy", "array"}):
+    if uses_jax(scope) or not (likely or kinds & {"numpy", "array"}):
         return False
     return writes or (loops and bool(indexed or changes)) or (changes and bool(kinds & {"numpy", "array"}))
 
 
 def calls_in(scope: Scope) -> Iterator[tuple[ast.expr, Scope]]:
     """Each mention of a top-level function or method of the same file."""
-    facts = scope.entry(with_callers=False)
+    facts = at_entry(scope, with_callers=False)
     for node in scope.nodes:
         if isinstance(node, ast.Name | ast.Attribute) and isinstance(node.ctx, ast.Load):
             is_local = isinstance(node, ast.Name) and node.id in scope.locals
-            callee = None if is_local else scope.callee(node, facts)
+            callee = None if is_local else callee_of(node, facts)
             if callee and callee.parent is scope.module.scope:
                 yield node, callee
 
@@ -165,7 +170,7 @@ class FrontEnd:
         scopes = tuple(dict.fromkeys(pure.scope for pure in callees.values()))
         others = {pure.scope: pure.definition(pure.body) for pure in self.reached(scopes)}
 
-        simplifier = Simplifier(site, scope.entry(), writers)
+        simplifier = Simplifier(site, at_entry(scope), writers)
         body = simplifier.block(function.body[bool(ast.get_docstring(function)) :])
         parameters = classify(scope, body, {pure.scope: pure.parameters for pure in callees.values()})
         inner = self.scope_with(scope, syntax.changed(function, body=body), others)
@@ -188,7 +193,7 @@ class FrontEnd:
         start = [*_conversions(site, scope, parameters, body), *_guards(site, parameters, presumed)]
         if any(map(stored, names.walk(apart.body))):
             for name in scope.parameters:
-                site.rank(scope.entry().bound[name])
+                site.rank(at_entry(scope).bound[name])
         for name in parameters.strides:
             site.rely_on(Predicate.POSITIVE, name)
         return Pure(scope, parameters, interface, [*start, *body], presumed, scopes)
@@ -206,7 +211,7 @@ def _require_plain(scope: Scope, function: ast.FunctionDef) -> None:
         raise PassedOver(function, "it is a special method, a test or a driver")
     if function.args.vararg or function.args.kwarg:
         raise Blocked(function, "it takes `*` or `**` arguments, which may hold anything", "name them")
-    if handler := scope.watching_handler:
+    if handler := watching_handler(scope):
         raise Blocked(handler, "an `except` clause may rely on an error that JAX would not raise")
     for node in scope.nodes:
         if isinstance(node, ast.Try):
@@ -221,14 +226,14 @@ def _require_wrappable(scope: Scope, written: Mapping[str, ast.expr]) -> None:
     for taken in {interface.pure_name, interface.fallback_name} & scope.module.scope.locals:
         raise Blocked(scope.node, f"the port needs the name `{taken}`, which is in use", "rename that")
     for name in written:
-        if scope.entry().bound[name].kind == "list":
+        if at_entry(scope).bound[name].kind == "list":
             raise Blocked(scope.node, f"it writes to `{name}`, and a caller passes a list", "pass an array")
 
 
 def _require_pure_closures(body: Block, entry: Facts) -> None:
     for node, facts in facts_at(body, entry).items():
         if isinstance(node, ast.FunctionDef):
-            sharing = Sharing(node.body, facts.scope.nested(node).entry(facts, with_callers=False), {})
+            sharing = Sharing(node.body, at_entry(facts.scope.nested(node), facts, with_callers=False), {})
             try:
                 sharing.run()
             except Conflict as conflict:

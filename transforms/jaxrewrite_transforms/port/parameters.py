@@ -7,7 +7,20 @@ import re
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 
-from jaxrewrite.api import ARRAY_ATTRIBUTES, Block, Facts, Named, Scope, Stage, Value, demanded_ranks, names, syntax
+from jaxrewrite.api import (
+    ARRAY_ATTRIBUTES,
+    Block,
+    Facts,
+    Named,
+    Scope,
+    Stage,
+    Value,
+    at_entry,
+    callee_of,
+    demanded_ranks,
+    names,
+    syntax,
+)
 from jaxrewrite_transforms.port.code import dependents, flows, sources, stored, values_read
 from jaxrewrite_transforms.shared.jitting.statics import flags_in
 
@@ -35,7 +48,7 @@ class Parameters:
 
     def facts(self, scope: Scope, presumed: Collection[str] = (), demanded: Collection[str] = ()) -> Facts:
         """At the entry of a ported version of the function."""
-        known, entry = self.scope.entry().bound, scope.entry()
+        known, entry = at_entry(self.scope).bound, at_entry(scope)
         bound = dict(entry.bound)
         for name in self.scope.parameters:
             value = known[name]
@@ -57,7 +70,7 @@ class Parameters:
 
 
 def classify(scope: Scope, body: Block, callees: Mapping[Scope, Parameters]) -> Parameters:
-    facts = scope.entry()
+    facts = at_entry(scope)
     passed = list(_passed(scope, callees))
     ranks = _ranks(scope, passed)
     scalars = {name for name in scope.parameters if _is_scalar(scope, name, facts.bound[name])}
@@ -98,9 +111,9 @@ def classify(scope: Scope, body: Block, callees: Mapping[Scope, Parameters]) -> 
 
 
 def _passed(scope: Scope, callees: Mapping[Scope, Parameters]) -> Iterator[tuple[ast.expr, Parameters, str]]:
-    facts = scope.entry()
+    facts = at_entry(scope)
     for node in scope.nodes:
-        if isinstance(node, ast.Call) and (callee := scope.callee(node.func, facts)) and callee in callees:
+        if isinstance(node, ast.Call) and (callee := callee_of(node.func, facts)) and callee in callees:
             for name, value in (callee.arguments(node) or {}).items():
                 yield value, callees[callee], name
 

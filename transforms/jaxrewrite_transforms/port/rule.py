@@ -19,7 +19,10 @@ from jaxrewrite.api import (
     Scope,
     Site,
     Value,
+    at_entry,
+    callee_of,
     names,
+    outer_value,
     result_uses,
     syntax,
 )
@@ -156,7 +159,7 @@ class _Porter:
 
     def _passed(self, caller: Scope, node: ast.Call) -> list[ast.expr]:
         """The arguments that a call of one of the file's own functions writes to."""
-        callee = caller.callee(node.func, caller.entry(with_callers=False))
+        callee = callee_of(node.func, at_entry(caller, with_callers=False))
         if callee is None:
             return []
         try:
@@ -176,13 +179,13 @@ class _Porter:
                     site.rely_on(Predicate.ARGUMENTS_LEFT_ALONE)
                 return [syntax.changed(function, body=[*documentation, *function.body])]
             function = syntax.changed(function, name=interface.pure_name)
-        known = scope.entry().bound
+        known = at_entry(scope).bound
         apart = {*interface.written, *pure.parameters.scalars, *pure.parameters.static}
         apart |= {name for name in pure.presumed if not pure.parameters.ranks[name]}
         others = [n for n in scope.parameters if n not in apart and known[n].kind in ("array", "numpy", "unknown")]
         shared = sorted(names.reads(original.body) - scope.locals)
         others += [
-            name for name in shared if scope.outer_value(name).kind == "numpy" and scope.outer_value(name).rank != 0
+            name for name in shared if outer_value(scope, name).kind == "numpy" and outer_value(scope, name).rank != 0
         ]
         body = wrapper_body(site, interface, others)
         wrapper = ast.FunctionDef(original.name, original.args, [*documentation, *body], [], original.returns)  # type: ignore[call-overload, unused-ignore]
@@ -218,7 +221,7 @@ class _Porter:
 
         def on_host(node: ast.AST) -> ast.AST | None:
             if isinstance(node, ast.Call) and node.func in ported:
-                interface = self.front.pure(pure.scope.callee(node.func, pure.scope.entry()) or pure.scope).interface
+                interface = self.front.pure(callee_of(node.func, at_entry(pure.scope)) or pure.scope).interface
                 if not interface.written or "" in interface.slots:
                     inner = syntax.changed(node, args=syntax.replace(node.args, on_host))
                     return site.expr("jax.tree.map(lambda x: np.array(x)[()], result)", result=inner)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from jaxrewrite.api import Site
+from jaxrewrite.api import Site, uses_torch
 
 
 @dataclass(frozen=True)
@@ -25,4 +25,4 @@ TORCH = Library("torch", "torch.any(hits)", "int(torch.argmax(hits.int()))", "to
 def library_of(site: Site) -> Library | None:
     if site.in_jax:
         return JAX
-    return TORCH if site.scope.uses_torch else None
+    return TORCH if uses_torch(site.scope) else None

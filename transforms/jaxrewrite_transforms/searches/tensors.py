@@ -6,7 +6,7 @@ import ast
 from dataclasses import dataclass, field
 from functools import reduce
 
-from jaxrewrite.api import Block, Blocked, Facts, Predicate, assign, names, quoted, syntax, tidy
+from jaxrewrite.api import Block, Blocked, Facts, Predicate, assign, callee_of, names, quoted, syntax, tidy
 from jaxrewrite_transforms.searches.libraries import TORCH
 from jaxrewrite_transforms.searches.paths import Paths
 from jaxrewrite_transforms.shared.iteration.steps import Input
@@ -84,7 +84,7 @@ def tensor_hits(loop: Loop, paths: Paths, hits: str) -> tuple[Block, ast.expr | 
 def _inlined(loop: Loop, node: ast.AST) -> ast.expr | None:
     """What a call of a local function returns, if that is one expression."""
     scope = loop.site.scope
-    callee = scope.callee(node.func, loop.inside) if isinstance(node, ast.Call) else None
+    callee = callee_of(node.func, loop.inside) if isinstance(node, ast.Call) else None
     if not isinstance(node, ast.Call) or not callee or callee.parent is not scope or callee.decorators:
         return None
     given = callee.arguments(node) or {}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 
-from jaxrewrite.api import Block, Facts, Scope, library, syntax
+from jaxrewrite.api import Block, Facts, Scope, at_entry, callee_of, library, syntax
 
 _MOST_DEPTH = 4
 
@@ -21,7 +21,7 @@ def is_costly(block: Block, facts: Facts, depth: int = 0) -> bool:
         if sum((here.value(factor).rank or 0) > 1 for factor in factors) > 1:
             return True
         if isinstance(node, ast.Call) and not call and not syntax.Update.of(node):
-            callee = here.scope.callee(node.func, here)
+            callee = callee_of(node.func, here)
             if _is_costly_function(callee, here, depth) if callee else _is_passed_in(node.func, here):
                 return True
     return False
@@ -29,7 +29,7 @@ def is_costly(block: Block, facts: Facts, depth: int = 0) -> bool:
 
 def _is_costly_function(callee: Scope, facts: Facts, depth: int) -> bool:
     has_loop = any(isinstance(node, ast.For | ast.While) for node in callee.nodes)
-    return has_loop or depth >= _MOST_DEPTH or is_costly(callee.body, callee.entry(facts), depth + 1)
+    return has_loop or depth >= _MOST_DEPTH or is_costly(callee.body, at_entry(callee, facts), depth + 1)
 
 
 def _is_passed_in(function: ast.expr, facts: Facts) -> bool:
@@ -43,7 +43,7 @@ def operations_in(block: Block, facts: Facts, depth: int = 0) -> int:
     for node, here in facts.visit(block):
         count += isinstance(node, ast.Call | ast.BinOp | ast.Compare | ast.Subscript)
         if isinstance(node, ast.Name | ast.Attribute) and depth < _MOST_DEPTH:
-            if (callee := here.scope.callee(node, here)) and callee not in entered:
+            if (callee := callee_of(node, here)) and callee not in entered:
                 entered.add(callee)
-                count += operations_in(callee.body, callee.entry(with_callers=False), depth + 1)
+                count += operations_in(callee.body, at_entry(callee, with_callers=False), depth + 1)
     return count

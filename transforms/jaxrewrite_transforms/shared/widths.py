@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 
-from jaxrewrite.api import Site, names, syntax
+from jaxrewrite.api import Site, names, origins_of_variable, syntax
 
 _FLOATS = frozenset({"float16", "bfloat16"})
 _INTEGERS = frozenset({"int8", "uint8", "int16", "uint16"})
@@ -51,7 +51,7 @@ def _passed(site: Site, dtypes: frozenset[str]) -> set[str]:
     scope = site.scope.original
     found = {path for path, seen in scope.run.passed() if seen.dtype in dtypes}
     for name in scope.parameters:
-        makers = (origin.what for origin in scope.project.origins.of_variable(scope, name))
+        makers = (origin.what for origin in origins_of_variable(scope, name))
         if any(_makes_one(maker, dtypes) for maker in makers):
             found.add(name)
     return found

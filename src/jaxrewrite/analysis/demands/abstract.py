@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from jaxrewrite.analysis.demands.unknowns import Demands, Dim, Hole, View
-from jaxrewrite.analysis.library.arguments import Role
+from jaxrewrite.language.library.arguments import Role
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,8 +7,8 @@ from dataclasses import replace
 from jaxrewrite.analysis.demands import abstract
 from jaxrewrite.analysis.demands.abstract import Val, elementwise, iterate, mixed
 from jaxrewrite.analysis.demands.unknowns import Demands, Dim
-from jaxrewrite.analysis.library import MAPS, OPS, WRAPPERS, dtype_named
-from jaxrewrite.analysis.library.arguments import ARGUMENT_ROLES, PASS_THROUGH, TAKE_ARRAYS
+from jaxrewrite.language.library import MAPS, OPS, WRAPPERS, dtype_named
+from jaxrewrite.language.library.arguments import ARGUMENT_ROLES, PASS_THROUGH, TAKE_ARRAYS
 
 Keywords = dict[str, Val]
 

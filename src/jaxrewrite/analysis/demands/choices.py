@@ -7,7 +7,7 @@ import contextlib
 from typing import Any
 
 from jaxrewrite.analysis.demands.unknowns import Hole
-from jaxrewrite.analysis.library import Dtype
+from jaxrewrite.language.library import Dtype
 
 
 def literal_value(node: ast.expr | None) -> Any:

@@ -6,10 +6,10 @@ import ast
 import contextlib
 import re
 
-from jaxrewrite.analysis import names
 from jaxrewrite.analysis.demands.unknowns import Dim, Hole
-from jaxrewrite.analysis.library.arguments import SHAPE_POSITION, Role
-from jaxrewrite.analysis.parsing import expression_tree
+from jaxrewrite.language import names
+from jaxrewrite.language.library.arguments import SHAPE_POSITION, Role
+from jaxrewrite.language.parsing import expression_tree
 from jaxrewrite.runner.toplevel import TopLevel, dotted, free_in
 
 _ROLES: dict[str, tuple[Role, ...]] = {

@@ -10,8 +10,8 @@ from dataclasses import replace
 from jaxrewrite.analysis.demands import abstract, calls
 from jaxrewrite.analysis.demands.abstract import Val, elementwise, mixed, of
 from jaxrewrite.analysis.demands.unknowns import Demands
-from jaxrewrite.analysis.library import ARRAY_METHODS
-from jaxrewrite.analysis.library.arguments import MORE_METHODS
+from jaxrewrite.language.library import ARRAY_METHODS
+from jaxrewrite.language.library.arguments import MORE_METHODS
 
 Scope = ChainMap[str, Val]
 

@@ -11,13 +11,13 @@ from collections import ChainMap
 from collections.abc import Iterable
 from dataclasses import replace
 
-from jaxrewrite.analysis import names
 from jaxrewrite.analysis.demands import abstract, calls, operators
 from jaxrewrite.analysis.demands.abstract import Part, Val, elementwise, iterate, mixed, of
 from jaxrewrite.analysis.demands.hints import Hints
 from jaxrewrite.analysis.demands.methods import Scope, call_method
 from jaxrewrite.analysis.demands.unknowns import Demands, Hole
-from jaxrewrite.analysis.parsing import module_tree
+from jaxrewrite.language import names
+from jaxrewrite.language.parsing import module_tree
 from jaxrewrite.runner.toplevel import TopLevel, dotted
 
 _MOST_DEPTH, _MOST_NODES = 8, 40_000

@@ -5,13 +5,14 @@ from __future__ import annotations
 import ast
 from functools import partial
 
-from jaxrewrite.analysis.call_results import shape_given
-from jaxrewrite.analysis.facts import Facts
-from jaxrewrite.analysis.library import LibraryCall
-from jaxrewrite.analysis.names import binds, reads
+from jaxrewrite.analysis.inference.call_results import shape_given
+from jaxrewrite.analysis.inference.facts import Facts
 from jaxrewrite.analysis.needs import table_kind
-from jaxrewrite.analysis.run import PYTHON_NUMBERS
-from jaxrewrite.analysis.syntax import (
+from jaxrewrite.analysis.summaries import facts_at
+from jaxrewrite.analysis.values import Shape, Value
+from jaxrewrite.language.library import LibraryCall
+from jaxrewrite.language.names import binds, reads
+from jaxrewrite.language.syntax import (
     Block,
     Update,
     changed,
@@ -26,7 +27,8 @@ from jaxrewrite.analysis.syntax import (
     subscript,
     text,
 )
-from jaxrewrite.analysis.values import Shape, Value
+from jaxrewrite.project.places import places_of
+from jaxrewrite.project.run import PYTHON_NUMBERS
 from jaxrewrite.rewriting.finish.context import Context
 from jaxrewrite.rewriting.finish.expressions import with_one_replaced
 from jaxrewrite.rewriting.session import Mark
@@ -112,8 +114,8 @@ def _was_a_list(context: Context, call: LibraryCall) -> bool:
     function, node = context.function, call.args[0]
     if node not in context.written or function.parent is None:
         return node not in context.written
-    scope = function.project.places(function).scope_of(node)
-    return function.project.facts_at(node, scope).value(node).kind == "list"
+    scope = places_of(function).scope_of(node)
+    return facts_at(node, scope).value(node).kind == "list"
 
 
 def _whole_update(site: Site, update: Update, facts: Facts) -> ast.expr | None:

@@ -6,8 +6,8 @@ import ast
 from dataclasses import dataclass
 from functools import cached_property
 
-from jaxrewrite.analysis.names import walk
-from jaxrewrite.analysis.scope import Scope
+from jaxrewrite.language.names import walk
+from jaxrewrite.project.program import Scope
 from jaxrewrite.rewriting.session import Name, Session
 
 

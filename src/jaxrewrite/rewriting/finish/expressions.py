@@ -5,8 +5,8 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable
 
-from jaxrewrite.analysis.facts import Facts
-from jaxrewrite.analysis.syntax import Block, header_of, replace
+from jaxrewrite.analysis.inference.facts import Facts
+from jaxrewrite.language.syntax import Block, header_of, replace
 from jaxrewrite.rewriting.site import Site
 
 

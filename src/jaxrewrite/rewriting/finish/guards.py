@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import ast
 
-from jaxrewrite.analysis.facts import Facts
-from jaxrewrite.analysis.names import Comprehension, binds, changes, reads, walk
+from jaxrewrite.analysis.inference.facts import Facts
 from jaxrewrite.analysis.poly import Poly
-from jaxrewrite.analysis.syntax import Block, assigned, changed, header_of, integer, is_generated, same
+from jaxrewrite.language.names import Comprehension, binds, changes, reads, walk
+from jaxrewrite.language.syntax import Block, assigned, changed, header_of, integer, is_generated, same
 from jaxrewrite.rewriting.finish.context import Context
 from jaxrewrite.rewriting.site import Site
 

@@ -9,11 +9,11 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from jaxrewrite.analysis.library import METADATA
-from jaxrewrite.analysis.names import Function, binds, children, mentions, parameters, walk
-from jaxrewrite.analysis.naming import last_word, singular
-from jaxrewrite.analysis.parsing import expression_tree
-from jaxrewrite.analysis.syntax import Block, changed, definitions_in, literal, map_children, path_of, replace, text
+from jaxrewrite.language.library import METADATA
+from jaxrewrite.language.names import Function, binds, children, mentions, parameters, walk
+from jaxrewrite.language.naming import last_word, singular
+from jaxrewrite.language.parsing import expression_tree
+from jaxrewrite.language.syntax import Block, changed, definitions_in, literal, map_children, path_of, replace, text
 from jaxrewrite.rewriting.finish.context import Context
 from jaxrewrite.rewriting.session import Name, Role
 

@@ -6,10 +6,11 @@ import ast
 from collections.abc import Callable
 from dataclasses import replace
 
-from jaxrewrite.analysis.call_results import handed
-from jaxrewrite.analysis.facts import Facts
-from jaxrewrite.analysis.names import live_before, reads, walk
-from jaxrewrite.analysis.syntax import BLOCK_FIELDS, Block, changed, is_generated, path_of
+from jaxrewrite.analysis.inference.call_results import handed
+from jaxrewrite.analysis.inference.facts import Facts
+from jaxrewrite.analysis.summaries import at_entry
+from jaxrewrite.language.names import live_before, reads, walk
+from jaxrewrite.language.syntax import BLOCK_FIELDS, Block, changed, is_generated, path_of
 from jaxrewrite.rewriting.composition import Composition, place_of
 from jaxrewrite.rewriting.finish import coercions, guards, spelling, stores
 from jaxrewrite.rewriting.finish.context import Context
@@ -43,7 +44,7 @@ def simplified(session: Session, block: Block, *, only_names: bool = False) -> B
         place = (
             place_of(top) if session.scope is top else Place(reads(block).union(getattr(s, "name", "") for s in block))
         )
-        before, block = block, _block(context, block, top.entry(), place)
+        before, block = block, _block(context, block, at_entry(top), place)
         if block == before:
             break
     return named(context, block)
@@ -72,7 +73,7 @@ def _inside(context: Context, site: Site) -> ast.stmt:
         facts = (
             _entry(site, statement)
             if is_generated(statement)
-            else scope.entry(site.facts if site.scope.parent else None)
+            else at_entry(scope, site.facts if site.scope.parent else None)
         )
         return changed(statement, body=_block(context, statement.body, facts, place_of(scope)))
     if not isinstance(statement, ast.If | ast.For | ast.While | ast.With):
@@ -93,5 +94,5 @@ def _entry(site: Site, function: ast.FunctionDef) -> Facts:
     for node, facts in points if len(uses) == 1 else ():
         found = handed(node, facts) if isinstance(node, ast.Call) and uses[0] in walk(node) else None
         if found and path_of(found[0]) == function.name:
-            return scope.entry(facts, dict(zip(scope.parameters, found[1], strict=False)))
-    return scope.entry(site.facts.after(site.following), {})
+            return at_entry(scope, facts, dict(zip(scope.parameters, found[1], strict=False)))
+    return at_entry(scope, site.facts.after(site.following), {})

@@ -5,9 +5,9 @@ from __future__ import annotations
 import ast
 from functools import partial
 
-from jaxrewrite.analysis.facts import Facts
-from jaxrewrite.analysis.library import LibraryCall
-from jaxrewrite.analysis.syntax import Block, changed, integer, is_constant, is_generated, keyword, literal, same
+from jaxrewrite.analysis.inference.facts import Facts
+from jaxrewrite.language.library import LibraryCall
+from jaxrewrite.language.syntax import Block, changed, integer, is_constant, is_generated, keyword, literal, same
 from jaxrewrite.rewriting.finish.context import Context
 from jaxrewrite.rewriting.finish.expressions import with_one_replaced
 from jaxrewrite.rewriting.site import Site

@@ -5,8 +5,10 @@ from __future__ import annotations
 import ast
 
 from jaxrewrite.analysis.effects import effects
-from jaxrewrite.analysis.names import Function, always_binds, binds, changes, mentions, reads, walk
-from jaxrewrite.analysis.syntax import (
+from jaxrewrite.emit import tidy
+from jaxrewrite.emit.templates import assign
+from jaxrewrite.language.names import Function, always_binds, binds, changes, mentions, reads, walk
+from jaxrewrite.language.syntax import (
     Block,
     assigned,
     changed,
@@ -22,8 +24,6 @@ from jaxrewrite.analysis.syntax import (
     substitute,
     text,
 )
-from jaxrewrite.emit import tidy
-from jaxrewrite.emit.templates import assign
 from jaxrewrite.rewriting.finish.context import Context
 from jaxrewrite.rewriting.site import Site
 

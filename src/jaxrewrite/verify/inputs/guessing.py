@@ -10,7 +10,7 @@ from typing import Any
 
 from jaxrewrite.analysis.demands.choices import kind_of, literal_value, rank_of
 from jaxrewrite.analysis.demands.unknowns import Demands, Dim, Hole, View
-from jaxrewrite.analysis.naming import Named
+from jaxrewrite.language.naming import Named
 from jaxrewrite.runner.messages import FlaxVariables, Instance, Items, Leaf, Library, Snapshot, Source, StandIn, Table
 from jaxrewrite.verify.inputs.drafts import Axis, Choice, Draft, default_dtype
 from jaxrewrite.verify.inputs.slots import Slot

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxrewrite.analysis.demands.unknowns import Hole
-from jaxrewrite.analysis.library import Dtype
+from jaxrewrite.language.library import Dtype
 from jaxrewrite.runner.messages import Library
 
 Kind = Dtype

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from dataclasses import dataclass
 
-from jaxrewrite.api import Block, Blocked, Facts, Site, names, quoted, syntax, tidy
+from jaxrewrite.api import Block, Blocked, Facts, Site, callee_of, names, quoted, syntax, tidy
 
 STACKS = frozenset({"stack", "vstack", "hstack", "dstack", "column_stack", "concatenate", "concat"})
 """These take an array for a list of its rows, and raise on an empty list."""
@@ -172,7 +172,7 @@ def _stacks_leaves(node: ast.AST, facts: Facts) -> bool:
     function = found.args[0]
     if not (isinstance(function, ast.Lambda) and function.args.vararg):
         return False
-    helper = facts.scope.callee(function.body.func, facts) if isinstance(function.body, ast.Call) else None
+    helper = callee_of(function.body.func, facts) if isinstance(function.body, ast.Call) else None
     inner = facts.call(getattr(helper.body[0], "value", function) if helper and not helper.body[1:] else function.body)
     return bool(
         inner

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from dataclasses import dataclass
 
-from jaxrewrite.api import Block, Facts, Predicate, Scope, Site, assign, names, syntax
+from jaxrewrite.api import Block, Facts, Predicate, Scope, Site, assign, at_entry, callee_of, names, syntax
 from jaxrewrite_transforms.shared.iteration.steps import iteration_of
 
 
@@ -75,14 +75,14 @@ class _TailReader:
 
     def _entered(self, node: ast.expr, name: str, facts: Facts) -> tuple[Scope, str, Facts] | None:
         """The function of the project that is given the array as one argument, and its name there."""
-        callee = facts.scope.callee(node.func, facts) if isinstance(node, ast.Call) and facts.depth < 4 else None
+        callee = callee_of(node.func, facts) if isinstance(node, ast.Call) and facts.depth < 4 else None
         arguments = (callee.arguments(node) or {}) if callee and isinstance(node, ast.Call) else {}
         given = [word for word, value in arguments.items() if syntax.path_of(value) == name]
         others = [value for word, value in arguments.items() if word not in given]
         if not (callee and len(given) == 1 and callee.parent is callee.module.scope and not callee.decorators):
             return None
         self.is_beyond_plain_lists = True
-        return (callee, given[0], callee.entry(facts)) if self.only_reads(others, name, facts) else None
+        return (callee, given[0], at_entry(callee, facts)) if self.only_reads(others, name, facts) else None
 
 
 def _is_one_entry(node: ast.expr, facts: Facts) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 
-from jaxrewrite.api import Block, Facts, Site, names, syntax
+from jaxrewrite.api import Block, Facts, Site, callee_of, names, syntax
 
 MAX_COORDINATES = 4
 
@@ -59,7 +59,7 @@ def _only_taken_apart(name: str, block: Block, facts: Facts, depth: int = 0) -> 
             continue
         if isinstance(parent, ast.Subscript) and parent.value is node and syntax.integer(parent.slice) is not None:
             continue
-        callee = facts.scope.callee(parent.func, facts) if isinstance(parent, ast.Call) and not depth else None
+        callee = callee_of(parent.func, facts) if isinstance(parent, ast.Call) and not depth else None
         passed = (callee.arguments(parent) or {}) if callee and isinstance(parent, ast.Call) else {}
         parameter = next((own for own, argument in passed.items() if argument is node), None)
         if not callee or callee.decorators or not parameter or not _only_taken_apart(parameter, callee.body, facts, 1):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 
-from jaxrewrite.api import Block, Site, call, names, syntax
+from jaxrewrite.api import Block, Site, call, is_under_jit, names, syntax
 
 _SHOWING = ("set_postfix", "set_postfix_str", "set_description", "set_description_str", "refresh", "close")
 
@@ -16,7 +16,7 @@ def without_progress_bar(site: Site) -> Site:
     name = loop.iter.id if isinstance(loop.iter, ast.Name) else ""
     made = site.definition(name) if name else None
     bar = site.facts.call(made[1] if made else loop.iter)
-    if not (bar and bar.qualified.startswith("tqdm.") and bar.args and site.scope.is_under_jit) or name in site.live:
+    if not (bar and bar.qualified.startswith("tqdm.") and bar.args and is_under_jit(site.scope)) or name in site.live:
         return site
     if made and not names.reads(made[1]).isdisjoint(names.changes(site.before[site.before.index(made[0]) :])):
         return site

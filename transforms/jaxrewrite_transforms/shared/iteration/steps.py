@@ -24,6 +24,8 @@ from jaxrewrite.api import (
     names,
     quoted,
     syntax,
+    uses_jax,
+    uses_torch,
 )
 
 
@@ -179,7 +181,7 @@ def _as_array(site: Site, loop: ast.For, target: ast.expr, iterable: ast.expr) -
         raise PassedOver(target, "its target is not a plain name or tuple")
     if value.kind == "array":
         return iterable
-    if site.scope.uses_torch and not site.scope.uses_jax:
+    if uses_torch(site.scope) and not uses_jax(site.scope):
         raise PassedOver(iterable, f"nothing shows that {quoted(iterable)} is a tensor")
     if value.kind not in ("numpy", "unknown"):
         raise PassedOver(iterable, f"{is_a(iterable, value.kind, site.facts)}, and only an array can be mapped over")

@@ -6,7 +6,7 @@ import ast
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from jaxrewrite.api import Block, Facts, Site, Stage, Value, concrete_paths, names, syntax, values
+from jaxrewrite.api import Block, Facts, Site, Stage, Value, callee_of, concrete_paths, names, syntax, values
 from jaxrewrite_transforms.shared.iteration.forced_ranks import with_forced_ranks
 from jaxrewrite_transforms.shared.iteration.steps import Iteration
 
@@ -110,7 +110,7 @@ def _with_staged_elements(facts: Facts, loop: ast.For | ast.While) -> Facts:
     for node, here in nodes:
         if call := here.call(node):
             sizes += call.concrete_arguments()
-        elif isinstance(node, ast.Call) and (callee := here.scope.callee(node.func, here)):
+        elif isinstance(node, ast.Call) and (callee := callee_of(node.func, here)):
             needed = concrete_paths(callee)
             sizes += [value for name, value in (callee.arguments(node) or {}).items() if name in needed]
     kept = {syntax.text(node.value) for node in names.walk(sizes) if isinstance(node, ast.Subscript)}

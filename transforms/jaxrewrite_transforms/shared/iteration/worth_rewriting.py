@@ -6,7 +6,21 @@ import ast
 import math
 import re
 
-from jaxrewrite.api import Blocked, Named, PassedOver, Scope, Site, Stage, Update, names, quoted, syntax
+from jaxrewrite.api import (
+    Blocked,
+    Named,
+    PassedOver,
+    Scope,
+    Site,
+    Stage,
+    Update,
+    is_traced,
+    is_under_jit,
+    names,
+    quoted,
+    syntax,
+    transforms_of,
+)
 from jaxrewrite_transforms.shared.costs import operations_in
 from jaxrewrite_transforms.shared.iteration import filter_loops
 from jaxrewrite_transforms.shared.iteration.steps import used_as_object
@@ -37,7 +51,7 @@ def require_worthwhile(site: Site, loop: ast.For) -> None:
     ):
         raise PassedOver(loop, "it is a short loop of constant length")
     if (
-        (site.place.loops or (site.scope.transforms and site.scope is not site.scope.top))
+        (site.place.loops or (transforms_of(site.scope) and site.scope is not site.scope.top))
         and counted
         and not exits
         and _is_window(site, loop.iter)
@@ -48,7 +62,7 @@ def require_worthwhile(site: Site, loop: ast.For) -> None:
         raise PassedOver(loop, "it goes over a few parts of its object, and is best unrolled under jit")
     if not _touches_arrays(site, loop):
         raise PassedOver(loop, "it works on Python values")
-    if site.heat.has_many_shapes and not (site.required or site.scope.is_traced or site.blockers):
+    if site.heat.has_many_shapes and not (site.required or is_traced(site.scope) or site.blockers):
         raise PassedOver(loop, "its function is called with ever new shapes, and each would be compiled anew")
     index = set(names.binds(loop.target))
     if counted and (why := used_as_object(site, loop.body, lambda node: _is_item(node, index))):
@@ -65,7 +79,7 @@ def is_short(site: Site, loop: ast.For) -> bool:
 def has_heavy_steps(site: Site, loop: ast.For) -> bool:
     """A loop costs its steps times its body. Only steps that need nothing of each other are worth it when few."""
     count, carried = _constant_steps(site, loop.iter) or 0, names.live_before(loop.body) & set(names.binds(loop.body))
-    if count < _FEWEST_STEPS or carried or site.required or not site.scope.is_under_jit:
+    if count < _FEWEST_STEPS or carried or site.required or not is_under_jit(site.scope):
         return False
     return count * operations_in(loop.body, site.facts.in_step(loop)) >= _MANY_OPERATIONS
 
@@ -135,7 +149,7 @@ def _touches_arrays(site: Site, loop: ast.For) -> bool:
             walks_data = True
     carried = names.live_before(loop.body).intersection(names.binds(loop.body))
     iterates_argument = any(site.facts.value(syntax.load(name)).stage == Stage.OPEN for name in carried)
-    return (walks_data or iterates_argument) and (not site.options.quiet or site.scope.is_traced)
+    return (walks_data or iterates_argument) and (not site.options.quiet or is_traced(site.scope))
 
 
 def _require_of_interest(site: Site, loop: ast.For) -> None:

@@ -6,7 +6,18 @@ import ast
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from jaxrewrite.api import Call, Scope, fresh_containers, names, syntax
+from jaxrewrite.api import (
+    Call,
+    Scope,
+    at_entry,
+    attribute_may_change,
+    calls_at,
+    fresh_containers,
+    names,
+    origins_of,
+    places_of,
+    syntax,
+)
 
 EACH = "[*]"
 WHOLE = "__whole__"
@@ -64,7 +75,7 @@ def accesses(code: names.Code, scope: Scope) -> list[Access]:
     def of_function(function: Scope) -> list[Access]:
         if function not in known and len(known) < _MOST_FUNCTIONS:
             known[function] = []
-            made = fresh_containers(function.body, function.entry(with_callers=False))
+            made = fresh_containers(function.body, at_entry(function, with_callers=False))
             made |= {function.receiver} if function.word == "__init__" and function.receiver else set()
             found = dict.fromkeys(of_code(function.body, function))
             known[function] = [one for one in found if not (one.holder and one.holder.is_among(made, function))]
@@ -78,7 +89,7 @@ def accesses(code: names.Code, scope: Scope) -> list[Access]:
                 yield from (replace(one, holder=None) if one.is_store else one for one in _unsure(of_function(inner)))
             elif isinstance(node, ast.Attribute) or (isinstance(node, ast.Subscript) and _is_stored(node)):
                 yield Access(node, scope, holder_of(node.value, scope), is_sure)
-            calls = scope.project.graph.at(node, scope) if isinstance(node, ast.Call | ast.Attribute) else ()
+            calls = calls_at(node, scope) if isinstance(node, ast.Call | ast.Attribute) else ()
             for whole in () if calls else used_whole(node):
                 yield Access(ast.Attribute(whole, WHOLE, ast.Load()), scope, holder_of(whole, scope), is_sure)
             for call in calls:
@@ -149,7 +160,7 @@ def holder_of(node: ast.expr, scope: Scope, depth: int = 0) -> Holder | None:
             return Holder(scope, scope.receiver)
         case ast.Name(name):
             owner = scope.home_of(name)
-            places = owner.project.places(owner)
+            places = places_of(owner)
             stores = [n for n in places.names.get(name, ()) if _is_stored(n) and places.scope_of(n) is owner.original]
             if not stores or depth > _DEEPEST:
                 return None if stores else Holder(owner, name)
@@ -165,7 +176,7 @@ def _is_stored(node: ast.Name | ast.Subscript) -> bool:
 
 def _source_of(target: ast.Name, scope: Scope, depth: int) -> Holder | None:
     """Of a loop's variable, or of a name for a part of an object that is never set to another."""
-    parents = scope.project.places(scope).parents
+    parents = places_of(scope).parents
     pattern: ast.AST = target
     while isinstance(parents.get(pattern), ast.Tuple):
         pattern = parents[pattern]
@@ -176,7 +187,7 @@ def _source_of(target: ast.Name, scope: Scope, depth: int) -> Holder | None:
             return holder.then(EACH) if holder else None
         case ast.Assign([_], ast.Attribute() | ast.Subscript() as value) if pattern is target:
             words = (part.attr for part in names.walk(value) if isinstance(part, ast.Attribute))
-            is_lasting = not any(scope.project.attribute_may_change(scope.module, word) for word in words)
+            is_lasting = not any(attribute_may_change(scope.module, word) for word in words)
             return holder_of(value, scope, depth) if is_lasting else None
     return None
 
@@ -207,7 +218,7 @@ def _as_passed(holder: Holder | None, call: Call) -> Holder | None:
 
 
 def _is_rebound(name: str, function: Scope) -> bool:
-    return any(map(_is_stored, function.project.places(function).names.get(name, ())))
+    return any(map(_is_stored, places_of(function).names.get(name, ())))
 
 
 def _receiver_in(call: Call) -> ast.expr | None:
@@ -218,5 +229,5 @@ def _receiver_in(call: Call) -> ast.expr | None:
         return next(iter(call.node.args), None)
     if isinstance(function, ast.Attribute) and function.attr == call.callee.word:
         return function.value
-    origins = call.caller.project.origins.of(function, call.caller)
+    origins = origins_of(function, call.caller)
     return function if origins and all(origin.is_instance for origin in origins) else None

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterable, Iterator
 
-from jaxrewrite.api import ARRAY_ATTRIBUTES, Blocked, Facts, Lifetime, Scope, names, quoted, syntax
+from jaxrewrite.api import ARRAY_ATTRIBUTES, Blocked, Facts, Lifetime, Scope, callee_of, names, quoted, syntax
 from jaxrewrite_transforms.shared.jitting.constant_globals import PASS_IT, is_constant_of_a_library
 from jaxrewrite_transforms.shared.jitting.region import MAX_CALLEES, Region
 from jaxrewrite_transforms.shared.jitting.state import place_of
@@ -87,6 +87,6 @@ def _require_no_meddling_callback(region: Region, lifetime: Lifetime) -> None:
         given = [*call.args, *(item.value for item in call.keywords)]
         shared = next((one for one in given if syntax.path_of(one) in holders), None)
         is_own = any(place_of(call, scope) == place_of(node, scope) for node in inside if isinstance(node, ast.Call))
-        if shared and not is_own and not scope.dotted(call.func) and not scope.callee(call.func, region.facts):
+        if shared and not is_own and not scope.dotted(call.func) and not callee_of(call.func, region.facts):
             reason = f"{quoted(call.func)} may change {quoted(shared)}, and jit would keep what it first read there"
             raise Blocked(call, reason, PASS_IT)

@@ -5,7 +5,20 @@ from __future__ import annotations
 import ast
 from collections.abc import Collection
 
-from jaxrewrite.api import Blocked, Facts, Module, Predicate, Scope, library, names, quoted, syntax
+from jaxrewrite.api import (
+    Blocked,
+    Facts,
+    Module,
+    Predicate,
+    Scope,
+    callee_of,
+    library,
+    names,
+    outer_value,
+    quoted,
+    syntax,
+    variable_may_change,
+)
 from jaxrewrite_transforms.shared.jitting.region import Region
 
 PASS_IT = "pass it as an argument"
@@ -50,14 +63,14 @@ def _is_global(name: str, facts: Facts, inputs: Collection[str]) -> bool:
 
 
 def _check_captured(node: ast.Name, owner: Scope) -> None:
-    if owner.project.variable_may_change(owner, node.id):
+    if variable_may_change(owner, node.id):
         raise Blocked(node, f"`{node.id}` of `{owner.name}` may change, and jit would keep its first value", PASS_IT)
 
 
 def _check_global(region: Region, node: ast.expr, module: Module, name: str) -> None:
-    if name in module.scope.locals and module.project.variable_may_change(module.scope, name):
+    if name in module.scope.locals and variable_may_change(module.scope, name):
         raise Blocked(node, f"the global `{name}` changes, and jit would keep its first value", PASS_IT)
-    value = module.value_of(name)
+    value = outer_value(module.scope, name)
     if value.kind == "callable" or syntax.is_generated(node):
         return
     is_plain = value.kind in ("number", "str", "tuple", "array", "none")
@@ -81,7 +94,7 @@ def _check_import(region: Region, node: ast.expr, dotted: str, facts: Facts) -> 
     homes = (project.resolve(module, ".".join(parts[:end])) for end in range(len(parts), 1, -1))
     if home := next(filter(None, homes), None):
         _check_global(region, node, *home)
-    elif not facts.scope.callee(node, facts):
+    elif not callee_of(node, facts):
         raise Blocked(node, f"{quoted(node)} may change, and jit would keep its first value", PASS_IT)
 
 

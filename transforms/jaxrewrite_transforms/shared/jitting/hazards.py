@@ -16,6 +16,9 @@ from jaxrewrite.api import (
     Seen,
     Storing,
     Value,
+    ancestry,
+    at_entry,
+    calls_with_facts,
     effects,
     library,
     names,
@@ -120,7 +123,7 @@ def _require_no_effects(region: Region, tried: set[str]) -> list[str]:
 def _is_lasting(region: Region, name: str) -> bool:
     """Whether the callers at hand pass top-level functions, which are the same objects on each call."""
     scope = region.scope
-    passed = [((scope.arguments(call) or {}).get(name), facts) for call, facts in scope.calls]
+    passed = [((scope.arguments(call) or {}).get(name), facts) for call, facts in calls_with_facts(scope)]
     plain = all(seen.kind in ("callable", "none") for seen in region.recorded(name))
     return plain and all(
         value is None or facts.qualified(value) or syntax.path_of(value) in scope.module.by_name
@@ -226,7 +229,7 @@ def _require_tree_of_arrays(region: Region, name: str) -> None:
     if (
         default is not None
         and not isinstance(default, ast.Constant)
-        and region.scope.module.scope.entry().value(default).kind in ("callable", "object")
+        and at_entry(region.scope.module.scope).value(default).kind in ("callable", "object")
     ):
         raise Blocked(default, f"the default of `{name}` is not an array, so jit cannot take it")
     is_tree |= any(seen.kind == "tuple" for seen in region.recorded(name))
@@ -239,7 +242,7 @@ def _require_tree_of_arrays(region: Region, name: str) -> None:
 
 
 def _is_declared_tree(region: Region, value: Value) -> bool:
-    bases = region.scope.module.ancestry(value.definition)
+    bases = ancestry(region.scope.module, value.definition)
     return any(mark in base for base in bases for mark in library.PYTREE_BASES)
 
 

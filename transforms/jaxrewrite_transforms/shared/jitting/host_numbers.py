@@ -8,7 +8,20 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from jaxrewrite.api import Blocked, Facts, Named, Predicate, Scope, limits, names, quoted, syntax, value_paths
+from jaxrewrite.api import (
+    Blocked,
+    Facts,
+    Named,
+    Predicate,
+    Scope,
+    callee_of,
+    calls_at,
+    limits,
+    names,
+    quoted,
+    syntax,
+    value_paths,
+)
 from jaxrewrite_transforms.shared.jitting.region import Region
 
 NEAR = 9e-4
@@ -68,7 +81,7 @@ def narrowed(region: Region, traced: Sequence[str]) -> Iterator[tuple[ast.expr, 
             for name, value in syntax.definitions_in(node):
                 if found := numbers(value, facts):
                     loose[facts.scope][name] = found | Numbers(is_float=facts.value(value).dtype == "float")
-        elif isinstance(node, ast.Call) and (callee := facts.scope.callee(node.func, facts)):
+        elif isinstance(node, ast.Call) and (callee := callee_of(node.func, facts)):
             given = ((name, numbers(value, facts)) for name, value in (callee.arguments(node) or {}).items())
             loose[callee] |= {name: found for name, found in given if found}
         elif isinstance(node, ast.Call) and facts.qualified(node.func) in ("jax.random.PRNGKey", "jax.random.key"):
@@ -229,4 +242,4 @@ def _is_of_jax(call: ast.Call, facts: Facts) -> bool:
 
 def _callees(call: ast.Call, facts: Facts) -> list[Scope]:
     is_written = not (syntax.is_generated(call) or facts.call(call))
-    return [edge.callee for edge in facts.scope.project.graph.at(call, facts.scope)] if is_written else []
+    return [edge.callee for edge in calls_at(call, facts.scope)] if is_written else []

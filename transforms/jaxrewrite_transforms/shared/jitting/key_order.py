@@ -5,7 +5,20 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator, Mapping, Sequence
 
-from jaxrewrite.api import Blocked, Held, Predicate, Scope, names, quoted, syntax
+from jaxrewrite.api import (
+    Blocked,
+    Held,
+    Predicate,
+    Scope,
+    calls_at,
+    names,
+    origins_of,
+    places_of,
+    quoted,
+    reads_of_attribute,
+    syntax,
+    uses_of,
+)
 from jaxrewrite_transforms.shared.jitting.accesses import EACH, accesses
 from jaxrewrite_transforms.shared.jitting.region import Region
 
@@ -79,8 +92,8 @@ def _require_unordered(region: Region, spelt: str | None, at: names.Code) -> Non
     if spelt and _was_sorted(spelt, scope):
         region.site.rely_on(Predicate.KEY_ORDER_UNUSED)
         return
-    for held, user in scope.project.destinations.uses(_holders(region, spelt), _onward):
-        parents = scope.project.places(held.scope).parents
+    for held, user in uses_of(_holders(region, spelt), _onward):
+        parents = places_of(held.scope).parents
         if not _is_keyed(held, user, parents):
             raise Blocked(at, f"jit returns a dict with its keys sorted, and {quoted(user)} may notice")
     region.site.rely_on(Predicate.KEY_ORDER_UNUSED)
@@ -110,13 +123,13 @@ def _was_sorted(path: str, scope: Scope) -> bool:
 def _holders(region: Region, spelt: str | None) -> Iterator[Held]:
     """Where the function reads what the jitted code has returned."""
     scope = region.scope.original
-    places, ending = scope.project.places(scope), region.block[-1]
+    places, ending = places_of(scope), region.block[-1]
     if syntax.is_generated(ending):
         words = [spelt] if spelt else names.binds(scope.body)
         nodes = (node for node in scope.nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load))
         yield from (Held(node, places.scope_of(node)) for node in nodes if node.id in words)
         if spelt and "." in spelt:
-            reads = scope.project.destinations.reads_of_attribute(scope.module, spelt.rpartition(".")[2])
+            reads = reads_of_attribute(scope.module, spelt.rpartition(".")[2])
             yield from (Held(*read) for read in reads)
     else:
         yield from (Held(node.value, scope) for node in scope.own_nodes if isinstance(node, ast.Return) and node.value)
@@ -124,7 +137,7 @@ def _holders(region: Region, spelt: str | None) -> Iterator[Held]:
 
 def _onward(held: Held, user: ast.AST) -> Iterator[Held]:
     """A dict that is built from it, key by key, has its order."""
-    parents = held.scope.project.places(held.scope).parents
+    parents = places_of(held.scope).parents
     above = user
     for _ in range(4):
         if isinstance(above, ast.DictComp):
@@ -140,8 +153,8 @@ def _is_keyed(held: Held, user: ast.AST, parents: Mapping[ast.AST, ast.AST]) -> 
         return bool(held.inside) or _goes_in_any_order(held.node, parents, held.scope)
     if isinstance(call, ast.Call):
         dotted = held.scope.dotted(call.func) or ""
-        is_transformed = isinstance(call.func, ast.Call) or bool(held.scope.project.graph.at(call, held.scope))
-        libraries = [one.dotted for one in held.scope.project.origins.of(call.func, held.scope)]
+        is_transformed = isinstance(call.func, ast.Call) or bool(calls_at(call, held.scope))
+        libraries = [one.dotted for one in origins_of(call.func, held.scope)]
         takes_trees = bool(libraries) and all(one.startswith(("jax.", "optax.", "flax.")) for one in libraries)
         return is_transformed or takes_trees or dotted in ("len", "zip")
     return not isinstance(user, ast.FormattedValue | ast.Starred)

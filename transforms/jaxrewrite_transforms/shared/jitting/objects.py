@@ -4,7 +4,20 @@ from __future__ import annotations
 
 import ast
 
-from jaxrewrite.api import ARRAY_ATTRIBUTES, Blocked, Predicate, Scope, Update, names, quoted, syntax
+from jaxrewrite.api import (
+    ARRAY_ATTRIBUTES,
+    Blocked,
+    Predicate,
+    Scope,
+    Update,
+    ancestry,
+    attribute_may_change,
+    function_in,
+    names,
+    origins_of,
+    quoted,
+    syntax,
+)
 from jaxrewrite_transforms.shared.jitting.region import Region
 from jaxrewrite_transforms.shared.jitting.state import place_of
 
@@ -66,7 +79,7 @@ def require_immutable(region: Region, name: str) -> None:
     """A plain function, or an object that cannot be changed. jit is given what it reads of anything else."""
     source, scope = region.source_of(syntax.load(name)), region.scope
     parts = region.recorded_parts(name)
-    origins = scope.project.origins.of(source, scope) if name != scope.receiver else ()
+    origins = origins_of(source, scope) if name != scope.receiver else ()
     classes = [one.what for one in origins if one.is_instance and isinstance(one.what, ast.ClassDef)]
     classes += [scope.owner] if name == scope.receiver and scope.owner else []
     methods = [one for one in origins if isinstance(one.what, Scope) and one.what.receiver and not one.wrappers]
@@ -82,7 +95,7 @@ def require_immutable(region: Region, name: str) -> None:
 
 
 def _is_frozen(cls: ast.ClassDef | None, scope: Scope) -> bool:
-    bases = scope.module.ancestry(cls)
+    bases = ancestry(scope.module, cls)
     is_declared = cls is not None and any("frozen=True" in syntax.text(one) for one in cls.decorator_list)
     return is_declared or any(base.endswith("NamedTuple") or base.startswith(_FROZEN_BASES) for base in bases)
 
@@ -111,7 +124,7 @@ def require_constant_fields(region: Region, frozen: set[str]) -> None:
                 continue
             if place_of(node, facts.scope) in region.given:
                 continue
-            if facts.scope.project.attribute_may_change(facts.scope.module, node.attr):
+            if attribute_may_change(facts.scope.module, node.attr):
                 reason = f"{quoted(node)} is changed elsewhere, and jit would keep its first value"
                 raise Blocked(node, reason, "pass it as an argument")
 
@@ -121,9 +134,9 @@ def is_known_code(region: Region, subject: str) -> bool:
     calls = ((n, facts) for n, facts in region.points if isinstance(n, ast.Call) and syntax.text(n.func) == subject)
     for call, facts in calls:
         function = region.source_of(call.func) if facts.scope.top is region.scope.top else call.func
-        every = facts.scope.project.origins.of(function, facts.scope)
+        every = origins_of(function, facts.scope)
         origins = [one for one in every if not (isinstance(one.what, ast.Constant) and one.what.value is None)]
-        is_pure = (facts.scope.project.origins.function_in(o) or o.dotted.startswith(_PURE) for o in origins)
+        is_pure = (function_in(o) or o.dotted.startswith(_PURE) for o in origins)
         if not origins or not all(is_pure):
             return False
     return True

@@ -8,7 +8,30 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from jaxrewrite.api import Block, Facts, Lifetime, Scope, Seen, Site, Value, module_tree, names, syntax
+from jaxrewrite.api import (
+    Block,
+    Facts,
+    Lifetime,
+    Scope,
+    Seen,
+    Site,
+    Value,
+    at_entry,
+    callee_of,
+    calls_at,
+    classes_of,
+    facts_at,
+    function_in,
+    given_by,
+    has_64_bits,
+    makers,
+    module_tree,
+    names,
+    origins_of,
+    passed_to,
+    syntax,
+    values_given,
+)
 from jaxrewrite_transforms.shared.jitting.accesses import used_whole
 from jaxrewrite_transforms.shared.jitting.state import Slot
 
@@ -56,7 +79,7 @@ class Region:
 
     @cached_property
     def has_64_bits(self) -> bool:
-        return self.scope.project.has_64_bits(self.scope)
+        return has_64_bits(self.scope)
 
     @cached_property
     def points(self) -> list[tuple[ast.AST, Facts]]:
@@ -73,16 +96,15 @@ class Region:
                     if callee.node not in entered:
                         entered.add(callee.node)
                         pending.append(
-                            (bodies.get(callee, callee.body), callee.entry(facts, given, with_callers=False))
+                            (bodies.get(callee, callee.body), at_entry(callee, facts, given, with_callers=False))
                         )
         return found
 
     def _held_in(self, node: ast.AST) -> Iterator[tuple[Scope, None]]:
         """The functions that a field may hold, where an input stands for that field."""
         if isinstance(node, ast.Name) and node.id in self.paths:
-            origins = self.scope.project.origins
-            found = origins.of(self.source_of(syntax.load(node.id)), self.scope.original)
-            yield from ((function, None) for origin in found if (function := origins.function_in(origin)))
+            found = origins_of(self.source_of(syntax.load(node.id)), self.scope.original)
+            yield from ((function, None) for origin in found if (function := function_in(origin)))
 
     def recorded(self, name: str) -> list[Seen]:
         """The values that an input was seen to have."""
@@ -100,13 +122,13 @@ class Region:
 
     def passed(self, name: str) -> list[Value]:
         """What the project's calls give an input that is a parameter."""
-        return [given[name] for _, given in self.scope.summary.passed if name in given]
+        return [given[name] for _, given in passed_to(self.scope) if name in given]
 
     def makers(self, name: str) -> list[tuple[ast.expr, Facts]]:
         """The expressions anywhere in the project that may have made an input."""
-        project, found = self.scope.project, self.scope.project.makers(self.source_of(syntax.load(name)), self.scope)
+        found = makers(self.source_of(syntax.load(name)), self.scope)
         written = ((node, scope) for node, scope in found if not syntax.is_generated(node))
-        return [(node, project.facts_at(node, scope)) for node, scope in written]
+        return [(node, facts_at(node, scope)) for node, scope in written]
 
     def source_of(self, node: ast.expr) -> ast.expr:
         """An expression of the region as the function around it spells it."""
@@ -124,26 +146,26 @@ def _entered_at(node: ast.AST, facts: Facts) -> list[tuple[Scope, Mapping[str, V
     scope = facts.scope
     if isinstance(node, ast.FunctionDef):
         return [(scope.nested(node), None)]
-    if isinstance(node, ast.Call) and (callee := scope.callee(node.func, facts)):
-        return [(callee, callee.given_by(node, facts))]
+    if isinstance(node, ast.Call) and (callee := callee_of(node.func, facts)):
+        return [(callee, values_given(callee, node, facts))]
     if isinstance(node, ast.Call) and not syntax.is_generated(node) and not facts.call(node):
-        return [(call.callee, scope.project.given_by(call, facts)) for call in scope.project.graph.at(node, scope)]
+        return [(call.callee, given_by(call, facts)) for call in calls_at(node, scope)]
     if isinstance(node, ast.Attribute) and not syntax.is_generated(node):
-        return [(call.callee, None) for call in scope.project.graph.at(node, scope)]
+        return [(call.callee, None) for call in calls_at(node, scope)]
     is_read = isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load)
-    return [(callee, None)] if is_read and (callee := scope.callee(node, facts)) else []  # type: ignore[arg-type]
+    return [(callee, None)] if is_read and (callee := callee_of(node, facts)) else []  # type: ignore[arg-type]
 
 
 def _special_methods(node: ast.AST, facts: Facts) -> Iterator[tuple[Scope, None]]:
     """Those that `table[i]`, `len(table)` or `a * b` may run, where an object is of a class of the project."""
     project = facts.scope.project
     wholes = (whole for whole in used_whole(node) if not (syntax.is_generated(whole) or facts.value(whole).numeric))
-    origins = (origin for whole in wholes for origin in project.origins.of(whole, facts.scope) if origin.is_instance)
+    origins = (origin for whole in wholes for origin in origins_of(whole, facts.scope) if origin.is_instance)
     for cls in dict.fromkeys(origin.what for origin in origins if isinstance(origin.what, ast.ClassDef)):
         defined = (
-            one for base in project.classes.lineage(cls) for one in base.body if isinstance(one, ast.FunctionDef)
+            one for base in classes_of(project).lineage(cls) for one in base.body if isinstance(one, ast.FunctionDef)
         )
         special = (
             one.name for one in defined if one.name.startswith("__") and one.name.strip("_") not in _NO_OPERATORS
         )
-        yield from ((method, None) for name in special if (method := project.classes.member(cls, name)))
+        yield from ((method, None) for name in special if (method := classes_of(project).member(cls, name)))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 
-from jaxrewrite.api import Blocked, Facts, names, quoted, syntax
+from jaxrewrite.api import Blocked, Facts, callee_of, has_64_bits, is_under_jit, names, origins_of, quoted, syntax
 from jaxrewrite_transforms.shared.jitting.region import Region
 
 FUSED_CALLS = ("divide", "true_divide", "mean", "average", "var", "std", "linspace", "reciprocal", "deg2rad")
@@ -37,7 +37,7 @@ def require_stable_steps(region: Region) -> None:
                 sums.update(dict.fromkeys(names.binds(node), value))
                 if facts.value(value).dtype not in ("int", "bool") and (found := cause(value, facts)):
                     inexact.update(dict.fromkeys(names.binds(node), found))
-            elif isinstance(node, ast.Call) and (callee := facts.scope.callee(node.func, facts)):
+            elif isinstance(node, ast.Call) and (callee := callee_of(node.func, facts)):
                 for parameter, argument in (callee.arguments(node) or {}).items():
                     inexact.update({parameter: found} if (found := cause(argument, facts)) else {})
             elif isinstance(node, ast.Return) and node.value and facts.scope is not region.scope:
@@ -64,13 +64,13 @@ def before_its_epsilon(node: ast.AST, facts: Facts) -> ast.expr | None:
             if len(sizes) == 1 and any(0 < abs(small) < _LOST_BELOW * sizes[0] for small in _numbers(term, facts)):
                 scope = facts.scope
                 is_python = facts.value(difference).kind == "number"
-                return None if is_python or scope.is_under_jit or scope.project.has_64_bits(scope) else difference
+                return None if is_python or is_under_jit(scope) or has_64_bits(scope) else difference
     return None
 
 
 def _numbers(node: ast.expr, facts: Facts) -> list[float]:
     """Those that the project's text shows it to be."""
-    origins = facts.scope.project.origins.of(node, facts.scope.original) if syntax.path_of(node) else ()
+    origins = origins_of(node, facts.scope.original) if syntax.path_of(node) else ()
     written = [node, *(one.what for one in origins if isinstance(one.what, ast.expr))]
     return [number for one in written if (number := syntax.literal(one)) is not None]
 

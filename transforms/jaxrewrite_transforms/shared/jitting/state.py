@@ -8,7 +8,23 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from jaxrewrite.api import Block, Blocked, Facts, Lifetime, Scope, Seen, names, quoted, syntax
+from jaxrewrite.api import (
+    Block,
+    Blocked,
+    Facts,
+    Lifetime,
+    Scope,
+    Seen,
+    callee_of,
+    classes_of,
+    facts_at,
+    members_named,
+    names,
+    origins_of,
+    places_of,
+    quoted,
+    syntax,
+)
 from jaxrewrite_transforms.shared.jitting.accesses import EACH, Access, Holder, accesses
 
 _KEEP_IT = "give the value to the method and have it returned"
@@ -102,7 +118,7 @@ def _placed(store: Access, lifetime: Lifetime) -> Holder:
     ):
         reason = f"`{store.scope.name}` stores to {quoted(store.node)}, which may be another object at each step"
         raise Blocked(lifetime.statement, reason, _KEEP_IT)
-    if any(one.is_property for one in scope.project.classes.members_named(store.scope.module, store.word)):
+    if any(one.is_property for one in members_named(store.scope.module, store.word)):
         raise Blocked(lifetime.statement, f"{quoted(store.node)} is a property, and its setter may do more", _KEEP_IT)
     return holder
 
@@ -124,7 +140,7 @@ def is_set_first(stores: Sequence[Access], inside: Sequence[Access]) -> bool:
     if EACH not in own[0].holder.steps:
         return own[0].is_sure
     # The objects of a list may be of several classes, and each class has to set what its own methods read.
-    classes, having = own[0].scope.project.classes, set[ast.ClassDef | None]()
+    classes, having = classes_of(own[0].scope.project), set[ast.ClassDef | None]()
     for one in own:
         if one.is_store and one.sweep and not classes.overrides(one.scope):
             having.add(one.scope.owner)
@@ -135,7 +151,7 @@ def is_set_first(stores: Sequence[Access], inside: Sequence[Access]) -> bool:
 
 def is_made_with(access: Access) -> bool:
     """Whether every class that the object may have is sure to give it that attribute."""
-    classes = access.scope.project.classes
+    classes = classes_of(access.scope.project)
 
     def sets(cls: ast.ClassDef, method: Scope, depth: int = 0) -> bool:
         if _always_sets(method.body, f"{method.receiver}.{access.word}"):
@@ -156,7 +172,7 @@ def is_made_with(access: Access) -> bool:
                 return False
         return not makers and any(name == access.word for name, _, _ in classes.fields(cls))
 
-    found = [origin.what for origin in access.scope.project.origins.of(access.node.value, access.scope)]
+    found = [origin.what for origin in origins_of(access.node.value, access.scope)]
     return bool(found) and all(
         isinstance(cls, ast.ClassDef) and (classes.is_abstract(cls) or has_it(cls)) for cls in found
     )
@@ -187,7 +203,7 @@ def require_traceable(slot: Slot, points: Sequence[tuple[ast.AST, Facts]], at: B
     for node, facts in points:
         needs = [*names.nodes_of(getattr(node, "test", [])), *names.nodes_of(getattr(node, "iter", []))]
         needs += [node.slice] if isinstance(node, ast.Subscript) else []
-        if (call := facts.call(node)) and not facts.scope.callee(call.node.func, facts):
+        if (call := facts.call(node)) and not callee_of(call.node.func, facts):
             needs += call.concrete_arguments() if call.library == "jax" else call.args
         if read := next((part for part in names.walk(needs) if getattr(part, "attr", "") == slot.field), None):
             reason = f"in `{facts.scope.name}`, Python needs the value of {quoted(read)}, which keeps changing"
@@ -218,7 +234,7 @@ def _after(store: Access) -> Iterator[tuple[bool, Seen]]:
 
 
 def _statement_of(store: Access) -> ast.AST | None:
-    above = store.scope.project.places(store.scope).above(store.node)
+    above = places_of(store.scope).above(store.node)
     return next((node for node in above if isinstance(node, ast.stmt)), None)
 
 
@@ -227,7 +243,7 @@ def _stored_kind(store: Access) -> str:
     statement = _statement_of(store)
     if not isinstance(statement, ast.Assign | ast.AnnAssign | ast.AugAssign) or statement.value is None:
         return ""
-    value = store.scope.project.facts_at(statement.value, store.scope).value(statement.value)
+    value = facts_at(statement.value, store.scope).value(statement.value)
     is_added = isinstance(statement, ast.AugAssign) and value.kind in ("number", "numpy")
     return "" if is_added or (value.kind == "unknown" and not value.traced) else value.kind
 

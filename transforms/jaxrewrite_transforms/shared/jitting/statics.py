@@ -18,9 +18,13 @@ from jaxrewrite.api import (
     Site,
     Stage,
     Value,
+    callee_of,
+    calls_with_facts,
+    is_traced,
     names,
     obstacles,
     pack,
+    places_of,
     syntax,
     value_paths,
 )
@@ -134,7 +138,7 @@ def _origin(region: Region, node: ast.Name, facts: Facts) -> list[str]:
     passed = [
         (facts.scope.arguments(call) or {}).get(node.id)
         for call, here in region.points
-        if isinstance(call, ast.Call) and here.scope.callee(call.func, here) is facts.scope
+        if isinstance(call, ast.Call) and callee_of(call.func, here) is facts.scope
     ]
     return [name.id for name in passed if isinstance(name, ast.Name) and name.id in region.inputs]
 
@@ -219,7 +223,7 @@ def _changing_sources(region: Region, name: str) -> Iterator[str]:
         if scope.run.eager_calls > len(values) == len(set(values)) >= 3:
             yield source
         is_steady = len(values) > 1 and len(set(values)) == 1
-        for call, facts in scope.calls:
+        for call, facts in calls_with_facts(scope):
             argument = (scope.arguments(call) or {}).get(source)
             varying = (_following_the_steps if is_steady else varying_around)(call, facts.scope)
             if argument and not varying.isdisjoint(value_paths(argument, facts)):
@@ -228,7 +232,7 @@ def _changing_sources(region: Region, name: str) -> Iterator[str]:
 
 def _following_the_steps(call: ast.Call, caller: Scope) -> set[str]:
     """As `varying_around`, without what each step only works out again from what the loops leave alone."""
-    found, loops = varying_around(call, caller), list(caller.project.places(caller).above(call))
+    found, loops = varying_around(call, caller), list(places_of(caller).above(call))
     outermost = [loop for loop in loops if isinstance(loop, ast.For | ast.While)][-1:]
     for statement in (statement for loop in outermost for statement in loop.body):
         others = [other for other in names.walk(outermost) if isinstance(other, ast.Name)]
@@ -241,14 +245,14 @@ def _following_the_steps(call: ast.Call, caller: Scope) -> set[str]:
 
 def is_called_in_a_loop(scope: Scope) -> bool:
     """Outside jit, by the text. A recording knows better."""
-    eager = ((call, facts) for call, facts in scope.calls if not facts.scope.is_traced)
+    eager = ((call, facts) for call, facts in calls_with_facts(scope) if not is_traced(facts.scope))
     return not scope.run and any(varying_around(call, facts.scope) for call, facts in eager)
 
 
 def varying_around(call: ast.Call, caller: Scope) -> set[str]:
     """What the loops around a call change, but for one that walks a few values that are written out."""
     found: set[str] = set()
-    for loop in caller.project.places(caller).above(call):
+    for loop in places_of(caller).above(call):
         if isinstance(loop, names.Comprehension):
             found.update(names.binds([generator.target for generator in loop.generators]))
         elif isinstance(loop, ast.For | ast.While) and not isinstance(getattr(loop, "iter", 0), ast.Tuple | ast.List):

@@ -7,7 +7,7 @@ import itertools
 from collections.abc import Iterable
 from dataclasses import replace
 
-from jaxrewrite.api import Blocked, Scope, Stage, names, syntax
+from jaxrewrite.api import Blocked, Scope, Stage, at_entry, names, syntax
 from jaxrewrite_transforms.shared.jitting import hazards, objects
 from jaxrewrite_transforms.shared.jitting.region import Region
 from jaxrewrite_transforms.shared.jitting.rounding import before_its_epsilon
@@ -42,7 +42,7 @@ def made_traceable(region: Region, live: Iterable[str]) -> Region:
         call = next((node for node in names.walk(region.block) if isinstance(node, ast.Call)), None)
         assert call
         site.demand(
-            callee, {n: v for n, v in callee.entry().bound.items() if n in callee.parameters and v.numeric}, call
+            callee, {n: v for n, v in at_entry(callee).bound.items() if n in callee.parameters and v.numeric}, call
         )
         region = replace(region)
     return region

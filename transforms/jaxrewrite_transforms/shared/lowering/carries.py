@@ -4,7 +4,22 @@ from __future__ import annotations
 
 import ast
 
-from jaxrewrite.api import Block, Blocked, Facts, Predicate, Site, Value, library, names, run, syntax, values
+from jaxrewrite.api import (
+    Block,
+    Blocked,
+    Facts,
+    Predicate,
+    Site,
+    Value,
+    ancestry,
+    is_under_jit,
+    library,
+    names,
+    passed_to,
+    run,
+    syntax,
+    values,
+)
 from jaxrewrite_transforms.shared.iteration import dicts
 
 _FILL = "fill an array of fixed size"
@@ -56,7 +71,7 @@ def _is_given_integers(site: Site, name: str) -> bool:
     for statement in reversed([node for node in scope.nodes if isinstance(node, ast.Assign)]):
         if syntax.line_of(statement) < syntax.line_of(site.statement) and sources.intersection(names.binds(statement)):
             sources |= names.reads(statement)
-    passed = (given[one] for _, given in scope.summary.passed for one in sources if one in given)
+    passed = (given[one] for _, given in passed_to(scope) for one in sources if one in given)
     return any(value.kind != "number" and value.dtype in ("int", "bool") for value in passed)
 
 
@@ -110,8 +125,8 @@ def _require_pytree(site: Site, name: str, first: Value, later: Value) -> None:
                 site.statement, f"`{name}` is a {value.kind} that changes from step to step, and only arrays can"
             )
         if value.kind == "object" and isinstance(value.definition, ast.ClassDef):
-            ancestry = " ".join(site.scope.module.ancestry(value.definition))
-            if not any(word in ancestry for word in library.PYTREE_BASES) and "register_" not in " ".join(
+            bases = " ".join(ancestry(site.scope.module, value.definition))
+            if not any(word in bases for word in library.PYTREE_BASES) and "register_" not in " ".join(
                 site.scope.module.scope.words
             ):
                 advice = "make it a NamedTuple, or register it with jax.tree_util"
@@ -120,7 +135,7 @@ def _require_pytree(site: Site, name: str, first: Value, later: Value) -> None:
     if sizes[0] and sizes[1] and (sizes[0] - sizes[1]).constant:
         raise Blocked(site.statement, f"the length of `{name}` changes from step to step", _FILL)
     if first.kind == later.kind == "list" and later.items is None:
-        if _steps(site, name) or not site.scope.is_under_jit or _is_lengthened(name, site.statement):
+        if _steps(site, name) or not is_under_jit(site.scope) or _is_lengthened(name, site.statement):
             _require_seen_steady(site, name, site.statement, "length")
     if first.kind == "dict" and first.definition != values.ORDERED:
         if walked := dicts.walk_of(name, site):

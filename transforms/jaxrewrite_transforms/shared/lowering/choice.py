@@ -6,7 +6,21 @@ import ast
 from collections.abc import Iterator
 from contextlib import suppress
 
-from jaxrewrite.api import MUTATORS, Block, Blocked, PassedOver, Poly, Predicate, assign, names, quoted, syntax, tidy
+from jaxrewrite.api import (
+    MUTATORS,
+    Block,
+    Blocked,
+    PassedOver,
+    Poly,
+    Predicate,
+    assign,
+    blockers_of,
+    is_jitted,
+    names,
+    quoted,
+    syntax,
+    tidy,
+)
 from jaxrewrite_transforms.shared.devices import Fast
 from jaxrewrite_transforms.shared.iteration.steps import Input
 from jaxrewrite_transforms.shared.iteration.summary import Loop
@@ -171,7 +185,7 @@ def _with_traced_bounds(work: Lifting, inputs: list[Input], carries: list[str], 
     for name in carries if peel else ():
         site.rely_on(Predicate.STABLE_CARRY, name)
     body, steps = work.body, loop.steps
-    fails_today = site.scope.is_jitted or bool(site.scope.original.summary.blockers)
+    fails_today = is_jitted(site.scope) or bool(blockers_of(site.scope.original))
     if steps.reverse:
         body = [assign(str(steps.index), (steps.start + steps.stop - 1 - Poly.of(str(steps.index))).node()), *body]
     site.give_up(

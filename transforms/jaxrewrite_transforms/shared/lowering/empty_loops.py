@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from enum import IntEnum
 
-from jaxrewrite.api import Block, Facts, LibraryCall, Poly, Predicate, names, syntax
+from jaxrewrite.api import Block, Facts, LibraryCall, Poly, Predicate, callee_of, makers, names, syntax
 from jaxrewrite_transforms.shared.iteration.lists import STACKS
 from jaxrewrite_transforms.shared.iteration.summary import Loop
 
@@ -141,7 +141,7 @@ def _fails_to_trace(loop: Loop, functions: list[names.Function]) -> bool:
                 return True
         given = names.walk(node.args, ast.Subscript) if isinstance(node, ast.Call) else ()
         if isinstance(node, ast.Call) and any(syntax.text(one) == loop.steps.index for one in given):
-            callee = facts.scope.callee(node.func, facts)
+            callee = callee_of(node.func, facts)
             if callee and any(isinstance(part, ast.Subscript) for part in callee.nodes):
                 return True
     return False
@@ -182,9 +182,9 @@ def _size_that_is_never_zero(loop: Loop) -> ast.expr | None:
         return None
     if loop.site.place.loops and root in loop.site.place.varying | loop.site.place.outer:
         return None
-    makers = scope.project.makers(size, scope.top.original)
+    sources = makers(size, scope.top.original)
     made = [
-        syntax.integer(node) for node, at in makers if node is not size and syntax.path_of(node) not in at.parameters
+        syntax.integer(node) for node, at in sources if node is not size and syntax.path_of(node) not in at.parameters
     ]
     seen = [one.scalar for one in loop.site.seen(syntax.text(size))]
     return size if all(isinstance(number, int) and number > 0 for number in (*made, *seen)) else None

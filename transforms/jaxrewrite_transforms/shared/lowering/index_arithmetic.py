@@ -18,12 +18,18 @@ from jaxrewrite.api import (
     Poly,
     Predicate,
     Site,
+    at_entry,
     call,
+    callee_of,
+    integers_of,
+    is_given_integers,
+    is_jitted,
     limits,
     names,
     precision,
     quoted,
     syntax,
+    values_given,
 )
 from jaxrewrite_transforms.shared import widths
 from jaxrewrite_transforms.shared.iteration.steps import Input
@@ -55,7 +61,7 @@ def tabulated(loop: Loop) -> tuple[Block, Block, list[Input]]:
         whole = syntax.substitute(node, definitions)
         if not (risk := _risk(whole, facts, follow_data) or _scaling_risk(whole, facts, node in indices)):
             if node not in indices and (factor := _integer_factor(node, facts)) and not _is_real(factor, facts):
-                if facts.value(factor).dtype == "int" or facts.scope.project.is_given_integers(factor, facts.scope):
+                if facts.value(factor).dtype == "int" or is_given_integers(factor, facts.scope):
                     _require_no_overflow(site, node, [node], facts)
                 else:
                     site.rely_on(Predicate.SMALL_FACTOR, node)
@@ -259,7 +265,7 @@ def _scaling_risk(expression: ast.expr, facts: Facts, is_index: bool) -> str:
     scope = facts.scope.original
     for node in names.walk(expression):
         if (factor := _integer_factor(node, facts)) and syntax.path_of(factor):
-            known = [*scope.project.origins.integers(factor, scope), (facts.poly(factor) or Poly()).constant or 0]
+            known = [*integers_of(factor, scope), (facts.poly(factor) or Poly()).constant or 0]
             if max(map(abs, known)) > limits.LARGE_FACTOR:
                 return "precision"
     cuts = (n for n in names.walk(expression) if isinstance(n, ast.BinOp) and isinstance(n.op, _CUTS) and not is_index)
@@ -305,15 +311,17 @@ def with_exact_division(loop: Loop, body: Block) -> Block:
 
     Where such a quotient reaches a rounding or an `==`, a barrier hides the divisor from the compiler.
     """
-    if loop.site.scope.is_jitted:
+    if is_jitted(loop.site.scope):
         return body
     barriers: dict[ast.AST, ast.expr] = {}
     for division, _ in _rounded_divisions(body, loop.inside):
         if loop.is_invariant(division.right) and "optimization_barrier" not in syntax.text(division.right):
             barriers[division.right] = loop.site.expr("lax.optimization_barrier(divisor)", divisor=division.right)
     for node, facts in loop.inside.visit(body):
-        if isinstance(node, ast.Call) and (callee := facts.scope.callee(node.func, facts)) and not callee.is_jitted:
-            for division, inner in _rounded_divisions(callee.body, callee.entry(facts, callee.given_by(node, facts))):
+        if isinstance(node, ast.Call) and (callee := callee_of(node.func, facts)) and not is_jitted(callee):
+            for division, inner in _rounded_divisions(
+                callee.body, at_entry(callee, facts, values_given(callee, node, facts))
+            ):
                 if not inner.traced(division.right):
                     reason = f"once compiled, {quoted(division)} can fall on the other side of a whole number"
                     raise Blocked(division, reason, "use `//`").within(node, callee.module is facts.scope.module)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 
-from jaxrewrite.api import Block, Predicate, Scope, names
+from jaxrewrite.api import Block, Predicate, Scope, callee_of, has_other_keys, names, reached_from
 from jaxrewrite_transforms.shared.iteration.summary import Loop
 
 
@@ -12,10 +12,10 @@ def may_be_batched(loop: Loop, body: Block) -> bool:
     """If so, and it draws, this notes what that relies on."""
     scope = loop.site.scope
     calls = ((node, facts) for node, facts in loop.inside.visit(body) if isinstance(node, ast.Call))
-    callees = (callee for node, facts in calls if (callee := scope.callee(node.func, facts)))
-    if not _draws(body, scope) and not any(_draws(f.body, f) for f in scope.project.graph.reached_from(callees)):
+    callees = (callee for node, facts in calls if (callee := callee_of(node.func, facts)))
+    if not _draws(body, scope) and not any(_draws(f.body, f) for f in reached_from(callees)):
         return True
-    if scope.project.has_other_keys(scope.module):
+    if has_other_keys(scope.module):
         return False
     loop.site.rely_on(Predicate.DEFAULT_KEYS)
     return True

@@ -6,7 +6,20 @@ import ast
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from jaxrewrite.api import Block, Blocked, LayerUse, Site, call, library, names, quoted, syntax
+from jaxrewrite.api import (
+    Block,
+    Blocked,
+    LayerUse,
+    Site,
+    call,
+    is_layer,
+    library,
+    names,
+    origins_of,
+    quoted,
+    roots_above,
+    syntax,
+)
 
 _STACK_ADVICE = (
     "each step has parameters of its own; flax's scan can stack them, but that changes the parameter tree, "
@@ -101,7 +114,7 @@ def _count_calls(block: Block, holders: Sequence[str]) -> int:
 def _is_module(site: Site, name: str) -> bool:
     """Not a list of them, which stands for its items among origins."""
     scope, variable = site.scope, syntax.load(name)
-    origins = scope.project.origins.of(variable, scope)
+    origins = origins_of(variable, scope)
     is_indexed = any(
         isinstance(n, ast.Subscript) and syntax.path_of(n.value) == name for n in names.walk(site.statement)
     )
@@ -109,7 +122,7 @@ def _is_module(site: Site, name: str) -> bool:
         bool(origins)
         and not is_indexed
         and site.facts.value(variable).kind not in ("list", "tuple", "dict", "array")
-        and all(one.is_instance and (scope.module.is_layer(one.what) or _is_class(one.dotted)) for one in origins)
+        and all(one.is_instance and (is_layer(scope.module, one.what) or _is_class(one.dotted)) for one in origins)
     )
 
 
@@ -119,7 +132,7 @@ def _is_class(dotted: str) -> bool:
 
 def _may_update(site: Site, holders: Sequence[str]) -> bool:
     """`nnx.scan` writes all state back, which fails for a module that a transformation above has closed over."""
-    above = site.scope.summary.roots_above
+    above = roots_above(site.scope)
     # A helper that knows nothing of Flax may be given any callable by code that we do not see.
     is_for_flax = any(path.startswith("flax") for path in site.scope.module.scope.imports.values())
     return is_for_flax and len(holders) == 1 and all(root.transform.is_of_nnx for root in above)

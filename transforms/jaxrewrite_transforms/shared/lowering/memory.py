@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import math
 
-from jaxrewrite.api import Block, Facts, Named, Site, Update, names, syntax
+from jaxrewrite.api import Block, Facts, Named, Site, Update, is_traced, names, syntax
 from jaxrewrite_transforms.shared.devices import Fast
 from jaxrewrite_transforms.shared.iteration.summary import Loop
 from jaxrewrite_transforms.shared.lowering.outputs import Lifting, term_of
@@ -20,7 +20,7 @@ def outgrows_its_inputs(work: Lifting, name: str) -> bool:
     """Whether what a step adds to a total may be larger than the row that it reads, so that a stack of them is too."""
     loop, term = work.loop, term_of(work, name)
     # Under jit the sum is fused with its terms, and an outer loop goes in batches.
-    if term.rank == 0 or loop.site.place.loops or loop.site.scope.is_traced:
+    if term.rank == 0 or loop.site.place.loops or is_traced(loop.site.scope):
         return False
     indexed = {node.value for node in names.walk(loop.node.body) if isinstance(node, ast.Subscript)}
     rows, shared = [0], []

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 
-from jaxrewrite.api import Block, Facts, Scope
+from jaxrewrite.api import Block, Facts, Scope, at_entry, callee_of, values_given
 from jaxrewrite_transforms.shared.devices import Fast
 from jaxrewrite_transforms.shared.iteration.summary import Loop
 
@@ -30,9 +30,9 @@ def _may_multiply_a_vector(block: Block, start: Facts, callers: tuple[Scope, ...
             factors = [node.left, node.right]
         if any((facts.value(factor).rank or 0) < 2 for factor in factors):
             return True
-        if isinstance(node, ast.Call) and (callee := facts.scope.callee(node.func, facts)):
+        if isinstance(node, ast.Call) and (callee := callee_of(node.func, facts)):
             is_new = callee not in callers and len(callers) < _MOST_DEPTH
-            entry = callee.entry(facts, callee.given_by(node, facts))
+            entry = at_entry(callee, facts, values_given(callee, node, facts))
             if is_new and _may_multiply_a_vector(callee.body, entry, (*callers, callee)):
                 return True
     return False

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from dataclasses import dataclass, replace
 
-from jaxrewrite.api import Block, Facts, Poly, Role, Update, assign, elementwise_operands, names, syntax
+from jaxrewrite.api import Block, Facts, Poly, Role, Update, assign, elementwise_operands, has_64_bits, names, syntax
 from jaxrewrite_transforms.shared.lowering.outputs import Lifting, Output
 from jaxrewrite_transforms.shared.lowering.windows import Window, affine, is_plain, moving_part, window
 
@@ -193,7 +193,7 @@ def _is_checked_by_the_scan(work: Lifting, write: Write, value: ast.expr, behind
     """Arithmetic on the carry is at least as large and as wide as that. If it is more so, `scan` raises."""
     site, name = work.loop.site, syntax.text(write.update.array)
     is_float = (seen := site.seen(name)) and all(one.dtype == "float32" for one in seen)
-    if not is_float or site.scope.project.has_64_bits(site.scope) or write.facts.value(value).dtype != "float":
+    if not is_float or has_64_bits(site.scope) or write.facts.value(value).dtype != "float":
         return False
     return not set(behind).isdisjoint(elementwise_operands(value, write.facts)) and not site.prefers("general")
 

@@ -4,7 +4,20 @@ from __future__ import annotations
 
 import ast
 
-from jaxrewrite.api import Facts, Named, Site, Stage, Value, names, syntax, value_paths
+from jaxrewrite.api import (
+    Facts,
+    Named,
+    Site,
+    Stage,
+    Value,
+    classes_of,
+    is_traced,
+    names,
+    static_parameters_of,
+    syntax,
+    tests_arrays,
+    value_paths,
+)
 
 ORDERINGS = (ast.Lt, ast.LtE, ast.Gt, ast.GtE)
 SETTINGS_STAY = "arguments tested in Python"
@@ -32,7 +45,7 @@ def on_data(site: Site, test: ast.expr, facts: Facts) -> bool:
 def _is_a_traced_flag(site: Site, test: ast.expr, facts: Facts) -> bool:
     """A parameter of a function that is to be jitted, which need not be static, and is not there to be None."""
     name, scope = syntax.text(test.operand if isinstance(test, ast.UnaryOp) else test), site.scope
-    if not scope.is_entry or name not in scope.parameters or name in scope.summary.made_static:
+    if not scope.is_entry or name not in scope.parameters or name in static_parameters_of(scope):
         return False
     return (
         isinstance(getattr(scope.defaults.get(name), "value", None), bool)
@@ -48,7 +61,7 @@ def looks_like_data(site: Site, node: ast.expr, facts: Facts) -> bool:
 
 def is_meant_for_jit(site: Site) -> bool:
     """Whether the function has a test of arrays. Fixing only that would leave it failing on its other arguments."""
-    return not site.place.loops and not site.options.quiet and site.scope.tests_arrays
+    return not site.place.loops and not site.options.quiet and tests_arrays(site.scope)
 
 
 def keeps_python_values(site: Site) -> bool:
@@ -86,7 +99,7 @@ def _compares_numbers(node: ast.Compare, facts: Facts) -> bool:
 
 def _arguments(site: Site, node: ast.expr, facts: Facts) -> dict[str, Value]:
     """The variables in it that may be data. There are none if it reads one that is named like a setting."""
-    if site.options.quiet and not site.scope.is_traced:
+    if site.options.quiet and not is_traced(site.scope):
         return {}
     elements = [part.value for part in names.walk(node) if isinstance(part, ast.Subscript) and not syntax.path_of(part)]
     paths = {*value_paths(node, facts), *(path for part in elements for path in value_paths(part, facts))}
@@ -103,7 +116,7 @@ def _arguments(site: Site, node: ast.expr, facts: Facts) -> dict[str, Value]:
 def _fields(site: Site, node: ast.expr, facts: Facts) -> dict[str, Value]:
     """By their last word, the attributes of a pytree that a function which is to be jitted is a method of."""
     scope = site.scope
-    if not (scope.is_entry and scope.owner and scope.project.classes.is_tree(scope.owner)):
+    if not (scope.is_entry and scope.owner and classes_of(scope.project).is_tree(scope.owner)):
         return {}
     own = (part for part in names.walk(node) if isinstance(part, ast.Attribute))
     read = {part.attr: facts.value(part) for part in own if syntax.path_of(part.value) == scope.receiver}

@@ -21,9 +21,12 @@ from jaxrewrite.api import (
     Stage,
     Update,
     assign,
+    at_entry,
+    callee_of,
     names,
     quoted,
     syntax,
+    values_given,
 )
 from jaxrewrite_transforms.shared.predication.conditions import Side
 
@@ -143,10 +146,10 @@ def _tests_validity(test: ast.expr) -> bool:
 
 def _is_smooth_call(node: ast.expr, facts: Facts, depth: int = 0) -> bool:
     """Whether it calls a function of the project in which no finite value makes a derivative infinite."""
-    callee = facts.scope.callee(node.func, facts) if isinstance(node, ast.Call) and depth < _MOST_DEPTH else None
+    callee = callee_of(node.func, facts) if isinstance(node, ast.Call) and depth < _MOST_DEPTH else None
     if not isinstance(node, ast.Call) or callee is None:
         return False
-    for inner, here in callee.entry(facts, callee.given_by(node, facts)).visit(callee.body):
+    for inner, here in at_entry(callee, facts, values_given(callee, node, facts)).visit(callee.body):
         op, operands = _operation(inner, here) if isinstance(inner, ast.BinOp | ast.Call) else (LINEAR, [])
         if op is UNLISTED:
             if not (isinstance(inner, ast.Call) and _is_smooth_call(inner, here, depth + 1)):

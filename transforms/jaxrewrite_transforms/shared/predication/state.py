@@ -6,7 +6,19 @@ import ast
 import re
 from dataclasses import dataclass
 
-from jaxrewrite.api import Block, Blocked, Site, assign, fresh_containers, names, quoted, syntax
+from jaxrewrite.api import (
+    Block,
+    Blocked,
+    Site,
+    assign,
+    fresh_containers,
+    is_layer,
+    members_of,
+    names,
+    origins_of,
+    quoted,
+    syntax,
+)
 
 
 @dataclass(frozen=True)
@@ -28,7 +40,7 @@ def promote(site: Site) -> Promotion | None:
     }
     if not places:
         return None
-    if syntax.loop_exits([statement]) or site.scope.module.is_layer(site.scope.top.owner):
+    if syntax.loop_exits([statement]) or is_layer(site.scope.module, site.scope.top.owner):
         raise Blocked(
             next(iter(places.values())),
             f"it stores to {quoted(next(iter(places.values())))}, a side effect that traced code would have only once",
@@ -88,7 +100,7 @@ def _first_value(site: Site, place: ast.Attribute | ast.Subscript) -> ast.expr:
 
 def _holds_a_plain_object(site: Site, place: ast.expr) -> bool:
     """A container stands for all its items among the origins, so only an attribute can be told."""
-    origins = site.scope.project.origins.of(place, site.scope.original) if isinstance(place, ast.Attribute) else ()
+    origins = origins_of(place, site.scope.original) if isinstance(place, ast.Attribute) else ()
     classes = [one.what for one in origins if one.is_instance and isinstance(one.what, ast.ClassDef)]
     return any(not (cls.bases or cls.decorator_list) for cls in classes)
 
@@ -116,14 +128,14 @@ def _may_see_state(node: ast.AST, places: dict[str, ast.Attribute | ast.Subscrip
 
 def _may_run_code_on(node: ast.Attribute, places: dict[str, ast.Attribute | ast.Subscript], site: Site) -> bool:
     """Whether it is a method or a property that may read the places, in any class that its object may have."""
-    scope, origins = site.scope, site.scope.project.origins
-    members = origins.members(node.value, node.attr, scope.original)
+    scope = site.scope
+    members = members_of(node.value, node.attr, scope.original)
     fields = {getattr(place, "attr", "") for place in places.values()}
     if members:
         return any(member.words & (fields | {f.word for f in member.module.functions}) for member in members)
     is_holder = any(syntax.same(place.value, node.value) for place in places.values())
     is_called = any(getattr(part, "func", None) is node for part in names.walk(site.statement))
-    return is_holder and is_called and not origins.of(node, scope.original)
+    return is_holder and is_called and not origins_of(node, scope.original)
 
 
 def _refuse_aliases(site: Site, holder: ast.expr) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from jaxrewrite.analysis.names import Code, Comprehension, Function, binds, captures, walk
+from jaxrewrite.language.names import Code, Comprehension, Function, binds, captures, walk
 
 Node = TypeVar("Node", bound=ast.AST)
 Block = list[ast.stmt]

@@ -7,13 +7,14 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
-from jaxrewrite.analysis.facts import Facts
-from jaxrewrite.analysis.library import ARRAY_METHODS, METADATA
-from jaxrewrite.analysis.names import binds, children, reads, walk
-from jaxrewrite.analysis.naming import Named, last_word
-from jaxrewrite.analysis.syntax import (
+from jaxrewrite.analysis.inference.facts import Facts, Inference
+from jaxrewrite.analysis.values import ARRAY, Stage, Value, number
+from jaxrewrite.assumptions import Assumption, Predicate, Source
+from jaxrewrite.language.library import ARRAY_METHODS, METADATA
+from jaxrewrite.language.names import binds, children, reads, walk
+from jaxrewrite.language.naming import Named, last_word
+from jaxrewrite.language.syntax import (
     assigned,
     definitions_in,
     index_parts,
@@ -23,11 +24,7 @@ from jaxrewrite.analysis.syntax import (
     root_of,
     text,
 )
-from jaxrewrite.analysis.values import ARRAY, Stage, Value, number
-from jaxrewrite.assumptions import Assumption, Predicate, Source
-
-if TYPE_CHECKING:
-    from jaxrewrite.analysis.scope import Scope
+from jaxrewrite.project.program import Scope
 
 ARRAY_ATTRIBUTES = (ARRAY_METHODS - {"copy"}) | {"shape", "ndim", "size", "dtype", "at", "T"}
 _LOCATORS = ("numpy.where", "numpy.nonzero", "numpy.flatnonzero", "numpy.argwhere")
@@ -38,8 +35,8 @@ def _own_path(scope: Scope, node: ast.AST) -> str | None:
     return path_of(node) if is_own else None
 
 
-def from_use(scope: Scope) -> Iterator[tuple[str, Value]]:
-    facts = Facts(scope, {})
+def from_use(scope: Scope, inference: Inference) -> Iterator[tuple[str, Value]]:
+    facts = Facts(inference, scope, {})
     # What is done with a name after it has been given a new value says nothing of the argument.
     last_line = {
         name: statement.end_lineno or 0
@@ -90,7 +87,7 @@ def from_use(scope: Scope) -> Iterator[tuple[str, Value]]:
                     yield from ((where, Value(dtype="int")) for where in map(path, summed) if where)
                 elif isinstance(function, ast.Name) and (where := path(function)):
                     yield where, Value(Stage.STATIC, "callable")
-    yield from ((where, value) for node, value in _ranks_from_use(scope) if (where := path(node)))
+    yield from ((where, value) for node, value in _ranks_from_use(scope, facts) if (where := path(node)))
     yield from on_host if "at" not in scope.words else ()
 
 
@@ -113,9 +110,8 @@ def _terms_of(index: ast.expr, definitions: Mapping[str, ast.expr]) -> Iterator[
         yield index
 
 
-def _ranks_from_use(scope: Scope) -> Iterator[tuple[ast.expr, Value]]:
+def _ranks_from_use(scope: Scope, facts: Facts) -> Iterator[tuple[ast.expr, Value]]:
     """Python takes the truth only of a single value, and `range(x.size)` counts the items only of a vector."""
-    facts = Facts(scope, {})
     loops = [node for node in scope.nodes if isinstance(node, ast.For | ast.comprehension)]
     counters = _counters(scope)
     walked = {item: array for loop in loops for item, array in _items_of(loop.target, loop.iter, facts)}
@@ -250,9 +246,9 @@ def _shared_selectors(scope: Scope) -> Iterator[ast.expr]:
             yield from arrays.values()
 
 
-def concrete_paths(scope: Scope) -> set[str]:
+def concrete_paths(scope: Scope, inference: Inference) -> set[str]:
     """The parameters, and parts of them, that the code as written needs at trace time: sizes, flags and modes."""
-    facts, needed = Facts(scope, {}), set[str]()
+    facts, needed = Facts(inference, scope, {}), set[str]()
     for node in scope.nodes:
         if isinstance(node, ast.Call) and (facts.qualified(node.func) or getattr(node.func, "attr", "") == "reshape"):
             call = facts.call(node)

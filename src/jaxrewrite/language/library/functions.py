@@ -7,7 +7,7 @@ import itertools
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from jaxrewrite.analysis.syntax import is_constant, keyword
+from jaxrewrite.language.syntax import is_constant, keyword
 
 Dtype = Literal["bool", "int", "float", "key"]
 Role = Literal["elementwise", "reduction", "constructor", "like", "same_shape", "other"]

@@ -6,15 +6,11 @@ import ast
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
-from typing import TYPE_CHECKING
+from typing import Protocol
 
-from jaxrewrite.analysis import inference
-from jaxrewrite.analysis.library import ARRAY_METHODS, LibraryCall, library_of
-from jaxrewrite.analysis.names import Comprehension, Function, always_leaves, binds, children, reads, walk_scope
+from jaxrewrite.analysis.inference.recorded import as_witnessed, seen_as
 from jaxrewrite.analysis.poly import Poly
 from jaxrewrite.analysis.ranges import Ranges
-from jaxrewrite.analysis.recorded import seen_as
-from jaxrewrite.analysis.syntax import blocks_of, header_of, is_generated, loop_exits, path_of, root_of
 from jaxrewrite.analysis.values import (
     ARRAY,
     UNKNOWN,
@@ -29,13 +25,30 @@ from jaxrewrite.analysis.values import (
     number,
     sequence,
 )
+from jaxrewrite.language.library import ARRAY_METHODS, LibraryCall, library_of
+from jaxrewrite.language.names import Comprehension, Function, always_leaves, binds, children, reads, walk_scope
+from jaxrewrite.language.syntax import blocks_of, header_of, is_generated, loop_exits, path_of, root_of
+from jaxrewrite.project.program import Scope
+from jaxrewrite.project.wrappers import wrapped_in
 
-if TYPE_CHECKING:
-    from jaxrewrite.analysis.scope import Scope
+
+class Inference(Protocol):
+    """The two questions by which the inference calls itself."""
+
+    def value(self, node: ast.expr, facts: Facts) -> Value: ...
+
+    def entry(
+        self,
+        scope: Scope,
+        outer: Facts | None = None,
+        given: Mapping[str, Value] | None = None,
+        with_callers: bool = True,
+    ) -> Facts: ...
 
 
 @dataclass(frozen=True, eq=False)
 class Facts:
+    inference: Inference
     scope: Scope
     bound: Mapping[str, Value]
     """By name, or by path such as `self.w`."""
@@ -52,7 +65,7 @@ class Facts:
 
     def value(self, node: ast.expr) -> Value:
         if (known := self._values.get(node)) is None:
-            known = self._values[node] = inference.infer(node, self)
+            known = self._values[node] = self.inference.value(node, self)
         return known
 
     def traced(self, node: ast.expr | None) -> bool:
@@ -117,7 +130,8 @@ class Facts:
 
     def binding(self, values: Mapping[str, Value]) -> Facts:
         kept = {path: value for path, value in self.bound.items() if path.isidentifier() or _root(path) not in values}
-        return Facts(self.scope, {**kept, **values}, self.unsure.difference(values), self.ranges, self.depth)
+        unsure = self.unsure.difference(values)
+        return Facts(self.inference, self.scope, {**kept, **values}, unsure, self.ranges, self.depth)
 
     def storing(self, target: ast.expr, value: Value) -> Facts:
         if isinstance(target, ast.Tuple | ast.List):
@@ -130,7 +144,7 @@ class Facts:
                     facts = facts.storing(part, value.items[position] if exact and value.items else element(value))
             return facts
         if path := path_of(target):
-            labelled = self.scope.as_witnessed(path, value).labelled(label_for(path, target))
+            labelled = as_witnessed(self.scope, path, value).labelled(label_for(path, target))
             if isinstance(target, ast.Name):
                 return self.binding({path: labelled})
             return replace(self, bound={**self.bound, path: labelled})
@@ -172,7 +186,7 @@ class Facts:
                     return self.binding({name: sequence("list", (*old.items, self.value(args[0])))})
                 return self._mutating(base, derived(map(self.value, args))) if old.kind in ("list", "dict") else self
             case ast.FunctionDef(name):
-                return self.binding({name: inference.closure(statement, self)})
+                return self.binding({name: closure(statement, self.scope)})
             case ast.If(test, body, orelse):
                 arms = [self.after(arm) for arm in (body, orelse) if not always_leaves(arm)] or [self]
                 return arms[0].joined(arms[-1], statement, self.value(test))
@@ -353,7 +367,7 @@ class Facts:
                 continue
             facts = self.after(block[:position])
             if isinstance(statement, ast.FunctionDef):
-                yield from self.scope.nested(statement).entry(facts, with_callers=False).visit_along(
+                yield from self.inference.entry(self.scope.nested(statement), facts, with_callers=False).visit_along(
                     statement.body, route
                 )
                 continue
@@ -367,7 +381,7 @@ class Facts:
     def in_function(self, function: Function) -> Facts:
         """What holds at the start of a function that is defined here."""
         if function not in self._entries:
-            self._entries[function] = self.scope.nested(function).entry(self)
+            self._entries[function] = self.inference.entry(self.scope.nested(function), self)
         return self._entries[function]
 
     def visit_expression(self, node: ast.AST) -> Iterator[tuple[ast.AST, Facts]]:
@@ -390,7 +404,11 @@ class Facts:
             if isinstance(node, ast.Name) and (value := self.bound.get(node.id)):
                 if isinstance(function := getattr(value.definition, "node", None), Function):
                     yield function
-                yield from self.scope.wrapped.get(node.id, ())
+                yield from wrapped_in(self.scope).get(node.id, ())
+
+
+def closure(node: Function, scope: Scope) -> Value:
+    return Value(Stage.STATIC, "callable", definition=scope.nested(node))
 
 
 def _root(path: str) -> str:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from jaxrewrite.analysis.library.functions import OPS
+from jaxrewrite.language.library.functions import OPS
 
 LINEN, NNX = "flax.linen.", "flax.nnx."
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import ast
 
-from jaxrewrite.analysis.library.functions import OPS, LibraryCall
-from jaxrewrite.analysis.library.twins import twin_of
-from jaxrewrite.analysis.syntax import is_constant, keyword
+from jaxrewrite.language.library.functions import OPS, LibraryCall
+from jaxrewrite.language.library.twins import twin_of
+from jaxrewrite.language.syntax import is_constant, keyword
 
 
 def _words(text: str) -> frozenset[str]:

@@ -4,29 +4,30 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
 
-from jaxrewrite.analysis.facts import Facts
-from jaxrewrite.analysis.library import MAPS
-from jaxrewrite.analysis.scope import Scope
-from jaxrewrite.analysis.syntax import is_constant, root_of, text
+from jaxrewrite.analysis.inference.callees import receiver_in
+from jaxrewrite.analysis.inference.facts import Facts, Inference
+from jaxrewrite.analysis.inference.points import facts_at
+from jaxrewrite.analysis.inference.statics import needs_of, stages_of, static_parameters_of
 from jaxrewrite.analysis.values import ARRAY, UNKNOWN, Stage, Value, derived, element, number, revised, sequence
 from jaxrewrite.assumptions import Assumption, Predicate
-from jaxrewrite.project.bindings import makers
-from jaxrewrite.project.roots import Root
-from jaxrewrite.project.statics import needs_of
-
-if TYPE_CHECKING:
-    from jaxrewrite.project.graph import Call
+from jaxrewrite.language.library import MAPS
+from jaxrewrite.language.syntax import is_constant, root_of, text
+from jaxrewrite.project.callers import MAX_CALLS, knows_all_calls
+from jaxrewrite.project.calls import Call
+from jaxrewrite.project.graph import callers_of
+from jaxrewrite.project.makers import makers
+from jaxrewrite.project.program import Scope, kept
+from jaxrewrite.project.roots import Root, is_traced
 
 _HOLDS = {"float": Predicate.FLOAT, "bool": Predicate.BOOLEAN, "int": Predicate.INTEGERS}
 
 
 def given_by(call: Call, facts: Facts) -> dict[str, Value]:
     """The parameters' values in one call. `facts` are those at the call."""
-    callee, project = call.callee, facts.scope.project
+    callee, inference = call.callee, facts.inference
     given = {
-        name: (facts if scope is call.caller else project.facts_at(node, scope)).value(node)
+        name: (facts if scope is call.caller else facts_at(node, scope, inference)).value(node)
         for name, (node, scope) in call.arguments.items()
     }
     for name in (name for name in callee.parameters if name not in given and name != callee.receiver):
@@ -35,19 +36,27 @@ def given_by(call: Call, facts: Facts) -> dict[str, Value]:
                 derived([*map(facts.value, call.node.args), UNKNOWN]), doubtful=True, basis=frozenset()
             )
         elif name in callee.defaults:
-            given[name] = callee.module.scope.entry().value(callee.defaults[name])
+            given[name] = inference.entry(callee.module.scope).value(callee.defaults[name])
         else:
             given[name] = UNKNOWN
     for count in range(len(call.wrappers), 0, -1):
         wrapper = call.wrappers[count - 1]
-        for name, stage in Root(callee, call.wrappers[:count]).stages.items():
+        for name, stage in stages_of(Root(callee, call.wrappers[:count]), inference).items():
             is_passed = name in call.arguments or name not in callee.defaults
             if stage == Stage.TRACED and is_passed and name in given:
                 is_leaf = wrapper.name == "tree" and any(
                     facts.value(tree).surely_traced for tree in call.node.args[1:2]
                 )
                 given[name] = _traced(given[name], is_mapped=wrapper.name in MAPS, is_sure=wrapper.traces or is_leaf)
-    return given | callee.receiver_in(call.node, facts)
+    return given | receiver_in(callee, call.node, facts)
+
+
+@kept
+def passed_to(scope: Scope, inference: Inference) -> list[tuple[Call, dict[str, Value]]]:
+    """What each call gives the parameters."""
+    # Handing it over only binds what `partial` gives. If that is called in sight, the call says it all.
+    calls = [call for call in callers_of(scope) if not call.is_handed or call.wrappers[-1].name != "partial"]
+    return [(call, given_by(call, facts_at(call.at, call.caller, inference))) for call in calls[:MAX_CALLS]]
 
 
 def _traced(value: Value, *, is_mapped: bool, is_sure: bool) -> Value:
@@ -57,11 +66,12 @@ def _traced(value: Value, *, is_mapped: bool, is_sure: bool) -> Value:
     return revised(traced, shape=None, like="", items=None) if is_mapped else traced
 
 
-def from_callers(scope: Scope) -> Iterator[tuple[str, Value]]:
+def from_callers(scope: Scope, inference: Inference) -> Iterator[tuple[str, Value]]:
     """What the project's calls have in common. Others may call too, so a rank or a dtype is an assumption."""
-    summary = scope.summary
-    calls = [(call, given) for call, given in summary.passed if not _is_called_in_sight(call, summary.callers)]
-    under_trace = [given for call, given in calls if call.caller.is_traced or any(w.traces for w in call.wrappers)]
+    calls = [
+        (call, given) for call, given in passed_to(scope, inference) if not _is_called_in_sight(call, callers_of(scope))
+    ]
+    under_trace = [given for call, given in calls if is_traced(call.caller) or any(w.traces for w in call.wrappers)]
     for name in scope.parameters:
         values = [given[name] for _, given in calls if name in given and given[name].kind != "none"]
         if not values:
@@ -72,7 +82,7 @@ def from_callers(scope: Scope) -> Iterator[tuple[str, Value]]:
         if name == scope.receiver:
             yield from [] if doubtful else [(name, Value(Stage.TRACED, host=False))]
             continue
-        is_static = common.stage == Stage.STATIC and summary.knows_all_calls and len(under_trace) == len(calls)
+        is_static = common.stage == Stage.STATIC and knows_all_calls(scope) and len(under_trace) == len(calls)
         stage = Stage.STATIC if is_static else max(common.stage, Stage.OPEN)
         if container := next(filter(None, (value.possible_container for value in values)), None):
             found = Value(stage, container, host=common.host)
@@ -83,10 +93,14 @@ def from_callers(scope: Scope) -> Iterator[tuple[str, Value]]:
             found = ARRAY if common.numeric else Value(Stage.TRACED, host=False)
         else:
             found = Value(stage)
-        if common.kind == "number" and common.dtype == "int" and (is_static or name in summary.made_static):
+        if (
+            common.kind == "number"
+            and common.dtype == "int"
+            and (is_static or name in static_parameters_of(scope, inference))
+        ):
             told = Assumption.that(Predicate.INTEGERS, name, function=scope.name, source="callers")
-            found = revised(number("int"), basis=frozenset([told])) if name in _sizes(scope) else found
-        elif common.dtype == "bool" or (common.numeric and summary.knows_all_calls):
+            found = revised(number("int"), basis=frozenset([told])) if name in _sizes(scope, inference) else found
+        elif common.dtype == "bool" or (common.numeric and knows_all_calls(scope)):
             found = _with_type(found, common, name, scope)
         yield name, revised(found, doubtful=found.traced and doubtful)
 
@@ -113,8 +127,8 @@ def _with_type(found: Value, common: Value, name: str, scope: Scope) -> Value:
     return found
 
 
-def _sizes(scope: Scope) -> set[str]:
-    return {name for need in needs_of(scope) if not need.is_flag for name in need.names}
+def _sizes(scope: Scope, inference: Inference) -> set[str]:
+    return {name for need in needs_of(scope, inference) if not need.is_flag for name in need.names}
 
 
 def _used_as_index(scope: Scope) -> set[str]:
@@ -123,23 +137,24 @@ def _used_as_index(scope: Scope) -> set[str]:
     }
 
 
-def breaking_call(assumption: Assumption, scope: Scope) -> Call | None:
+def breaking_call(assumption: Assumption, scope: Scope, inference: Inference) -> Call | None:
     """A call in the project that plainly passes what the assumption rules out."""
     if assumption.subject not in scope.parameters:
         return None
-    passed = ((call, given.get(assumption.subject, UNKNOWN)) for call, given in scope.summary.passed)
+    passed = ((call, given.get(assumption.subject, UNKNOWN)) for call, given in passed_to(scope, inference))
     return next(
-        (call for call, value in passed if _breaks(value, assumption) or _doubts(call, value, assumption)), None
+        (call for call, value in passed if _breaks(value, assumption) or _doubts(call, value, assumption, inference)),
+        None,
     )
 
 
-def _doubts(call: Call, value: Value, assumption: Assumption) -> bool:
+def _doubts(call: Call, value: Value, assumption: Assumption, inference: Inference) -> bool:
     """A name is no ground against an argument that the project computes, and of which nothing else is known."""
     if assumption.source != "name" or value.dtype or assumption.subject not in call.arguments:
         return False
     made = makers(*call.arguments[assumption.subject])
     return any(
-        root_of(node) not in scope.top.parameters and scope.project.facts_at(node, scope).value(node).dtype != "bool"
+        root_of(node) not in scope.top.parameters and facts_at(node, scope, inference).value(node).dtype != "bool"
         for node, scope in made
         if not is_constant(node, None)
     )

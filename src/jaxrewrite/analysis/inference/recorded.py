@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
-from jaxrewrite.analysis.library import Dtype, dtype_named
 from jaxrewrite.analysis.values import ARRAY, UNKNOWN, Kind, Stage, Value, revised
 from jaxrewrite.assumptions import Assumption, Predicate
+from jaxrewrite.language.library import Dtype, dtype_named
 from jaxrewrite.model import Sample, Seen
+from jaxrewrite.project.program import Scope
 
 _WHOLES: tuple[Kind, ...] = ("list", "tuple", "dict", "str", "callable")
 
@@ -103,3 +104,13 @@ def _is_false(told: Assumption, seen: Seen) -> bool:
         case Predicate.NOT_EMPTY:
             return is_array and seen.shape[:1] == (0,)
     return False
+
+
+def witnessed_in(scope: Scope) -> Mapping[str, Seen]:
+    """The variables of its top-level function, where JAX was seen to refuse that."""
+    observed = scope.unit.observed if scope.module.observations else None
+    return observed.witnessed if observed and scope.parent else {}
+
+
+def as_witnessed(scope: Scope, path: str, value: Value) -> Value:
+    return witnessed(value, seen) if (seen := witnessed_in(scope).get(path)) else value

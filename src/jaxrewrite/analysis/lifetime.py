@@ -7,10 +7,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from jaxrewrite.analysis.names import bound_anywhere, walk
-from jaxrewrite.analysis.scope import Scope
-from jaxrewrite.project import mutation
-from jaxrewrite.project.modules import Module
+from jaxrewrite.analysis.inference import mutation
+from jaxrewrite.analysis.summaries import inference_of
+from jaxrewrite.language.names import bound_anywhere, walk
+from jaxrewrite.project.graph import members_of, origins_of
+from jaxrewrite.project.origins import function_in
+from jaxrewrite.project.places import places_of
+from jaxrewrite.project.program import Module, Scope
+from jaxrewrite.project.reads import reads_of_variable
 
 Write = tuple[ast.AST, Scope]
 
@@ -29,10 +33,9 @@ class Lifetime:
         return [*self._during(stores), *self._other_writes(mentions, name, of_module=False)]
 
     def writes_to_variable(self, owner: Scope, name: str) -> list[Write]:
-        project = owner.project
-        reads = list(project.destinations.reads_of_variable(owner, name))
+        reads = list(reads_of_variable(owner, name))
         units = dict.fromkeys([self.scope.unit, *(function.unit for function in self._reached)])
-        named = ((node, project.places(unit)) for unit in units for node in project.places(unit).names.get(name, ()))
+        named = ((node, places_of(unit)) for unit in units for node in places_of(unit).names.get(name, ()))
         mentions = ((node, places.scope_of(node)) for node, places in named)
         own = ((node, scope) for node, scope in mentions if scope.home_of(name) is owner)
         stores = [one for one in (*own, *reads) if isinstance(getattr(one[0], "ctx", None), ast.Store | ast.Del)]
@@ -43,9 +46,11 @@ class Lifetime:
     def _other_writes(self, reads: Sequence[tuple[ast.expr, Scope]], name: str, *, of_module: bool) -> Iterator[Write]:
         if mutation.lives_elsewhere(reads):
             yield self.statement, self.scope
-        yield from self._during(mutation.writes_in_place(reads))
+        yield from self._during(mutation.writes_in_place(reads, inference_of(self.scope)))
         for function in (self.scope, *self._reached):
-            if not {(of_module, name), (of_module, None)}.isdisjoint(mutation.set_by_name(function)):
+            if not {(of_module, name), (of_module, None)}.isdisjoint(
+                mutation.set_by_name(function, inference_of(function))
+            ):
                 yield function.node, function
 
     def _during(self, writes: Iterable[Write]) -> Iterator[Write]:
@@ -62,14 +67,14 @@ class Lifetime:
     @cached_property
     def _reached(self) -> frozenset[Scope]:
         """The functions that it calls, and those that it names, since a library may call them."""
-        project, found = self.scope.project, set[Scope]()
+        found = set[Scope]()
         pending: list[tuple[ast.AST | list[ast.stmt], Scope]] = [(self.statement, self.scope)]
         for code, scope in pending:
             for node in (node for node in walk(code) if isinstance(node, ast.Name | ast.Attribute)):
-                origins = project.origins.of(node, scope)
-                functions = [*filter(None, map(project.origins.function_in, origins))]
+                origins = origins_of(node, scope)
+                functions = [*filter(None, map(function_in, origins))]
                 if isinstance(node, ast.Attribute):
-                    functions += project.origins.members(node.value, node.attr, scope)
+                    functions += members_of(node.value, node.attr, scope)
                 for function in (one for one in functions if one not in found):
                     inner = (function.nested(part) for part in function.own_nodes if isinstance(part, ast.FunctionDef))
                     for one in (function, *inner):

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import ast
-from typing import TYPE_CHECKING
 
-from jaxrewrite.analysis.library import UNLISTED, Dtype, LibraryCall, dtype_named
+from jaxrewrite.analysis.inference.callees import callee_of, result_for, result_of_call
+from jaxrewrite.analysis.inference.facts import Facts
 from jaxrewrite.analysis.poly import SIZE, Poly
-from jaxrewrite.analysis.syntax import Update, integer, is_constant, keyword, path_of, text
 from jaxrewrite.analysis.values import (
     ARRAY,
     ORDERED,
@@ -27,9 +26,8 @@ from jaxrewrite.analysis.values import (
     revised,
     sequence,
 )
-
-if TYPE_CHECKING:
-    from jaxrewrite.analysis.facts import Facts
+from jaxrewrite.language.library import UNLISTED, Dtype, LibraryCall, dtype_named
+from jaxrewrite.language.syntax import Update, integer, is_constant, keyword, path_of, text
 
 ARRAY_MODULES = ("jax.numpy.", "jax.nn.", "jax.lax.", "jax.random.", "jax.scipy.", "jax.ops.", "jax.image.")
 STRUCTURED = frozenset({"cond", "switch", "while_loop", "fori_loop", "vjp", "jvp", "optimization_barrier", "map"})
@@ -44,8 +42,8 @@ def result_of(node: ast.Call, facts: Facts) -> Value:
             array, stage=Stage.TRACED, kind="array", host=False, poly=None, items=None, weak=False, doubtful=False
         )
     arguments = [facts.value(arg) for arg in (*node.args, *(item.value for item in node.keywords))]
-    if callee := facts.scope.callee(node.func, facts):
-        return callee.result(node, facts)
+    if callee := callee_of(node.func, facts):
+        return result_of_call(callee, node, facts)
     if call := facts.call(node):
         return _builtin(call, facts) if call.library == "builtin" else _library(call, facts)
     function = facts.value(node.func)
@@ -110,8 +108,8 @@ def _carried(start: Value) -> Value:
 
 def _each_result(node: ast.Call, facts: Facts) -> Value:
     found = handed(node, facts)
-    callee = facts.scope.callee(found[0], facts) if found else None
-    return callee.result_for(found[1], facts) if found and callee else Value(Stage.TRACED, host=False)
+    callee = callee_of(found[0], facts) if found else None
+    return result_for(callee, found[1], facts) if found and callee else Value(Stage.TRACED, host=False)
 
 
 def _mapped(vmap: LibraryCall, node: ast.Call, facts: Facts) -> Value:
@@ -254,8 +252,8 @@ def _control_flow(call: LibraryCall, values: list[Value], facts: Facts) -> Value
             return carried(3)
         case "optimization_barrier":
             return carried(0)
-        case "cond" if len(call.args) > 2 and (callee := facts.scope.callee(call.args[1], facts)):
-            return _carried(callee.result_for([value.as_traced() for value in values[3:]], facts))
+        case "cond" if len(call.args) > 2 and (callee := callee_of(call.args[1], facts)):
+            return _carried(result_for(callee, [value.as_traced() for value in values[3:]], facts))
     return Value(Stage.TRACED, host=False)
 
 

@@ -1,6 +1,6 @@
 """The one table of what library functions are. The analysis, the rules and the checker all read it."""
 
-from jaxrewrite.analysis.library.control import (
+from jaxrewrite.language.library.control import (
     CONTROL_FLOW,
     DESCRIBED_LIBRARIES,
     DIFFERENTIATORS,
@@ -13,7 +13,7 @@ from jaxrewrite.analysis.library.control import (
     is_array_api,
     transform_named,
 )
-from jaxrewrite.analysis.library.functions import (
+from jaxrewrite.language.library.functions import (
     ARRAY_METHODS,
     COSTLY,
     JAX_NAMES,
@@ -26,7 +26,7 @@ from jaxrewrite.analysis.library.functions import (
     dtype_named,
     library_of,
 )
-from jaxrewrite.analysis.library.layers import (
+from jaxrewrite.language.library.layers import (
     LINEN,
     NNX,
     has_only_parameters,
@@ -34,7 +34,7 @@ from jaxrewrite.analysis.library.layers import (
     is_stateless_layer,
     keeps_state,
 )
-from jaxrewrite.analysis.library.purity import (
+from jaxrewrite.language.library.purity import (
     HOST_RANDOM,
     IN_PLACE_FUNCTIONS,
     IN_PLACE_METHODS,
@@ -46,7 +46,7 @@ from jaxrewrite.analysis.library.purity import (
     makes_an_iterator,
     writes_to_an_argument,
 )
-from jaxrewrite.analysis.library.twins import (
+from jaxrewrite.language.library.twins import (
     ALIKE_POSITIONS,
     FLOATS_FOR_INTEGERS,
     IGNORED_OPTIONS,

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import ast
-from typing import TYPE_CHECKING
 
-from jaxrewrite.analysis import call_results
-from jaxrewrite.analysis.library import Dtype
-from jaxrewrite.analysis.names import Function, children
+from jaxrewrite.analysis.inference import call_results
+from jaxrewrite.analysis.inference.callees import result_of_call
+from jaxrewrite.analysis.inference.facts import Facts, closure
+from jaxrewrite.analysis.inference.outer_names import imported_value, outer_value
 from jaxrewrite.analysis.poly import SIZE, Poly
 from jaxrewrite.analysis.ranges import quotient
-from jaxrewrite.analysis.syntax import index_parts, integer, is_constant, is_full_slice, path_of
 from jaxrewrite.analysis.values import (
     UNKNOWN,
     Kind,
@@ -29,10 +28,13 @@ from jaxrewrite.analysis.values import (
     revised,
     sequence,
 )
-
-if TYPE_CHECKING:
-    from jaxrewrite.analysis.facts import Facts
-    from jaxrewrite.analysis.scope import Scope
+from jaxrewrite.language.library import Dtype
+from jaxrewrite.language.names import children
+from jaxrewrite.language.syntax import index_parts, integer, is_constant, is_full_slice, path_of
+from jaxrewrite.project.classes import ancestry, members_named, method_of
+from jaxrewrite.project.graph import calls_at, origins_of
+from jaxrewrite.project.program import Scope
+from jaxrewrite.project.roots import is_traced
 
 NUMBER_NAMES = ("pi", "e", "inf", "nan", "tau", "euler_gamma")
 CONTAINERS = ("list", "tuple", "str", "dict")
@@ -45,7 +47,7 @@ def infer(node: ast.expr, facts: Facts) -> Value:
         case ast.Constant(constant):
             return _constant(constant)
         case ast.Name(name):
-            return facts.scope.outer_value(name)
+            return outer_value(facts.scope, name, facts.inference)
         case ast.Attribute():
             return _attribute(node, facts)
         case ast.Subscript():
@@ -90,7 +92,7 @@ def infer(node: ast.expr, facts: Facts) -> Value:
         case ast.JoinedStr():
             return Value(Stage.STATIC, "str")
         case ast.Lambda():
-            return closure(node, facts)
+            return closure(node, facts.scope)
     return derived(facts.value(child) for child in children(node) if isinstance(child, ast.expr))
 
 
@@ -118,10 +120,6 @@ def _in_its_whole(known: Value, node: ast.expr, facts: Facts) -> Value:
     return known
 
 
-def closure(node: Function, facts: Facts) -> Value:
-    return Value(Stage.STATIC, "callable", definition=facts.scope.nested(node))
-
-
 def _constant(constant: object) -> Value:
     if isinstance(constant, bool):
         return number("bool")
@@ -134,10 +132,10 @@ def _constant(constant: object) -> Value:
 
 def _attribute(node: ast.Attribute, facts: Facts) -> Value:
     if qualified := facts.qualified(node):
-        if (own := facts.scope.module.imported(qualified)) is not UNKNOWN:
+        if (own := imported_value(facts.scope.module, qualified, facts.inference)) is not UNKNOWN:
             return own
         holder = facts.value(node.value).definition
-        if method := facts.scope.module.method(holder, node.attr):
+        if method := method_of(facts.scope.module, holder, node.attr):
             return Value(Stage.STATIC, "callable", definition=method)
         if node.attr in NUMBER_NAMES:
             return number("float")
@@ -162,10 +160,10 @@ def _attribute(node: ast.Attribute, facts: Facts) -> Value:
                 return derived([base], kind=base.kind, dtype=base.dtype, shape=shape)
             case "real" | "imag" | "at":
                 return revised(base, poly=None)
-    if method := facts.scope.module.method(base.definition, node.attr):
+    if method := method_of(facts.scope.module, base.definition, node.attr):
         return Value(Stage.STATIC, "callable", definition=method)
     if getter := _getter(node, facts):
-        return getter.result(ast.Call(node, [], []), facts)
+        return result_of_call(getter, ast.Call(node, [], []), facts)
     part = _part(base, node.attr)
     # Other pytrees, and arrays themselves, have attributes that stay static.
     return revised(part, doubtful=True) if part.surely_traced and not _is_named_tuple(node.value, facts) else part
@@ -173,16 +171,16 @@ def _attribute(node: ast.Attribute, facts: Facts) -> Value:
 
 def _getter(node: ast.Attribute, facts: Facts) -> Scope | None:
     scope = facts.scope
-    if not any(member.is_property for member in scope.project.classes.members_named(scope.module, node.attr)):
+    if not any(member.is_property for member in members_named(scope.module, node.attr)):
         return None
-    calls = scope.project.graph.at(node, scope)
+    calls = calls_at(node, scope)
     return calls[0].callee if len(calls) == 1 else None
 
 
 def _is_named_tuple(node: ast.expr, facts: Facts) -> bool:
     scope = facts.scope
-    classes = [origin.what for origin in scope.project.origins.of(node, scope)] if scope.is_traced else []
-    return any(name.endswith("NamedTuple") for cls in classes for name in scope.module.ancestry(cls))
+    classes = [origin.what for origin in origins_of(node, scope)] if is_traced(scope) else []
+    return any(name.endswith("NamedTuple") for cls in classes for name in ancestry(scope.module, cls))
 
 
 def _part(base: Value, name: str) -> Value:

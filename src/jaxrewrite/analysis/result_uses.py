@@ -7,14 +7,20 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 
 from jaxrewrite.analysis.escapes import noticed
-from jaxrewrite.analysis.facts import Facts
-from jaxrewrite.analysis.limits import LARGE_FACTOR
-from jaxrewrite.analysis.names import Code
+from jaxrewrite.analysis.inference.callees import result_of_call
+from jaxrewrite.analysis.inference.facts import Facts
 from jaxrewrite.analysis.obstacles import Blocked, quoted
-from jaxrewrite.analysis.scope import Scope
-from jaxrewrite.analysis.syntax import Update, integer, line_of
+from jaxrewrite.analysis.summaries import facts_at
+from jaxrewrite.language.limits import LARGE_FACTOR
+from jaxrewrite.language.names import Code
+from jaxrewrite.language.syntax import Update, integer, line_of
+from jaxrewrite.project.calls import Call
 from jaxrewrite.project.destinations import Held, Position
-from jaxrewrite.project.graph import Call
+from jaxrewrite.project.graph import callers_of, uses_of
+from jaxrewrite.project.places import places_of
+from jaxrewrite.project.program import Scope
+from jaxrewrite.project.reads import reads_of_variable
+from jaxrewrite.project.roots import is_traced
 
 _TAKING_ARRAYS = frozenset(
     {"jax", "numpy", "scipy", "math", "cmath", "operator", "functools", "itertools"}
@@ -48,16 +54,16 @@ def returned_scalars(scope: Scope, lines: range | None = None) -> Iterator[Held]
             inner += [item.value for item in getattr(node, "keywords", ())]
             yield from (found for part in inner for found in parts(part, facts))
 
-    if not scope.summary.callers:
+    if not callers_of(scope):
         return
     for node in scope.own_nodes:
         if isinstance(node, ast.Return) and node.value and (lines is None or line_of(node) in lines):
-            yield from (Held(part, scope) for part in parts(node.value, scope.project.facts_at(node.value, scope)))
+            yield from (Held(part, scope) for part in parts(node.value, facts_at(node.value, scope)))
 
 
 def reads_of(scope: Scope, names: Iterable[str], line: int) -> Iterator[Held]:
     """Where the function reads these variables, from a line on."""
-    reads = (read for name in names for read in scope.project.destinations.reads_of_variable(scope, name))
+    reads = (read for name in names for read in reads_of_variable(scope, name))
     return (Held(node, user) for node, user in reads if line_of(node) >= line)
 
 
@@ -65,10 +71,10 @@ def consequences(
     scope: Scope, scalars: Iterable[Held], exempt: Collection[Scope] = ()
 ) -> Iterator[Blocked | Conversion]:
     """What it takes for these to become arrays. The `exempt` callers are being rewritten to take arrays."""
-    for held, user in scope.project.destinations.uses(scalars, _through_arithmetic):
+    for held, user in uses_of(scalars, _through_arithmetic, _decides_the_type):
         call, inside = held.through or (None, ())
         # A traced caller cannot have had a Python scalar that depends on its data.
-        if call and (call.caller.is_traced or call.gives_arrays or call.caller.top in exempt):
+        if call and (is_traced(call.caller) or call.gives_arrays or call.caller.top in exempt):
             continue
         if call is None and held.scope.top is scope.top and not held.inside:
             continue  # The function's own statements are followed in their order.
@@ -95,7 +101,12 @@ def result_uses(scope: Scope) -> Iterator[Blocked]:
 
 
 def _facts(held: Held) -> Facts:
-    return held.scope.project.facts_at(held.node, held.scope)
+    return facts_at(held.node, held.scope)
+
+
+def _decides_the_type(call: Call) -> bool:
+    """What is traced on one call may be plain on another, and only a plain caller can convert."""
+    return call.gives_arrays or not is_traced(call.caller)
 
 
 def _through_arithmetic(held: Held, user: ast.AST) -> Iterable[Held]:
@@ -103,7 +114,7 @@ def _through_arithmetic(held: Held, user: ast.AST) -> Iterable[Held]:
     if isinstance(user, ast.Call) and held.scope.dotted(user.func) in _KEEPING_THE_TYPE:
         return [Held(user, held.scope, through=held.through)]
     if isinstance(user, ast.Attribute) and user.attr in ("items", "values", "get", "copy") and held.inside:
-        call = held.scope.project.places(held.scope).parents[user]
+        call = places_of(held.scope).parents[user]
         inside = {"items": (None, 1), "get": ()}.get(user.attr, (None,)) + held.inside[1:]
         return [Held(call, held.scope, inside, held.through)] if isinstance(call, ast.Call) else ()
     is_operation = isinstance(user, ast.BinOp | ast.Compare | ast.UnaryOp | ast.AugAssign)
@@ -111,7 +122,7 @@ def _through_arithmetic(held: Held, user: ast.AST) -> Iterable[Held]:
         return ()
     if isinstance(user, ast.AugAssign):
         owner = held.scope.owner_of(getattr(user.target, "id", ""))
-        reads = owner.project.destinations.reads_of_variable(owner, getattr(user.target, "id", "")) if owner else ()
+        reads = reads_of_variable(owner, getattr(user.target, "id", "")) if owner else ()
         return [held.at(*read) for read in reads]
     assert isinstance(user, ast.expr)
     is_identity = isinstance(user, ast.Compare) and isinstance(user.ops[0], ast.Is | ast.IsNot | ast.In | ast.NotIn)
@@ -121,7 +132,7 @@ def _through_arithmetic(held: Held, user: ast.AST) -> Iterable[Held]:
 def _why_noticed(held: Held, user: ast.AST) -> tuple[str, bool]:
     """How a use tells an array from a scalar, and whether it is certain to. Empty if it does not."""
     facts = _facts(held)
-    user = held.scope.project.places(held.scope).parents[user] if isinstance(user, ast.keyword) else user
+    user = places_of(held.scope).parents[user] if isinstance(user, ast.keyword) else user
     for notice in noticed(user, facts):
         if notice.operand is held.node and not notice.only_if_traced:
             has_format = isinstance(user, ast.FormattedValue) and user.format_spec is not None
@@ -154,10 +165,10 @@ def _conversion(call: Call, inside: tuple[Position, ...]) -> Conversion | None:
     caller, project = call.caller, call.caller.project
     if not project.may_edit(caller.module) or len(inside) > 1 or caller.unit.original is not caller.unit:
         return None
-    result = call.callee.result(call.node, call.facts)
+    result = result_of_call(call.callee, call.node, facts_at(call.at, call.caller))
     position = next(iter(inside), None)
     if inside:
-        match project.places(caller).parents[call.at]:
+        match places_of(caller).parents[call.at]:
             case ast.Assign([ast.Tuple(targets)]) if isinstance(position, int) and len(targets) == len(
                 result.items or ()
             ):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from jaxrewrite.analysis.library.functions import LibraryCall
+from jaxrewrite.language.library.functions import LibraryCall
 
 
 def _words(text: str) -> frozenset[str]:

@@ -5,8 +5,11 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from jaxrewrite.analysis.library import makes_an_iterator
-from jaxrewrite.analysis.scope import Scope
+from jaxrewrite.language.library import makes_an_iterator
+from jaxrewrite.project.classes import members_named
+from jaxrewrite.project.graph import callers_of, calls_at, origins_of
+from jaxrewrite.project.places import places_of
+from jaxrewrite.project.program import Scope
 
 Made = tuple[ast.expr, Scope]
 _MOST_STEPS = 200
@@ -37,7 +40,7 @@ def _sources(node: ast.expr, scope: Scope) -> Iterator[Made]:
             yield from _of_variable(owner, name)
         case ast.Attribute(_, name):
             for module in project.reading(scope.module, name):
-                for places in map(project.places, module.users_of(name)):
+                for places in map(places_of, module.users_of(name)):
                     values = (_assigned(target, places.parents) for target in places.attributes.get(name, ()))
                     yield from ((value, places.scope_of(value)) for value in values if value)
         case ast.IfExp(_, yes, no):
@@ -45,17 +48,17 @@ def _sources(node: ast.expr, scope: Scope) -> Iterator[Made]:
         case ast.BoolOp(_, parts):
             yield from ((part, scope) for part in parts)
         case ast.Call():
-            for callee in (call.callee for call in project.graph.at(node, scope) if not call.wrappers):
+            for callee in (call.callee for call in calls_at(node, scope) if not call.wrappers):
                 returns = (part for part in callee.own_nodes if isinstance(part, ast.Return))
                 yield from ((part.value, callee) for part in returns if part.value and not _yields(callee))
 
 
 def _of_variable(owner: Scope, name: str) -> Iterator[Made]:
     owner = owner.original
-    places = owner.project.places(owner)
+    places = places_of(owner)
     if name in owner.parameters:
         yield from [(owner.defaults[name], owner.parent or owner)] if name in owner.defaults else ()
-        yield from (call.arguments[name] for call in owner.summary.callers if name in call.arguments)
+        yield from (call.arguments[name] for call in callers_of(owner) if name in call.arguments)
     for target in places.names.get(name, ()):
         if (value := _assigned(target, places.parents)) and (scope := places.scope_of(target)).owner_of(name) is owner:
             yield value, scope
@@ -84,20 +87,10 @@ def may_be_iterator(node: ast.expr, scope: Scope) -> bool:
     def is_one(maker: ast.expr, where: Scope) -> bool:
         if not isinstance(maker, ast.Call):
             return isinstance(maker, ast.GeneratorExp)
-        callees = (call.callee for call in where.project.graph.at(maker, where))
-        owners = (callee.owner for callee in where.project.classes.members_named(where.module, "__next__"))
-        classes = {origin.what for origin in where.project.origins.of(maker, where) if origin.is_instance}
+        callees = (call.callee for call in calls_at(maker, where))
+        owners = (callee.owner for callee in members_named(where.module, "__next__"))
+        classes = {origin.what for origin in origins_of(maker, where) if origin.is_instance}
         is_own = any(map(_yields, callees)) or not classes.isdisjoint(owners)
         return is_own or makes_an_iterator(where.dotted(maker.func) or "")
 
     return any(is_one(*made) for made in makers(node, scope))
-
-
-def is_given_integers(node: ast.expr, scope: Scope) -> bool:
-    """Whether the project or a recording shows it to be an integer, and not always one that is written out."""
-    project, made = scope.project, makers(node, scope.original)
-    written = [one for one in made if hasattr(one[0], "lineno")]
-    if written and all(isinstance(maker, ast.Constant) for maker, _ in written):
-        return False
-    dtypes = (project.facts_at(maker, where).value(maker).dtype for maker, where in written)
-    return bool(project.origins.integers(node, scope.original)) or "int" in dtypes

@@ -6,7 +6,7 @@ import ast
 import re
 from collections.abc import Iterator, Sequence
 
-from jaxrewrite.analysis.syntax import blocks_of
+from jaxrewrite.language.syntax import blocks_of
 
 _JAX_PACKAGES = ("jax", "flax", "equinox", "chex", "numpyro")
 _JAX_WORDS = ("jnp.", ".at[", *_JAX_PACKAGES)

@@ -1,0 +1,1 @@
+"""Python's syntax and the libraries that we know. Nothing here knows of a project."""
