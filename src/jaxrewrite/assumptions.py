@@ -118,8 +118,6 @@ class Predicate(Enum):
     EQUAL_COUNTS = "other", "the masks that meet in {0} select equally many entries", _DIFFERS
     EQUAL_TAILS = "other", "the arrays that {0} slices from one start have one length", _RAISES
     WITHIN_ITS_ARRAY = "other", "{0} is no more than the length of what it slices", _DIFFERS
-    ENOUGH_ROWS = "other", "{0} starts with no fewer rows than the {n} that a step reads", _RAISES
-    ENOUGH_STEPS = "other", "the loop runs long enough to add an item to {0}", _RAISES
     NOT_DIFFERENTIATED = "other", "no gradient is taken where {0} has none at a value that is not used", _OUTSIDE
     FINITE_GRADIENT = "other", "{0} has a finite gradient at the values that are not used, too", _DIFFERS
     NO_TIE = "other", "the two sides of {0} never meet to within rounding", _ROUNDS

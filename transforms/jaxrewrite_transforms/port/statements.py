@@ -9,8 +9,8 @@ from typing import Any
 
 from jaxrewrite.api import Block, Blocked, Facts, Site, Update, assign, call, names, pack, quoted, syntax
 from jaxrewrite_transforms.port.code import array_of, each_statement, in_place_of, loaded, stored, values_read, whole
+from jaxrewrite_transforms.port.named_slices import without_named_slices
 from jaxrewrite_transforms.port.results import Interface
-from jaxrewrite_transforms.shared.iteration.named_slices import without_named_slices
 
 SCATTERS = {"add": "add", "subtract": "subtract", "multiply": "multiply", "maximum": "max", "minimum": "min"}
 UNARY = "sqrt exp log abs absolute negative sin cos tanh square reciprocal floor ceil sign"

@@ -65,29 +65,3 @@ def _is_only_an_operand(site: Site, name: str, nodes: list[ast.AST]) -> bool:
     calls = (found for node in nodes if (found := site.facts.call(node)) and found.library == "jax")
     operands += [arg for found in calls if found.op.role in ("elementwise", "reduction") for arg in found.args]
     return all(node in operands for node in nodes if isinstance(node, ast.Name) and node.id == name)
-
-
-def fused_with_its_reader(site: Site, loop: ast.For) -> Normalised | None:
-    """A list of selections, which differ in size, is not needed if the one loop that walks it makes each in turn."""
-    added = syntax.appended(loop.body[-1])
-    made = site.definition(added[0]) if added and added[1] == "append" else None
-    if not added or not made or syntax.text(made[1]) != "[]" or added[0] in site.place.live:
-        return None
-    name, item = added[0], added[2]
-    readers = [statement for statement in site.following if name in names.mentions(statement)]
-    reader = readers[0] if len(readers) == 1 else None
-    if not isinstance(reader, ast.For) or syntax.path_of(reader.iter) != name or name in names.mentions(reader.body):
-        return None
-    between = site.following[: site.following.index(reader)]
-    if not site.facts.in_step(loop).after(loop.body[:-1]).value(item).ragged or name in names.mentions(loop.body[:-1]):
-        return None
-    is_setup = all((pair := syntax.assigned(one)) and not names.reads(pair[1]) - {"jnp"} for one in between)
-    own, theirs = set(names.binds(loop)), names.changes([*between, reader])
-    if not is_setup or own & names.mentions([*between, reader]) or theirs & names.mentions(loop):
-        return None
-    if reader.orelse or syntax.loop_exits(reader.body) or syntax.loop_exits(loop.body):
-        return None
-    site.require_pure([*loop.body[:-1], ast.Return(item)], site.facts.in_step(loop))
-    new = syntax.changed(loop, body=[*loop.body[:-1], assign(reader.target, item), *reader.body])
-    before = [statement for statement in site.before if statement is not made[0]]
-    return [*before, *between, new, *site.following[len(between) + 1 :]], new

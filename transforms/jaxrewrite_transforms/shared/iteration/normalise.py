@@ -9,7 +9,6 @@ from functools import reduce
 from jaxrewrite.api import Block, Poly, Predicate, Site, Update, assign, call, names, syntax
 from jaxrewrite_transforms.shared.iteration import (
     bindings,
-    chunks,
     collections,
     dicts,
     filter_loops,
@@ -24,10 +23,8 @@ from jaxrewrite_transforms.shared.iteration import (
     segments,
     skipped_reads,
 )
-from jaxrewrite_transforms.shared.iteration.named_slices import without_named_slices
 from jaxrewrite_transforms.shared.iteration.steps import iteration_of
 from jaxrewrite_transforms.shared.predication.exits import folded
-from jaxrewrite_transforms.shared.predication.plain_tests import with_plain_ifs
 from jaxrewrite_transforms.shared.predication.state import promote
 
 MAX_ROUNDS = 8
@@ -43,11 +40,6 @@ def _without_continue(site: Site, loop: ast.For) -> Normalised | None:
     if not syntax.loop_exits(loop.body):
         return _with(site, syntax.changed(loop, orelse=[]), after=loop.orelse) if loop.orelse else None
     return _with(site, syntax.changed(loop, body=folded(loop.body, lambda _: [])))
-
-
-def _ifs_written_plainly(site: Site, loop: ast.For) -> Normalised | None:
-    new = syntax.changed(loop, body=with_plain_ifs(loop.body))
-    return None if new is loop else _with(site, new)
 
 
 def _product_as_nest(site: Site, loop: ast.For) -> Normalised | None:
@@ -92,35 +84,6 @@ def _targets_left_alone(site: Site, loop: ast.For) -> Normalised | None:
     copies = [assign(name, new) for name, new in renames.items()]
     target = syntax.substitute(loop.target, renames)
     return _with(site, syntax.changed(loop, target=target, body=[*copies, *loop.body])) if renames else None
-
-
-def _tuple_unpacked(site: Site, loop: ast.For) -> Normalised | None:
-    """`for pair in zip(a, b)` gets a variable for each array."""
-    found = site.facts.call(loop.iter)
-    if not found or found.qualified != "zip" or not isinstance(loop.target, ast.Name) or len(found.args) < 2:
-        return None
-    name = loop.target.id
-    if any(isinstance(arg, ast.Starred) for arg in found.args) or name in site.live or name in names.binds(loop.body):
-        return None
-    parts: list[ast.expr] = [syntax.load(site.fresh(f"{name}_{k}")) for k in range(len(found.args))]
-
-    def choose(node: ast.AST) -> ast.AST | list[ast.expr] | None:
-        match node:
-            case ast.Starred(ast.Name(read)) if read == name:
-                return parts
-            case ast.Subscript(ast.Name(read), ast.Constant(int(k))) if read == name and k < len(parts):
-                return parts[k]
-        return node if isinstance(node, names.Function | names.Comprehension) else None
-
-    body = syntax.replace(loop.body, choose)
-    packed = [assign(name, ast.Tuple(parts, ast.Load()))] if name in names.reads(body) else []
-    target = ast.Tuple([ast.Name(syntax.text(part), ast.Store()) for part in parts], ast.Store())
-    return _with(site, syntax.changed(loop, target=target, body=[*packed, *body]))
-
-
-def _slices_written_out(site: Site, loop: ast.For) -> Normalised | None:
-    new = syntax.changed(loop, body=without_named_slices(loop.body, site.facts))
-    return None if new is loop else _with(site, new)
 
 
 def _one_row_left_out(site: Site, loop: ast.For) -> Normalised | None:
@@ -293,25 +256,18 @@ STEPS: tuple[Callable[[Site, ast.For], Normalised | None], ...] = (
     _one_row_left_out,
     bindings.plainly_bound,
     padding.padded_to_its_last_length,
-    collections.fused_with_its_reader,
     collections.starred_rows_as_array,
     collections.numbered_dict_as_arrays,
-    chunks.clamped_tail_apart,
     segments.from_segment_sums,
-    _ifs_written_plainly,
     _without_continue,
     _product_as_nest,
-    _tuple_unpacked,
     _targets_left_alone,
-    _slices_written_out,
     respelling.with_joined_indices,
     respelling.in_order_of_the_axes,
     dicts.rebuilt_at_each_store,
     dicts.kept_in_order,
     positions.with_scalar_positions,
     list_shapes.plain_appends,
-    list_shapes.appends_for_inserts,
-    list_shapes.lists_out_of_dict,
     list_shapes.lists_for_tuples,
     list_shapes.lists_for_fields,
     list_tables.as_arrays,
@@ -322,8 +278,6 @@ STEPS: tuple[Callable[[Site, ast.For], Normalised | None], ...] = (
     _ragged_tail_apart,
     _counter_in_closed_form,
     histories.recent_items_in_variables,
-    histories.recent_rows_in_a_window,
-    histories.kept_at_every_step,
     filter_loops.with_full_starts,
     skipped_reads.from_padded_arrays,
 )
