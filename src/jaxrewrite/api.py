@@ -1,13 +1,14 @@
 """All that a rule may import. docs/architecture.md shows how to write one."""
 
 from jaxrewrite.analysis import precision, values
-from jaxrewrite.analysis.demands.reader import demanded_ranks
 from jaxrewrite.analysis.effects import effects
 from jaxrewrite.analysis.inference.callees import callee_of, values_given
 from jaxrewrite.analysis.inference.facts import Facts
 from jaxrewrite.analysis.inference.mutation import attribute_is_stored
 from jaxrewrite.analysis.inference.passing import given_by
-from jaxrewrite.analysis.inference.usage import ARRAY_ATTRIBUTES, elementwise_operands, value_paths
+from jaxrewrite.analysis.inference.steering import Steers, flags_in, steering, value_paths
+from jaxrewrite.analysis.inference.usage import ARRAY_ATTRIBUTES, elementwise_operands, rows_taken
+from jaxrewrite.analysis.least_ranks import least_ranks
 from jaxrewrite.analysis.lifetime import Lifetime
 from jaxrewrite.analysis.needs import is_a, is_immutable_store, is_mask, table_kind, unmet_needs
 from jaxrewrite.analysis.obstacles import (
@@ -69,6 +70,7 @@ from jaxrewrite.project.graph import (
 from jaxrewrite.project.hot_spots import compiled_by, heat_of
 from jaxrewrite.project.jax_settings import has_64_bits, has_other_keys
 from jaxrewrite.project.makers import makers
+from jaxrewrite.project.mentions import modules_naming
 from jaxrewrite.project.origins import function_in
 from jaxrewrite.project.places import places_of
 from jaxrewrite.project.program import Module, Scope
@@ -125,6 +127,7 @@ __all__ = [
     "Seen",
     "Site",
     "Stage",
+    "Steers",
     "Storing",
     "Update",
     "Value",
@@ -143,10 +146,10 @@ __all__ = [
     "compiled_by",
     "concrete_paths",
     "define",
-    "demanded_ranks",
     "effects",
     "elementwise_operands",
     "facts_at",
+    "flags_in",
     "fresh_containers",
     "function_in",
     "given_by",
@@ -166,6 +169,7 @@ __all__ = [
     "is_under_jit",
     "is_written_in_place",
     "knows_all_calls",
+    "least_ranks",
     "library",
     "limits",
     "made_static",
@@ -173,6 +177,7 @@ __all__ = [
     "members_named",
     "members_of",
     "module_tree",
+    "modules_naming",
     "names",
     "needs_of",
     "obstacles",
@@ -193,10 +198,12 @@ __all__ = [
     "result_uses",
     "roots_above",
     "roots_of",
+    "rows_taken",
     "run",
     "signature",
     "singular",
     "static_parameters_of",
+    "steering",
     "syntax",
     "table_kind",
     "tests_arrays",

@@ -78,7 +78,7 @@ def test_a_written_program_is_left_alone_for_its_reason(source, name, reasons):
     "body",
     [
         "t = jnp.array([i * 0.1 <= 0.3 for i in range(len(x))])\n    return jnp.where(t, x, 0)",
-        "t = 0.0\n    while t < 0.3:\n        t += 0.1\n        x = x + 1\n    return x",
+        "h = 1\n    for i in range(len(x)):\n        h = h * 31 + i\n        x = x + h % 7\n    return x",
         "while jnp.abs(x).max() > 0.5:\n        x = x / 2\n    return x",
     ],
 )

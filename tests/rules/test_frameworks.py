@@ -11,17 +11,17 @@ from running import assert_same, load, rewritten
 from jaxrewrite import rewriting
 from jaxrewrite.model import Options
 
-nnx = pytest.importorskip("flax.nnx", reason="no Flax yet imports it under jax 0.12.2", exc_type=ImportError)
 pytestmark = pytest.mark.usefixtures("strict_engine")
 SOURCE = (Path(__file__).parent / "fixtures" / "flax_modules.py").read_text()
+NNX_SOURCE = (Path(__file__).parent / "fixtures" / "nnx_modules.py").read_text()
 KEY = jax.random.key(0)
 BEATS = jax.random.normal(jax.random.key(1), (4, 3))
 
 
-def versions(name, form):
-    text = rewritten(SOURCE, functions=(f"{name}.__call__",))
+def versions(name, form, source=SOURCE):
+    text = rewritten(source, functions=(f"{name}.__call__",))
     assert form in text
-    return (getattr(load(one, module), name) for one, module in ((SOURCE, "before"), (text, "after")))
+    return (getattr(load(one, module), name) for one, module in ((source, "before"), (text, "after")))
 
 
 @pytest.mark.parametrize(
@@ -63,15 +63,17 @@ def test_what_cannot_be_kept_gets_advice_and_no_edit(name, words):
     ("name", "form"), [("Stateless", "lax.scan"), ("Stateful", "nnx.scan"), ("DropsEachRow", "nnx.scan")]
 )
 def test_an_nnx_module_keeps_its_draws_and_statistics(name, form):
+    nnx = pytest.importorskip("flax.nnx", reason="no Flax yet imports it under jax 0.12", exc_type=ImportError)
+
     def run(module):
         model, call = module(nnx.Rngs(0)), nnx.jit(lambda model: model(BEATS))
         return call(model), call(model), jax.tree.leaves(nnx.state(model))
 
-    assert_same(*map(run, versions(name, form)), 2e-3)
+    assert_same(*map(run, versions(name, form, NNX_SOURCE)), 2e-3)
 
 
 def test_nnx_state_is_not_written_back_under_a_plain_jit():
-    source = SOURCE + "\n\nMODEL = Stateful(nnx.Rngs(0))\nMODEL.eval()\npredict = jax.jit(lambda x: MODEL(x))\n"
+    source = NNX_SOURCE + "\n\nMODEL = Stateful(nnx.Rngs(0))\nMODEL.eval()\npredict = jax.jit(lambda x: MODEL(x))\n"
     assert not rewriting.propose(source, Options(functions=("Stateful.__call__",))).changes
 
 

@@ -5,9 +5,9 @@ import textwrap
 
 import pytest
 
-from jaxrewrite.analysis.demands.reader import read_usage
 from jaxrewrite.verify.changes import Changes
 from jaxrewrite.verify.inputs.guessing import Guesser
+from jaxrewrite.verify.inputs.usage.reader import read_usage
 from jaxrewrite.verify.reproduction import summary
 
 

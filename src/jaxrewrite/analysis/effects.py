@@ -19,6 +19,7 @@ from jaxrewrite.language.library import (
     HOST_RANDOM,
     LAYER_LIBRARIES,
     LINEN,
+    MORE_METHODS,
     MUTATORS,
     OPS,
     LibraryCall,
@@ -30,7 +31,6 @@ from jaxrewrite.language.library import (
     transform_named,
     writes_to_an_argument,
 )
-from jaxrewrite.language.library.arguments import MORE_METHODS
 from jaxrewrite.language.names import Function, binds, children, reads, walk
 from jaxrewrite.language.naming import Named, last_word
 from jaxrewrite.language.parsing import NEWER

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from jaxrewrite.analysis.inference.facts import Facts
-from jaxrewrite.analysis.inference.usage import value_paths
+from jaxrewrite.analysis.inference.steering import value_paths
 from jaxrewrite.analysis.obstacles import Blocked, quoted
 from jaxrewrite.language.limits import LARGE_FACTOR
 from jaxrewrite.language.names import binds, walk

@@ -14,7 +14,7 @@ from jaxrewrite.analysis.values import Kind
 from jaxrewrite.language.library import LibraryCall
 from jaxrewrite.language.names import binds, walk, walk_scope
 from jaxrewrite.language.naming import Named
-from jaxrewrite.language.syntax import index_parts, keyword, line_of, path_of, root_of, text
+from jaxrewrite.language.syntax import index_parts, is_at, keyword, line_of, path_of, root_of, text
 from jaxrewrite.model import Seen
 from jaxrewrite.project.graph import origins_of
 from jaxrewrite.project.roots import roots_of
@@ -187,7 +187,7 @@ def _of_subscript(node: ast.Subscript, facts: Facts) -> Iterator[Obstacle]:
             reason = f"the shape of {quoted(node)} depends on the mask's values"
             found = _obstacle(node, "mask", part, facts, reason, "use jnp.where")
             # JAX itself turns `.at[mask].set(scalar)` into a `where`.
-            found.is_sure &= getattr(node.value, "attr", "") != "at" or isinstance(node.slice, ast.Tuple)
+            found.is_sure &= not is_at(node) or isinstance(node.slice, ast.Tuple)
             yield found
     if facts.traced(node.slice) and (kind := table_kind(node.value, facts)):
         what = {"numpy": "NumPy array", "str": "string", "object": "Python container"}.get(kind, kind)

@@ -9,6 +9,7 @@ from jaxrewrite.analysis.values import Value
 from jaxrewrite.language.imports import imported_names
 from jaxrewrite.language.library import is_array_api
 from jaxrewrite.language.names import parameters, walk
+from jaxrewrite.language.syntax import is_at
 from jaxrewrite.project.classes import is_layer, method_of
 from jaxrewrite.project.graph import callers_of
 from jaxrewrite.project.hot_spots import heat_of
@@ -85,9 +86,7 @@ def _is_array_type(dotted: str) -> bool:
 
 def updates_with_at(scope: Scope) -> bool:
     """Whether it has `x.at[...]`, as opposed to NumPy's `np.add.at(...)`."""
-    return "at" in scope.words and any(
-        isinstance(node, ast.Subscript) and getattr(node.value, "attr", "") == "at" for node in scope.nodes
-    )
+    return "at" in scope.words and any(map(is_at, scope.nodes))
 
 
 def uses_torch(scope: Scope) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Mapping
 
-from jaxrewrite.analysis.inference import mutation, outer_names, passing, points, statics, usage
+from jaxrewrite.analysis.inference import mutation, outer_names, passing, points, statics, steering
 from jaxrewrite.analysis.inference.declarations import declared_or_used
 from jaxrewrite.analysis.inference.entries import Entries
 from jaxrewrite.analysis.inference.facts import Facts, Inference
@@ -54,7 +54,7 @@ def needs_of(scope: Scope) -> tuple[statics.Need, ...]:
 
 
 def concrete_paths(scope: Scope) -> set[str]:
-    return usage.concrete_paths(scope, inference_of(scope))
+    return steering.concrete_paths(scope, inference_of(scope))
 
 
 def made_static(root: Root) -> tuple[str, ...]:

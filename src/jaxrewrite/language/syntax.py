@@ -129,6 +129,16 @@ def appended(statement: ast.AST) -> tuple[str, str, ast.expr] | None:
     return None
 
 
+def is_at(node: ast.AST) -> bool:
+    """Whether it is `x.at[...]`."""
+    return isinstance(node, ast.Subscript) and getattr(node.value, "attr", "") == "at"
+
+
+def indexed(node: ast.Subscript) -> ast.expr:
+    """The `x` of `x[...]` or `x.at[...]`."""
+    return node.value.value if isinstance(node.value, ast.Attribute) and is_at(node) else node.value
+
+
 @dataclass(frozen=True)
 class Update:
     """`array.at[index].method(value)`."""

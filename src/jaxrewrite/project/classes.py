@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from jaxrewrite.language.library import LAYER_LIBRARIES, PYTREE_BASES
 from jaxrewrite.language.syntax import text
+from jaxrewrite.project.mentions import modules_defining, modules_naming
 from jaxrewrite.project.program import Module, Project, Scope
 
 
@@ -39,7 +40,7 @@ class Classes:
     def subclasses(self, cls: ast.ClassDef) -> list[ast.ClassDef]:
         if cls not in self._subclasses:
             self._subclasses[cls] = []
-            modules = self._project.mentioning(self.homes[cls], cls.name)
+            modules = modules_naming(self.homes[cls], cls.name)
             direct = [one for module in modules for one in module.classes.values() if cls in self.bases(one)]
             self._subclasses[cls] = list(dict.fromkeys(c for one in direct for c in (one, *self.subclasses(one))))
         return self._subclasses[cls]
@@ -56,7 +57,7 @@ class Classes:
 
     def named(self, module: Module, name: str) -> list[Scope]:
         if (module, name) not in self._named:
-            modules = self._project.defining(module, name)
+            modules = modules_defining(module, name)
             self._named[module, name] = [f for other in modules for f in other.methods.get(name, ())]
         return self._named[module, name]
 

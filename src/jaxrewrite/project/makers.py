@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from jaxrewrite.language.library import makes_an_iterator
 from jaxrewrite.project.classes import members_named
 from jaxrewrite.project.graph import callers_of, calls_at, origins_of
+from jaxrewrite.project.mentions import modules_reading
 from jaxrewrite.project.places import places_of
 from jaxrewrite.project.program import Scope
 
@@ -39,7 +40,7 @@ def _sources(node: ast.expr, scope: Scope) -> Iterator[Made]:
         case ast.Name(name) if owner := scope.owner_of(name):
             yield from _of_variable(owner, name)
         case ast.Attribute(_, name):
-            for module in project.reading(scope.module, name):
+            for module in modules_reading(scope.module, name):
                 for places in map(places_of, module.users_of(name)):
                     values = (_assigned(target, places.parents) for target in places.attributes.get(name, ()))
                     yield from ((value, places.scope_of(value)) for value in values if value)

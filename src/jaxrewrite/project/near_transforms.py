@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 from jaxrewrite.language.library import TRANSFORMS, transform_named
 from jaxrewrite.language.syntax import load, root_of, text
+from jaxrewrite.project.mentions import modules_naming, modules_reading
 from jaxrewrite.project.program import Project, Scope, kept
 from jaxrewrite.project.wrappers import wrapper_of
 
@@ -80,8 +81,8 @@ class _Nearness:
     def _users(self, scope: Scope) -> Iterator[Scope]:
         if scope.parent is None:
             return
-        project, home = self._project, scope.module
+        home = scope.module
         word = scope.owner.name if scope.owner and scope.word.startswith("__") else scope.word
-        modules = project.reading(home, word) if word == scope.word and scope.owner else project.mentioning(home, word)
+        modules = modules_reading(home, word) if word == scope.word and scope.owner else modules_naming(home, word)
         for module in modules:
             yield from (user for user in module.users_of(word) if word in module.identifiers(user))

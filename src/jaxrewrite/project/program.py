@@ -6,7 +6,7 @@ import ast
 import builtins
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import cached_property, wraps
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, cast
@@ -17,13 +17,11 @@ from jaxrewrite.language.names import Definition, Function, binds, defaults, par
 from jaxrewrite.language.parsing import split_lines
 from jaxrewrite.language.syntax import blocks_of, definitions_in, is_generated, replace, text
 from jaxrewrite.model import Observations, Observed, SourceError
-from jaxrewrite.project.files import Files, files_around, real, tree_of, words_in
+from jaxrewrite.project.files import Files, files_around, real, tree_of
 from jaxrewrite.project.memo import Answer, Memo
 from jaxrewrite.project.run import Run
 
 CUSTOMARY = {"jax": "jax", "jnp": "jax.numpy", "lax": "jax.lax", "np": "numpy"}
-MAX_FILES_FOR_A_NAME = 60
-"""The nearest files that mention a name are read, and no more than these."""
 _MAX_HOPS = 8
 _Rest = ParamSpec("_Rest")
 
@@ -42,7 +40,7 @@ class Project:
         exclude: Sequence[str] = (),
     ) -> None:
         self.files, self.observations, self.entries = files, observations, entries
-        self._finds_callers = finds_callers
+        self.finds_callers = finds_callers
         self._exclude = tuple(exclude)
         self.spreads = spreads
         """Whether a change may edit files that were not asked for."""
@@ -123,27 +121,6 @@ class Project:
         found = self._follow(module, dotted, hops + 1) if dotted.strip(".") else None
         spelt = found[0].scope.imports.get(found[1]) if found else None
         return self._named(found[0], spelt, hops + 1) if found and spelt and hops < _MAX_HOPS else None
-
-    def mentioning(self, module: Module, word: str) -> list[Module]:
-        """The module, and those that could import this name of it and do spell it."""
-        return self._with(module, self.files.dependents(module.file) if self._finds_callers else (), word)
-
-    def reading(self, module: Module, attribute: str) -> list[Module]:
-        """The module, and those in one program with it that spell this attribute."""
-        return self._with(module, self.files.neighbours(module.file) if self._finds_callers else (), f".{attribute}")
-
-    def defining(self, module: Module, word: str) -> list[Module]:
-        """The module, and those in one program with it that have a function of this name."""
-        others = self.files.neighbours(module.file)
-        having = self.files.defining(word) if others else ()
-        return self._with(module, [path for path in others if path in having] if having else (), word)
-
-    def _with(self, module: Module, paths: Iterable[Path], word: str) -> list[Module]:
-        found = [path for path in paths if word in self._words_of(path)]
-        return [module, *filter(None, map(self.module, found[:MAX_FILES_FOR_A_NAME]))]
-
-    def _words_of(self, path: Path) -> frozenset[str]:
-        return self.files.words(path) if path not in self.texts else words_in(self.text(path))
 
     def text(self, path: Path) -> str:
         return self.texts[path][1] if path in self.texts else self.files.text(path)

@@ -5,19 +5,20 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
+from jaxrewrite.project.mentions import modules_naming, modules_reading
 from jaxrewrite.project.places import places_of
 from jaxrewrite.project.program import Module, Scope
 
 
 def reads_of_variable(owner: Scope, name: str) -> Iterator[tuple[ast.expr, Scope]]:
-    project, module = owner.project, owner.module
+    module = owner.module
     units = [owner] if owner.parent else module.users_of(name)
     for places in map(places_of, units):
         for node in places.names.get(name, ()):
             is_read = isinstance(node.ctx, ast.Load) or isinstance(places.parents[node], ast.AugAssign)
             if is_read and (scope := places.scope_of(node)).owner_of(name) is owner:
                 yield node, scope
-    for other in () if owner.parent else project.mentioning(module, name)[1:]:
+    for other in () if owner.parent else modules_naming(module, name)[1:]:
         yield from _imports_of(other, module, name)
 
 
@@ -38,7 +39,7 @@ def reads_of_attribute(module: Module, name: str) -> Iterator[tuple[ast.expr, Sc
     if name not in known:
         known[name] = [
             (node, places.scope_of(node))
-            for other in module.project.reading(module, name)
+            for other in modules_reading(module, name)
             for places in map(places_of, other.users_of(name))
             for node in places.attributes.get(name, ())
             if isinstance(node.ctx, ast.Load)

@@ -94,7 +94,7 @@ def _to_the_function(site: Site, rewrite: Rewrite) -> Rewrite:
     replaced, rest = old[site.index :], site.block[len(old) :]
     if not site.required and not is_traced(site.scope):
         new = _converted_back(site, old, _with_wide_sums(site, replaced, new))
-    for consequence in _in_32_bits(site, old, new, rest) if not site.options.port else ():
+    for consequence in _in_32_bits(site, old, new, rest) if not site.marked("ported") else ():
         if isinstance(consequence, Blocked):
             raise consequence
         site.session.ledger.append(consequence)

@@ -9,11 +9,11 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from jaxrewrite.analysis.demands.unknowns import Demands, Hole, View
 from jaxrewrite.assumptions import Assumption, AssumptionKind, Excluded, Predicate
 from jaxrewrite.runner.messages import Items, Overrun, Site, Table
 from jaxrewrite.verify.inputs.drafts import Draft
 from jaxrewrite.verify.inputs.slots import Slot
+from jaxrewrite.verify.inputs.usage.unknowns import Demands, Hole, View
 
 _ON_VALUES: tuple[Excluded, ...] = ("negative", "zero", "non-finite", "empty", "unsorted")
 _ON_ARMS = (Predicate.ARMS_ALIKE, Predicate.RESULTS_ALIKE, Predicate.ARMS_BROADCAST)

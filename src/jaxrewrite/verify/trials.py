@@ -7,8 +7,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from jaxrewrite.analysis.demands.reader import read_usage
-from jaxrewrite.analysis.demands.unknowns import Demands
 from jaxrewrite.assumptions import Assumption
 from jaxrewrite.model import Parameter
 from jaxrewrite.runner.messages import Failure, Library, Load, Loaded, Outcome, Peek, Snapshot, Stage, Text, Trial
@@ -18,6 +16,8 @@ from jaxrewrite.verify.assumptions import Limits
 from jaxrewrite.verify.changes import Changes, Subject
 from jaxrewrite.verify.inputs.drafts import Draft, fingerprint
 from jaxrewrite.verify.inputs.guessing import Guesser
+from jaxrewrite.verify.inputs.usage.reader import read_usage
+from jaxrewrite.verify.inputs.usage.unknowns import Demands
 from jaxrewrite.verify.recording_reader import RecordedCall
 from jaxrewrite.verify.region_inputs import LeadUp
 from jaxrewrite.verify.workers import Worker, WorkerLost

@@ -10,12 +10,12 @@ from typing import Literal
 
 import numpy as np
 
-from jaxrewrite.analysis.demands.unknowns import Demands
 from jaxrewrite.runner.messages import Outcome, Stage
 from jaxrewrite.verify.assumptions import Limits
 from jaxrewrite.verify.inputs import moves
 from jaxrewrite.verify.inputs.drafts import Draft
 from jaxrewrite.verify.inputs.slots import Slot
+from jaxrewrite.verify.inputs.usage.unknowns import Demands
 
 EAGER: tuple[Stage, ...] = ("eager",)
 JIT: tuple[Stage, ...] = ("eager", "jit")

@@ -15,6 +15,7 @@ from jaxrewrite.api import (
     is_differentiated,
     is_traced,
     knows_all_calls,
+    modules_naming,
     names,
     places_of,
     reads_of_variable,
@@ -48,7 +49,7 @@ def _is_owned(name: str, scope: Scope, depth: int) -> bool:
     """Whether the variable is always the only way to its array."""
     if scope.home_of(name).original is not scope:
         return False
-    if scope.parent is None and len(list(scope.project.mentioning(scope.module, name))) > 1:
+    if scope.parent is None and len(list(modules_naming(scope.module, name))) > 1:
         return False
     places = places_of(scope)
     mentions = places.names.get(name, ())

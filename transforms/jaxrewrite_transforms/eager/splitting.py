@@ -305,7 +305,7 @@ def stays_in_python(node: ast.expr, facts: Facts, varying: frozenset[str]) -> bo
         is_moving |= facts.traced(node.slice) and _is_a_list(node.value, facts)
         # A cut whose length keeps changing is compiled for each. In a step it can become a mask.
         is_cut = is_cut and not (value.kind == "array" and _has_an_open_end(node, varying))
-        return getattr(node.value, "attr", "") != "at" and (is_cut or (is_table and is_moving))
+        return not syntax.is_at(node) and (is_cut or (is_table and is_moving))
     if isinstance(node, ast.Call):
         call = facts.call(node)
         if call and call.qualified == "next":

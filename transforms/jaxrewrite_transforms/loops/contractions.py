@@ -327,7 +327,7 @@ def _aligned(array: ast.expr, own: Sequence[str], order: Sequence[str]) -> ast.e
 def holds_sums(site: Site, equation: Equation) -> bool:
     """Whether its array cuts off no fraction of a term. NumPy refuses to add floats to a slice of integers."""
     dtype = site.dtype(site.facts.value(equation.slot.value))
-    return dtype == "float" or (dtype is None and site.options.port and bool(equation.slices))
+    return dtype == "float" or (dtype is None and site.marked("ported") and bool(equation.slices))
 
 
 def reads_in(node: ast.expr) -> Iterator[ast.Subscript]:

@@ -179,7 +179,7 @@ class Reader:
         self._is_scalar = False
         place, slices = self._entry(slot)
         # NumPy also takes an array of one entry for a scalar.
-        self._is_scalar = not slices and not self.site.options.port
+        self._is_scalar = not slices and not self.site.marked("ported")
         entry, own = self._entry(value)
         require(len(own) <= len(slices) and isinstance(place, ast.Subscript))
         assert isinstance(place, ast.Subscript)
@@ -264,7 +264,7 @@ class Reader:
             return likely
         if (rank := self.site.rank(value)) is not None:
             return rank
-        require(self.site.options.port)
+        require(self.site.marked("ported"))
         require(self._guesses.setdefault(syntax.text(as_passed(self.site, array)), likely) == likely)
         return likely
 
@@ -325,7 +325,7 @@ def _last_step(test: ast.expr, axis: Axis) -> ast.expr | None:
 
 def as_passed(site: Site, array: ast.expr) -> ast.expr:
     """The argument whose rank and dtype an array has. A port can assert only what it is given."""
-    if not site.options.port:
+    if not site.marked("ported"):
         return array
     for statement in reversed(site.before):
         if syntax.text(array) in names.binds(statement) and not Update.in_place(statement):

@@ -239,7 +239,7 @@ def _array_counted_into(out: Writer, length: ast.expr) -> ast.expr | None:
     named = {name for name, value in pairs if value in ramps}
     for node in nodes:
         rows, array = None, None
-        if isinstance(node, ast.Subscript) and getattr(node.value, "attr", "") != "at":
+        if isinstance(node, ast.Subscript) and not syntax.is_at(node):
             array, rows = node.value, syntax.index_parts(node.slice)[0]
         elif (
             (found := out.facts.call(node)) and found.name == "take" and syntax.integer(found.argument(2, "axis")) == 0

@@ -14,15 +14,18 @@ from jaxrewrite.api import (
     Named,
     Scope,
     Stage,
+    Steers,
     Value,
     at_entry,
     callee_of,
-    demanded_ranks,
+    flags_in,
+    least_ranks,
     names,
+    rows_taken,
+    steering,
     syntax,
 )
 from jaxrewrite_transforms.port.code import dependents, flows, sources, stored, values_read
-from jaxrewrite_transforms.shared.jitting.statics import flags_in
 
 CONTAINERS = ("str", "callable", "dict", "object", "tuple")
 
@@ -72,7 +75,7 @@ class Parameters:
 def classify(scope: Scope, body: Block, callees: Mapping[Scope, Parameters]) -> Parameters:
     facts = at_entry(scope)
     passed = list(_passed(scope, callees))
-    ranks = _ranks(scope, passed)
+    ranks = least_ranks(scope)
     scalars = {name for name in scope.parameters if _is_scalar(scope, name, facts.bound[name])}
     used_as_arrays = {*_array_uses(body, facts), *_changed_in_place(scope, body, scalars)}
     used_as_arrays |= {name for value, callee, p in passed if p in callee.arrays for name in _whole(value)}
@@ -87,11 +90,11 @@ def classify(scope: Scope, body: Block, callees: Mapping[Scope, Parameters]) -> 
     needs = [*_needed_on_host(body, facts), *(value for value, callee, p in passed if p in callee.static)]
     data = dependents(set(arrays) | _built_arrays(body, facts), body)
     wanted = {name for need in needs if data.isdisjoint(values_read(need)) for name in values_read(need)}
-    steering = _host_sources(wanted, data, body)
+    on_host = _host_sources(wanted, data, body)
     static = [
         name
         for name in scope.parameters
-        if name not in arrays and (name in steering or facts.bound[name].kind in ("str", "callable"))
+        if name not in arrays and (name in on_host or facts.bound[name].kind in ("str", "callable"))
     ]
     # What is indexed only by constants, and sets no size, is a short array.
     arrays += [
@@ -151,7 +154,7 @@ def _array_uses(body: Block, facts: Facts) -> Iterator[str]:
             case ast.BinOp(left, ast.MatMult(), right):
                 yield from (*_whole(left), *_whole(right))
             case ast.For(target, iterable) | ast.comprehension(target, iterable):
-                yield from (name for _, array in _items(target, iterable, facts) for name in _whole(array))
+                yield from (name for _, array in rows_taken(target, iterable, facts) for name in _whole(array))
             case ast.Call(function, [first, *_]) if name := facts.qualified(function) or "":
                 whole = name == "len" or name.endswith(("_like", ".copy", ".dot", ".outer", ".roll", ".pad"))
                 yield from _whole(first) if whole or name.startswith(("numpy.linalg.", "numpy.fft.")) else ()
@@ -186,19 +189,16 @@ def _built_arrays(body: Block, facts: Facts) -> set[str]:
 
 def _needed_on_host(body: Block, facts: Facts) -> Iterator[ast.expr]:
     for node in names.walk(body):
+        yield from steering(node, facts, Steers.SIZE | Steers.SLICE)
         match node:
-            case ast.Slice():
-                yield from filter(None, (node.lower, node.upper, node.step))
             case ast.Assert(test):
                 yield test
             case ast.If(test, arm) if any(isinstance(part, ast.Raise) for part in arm):
                 yield test
             case ast.If(test) | ast.IfExp(test):
-                yield from (flag for flag in flags_in(test) if flag.id in facts.scope.parameters)
-            case ast.Call(ast.Attribute(_, "reshape"), args) if not facts.qualified(node.func):
-                yield from args
+                yield from (flag for flag in flags_in(test) if syntax.path_of(flag) in facts.scope.parameters)
             case ast.Call() if call := facts.call(node):
-                yield from call.args if call.name == "prange" else call.concrete_arguments()
+                yield from call.args if call.name == "prange" else call.args[1:] if call.name == "reshape" else ()
                 yield from (item.value for item in node.keywords if item.arg == "dtype")
 
 
@@ -207,23 +207,3 @@ def _host_sources(wanted: set[str], data: set[str], body: Block) -> set[str]:
         ast.Assign([ast.Name(name, ast.Store())], value) for name, value in flows(body) if name not in data
     ]
     return sources(wanted, on_host)
-
-
-def _ranks(scope: Scope, passed: list[tuple[ast.expr, Parameters, str]]) -> dict[str, int]:
-    assert isinstance(scope.node, ast.FunctionDef)
-    found = demanded_ranks("".join(scope.module.lines), scope.node)
-    # Those demands stop at the file's edge.
-    for value, callee, parameter in passed:
-        found |= {name: max(found[name], callee.ranks.get(parameter, 0)) for name in _whole(value) if name in found}
-    return found
-
-
-def _items(target: ast.expr, iterable: ast.expr, facts: Facts) -> Iterator[tuple[ast.expr, ast.expr]]:
-    """Each target of a loop with the array whose rows it takes."""
-    if not isinstance(iterable, ast.Call):
-        yield target, iterable
-    elif (name := facts.qualified(iterable.func)) == "reversed" and iterable.args:
-        yield from _items(target, iterable.args[0], facts)
-    elif name in ("zip", "enumerate") and isinstance(target, ast.Tuple):
-        for part, source in zip(target.elts[name == "enumerate" :], iterable.args, strict=False):
-            yield from _items(part, source, facts)

@@ -8,6 +8,7 @@ from jaxrewrite.analysis.inference import call_results
 from jaxrewrite.analysis.inference.callees import result_of_call
 from jaxrewrite.analysis.inference.facts import Facts, closure
 from jaxrewrite.analysis.inference.outer_names import imported_value, outer_value
+from jaxrewrite.analysis.inference.result_shapes import matrix_product
 from jaxrewrite.analysis.poly import SIZE, Poly
 from jaxrewrite.analysis.ranges import quotient
 from jaxrewrite.analysis.values import (
@@ -282,7 +283,7 @@ def _binary(left: Value, op: ast.operator, right: Value) -> Value:
             return derived([left, right], kind=side.kind, items=items)
     dtype: Dtype | None = "float" if isinstance(op, ast.Div) else promoted([left.dtype, right.dtype])
     if isinstance(op, ast.MatMult):
-        return call_results.matrix_product(left, right)
+        return matrix_product(left, right)
     if dtype == "bool" and left.kind == right.kind == "number" and isinstance(op, ast.Add | ast.Sub | ast.Mult):
         dtype = "int"
     result = broadcast([left, right], dtype)

@@ -25,6 +25,7 @@ from jaxrewrite.language.syntax import path_of, text
 from jaxrewrite.project.destinations import Held
 from jaxrewrite.project.graph import calls_at, origins_of, uses_of
 from jaxrewrite.project.makers import makers
+from jaxrewrite.project.mentions import modules_reading
 from jaxrewrite.project.places import places_of
 from jaxrewrite.project.program import Module, Scope
 from jaxrewrite.project.reads import reads_of_attribute, reads_of_variable
@@ -75,8 +76,7 @@ def attribute_is_stored(module: Module, name: str) -> bool:
 
 def mentions_of_attribute(module: Module, name: str) -> Iterator[tuple[ast.Attribute, Scope]]:
     """All but those by which a constructor fills its own object."""
-    project = module.project
-    for user in (user for other in project.reading(module, name) for user in other.users_of(name)):
+    for user in (user for other in modules_reading(module, name) for user in other.users_of(name)):
         places = places_of(user)
         for node in places.attributes.get(name, ()):
             if not (user.word in CONSTRUCTORS and path_of(node.value) == user.receiver):

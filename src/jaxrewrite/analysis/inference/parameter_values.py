@@ -12,7 +12,8 @@ from jaxrewrite.analysis.inference.facts import Facts, Inference
 from jaxrewrite.analysis.inference.passing import breaking_call, from_callers
 from jaxrewrite.analysis.inference.recorded import as_witnessed, recorded, witnessed_in
 from jaxrewrite.analysis.inference.statics import stages_of, static_parameters_of
-from jaxrewrite.analysis.inference.usage import concrete_paths, from_use
+from jaxrewrite.analysis.inference.steering import concrete_paths
+from jaxrewrite.analysis.inference.usage import from_use
 from jaxrewrite.analysis.values import ARRAY, UNKNOWN, Stage, Value, label_for, revised
 from jaxrewrite.assumptions import IfFalse
 from jaxrewrite.language.syntax import is_generated

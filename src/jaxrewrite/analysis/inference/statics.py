@@ -10,6 +10,7 @@ from jaxrewrite.analysis.inference.declarations import declared_or_used
 from jaxrewrite.analysis.inference.facts import Facts, Inference
 from jaxrewrite.analysis.inference.mutation import attribute_may_change
 from jaxrewrite.analysis.inference.points import facts_at
+from jaxrewrite.analysis.inference.steering import Steers, steering
 from jaxrewrite.analysis.values import Stage, Value
 from jaxrewrite.language.library import DIFFERENTIATORS, JITS, MAPS, METADATA, OPS
 from jaxrewrite.language.names import Comprehension, binds, children, parameters, reads, walk, walk_scope
@@ -66,21 +67,16 @@ def _own_needs(scope: Scope, inference: Inference) -> Iterator[Need]:
     facts = Facts(inference, scope, {})
     collecting = {node.iter for node in scope.nodes if isinstance(node, ast.comprehension) or _appends(node)}  # type: ignore[attr-defined]
     for node in scope.nodes:
-        match node:
-            case ast.Call(function) if facts.qualified(function) or getattr(function, "attr", "") == "reshape":
-                call = facts.call(node)
-                for argument in call.concrete_arguments() if call and not call.is_private else ():
-                    yield Need(_values_in(argument), is_hard=text(function) != "range" or node in collecting)
-            case ast.Slice(lower, upper, step):
-                yield Need(_values_in(node), is_hard=False)
-                if lower and upper:
-                    yield Need(_values_in(upper) - _values_in(lower), is_hard=False)
-                yield from [Need(_values_in(step), is_hard=True)] if step else ()
-            case ast.If(test) | ast.IfExp(test):
-                flags = (
-                    part.operand if isinstance(part, ast.UnaryOp) else part for part in getattr(test, "values", [test])
-                )
-                yield from (Need(_values_in(flag), False, True) for flag in flags if root_of(flag))
+        for part in steering(node, facts, Steers.SIZE | Steers.SLICE | Steers.FLAG):
+            if isinstance(part, ast.Slice):
+                yield Need(_values_in(part), is_hard=False)
+                if part.lower and part.upper:
+                    yield Need(_values_in(part.upper) - _values_in(part.lower), is_hard=False)
+                yield from [Need(_values_in(part.step), is_hard=True)] if part.step else ()
+            elif not (call := facts.call(node)):
+                yield Need(_values_in(part), is_hard=False, is_flag=True)
+            elif not call.is_private:
+                yield Need(_values_in(part), is_hard=call.qualified != "range" or node in collecting)
 
 
 def _appends(node: ast.AST) -> bool:

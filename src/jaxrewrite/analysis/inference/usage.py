@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -114,7 +113,8 @@ def _ranks_from_use(scope: Scope, facts: Facts) -> Iterator[tuple[ast.expr, Valu
     """Python takes the truth only of a single value, and `range(x.size)` counts the items only of a vector."""
     loops = [node for node in scope.nodes if isinstance(node, ast.For | ast.comprehension)]
     counters = _counters(scope)
-    walked = {item: array for loop in loops for item, array in _items_of(loop.target, loop.iter, facts)}
+    rows = (pair for loop in loops for pair in rows_taken(loop.target, loop.iter, facts))
+    walked = {text(item): array for item, array in rows if path_of(array)}
     counters |= {
         name
         for node in scope.nodes
@@ -169,14 +169,15 @@ def _ranks_from_use(scope: Scope, facts: Facts) -> Iterator[tuple[ast.expr, Valu
                 yield ranked(operand, 0)
 
 
-def _items_of(target: ast.expr, iterable: ast.expr, facts: Facts) -> Iterator[tuple[str, ast.expr]]:
-    """Each of a loop's variables with the array whose rows it takes."""
-    name = facts.qualified(iterable.func) if isinstance(iterable, ast.Call) else None
-    if path_of(iterable):
-        yield text(target), iterable
-    elif isinstance(iterable, ast.Call) and isinstance(target, ast.Tuple) and name in ("zip", "enumerate"):
+def rows_taken(target: ast.expr, iterable: ast.expr, facts: Facts) -> Iterator[tuple[ast.expr, ast.expr]]:
+    """Each target of a loop with the array whose rows it takes."""
+    if not isinstance(iterable, ast.Call):
+        yield target, iterable
+    elif (name := facts.qualified(iterable.func)) == "reversed" and iterable.args:
+        yield from rows_taken(target, iterable.args[0], facts)
+    elif name in ("zip", "enumerate") and isinstance(target, ast.Tuple):
         for part, source in zip(target.elts[name == "enumerate" :], iterable.args, strict=False):
-            yield from _items_of(part, source, facts)
+            yield from rows_taken(part, source, facts)
 
 
 def elementwise_operands(node: ast.expr, facts: Facts) -> Iterator[ast.expr]:
@@ -244,36 +245,3 @@ def _shared_selectors(scope: Scope) -> Iterator[ast.expr]:
     for index, arrays in picks.items():
         if index in located or (len(arrays) > 1 and Named.STATE_OF_EACH.fits(last_word(index))):
             yield from arrays.values()
-
-
-def concrete_paths(scope: Scope, inference: Inference) -> set[str]:
-    """The parameters, and parts of them, that the code as written needs at trace time: sizes, flags and modes."""
-    facts, needed = Facts(inference, scope, {}), set[str]()
-    for node in scope.nodes:
-        if isinstance(node, ast.Call) and (facts.qualified(node.func) or getattr(node.func, "attr", "") == "reshape"):
-            call = facts.call(node)
-            for argument in ((call.args if call.library == "math" else call.concrete_arguments()) if call else ()):
-                needed.update(value_paths(argument, facts))
-        elif isinstance(node, ast.Compare) and any(isinstance(getattr(c, "value", 0), str) for c in node.comparators):
-            needed.update(value_paths(node.left, facts))
-    definitions = [pair for node in scope.nodes if isinstance(node, ast.stmt) for pair in definitions_in(node)]
-    for name, value in reversed(definitions):
-        if name in needed:
-            needed.update(value_paths(value, facts))
-    return {path for path in needed if re.split(r"[.\[]", path)[0] in scope.parameters}
-
-
-def value_paths(node: ast.AST, facts: Facts) -> Iterator[str]:
-    """The names and paths whose values, and not just whose shapes, an expression uses in Python arithmetic."""
-    if isinstance(node, ast.Attribute) and node.attr in METADATA:
-        return
-    if path := path_of(node):
-        yield path
-    elif isinstance(node, ast.Call):
-        name = facts.qualified(node.func) or ""
-        if name in ("int", "float", "min", "max", "abs", "round") or name.startswith("math."):
-            for argument in node.args:
-                yield from value_paths(argument, facts)
-    elif not isinstance(node, ast.Subscript):
-        for child in children(node):
-            yield from value_paths(child, facts)

@@ -170,6 +170,20 @@ _DTYPE_POSITION |= {"zeros_like": 1, "ones_like": 1, "empty_like": 1, "full": 2,
 CONCRETE_KEYWORDS = frozenset(
     {"axis", "axes", "shape", "size", "num", "length", "reps", "num_classes", "num_segments", "keepdims", "ord"}
 )
+PASS_THROUGH = frozenset(
+    {"asarray", "array", "copy", "deepcopy", "dict", "list", "tuple", "stop_gradient", "device_put"}
+    | {"sorted", "reversed", "iter"}
+)
+"""Their result stands for their argument."""
+TAKE_ARRAYS = frozenset(
+    {"reshape", "ravel", "flatten", "pad", "argsort", "diff", "nonzero", "argwhere", "flatnonzero"}
+    | {"outer", "convolve", "unique", "corrcoef", "cov"}
+)
+"""Their first argument is not meant to be a scalar."""
+MORE_METHODS = frozenset(
+    {"sort", "sqrt", "exp", "log", "norm", "pow", "float", "clone", "unsqueeze", "view", "numel", "block_until_ready"}
+)
+"""Beside `ARRAY_METHODS`: those that only some libraries' arrays have."""
 ARRAY_METHODS = frozenset(
     "sum prod max min any all argmax argmin mean var std ptp copy astype ravel flatten take cumsum cumprod trace "  # noqa: SIM905
     "diagonal reshape transpose swapaxes squeeze repeat dot argsort nonzero clip clamp round conj abs item "

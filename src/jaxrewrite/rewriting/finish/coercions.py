@@ -5,8 +5,8 @@ from __future__ import annotations
 import ast
 from functools import partial
 
-from jaxrewrite.analysis.inference.call_results import shape_given
 from jaxrewrite.analysis.inference.facts import Facts
+from jaxrewrite.analysis.inference.result_shapes import shape_given
 from jaxrewrite.analysis.needs import table_kind
 from jaxrewrite.analysis.summaries import facts_at
 from jaxrewrite.analysis.values import Shape, Value
@@ -17,6 +17,7 @@ from jaxrewrite.language.syntax import (
     Update,
     changed,
     index_parts,
+    is_at,
     is_constant,
     is_full_slice,
     is_generated,
@@ -142,7 +143,7 @@ def _whole_update(site: Site, update: Update, facts: Facts) -> ast.expr | None:
 
 def _to_the_end(node: ast.Subscript, facts: Facts) -> ast.expr | None:
     """`x[1:n]` is `x[1:]` if `n` is the length of `x`."""
-    is_update = getattr(node.value, "attr", "") == "at"
+    is_update = is_at(node)
     array, parts = getattr(node.value, "value", node.value) if is_update else node.value, index_parts(node.slice)
     for position, part in enumerate(parts):
         if not (isinstance(part, ast.Slice) and part.upper and is_generated(part) and reads(part.upper)):

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from jaxrewrite.analysis.demands.unknowns import Hole
 from jaxrewrite.runner.messages import Case, Instance, Items, Leaf, Library, Node, Pickled, Table, Value
 from jaxrewrite.verify.inputs.slots import FILLED, Kind, Slot, fill
 from jaxrewrite.verify.inputs.ties import Ties
+from jaxrewrite.verify.inputs.usage.unknowns import Hole
 
 
 @dataclass(frozen=True)

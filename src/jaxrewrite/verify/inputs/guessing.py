@@ -8,12 +8,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from jaxrewrite.analysis.demands.choices import kind_of, literal_value, rank_of
-from jaxrewrite.analysis.demands.unknowns import Demands, Dim, Hole, View
 from jaxrewrite.language.naming import Named
 from jaxrewrite.runner.messages import FlaxVariables, Instance, Items, Leaf, Library, Snapshot, Source, StandIn, Table
 from jaxrewrite.verify.inputs.drafts import Axis, Choice, Draft, default_dtype
 from jaxrewrite.verify.inputs.slots import Slot
+from jaxrewrite.verify.inputs.usage.choices import kind_of, literal_value, rank_of
+from jaxrewrite.verify.inputs.usage.unknowns import Demands, Dim, Hole, View
 
 SIZE = 4
 """Most axes start at one length, so that few operations have to be compiled."""

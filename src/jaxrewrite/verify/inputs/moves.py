@@ -9,11 +9,11 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
-from jaxrewrite.analysis.demands.unknowns import Demands
 from jaxrewrite.runner.messages import Overrun
 from jaxrewrite.verify.inputs.drafts import Draft, default_dtype
 from jaxrewrite.verify.inputs.guessing import SIZE
 from jaxrewrite.verify.inputs.slots import STYLES, Kind, Slot
+from jaxrewrite.verify.inputs.usage.unknowns import Demands
 
 Move = Callable[[Draft], Draft]
 

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxrewrite.analysis.demands.unknowns import Hole
 from jaxrewrite.language.library import Dtype
 from jaxrewrite.runner.messages import Library
+from jaxrewrite.verify.inputs.usage.unknowns import Hole
 
 Kind = Dtype
 Shape = tuple[int, ...]

@@ -17,7 +17,7 @@ KEEP = "keeps taps"
 
 def _indices(block: Block) -> Iterator[ast.expr]:
     for node in names.walk(block):
-        if isinstance(node, ast.Subscript) and getattr(node.value, "attr", "") != "at":
+        if isinstance(node, ast.Subscript) and not syntax.is_at(node):
             yield from syntax.index_parts(node.slice)
 
 

@@ -13,7 +13,7 @@ _MOST_STATEMENTS = 8
 def with_forced_ranks(site: Site, facts: Facts, loop: ast.For) -> Facts:
     """A nest that stores an elementwise value in a scalar's place fails unless each `x[i]` in it is a scalar."""
     # NumPy also takes an array of one entry for a scalar.
-    if site.options.port:
+    if site.marked("ported"):
         return facts
     body, counters, here = Block([loop]), set[str](), facts
     while len(body) == 1 and isinstance(inner := body[0], ast.For):

@@ -194,7 +194,7 @@ def spelt_out(code: Any, known: Mapping[str, ast.expr], facts: Facts, counters: 
         return all((value.sure_rank, value.sure_dtype) == (0, "int") for value in values)
 
     def is_row(node: ast.Subscript) -> bool:
-        is_array = facts.value(node.value).kind == "array" and getattr(node.value, "attr", "") != "at"
+        is_array = facts.value(node.value).kind == "array" and not syntax.is_at(node)
         return is_array and all(map(is_position, syntax.index_parts(node.slice)))
 
     def choose(node: ast.AST) -> ast.AST | None:

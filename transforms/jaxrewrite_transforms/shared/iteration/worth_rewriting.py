@@ -108,11 +108,7 @@ def _has_many_taps(site: Site, loop: ast.For) -> bool:
 
 
 def _is_item(node: ast.AST, index: set[str]) -> bool:
-    return (
-        isinstance(node, ast.Subscript)
-        and getattr(node.value, "attr", "") != "at"
-        and not index.isdisjoint(names.reads(node.slice))
-    )
+    return isinstance(node, ast.Subscript) and not syntax.is_at(node) and not index.isdisjoint(names.reads(node.slice))
 
 
 def _constant_steps(site: Site, iterable: ast.expr) -> int | None:

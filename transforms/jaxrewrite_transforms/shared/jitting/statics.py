@@ -17,14 +17,17 @@ from jaxrewrite.api import (
     Scope,
     Site,
     Stage,
+    Steers,
     Value,
     callee_of,
     calls_with_facts,
+    flags_in,
     is_traced,
     names,
     obstacles,
     pack,
     places_of,
+    steering,
     syntax,
     value_paths,
 )
@@ -39,7 +42,7 @@ def static_inputs(region: Region, known: Collection[str] = (), code: Collection[
     arrays = [name for name in region.inputs if name not in (*known, *code) and _is_array(region, name)]
     if obstacle := _first_obstacle(region, arrays):
         raise obstacle
-    steering = set(_steering(region))
+    steers = set(_steering(region))
     known = [*known, *_loop_bounds(region)]
     static = []
     for name in region.inputs:
@@ -50,7 +53,7 @@ def static_inputs(region: Region, known: Collection[str] = (), code: Collection[
             continue
         obstacle = _first_obstacle(region, [*arrays, name])
         if obstacle or name in known or _is_label(region, name):
-            _require_hashable(region, name, name in steering or name in known, obstacle)
+            _require_hashable(region, name, name in steers or name in known, obstacle)
             static.append(name)
     for found in obstacles(region.block, traced_facts(region, set(region.inputs).difference(static))):
         if not isinstance(found, Assumption):
@@ -147,31 +150,18 @@ def _steering(region: Region) -> Iterator[str]:
     """The inputs that are used as a size, a bound, an axis or a flag, which are plainly Python values."""
     needed: set[tuple[ast.AST, str]] = set()
     for node, facts in reversed(region.points):
-        found: list[ast.expr] = []
-        match node:
-            case ast.Slice():
-                found = [node]
-            case ast.If(test) | ast.IfExp(test):
-                found = list(flags_in(test))
-            case ast.Assign(targets, value):
-                wanted = any((facts.scope.top.node, name) in needed for name in names.binds(targets))
-                found = [value] if wanted else []
-            case ast.Call() if (call := facts.call(node)) and not (call.name == "arange" and len(call.args) > 2):
-                found = call.concrete_arguments()
+        found = steering(node, facts, Steers.SIZE | Steers.SLICE) + _named_flags(node, facts)
+        if (call := facts.call(node)) and call.name == "arange" and len(call.args) > 2:
+            continue  # With a step, its bounds are often floats.
+        if isinstance(node, ast.Assign) and any((facts.scope.top.node, n) in needed for n in names.binds(node.targets)):
+            found = [node.value]
         for path in (path for part in found for path in value_paths(part, facts)):
             needed.add((facts.scope.top.node, path))
             yield from _origin(region, syntax.load(path), facts)
 
 
-def flags_in(test: ast.expr) -> Iterator[ast.Name]:
-    """The names whose own truth a test takes."""
-    match test:
-        case ast.Name():
-            yield test
-        case ast.UnaryOp(ast.Not(), operand):
-            yield from flags_in(operand)
-        case ast.BoolOp(_, parts):
-            yield from (flag for part in parts for flag in flags_in(part))
+def _named_flags(node: ast.AST, facts: Facts) -> list[ast.expr]:
+    return [flag for flag in steering(node, facts, Steers.FLAG) if isinstance(flag, ast.Name)]
 
 
 def _require_hashable(region: Region, name: str, steers: bool, obstacle: Blocked | None) -> None:
@@ -209,7 +199,7 @@ def _require_hashable(region: Region, name: str, steers: bool, obstacle: Blocked
 def _is_compared(region: Region, name: str) -> bool:
     """With words that are written out, or as a flag. It then picks one of a few cases, even in a loop."""
     flags = (flag for node, _ in region.points if hasattr(node, "test") for flag in flags_in(node.test))
-    return name in _labels(region) or any(flag.id == name for flag in flags)
+    return name in _labels(region) or name in map(syntax.path_of, flags)
 
 
 def _changing_sources(region: Region, name: str) -> Iterator[str]:

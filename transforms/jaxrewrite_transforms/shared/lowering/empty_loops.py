@@ -98,12 +98,8 @@ def _needs_an_entry(call: LibraryCall) -> bool:
     return bool(call.args) and call.op.role == "reduction" and call.name.endswith(("max", "min"))
 
 
-def _indexed(node: ast.Subscript) -> ast.expr:
-    return node.value.value if isinstance(node.value, ast.Attribute) and node.value.attr == "at" else node.value
-
-
 def _takes_an_entry_of_nothing(node: ast.Subscript, facts: Facts, loop: Loop) -> bool:
-    source = _indexed(node)
+    source = syntax.indexed(node)
     array, parts = facts.value(source), [p for p in syntax.index_parts(node.slice) if not syntax.is_constant(p, None)]
     if array.kind in ("tuple", "dict") or getattr(source, "attr", "") == "shape":
         return False
@@ -149,7 +145,7 @@ def _fails_to_trace(loop: Loop, functions: list[names.Function]) -> bool:
 
 def _is_fixed_entry_at_risk(node: ast.Subscript, facts: Facts, loop: Loop) -> bool:
     """As in `x[0]`. What the loop itself makes or carries is only empty with it if their lengths are related."""
-    root, array = syntax.root_of(node) or "", facts.value(_indexed(node))
+    root, array = syntax.root_of(node) or "", facts.value(syntax.indexed(node))
     if loop.outside.is_bound(root) and root not in loop.varying:
         return array.kind != "list" and _takes_an_entry_of_nothing(
             node, replace(facts, ranges=loop.outside.ranges), loop

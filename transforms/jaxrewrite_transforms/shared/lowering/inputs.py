@@ -27,11 +27,7 @@ class Extraction:
     def _choose(self, node: ast.AST, varying: frozenset[str]) -> Any:
         if isinstance(node, names.Function | names.Comprehension) and self.loop.steps.index not in names.reads(node):
             return node
-        if (
-            not isinstance(node, ast.Subscript)
-            or not isinstance(node.ctx, ast.Load)
-            or getattr(node.value, "attr", "") == "at"
-        ):
+        if not isinstance(node, ast.Subscript) or not isinstance(node.ctx, ast.Load) or syntax.is_at(node):
             return None
         array, facts = node.value, self.loop.inside
         wrapped = facts.call(array)

@@ -7,11 +7,10 @@ from collections import ChainMap
 from collections.abc import Callable
 from dataclasses import replace
 
-from jaxrewrite.analysis.demands import abstract, calls
-from jaxrewrite.analysis.demands.abstract import Val, elementwise, mixed, of
-from jaxrewrite.analysis.demands.unknowns import Demands
-from jaxrewrite.language.library import ARRAY_METHODS
-from jaxrewrite.language.library.arguments import MORE_METHODS
+from jaxrewrite.language.library import ARRAY_METHODS, MORE_METHODS
+from jaxrewrite.verify.inputs.usage import abstract, calls
+from jaxrewrite.verify.inputs.usage.abstract import Val, elementwise, mixed, of
+from jaxrewrite.verify.inputs.usage.unknowns import Demands
 
 Scope = ChainMap[str, Val]
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from jaxrewrite.analysis.demands import abstract
-from jaxrewrite.analysis.demands.abstract import Val, elementwise, iterate, mixed
-from jaxrewrite.analysis.demands.unknowns import Demands, Dim
-from jaxrewrite.language.library import MAPS, OPS, WRAPPERS, dtype_named
-from jaxrewrite.language.library.arguments import ARGUMENT_ROLES, PASS_THROUGH, TAKE_ARRAYS
+from jaxrewrite.language.library import MAPS, OPS, PASS_THROUGH, TAKE_ARRAYS, WRAPPERS, dtype_named
+from jaxrewrite.verify.inputs.usage import abstract
+from jaxrewrite.verify.inputs.usage.abstract import Val, elementwise, iterate, mixed
+from jaxrewrite.verify.inputs.usage.roles import ARGUMENT_ROLES
+from jaxrewrite.verify.inputs.usage.unknowns import Demands, Dim
 
 Keywords = dict[str, Val]
 

@@ -56,18 +56,4 @@ ARGUMENT_ROLES: dict[str, dict[int, tuple[Role, ...]]] = {
     "switch": {0: ("index", "scalar")},
 }
 
-PASS_THROUGH = frozenset(
-    {"asarray", "array", "copy", "deepcopy", "dict", "list", "tuple", "stop_gradient", "device_put"}
-    | {"sorted", "reversed", "iter"}
-)
-"""Their result stands for their argument."""
-TAKE_ARRAYS = frozenset(
-    {"reshape", "ravel", "flatten", "pad", "argsort", "diff", "nonzero", "argwhere", "flatnonzero"}
-    | {"outer", "convolve", "unique", "corrcoef", "cov"}
-)
-"""Their first argument is not meant to be a scalar."""
-MORE_METHODS = frozenset(
-    {"sort", "sqrt", "exp", "log", "norm", "pow", "float", "clone", "unsqueeze", "view", "numel", "block_until_ready"}
-)
-"""Beside `ARRAY_METHODS`: those that only some libraries' arrays have."""
 SHAPE_POSITION = {"zeros": 0, "ones": 0, "empty": 0, "full": 0, "normal": 1, "uniform": 1, "randint": 1}

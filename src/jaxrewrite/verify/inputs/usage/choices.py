@@ -6,8 +6,8 @@ import ast
 import contextlib
 from typing import Any
 
-from jaxrewrite.analysis.demands.unknowns import Hole
 from jaxrewrite.language.library import Dtype
+from jaxrewrite.verify.inputs.usage.unknowns import Hole
 
 
 def literal_value(node: ast.expr | None) -> Any:

@@ -9,8 +9,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from jaxrewrite.analysis.demands.abstract import Val, elementwise, member, mixed, product
-from jaxrewrite.analysis.demands.unknowns import Demands
+from jaxrewrite.verify.inputs.usage.abstract import Val, elementwise, member, mixed, product
+from jaxrewrite.verify.inputs.usage.unknowns import Demands
 
 _FOLD: dict[type, Callable[[Any, Any], Any]] = {
     ast.Add: operator.add,

@@ -6,8 +6,8 @@ import ast
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from jaxrewrite.language.library.arguments import Role
 from jaxrewrite.language.naming import is_guessed
+from jaxrewrite.verify.inputs.usage.roles import Role
 
 
 class Dim:

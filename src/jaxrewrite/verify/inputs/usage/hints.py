@@ -6,11 +6,11 @@ import ast
 import contextlib
 import re
 
-from jaxrewrite.analysis.demands.unknowns import Dim, Hole
 from jaxrewrite.language import names
-from jaxrewrite.language.library.arguments import SHAPE_POSITION, Role
 from jaxrewrite.language.parsing import expression_tree
 from jaxrewrite.runner.toplevel import TopLevel, dotted, free_in
+from jaxrewrite.verify.inputs.usage.roles import SHAPE_POSITION, Role
+from jaxrewrite.verify.inputs.usage.unknowns import Dim, Hole
 
 _ROLES: dict[str, tuple[Role, ...]] = {
     r"int": ("integer", "scalar"),

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from jaxrewrite.analysis.demands.unknowns import Demands, Dim, Hole, View
-from jaxrewrite.language.library.arguments import Role
+from jaxrewrite.verify.inputs.usage.roles import Role
+from jaxrewrite.verify.inputs.usage.unknowns import Demands, Dim, Hole, View
 
 
 @dataclass(frozen=True, eq=False)

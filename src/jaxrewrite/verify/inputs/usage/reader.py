@@ -11,14 +11,14 @@ from collections import ChainMap
 from collections.abc import Iterable
 from dataclasses import replace
 
-from jaxrewrite.analysis.demands import abstract, calls, operators
-from jaxrewrite.analysis.demands.abstract import Part, Val, elementwise, iterate, mixed, of
-from jaxrewrite.analysis.demands.hints import Hints
-from jaxrewrite.analysis.demands.methods import Scope, call_method
-from jaxrewrite.analysis.demands.unknowns import Demands, Hole
 from jaxrewrite.language import names
 from jaxrewrite.language.parsing import module_tree
 from jaxrewrite.runner.toplevel import TopLevel, dotted
+from jaxrewrite.verify.inputs.usage import abstract, calls, operators
+from jaxrewrite.verify.inputs.usage.abstract import Part, Val, elementwise, iterate, mixed, of
+from jaxrewrite.verify.inputs.usage.hints import Hints
+from jaxrewrite.verify.inputs.usage.methods import Scope, call_method
+from jaxrewrite.verify.inputs.usage.unknowns import Demands, Hole
 
 _MOST_DEPTH, _MOST_NODES = 8, 40_000
 
@@ -367,18 +367,6 @@ class _Reader:
         if function.name:
             return calls.call(self.facts, function.name, args, keywords)
         return calls.apply(function, args, keywords)
-
-
-def demanded_ranks(source: str, function: ast.FunctionDef) -> dict[str, int]:
-    """The fewest axes that the code plainly means each parameter to have."""
-    holes = read_usage(source, function, None, ()).holes
-    return {name: _least_rank(hole) for name, hole in holes.items()}
-
-
-def _least_rank(hole: Hole) -> int:
-    unpacked = [1 + _least_rank(part) for part in hole.parts if hole.path.endswith("]")]
-    rows = [1 + _least_rank(hole.element)] if hole.element else []
-    return max(hole.rank or 0, hole.least_rank, min(hole.likely_rank, int(hole.has("array"))), *unpacked, *rows)
 
 
 def _is_read(name: str, function: ast.AST) -> bool:
