@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from jaxrewrite.analysis.inference.callees import MAX_CALL_DEPTH, callee_of
 from jaxrewrite.analysis.inference.facts import Facts
@@ -12,10 +12,13 @@ from jaxrewrite.analysis.summaries import at_entry
 from jaxrewrite.analysis.values import Value
 from jaxrewrite.language.library import PASS_THROUGH, TAKE_ARRAYS
 from jaxrewrite.language.library.functions import LibraryCall
-from jaxrewrite.language.syntax import index_parts, integer, is_constant
+from jaxrewrite.language.syntax import definitions_in, index_parts, integer, is_constant
+from jaxrewrite.project.places import places_of
 from jaxrewrite.project.program import Scope
 
 Demand = tuple[ast.expr, int]
+Source = tuple[str, int]
+"""The parameter that a value is a part of, and how many axes were indexed away."""
 
 
 def least_ranks(scope: Scope, callers: tuple[Scope, ...] = ()) -> dict[str, int]:
@@ -23,24 +26,34 @@ def least_ranks(scope: Scope, callers: tuple[Scope, ...] = ()) -> dict[str, int]
     entry = at_entry(scope, with_callers=False)
     entry = entry.binding({name: Value(kind="numpy", like=name) for name in scope.parameters})
     found = dict.fromkeys(scope.parameters, 0)
+    parts: dict[str, Source] = {}
     for node, facts in entry.visit(scope.body):
         for array, rank in _demands(node, facts, (*callers, scope)):
-            name, rank = _of_its_source(array, rank, facts)
-            found |= {name: max(found[name], rank)} if name in found else {}
+            name, dropped = _source(array, facts, parts)
+            found |= {name: max(found[name], rank + dropped)} if name in found else {}
+        for name, value in definitions_in(node) if isinstance(node, ast.Assign) else ():
+            parts[name] = _source(value, facts, parts)
     return found
 
 
-def _of_its_source(array: ast.expr, rank: int, facts: Facts) -> tuple[str, int]:
+def _source(array: ast.expr, facts: Facts, parts: Mapping[str, Source]) -> Source:
     call = facts.call(array)
     if call and call.name in PASS_THROUGH and call.args:
-        return _of_its_source(call.args[0], rank, facts)
+        return _source(call.args[0], facts, parts)
     if isinstance(array, ast.Subscript) and not _is_key(array.slice):
         points = [part for part in index_parts(array.slice) if not isinstance(part, ast.Slice)]
-        if any(_is_no_axis(part, facts) or facts.value(part).kind in ("array", "numpy") for part in points):
-            return "", 0
-        return _of_its_source(array.value, rank + len(points), facts)
-    label = facts.value(array).like if isinstance(array, ast.Name) else ""
-    return label.removesuffix("[:]" * label.count("[:]")), rank + label.count("[:]")
+        name, dropped = _source(array.value, facts, parts)
+        return name * all(_is_one_position(part, facts) for part in points), dropped + len(points)
+    if not isinstance(array, ast.Name):
+        return "", 0
+    name, *rows = facts.value(array).like.split("[:]")
+    return (name, len(rows)) if name in facts.scope.parameters else parts.get(array.id, ("", 0))
+
+
+def _is_one_position(part: ast.expr, facts: Facts) -> bool:
+    """What a loop takes out of a parameter usually is."""
+    value = facts.value(part)
+    return not _is_no_axis(part, facts) and (value.kind not in ("array", "numpy") or value.like.endswith("[:]"))
 
 
 def _demands(node: ast.AST, facts: Facts, callers: tuple[Scope, ...]) -> Iterator[Demand]:
@@ -57,6 +70,8 @@ def _demands(node: ast.AST, facts: Facts, callers: tuple[Scope, ...]) -> Iterato
             yield array, sum(not isinstance(size, ast.Starred) for size in sizes)
         case ast.BinOp(left, ast.MatMult(), right):
             yield from ((left, 1), (right, 1))
+        case ast.AugAssign(ast.Name(name) as view) if not _is_loaded(name, facts.scope):
+            yield view, 1  # Only a view is changed and never looked at.
         case ast.For(target, iterable):
             yield from _walked(target, iterable, facts)
         case ast.ListComp() | ast.GeneratorExp():
@@ -86,6 +101,10 @@ def _of_library_call(call: LibraryCall) -> Iterator[Demand]:
 def _walked(target: ast.expr, iterable: ast.expr, facts: Facts) -> Iterator[Demand]:
     for item, array in rows_taken(target, iterable, facts):
         yield array, 1 + isinstance(item, ast.Tuple)
+
+
+def _is_loaded(name: str, scope: Scope) -> bool:
+    return any(isinstance(node.ctx, ast.Load) for node in places_of(scope).names.get(name, ()))
 
 
 def _axes_for(axis: ast.expr | None) -> int:
