@@ -176,6 +176,50 @@ def first_spike_for_numba(values, limit):
     return -1
 
 
+def mileage(speeds):
+    distance = 0.0
+    marks = []
+    for speed in speeds:
+        distance += jnp.exp(-speed) * speed
+        marks.append(distance)
+    return jnp.stack(marks)
+
+
+def mileage_by_hand(speeds):
+    return jnp.cumsum(jnp.exp(-speeds) * speeds)
+
+
+def mileage_for_numba(speeds):
+    return np.cumsum((np.exp(-speeds) * speeds).astype(np.float64))
+
+
+def affinities(points):
+    n = len(points)
+    table = jnp.zeros((n, n))
+    for i in range(n):
+        for j in range(i + 1, n):
+            value = jnp.exp(-jnp.sum((points[i] - points[j]) ** 2))
+            table = table.at[i, j].set(value)
+            table = table.at[j, i].set(value)
+    return table
+
+
+def affinities_by_hand(points):
+    squared = sum((along[:, None] - along) ** 2 for along in points.T)
+    return jnp.where(jnp.eye(len(points), dtype=bool), 0, jnp.exp(-squared))
+
+
+def affinities_for_numba(points):
+    table = np.zeros((len(points), len(points)), np.float32)
+    for i in range(len(points)):
+        for j in range(i + 1, len(points)):
+            squared = 0.0
+            for k in range(3):
+                squared += (points[i, k] - points[j, k]) ** 2
+            table[i, j] = table[j, i] = np.exp(-squared)
+    return table
+
+
 def uniform(*shape):
     return jax.random.uniform(jax.random.key(len(shape)), shape)
 
@@ -189,4 +233,6 @@ INPUTS = {
     "potential": (2048, lambda n: (uniform(n, 3),)),
     "log_gain": (4_000_000, lambda n: (uniform(n),)),
     "first_spike": (4_000_000, lambda n: (uniform(n), 2.0)),
+    "mileage": (200_000, lambda n: (uniform(n),)),
+    "affinities": (1024, lambda n: (uniform(n, 3),)),
 }
