@@ -10,7 +10,7 @@ from jaxrewrite.analysis.inference.steering import Steers, flags_in, steering, v
 from jaxrewrite.analysis.inference.usage import ARRAY_ATTRIBUTES, elementwise_operands, rows_taken
 from jaxrewrite.analysis.least_ranks import least_ranks
 from jaxrewrite.analysis.lifetime import Lifetime
-from jaxrewrite.analysis.needs import is_a, is_immutable_store, is_mask, table_kind, unmet_needs
+from jaxrewrite.analysis.needs import is_a, is_immutable_store, is_mask, table_kind
 from jaxrewrite.analysis.obstacles import (
     Blocked,
     LayerUse,
@@ -48,7 +48,7 @@ from jaxrewrite.assumptions import Assumption, Predicate
 from jaxrewrite.emit import tidy
 from jaxrewrite.emit.templates import assign, call, define, pack, signature
 from jaxrewrite.language import library, limits, names, syntax
-from jaxrewrite.language.library import JAX_NAMES, METADATA, MUTATORS, OPS, UNLISTED, LibraryCall, Op
+from jaxrewrite.language.library import METADATA, MUTATORS, OPS, UNLISTED, LibraryCall, Op
 from jaxrewrite.language.naming import Named, singular
 from jaxrewrite.language.parsing import module_tree
 from jaxrewrite.language.syntax import Block, Update
@@ -93,7 +93,6 @@ from jaxrewrite.rewriting.site import Rewrite, Site
 
 __all__ = [
     "ARRAY_ATTRIBUTES",
-    "JAX_NAMES",
     "METADATA",
     "MUTATORS",
     "OPS",
@@ -209,7 +208,6 @@ __all__ = [
     "tests_arrays",
     "tidy",
     "transforms_of",
-    "unmet_needs",
     "updates_with_at",
     "uses_jax",
     "uses_of",

@@ -29,7 +29,7 @@ _MAKE_IT_STATIC = "compute it from shapes and Python values, or make it a static
 def unmet_needs(node: ast.AST, facts: Facts) -> Iterator[Obstacle]:
     """Of this node alone, and not of its parts or of what it calls in the project."""
     for test in truth_tested(node):
-        here = facts.at_loop_head(node) if isinstance(node, ast.While) else facts
+        here = facts.at_header(node)
         if here.traced(test) and here.value(test).kind not in ("list", "tuple", "dict"):
             yield _on_truth(node, test, here)
     match node:
@@ -104,7 +104,8 @@ def truth_tested(node: ast.AST) -> list[ast.expr]:
         case ast.Match(subject, cases):
             return [subject, *(case.guard for case in cases if case.guard)]
         case ast.BoolOp(_, values):
-            return [value for value in values[:-1] if value not in tests_of_emptiness(node)]
+            emptiness = tests_of_emptiness(node)
+            return [value for value in values[:-1] if value not in emptiness]
         case ast.Compare(_, [_, _, *_]):
             return [node]
         case ast.comprehension():

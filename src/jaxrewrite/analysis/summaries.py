@@ -118,7 +118,6 @@ def is_array_only_as_recorded(scope: Scope, name: str) -> bool:
 def tests_arrays(scope: Scope) -> bool:
     """Whether Python takes the truth of a traced value in it."""
     return any(
-        isinstance(node, ast.If | ast.IfExp | ast.While)
-        and (facts.at_loop_head(node) if isinstance(node, ast.While) else facts).traced(node.test)
+        isinstance(node, ast.If | ast.IfExp | ast.While) and facts.at_header(node).traced(node.test)
         for node, facts in at_entry(scope).visit(scope.body)
     )

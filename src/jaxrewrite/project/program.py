@@ -20,6 +20,7 @@ from jaxrewrite.model import Observations, Observed, SourceError
 from jaxrewrite.project.files import Files, files_around, real, tree_of
 from jaxrewrite.project.memo import Answer, Memo
 from jaxrewrite.project.run import Run
+from jaxrewrite.source.lines import first_line
 
 CUSTOMARY = {"jax": "jax", "jnp": "jax.numpy", "lax": "jax.lax", "np": "numpy"}
 _MAX_HOPS = 8
@@ -202,9 +203,7 @@ class Module:
                 if isinstance(scope.node, ast.Module)
                 else [scope.node]
             )
-            spans = (
-                ([*getattr(node, "decorator_list", ()), node][0].lineno, getattr(node, "end_lineno", 0)) for node in own
-            )
+            spans = ((first_line(node), node.end_lineno) for node in own)
             self._sources[scope] = "".join(line for first, last in spans for line in self.lines[first - 1 : last])
         return self._sources[scope]
 

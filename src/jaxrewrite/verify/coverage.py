@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 from jaxrewrite.runner.messages import Outcome, Site
 from jaxrewrite.verify import search
-from jaxrewrite.verify.changes import Goal
+from jaxrewrite.verify.changes import Goal, Subject
 from jaxrewrite.verify.inputs import moves
 from jaxrewrite.verify.inputs.drafts import Draft
 from jaxrewrite.verify.trials import Trials
@@ -29,6 +29,8 @@ class Evidence:
     informative: int = 0
     digests: set[int] = field(default_factory=set)
     notes: list[str] = field(default_factory=list)
+    unused_recordings: dict[Subject, str] = field(default_factory=dict)
+    """Why the recorded calls of a subject were of no use."""
     assumed: dict[str, str] = field(default_factory=dict)
     loss: float = 0.0
     jittable: bool | None = None

@@ -167,7 +167,7 @@ class Examination:
     def _drop(self, why: str) -> None:
         if self.trials.calls:
             self.dropped = f"The recorded calls of `{self.trials.subject.function}` were not used, as {why}."
-            self.evidence.note(self.dropped)
+            self.evidence.unused_recordings[self.trials.subject] = self.dropped
 
     def _is_affordable(self, draft: Draft) -> bool:
         trips = math.prod(max(1, draft.sizes[dim]) for dim in draft.free_dims() if draft.axes[dim].looped)

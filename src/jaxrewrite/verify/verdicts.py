@@ -58,6 +58,7 @@ class Inquiry:
         self.evidence = Evidence(set().union(*map(changes.goals, self.changed)))
         self.obstacles: list[Unreachable] = []
         self._ran: set[str] = set()
+        self._unreachable: set[Subject] = set()
         self._partly = False
 
     def verdict(self) -> Verdict:
@@ -173,6 +174,7 @@ class Inquiry:
             if obstacle.decisive:
                 raise
             self.obstacles.append(obstacle)
+            self._unreachable.add(subject)
 
     def _sum_up(self) -> Verdict:
         evidence, missing = self.evidence, self.evidence.missing()
@@ -200,9 +202,10 @@ class Inquiry:
             return self._verdict(
                 status="unchecked", reason="the original gave one and the same result on every input", advice=advice
             )
-        if self._partly and evidence.inputs["recorded"]:
-            # The recording was of no use for the whole, but it was for a part.
-            evidence.notes = [note for note in evidence.notes if all(note != o.advice for o in self.obstacles)]
+        # A recording that was of no use for the whole may have been for a part.
+        made_up_for = self._unreachable if self._partly and evidence.inputs["recorded"] else set()
+        for note in (note for subject, note in evidence.unused_recordings.items() if subject not in made_up_for):
+            evidence.note(note)
         evidence.notes += [
             f"Only the changed lines were checked, because {o}" for o in self.obstacles[:1] if self._partly
         ]

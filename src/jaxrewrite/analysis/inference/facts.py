@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
 from typing import Protocol
@@ -262,6 +262,10 @@ class Facts:
             self._heads[loop, traced] = self._widened(loop, traced)
         return self._heads[loop, traced]
 
+    def at_header(self, node: ast.AST) -> Facts:
+        """What holds in its test or its iterable. That of a `while` runs again after each step."""
+        return self.at_loop_head(node) if isinstance(node, ast.While) else self
+
     def _widened(self, loop: ast.For | ast.While, traced: bool) -> Facts:
         facts = self
         for _ in range(4):
@@ -353,30 +357,11 @@ class Facts:
         for statement in block:
             yield statement, facts
             if not isinstance(statement, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
-                at_header = facts.at_loop_head(statement) if isinstance(statement, ast.While) else facts
                 for expression in header_of(statement):
-                    yield from at_header.visit_expression(expression)
+                    yield from facts.at_header(statement).visit_expression(expression)
                 for inner in blocks_of(statement)[isinstance(statement, ast.If) and facts.is_off(statement.test) :]:
                     yield from facts.inside(statement).visit(inner) if inner else ()
             facts = facts.after([statement])
-
-    def visit_along(self, block: Sequence[ast.stmt], route: Container[ast.stmt]) -> Iterator[tuple[ast.AST, Facts]]:
-        """Like `visit`, for the expressions of only these statements, which may be in nested functions."""
-        for position, statement in enumerate(block):
-            if statement not in route:
-                continue
-            facts = self.after(block[:position])
-            if isinstance(statement, ast.FunctionDef):
-                yield from self.inference.entry(self.scope.nested(statement), facts, with_callers=False).visit_along(
-                    statement.body, route
-                )
-                continue
-            at_header = facts.at_loop_head(statement) if isinstance(statement, ast.While) else facts
-            for expression in header_of(statement):
-                yield from at_header.visit_expression(expression)
-            for inner in blocks_of(statement):
-                if any(part in route for part in inner):
-                    yield from facts.inside(statement).visit_along(inner, route)
 
     def in_function(self, function: Function) -> Facts:
         """What holds at the start of a function that is defined here."""

@@ -66,8 +66,10 @@ def attribute_may_change(module: Module, name: str, inference: Inference) -> boo
 
 
 def _attribute_may_change(module: Module, name: str, inference: Inference) -> bool:
-    is_stored = attribute_is_stored(module, name) or _is_set_by_name(module, name, inference, of_module=False)
-    return is_stored or _is_changed_in_place(list(mentions_of_attribute(module, name)), inference)
+    mentions = list(mentions_of_attribute(module, name))
+    is_stored = any(not isinstance(node.ctx, ast.Load) for node, _ in mentions)
+    is_stored = is_stored or _is_set_by_name(module, name, inference, of_module=False)
+    return is_stored or _is_changed_in_place(mentions, inference)
 
 
 def attribute_is_stored(module: Module, name: str) -> bool:
