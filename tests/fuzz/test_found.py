@@ -78,7 +78,8 @@ def test_a_written_program_is_left_alone_for_its_reason(source, name, reasons):
     "body",
     [
         "t = jnp.array([i * 0.1 <= 0.3 for i in range(len(x))])\n    return jnp.where(t, x, 0)",
-        "h = 1\n    for i in range(len(x)):\n        h = h * 31 + i\n        x = x + h % 7\n    return x",
+        "out = jnp.zeros((len(x), len(x)))\n    for i in range(len(x)):\n        for j in range(len(x)):\n"
+        "            out = out.at[i, j].set(jnp.dot(x[i, :], x[j, :]))\n    return out",
         "while jnp.abs(x).max() > 0.5:\n        x = x / 2\n    return x",
     ],
 )
