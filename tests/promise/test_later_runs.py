@@ -431,3 +431,70 @@ def test_times_that_an_object_holds_are_subtracted_in_64_bits(difference):
     lib += f"def f(a, w):\n    return jnp.tanh(jnp.sin(a)) + jnp.abs({difference})\n"
     main = 'w = W()\nif LATER: vars(w).update(json.loads(\'{"start": 1.7e9, "end": 1700000002.0}\'))\n'
     later(lib, main + "for _ in range(3): y = f(jnp.zeros(()), w)\nprint(float(y))", 2.0, slow=True)
+
+
+@pytest.mark.parametrize(
+    "term", ["a[i] * (i * k)", "(k + i) * a[i]", "a[i] * (k * (i + 1) - k)"], ids=["product", "sum", "nested"]
+)
+def test_bytes_still_wrap_beside_an_integer_that_has_passed_through_jit(term):
+    lib = loop("out = jnp.zeros(len(a))", f"out = out.at[i].add({term})", "a, k", "out")
+    main = "import lib\nprint(jax.jit(lib.f)(jnp.full(10, 40, 'int8'), 9).tolist())\n"
+    program = Program(lib=lib, main=main)
+    wanted = program.printed()
+    program.rewrite()
+    assert program.printed() == wanted
+
+
+@pytest.mark.parametrize("number", ["math.cos(x[0])", "float(x[0])", "x[0].item()", "math.hypot(x[0], x[1])"])
+def test_a_python_float_keeps_its_dtype_beside_short_floats(number):
+    lib = f"def f(x):\n    return jnp.tanh(jnp.sin({number}) + 1) * 2, jnp.exp(x * {number})\n"
+    main = "for _ in range(3):\n    y, z = f(jnp.ones(3, 'float16'))\nprint(y.dtype, z.dtype)"
+    later(lib, main, "float32 float16", slow=True)
+
+
+COUNTING = """
+class Meter:
+    def __init__(self):
+        self.reads = 0
+
+    def read(self, x):
+        self.reads += 1
+        return x + self.reads
+
+
+def f(x, meter):
+    return jnp.tanh(jnp.sin(meter.read(x)) + jnp.cos(x))
+"""
+
+
+@pytest.mark.parametrize("traced", ["jax.jit(lambda v: f(v, meter))", "jax.jit(partial(f, meter=meter))"])
+def test_a_count_stays_a_python_integer_under_a_callers_jit(traced):
+    main = f"meter = Meter()\nfor _ in range(3):\n    f(jnp.ones(3), meter)\n{traced}(jnp.ones(3))\nprint(meter.reads)"
+    later(COUNTING, main, 4, slow=True)
+
+
+@pytest.mark.parametrize(
+    "store",
+    [
+        "setattr(box, 'ra' + 'te', 1.0 * i)",
+        "object.__setattr__(box, 'rate', 1.0 * i)",
+        "vars(box).update(rate=1.0 * i)",
+        "operator.setitem(vars(box), 'rate', 1.0 * i)",
+    ],
+)
+def test_a_store_by_name_is_not_moved_before_a_read(store):
+    lib = f"""
+        import operator
+
+
+        class Box:
+            def __init__(self):
+                self.rate = 0.0
+
+
+        def f(box, x, i):
+            y = jnp.cos(x * 0) * jnp.abs(x * box.rate)
+            {store}
+            return jnp.sum(jnp.abs(y) * x + 0)
+        """
+    later(lib, "box = Box()\nprint([float(f(box, jnp.ones(3), i)) for i in range(4)])", [0.0, 0.0, 3.0, 6.0], slow=True)

@@ -15,12 +15,14 @@ from jaxrewrite.api import (
     holds_traced_code,
     is_jitted,
     is_traced,
+    is_under_jit,
     library,
     names,
     passed_to,
     quoted,
     syntax,
 )
+from jaxrewrite_transforms.shared import widths
 from jaxrewrite_transforms.shared.subexpressions import STATEMENTS, Occurrence, occurrences
 
 CONVERSIONS = {
@@ -40,6 +42,7 @@ def rewrite_host_call(site: Site) -> Rewrite | None:
         call = found.facts.call(found.node)
         if call and _gets_a_tracer(found, call) and (new := _twin(found, call)):
             _require_no_numpy_callers(site, call)
+            _require_no_short_floats(found, call)
             message = f"{quoted(found.node)} takes a traced value to the host, which fails under jit"
             return Rewrite(found.replaced_by(new), message, gain=3)
     return None
@@ -144,6 +147,17 @@ def _default_type(node: ast.AST, facts: Facts) -> ast.AST | None:
         word = (facts.qualified(node.value) or "").removeprefix("numpy.")
         return syntax.changed(node, value=syntax.load(library.WIDEST[word])) if word in library.WIDEST else node
     return None
+
+
+def _require_no_short_floats(found: Occurrence, call: LibraryCall) -> None:
+    """A Python float has 64 bits and takes the dtype of whatever it meets. No array does both."""
+    site = found.site
+    gives_a_float = call.library == "math" or call.qualified in ("float", "item")
+    if gives_a_float and site.required and not is_under_jit(site.scope) and widths.has_short_floats(site):
+        reason = (
+            f"{quoted(found.node)} makes a Python float, and beside 16-bit floats an array would give another dtype"
+        )
+        raise Blocked(found.node, reason, "use the function of jax.numpy, with the dtype that you want")
 
 
 def _require_no_numpy_callers(site: Site, call: LibraryCall) -> None:

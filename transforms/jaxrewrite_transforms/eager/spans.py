@@ -97,11 +97,21 @@ def _is_contained(statement: ast.stmt, facts: Facts) -> bool:
         facts.call(call) or getattr(call.func, "attr", "") == "append" or stays_in_python(call, facts, frozenset())
         for call in calls
     )
+    is_known &= not any(_may_change_an_object(call, facts) for call in calls)
     is_guard = isinstance(statement, ast.If | ast.Assert) and _tests_only_flags(statement.test, facts)
     leaves = _raises(statement) or syntax.loop_exits([statement])
     pauses = any(isinstance(node, ast.Yield | ast.YieldFrom | ast.Await) for node in names.walk(statement))
     is_known &= not any((facts.qualified(call.func) or "").startswith(("time.", "timeit.")) for call in calls)
     return is_known and (is_guard or not leaves) and not pauses and not _makes_a_function(statement, facts)
+
+
+def _may_change_an_object(node: ast.Call, facts: Facts) -> bool:
+    """As `setattr` and `heapq.heappush` do, with no store in sight."""
+    call = facts.call(node)
+    if call is None or not library.may_change_an_argument(call):
+        return False
+    given = [facts.value(part) for part in (*node.args, *(item.value for item in node.keywords))]
+    return call.library == "builtin" or any(value.kind not in ("number", "str", "array", "none") for value in given)
 
 
 def _tests_only_flags(test: ast.expr, facts: Facts) -> bool:

@@ -17,8 +17,7 @@ from jaxrewrite.language.library import (
     VIEWS,
     follows_a_file,
     has_pure_methods,
-    is_pure,
-    writes_to_an_argument,
+    may_change_an_argument,
 )
 from jaxrewrite.language.library.purity import HOST_MODULES, IN_PLACE_FUNCTIONS, IN_PLACE_METHODS, MUTATORS
 from jaxrewrite.language.syntax import path_of, text
@@ -183,10 +182,7 @@ def _may_write(held: Held, parent: ast.AST, inference: Inference) -> bool:
 
 def _may_write_to_arguments(call: ast.Call, scope: Scope, inference: Inference) -> bool:
     if found := facts_at(call, scope, inference).call(call):
-        is_reader = found.qualified in ("print", "repr", "vars", "next", "iter") or found.qualified.startswith(
-            HOST_MODULES
-        )
-        return writes_to_an_argument(found) or not (is_reader or found.library == "method" or is_pure(found.qualified))
+        return may_change_an_argument(found)
     if text(call.func).partition("(")[0].count(".at[") or isinstance(call.func, ast.Call):
         return False
     origins = origins_of(call.func, scope)

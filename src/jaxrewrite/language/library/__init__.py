@@ -47,6 +47,7 @@ from jaxrewrite.language.library.purity import (
     has_pure_methods,
     is_pure,
     makes_an_iterator,
+    may_change_an_argument,
     writes_to_an_argument,
 )
 from jaxrewrite.language.library.twins import (
@@ -112,6 +113,7 @@ __all__ = [
     "keeps_state",
     "library_of",
     "makes_an_iterator",
+    "may_change_an_argument",
     "takes_alike",
     "transform_named",
     "twin_of",

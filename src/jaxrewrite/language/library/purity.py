@@ -151,6 +151,12 @@ def has_pure_methods(dotted: str) -> bool:
     )
 
 
+def may_change_an_argument(call: LibraryCall) -> bool:
+    """Whether it is known to, or is not known only to read them."""
+    is_reader = call.qualified in ("print", "repr", "vars", "next", "iter") or call.qualified.startswith(HOST_MODULES)
+    return writes_to_an_argument(call) or not (is_reader or call.library == "method" or is_pure(call.qualified))
+
+
 def writes_to_an_argument(call: LibraryCall) -> bool:
     for item in call.node.keywords:
         word = item.arg or ""

@@ -18,6 +18,7 @@ from jaxrewrite.api import (
     callee_of,
     classes_of,
     facts_at,
+    is_traced,
     members_named,
     names,
     origins_of,
@@ -200,6 +201,9 @@ def require_traceable(slot: Slot, points: Sequence[tuple[ast.AST, Facts]], at: B
     if not slot.is_plain or (slot.is_set and slot.kind == "number"):
         reason = f"Python keeps `{slot.path}` in 64 bits, and a compiled step would keep 32"
         raise Blocked(at, reason, "update it in the loop itself")
+    if slot.is_set and is_traced(slot.holder.owner):
+        reason = f"`{slot.path}` is a Python integer, and under the caller's jit a step could not hand it back as one"
+        raise Blocked(at, reason, "count outside the step")
     for node, facts in points:
         needs = [*names.nodes_of(getattr(node, "test", [])), *names.nodes_of(getattr(node, "iter", []))]
         needs += [node.slice] if isinstance(node, ast.Subscript) else []

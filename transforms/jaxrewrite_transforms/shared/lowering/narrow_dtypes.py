@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 
-from jaxrewrite.api import Block, Blocked, Facts, Predicate, names, quoted, syntax
+from jaxrewrite.api import Block, Blocked, Facts, Predicate, integers_of, names, quoted, syntax
 from jaxrewrite_transforms.shared import widths
 from jaxrewrite_transforms.shared.iteration.summary import Loop
 
@@ -56,7 +56,10 @@ def _may_be_python(node: ast.expr, loop: Loop, facts: Facts) -> bool:
     """Whether it is arithmetic on what may well be Python's numbers."""
     if isinstance(node, ast.BinOp | ast.UnaryOp):
         return all(_may_be_python(part, loop, facts) for part in names.children(node) if isinstance(part, ast.expr))
-    is_fixed = loop.varying.isdisjoint(names.reads(node)) and loop.outside.value(node).kind in ("number", "unknown")
+    is_number = loop.outside.value(node).kind in ("number", "unknown")
+    # A Python integer that has passed through `jit` still takes the dtype of what it meets.
+    is_number = is_number or bool(syntax.path_of(node) and integers_of(node, loop.site.scope.original))
+    is_fixed = loop.varying.isdisjoint(names.reads(node)) and is_number
     return is_fixed or facts.value(node).host or syntax.path_of(node) == loop.steps.index
 
 
