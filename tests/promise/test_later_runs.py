@@ -498,3 +498,17 @@ def test_a_store_by_name_is_not_moved_before_a_read(store):
             return jnp.sum(jnp.abs(y) * x + 0)
         """
     later(lib, "box = Box()\nprint([float(f(box, jnp.ones(3), i)) for i in range(4)])", [0.0, 0.0, 3.0, 6.0], slow=True)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "if a[0] > 0:\n        y = a[1] * jnp.sum(a[1])\n    else:\n        y = a[1] * 1.0\n    return y",
+        "if a[0] > 0:\n        return a[1:] * 8\n    return jnp.sqrt(a[:-1])",
+        "return a[1] * a[2] if a[0] > 0 else a[1] / 2",
+    ],
+)
+@pytest.mark.parametrize("data", ["jnp.full(3, 8).astype('int8')", "jnp.array([8, 8, 8], dtype=jnp.int32)"])
+def test_arms_of_unlike_dtypes_do_not_start_to_raise(body, data):
+    main = f"x = json.loads('[]') or {data}\nprint(float(jnp.max(f(x))))"
+    later(f"def f(a):\n    {body}\n", main, 64.0, functions=("f",))

@@ -19,6 +19,10 @@ def given_short_floats(site: Site) -> set[str]:
     return _passed(site, _FLOATS)
 
 
+def given_integer_arrays(site: Site) -> set[str]:
+    return _passed(site, _INTEGERS | {"int32", "uint32", "int64"})
+
+
 def has_short_numbers(site: Site) -> bool:
     """Whether a form that asserts 32 bits would raise on what the project gives it."""
     return has_short_floats(site) or bool(short_integers(site))

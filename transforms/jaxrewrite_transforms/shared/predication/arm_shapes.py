@@ -7,7 +7,8 @@ from collections import Counter
 from dataclasses import replace
 from enum import Enum, auto
 
-from jaxrewrite.api import Block, Facts, Predicate, Site, Value, elementwise_operands, names, syntax
+from jaxrewrite.api import Block, Blocked, Facts, Predicate, Site, Value, elementwise_operands, names, syntax
+from jaxrewrite_transforms.shared import widths
 from jaxrewrite_transforms.shared.predication.conditions import is_boolean
 
 
@@ -89,7 +90,13 @@ def remedy_for(site: Site, values: list[Value], name: str | None = None) -> Reme
         return Remedy.NONE
     if site.fails_today or len({value.rank for value in values} - {None}) > 1:
         return Remedy.NONE_EXISTS
-    return Remedy.ASSERT_SCALAR if any(value.kind == "number" or value.weak for value in values) else Remedy.SELECT
+    if any(value.kind == "number" or value.weak for value in values):
+        return Remedy.ASSERT_SCALAR
+    dtypes = {value.dtype for value in values}
+    if dtypes == {"float", "int"} or (dtypes == {"float", None} and widths.given_integer_arrays(site)):
+        reason = "one arm gives floats and the other may give integers, and traced code cannot choose a dtype by data"
+        raise Blocked(site.statement, reason, "give both arms one dtype")
+    return Remedy.SELECT
 
 
 def _is_reduced(site: Site, name: str | None) -> bool:
