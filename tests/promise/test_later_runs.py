@@ -512,3 +512,17 @@ def test_a_store_by_name_is_not_moved_before_a_read(store):
 def test_arms_of_unlike_dtypes_do_not_start_to_raise(body, data):
     main = f"x = json.loads('[]') or {data}\nprint(float(jnp.max(f(x))))"
     later(f"def f(a):\n    {body}\n", main, 64.0, functions=("f",))
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        "any(x[i] > m[i, 0] for i in range(n))",
+        "jnp.array([x[i] * m[i, -1] for i in range(n)]).sum()",
+        "sum(x[k] > m.copy()[k, 0] for k in range(n))",
+    ],
+)
+def test_a_column_of_a_square_table_is_not_taken_when_there_are_no_steps(column):
+    rows = "rows = jnp.zeros(n)\n    for i in range(n):\n        rows = rows.at[i].set(m[-1, i])"
+    lib = f"def f(x, m):\n    n = len(x)\n    {rows}\n    return rows.sum() + {column}\n"
+    assert later(lib, "n = 0 if LATER else 3\nprint(float(f(jnp.ones(n), jnp.ones((n, n)))))", 0.0, functions=("f",))

@@ -160,7 +160,17 @@ def _shares_length(loop: Loop, size: Poly | None) -> bool:
     # A `zip` or a `min` is empty as soon as one of its operands is.
     parts = [part for part in names.walk([span, loop.node.iter]) if isinstance(part, ast.expr)]
     lengths = (length for part in parts for length in (facts.poly(part), facts.value(part).size()))
-    return any(size and length and size.atoms & length.atoms for length in lengths)
+    return any(size and length and size.atoms & length.atoms for length in (*lengths, *_axes_walked_alike(loop)))
+
+
+def _axes_walked_alike(loop: Loop) -> Iterator[Poly | None]:
+    """The sizes of the axes that any loop of the function over the same range indexes with its counter."""
+    nodes = loop.site.scope.original.nodes
+    loops = (node for node in nodes if isinstance(node, ast.For | ast.comprehension))
+    counters = {syntax.text(other.target) for other in loops if syntax.same(other.iter, loop.node.iter)}
+    for node in (node for node in nodes if isinstance(node, ast.Subscript) and isinstance(node.slice, ast.Tuple)):
+        axes = (axis for axis, part in enumerate(syntax.index_parts(node.slice)) if syntax.path_of(part) in counters)
+        yield from (loop.outside.value(syntax.indexed(node)).size(axis) for axis in axes)
 
 
 def _size_that_is_never_zero(loop: Loop) -> ast.expr | None:
