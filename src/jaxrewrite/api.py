@@ -1,6 +1,6 @@
 """All that a rule may import. docs/architecture.md shows how to write one."""
 
-from jaxrewrite.analysis import precision, values
+from jaxrewrite.analysis import precision, values, widths
 from jaxrewrite.analysis.effects import effects
 from jaxrewrite.analysis.inference.callees import callee_of, values_given
 from jaxrewrite.analysis.inference.facts import Facts
@@ -63,7 +63,6 @@ from jaxrewrite.project.graph import (
     calls_at,
     members_of,
     origins_of,
-    origins_of_variable,
     reached_from,
     uses_of,
 )
@@ -182,7 +181,6 @@ __all__ = [
     "obstacles",
     "only_runs_jitted",
     "origins_of",
-    "origins_of_variable",
     "outer_value",
     "pack",
     "passed_to",
@@ -217,4 +215,5 @@ __all__ = [
     "values_given",
     "variable_may_change",
     "watching_handler",
+    "widths",
 ]

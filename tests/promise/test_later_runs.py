@@ -526,3 +526,13 @@ def test_a_column_of_a_square_table_is_not_taken_when_there_are_no_steps(column)
     rows = "rows = jnp.zeros(n)\n    for i in range(n):\n        rows = rows.at[i].set(m[-1, i])"
     lib = f"def f(x, m):\n    n = len(x)\n    {rows}\n    return rows.sum() + {column}\n"
     assert later(lib, "n = 0 if LATER else 3\nprint(float(f(jnp.ones(n), jnp.ones((n, n)))))", 0.0, functions=("f",))
+
+
+@pytest.mark.parametrize(
+    ("use", "expected"),
+    [("count += small[0]", 4), ("count = small[0] + count", 4), ("count = (count * 2 + small)[0]", 14)],
+)
+def test_a_count_still_wraps_around_with_the_bytes_that_it_meets(use, expected):
+    start = "small = (a * 250).astype(jnp.uint8)\n    count = 0"
+    lib = loop(start, f"if a[i] > 0:\n            count += 1\n    {use}", "a", "count")
+    later(lib, "print(int(f(jnp.ones(10))))", expected, functions=("f",))

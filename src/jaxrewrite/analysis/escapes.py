@@ -6,12 +6,14 @@ import ast
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from jaxrewrite.analysis import widths
 from jaxrewrite.analysis.inference.facts import Facts
 from jaxrewrite.analysis.inference.steering import value_paths
 from jaxrewrite.analysis.obstacles import Blocked, quoted
 from jaxrewrite.language.limits import LARGE_FACTOR
 from jaxrewrite.language.names import binds, walk
 from jaxrewrite.language.syntax import Update, assigned, index_parts, integer, is_constant
+from jaxrewrite.project.program import kept
 from jaxrewrite.project.roots import is_traced
 
 NOTICING_BUILTINS = ("isinstance", "type", "str", "repr", "hash", "format", "round", "set")
@@ -76,8 +78,11 @@ def noticed(node: ast.AST, facts: Facts) -> Iterator[Notice]:
             yield from (Notice(cut, "needs it at trace time", only_if_traced=True) for cut in cuts)
         case ast.FormattedValue(value) if facts.value(value).dtype not in ("int", "bool") or node.conversion != -1:
             yield Notice(value, "formats it")
-        case ast.BinOp():
+        case ast.BinOp(left, _, right):
             yield from (Notice(factor, "could pass 32 bits") for factor in _overflowing(node, facts))
+            yield from _beside_short_integers(left, right, facts)
+        case ast.AugAssign(left, _, right):
+            yield from _beside_short_integers(left, right, facts)
         case ast.Call() if call := facts.call(node):
             is_serialiser = call.qualified.startswith(("json.", "yaml."))
             if is_serialiser or (call.library == "builtin" and call.name in NOTICING_BUILTINS):
@@ -87,6 +92,18 @@ def noticed(node: ast.AST, facts: Facts) -> Iterator[Notice]:
             yield from (Notice(one, "needs it at trace time", only_if_traced=True) for one in call.concrete_arguments())
         case ast.Call(ast.Attribute(_, method), [key, *_]) if method in _BY_KEY and not Update.of(node):
             yield Notice(key, "may hash it")
+
+
+def _beside_short_integers(left: ast.expr, right: ast.expr, facts: Facts) -> Iterator[Notice]:
+    """A Python integer takes the dtype of the array that it meets, and wraps around with it."""
+    for scalar, other in ((left, right), (right, left)):
+        value = facts.value(scalar)
+        if value.kind == "number" and value.dtype == "int" and facts.value(other).kind in ("array", "unknown"):
+            if widths.carries(other, _short_integers(facts.scope)):
+                yield Notice(scalar, "would no longer wrap around in fewer than 32 bits")
+
+
+_short_integers = kept(widths.short_integers)
 
 
 def _overflowing(node: ast.BinOp, facts: Facts) -> list[ast.expr]:

@@ -21,8 +21,8 @@ from jaxrewrite.api import (
     passed_to,
     quoted,
     syntax,
+    widths,
 )
-from jaxrewrite_transforms.shared import widths
 from jaxrewrite_transforms.shared.subexpressions import STATEMENTS, Occurrence, occurrences
 
 CONVERSIONS = {
@@ -153,7 +153,7 @@ def _require_no_short_floats(found: Occurrence, call: LibraryCall) -> None:
     """A Python float has 64 bits and takes the dtype of whatever it meets. No array does both."""
     site = found.site
     gives_a_float = call.library == "math" or call.qualified in ("float", "item")
-    if gives_a_float and site.required and not is_under_jit(site.scope) and widths.has_short_floats(site):
+    if gives_a_float and site.required and not is_under_jit(site.scope) and widths.has_short_floats(site.scope):
         reason = (
             f"{quoted(found.node)} makes a Python float, and beside 16-bit floats an array would give another dtype"
         )

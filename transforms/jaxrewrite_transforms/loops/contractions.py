@@ -7,9 +7,8 @@ import string
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
-from jaxrewrite.api import Block, Poly, Predicate, Site, Update, assign, call, names, syntax, tidy
+from jaxrewrite.api import Block, Poly, Predicate, Site, Update, assign, call, names, syntax, tidy, widths
 from jaxrewrite_transforms.loops.equations import Equation, Sum, as_passed, is_fixed
-from jaxrewrite_transforms.shared import widths
 from jaxrewrite_transforms.shared.devices import Fast
 from jaxrewrite_transforms.shared.iteration.spaces import Axis, Triangle, Unfit, require
 from jaxrewrite_transforms.shared.iteration.steps import all_of
@@ -285,7 +284,7 @@ class Writer:
             )
         elif set(dtypes.values()) == {"float"}:
             return {}
-        require(not widths.has_short_numbers(site))
+        require(not widths.has_short_numbers(site.scope))
         for array in (array for array, dtype in dtypes.items() if dtype != "float"):
             # The loop's products of narrow integers wrap around.
             site.rely_on(Predicate.WIDE, as_passed(site, array))

@@ -6,10 +6,9 @@ import ast
 from dataclasses import replace
 from itertools import combinations_with_replacement, pairwise
 
-from jaxrewrite.api import Poly, Rewrite, Rule, Site, names, syntax, tidy
+from jaxrewrite.api import Poly, Rewrite, Rule, Site, names, syntax, tidy, widths
 from jaxrewrite_transforms.loops.contractions import Writer, holds_sums, reads_in
 from jaxrewrite_transforms.loops.equations import Equation, Reader, Sum
-from jaxrewrite_transforms.shared import widths
 from jaxrewrite_transforms.shared.iteration.spaces import Axis, Triangle, require, trying
 from jaxrewrite_transforms.shared.iteration.worth_rewriting import may_compute, require_worthwhile
 
@@ -35,7 +34,7 @@ def rewrite_contraction(site: Site) -> Rewrite | None:
             for equation in _with_masked_stores_joined(site, equations)
             for statement in writer.stored(equation)
         ]
-        require(not widths.has_short_floats(site) and not site.prefers("general"))
+        require(not widths.has_short_floats(site.scope) and not site.prefers("general"))
         block = tidy.inline([*writer.checks.values(), *block], writer.masks.values())
         form, advice = (
             ("cumsum", "prefixes: use jnp.cumsum") if writer.runs else ("einsum", "products: use @ or jnp.einsum")

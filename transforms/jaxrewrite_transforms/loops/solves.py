@@ -6,9 +6,8 @@ import ast
 from collections.abc import Iterator
 from dataclasses import replace
 
-from jaxrewrite.api import Block, Poly, Predicate, Rewrite, Rule, Site, Update, assign, call, names, syntax
+from jaxrewrite.api import Block, Poly, Predicate, Rewrite, Rule, Site, Update, assign, call, names, syntax, widths
 from jaxrewrite_transforms.loops.equations import Equation, Reader, Sum, as_passed, is_fixed
-from jaxrewrite_transforms.shared import widths
 from jaxrewrite_transforms.shared.devices import Fast
 from jaxrewrite_transforms.shared.iteration.spaces import Axis, Unfit, require, trying
 from jaxrewrite_transforms.shared.iteration.worth_rewriting import may_compute, require_worthwhile
@@ -28,7 +27,7 @@ def rewrite_solve(site: Site) -> Rewrite | None:
         block = _factorised(reader, equations) if equations[1:] else _substituted(reader, equations[0])
         require_worthwhile(site, loop)
         site.require_pure([loop])
-        require(not widths.has_short_floats(site) and not site.prefers("general"))
+        require(not widths.has_short_floats(site.scope) and not site.prefers("general"))
         work = "a Cholesky factorisation" if equations[1:] else "a triangular solve"
         return Rewrite(
             site.replacing(block), f"jit unrolls this loop, and it is {work}: use LAPACK's", form="solve", gain=20

@@ -5,8 +5,7 @@ from __future__ import annotations
 import ast
 from dataclasses import dataclass, field
 
-from jaxrewrite.api import Block, Facts, Predicate, Site, assign, names, syntax
-from jaxrewrite_transforms.shared import widths
+from jaxrewrite.api import Block, Facts, Predicate, Site, assign, names, syntax, widths
 
 Normalised = tuple[Block, ast.stmt]
 
@@ -23,7 +22,7 @@ def from_segment_sums(site: Site, loop: ast.For) -> Normalised | None:
     body = _with_masks_in_place(site, loop)
     if (
         _Tables(site.aside(), loop, count).run(body) is None
-        or widths.has_short_numbers(site)
+        or widths.has_short_numbers(site.scope)
         or site.prefers("a mask for each label")
     ):
         return None

@@ -30,8 +30,8 @@ from jaxrewrite.api import (
     quoted,
     syntax,
     values_given,
+    widths,
 )
-from jaxrewrite_transforms.shared import widths
 from jaxrewrite_transforms.shared.iteration.steps import Input
 from jaxrewrite_transforms.shared.iteration.summary import Loop, steered, unconditional
 
@@ -71,7 +71,7 @@ def tabulated(loop: Loop) -> tuple[Block, Block, list[Input]]:
             continue  # The risk is in a part that can have a table.
         covered.update(names.walk(node))
         # A row of a table has 32 bits, and would widen what a Python number leaves at 16.
-        if alone and (node in always or not _may_raise(whole, str(index))) and not widths.has_short_floats(site):
+        if alone and (node in always or not _may_raise(whole, str(index))) and not widths.has_short_floats(site.scope):
             key = syntax.text(whole)
             if key not in inputs:
                 name = site.fresh(*_names_for(node, body), "factor")

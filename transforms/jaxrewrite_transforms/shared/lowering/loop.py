@@ -5,8 +5,7 @@ from __future__ import annotations
 import ast
 from dataclasses import dataclass, replace
 
-from jaxrewrite.api import Block, Blocked, Poly, Site, assign, names, syntax, tidy
-from jaxrewrite_transforms.shared import widths
+from jaxrewrite.api import Block, Blocked, Poly, Site, assign, names, syntax, tidy, widths
 from jaxrewrite_transforms.shared.iteration import filter_loops
 from jaxrewrite_transforms.shared.iteration.steps import Iteration, all_of
 from jaxrewrite_transforms.shared.iteration.summary import Loop
@@ -122,7 +121,7 @@ def _lift(work: Lifting, has_inner_reduction: bool) -> tuple[list[str], bool, Bl
     traced_bounds = loop.has_traced_bounds
     # Stacking a shifted copy of the array for each tap would cost far more than adding them up in turn.
     rolled = filter_loops.shifted_window(loop.node) is not None
-    rounds = widths.has_short_floats(site)
+    rounds = widths.has_short_floats(site.scope)
     sequential = traced_bounds or rolled or work.is_in_turn or site.prefers("scan")
     for name in carried(work.body, loop.live) if not traced_bounds else ():
         stores.lift_own_slots(work, name)
@@ -191,7 +190,7 @@ def _has_to_stay_weak(work: Lifting, total: str) -> bool:
     if not all(value.kind == "number" or value.weak for value in (first, term)) or term.dtype == "float":
         return False
     sums = (node for node in site.scope.top.nodes if isinstance(node, ast.BinOp | ast.AugAssign))
-    narrow = widths.short_integers(site)
+    narrow = widths.short_integers(site.scope)
     return any(total in names.mentions(node) and not names.reads(node).isdisjoint(narrow) for node in sums)
 
 

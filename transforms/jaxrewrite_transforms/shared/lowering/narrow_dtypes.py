@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import ast
 
-from jaxrewrite.api import Block, Blocked, Facts, Predicate, integers_of, names, quoted, syntax
-from jaxrewrite_transforms.shared import widths
+from jaxrewrite.api import Block, Blocked, Facts, Predicate, integers_of, names, quoted, syntax, widths
 from jaxrewrite_transforms.shared.iteration.summary import Loop
 
 
@@ -27,14 +26,16 @@ def note_counter_type(loop: Loop, body: Block) -> None:
                 arrays = [one for one, value in values if value.kind in ("array", "numpy") and value.rank != 0]
             if theirs.host and not arrays:
                 continue
-            narrow = widths.short_integers(site) if narrow is None else narrow
+            narrow = widths.short_integers(site.scope) if narrow is None else narrow
             if facts.value(node).dtype != "float" and widths.carries(other, narrow):
                 reason = f"{quoted(node)} wraps around in fewer than 32 bits, and with a traced counter it would not"
                 raise Blocked(node, reason, f"widen {quoted(other)} with astype first")
             if (mine.dtype == "int" or (is_scaled and not mine.dtype)) and theirs.sure_dtype != "float":
                 for array in arrays[:1]:
                     # A float of any width keeps its dtype beside a traced counter.
-                    site.rely_on(Predicate.FLOAT if array in widths.given_short_floats(site) else Predicate.WIDE, array)
+                    site.rely_on(
+                        Predicate.FLOAT if array in widths.given_short_floats(site.scope) else Predicate.WIDE, array
+                    )
 
 
 def _is_declared_a_number(name: str, loop: Loop) -> bool:

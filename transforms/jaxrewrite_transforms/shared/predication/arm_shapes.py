@@ -7,8 +7,7 @@ from collections import Counter
 from dataclasses import replace
 from enum import Enum, auto
 
-from jaxrewrite.api import Block, Blocked, Facts, Predicate, Site, Value, elementwise_operands, names, syntax
-from jaxrewrite_transforms.shared import widths
+from jaxrewrite.api import Block, Blocked, Facts, Predicate, Site, Value, elementwise_operands, names, syntax, widths
 from jaxrewrite_transforms.shared.predication.conditions import is_boolean
 
 
@@ -93,7 +92,7 @@ def remedy_for(site: Site, values: list[Value], name: str | None = None) -> Reme
     if any(value.kind == "number" or value.weak for value in values):
         return Remedy.ASSERT_SCALAR
     dtypes = {value.dtype for value in values}
-    if dtypes == {"float", "int"} or (dtypes == {"float", None} and widths.given_integer_arrays(site)):
+    if dtypes == {"float", "int"} or (dtypes == {"float", None} and widths.given_integer_arrays(site.scope)):
         reason = "one arm gives floats and the other may give integers, and traced code cannot choose a dtype by data"
         raise Blocked(site.statement, reason, "give both arms one dtype")
     return Remedy.SELECT

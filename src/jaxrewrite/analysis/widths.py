@@ -4,35 +4,37 @@ from __future__ import annotations
 
 import ast
 
-from jaxrewrite.api import Site, names, origins_of_variable, syntax
+from jaxrewrite.language import names, syntax
+from jaxrewrite.project.graph import origins_of_variable
+from jaxrewrite.project.program import Scope
 
 _FLOATS = frozenset({"float16", "bfloat16"})
 _INTEGERS = frozenset({"int8", "uint8", "int16", "uint16"})
 
 
-def has_short_floats(site: Site) -> bool:
+def has_short_floats(scope: Scope) -> bool:
     """A running total in 16 bits rounds at each step, and stalls where `sum` and `cumsum` go on."""
-    return bool(given_short_floats(site)) or _names_one(site.scope.top.body, _FLOATS)
+    return bool(given_short_floats(scope)) or _names_one(scope.top.body, _FLOATS)
 
 
-def given_short_floats(site: Site) -> set[str]:
-    return _passed(site, _FLOATS)
+def given_short_floats(scope: Scope) -> set[str]:
+    return _passed(scope, _FLOATS)
 
 
-def given_integer_arrays(site: Site) -> set[str]:
-    return _passed(site, _INTEGERS | {"int32", "uint32", "int64"})
+def given_integer_arrays(scope: Scope) -> set[str]:
+    return _passed(scope, _INTEGERS | {"int32", "uint32", "int64"})
 
 
-def has_short_numbers(site: Site) -> bool:
+def has_short_numbers(scope: Scope) -> bool:
     """Whether a form that asserts 32 bits would raise on what the project gives it."""
-    return has_short_floats(site) or bool(short_integers(site))
+    return has_short_floats(scope) or bool(short_integers(scope))
 
 
-def short_integers(site: Site) -> set[str]:
+def short_integers(scope: Scope) -> set[str]:
     """The variables that may hold them."""
-    found = _passed(site, _INTEGERS)
-    flows = [(n.target, n.iter) for n in site.scope.nodes if isinstance(n, ast.For | ast.comprehension)]
-    flows += [(target, n.value) for n in site.scope.nodes if isinstance(n, ast.Assign) for target in n.targets]
+    found = _passed(scope, _INTEGERS)
+    flows = [(n.target, n.iter) for n in scope.nodes if isinstance(n, ast.For | ast.comprehension)]
+    flows += [(target, n.value) for n in scope.nodes if isinstance(n, ast.Assign) for target in n.targets]
     while more := {name for target, value in flows if carries(value, found) for name in names.binds(target)} - found:
         found |= more
     return found
@@ -50,9 +52,9 @@ def carries(node: ast.AST, narrow: set[str]) -> bool:
     return spelt or any(carries(child, narrow) for child in names.children(node))
 
 
-def _passed(site: Site, dtypes: frozenset[str]) -> set[str]:
+def _passed(scope: Scope, dtypes: frozenset[str]) -> set[str]:
     """The parameters that a recording or a call in the project shows to be so narrow."""
-    scope = site.scope.original
+    scope = scope.original
     found = {path for path, seen in scope.run.passed() if seen.dtype in dtypes}
     for name in scope.parameters:
         makers = (origin.what for origin in origins_of_variable(scope, name))
