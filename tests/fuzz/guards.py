@@ -2,13 +2,12 @@
 
 from unittest import mock
 
-from jaxrewrite_transforms.shared import widths
 from jaxrewrite_transforms.shared.iteration.steps import Iteration
 from jaxrewrite_transforms.shared.jitting import hazards, host_numbers
 from jaxrewrite_transforms.shared.lowering import index_arithmetic, keys, stores
 from jaxrewrite_transforms.shared.predication.safe_inputs import Gates
 
-from jaxrewrite.analysis import effects
+from jaxrewrite.analysis import effects, widths
 from jaxrewrite.analysis.inference import mutation
 from jaxrewrite.analysis.inference.facts import Facts
 from jaxrewrite.rewriting import assertions, obligations
