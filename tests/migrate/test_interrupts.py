@@ -11,7 +11,6 @@ import pytest
 from projects import MASKED, SQUARES, lay_out, read
 
 from jaxrewrite.verify import Checker, CheckSettings
-from jaxrewrite.verify.workers import Pool
 
 FILES = {"a.py": SQUARES, "b.py": MASKED, "log.csv": "1\n"}
 WITHOUT_CHECKS = """\
@@ -134,7 +133,8 @@ def test_hundreds_of_signals(run):
     assert (done.stdout.split()[-300:], untouched()) == (["130"] * 300, set(FILES)), done.stderr[-2000:]
 
 
-def test_an_interrupt_just_as_a_worker_starts_leaves_no_process(tmp_path, monkeypatch, request):
+@pytest.mark.parametrize("count", [1, 2, 3], ids=["worker", "janitor", "command"])
+def test_an_interrupt_just_as_a_child_starts_leaves_no_process(tmp_path, monkeypatch, request, count):
     # The command line's handler, which an earlier test may have left, would end this process.
     usual = signal.signal(signal.SIGINT, signal.default_int_handler)
     request.addfinalizer(lambda: signal.signal(signal.SIGINT, usual))
@@ -142,12 +142,12 @@ def test_an_interrupt_just_as_a_worker_starts_leaves_no_process(tmp_path, monkey
 
     def start_and_interrupt(*args, **kwargs):
         started.append(start(*args, **kwargs))
-        signal.raise_signal(signal.SIGINT)
-        return started[0]
+        if len(started) == count:
+            signal.raise_signal(signal.SIGINT)
+        return started[-1]
 
     monkeypatch.setattr(subprocess, "Popen", start_and_interrupt)
-    pool = Pool(CheckSettings(root=tmp_path))
-    with pytest.raises(KeyboardInterrupt):
-        pool.warm_up()
-    pool.close()
-    assert started[0].returncode == -signal.SIGKILL
+    with pytest.raises(KeyboardInterrupt), Checker(CheckSettings(root=tmp_path)) as checker:
+        checker.isolation.is_needed = False
+        checker.record("sleep 60", {tmp_path / "a.py": ["f"]})
+    assert [process.returncode is not None for process in started] == [True] * count

@@ -47,27 +47,30 @@ class Run:
     @contextlib.contextmanager
     def started(self, command: str, environment: dict[str, str], sources: Sources) -> Iterator[subprocess.Popen[bytes]]:
         """It has ended, with all that it started, when the block has."""
-        try:
-            launch = self.view.launch(command, environment, sources)
-            process = subprocess.Popen(
-                [*_ANNOUNCING, *launch.arguments],
-                cwd=launch.folder,
-                env=launch.environment,
-                stdin=self._to_janitor,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.PIPE,
-                start_new_session=True,
-            )
-        except OSError as error:
-            raise CheckerError(f"cannot run `{command}`: {error.strerror or error}") from None
+        with contextlib.ExitStack() as afterwards:
+            try:
+                launch = self.view.launch(command, environment, sources)
+                with processes.interrupts_deferred():
+                    process = subprocess.Popen(
+                        [*_ANNOUNCING, *launch.arguments],
+                        cwd=launch.folder,
+                        env=launch.environment,
+                        stdin=self._to_janitor,
+                        stdout=subprocess.PIPE,
+                        stderr=subprocess.PIPE,
+                        start_new_session=True,
+                    )
+                    afterwards.callback(self._end, process)
+            except OSError as error:
+                raise CheckerError(f"cannot run `{command}`: {error.strerror or error}") from None
+            yield process
+
+    def _end(self, process: subprocess.Popen[bytes]) -> None:
         assert process.stdout and process.stderr
         with process.stdout, process.stderr:
-            try:
-                yield process
-            finally:
-                processes.end(process)
-                with contextlib.suppress(OSError):
-                    os.write(self._to_janitor, janitor.ENDED + b"\n")
+            processes.end(process)
+            with contextlib.suppress(OSError):
+                os.write(self._to_janitor, janitor.ENDED + b"\n")
 
 
 class Isolation:
@@ -111,16 +114,16 @@ class Isolation:
         scratch = os.path.join(home, f"jaxrewrite-run-{os.urandom(6).hex()}")
         command = [sys.executable, "-I", "-S", janitor.__file__, scratch]
         nowhere = subprocess.DEVNULL
-        watcher = subprocess.Popen(
-            command, stdin=subprocess.PIPE, stdout=nowhere, stderr=nowhere, start_new_session=True
-        )
-        assert watcher.stdin
-        try:
+        with contextlib.ExitStack() as afterwards:
+            with processes.interrupts_deferred():
+                watcher = subprocess.Popen(
+                    command, stdin=subprocess.PIPE, stdout=nowhere, stderr=nowhere, start_new_session=True
+                )
+                assert watcher.stdin
+                afterwards.callback(processes.status_of, watcher, within=float("inf"))
+                afterwards.callback(watcher.stdin.close)
             os.mkdir(scratch, 0o700)
             yield Run(view(self._root, Path(scratch)), watcher.stdin.fileno())
-        finally:
-            watcher.stdin.close()
-            processes.status_of(watcher, within=float("inf"))
 
     @functools.cached_property
     def _places(self) -> list[str]:
