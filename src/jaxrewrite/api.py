@@ -2,6 +2,7 @@
 
 from jaxrewrite.analysis import precision, values, widths
 from jaxrewrite.analysis.effects import effects
+from jaxrewrite.analysis.given_integers import integers_of, is_given_integers
 from jaxrewrite.analysis.inference.callees import callee_of, values_given
 from jaxrewrite.analysis.inference.facts import Facts
 from jaxrewrite.analysis.inference.mutation import attribute_is_stored
@@ -31,8 +32,6 @@ from jaxrewrite.analysis.summaries import (
     calls_with_facts,
     concrete_paths,
     facts_at,
-    integers_of,
-    is_given_integers,
     is_written_in_place,
     made_static,
     needs_of,

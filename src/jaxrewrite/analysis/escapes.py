@@ -13,7 +13,6 @@ from jaxrewrite.analysis.obstacles import Blocked, quoted
 from jaxrewrite.language.limits import LARGE_FACTOR
 from jaxrewrite.language.names import binds, walk
 from jaxrewrite.language.syntax import Update, assigned, index_parts, integer, is_constant
-from jaxrewrite.project.program import kept
 from jaxrewrite.project.roots import is_traced
 
 NOTICING_BUILTINS = ("isinstance", "type", "str", "repr", "hash", "format", "round", "set")
@@ -99,11 +98,8 @@ def _beside_short_integers(left: ast.expr, right: ast.expr, facts: Facts) -> Ite
     for scalar, other in ((left, right), (right, left)):
         value = facts.value(scalar)
         if value.kind == "number" and value.dtype == "int" and facts.value(other).kind in ("array", "unknown"):
-            if widths.carries(other, _short_integers(facts.scope)):
+            if widths.carries(other, widths.short_integers(facts.scope.original)):
                 yield Notice(scalar, "would no longer wrap around in fewer than 32 bits")
-
-
-_short_integers = kept(widths.short_integers)
 
 
 def _overflowing(node: ast.BinOp, facts: Facts) -> list[ast.expr]:

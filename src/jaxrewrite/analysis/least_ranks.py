@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from functools import cache
 
 from jaxrewrite.analysis.inference.callees import MAX_CALL_DEPTH, callee_of
 from jaxrewrite.analysis.inference.facts import Facts
@@ -12,8 +13,8 @@ from jaxrewrite.analysis.summaries import at_entry
 from jaxrewrite.analysis.values import Value
 from jaxrewrite.language.library import PASS_THROUGH, TAKE_ARRAYS
 from jaxrewrite.language.library.functions import LibraryCall
+from jaxrewrite.language.names import is_loaded
 from jaxrewrite.language.syntax import definitions_in, index_parts, integer, is_constant
-from jaxrewrite.project.places import places_of
 from jaxrewrite.project.program import Scope
 
 Demand = tuple[ast.expr, int]
@@ -27,8 +28,14 @@ def least_ranks(scope: Scope, callers: tuple[Scope, ...] = ()) -> dict[str, int]
     entry = entry.binding({name: Value(kind="numpy", like=name) for name in scope.parameters})
     found = dict.fromkeys(scope.parameters, 0)
     parts: dict[str, Source] = {}
+    chain = (*callers, scope)
+
+    @cache
+    def of_callee(callee: Scope) -> Mapping[str, int]:
+        return least_ranks(callee, chain) if callee not in chain and len(chain) < MAX_CALL_DEPTH else {}
+
     for node, facts in entry.visit(scope.body):
-        for array, rank in _demands(node, facts, (*callers, scope)):
+        for array, rank in _demands(node, facts, of_callee):
             name, dropped = _source(array, facts, parts)
             found |= {name: max(found[name], rank + dropped)} if name in found else {}
         for name, value in definitions_in(node) if isinstance(node, ast.Assign) else ():
@@ -56,7 +63,7 @@ def _is_one_position(part: ast.expr, facts: Facts) -> bool:
     return not _is_no_axis(part, facts) and (value.kind not in ("array", "numpy") or value.like.endswith("[:]"))
 
 
-def _demands(node: ast.AST, facts: Facts, callers: tuple[Scope, ...]) -> Iterator[Demand]:
+def _demands(node: ast.AST, facts: Facts, of_callee: Callable[[Scope], Mapping[str, int]]) -> Iterator[Demand]:
     match node:
         case ast.Subscript(ast.Attribute(array, "shape"), index):
             yield array, _axes_for(index) or (isinstance(index, ast.Slice) and integer(index.upper)) or 0
@@ -70,14 +77,14 @@ def _demands(node: ast.AST, facts: Facts, callers: tuple[Scope, ...]) -> Iterato
             yield array, sum(not isinstance(size, ast.Starred) for size in sizes)
         case ast.BinOp(left, ast.MatMult(), right):
             yield from ((left, 1), (right, 1))
-        case ast.AugAssign(ast.Name(name) as view) if not _is_loaded(name, facts.scope):
+        case ast.AugAssign(ast.Name(name) as view) if not is_loaded(name, facts.scope.unit.node):
             yield view, 1  # Only a view is changed and never looked at.
         case ast.For(target, iterable):
             yield from _walked(target, iterable, facts)
         case ast.ListComp() | ast.GeneratorExp():
             yield from (found for loop in node.generators for found in _walked(loop.target, loop.iter, facts))
-        case ast.Call(function) if (callee := callee_of(function, facts)) and callee not in callers:
-            ranks = least_ranks(callee, callers) if len(callers) < MAX_CALL_DEPTH else {}
+        case ast.Call(function) if callee := callee_of(function, facts):
+            ranks = of_callee(callee)
             yield from ((value, ranks.get(name, 0)) for name, value in (callee.arguments(node) or {}).items())
         case ast.Call() if (call := facts.call(node)) and call.args:
             yield from _of_library_call(call)
@@ -101,10 +108,6 @@ def _of_library_call(call: LibraryCall) -> Iterator[Demand]:
 def _walked(target: ast.expr, iterable: ast.expr, facts: Facts) -> Iterator[Demand]:
     for item, array in rows_taken(target, iterable, facts):
         yield array, 1 + isinstance(item, ast.Tuple)
-
-
-def _is_loaded(name: str, scope: Scope) -> bool:
-    return any(isinstance(node.ctx, ast.Load) for node in places_of(scope).names.get(name, ()))
 
 
 def _axes_for(axis: ast.expr | None) -> int:

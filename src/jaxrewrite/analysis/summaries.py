@@ -6,19 +6,14 @@ import ast
 from collections.abc import Mapping
 
 from jaxrewrite.analysis.inference import mutation, outer_names, passing, points, statics, steering
-from jaxrewrite.analysis.inference.declarations import declared_or_used
 from jaxrewrite.analysis.inference.entries import Entries
 from jaxrewrite.analysis.inference.facts import Facts, Inference
-from jaxrewrite.analysis.inference.recorded import recorded
 from jaxrewrite.analysis.values import Stage, Value
 from jaxrewrite.assumptions import Assumption
-from jaxrewrite.language.syntax import path_of
 from jaxrewrite.project.callers import plain_calls_of
 from jaxrewrite.project.calls import Call
-from jaxrewrite.project.graph import origins_of
-from jaxrewrite.project.makers import makers
 from jaxrewrite.project.program import Module, Scope
-from jaxrewrite.project.roots import Root, roots_of
+from jaxrewrite.project.roots import Root
 
 
 def inference_of(scope: Scope) -> Inference:
@@ -84,35 +79,6 @@ def attribute_may_change(module: Module, name: str) -> bool:
 
 def is_written_in_place(node: ast.expr, scope: Scope) -> bool:
     return mutation.is_written_in_place(node, scope, inference_of(scope))
-
-
-def integers_of(node: ast.expr, scope: Scope) -> list[int]:
-    """Those that the project's text or a recording shows it to be, on some call."""
-    found = []
-    for origin in origins_of(node, scope):
-        if isinstance(origin.what, ast.Constant | ast.BinOp | ast.UnaryOp):
-            poly = facts_at(origin.what, origin.scope).poly(origin.what)
-            found += [] if poly is None or poly.constant is None else [poly.constant]
-    seen = (one.scalar for path, one in scope.run.passed() if path == path_of(node))
-    return [*found, *(scalar for scalar in seen if isinstance(scalar, int))]
-
-
-def is_given_integers(node: ast.expr, scope: Scope) -> bool:
-    """Whether the project or a recording shows it to be an integer, and not always one that is written out."""
-    made = makers(node, scope.original)
-    written = [one for one in made if hasattr(one[0], "lineno")]
-    if written and all(isinstance(maker, ast.Constant) for maker, _ in written):
-        return False
-    dtypes = (facts_at(maker, where).value(maker).dtype for maker, where in written)
-    return bool(integers_of(node, scope.original)) or "int" in dtypes
-
-
-def is_array_only_as_recorded(scope: Scope, name: str) -> bool:
-    """Whether nothing in the function itself shows that a parameter is the array that a recording saw."""
-    is_seen = recorded(name, scope.run.entries, scope.name).kind == "array"
-    if not is_seen or any(root.transform.traces for root in roots_of(scope)):
-        return False
-    return not any(path == name and value.numeric for path, value in declared_or_used(scope, inference_of(scope)))
 
 
 def tests_arrays(scope: Scope) -> bool:

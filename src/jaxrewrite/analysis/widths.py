@@ -6,7 +6,7 @@ import ast
 
 from jaxrewrite.language import names, syntax
 from jaxrewrite.project.graph import origins_of_variable
-from jaxrewrite.project.program import Scope
+from jaxrewrite.project.program import Scope, kept_for_each_version
 
 _FLOATS = frozenset({"float16", "bfloat16"})
 _INTEGERS = frozenset({"int8", "uint8", "int16", "uint16"})
@@ -30,6 +30,7 @@ def has_short_numbers(scope: Scope) -> bool:
     return has_short_floats(scope) or bool(short_integers(scope))
 
 
+@kept_for_each_version
 def short_integers(scope: Scope) -> set[str]:
     """The variables that may hold them."""
     found = _passed(scope, _INTEGERS)

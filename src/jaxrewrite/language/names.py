@@ -123,6 +123,11 @@ def changes(code: Code) -> set[str]:
     return found
 
 
+def is_loaded(name: str, code: Code) -> bool:
+    """Unlike `reads`, this does not count `name += 1`."""
+    return any(isinstance(node, ast.Name) and node.id == name and isinstance(node.ctx, ast.Load) for node in walk(code))
+
+
 def reads(code: Code) -> frozenset[str]:
     """The names of this scope, or an outer one, that the code or a closure in it may read."""
     found: set[str] = set()

@@ -6,10 +6,9 @@ import ast
 from collections import defaultdict
 from collections.abc import Iterator
 from itertools import pairwise
-from typing import cast
 
 from jaxrewrite.language.names import Function, children
-from jaxrewrite.project.program import Scope
+from jaxrewrite.project.program import Scope, kept_for_each_version
 
 
 class Places:
@@ -68,10 +67,12 @@ class Places:
 
 
 def places_of(scope: Scope) -> Places:
-    unit = scope.unit
-    if Places not in unit.kept:
-        unit.kept[Places] = Places(unit)
-    return cast("Places", unit.kept[Places])
+    return _places_of_unit(scope.unit)
+
+
+@kept_for_each_version
+def _places_of_unit(unit: Scope) -> Places:
+    return Places(unit)
 
 
 def _is_in_body(child: ast.AST, function: Function) -> bool:

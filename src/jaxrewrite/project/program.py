@@ -439,12 +439,19 @@ class Scope:
 
 def kept(work_out: Callable[Concatenate[Scope, _Rest], Answer]) -> Callable[Concatenate[Scope, _Rest], Answer]:
     """Worked out once for each function as the user wrote it. The other arguments must not change the answer."""
+    once = kept_for_each_version(work_out)
+    return wraps(work_out)(lambda scope, /, *args, **options: once(scope.original, *args, **options))
+
+
+def kept_for_each_version(
+    work_out: Callable[Concatenate[Scope, _Rest], Answer],
+) -> Callable[Concatenate[Scope, _Rest], Answer]:
+    """The same, but worked out anew for a function that a rule has changed."""
 
     @wraps(work_out)
     def ask(scope: Scope, /, *args: _Rest.args, **options: _Rest.kwargs) -> Answer:
-        known = scope.original.kept
-        if work_out not in known:
-            known[work_out] = work_out(scope.original, *args, **options)
-        return cast("Answer", known[work_out])
+        if work_out not in scope.kept:
+            scope.kept[work_out] = work_out(scope, *args, **options)
+        return cast("Answer", scope.kept[work_out])
 
     return ask

@@ -5,12 +5,11 @@ from __future__ import annotations
 import ast
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import cast
 
 from jaxrewrite.language.library import NNX, WRAPPERS, transform_named
 from jaxrewrite.language.names import Function, binds, walk
 from jaxrewrite.language.syntax import integer, is_constant, keyword, text
-from jaxrewrite.project.program import Scope
+from jaxrewrite.project.program import Scope, kept_for_each_version
 
 ENTRY = "entry"
 """The name of the `jit` that `--entry` imagines."""
@@ -113,20 +112,19 @@ def bound_by(function: Scope, wrappers: Sequence[Wrapper]) -> tuple[dict[str, tu
     return bound, free
 
 
+@kept_for_each_version
 def wrapped_in(scope: Scope) -> dict[str, list[Function]]:
     """The local functions that a name holds indirectly, as `g` does after `g = jax.grad(loss)`."""
-    if wrapped_in not in scope.kept:
-        found: dict[str, list[Function]] = {}
-        for node in scope.own_nodes if scope.parent else ():
-            if isinstance(node, ast.FunctionDef):
-                found[node.name] = [node]
-            elif isinstance(node, ast.Assign) and _may_hold_function(node.value):
-                parts = list(walk(node.value, ast.Lambda))
-                inside = [part for part in parts if isinstance(part, ast.Lambda)]
-                named = [f for part in parts if isinstance(part, ast.Name) for f in found.get(part.id, ())]
-                found |= {name: [*inside, *named] for name in binds(node) if inside or named}
-        scope.kept[wrapped_in] = {name: held for name, held in found.items() if getattr(held[0], "name", "") != name}
-    return cast("dict[str, list[Function]]", scope.kept[wrapped_in])
+    found: dict[str, list[Function]] = {}
+    for node in scope.own_nodes if scope.parent else ():
+        if isinstance(node, ast.FunctionDef):
+            found[node.name] = [node]
+        elif isinstance(node, ast.Assign) and _may_hold_function(node.value):
+            parts = list(walk(node.value, ast.Lambda))
+            inside = [part for part in parts if isinstance(part, ast.Lambda)]
+            named = [f for part in parts if isinstance(part, ast.Name) for f in found.get(part.id, ())]
+            found |= {name: [*inside, *named] for name in binds(node) if inside or named}
+    return {name: held for name, held in found.items() if getattr(held[0], "name", "") != name}
 
 
 def _may_hold_function(value: ast.expr) -> bool:

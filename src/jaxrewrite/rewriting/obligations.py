@@ -7,11 +7,12 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from jaxrewrite.analysis.escapes import scalar_uses
-from jaxrewrite.analysis.inference.recorded import contradiction
+from jaxrewrite.analysis.inference.declarations import declared_or_used
+from jaxrewrite.analysis.inference.recorded import contradiction, recorded
 from jaxrewrite.analysis.obstacles import Blocked, quoted
 from jaxrewrite.analysis.precision import after_rewriting
 from jaxrewrite.analysis.result_uses import consequences, reads_of, returned_scalars
-from jaxrewrite.analysis.summaries import breaking_call, is_array_only_as_recorded
+from jaxrewrite.analysis.summaries import breaking_call, inference_of
 from jaxrewrite.analysis.values import UNKNOWN, Stage
 from jaxrewrite.assumptions import Assumption, IfFalse, Predicate
 from jaxrewrite.emit.templates import assign, call
@@ -21,7 +22,7 @@ from jaxrewrite.project.callers import watching_handler
 from jaxrewrite.project.destinations import Held
 from jaxrewrite.project.graph import callers_of
 from jaxrewrite.project.program import Scope
-from jaxrewrite.project.roots import is_host_code, is_traced
+from jaxrewrite.project.roots import is_host_code, is_traced, roots_of
 from jaxrewrite.project.run import described
 from jaxrewrite.rewriting import assertions
 from jaxrewrite.rewriting.session import Cost, Entry, Session, Settled
@@ -182,8 +183,16 @@ def _taken_from_the_recording(scope: Scope, replaced: Block) -> Iterator[Assumpt
     """A recording shows some calls and not all, so what rests on it alone is still an assumption."""
     used = reads(replaced)
     for name in scope.parameters if scope.observed else ():
-        if name in used and is_array_only_as_recorded(scope, name):
+        if name in used and _is_array_only_as_recorded(scope, name):
             yield Assumption.that(Predicate.ARRAY, name, function=scope.name, source="recording")
+
+
+def _is_array_only_as_recorded(scope: Scope, name: str) -> bool:
+    """Whether nothing in the function itself shows that a parameter is the array that a recording saw."""
+    is_seen = recorded(name, scope.run.entries, scope.name).kind == "array"
+    if not is_seen or any(root.transform.traces for root in roots_of(scope)):
+        return False
+    return not any(path == name and value.numeric for path, value in declared_or_used(scope, inference_of(scope)))
 
 
 def _require_unbroken(site: Site, entries: Sequence[Entry]) -> None:

@@ -9,6 +9,7 @@ import ast
 from collections.abc import Iterator
 from dataclasses import replace
 from enum import IntEnum
+from itertools import chain
 
 from jaxrewrite.api import Block, Facts, LibraryCall, Poly, Predicate, callee_of, makers, names, syntax
 from jaxrewrite_transforms.shared.iteration.lists import STACKS
@@ -156,11 +157,13 @@ def _is_fixed_entry_at_risk(node: ast.Subscript, facts: Facts, loop: Loop) -> bo
 
 
 def _shares_length(loop: Loop, size: Poly | None) -> bool:
+    if size is None or not size.atoms:
+        return False
     facts, span = loop.outside, (loop.steps.stop - loop.steps.start).node()
     # A `zip` or a `min` is empty as soon as one of its operands is.
     parts = [part for part in names.walk([span, loop.node.iter]) if isinstance(part, ast.expr)]
     lengths = (length for part in parts for length in (facts.poly(part), facts.value(part).size()))
-    return any(size and length and size.atoms & length.atoms for length in (*lengths, *_axes_walked_alike(loop)))
+    return any(length and size.atoms & length.atoms for length in chain(lengths, _axes_walked_alike(loop)))
 
 
 def _axes_walked_alike(loop: Loop) -> Iterator[Poly | None]:

@@ -10,7 +10,7 @@ from jaxrewrite_transforms.shared.iteration.summary import Loop
 
 def note_counter_type(loop: Loop, body: Block) -> None:
     """A traced counter is a 32-bit array, where Python's took the dtype of whatever it met."""
-    site, narrow = loop.site, None
+    site = loop.site
     for node, facts in loop.inside.visit(body):
         if not isinstance(node, ast.BinOp):
             continue
@@ -26,8 +26,7 @@ def note_counter_type(loop: Loop, body: Block) -> None:
                 arrays = [one for one, value in values if value.kind in ("array", "numpy") and value.rank != 0]
             if theirs.host and not arrays:
                 continue
-            narrow = widths.short_integers(site.scope) if narrow is None else narrow
-            if facts.value(node).dtype != "float" and widths.carries(other, narrow):
+            if facts.value(node).dtype != "float" and widths.carries(other, widths.short_integers(site.scope)):
                 reason = f"{quoted(node)} wraps around in fewer than 32 bits, and with a traced counter it would not"
                 raise Blocked(node, reason, f"widen {quoted(other)} with astype first")
             if (mine.dtype == "int" or (is_scaled and not mine.dtype)) and theirs.sure_dtype != "float":

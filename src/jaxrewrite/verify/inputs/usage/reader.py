@@ -137,7 +137,7 @@ class _Reader:
             case ast.AnnAssign(target, _, value) if value:
                 self._assign(target, self.value(value, scope), scope)
             case ast.AugAssign(target, op, value):
-                if isinstance(target, ast.Name) and self.stack and not _is_read(target.id, self.stack[-1][0]):
+                if isinstance(target, ast.Name) and self.stack and not names.is_loaded(target.id, self.stack[-1][0]):
                     self.value(target, scope).needs_rank(1)  # Only a view is changed and never looked at.
                 self._assign(
                     target, operators.binary(self.facts, op, self.value(target, scope), self.value(value, scope)), scope
@@ -367,7 +367,3 @@ class _Reader:
         if function.name:
             return calls.call(self.facts, function.name, args, keywords)
         return calls.apply(function, args, keywords)
-
-
-def _is_read(name: str, function: ast.AST) -> bool:
-    return any(isinstance(n, ast.Name) and n.id == name and isinstance(n.ctx, ast.Load) for n in names.walk(function))
