@@ -201,6 +201,24 @@ def test_a_guessed_rank_is_asserted():
         outcome(new, (M,))
 
 
+@pytest.mark.parametrize("use", ["table.copy()", "np.zeros_like(table)", "table.T", "np.roll(table, 1) * table.size"])
+def test_a_rank_that_makes_no_difference_is_not_guessed(use):
+    source = f"""import numpy as np
+
+def f(x, y, table):
+    grid = {use}
+    found = []
+    for i, (u, v) in enumerate(zip(x, y)):
+        found.append(y[i] + 0.5 * u)
+    for i, u in enumerate(x):
+        found.append(y[i - 1] + x[i:i + 2].sum())
+    return grid, np.array(found)
+"""
+    new = ported(source)
+    assert "assert x.ndim == 1" in new
+    assert_agrees(source, new, (V, V, M))
+
+
 def test_a_function_that_returns_what_it_writes_can_be_jitted_by_its_old_name():
     namespace = {}
     exec(ported(module(AGREE["a read overlaps the write"][0])), namespace)

@@ -118,6 +118,8 @@ class FrontEnd:
     site: Site
     guesses_ranks: bool = False
     """Whether to take every array to have as many axes as the code indexes, and assert that."""
+    spared: frozenset[tuple[Scope, str]] = frozenset()
+    """The parameters whose ranks stay open even so."""
     done: dict[Scope, Pure] = field(default_factory=dict)
     entered: list[Scope] = field(default_factory=list)
 
@@ -180,6 +182,7 @@ class FrontEnd:
         body = segments.as_loops()
         parameters = replace(parameters, ranks={**parameters.ranks, **dict.fromkeys(segments.vectors, 1)})
         guessed = [name for name in parameters.arrays if name in parameters.ranks and self.guesses_ranks]
+        guessed = [name for name in guessed if (scope, name) not in self.spared]
         pure_callees = {one.pure_name: one for one in writers.values()}
         apart = separated(site, inner, body, parameters, pure_callees, guessed)
         presumed = tuple(name for name in scope.parameters if name in (*apart.presumed, *segments.vectors))

@@ -45,8 +45,25 @@ def port(site: Site) -> Rewrite | None:
     except Blocked as obstacle:
         # More can be proved of arrays whose ranks are known.
         with suppress(Blocked):
-            return _ported(FrontEnd(site, guesses_ranks=True))
+            return _ported(FrontEnd(site, guesses_ranks=True, spared=_needless_guesses(site)))
         raise obstacle
+
+
+def _needless_guesses(site: Site) -> frozenset[tuple[Scope, str]]:
+    """The arrays whose ranks make no difference to the port, so that no `assert` need turn another rank away."""
+    everything = FrontEnd(site.aside(), guesses_ranks=True)
+    wanted = _less_assertions(_ported(everything))
+    spared: frozenset[tuple[Scope, str]] = frozenset()
+    for guess in [(scope, name) for scope, pure in everything.done.items() for name in pure.presumed]:
+        with suppress(Blocked):
+            other = _ported(FrontEnd(site.aside(), guesses_ranks=True, spared=spared | {guess}))
+            spared |= {guess} if _less_assertions(other) == wanted else set()
+    return spared
+
+
+def _less_assertions(rewrite: Rewrite) -> list[str]:
+    blank = syntax.replace(rewrite.block, lambda node: [] if isinstance(node, ast.Assert) else None)
+    return list(map(syntax.text, blank))
 
 
 def _ported(front: FrontEnd) -> Rewrite:
