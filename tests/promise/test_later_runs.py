@@ -514,18 +514,36 @@ def test_arms_of_unlike_dtypes_do_not_start_to_raise(body, data):
     later(f"def f(a):\n    {body}\n", main, 64.0, functions=("f",))
 
 
+@pytest.mark.parametrize("table", ["jnp.ones((n, n))", "jnp.array([[1.0, 2.0]] * n)"])
 @pytest.mark.parametrize(
     "column",
     [
         "any(x[i] > m[i, 0] for i in range(n))",
         "jnp.array([x[i] * m[i, -1] for i in range(n)]).sum()",
         "sum(x[k] > m.copy()[k, 0] for k in range(n))",
+        "sum(v * m[n - 1 - i, 1] for i, v in enumerate(x))",
     ],
 )
-def test_a_column_of_a_square_table_is_not_taken_when_there_are_no_steps(column):
-    rows = "rows = jnp.zeros(n)\n    for i in range(n):\n        rows = rows.at[i].set(m[-1, i])"
-    lib = f"def f(x, m):\n    n = len(x)\n    {rows}\n    return rows.sum() + {column}\n"
-    assert later(lib, "n = 0 if LATER else 3\nprint(float(f(jnp.ones(n), jnp.ones((n, n)))))", 0.0, functions=("f",))
+def test_a_column_of_an_empty_table_is_not_taken_when_there_are_no_steps(column, table):
+    lib = f"def f(x, m):\n    n = len(x)\n    return {column}\n"
+    assert later(lib, f"n = 0 if LATER else 3\nprint(float(f(jnp.ones(n), {table})))", 0.0, functions=("f",))
+
+
+@pytest.mark.parametrize(
+    "around",
+    [
+        "for i in range(2):\n        random.random()",
+        "while not log:\n        log.append(random.random())",
+        "if first:\n        level = level + m[0]\n    if len(m):",
+    ],
+)
+def test_a_number_that_may_have_become_a_row_may_still_become_one(around):
+    inner = "for j in range(len(m)):\n            level = 0.5 * level + m[-1]"
+    start = "import random\ndef f(m):\n    level, log, first = 0.0, [], len(m) > 50"
+    lib = f"{start}\n    {around}\n        {inner}\n    return jnp.sum(level)\n"
+    # A caller that the text does not show.
+    main = "print(float(getattr(lib, 'F'.lower())(jnp.zeros((20, 2) if LATER else 20))))"
+    assert later(lib, main, 0.0, functions=("f",))
 
 
 @pytest.mark.parametrize(

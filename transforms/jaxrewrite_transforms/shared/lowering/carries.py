@@ -45,8 +45,8 @@ def changes_type(site: Site, name: str, first: Value, later: Value) -> bool:
     ):
         site.rely_on(Predicate.STABLE_CARRY, name)
         return site.prefers("general")
-    # A weak value of some other rank is an outer loop's carry, which is still a scalar on that loop's first step.
-    if (first.rank == 0 or (first.weak and first.traced)) and later.rank != 0:
+    # A weak value may still be the scalar that it started as, on an outer loop's first step or past a branch.
+    if (first.rank == 0 or first.weak) and later.rank != 0:
         return True
     if first.rank is not None and later.rank is not None and first.rank != later.rank:
         return True

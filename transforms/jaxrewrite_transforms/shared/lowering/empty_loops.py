@@ -9,7 +9,6 @@ import ast
 from collections.abc import Iterator
 from dataclasses import replace
 from enum import IntEnum
-from itertools import chain
 
 from jaxrewrite.api import Block, Facts, LibraryCall, Poly, Predicate, callee_of, makers, names, syntax
 from jaxrewrite_transforms.shared.iteration.lists import STACKS
@@ -83,7 +82,7 @@ def _raises_below_zero(loop: Loop, setup: Block, run: Block) -> bool:
 
 def _raises(node: ast.AST, facts: Facts, loop: Loop) -> bool:
     if isinstance(node, ast.Subscript):
-        return _takes_an_entry_of_nothing(node, facts, loop)
+        return _takes_an_entry_of_nothing(node, facts)
     if (call := facts.call(node)) and call.args and call.library in ("jax", "method"):
         operand = facts.value(call.args[0])
         if call.name in STACKS:
@@ -99,7 +98,8 @@ def _needs_an_entry(call: LibraryCall) -> bool:
     return bool(call.args) and call.op.role == "reduction" and call.name.endswith(("max", "min"))
 
 
-def _takes_an_entry_of_nothing(node: ast.Subscript, facts: Facts, loop: Loop) -> bool:
+def _takes_an_entry_of_nothing(node: ast.Subscript, facts: Facts) -> bool:
+    """Any axis may be empty with the loop: a table may be square, and `jnp.array([])` has no columns."""
     source = syntax.indexed(node)
     array, parts = facts.value(source), [p for p in syntax.index_parts(node.slice) if not syntax.is_constant(p, None)]
     if array.kind in ("tuple", "dict") or getattr(source, "attr", "") == "shape":
@@ -109,8 +109,7 @@ def _takes_an_entry_of_nothing(node: ast.Subscript, facts: Facts, loop: Loop) ->
         size, index = array.size(axis), facts.value(part)
         is_entry = not isinstance(part, ast.Slice) and index.rank == 0 and index.kind != "str"
         if is_entry and not (size and facts.ranges.proves(size - 1)):
-            if axis == 0 or size is None or _shares_length(loop, size):
-                return True
+            return True
     return False
 
 
@@ -148,9 +147,7 @@ def _is_fixed_entry_at_risk(node: ast.Subscript, facts: Facts, loop: Loop) -> bo
     """As in `x[0]`. What the loop itself makes or carries is only empty with it if their lengths are related."""
     root, array = syntax.root_of(node) or "", facts.value(syntax.indexed(node))
     if loop.outside.is_bound(root) and root not in loop.varying:
-        return array.kind != "list" and _takes_an_entry_of_nothing(
-            node, replace(facts, ranges=loop.outside.ranges), loop
-        )
+        return array.kind != "list" and _takes_an_entry_of_nothing(node, replace(facts, ranges=loop.outside.ranges))
     parts = enumerate(syntax.index_parts(node.slice))
     sizes = (array.size(axis) for axis, part in parts if facts.value(part).kind == "number")
     return array.kind != "tuple" and any(_shares_length(loop, size) for size in sizes)
@@ -163,17 +160,7 @@ def _shares_length(loop: Loop, size: Poly | None) -> bool:
     # A `zip` or a `min` is empty as soon as one of its operands is.
     parts = [part for part in names.walk([span, loop.node.iter]) if isinstance(part, ast.expr)]
     lengths = (length for part in parts for length in (facts.poly(part), facts.value(part).size()))
-    return any(length and size.atoms & length.atoms for length in chain(lengths, _axes_walked_alike(loop)))
-
-
-def _axes_walked_alike(loop: Loop) -> Iterator[Poly | None]:
-    """The sizes of the axes that any loop of the function over the same range indexes with its counter."""
-    nodes = loop.site.scope.original.nodes
-    loops = (node for node in nodes if isinstance(node, ast.For | ast.comprehension))
-    counters = {syntax.text(other.target) for other in loops if syntax.same(other.iter, loop.node.iter)}
-    for node in (node for node in nodes if isinstance(node, ast.Subscript) and isinstance(node.slice, ast.Tuple)):
-        axes = (axis for axis, part in enumerate(syntax.index_parts(node.slice)) if syntax.path_of(part) in counters)
-        yield from (loop.outside.value(syntax.indexed(node)).size(axis) for axis in axes)
+    return any(length and size.atoms & length.atoms for length in lengths)
 
 
 def _size_that_is_never_zero(loop: Loop) -> ast.expr | None:
