@@ -554,3 +554,40 @@ def test_a_count_still_wraps_around_with_the_bytes_that_it_meets(use, expected):
     start = "small = (a * 250).astype(jnp.uint8)\n    count = 0"
     lib = loop(start, f"if a[i] > 0:\n            count += 1\n    {use}", "a", "count")
     later(lib, "print(int(f(jnp.ones(10))))", expected, functions=("f",))
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [
+        "return a[0] if i * 0.1 <= 0.3 else a[1]\n    return a[2]",
+        "t = i * 0.1\n            return jnp.where(t > 0.3, a[1], a[0])\n    return a[2]",
+        "break\n    return a[0] if 0.1 * i <= 0.3 else a[1]",
+        "at = i\n            break\n    time = at * 0.1\n    return a[1] if 0.3 < time else a[0]",
+        "t, v = i * 0.1, a[1]\n            return v * (0.3 < t < 9)\n    return a[2]",
+        "return a[1] * (i * dt > 0.3)\n    return a[2]",
+        "return a[1] * is_late(i)\n    return a[2]",
+        "return a[1] * (2 - int(i * 0.7 - 0.1))\n    return a[2]",
+    ],
+)
+def test_a_test_on_the_index_of_a_hit_keeps_its_precision(ending):
+    search = f"at = 0\n    for i in range(len(a)):\n        if a[i] > 2.5:\n            {ending}"
+    lib = f"def is_late(i):\n    return i * 0.1 > 0.3\ndef f(a, dt=0.1):\n    {search}\n"
+    later(lib, "print(float(f(jnp.arange(30.0) + (0 if LATER else 9))))", 1.0, functions=("f",))
+
+
+@pytest.mark.parametrize(
+    "search",
+    [
+        "while i < len(a) and a[i] < 2.5:\n        i += 1",
+        "for _ in range(2):\n        for j in range(len(a)):\n            if a[j] < 3.5:\n                i = j",
+    ],
+)
+def test_a_test_on_a_counter_after_its_loop_keeps_its_precision(search):
+    lib = f"def f(a):\n    i = 0\n    {search}\n    return a[1] * (i * 0.1 > 0.3)\n"
+    later(lib, "print(float(f(jnp.arange(30.0) + (0 if LATER else 9))))", 1.0, functions=("f",), unsafe=True)
+
+
+def test_a_port_does_not_round_a_test_on_the_index_of_a_hit():
+    search = "for i in range(len(a)):\n        if a[i] > 2.5:\n            return a[1] * (i * 0.1 > 0.3)"
+    lib = f"def f(a):\n    a = np.abs(a)\n    {search}\n    return a[0]\n"
+    later(lib, "print(float(f(np.arange(30.0) + (0 if LATER else 9))))", 1.0, functions=("f",), port=True)

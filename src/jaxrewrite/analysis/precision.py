@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator, Sequence
+from functools import cache
 
+from jaxrewrite.analysis.counter_arithmetic import exact_decisions
 from jaxrewrite.analysis.escapes import noticed
 from jaxrewrite.analysis.inference.callees import callee_of
 from jaxrewrite.analysis.inference.facts import Facts
@@ -104,15 +106,26 @@ def too_precise(node: ast.expr) -> Blocked:
     return Blocked(node, reason, "compute it from arrays, or from the loop's counter alone")
 
 
-def after_rewriting(old: Sequence[ast.stmt], new: Sequence[ast.stmt], start: Facts) -> Iterator[Blocked | Assumption]:
-    """What follows where the user's code took Python numbers, and in the new block takes arrays."""
+def after_rewriting(
+    old: Sequence[ast.stmt], new: Sequence[ast.stmt], start: Facts, *, may_round: bool
+) -> Iterator[Blocked | Assumption]:
+    """What follows where the user's code took Python numbers, and in the new block takes arrays.
+
+    A port `may_round` its data, but not change which steps pass a test.
+    """
     before = {_place(node): (node, facts) for node, facts in start.visit(old) if not syntax.is_generated(node)}
+    deciding = cache(lambda: set(exact_decisions(old, start)))
     for node, facts in start.visit(new):
         was, then = before.get(_place(node), (None, facts))
-        if was is None or syntax.is_generated(node) or not isinstance(node, ast.expr):
+        if not isinstance(was, ast.expr) or syntax.is_generated(node) or not isinstance(node, ast.expr):
             continue
         pairs = list(zip(_operands(was), _operands(node), strict=False))
         turned = [b for a, b in pairs if then.value(a).kind == "number" and _is_array(facts.value(b))]
+        is_turned = then.value(was).kind == "number" and _is_array(facts.value(node))
+        if (turned or is_turned) and was in deciding():
+            yield too_precise(was)
+        if may_round:
+            continue
         for operand, why, only_if_traced in noticed(node, facts) if turned else ():
             if operand in turned and not only_if_traced and not isinstance(node, ast.Subscript):
                 yield Blocked(node, f"{quoted(operand)} would become an array, and {quoted(node)} {why}")

@@ -95,7 +95,7 @@ def _to_the_function(site: Site, rewrite: Rewrite) -> Rewrite:
     replaced, rest = old[site.index :], site.block[len(old) :]
     if not site.required and not is_traced(site.scope):
         new = _converted_back(site, old, _with_wide_sums(site, replaced, new))
-    for consequence in _in_32_bits(site, old, new, rest) if not site.marked("ported") else ():
+    for consequence in _in_32_bits(site, old, new, rest):
         if isinstance(consequence, Blocked):
             raise consequence
         site.session.ledger.append(consequence)
@@ -157,7 +157,9 @@ def _in_32_bits(site: Site, old: Block, new: Block, rest: Block) -> Iterator[Blo
     was, now = site.start.after(old).bound, site.start.after(new).bound
     is_felt = any(value.kind != "array" and value != now.get(name) for name, value in was.items() if name in site.live)
     after = rest if is_felt or not set(binds(old[site.index + 1 :])) <= site.live else []
-    return after_rewriting([*old[same:], *after], [*new[same:], *after], site.start.after(old[:same]))
+    after = [*after, *site.place.later] if is_felt else after
+    start = site.start.after(old[:same])
+    return after_rewriting([*old[same:], *after], [*new[same:], *after], start, may_round=site.marked("ported"))
 
 
 def _scalars_turned(site: Site, old: Block, new: Block) -> list[str]:
