@@ -591,3 +591,28 @@ def test_a_port_does_not_round_a_test_on_the_index_of_a_hit():
     search = "for i in range(len(a)):\n        if a[i] > 2.5:\n            return a[1] * (i * 0.1 > 0.3)"
     lib = f"def f(a):\n    a = np.abs(a)\n    {search}\n    return a[0]\n"
     later(lib, "print(float(f(np.arange(30.0) + (0 if LATER else 9))))", 1.0, functions=("f",), port=True)
+
+
+@pytest.mark.parametrize(
+    "rest",
+    [
+        "if a[-1] > 0:\n        return jnp.array(found)\n    for v in a:\n        found.append(v * a.sum())",
+        "found = jnp.array(found)\n    if a[-1] < 0:\n        found = jnp.concatenate([found, a])",
+        "found = jnp.array(found)\n    if a[-1] > 0:\n        return found\n    found = jnp.append(found, a)",
+    ],
+)
+def test_an_array_that_one_arm_lengthens_does_not_start_to_raise(rest):
+    start = "found = [a[0]]\n    for v in a:\n        found.append(jnp.sum(a * v))"
+    lib = f"def f(a):\n    {start}\n    {rest}\n    return jnp.array(found)\n"
+    later(lib, "print(len(f(jnp.full(20, -1.0 if LATER else 1.0))))", 41, functions=("f",))
+
+
+@pytest.mark.parametrize("also", ["pass", "counts = counts.at[i].add(1)"])
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_a_list_that_a_skipped_loop_leaves_empty_can_go_on_growing(also, dtype):
+    first = f"for i in range(1, len(a) - 1):\n        {also}\n        found.append(0.5 * a[i] + a[-1])"
+    second = "for i in range(len(a)):\n        found.append(0.5 * a[i - 1])"
+    start = "counts = jnp.zeros(len(a))\n    found = []"
+    lib = f"def f(a):\n    {start}\n    {first}\n    {second}\n    return jnp.array(found), counts\n"
+    main = f"x, _ = f(jnp.ones(2 if LATER else 20, '{dtype}'))\nprint(x.dtype, len(x))"
+    assert later(lib, main, f"{dtype} 2", functions=("f",))

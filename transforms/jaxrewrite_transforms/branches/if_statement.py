@@ -16,7 +16,6 @@ from jaxrewrite.api import (
     Site,
     Value,
     assign,
-    fresh_containers,
     is_traced,
     names,
     quoted,
@@ -24,6 +23,7 @@ from jaxrewrite.api import (
     tidy,
 )
 from jaxrewrite_transforms.branches import cond, sinking
+from jaxrewrite_transforms.branches.growth import require_fixed_lengths
 from jaxrewrite_transforms.shared.costs import is_costly
 from jaxrewrite_transforms.shared.lowering.memory import is_copied_at_each_step
 from jaxrewrite_transforms.shared.predication import arm_shapes
@@ -162,11 +162,7 @@ def _without_inner_returns(site: Site, block: Block) -> Block:
 
 def _converted(site: Site, statement: ast.If) -> Rewrite:
     facts = site.facts
-    own = fresh_containers([statement], facts)
-    for node in names.walk_scope(statement):
-        if (found := syntax.appended(node)) and found[0] not in own:
-            advice = "fill an array of fixed size, and keep a mask or a count beside it"
-            raise Blocked(node, f"the length of `{found[0]}` depends on the data", advice)
+    require_fixed_lengths(statement, site)
     site.require_pure([statement])
     outputs = [name for name in names.binds(statement) if name in site.live]
     if not outputs:

@@ -104,7 +104,7 @@ def _placed(site: Site, lowered: Lowered) -> Block:
             and pair[0] == uses.name
             and (uses.notices_emptiness or uses.only_stacked)
         ):
-            empty = site.expr("jnp.array([])") if uses.notices_emptiness else None
+            empty = uses.empty(site) if uses.notices_emptiness else None
             run, guard = [syntax.changed(run[0], value=ast.IfExp(guard, pair[1], empty) if empty else pair[1])], None
         certain = not was_empty or (guard is None and made is not None)
         following = uses.simplified(site, following, certain)

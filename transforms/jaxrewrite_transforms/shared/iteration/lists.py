@@ -29,6 +29,10 @@ class ListUses:
     join: ast.Call | None
     """Its only use, if that puts items end to end, so that their lengths may differ."""
 
+    def empty(self, site: Site) -> ast.expr:
+        """What stands for it after no steps. A weak type leaves the dtype to what is joined to it later."""
+        return site.expr("jnp.full(0, 0.0)" if self.grows else "jnp.array([])")
+
     def simplified(self, site: Site, block: Block, certain: bool) -> Block:
         """The block as it should read now. `certain` says that the name never still holds a list."""
         chosen: dict[ast.AST, ast.AST | Block] = {}

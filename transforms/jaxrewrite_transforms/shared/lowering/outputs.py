@@ -167,6 +167,7 @@ def _lift_list(work: Lifting, name: str, values: dict[ast.stmt, ast.expr], flat:
     if uses:
         work.lists.append((uses, not seeded))
         work.before += site.code("items = jnp.array(items)", items=name) if seeded else []
+        work.before += [assign(name, uses.empty(site))] if uses.grows and not seeded else []
 
     def finish(stacked: ast.expr) -> Block:
         new = site.expr("jnp.concatenate(x)", x=work.in_order(stacked)) if flat else work.in_order(stacked)
