@@ -86,3 +86,20 @@ def test_a_written_program_is_left_alone_for_its_reason(source, name, reasons):
 def test_porting_does_not_loosen_the_rules_for_jax_code(body):
     source = f"import jax.numpy as jnp\ndef f(x):\n    x = jnp.sin(x)\n    {body}\n"
     assert rewritten(source, functions=("f",), port=True) == rewritten(source, functions=("f",))
+
+
+def test_a_compiled_loop_of_no_steps_does_not_have_its_caller_take_an_entry():
+    body = """def f(x, y, M, ids, mask, s):
+    n = len(x)
+    total = 0.0
+    count = 0
+    small = (ids * 60).astype(jnp.uint8)
+    for i in range(1, n - 1):
+        j = 0
+        while j < n and total + x[0] < 2:
+            count += small[j]
+            j += 1
+    return total, count
+"""
+    # This seed gives an empty input to the second candidate.
+    assert try_program(HEAD[: HEAD.index("def f(")] + body, seed=3, thorough=False)

@@ -616,3 +616,18 @@ def test_a_list_that_a_skipped_loop_leaves_empty_can_go_on_growing(also, dtype):
     lib = f"def f(a):\n    {start}\n    {first}\n    {second}\n    return jnp.array(found), counts\n"
     main = f"x, _ = f(jnp.ones(2 if LATER else 20, '{dtype}'))\nprint(x.dtype, len(x))"
     assert later(lib, main, f"{dtype} 2", functions=("f",))
+
+
+@pytest.mark.parametrize(
+    ("body", "given"),
+    [
+        ("if b is not None:\n            total = total * (1 - b)", "None"),
+        ("total = total * (1 - b) if b is not None else total", "None"),
+        ("if b:\n            total = total + 7.5 % b", "0.0"),
+        ("total = total + (7.5 // b if b else 0)", "0.0"),
+    ],
+)
+def test_arithmetic_that_a_test_shields_is_not_left_to_the_caller(body, given):
+    lib = loop("total = jnp.zeros(())", f"total = jnp.abs(total) + a[i]\n        {body}")
+    main = f"for _ in range(9):\n    y = f(jnp.ones(10), {given} if LATER else float('0.5'))\nprint(float(y))"
+    later(lib, main, 10.0, slow=True)

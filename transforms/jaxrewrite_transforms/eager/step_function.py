@@ -26,6 +26,7 @@ from jaxrewrite.api import (
 )
 from jaxrewrite_transforms.eager import ragged
 from jaxrewrite_transforms.eager.host_results import host_results
+from jaxrewrite_transforms.shared.iteration.summary import unconditional
 from jaxrewrite_transforms.shared.jitting import hazards, host_numbers, key_order
 from jaxrewrite_transforms.shared.jitting.accesses import Holder
 from jaxrewrite_transforms.shared.jitting.region import Region
@@ -181,7 +182,7 @@ def _with_host_arithmetic_outside(region: Region) -> Region:
     inner = names.bound_anywhere(region.block)
     own, moved, paths = set(names.walk(region.block)), {}, dict(region.paths)
     for node, _ in host_numbers.narrowed(replace(region, site=region.site.aside()), region.inputs):
-        if node in own and inner.isdisjoint(names.reads(node)):
+        if node in own and inner.isdisjoint(names.reads(node)) and _can_go_first(node, region.block):
             spelt = syntax.text(region.source_of(node))
             name = next((name for name, path in paths.items() if path == spelt), None)
             name = name or region.site.fresh(*_names_for(node))
@@ -195,6 +196,26 @@ def _with_host_arithmetic_outside(region: Region) -> Region:
     inputs = tuple(name for name in (*region.inputs, *added) if name in needed)
     varying = region.varying.union(added)
     return replace(region, block=block, facts=region.facts.binding(added), inputs=inputs, paths=paths, varying=varying)
+
+
+def _can_go_first(node: ast.expr, block: Block) -> bool:
+    """The call computes it always. It must not raise where a test or a loop of no steps would have skipped it."""
+    if node in unconditional([one for one in block if not syntax.blocks_of(one)]):
+        return True
+    branches = (one for one in names.walk(block) if isinstance(one, ast.If | ast.IfExp | ast.While))
+    tests = [one.test for one in branches if not syntax.is_generated(one.test)]
+    tests += [one.values[0] for one in names.walk(block) if isinstance(one, ast.BoolOp)]
+    shields = [test for test in tests if node not in names.walk(test)]
+    parts = list(names.walk(node))
+    if any(isinstance(part, ast.Subscript) and (shields or not syntax.path_of(part)) for part in parts):
+        return False
+    is_partial = any(isinstance(part, ast.Call) or _divides(part) for part in parts)
+    return not shields or (not is_partial and names.reads(shields).isdisjoint(names.reads(node)))
+
+
+def _divides(node: ast.AST) -> bool:
+    is_quotient = isinstance(node, ast.BinOp) and isinstance(node.op, ast.Div | ast.FloorDiv | ast.Mod)
+    return isinstance(node, ast.BinOp) and is_quotient and not syntax.literal(node.right)
 
 
 def _names_for(node: ast.expr) -> list[str]:
