@@ -631,3 +631,59 @@ def test_arithmetic_that_a_test_shields_is_not_left_to_the_caller(body, given):
     lib = loop("total = jnp.zeros(())", f"total = jnp.abs(total) + a[i]\n        {body}")
     main = f"for _ in range(9):\n    y = f(jnp.ones(10), {given} if LATER else float('0.5'))\nprint(float(y))"
     later(lib, main, 10.0, slow=True)
+
+
+@pytest.mark.parametrize(
+    ("step", "state"),
+    [
+        ("y = y * 0.5 + y[0] * x[i]", "jnp.ones(n)"),
+        ("y = y.at[-1].set(y[-1] * 0.5 + x[i])", "jnp.ones(n)"),
+        ("y = y.at[0].multiply(jnp.sum(y) * x[i])", "jnp.ones(n)"),
+        ("y = jnp.tanh(y + y[:, 0].sum() * x[i])", "jnp.ones((2, n))"),
+        ("z = jnp.tanh(y)\n        y = y + z[1] * x[i]", "jnp.ones(n)"),
+        ("y = jnp.tanh(y + jnp.max(y) * x[i])", "jnp.ones(n)"),
+        ("y = y + jnp.tanh(y)[0] * x[i]", "jnp.ones(n)"),
+        ("y = y / y[jnp.argmax(y)] + x[i]", "jnp.ones(n)"),
+        ("y = y * jnp.take(y, 0) + x[i]", "jnp.ones(n)"),
+        ("y = jnp.roll(y, 1).at[0].set(x[i])", "jnp.ones(n)"),
+    ],
+)
+def test_a_fixed_entry_of_an_empty_state_is_not_taken_when_there_are_no_steps(step, state):
+    lib = f"def f(x, y):\n    for i in range(len(x)):\n        {step}\n    return jnp.sum(y)\n"
+    assert later(lib, f"n = 0 if LATER else 20\nprint(float(f(jnp.ones(n), {state})))", 0.0, functions=("f",))
+
+
+@pytest.mark.parametrize(
+    "total",
+    [
+        "sum(row[0] * row[1] for row in m)",
+        "jnp.sum(jnp.array([m[i][0] ** 2 for i in range(len(m))]))",
+        "sum(jnp.max(row) for row in m)",
+    ],
+)
+def test_a_fixed_entry_of_a_row_is_not_taken_when_there_are_no_rows(total):
+    lib = f"def f(m):\n    return {total}\n"
+    assert later(lib, "n = 0 if LATER else 20\nprint(float(f(jnp.ones((n, n)))))", 0.0, functions=("f",))
+
+
+HELPERS = """
+def lead(y):
+    return y[0] - y
+def gap(y):
+    return y - y.max()
+def relayed(y):
+    return lead(2 * y)
+def energy(y):
+    return y[-1] ** 2
+class Spring:
+    def pull(self, y):
+        return y[1] - y
+"""
+
+
+@pytest.mark.parametrize(
+    "rate", ["lead(y)", "gap(y)", "relayed(y)", "jax.grad(energy)(y)", "spring.pull(y)", "(lambda z: z[0])(y)"]
+)
+def test_nor_is_it_taken_by_a_function_that_the_step_uses(rate):
+    lib = HELPERS + loop("spring = Spring()", f"y = y + a[i] * {rate}", "a, y", "jnp.sum(y)")
+    assert later(lib, "n = 0 if LATER else 20\nprint(float(f(jnp.ones(n), jnp.ones(n))))", 0.0, functions=("f",))

@@ -10,11 +10,25 @@ from collections.abc import Iterator
 from dataclasses import replace
 from enum import IntEnum
 
-from jaxrewrite.api import Block, Facts, LibraryCall, Poly, Predicate, callee_of, makers, names, syntax
+from jaxrewrite.api import (
+    Block,
+    Facts,
+    LibraryCall,
+    Poly,
+    Predicate,
+    Scope,
+    Value,
+    callee_of,
+    makers,
+    names,
+    syntax,
+    values_given,
+)
 from jaxrewrite_transforms.shared.iteration.lists import STACKS
 from jaxrewrite_transforms.shared.iteration.summary import Loop
 
 _LENGTHS = ("length", "axis_size")
+_CALLS_FOLLOWED = 4
 
 
 class WithoutSteps(IntEnum):
@@ -52,7 +66,7 @@ def _outcomes(loop: Loop, setup: Block, run: Block) -> Iterator[WithoutSteps]:
     around = _around_the_step(run, loop.outside.after(setup))
     if any(_may_be_negative(node, facts) for node, facts in around):
         yield WithoutSteps.DIFFERS
-    if any(_raises(node, facts, loop) for node, facts in around) or _fails_to_trace(loop, functions):
+    if any(_raises(node, facts) for node, facts in around) or _fails_to_trace(loop, functions):
         yield WithoutSteps.RAISES
 
 
@@ -80,22 +94,31 @@ def _raises_below_zero(loop: Loop, setup: Block, run: Block) -> bool:
     return not any(_may_be_negative(*point) for point in _around_the_step(run, assumed))
 
 
-def _raises(node: ast.AST, facts: Facts, loop: Loop) -> bool:
+def _raises(node: ast.AST, facts: Facts) -> bool:
     if isinstance(node, ast.Subscript):
         return _takes_an_entry_of_nothing(node, facts)
     if (call := facts.call(node)) and call.args and call.library in ("jax", "method"):
-        operand = facts.value(call.args[0])
         if call.name in STACKS:
             return not isinstance(call.args[0], ast.List | ast.Tuple) and syntax.is_generated(node)
-        if _needs_an_entry(call):
-            related = [size for size in operand.sizes() or (None, None) if not size or _shares_length(loop, size)]
-            return len(related) > (syntax.keyword(call.node, "axis") is not None)
+        if _is_extreme(call) and _may_get_none(call, facts):
+            return True
     is_spread = isinstance(node, ast.Starred) and syntax.is_generated(node)
     return is_spread or isinstance(node, ast.Assert) or getattr(node, "attr", "").startswith("dynamic_")
 
 
-def _needs_an_entry(call: LibraryCall) -> bool:
-    return bool(call.args) and call.op.role == "reduction" and call.name.endswith(("max", "min"))
+def _is_extreme(call: LibraryCall) -> bool:
+    is_reduction = call.library in ("jax", "method") and call.op.role == "reduction"
+    return is_reduction and call.name.endswith(("max", "min")) and not syntax.keyword(call.node, "initial")
+
+
+def _may_get_none(call: LibraryCall, facts: Facts) -> bool:
+    """Whether the axis that a call picks from may have no entries."""
+    if not call.args:
+        return False
+    operand, named = facts.value(call.args[0]), syntax.keyword(call.node, "axis")
+    axis = syntax.integer(named) if named else None
+    sizes = operand.sizes() if axis is None else [operand.size(axis)]
+    return sizes is None or not all(size and facts.ranges.proves(size - 1) for size in sizes)
 
 
 def _takes_an_entry_of_nothing(node: ast.Subscript, facts: Facts) -> bool:
@@ -128,39 +151,47 @@ def _fails_to_trace(loop: Loop, functions: list[names.Function]) -> bool:
             is_filled = not isinstance(node.slice, ast.Tuple) and size and loop.outside.ranges.proves(size - 1)
             if not is_filled:
                 return True
-    for node, facts in loop.inside.visit(loop.node.body) if functions else ():
-        if isinstance(node, ast.Subscript) and names.reads(node.slice).isdisjoint(loop.varying):
-            if _is_fixed_entry_at_risk(node, facts, loop):
+    return bool(functions) and _needs_an_entry(loop.node.body, loop.inside, loop, set())
+
+
+def _needs_an_entry(block: Block, start: Facts, loop: Loop, followed: set[object]) -> bool:
+    """As `x[0]` and `x.max()` do, in the step or in a function that it uses."""
+    for node, inside in start.visit(block):
+        if not isinstance(node, ast.Subscript | ast.Call):
+            continue
+        # What holds in a step says nothing of a loop that takes none.
+        facts = replace(inside, ranges=loop.outside.ranges)
+        if isinstance(node, ast.Subscript):
+            is_walked = start is loop.inside and not names.reads(node.slice).isdisjoint(loop.varying)
+            is_list = inside.value(syntax.indexed(node)).kind == "list"
+            if not (is_walked or is_list) and _takes_an_entry_of_nothing(node, facts):
                 return True
-        if (call := facts.call(node)) and _needs_an_entry(call):
-            if any(_shares_length(loop, size) for size in facts.value(call.args[0]).sizes() or ()):
+        elif call := facts.call(node):
+            if (call.name == "take" or _is_extreme(call)) and _may_get_none(call, facts):
                 return True
-        given = names.walk(node.args, ast.Subscript) if isinstance(node, ast.Call) else ()
-        if isinstance(node, ast.Call) and any(syntax.text(one) == loop.steps.index for one in given):
-            callee = callee_of(node.func, facts)
-            if callee and any(isinstance(part, ast.Subscript) for part in callee.nodes):
+        if isinstance(node, ast.Call) and start.depth - loop.inside.depth < _CALLS_FOLLOWED:
+            if _a_callee_needs_one(node, inside, loop, followed):
                 return True
     return False
 
 
-def _is_fixed_entry_at_risk(node: ast.Subscript, facts: Facts, loop: Loop) -> bool:
-    """As in `x[0]`. What the loop itself makes or carries is only empty with it if their lengths are related."""
-    root, array = syntax.root_of(node) or "", facts.value(syntax.indexed(node))
-    if loop.outside.is_bound(root) and root not in loop.varying:
-        return array.kind != "list" and _takes_an_entry_of_nothing(node, replace(facts, ranges=loop.outside.ranges))
-    parts = enumerate(syntax.index_parts(node.slice))
-    sizes = (array.size(axis) for axis, part in parts if facts.value(part).kind == "number")
-    return array.kind != "tuple" and any(_shares_length(loop, size) for size in sizes)
+def _a_callee_needs_one(call: ast.Call, facts: Facts, loop: Loop, followed: set[object]) -> bool:
+    is_given_index = any(syntax.text(one) == loop.steps.index for one in names.walk(call.args, ast.Subscript))
+    for callee, given in _functions_used(call, facts):
+        if is_given_index and any(isinstance(part, ast.Subscript) for part in callee.nodes):
+            return True
+        if (key := (callee.node, *given.items())) not in followed:
+            followed.add(key)
+            if _needs_an_entry(callee.body, facts.inference.entry(callee, facts, given), loop, followed):
+                return True
+    return False
 
 
-def _shares_length(loop: Loop, size: Poly | None) -> bool:
-    if size is None or not size.atoms:
-        return False
-    facts, span = loop.outside, (loop.steps.stop - loop.steps.start).node()
-    # A `zip` or a `min` is empty as soon as one of its operands is.
-    parts = [part for part in names.walk([span, loop.node.iter]) if isinstance(part, ast.expr)]
-    lengths = (length for part in parts for length in (facts.poly(part), facts.value(part).size()))
-    return any(length and size.atoms & length.atoms for length in lengths)
+def _functions_used(call: ast.Call, facts: Facts) -> Iterator[tuple[Scope, dict[str, Value]]]:
+    """What is called, and what is handed on, as to `jax.grad`."""
+    if callee := callee_of(call.func, facts):
+        yield callee, values_given(callee, call, facts)
+    yield from ((handed, {}) for arg in call.args if syntax.path_of(arg) and (handed := callee_of(arg, facts)))
 
 
 def _size_that_is_never_zero(loop: Loop) -> ast.expr | None:
