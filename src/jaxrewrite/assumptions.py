@@ -74,7 +74,7 @@ class Predicate(Enum):
     )
     STATIC_OBJECT = "other", "nothing changes {0} once it is made: each new object compiles again", _OUTSIDE
 
-    LONG_ENOUGH = "length", "{0} is long enough for every index that the loop uses on it", _RAISES
+    LONG_ENOUGH = "length", "{0} is long enough for every step in the range of the loop", _RAISES
     INDICES_IN_RANGE = "length", "every index into {0} is in range", _RAISES
     SLICE_CHECKED = "length", "{1} lies inside the array; it raises otherwise", _RAISES
     SLICE_INSIDE = "length", "{1} lies inside the array", _DIFFERS

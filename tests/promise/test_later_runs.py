@@ -687,3 +687,46 @@ class Spring:
 def test_nor_is_it_taken_by_a_function_that_the_step_uses(rate):
     lib = HELPERS + loop("spring = Spring()", f"y = y + a[i] * {rate}", "a, y", "jnp.sum(y)")
     assert later(lib, "n = 0 if LATER else 20\nprint(float(f(jnp.ones(n), jnp.ones(n))))", 0.0, functions=("f",))
+
+
+@pytest.mark.parametrize("steps", ["20", "limit", "limit - 1", "1, 10 * limit, 2"])
+@pytest.mark.parametrize(
+    "body",
+    [
+        "if b[i] > 0:\n            total = 1.0\n            break",
+        "if b[i] > 0:\n            return b[i]",
+        "total = 0.5 * total + b[i]\n        if total > 0:\n            break",
+    ],
+)
+def test_a_loop_that_stops_early_needs_no_entries_for_the_steps_that_it_leaves_out(body, steps):
+    lib = f"def f(b, limit):\n    total = 0.0\n    for i in range({steps}):\n        {body}\n    return total\n"
+    main = "print(float(f(jnp.ones(3 if LATER else 200), 20)))"
+    assert later(lib, main, 1.0, functions=("f",))
+
+
+@pytest.mark.parametrize(
+    ("arm", "dtype"),
+    [
+        ("x[1] + jax.random.normal(jax.random.key(0)) * 0", "float16"),
+        ("x[1] * w", "bfloat16"),
+        ("x[1].astype(jnp.float32)", "float16"),
+        ("x[1] + jnp.argmax(x)", "uint8"),
+    ],
+)
+def test_arms_of_unlike_widths_are_not_given_to_select(arm, dtype):
+    lib = f"def f(x, w):\n    if x[0] > 0:\n        y = {arm}\n    else:\n        y = x[1] * 2\n    return y\n"
+    later(lib, f"print(float(f(jnp.ones(4, '{dtype}'), jnp.ones(()))))", 1.0, functions=("f",))
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "i = 0\n    while i < limit and b[i] <= 0:\n        i += 1\n    return i + 1",
+        "return any(b[i] > 0 for i in range(limit))",
+        "return 1 - all(b[i] < 0 for i in range(20))",
+        "return next((b[i] for i in range(limit) if b[i] > 0), 0.0)",
+    ],
+)
+def test_a_search_up_to_a_cap_takes_a_shorter_array(body):
+    main = "print(float(f(jnp.ones(3 if LATER else 20), 20)))"
+    assert later(f"def f(b, limit):\n    {body}\n", main, 1.0, functions=("f",))

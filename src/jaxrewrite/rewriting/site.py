@@ -372,7 +372,7 @@ class Site:
         self.session.ledger.append(Note(text))
 
     def mark(self, name: str) -> None:
-        """Set a flag of the candidate: `ported`, or `recompiles` if a call outside `jit` compiles something afresh."""
+        """Set a flag of the candidate, such as `ported`, or `recompiles` if an eager call compiles something afresh."""
         self.session.ledger.append(Mark(name))
 
     def marked(self, name: str) -> bool:

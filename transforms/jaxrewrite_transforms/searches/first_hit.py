@@ -66,6 +66,7 @@ def _expanded(site: Site, library: Library) -> tuple[Site, Block]:
     require_traced_exit(loop, body)
     if library is JAX and is_costly(paths.deciding("hit"), loop.inside) and not site.prefers("any"):
         return site, []  # A scan with a flag skips the steps after the hit.
+    site.mark("stops early")
     hits = site.fresh("hits", "found_at")
     setup, guard, run = _hits(loop, paths, hits) if library is JAX else tensor_hits(loop, paths, hits)
     outcome = _outcome(loop, paths, library, hits)

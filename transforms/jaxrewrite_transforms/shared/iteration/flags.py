@@ -67,6 +67,7 @@ def completed(site: Site, statements: Block) -> Block:
 
 
 def flagged(site: Site, loop: ast.For | ast.While) -> Flagged:
+    site.mark("stops early")
     done = site.fresh("done", "stopped")
     exits = [leave for leave in syntax.loop_exits(loop.body) if not isinstance(leave, ast.Continue)]
     returns = {syntax.text(leave): leave for leave in exits if isinstance(leave, ast.Return)}

@@ -124,6 +124,9 @@ def _may_assume_inside(
     end = None if value is None else facts.ranges.greatest(value + 1)
     if end is None or loop.site.prefers("general"):
         return False
+    # The range of a loop that stops early may be only a cap, which no array has to reach, unless it is a length.
+    if loop.site.marked("stops early") and not any(Poly.of(atom).plainly_nonnegative for atom in end.atoms):
+        return False
     if (size is not None and (size.atoms & end.atoms or not size.atoms | end.atoms)) or (end.atoms and end.offset > 0):
         return False
     is_plain_count = syntax.path_of(loop.steps.stop.node()) and loop.steps.index in map(syntax.path_of, parts)

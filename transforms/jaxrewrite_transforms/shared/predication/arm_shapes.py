@@ -95,6 +95,9 @@ def remedy_for(site: Site, values: list[Value], name: str | None = None) -> Reme
     if dtypes == {"float", "int"} or (dtypes == {"float", None} and widths.given_integer_arrays(site.scope)):
         reason = "one arm gives floats and the other may give integers, and traced code cannot choose a dtype by data"
         raise Blocked(site.statement, reason, "give both arms one dtype")
+    if widths.has_short_numbers(site.scope):
+        reason = "one arm may give fewer bits than the other, and traced code cannot choose a dtype by data"
+        raise Blocked(site.statement, reason, "use `jnp.where` if both may have the wider dtype")
     return Remedy.SELECT
 
 
