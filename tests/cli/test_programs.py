@@ -11,6 +11,7 @@ import pytest
 from projects import MASKED, lay_out, read
 
 from jaxrewrite.migrate import suite
+from jaxrewrite.pipeline import timing
 from jaxrewrite.verify import Checker, Traced
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "tariff"
@@ -65,15 +66,17 @@ def test_the_profile_names_the_line_and_why_it_compiles_again(run):
     assert python("main.py").stdout in done.err
 
 
-def test_a_step_is_jitted_and_the_whole_command_is_judged(run, monkeypatch):
-    # How long each run takes is the benchmark's business, and must not undo the rewrite on a busy machine.
+@pytest.mark.parametrize(("gains", "status"), [(True, "written"), (False, "held")])
+def test_a_step_is_jitted_and_the_whole_command_is_judged(run, monkeypatch, gains, status):
+    # How long each run takes is the benchmark's business, and must not decide the verdict on a busy machine.
+    monkeypatch.setattr(timing, "is_faster", lambda *times: gains)
     for margin in ("_SOME_SECONDS", "_SPARE_SECONDS"):
         monkeypatch.setattr(suite, margin, 600)
     lay_out({"main.py": SLOW + 'jnp.save("u.npy", u)\n'})
     done = run("migrate", "--write", "--run", "python main.py")
     [rewrite] = json.loads(read(".jaxrewrite_cache/report.json"))["rewrites"]
-    assert (rewrite["status"], "    u = compiled_step(u)\n" in read("main.py")) == ("written", True), done.err
-    assert "same output (printed, and in u.npy)" in done.err.splitlines()[-1]
+    assert (rewrite["status"], "    u = compiled_step(u)\n" in read("main.py")) == (status, gains), done.err
+    assert ("same output (printed, and in u.npy)" in done.err.splitlines()[-1]) == gains
     assert not Path("u.npy").exists()
 
 
