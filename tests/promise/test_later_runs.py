@@ -730,3 +730,9 @@ def test_arms_of_unlike_widths_are_not_given_to_select(arm, dtype):
 def test_a_search_up_to_a_cap_takes_a_shorter_array(body):
     main = "print(float(f(jnp.ones(3 if LATER else 20), 20)))"
     assert later(f"def f(b, limit):\n    {body}\n", main, 1.0, functions=("f",))
+
+
+@pytest.mark.parametrize("extreme", ["np.max(a)", "np.argmin(a)", "np.max(a * v)", "max(a)"])
+def test_an_extreme_from_outside_jax_is_not_taken_when_there_are_no_steps(extreme):
+    lib = f"def f(a):\n    t = 0.0\n    for v in a:\n        t = 0.5 * t + v * {extreme}\n    return t\n"
+    assert later(lib, "print(float(f(jnp.ones(0 if LATER else 20))))", 0.0, functions=("f",))

@@ -107,7 +107,7 @@ def _raises(node: ast.AST, facts: Facts) -> bool:
 
 
 def _is_extreme(call: LibraryCall) -> bool:
-    is_reduction = call.library in ("jax", "method") and call.op.role == "reduction"
+    is_reduction = call.op.role == "reduction" or (call.library == "builtin" and len(call.args) == 1)
     return is_reduction and call.name.endswith(("max", "min")) and not syntax.keyword(call.node, "initial")
 
 
