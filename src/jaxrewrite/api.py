@@ -3,7 +3,7 @@
 from jaxrewrite.analysis import precision, values, widths
 from jaxrewrite.analysis.effects import effects
 from jaxrewrite.analysis.given_integers import integers_of, is_given_integers
-from jaxrewrite.analysis.inference.callees import callee_of, values_given
+from jaxrewrite.analysis.inference.callees import MAX_CALL_DEPTH, callee_of, values_given
 from jaxrewrite.analysis.inference.facts import Facts
 from jaxrewrite.analysis.inference.mutation import attribute_is_stored
 from jaxrewrite.analysis.inference.passing import given_by
@@ -91,6 +91,7 @@ from jaxrewrite.rewriting.site import Rewrite, Site
 
 __all__ = [
     "ARRAY_ATTRIBUTES",
+    "MAX_CALL_DEPTH",
     "METADATA",
     "MUTATORS",
     "OPS",

@@ -1,6 +1,7 @@
 """The table of library functions against JAX itself. Each public function is traced, one argument at a time."""
 
 import ast
+import functools
 import importlib
 import inspect
 import itertools
@@ -58,14 +59,22 @@ def suitable_arguments(function):
     return (), None
 
 
-def disagreements(module):
+@functools.cache
+def sample_calls(module):
+    found = []
     for name, function in vars(importlib.import_module(module)).items():
         if name[0] == "_" or not callable(function) or inspect.isclass(function) or NOT_FOR_TRACING.fullmatch(name):
             continue
         arguments, outcome = suitable_arguments(function)
         nodes = tuple(ast.Name(f"a{k}") for k in range(len(arguments)))
         call = LibraryCall(ast.Call(ast.Name(name), list(nodes), []), "jax", f"{module}.{name}", name, nodes)
-        listed = {k for k, node in enumerate(nodes) if node in call.concrete_arguments()}
+        found.append((function, call, arguments, outcome))
+    return found
+
+
+def disagreements(module):
+    for function, call, arguments, outcome in sample_calls(module):
+        name, listed = call.name, {k for k, node in enumerate(call.args) if node in call.concrete_arguments()}
         if outcome is None or call.op.data_shaped:
             if call.op.data_shaped and arguments and traces(function, arguments, range(len(arguments))):
                 yield f"{name} has a fixed shape"
@@ -82,6 +91,23 @@ def test_the_table_lists_just_what_jit_refuses(module):
     # In jax 0.6.0 it requires an `axis`, and none of the samples that are tried suits it.
     excused = "take_along_axis" if jax.__version__ == "0.6.0" else ()
     assert [one for one in disagreements(module) if not one.startswith(excused)] == []
+
+
+def emptied(argument):
+    return np.zeros((0,) * argument.ndim, argument.dtype) if isinstance(argument, np.ndarray) else argument
+
+
+@pytest.mark.parametrize("module", MODULES)
+def test_the_table_lists_each_function_that_raises_on_empty_arrays(module):
+    # These raise on a list of no arrays, or on any size but the sample's.
+    excused = re.compile(r"\w*stack|concat\w*|select|piecewise|reshape|broadcast_to|cross")
+    missing = [
+        call.name
+        for function, call, arguments, outcome in sample_calls(module)
+        if outcome and traces(function, list(map(emptied, arguments)), ()) is None
+        if not call.arguments_that_need_entries() and not excused.fullmatch(call.name)
+    ]
+    assert not missing, " ".join(missing)
 
 
 def test_no_argument_that_is_taken_as_read_is_written_to():

@@ -666,6 +666,27 @@ def test_a_fixed_entry_of_a_row_is_not_taken_when_there_are_no_rows(total):
     assert later(lib, "n = 0 if LATER else 20\nprint(float(f(jnp.ones((n, n)))))", 0.0, functions=("f",))
 
 
+@pytest.mark.parametrize("step", ["y = jnp.tanh(y + a[i] * {})", "y = y + a[i] * {}"])
+@pytest.mark.parametrize(
+    "factor",
+    [
+        "np.argmin(c)",
+        "sorted(c)[0]",
+        "jnp.median(y)",
+        "jnp.interp(0.5, xp=y, fp=y)",
+        "jnp.pad(y, 1, mode='edge')[1:-1]",
+        "np.fft.rfft(c).real.sum()",
+        "(1 / len(a))",
+        "len(c) ** -0.5",
+        "math.log(c.size)",
+    ],
+)
+def test_what_raises_on_nothing_is_not_computed_when_there_are_no_steps(step, factor):
+    lib = "import math\nimport numpy as np\n" + loop("pass", step.format(factor), "a, y, c", "jnp.sum(y)")
+    main = "n = 0 if LATER else 20\nprint(float(f(jnp.ones(n), jnp.ones(n), np.ones(n))))"
+    assert later(lib, main, 0.0, functions=("f",))
+
+
 HELPERS = """
 def lead(y):
     return y[0] - y

@@ -25,6 +25,7 @@ def given_integer_arrays(scope: Scope) -> set[str]:
     return _passed(scope, _INTEGERS | {"int32", "uint32", "int64"})
 
 
+@kept_for_each_version
 def has_short_numbers(scope: Scope) -> bool:
     """Whether a form that asserts 32 bits would raise on what the project gives it."""
     return has_short_floats(scope) or bool(short_integers(scope))

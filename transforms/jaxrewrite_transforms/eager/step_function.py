@@ -214,8 +214,10 @@ def _can_go_first(node: ast.expr, block: Block) -> bool:
 
 
 def _divides(node: ast.AST) -> bool:
-    is_quotient = isinstance(node, ast.BinOp) and isinstance(node.op, ast.Div | ast.FloorDiv | ast.Mod)
-    return isinstance(node, ast.BinOp) and is_quotient and not syntax.literal(node.right)
+    match node:
+        case ast.BinOp(_, ast.Div() | ast.FloorDiv() | ast.Mod(), divisor):
+            return not syntax.literal(divisor)
+    return False
 
 
 def _names_for(node: ast.expr) -> list[str]:

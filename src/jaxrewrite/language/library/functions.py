@@ -111,6 +111,22 @@ COSTLY = frozenset(
 )
 """Their work grows faster than their input, so that it shows where they run and need not."""
 
+_NEED_ENTRIES: dict[str, tuple[int, ...]] = {
+    name: positions
+    for names, positions in {
+        "max min amax amin nanmax nanmin minmax argmax argmin nanargmax nanargmin ptp": (0,),
+        "take delete top_k approx_max_k approx_min_k index_in_dim dynamic_index_in_dim": (0,),
+        "median nanmedian percentile nanpercentile quantile nanquantile partition argpartition lexsort": (0,),
+        "histogram histogram2d histogramdd histogram_bin_edges gradient trapezoid poly polyfit": (0,),
+        "matrix_rank cond sqrtm rsf2csf companion fiedler_companion convolution_matrix": (0,),
+        "detrend istft ihfft dct idct dctn idctn": (0,),
+        "convolve correlate convolve2d correlate2d fftconvolve polydiv": (0, 1),
+        "interp": (1,),
+    }.items()
+    for name in names.split()
+}
+"""The arguments that make a function raise if they are empty arrays."""
+
 _NAMESAKES = {
     "jax.nn.identity": OPS["positive"],
     **{f"jax.scipy.special.{name}": replace(UNLISTED, concrete=(0,)) for name in ("bernoulli", "iv", "jn", "kn", "yn")},
@@ -231,6 +247,20 @@ class LibraryCall:
 
     def dtype_argument(self) -> ast.expr | None:
         return self.argument(_DTYPE_POSITION.get(self.name, 99), "dtype")
+
+    def arguments_that_need_entries(self) -> list[ast.expr]:
+        """Those on which it raises if they are empty arrays."""
+        positions = _NEED_ENTRIES.get(self.name, ())
+        if self.library == "builtin":
+            positions = positions if len(self.args) == 1 and not keyword(self.node, "default") else ()
+        elif keyword(self.node, "initial") or self.qualified in ("jax.lax.max", "jax.lax.min", "jax.lax.cond"):
+            positions = ()
+        elif self.qualified.startswith("numpy.fft.") and not self.name.endswith(("freq", "shift")):
+            positions = (0,)
+        elif self.name == "pad" and self.qualified not in _NAMESAKES and (mode := self.argument(2, "mode")):
+            positions = () if is_constant(mode, "constant") else (0,)
+        named = [item.value for item in self.node.keywords if item.arg not in CONCRETE_KEYWORDS]
+        return [one for k in positions for one in self.args[k : k + 1] or named]
 
     def concrete_arguments(self) -> list[ast.expr]:
         if self.library in ("builtin", "other"):

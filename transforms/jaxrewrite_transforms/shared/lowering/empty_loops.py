@@ -11,6 +11,7 @@ from dataclasses import replace
 from enum import IntEnum
 
 from jaxrewrite.api import (
+    MAX_CALL_DEPTH,
     Block,
     Facts,
     LibraryCall,
@@ -28,7 +29,6 @@ from jaxrewrite_transforms.shared.iteration.lists import STACKS
 from jaxrewrite_transforms.shared.iteration.summary import Loop
 
 _LENGTHS = ("length", "axis_size")
-_CALLS_FOLLOWED = 4
 
 
 class WithoutSteps(IntEnum):
@@ -97,28 +97,39 @@ def _raises_below_zero(loop: Loop, setup: Block, run: Block) -> bool:
 def _raises(node: ast.AST, facts: Facts) -> bool:
     if isinstance(node, ast.Subscript):
         return _takes_an_entry_of_nothing(node, facts)
-    if (call := facts.call(node)) and call.args and call.library in ("jax", "method"):
-        if call.name in STACKS:
+    if (call := facts.call(node)) and call.args:
+        if call.name in STACKS and call.library in ("jax", "method"):
             return not isinstance(call.args[0], ast.List | ast.Tuple) and syntax.is_generated(node)
-        if _is_extreme(call) and _may_get_none(call, facts):
+        if _may_get_none(call, facts):
             return True
     is_spread = isinstance(node, ast.Starred) and syntax.is_generated(node)
     return is_spread or isinstance(node, ast.Assert) or getattr(node, "attr", "").startswith("dynamic_")
 
 
-def _is_extreme(call: LibraryCall) -> bool:
-    is_reduction = call.op.role == "reduction" or (call.library == "builtin" and len(call.args) == 1)
-    return is_reduction and call.name.endswith(("max", "min")) and not syntax.keyword(call.node, "initial")
-
-
 def _may_get_none(call: LibraryCall, facts: Facts) -> bool:
-    """Whether the axis that a call picks from may have no entries."""
-    if not call.args:
-        return False
-    operand, named = facts.value(call.args[0]), syntax.keyword(call.node, "axis")
+    """Whether an axis that a call picks from may have no entries."""
+    named = syntax.keyword(call.node, "axis")
     axis = syntax.integer(named) if named else None
-    sizes = operand.sizes() if axis is None else [operand.size(axis)]
-    return sizes is None or not all(size and facts.ranges.proves(size - 1) for size in sizes)
+    operands = map(facts.value, call.arguments_that_need_entries())
+    shapes = (operand.sizes() if axis is None else [operand.size(axis)] for operand in operands)
+    return any(sizes is None or not all(size and facts.ranges.proves(size - 1) for size in sizes) for sizes in shapes)
+
+
+def _divides_by_the_count(node: ast.AST, facts: Facts, loop: Loop) -> bool:
+    """Python raises on `1 / n`, `n**-0.5` and `math.log(n)`, where an array would get an infinity."""
+    match node:
+        case ast.BinOp(left, ast.Div() | ast.FloorDiv() | ast.Mod(), right):
+            divisors = [] if facts.value(left).surely_traced or not loop.is_invariant(left) else [right]
+        case ast.BinOp(left, ast.Pow(), ast.UnaryOp(ast.USub())):
+            divisors = [left]
+        case ast.Call() if (call := facts.call(node)) and call.library == "math" and call.name.startswith("log"):
+            divisors = list(call.args)
+        case _:
+            return False
+    span = loop.outside.poly(loop.steps.stop - loop.steps.start)
+    sizes = (facts.poly(part) for part in names.walk(divisors) if isinstance(part, ast.expr))
+    counts = (one for one in sizes if one and (one.plainly_nonnegative or (span and one.atoms & span.atoms)))
+    return any(count.atoms and not facts.ranges.proves(count - 1) for count in counts)
 
 
 def _takes_an_entry_of_nothing(node: ast.Subscript, facts: Facts) -> bool:
@@ -151,25 +162,24 @@ def _fails_to_trace(loop: Loop, functions: list[names.Function]) -> bool:
             is_filled = not isinstance(node.slice, ast.Tuple) and size and loop.outside.ranges.proves(size - 1)
             if not is_filled:
                 return True
-    return bool(functions) and _needs_an_entry(loop.node.body, loop.inside, loop, set())
+    return _needs_an_entry(loop.node.body, loop.inside, loop, set())
 
 
 def _needs_an_entry(block: Block, start: Facts, loop: Loop, followed: set[object]) -> bool:
     """As `x[0]` and `x.max()` do, in the step or in a function that it uses."""
     for node, inside in start.visit(block):
-        if not isinstance(node, ast.Subscript | ast.Call):
+        if not isinstance(node, ast.Subscript | ast.Call | ast.BinOp):
             continue
         # What holds in a step says nothing of a loop that takes none.
         facts = replace(inside, ranges=loop.outside.ranges)
         if isinstance(node, ast.Subscript):
             is_walked = start is loop.inside and not names.reads(node.slice).isdisjoint(loop.varying)
-            is_list = inside.value(syntax.indexed(node)).kind == "list"
+            is_list = syntax.path_of(node.value) and inside.value(node.value).kind == "list"
             if not (is_walked or is_list) and _takes_an_entry_of_nothing(node, facts):
                 return True
-        elif call := facts.call(node):
-            if (call.name == "take" or _is_extreme(call)) and _may_get_none(call, facts):
-                return True
-        if isinstance(node, ast.Call) and start.depth - loop.inside.depth < _CALLS_FOLLOWED:
+        elif _divides_by_the_count(node, facts, loop) or ((call := facts.call(node)) and _may_get_none(call, facts)):
+            return True
+        if isinstance(node, ast.Call) and start.depth - loop.inside.depth < MAX_CALL_DEPTH:
             if _a_callee_needs_one(node, inside, loop, followed):
                 return True
     return False
