@@ -34,12 +34,26 @@ def has_short_numbers(scope: Scope) -> bool:
 @kept_for_each_version
 def short_integers(scope: Scope) -> set[str]:
     """The variables that may hold them."""
-    found = _passed(scope, _INTEGERS)
-    flows = [(n.target, n.iter) for n in scope.nodes if isinstance(n, ast.For | ast.comprehension)]
-    flows += [(target, n.value) for n in scope.nodes if isinstance(n, ast.Assign) for target in n.targets]
-    while more := {name for target, value in flows if carries(value, found) for name in names.binds(target)} - found:
+    found, flows = _passed(scope, _INTEGERS), flows_in(scope)
+    while more := {name for name, value in flows if carries(value, found)} - found:
         found |= more
     return found
+
+
+def flows_in(scope: Scope) -> list[tuple[str, ast.expr]]:
+    """Each variable with each value that it is given, or that it takes its entries from."""
+    flows = [(n.target, n.iter) for n in scope.nodes if isinstance(n, ast.For | ast.comprehension)]
+    flows += [(target, n.value) for n in scope.nodes if isinstance(n, ast.Assign) for target in n.targets]
+    return [pair for target, value in flows for pair in _unpacked(target, value)]
+
+
+def _unpacked(target: ast.expr, value: ast.expr) -> list[tuple[str, ast.expr]]:
+    match target, value:
+        case ast.Tuple([_, item]), ast.Call(ast.Name("enumerate"), [walked, *_]):
+            return _unpacked(item, walked)
+        case ast.Tuple(items), ast.Tuple(parts) | ast.Call(ast.Name("zip"), parts) if len(items) == len(parts):
+            return [pair for item, part in zip(items, parts, strict=True) for pair in _unpacked(item, part)]
+    return [(name, value) for name in names.binds(target)]
 
 
 def carries(node: ast.AST, narrow: set[str]) -> bool:

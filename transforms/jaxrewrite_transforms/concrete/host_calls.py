@@ -23,6 +23,7 @@ from jaxrewrite.api import (
     syntax,
     widths,
 )
+from jaxrewrite_transforms.shared.dtype_sources import arrays_behind, rely_on_no_short_integers
 from jaxrewrite_transforms.shared.subexpressions import STATEMENTS, Occurrence, occurrences
 
 CONVERSIONS = {
@@ -43,6 +44,7 @@ def rewrite_host_call(site: Site) -> Rewrite | None:
         if call and _gets_a_tracer(found, call) and (new := _twin(found, call)):
             _require_no_numpy_callers(site, call)
             _require_no_short_floats(found, call)
+            _require_no_short_integers(found, call)
             message = f"{quoted(found.node)} takes a traced value to the host, which fails under jit"
             return Rewrite(found.replaced_by(new), message, gain=3)
     return None
@@ -158,6 +160,34 @@ def _require_no_short_floats(found: Occurrence, call: LibraryCall) -> None:
             f"{quoted(found.node)} makes a Python float, and beside 16-bit floats an array would give another dtype"
         )
         raise Blocked(found.node, reason, "use the function of jax.numpy, with the dtype that you want")
+
+
+def _require_no_short_integers(found: Occurrence, call: LibraryCall) -> None:
+    """Where the call runs today, and its twin would give another dtype or number for them."""
+    site, facts = found.site, found.facts
+    values = [facts.value(operand) for operand in call.args[:2]]
+    is_given_a_number = any(value.kind == "number" for value in values[1:])
+    differs = library.differs_on_short_integers(call.qualified, is_given_a_number=is_given_a_number)
+    if not (differs or library.gives_another_width(call)) or not site.required or is_under_jit(site.scope):
+        return
+    if not values or values[0].kind == "number" or values[0].sure_dtype == "float":
+        return
+    if widths.carries(call.args[0], widths.short_integers(site.scope)):
+        reason = f"on integers of 8 or 16 bits, {quoted(call.node.func)} and JAX's version give different results"
+        raise Blocked(call.node, reason, f"widen {quoted(call.args[0])} with astype first")
+    body = site.scope.top.body
+    bound = set(names.binds(body)) - set(site.scope.top.parameters)
+
+    def is_source(part: ast.expr) -> bool:
+        return syntax.root_of(part) not in bound and facts.value(part).kind in ("array", "numpy", "unknown")
+
+    arrays = arrays_behind(call.args[0], facts, dict(widths.flows_in(site.scope.top)), is_source)
+    if not arrays and values[0].dtype != "float":
+        reason = f"{quoted(call.args[0])} may hold short integers, on which {quoted(call.node.func)} differs in JAX"
+        raise Blocked(call.node, reason, "call the function of jax.numpy, or show the dtype with --run")
+    floats = [array for array in arrays if facts.value(syntax.load(array)).dtype == "float"]
+    for array in (floats or arrays)[:1]:
+        rely_on_no_short_integers(site, array)
 
 
 def _require_no_numpy_callers(site: Site, call: LibraryCall) -> None:

@@ -60,6 +60,7 @@ from jaxrewrite.language.library.twins import (
     VIEWS,
     WIDEST,
     differs_on_short_integers,
+    gives_another_width,
     takes_alike,
     twin_of,
 )
@@ -104,6 +105,7 @@ __all__ = [
     "differs_on_short_integers",
     "dtype_named",
     "follows_a_file",
+    "gives_another_width",
     "has_only_parameters",
     "has_pure_methods",
     "is_array_api",

@@ -141,6 +141,10 @@ _UNLIKE_ON_SHORT_INTEGERS = _words("""
     """)
 _WIDENED_BY_A_NUMBER = _words("append inner kron outer polyval scipy.linalg.block_diag scipy.linalg.toeplitz")
 """NumPy makes a 64-bit array of a Python number here, and JAX gives it the other argument's dtype."""
+_OTHER_WIDTH_FOR_SHORT_INTEGERS = _words("""
+    angle broadcast_arrays copysign cumprod cumsum fabs frexp heaviside intersect1d ldexp left_shift logaddexp2 mod modf
+    nancumprod nancumsum nextafter remainder right_shift rint
+    """)
 IGNORED_OPTIONS = {
     "scipy.linalg.solve": ("assume_a", "lower", "transposed"),
     "numpy.linalg.cholesky": ("upper",),
@@ -158,6 +162,15 @@ def differs_on_short_integers(dotted: str, *, is_given_a_number: bool) -> bool:
         return not is_given_a_number
     is_listed = name in _UNLIKE_ON_SHORT_INTEGERS or (is_given_a_number and name in _WIDENED_BY_A_NUMBER)
     return is_listed or dotted.startswith(("scipy.stats.", "scipy.special."))
+
+
+def gives_another_width(call: LibraryCall) -> bool:
+    """Than its twin, for short integers: NumPy's `tanh` of bytes has 16 bits, and its `cumsum` does not wrap."""
+    is_listed = call.name in _OTHER_WIDTH_FOR_SHORT_INTEGERS or (call.op.role, call.op.result) == (
+        "elementwise",
+        "float",
+    )
+    return call.library == "numpy" and is_listed and not call.dtype_argument()
 
 
 def twin_of(dotted: str) -> str | None:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import ast
 
-from jaxrewrite.api import Block, Blocked, Facts, Predicate, integers_of, names, quoted, syntax, widths
+from jaxrewrite.api import Block, Blocked, Facts, integers_of, names, quoted, syntax, widths
+from jaxrewrite_transforms.shared.dtype_sources import arrays_behind, rely_on_no_short_integers
 from jaxrewrite_transforms.shared.iteration.summary import Loop
 
 
@@ -32,9 +33,7 @@ def note_counter_type(loop: Loop, body: Block) -> None:
             if (mine.dtype == "int" or (is_scaled and not mine.dtype)) and theirs.sure_dtype != "float":
                 for array in arrays[:1]:
                     # A float of any width keeps its dtype beside a traced counter.
-                    site.rely_on(
-                        Predicate.FLOAT if array in widths.given_short_floats(site.scope) else Predicate.WIDE, array
-                    )
+                    rely_on_no_short_integers(site, array)
 
 
 def _is_declared_a_number(name: str, loop: Loop) -> bool:
@@ -64,23 +63,14 @@ def _may_be_python(node: ast.expr, loop: Loop, facts: Facts) -> bool:
 
 
 def _arrays_behind(node: ast.expr, loop: Loop, body: Block) -> list[str]:
-    """The arrays from before the loop whose dtype an expression may have. It is wide if one of them is."""
+    """The arrays from before the loop whose dtype an expression may have."""
     earlier = {name: value for statement in names.walk_scope(body) for name, value in _definitions(statement)}
     earlier |= {name: one.array for one in loop.steps.inputs for name in names.binds(one.target)}
-    found, pending = [], [node]
-    for part in pending:
-        path, call = syntax.path_of(part), loop.inside.call(part)
-        if path and loop.outside.value(part).kind in ("array", "numpy", "unknown") and _is_outside(path, loop):
-            found.append(path)
-        elif path in earlier:
-            pending.append(earlier.pop(path))
-        elif isinstance(part, ast.Subscript):
-            pending.append(part.value)
-        elif isinstance(part, ast.BinOp | ast.UnaryOp):
-            pending += [child for child in names.children(part) if isinstance(child, ast.expr)]
-        elif call and call.args and call.dtype_argument() is None and call.op.result == "promoted":
-            pending.append(call.args[call.name == "where" and len(call.args) > 1])
-    return found
+
+    def is_source(part: ast.expr) -> bool:
+        return loop.outside.value(part).kind in ("array", "numpy", "unknown") and _is_outside(syntax.text(part), loop)
+
+    return arrays_behind(node, loop.inside, earlier, is_source)
 
 
 def _is_outside(path: str, loop: Loop) -> bool:
