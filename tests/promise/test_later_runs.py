@@ -714,6 +714,23 @@ def test_what_raises_on_nothing_is_not_computed_when_there_are_no_steps(step, fa
     assert later(lib, main, 0.0, functions=("f",))
 
 
+@pytest.mark.parametrize("outer", ["for i in range(n)", "for v in a", "for i in range(n - 1, -1, -1)"])
+@pytest.mark.parametrize(
+    "inner",
+    [
+        "for j in range(n):\n            y = y.at[j].set(y[j - 1] * 0.5)",
+        "for j in range(n):\n            y = y.at[j].set(y[j - 1] * 0.5 + a[j])\n        y = jnp.tanh(y)",
+        "for j in range(n):\n            last = y[j] * 0.5\n        y = y + last",
+        "y = y * 0.5 + max(y[j] for j in range(n))",
+        "for j in range(n):\n            if y[j] > 0:\n                break\n        y = y * 0.5 + j",
+        "top = -jnp.inf\n        for j in range(n):\n            top = jnp.maximum(top, y[j])\n        y = y / top",
+    ],
+)
+def test_an_inner_loop_is_not_traced_on_nothing_because_the_outer_one_has_no_steps(outer, inner):
+    lib = f"def f(a):\n    n = len(a)\n    y = jnp.ones(n)\n    {outer}:\n        {inner}\n    return jnp.sum(y)\n"
+    assert later(lib, "print(float(f(jnp.ones(0 if LATER else 20))))", 0.0, functions=("f",))
+
+
 HELPERS = """
 def lead(y):
     return y[0] - y

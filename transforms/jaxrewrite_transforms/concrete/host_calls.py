@@ -185,7 +185,7 @@ def _require_no_short_integers(found: Occurrence, call: LibraryCall) -> None:
     if not arrays and values[0].dtype != "float":
         reason = f"{quoted(call.args[0])} may hold short integers, on which {quoted(call.node.func)} differs in JAX"
         raise Blocked(call.node, reason, "call the function of jax.numpy, or show the dtype with --run")
-    floats = [array for array in arrays if facts.value(syntax.load(array)).dtype == "float"]
+    floats = [array for array in arrays if site.value(array).dtype == "float"]
     for array in (floats or arrays)[:1]:
         rely_on_no_short_integers(site, array)
 

@@ -166,10 +166,8 @@ def differs_on_short_integers(dotted: str, *, is_given_a_number: bool) -> bool:
 
 def gives_another_width(call: LibraryCall) -> bool:
     """Than its twin, for short integers: NumPy's `tanh` of bytes has 16 bits, and its `cumsum` does not wrap."""
-    is_listed = call.name in _OTHER_WIDTH_FOR_SHORT_INTEGERS or (call.op.role, call.op.result) == (
-        "elementwise",
-        "float",
-    )
+    gives_floats = call.op.role == "elementwise" and call.op.result == "float"
+    is_listed = gives_floats or call.name in _OTHER_WIDTH_FOR_SHORT_INTEGERS
     return call.library == "numpy" and is_listed and not call.dtype_argument()
 
 

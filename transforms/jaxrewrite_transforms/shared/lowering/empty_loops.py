@@ -151,7 +151,10 @@ def _fails_to_trace(loop: Loop, functions: list[names.Function]) -> bool:
     """Whether a step could fail on an array that is empty because the loop is."""
     own = {node.arg for node in names.walk(functions) if isinstance(node, ast.arg)} | loop.varying
     own.update(names.binds([part for one in functions if isinstance(one, ast.FunctionDef) for part in one.body]))
+    if_empty = replace(loop.inside, ranges=loop.outside.ranges)
     for node in names.walk(functions):
+        if syntax.is_generated(node) and _counts_on_a_step(node, if_empty, own):
+            return True
         if isinstance(node, ast.Assert) or getattr(node, "attr", "").startswith(("dynamic_slice", "delete")):
             return True
         if isinstance(node, ast.Call) and getattr(node.func, "attr", "").startswith("dynamic_"):
@@ -163,6 +166,14 @@ def _fails_to_trace(loop: Loop, functions: list[names.Function]) -> bool:
             if not is_filled:
                 return True
     return _needs_an_entry(loop.node.body, loop.inside, loop, set())
+
+
+def _counts_on_a_step(node: ast.AST, facts: Facts, own: set[str]) -> bool:
+    """Of the code that an inner loop has become. It has no test of its own if it has a step wherever this loop has."""
+    if isinstance(node, ast.Subscript):
+        is_fixed = syntax.path_of(syntax.indexed(node)) and own.isdisjoint(names.reads(node.slice))
+        return bool(is_fixed) and _takes_an_entry_of_nothing(node, facts)
+    return bool((call := facts.call(node)) and _may_get_none(call, facts))
 
 
 def _needs_an_entry(block: Block, start: Facts, loop: Loop, followed: set[object]) -> bool:
