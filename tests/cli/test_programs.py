@@ -56,7 +56,8 @@ def test_what_has_no_fix_is_named_with_its_line(run):
 
 
 def test_the_profile_names_the_line_and_why_it_compiles_again(run):
-    lay_out({"main.py": SLOW.replace("6000", "1600")})
+    # One recompilation alone can fall between two samples.
+    lay_out({"main.py": SLOW.replace("6000", "1600").replace("% 1500", "% 250").replace("// 500", "// 250")})
     done = run("profile", "--run", "python main.py", "--format", "json")
     lines = json.loads(done.out)
     assert [one["seconds"] for one in lines] == sorted((one["seconds"] for one in lines), reverse=True)

@@ -1,6 +1,10 @@
-"""What the profiler makes of real programs. Each line that matters ends with a comment that names it."""
+"""What the profiler makes of real programs. Each line that matters ends with a comment that names it.
+
+Such a line runs long enough for many samples, so that a few stray ones cannot decide its cause.
+"""
 
 import json
+import random
 import re
 import subprocess
 import sys
@@ -10,19 +14,20 @@ import jax
 import pytest
 from projects import lay_out
 
+from jaxrewrite.runner.profiler import pause_after
 from jaxrewrite.verify import Checker, CheckSettings
 from jaxrewrite.verify.costs import main_cause
 
 needs_names = pytest.mark.skipif(jax.__version__ == "0.6.0", reason="its events do not name what is compiled")
 EVERY_CAUSE = """\
-import functools, sys, threading, time
+import functools, itertools, sys, threading, time
 import jax, jax.numpy as jnp, numpy as np
 
 sys.path.insert(0, sys.argv[1])
 import loader
 
 
-def repeat(action, seconds=0.5):
+def repeat(action, seconds=0.8):
     action()
     end = time.perf_counter() + seconds
     while time.perf_counter() < end:
@@ -52,10 +57,10 @@ def apply(x):
     return scaled(x)
 
 
-x, big, table, host = np.ones(4, "float32"), jnp.ones((400, 400)), jnp.zeros((1024, 1024)), np.zeros(8)
+x, big, table, host = np.ones(4, "float32"), jnp.ones((1200, 1200)), jnp.zeros((1024, 1024)), np.zeros(8)
 x, index = jnp.asarray(x), jnp.asarray(3)
 jnp.cumsum(jnp.sort(jnp.exp(x))).std()  # first
-jax.jit(functools.partial(chain, steps=60))(x)  # partial
+jax.jit(functools.partial(chain, steps=600))(x)  # partial
 repeat(lambda: jnp.sin(x))  # dispatch
 heavy(big)
 
@@ -69,13 +74,12 @@ repeat(wait)
 repeat(lambda: host[index])  # transfer
 repeat(lambda: table.at[0].set(1.0))  # copy
 repeat(lambda: jax.grad(jnp.sin)(1.0))  # grad
-by_value = jax.jit(add, static_argnums=1)
-for k in range(7):
-    apply(x)
-    by_value(x, k)  # static
-    by_value(np.ones(k + 5), 7)  # shape
-    jax.lax.scan(lambda total, item: (total + item, None), 0.0, x)  # scan
-loader.load()  # library
+by_value, numbers = jax.jit(add, static_argnums=1), itertools.count(5)
+repeat(lambda: apply(x))
+repeat(lambda: by_value(x, next(numbers)))  # static
+repeat(lambda: by_value(np.ones(next(numbers)), 7))  # shape
+repeat(lambda: jax.lax.scan(lambda total, item: (total + item, None), 0.0, x))  # scan
+repeat(loader.load)  # library
 worker = threading.Thread(target=repeat, args=(lambda: jnp.sin(x),))  # thread
 worker.start()
 for thread in threading.enumerate():
@@ -89,7 +93,7 @@ class Profiled:
         (folder / "main.py").write_text(program)
         with Checker(CheckSettings(root=folder)) as checker:
             recording = checker.record(f"python main.py {arguments}", {})
-            self.ledger, self.seconds = recording.ledger, recording.seconds
+            self.ledger, self.seconds, self.printed = recording.ledger, recording.seconds, recording.printed
         assert recording.status == 0, recording.output
         lines = enumerate(program.splitlines(), 1)
         self._lines = {found[1]: number for number, text in lines if (found := re.search(r"# (\w+)$", text))}
@@ -105,7 +109,7 @@ class Profiled:
 def every_cause(tmp_path_factory):
     library = tmp_path_factory.mktemp("envs") / "jax" / "lib"
     library.mkdir(parents=True)
-    (library / "loader.py").write_text("def load():\n    return sum(k * k for k in range(3_000_000))\n")
+    (library / "loader.py").write_text("def load():\n    return sum(k * k for k in range(100_000))\n")
     return Profiled(tmp_path_factory.mktemp("project"), EVERY_CAUSE, str(library))
 
 
@@ -147,6 +151,21 @@ def test_a_thread_has_the_time_for_which_the_main_one_waits(every_cause):
     kind, _ = main_cause(every_cause.at("thread"))
     assert (kind, all(spent.is_aside for spent in every_cause.at("thread"))) == ("dispatch", True)
     assert seconds("join") < seconds("thread")
+
+
+@pytest.mark.parametrize("period", [0.01, 0.02, 0.04, 0.08, 0.12])
+@pytest.mark.parametrize("start", [0.0, 60.0])
+def test_the_samples_do_not_fall_in_step_with_a_loop(start, period):
+    now, chance, quarters = start, random.Random(0), [0.0] * 4
+    while now < start + 60:
+        now += (pause := pause_after(now, chance))
+        quarters[int(now % period / period * 4)] += pause / 60
+    assert quarters == pytest.approx([0.25] * 4, abs=0.05)
+
+
+def test_a_watched_script_draws_what_it_draws_alone(tmp_path):
+    program = "import random, time\nrandom.seed(1)\ntime.sleep(0.3)\nprint(random.random())\n"
+    assert Profiled(tmp_path, program).printed == f"{random.Random(1).random()}\n"
 
 
 POOL = """\

@@ -11,6 +11,7 @@ import contextlib
 import gc
 import itertools
 import os
+import random
 import resource
 import sys
 from collections import defaultdict, deque
@@ -99,10 +100,9 @@ class Profiler:
 
     def _run(self) -> None:
         began = last = due = perf_counter()
+        chance = random.Random()  # Not the module's own generator, which the program may have seeded.
         try:
-            while not self._wanted.acquire(
-                timeout=min(max((last - began) / _SAMPLES_WANTED, _LEAST_INTERVAL), _MOST_INTERVAL)
-            ):
+            while not self._wanted.acquire(timeout=pause_after(last - began, chance)):
                 with contextlib.suppress(Exception), self._lock:
                     sights, start, last = self._look(), last, perf_counter()
                     self._count(sights, start, last)
@@ -214,6 +214,11 @@ class Profiler:
             with open(f"{self._file}.part", "wb") as file:
                 send(file, ("profile", profile))
             os.replace(f"{self._file}.part", self._file)
+
+
+def pause_after(elapsed: float, chance: random.Random) -> float:
+    """Until the next sample. Even pauses would fall in step with a loop, and see the same part of it each time."""
+    return min(max(elapsed / _SAMPLES_WANTED, _LEAST_INTERVAL), _MOST_INTERVAL) * chance.uniform(0.5, 1.5)
 
 
 def _peak_megabytes() -> float:
