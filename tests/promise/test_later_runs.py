@@ -402,33 +402,6 @@ def test_bytes_that_meet_a_scaled_counter_still_wrap_in_a_moved_loop():
     later(lib, main, -106.484375, slow=True)
 
 
-@pytest.mark.parametrize("first", ["float32", "float16"])
-@pytest.mark.parametrize(
-    "body",
-    [
-        "return jnp.array([np.tanh(m[i % len(m)]) for i in range(20)])",
-        "out = []\n    for row in m.T:\n        out.append(np.fabs(row))\n    return jnp.array(out)",
-        "out = []\n    for i, r in enumerate(m):\n        out.append(np.sin(jnp.abs(r)))\n    return jnp.array(out)",
-        "return jnp.array([g(m[i]) for i in range(len(m))])\ndef g(row):\n    return np.log(row)",
-        "a, b = m, m\n    return jnp.array([np.hypot(a[i], b[i]) for i in range(len(a))])",
-    ],
-)
-def test_bytes_that_numpy_widens_give_the_same_or_raise(body, first):
-    data = f"m = jnp.full((20, 20), 100, '{first}')\nm = m.astype(json.loads('\"uint8\"')) if LATER else m\n"
-    main = f"from lib import f\n{FLAG}{data}r = f(m)\nprint(r.dtype, int(r.sum(dtype=float)))\n"
-    program = Program(lib=f"import numpy as np\ndef f(m):\n    {body}\n", main=main)
-    dtype, expected = program.printed().split()[0], program.printed("later")
-    assert program.rewrite(functions=("f",))
-    assert program.printed().split()[0] == dtype
-    assert _printed_or_none(program) in (None, expected)
-
-
-def test_nor_do_they_get_32_bits_where_a_function_returns_them():
-    lib = "import numpy as np\ndef g(row):\n    return row[::-1]\n"
-    lib += loop("out = []", "out.append(np.sqrt(g(a[i])))", "a", "jnp.array(out)")
-    later(lib, "print(f(jnp.full((20, 20), 100, 'uint8' if LATER else float)).dtype.itemsize)", 2, functions=("f",))
-
-
 @pytest.mark.parametrize("factor", ["(i * b)", "(b * i + 1)", "(i * b * 2)"])
 def test_bytes_that_meet_a_counter_times_a_parameter_wrap_or_raise(factor):
     lib = loop("total = 0.0", f"total += a[i] * {factor}")

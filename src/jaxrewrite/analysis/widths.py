@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import ast
+from collections.abc import Iterable
 
 from jaxrewrite.language import names, syntax
 from jaxrewrite.project.graph import origins_of_variable
 from jaxrewrite.project.program import Scope, kept_for_each_version
 
+Flow = tuple[str, ast.expr]
 _FLOATS = frozenset({"float16", "bfloat16"})
 _INTEGERS = frozenset({"int8", "uint8", "int16", "uint16"})
 
@@ -34,20 +36,27 @@ def has_short_numbers(scope: Scope) -> bool:
 @kept_for_each_version
 def short_integers(scope: Scope) -> set[str]:
     """The variables that may hold them."""
-    found, flows = _passed(scope, _INTEGERS), flows_in(scope)
+    found, flows = _passed(scope, _INTEGERS), flows_in(scope.nodes)
     while more := {name for name, value in flows if carries(value, found)} - found:
         found |= more
     return found
 
 
-def flows_in(scope: Scope) -> list[tuple[str, ast.expr]]:
+def flows_in(nodes: Iterable[ast.AST]) -> list[Flow]:
     """Each variable with each value that it is given, or that it takes its entries from."""
-    flows = [(n.target, n.iter) for n in scope.nodes if isinstance(n, ast.For | ast.comprehension)]
-    flows += [(target, n.value) for n in scope.nodes if isinstance(n, ast.Assign) for target in n.targets]
-    return [pair for target, value in flows for pair in _unpacked(target, value)]
+    flows = []
+    for node in nodes:
+        match node:
+            case ast.Assign(targets, value):
+                flows += [flow for target in targets for flow in _unpacked(target, value)]
+            case ast.For(target, value) | ast.comprehension(target, value) | ast.AugAssign(target, _, value):
+                flows += _unpacked(target, value)
+            case ast.AnnAssign(target, _, ast.expr() as value):
+                flows += _unpacked(target, value)
+    return flows
 
 
-def _unpacked(target: ast.expr, value: ast.expr) -> list[tuple[str, ast.expr]]:
+def _unpacked(target: ast.expr, value: ast.expr) -> list[Flow]:
     match target, value:
         case ast.Tuple([_, item]), ast.Call(ast.Name("enumerate"), [walked, *_]):
             return _unpacked(item, walked)

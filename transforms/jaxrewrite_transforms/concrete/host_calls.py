@@ -181,13 +181,11 @@ def _require_no_short_integers(found: Occurrence, call: LibraryCall) -> None:
     def is_source(part: ast.expr) -> bool:
         return syntax.root_of(part) not in bound and facts.value(part).kind in ("array", "numpy", "unknown")
 
-    arrays = arrays_behind(call.args[0], facts, dict(widths.flows_in(site.scope.top)), is_source)
-    if not arrays and values[0].dtype != "float":
+    arrays = arrays_behind(call.args[0], facts, widths.flows_in(site.scope.top.nodes), is_source)
+    if not arrays:
         reason = f"{quoted(call.args[0])} may hold short integers, on which {quoted(call.node.func)} differs in JAX"
-        raise Blocked(call.node, reason, "call the function of jax.numpy, or show the dtype with --run")
-    floats = [array for array in arrays if site.value(array).dtype == "float"]
-    for array in (floats or arrays)[:1]:
-        rely_on_no_short_integers(site, array)
+        raise Blocked(call.node, reason, "call the function of jax.numpy")
+    rely_on_no_short_integers(site, arrays)
 
 
 def _require_no_numpy_callers(site: Site, call: LibraryCall) -> None:

@@ -212,6 +212,7 @@ def _library(call: LibraryCall, facts: Facts) -> Value:
     if call.qualified == "jax.lax.scan" or (call.library == "jax" and call.name in STRUCTURED):
         return _control_flow(call, values, facts)
     result = revised(shaped(call, values, facts), dtype=_dtype(call, values, facts), poly=None, items=None, weak=False)
+    result = _resting_on_items(result, call, values)
     if call.op.role == "reduction" and result.rank == 0 and len(call.args) == 1 and not call.node.keywords:
         result = revised(result, basis=frozenset(told for told in result.basis if told.kind != "rank"))
     if _sets_its_dtype(call, facts):
@@ -280,6 +281,19 @@ def _dtype(call: LibraryCall, values: list[Value], facts: Facts) -> Dtype | None
     else:
         dtype = _leaf_dtype(values[0]) if values else None
     return "int" if dtype == "bool" and call.name in ("sum", "cumsum", "prod") else dtype
+
+
+def _resting_on_items(result: Value, call: LibraryCall, values: list[Value]) -> Value:
+    """`jnp.stack([a, b])` has its rank and dtype from `a` and `b`, and is no surer of them."""
+    listed = (
+        value
+        for arg, value in zip(call.args, values, strict=True)
+        if value.items and arg not in call.concrete_arguments()
+    )
+    items = [item for value in listed for item in value.items or ()]
+    for item in items:
+        items += item.items or ()
+    return revised(result, basis=derived([result, *items]).basis) if items else result
 
 
 def _sets_its_dtype(call: LibraryCall, facts: Facts) -> bool:

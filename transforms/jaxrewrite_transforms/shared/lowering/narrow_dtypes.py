@@ -31,9 +31,8 @@ def note_counter_type(loop: Loop, body: Block) -> None:
                 reason = f"{quoted(node)} wraps around in fewer than 32 bits, and with a traced counter it would not"
                 raise Blocked(node, reason, f"widen {quoted(other)} with astype first")
             if (mine.dtype == "int" or (is_scaled and not mine.dtype)) and theirs.sure_dtype != "float":
-                for array in arrays[:1]:
-                    # A float of any width keeps its dtype beside a traced counter.
-                    rely_on_no_short_integers(site, array)
+                # A float of any width keeps its dtype beside a traced counter.
+                rely_on_no_short_integers(site, arrays)
 
 
 def _is_declared_a_number(name: str, loop: Loop) -> bool:
@@ -64,13 +63,13 @@ def _may_be_python(node: ast.expr, loop: Loop, facts: Facts) -> bool:
 
 def _arrays_behind(node: ast.expr, loop: Loop, body: Block) -> list[str]:
     """The arrays from before the loop whose dtype an expression may have."""
-    earlier = {name: value for statement in names.walk_scope(body) for name, value in _definitions(statement)}
-    earlier |= {name: one.array for one in loop.steps.inputs for name in names.binds(one.target)}
+    flows = widths.flows_in(names.walk_scope(body))
+    flows += [(name, one.array) for one in loop.steps.inputs for name in names.binds(one.target)]
 
     def is_source(part: ast.expr) -> bool:
         return loop.outside.value(part).kind in ("array", "numpy", "unknown") and _is_outside(syntax.text(part), loop)
 
-    return arrays_behind(node, loop.inside, earlier, is_source)
+    return arrays_behind(node, loop.inside, flows, is_source)
 
 
 def _is_outside(path: str, loop: Loop) -> bool:
@@ -79,7 +78,3 @@ def _is_outside(path: str, loop: Loop) -> bool:
         root in names.binds(loop.node) and not loop.outside.is_bound(root)
     )
     return not is_inner and not (loop.site.place.loops and root in loop.site.place.varying | loop.site.place.outer)
-
-
-def _definitions(statement: ast.AST) -> list[tuple[str, ast.expr]]:
-    return syntax.definitions_in(statement) if isinstance(statement, ast.stmt) else []
