@@ -1,6 +1,7 @@
 """Where a migration spends its checks and its runs of the command, and what stands in for a check."""
 
 import json
+import math
 import time
 
 import pytest
@@ -8,6 +9,7 @@ from projects import AGREED, SQUARES, lay_out, read
 
 from jaxrewrite.migrate import gains, suite
 from jaxrewrite.pipeline import timing
+from jaxrewrite.project import hot_spots
 from jaxrewrite.verify import Checker, Verdict
 
 NO_REPLAY = Verdict(status="unchecked", reason="it needs a camera", lacks="replay")
@@ -62,7 +64,9 @@ def untimed(monkeypatch):
     ],
     ids=["same", "silent", "idle", "other"],
 )
-def test_the_command_checks_what_cannot_be_replayed(run, judge, untimed, module, line, status, verdict):
+def test_the_command_checks_what_cannot_be_replayed(run, judge, untimed, monkeypatch, module, line, status, verdict):
+    # On a slow machine even this command takes long enough for the loop that it skips to be left alone.
+    monkeypatch.setattr(hot_spots, "_TELLING", math.inf)
     judge.verdict = lambda *_: NO_REPLAY
     lay_out({"a.py": module, "main.py": main(line)})
     done = run(*MIGRATE)
